@@ -1,0 +1,108 @@
+"""Applies the IR's builders to arrays. The whole library is written on these functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyfn.core import driver
+from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.trace import TOKEN, Trace, current_token, owner, set_token, stack
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Host, Param
+from tinyfn.ir.body import Body, Nested, per_body, several
+from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.uop import UOp
+
+
+class _Avals(tuple[Aval, ...]):
+    """A list of arrays, in the key of an eager operation."""
+
+
+def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Array:
+    """`build(*arguments)`, where arrays and lists of arrays stand for nodes.
+
+        apply(build.reduce, x, Op.ADD, (0,))
+
+    The other arguments are hashable, and `build` is a module-level function: eager graphs are cached
+    on them.
+    """
+    operands: list[Array] = []
+    key: list[Any] = []
+    for x in arguments:
+        if isinstance(x, Array):
+            operands.append(x)
+            key.append(x._aval)
+        elif type(x) is list:
+            operands += x
+            key.append(_Avals([each._aval for each in x]))
+        else:
+            key.append(x)
+    trace = owner(operands)
+    if trace is None:
+        body = _eager_body(build, *key)
+        (node,), (buffer,) = body.results, evaluate(body, [x._stored() for x in operands])
+        return Array(Aval(node.shape, node.dtype, weak), driver.dense(buffer))
+    lift = trace.lift
+    nodes = [lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments]
+    return trace.record(build(*nodes), weak)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _eager_body(build: Callable[..., UOp], *key: Any) -> Body:
+    params: list[UOp] = []
+
+    def param(aval: Aval) -> UOp:
+        params.append(UOp(Op.PARAM, aval.dtype, (), Param(len(params), aval.shape)))
+        return params[-1]
+
+    nodes = [param(x) if type(x) is Aval else [*map(param, x)] if type(x) is _Avals else x for x in key]
+    return Body(params, [build(*nodes)])
+
+
+def apply_several(op: Op, arg: Nested | Host, operands: Sequence[Array], weak: Sequence[bool] = ()) -> list[Array]:
+    """Applies a node with several results, and threads its effects. The token is not returned."""
+    operands = [current_token() if x is TOKEN else x for x in operands]
+    types = arg.results
+    weak = [*weak, *[False] * (len(types) - len(weak))]
+    trace = owner(operands)
+    results: list[Array]
+    if trace is None:
+        buffers = driver.run_eagerly(op, arg, [x._stored() for x in operands], [x._aval for x in operands])
+        results = [Array(Aval(*type, w), buffer) for type, w, buffer in zip(types, weak, buffers)]
+    else:
+        if isinstance(arg, Nested) and _has_reverse_rule(arg):
+            trace.ordinals += 1
+            arg = arg.but(ordinal=trace.ordinals)
+        nodes = several(op, arg, map(trace.lift, operands))
+        results = [trace.record(node, w) for node, w in zip(nodes, weak)]
+        if nodes:
+            trace.record(nodes[0].src[0], False)
+    return take_token(results)
+
+
+def take_token(results: list[Array]) -> list[Array]:
+    """If the last of `results` is an effect, it becomes the current one and is dropped."""
+    if results and results[-1]._aval.dtype is dtypes.token:
+        token = results.pop()
+        set_token(token)
+        if isinstance(token, Tracer) and _only_differentiating(stack.top):
+            known(token)  # Values are at hand, so the effect happens now, among Python's own.
+    return results
+
+
+def _only_differentiating(trace: Trace | None) -> bool:
+    while trace is not None and trace.differentiates:
+        trace = trace.parent
+    return trace is None
+
+
+def _has_reverse_rule(arg: Nested) -> bool:
+    return getattr(arg.rule, "reverse", None) is not None or any(map(_holds_reverse_rule, arg.bodies))
+
+
+@per_body
+def _holds_reverse_rule(body: Body) -> bool:
+    return any(node.op in NESTED and _has_reverse_rule(node.arg) for node in body.nodes)

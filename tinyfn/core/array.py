@@ -1,0 +1,289 @@
+"""Array, which holds a buffer, and Tracer, which holds a node of an open trace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tinyfn.core import errors
+from tinyfn.core.devices import CPU, Device
+from tinyfn.core.methods import ArrayMethods
+from tinyfn.core.promotion import canonical, exact_dtype, public_dtype
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.uop import UOp
+
+if TYPE_CHECKING:
+    from tinyfn.core.trace import Trace
+
+
+class Aval(NamedTuple):
+    """All that tracing knows about an array. A weak one came from Python scalars, and defers in promotion."""
+
+    shape: Shape
+    dtype: DType
+    weak: bool = False
+
+    def __repr__(self) -> str:
+        return f"{'~' * self.weak}{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Array(ArrayMethods):
+    """An immutable n-dimensional array. Make one with `tinyfn.numpy.array` or its relatives."""
+
+    __slots__ = ("_aval", "_buffer", "__weakref__")
+    __array_priority__ = 100  # NumPy's operators defer to ours.
+    _buffer: NDArray | None  # C-contiguous and aligned. None once deleted.
+
+    def __init__(self, aval: Aval, buffer: NDArray) -> None:
+        self._aval = aval
+        self._buffer = buffer
+
+    @property
+    def shape(self) -> Shape:
+        return self._aval.shape
+
+    @property
+    def dtype(self) -> Any:
+        return public_dtype(self._aval.dtype)
+
+    @property
+    def weak_type(self) -> bool:
+        return self._aval.weak
+
+    @property
+    def ndim(self) -> int:
+        return len(self._aval.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._aval.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self._aval.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    def devices(self) -> set[Device]:
+        return {self.device}
+
+    def block_until_ready(self) -> Array:
+        """Waits for the array's contents. On the CPU they are always there."""
+        return self
+
+    def delete(self) -> None:
+        """Frees the buffer. Any later use raises."""
+        self._buffer = None
+
+    def is_deleted(self) -> bool:
+        return self._buffer is None
+
+    def _stored(self) -> NDArray:
+        if self._buffer is None:
+            raise RuntimeError(
+                f"this {self._aval} array was deleted, or donated to a jitted function. "
+                "Use that function's result, or donate a copy."
+            )
+        return self._buffer
+
+    def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
+        """The contents, for `use` in Python. A tracer that has none raises `error`."""
+        if self._aval.dtype is dtypes.key:
+            raise TypeError(f"a random key cannot be used {use}. To get its words, use random.key_data.")
+        return self._stored()
+
+    def _scalar(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> Any:
+        value = self._read(error, use, cuts_gradient)
+        if value.ndim:
+            raise TypeError(f"only a scalar can be used {use}, but this array has shape {self.shape}.")
+        return value.item()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a scalar array")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False))
+
+    def __int__(self) -> int:
+        return int(self._scalar(errors.ConcretizationTypeError, "as a Python int", cuts_gradient=False))
+
+    def __float__(self) -> float:
+        return float(self._scalar(errors.ConcretizationTypeError, "as a Python float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar(errors.ConcretizationTypeError, "as a Python complex"))
+
+    def __index__(self) -> int:
+        value = self._scalar(errors.TracerIntegerConversionError, "as a Python index or size")
+        if not self._aval.dtype.is_integer:
+            raise TypeError(f"only an integer can be used as an index or size, but this is {self._aval}.")
+        return value
+
+    def item(self, *args: int) -> Any:
+        return self._read(errors.ConcretizationTypeError, "with item()").item(*args)
+
+    def tolist(self) -> Any:
+        return self._read(errors.ConcretizationTypeError, "with tolist()").tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self._read(errors.ConcretizationTypeError, "with tobytes()").tobytes(order)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        view = self._read(errors.TracerArrayConversionError, "as a NumPy array").view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Callable[..., Array], tuple[Any, ...]]:
+        return _unpickle, (self._aval.dtype.name, self.shape, self.weak_type, self._stored().tobytes())
+
+    def __copy__(self) -> Array:
+        return Array(self._aval, self._stored())
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        value = self._read(errors.ConcretizationTypeError, "in a format string", cuts_gradient=False)
+        return format(value if value.ndim else value.item(), spec)
+
+    def __str__(self) -> str:
+        return repr(self) if self._buffer is None or self._aval.dtype is dtypes.key else str(self._buffer)
+
+    def __repr__(self) -> str:
+        if self._buffer is None:
+            return f"Array(<deleted> {self._aval})"
+        shown = self._buffer
+        if self._aval.dtype is dtypes.key:
+            shown = np.stack([shown >> 32, shown & 0xFFFFFFFF], -1)
+        text = np.array2string(shown, separator=", ", prefix="Array(")
+        shape = f", shape={self.shape}" if not self.size else ""
+        return f"Array({text}{shape}, dtype={self._aval.dtype}{', weak_type=True' * self.weak_type})"
+
+
+def _unpickle(dtype_name: str, shape: Shape, weak: bool, data: bytes) -> Array:
+    """Stored pickles name this function, so its name, module and parameters are a file format."""
+    dtype = dtypes.named(dtype_name)
+    return Array(Aval(shape, dtype, weak), np.frombuffer(data, dtype.storage).reshape(shape).copy())
+
+
+class Literal(Array):
+    """A Python scalar. A trace makes it a constant, where any other array becomes a parameter."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Scalar, dtype: DType, weak: bool) -> None:
+        self._value = dtype.round(value)
+        self._aval = Aval((), dtype, weak)
+        self._buffer = np.array(self._value, dtype.storage)
+
+
+class Tracer(Array):
+    """Stands for an array while a transform records what a function does with it."""
+
+    __slots__ = ("_node", "_trace")
+
+    def __init__(self, trace: Trace, node: UOp, weak: bool = False) -> None:
+        self._aval = Aval(node.shape, node.dtype, weak)
+        self._buffer = None
+        self._node = node
+        self._trace = trace
+
+    def is_deleted(self) -> bool:
+        return False
+
+    def _stored(self) -> NDArray:
+        return self._read(errors.ConcretizationTypeError, "as stored data")
+
+    def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
+        trace = self._trace
+        trace.check_open(self)
+        if cuts_gradient and trace.differentiates and self._aval.dtype.is_inexact:
+            raise error(
+                f"{trace.describe(self)} cannot be used {use}: its derivative would be lost. "
+                "Use tinyfn.numpy functions on it, or pass it through lax.stop_gradient first."
+            )
+        value = trace.resolve(self._node)
+        if value is None:
+            raise error(
+                f"{trace.describe(self)} cannot be used {use}: its value is not known while tracing. "
+                "Use tinyfn.numpy functions, where or lax.cond on it, or make the argument that it "
+                "comes from static (jit's static_argnums)."
+            )
+        return value._read(error, use, cuts_gradient)
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __repr__(self) -> str:
+        value = known(self) if self._trace.is_open else None
+        return f"Traced<{self._aval}>" + ("" if value is None else f" with value {value}")
+
+
+def known(x: Array) -> Array | None:
+    """`x` as stored data, with no derivative attached; or None if it has no value yet."""
+    value: Array | None = x
+    while isinstance(value, Tracer):
+        value._trace.check_open(value)
+        value = value._trace.resolve(value._node)
+    return value
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, without its contents."""
+
+    def __init__(self, shape: Any, dtype: Any, *, weak_type: bool = False) -> None:
+        self.shape: Shape = tuple(map(int, shape))
+        self.dtype = public_dtype(exact_dtype(dtype))
+        self.weak_type = weak_type
+
+    @classmethod
+    def _of(cls, aval: Aval) -> ShapeDtypeStruct:
+        return cls(aval.shape, aval.dtype, weak_type=aval.weak)
+
+    @property
+    def _aval(self) -> Aval:
+        return Aval(self.shape, canonical(exact_dtype(self.dtype)), self.weak_type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a scalar's ShapeDtypeStruct")
+        return self.shape[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"

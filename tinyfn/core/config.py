@@ -1,0 +1,69 @@
+"""Settings: a value for the process, which a `with` block overrides for its thread."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+
+class Settings(threading.local):
+    """Class attributes hold the process's values, and instance attributes a thread's overrides."""
+
+    enable_x64: bool = os.environ.get("TINYFN_ENABLE_X64", "").lower() in ("1", "true")
+    disable_jit: bool = False
+
+
+settings = Settings()
+
+
+@contextmanager
+def _overriding(name: str, value: bool) -> Iterator[None]:
+    overrides = vars(settings)
+    previous = overrides.get(name)
+    overrides[name] = bool(value)
+    try:
+        yield
+    finally:
+        if previous is None:
+            del overrides[name]
+        else:
+            overrides[name] = previous
+
+
+def enable_x64(new_val: bool = True) -> AbstractContextManager[None]:
+    """Inside the block, 64-bit dtypes are kept and are the default."""
+    return _overriding("enable_x64", new_val)
+
+
+def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+    """Inside the block, jitted functions, loops and branches run as plain Python."""
+    return _overriding("disable_jit", disable)
+
+
+class Config:
+    """`tinyfn.config`. A setting's name may start with `jax_` or `tinyfn_`."""
+
+    def update(self, name: str, value: Any) -> None:
+        setattr(Settings, self._setting(name), bool(value))
+
+    def read(self, name: str) -> bool:
+        return getattr(settings, self._setting(name))
+
+    __getattr__ = read
+
+    @property
+    def x64_enabled(self) -> bool:
+        return settings.enable_x64
+
+    @staticmethod
+    def _setting(name: str) -> str:
+        short = name.removeprefix("jax_").removeprefix("tinyfn_")
+        if short not in Settings.__annotations__:
+            raise AttributeError(f"unknown setting {name!r}. There are: {', '.join(Settings.__annotations__)}.")
+        return short
+
+
+config = Config()

@@ -1,0 +1,95 @@
+"""Turns what users pass into arrays, and arrays into one another's dtypes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct, Tracer
+from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join
+from tinyfn.ir import build
+from tinyfn.ir.dtypes import DType
+
+ArrayLike = Array | np.ndarray[Any, Any] | np.generic | bool | int | float | complex
+_PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def as_array(x: Any, caller: str = "tinyfn") -> Array:
+    """An array, a NumPy array or scalar, or a Python scalar, as an Array. NumPy's data is copied."""
+    if isinstance(x, Array):
+        return x
+    if isinstance(x, np.ndarray | np.generic):
+        return from_numpy(x)
+    for kind in _PYTHON_SCALARS:
+        if isinstance(x, kind):
+            return scalar(kind(x), default_dtype(kind), weak=kind is not bool)
+    advice = " Convert it with tinyfn.numpy.array." if isinstance(x, list | tuple) else ""
+    raise TypeError(f"{caller} needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}.{advice}")
+
+
+def from_numpy(x: Any, dtype: DType | None = None) -> Array:
+    """A copy of a NumPy array or scalar, of any layout, in `dtype` or its own canonical one."""
+    if isinstance(x, np.ma.MaskedArray):
+        raise ValueError("masked arrays are not supported: the mask would be lost. Use x.filled(value).")
+    dtype = dtype or canonical(exact_dtype(x.dtype))
+    with np.errstate(all="ignore"):
+        buffer = np.array(x, dtype.storage, order="C")
+    if isinstance(x, np.generic) and buffer == buffer:  # A constant would lose a NaN's payload.
+        return Literal(buffer.item(), dtype, False)
+    return Array(Aval(buffer.shape, dtype), buffer)
+
+
+def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
+    """A Python scalar as a constant of `dtype`."""
+    if dtype.is_integer and not -(1 << max(dtype.bits, 32) - 1) <= value <= max(dtype.highest.real, 2**31 - 1):
+        raise OverflowError(f"the Python number {value} does not fit {dtype}. Use a float, or enable_x64.")
+    return Literal(value, dtype, weak)
+
+
+def aval_of(x: Any, caller: str = "tinyfn") -> Aval:
+    """The type of an array-like value or a ShapeDtypeStruct, without copying any data."""
+    if isinstance(x, Array | ShapeDtypeStruct):
+        return x._aval
+    if isinstance(x, np.ndarray):
+        return Aval(x.shape, canonical(exact_dtype(x.dtype)))
+    return as_array(x, caller)._aval
+
+
+def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`x` with another dtype or weakness."""
+    aval = x._aval
+    if aval.dtype is dtype and aval.weak == weak:
+        return x
+    if type(x) is Literal and (dtype.is_inexact or not aval.dtype.is_inexact) and not aval.dtype.is_complex:
+        return Literal(x._value, dtype, weak)
+    if aval.dtype is not dtype:
+        return apply(build.cast, x, dtype, weak=weak)
+    if isinstance(x, Tracer):
+        return Tracer(x._trace, x._node, weak)
+    return Array(Aval(aval.shape, dtype, weak), x._stored())
+
+
+def promote(caller: str, *operands: Any) -> list[Array]:
+    """The operands as arrays of their common dtype and weakness. Shapes are left alone."""
+    values = [x if type(x) in _PYTHON_SCALARS else as_array(x, caller) for x in operands]
+    types = {
+        x._aval[1:] if isinstance(x, Array) else (default_dtype(type(x)), type(x) is not bool) for x in values
+    }
+    dtype, weak = next(iter(types)) if len(types) == 1 else join(types)
+    return [convert(x, dtype, weak) if isinstance(x, Array) else scalar(x, dtype, weak) for x in values]
+
+
+def zeros(aval: Aval) -> Array:
+    return apply(build.broadcast, Literal(0, aval.dtype, False), aval.shape, weak=aval.weak)
+
+
+def normalize_axis(axis: Any, ndim: int, caller: str = "tinyfn") -> int:
+    """An axis that may count from the end, as one that counts from the start."""
+    position = axis.__index__() if hasattr(axis, "__index__") else math.nan
+    if not -ndim <= position < ndim:
+        error = ValueError if position == position else TypeError
+        raise error(f"{caller}: axis {axis!r} is not an axis of an array with {ndim} dimensions.")
+    return int(position) % ndim

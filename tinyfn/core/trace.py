@@ -1,0 +1,181 @@
+"""Traces, which record operations as nodes, and the replay of nodes onto arrays.
+
+An operation belongs to the deepest of the traces that its operands come from and the innermost
+staging trace. Staging traces (jit, loop bodies, branches) take every operation, so nothing escapes
+its guard. The others (grad, vmap) take only what depends on their arguments.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from tinyfn.core import driver
+from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.errors import UnexpectedTracerError
+from tinyfn.ir import dtypes, origins
+from tinyfn.ir.args import Const, Param
+from tinyfn.ir.body import Body, results_of
+from tinyfn.ir.externals import hoist_externals
+from tinyfn.ir.ops import Op
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import UOp, toposort
+
+# Among a trace's captured arrays, this stands for whichever effect came last before the body runs.
+TOKEN = Array(Aval((), dtypes.token), np.zeros((), np.uint8))
+
+
+class _Stack(threading.local):
+    top: Trace | None = None
+
+
+stack = _Stack()
+
+
+class Trace:
+    """While it is open, as a `with` block, operations on its tracers build a graph."""
+
+    differentiates = False
+
+    def __init__(self, transform: str, function: Any, *, staging: bool = True) -> None:
+        self.name = f"{transform} of {getattr(function, '__name__', type(function).__name__)}"
+        self.parent = stack.top
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+        self.stager: Trace | None = self if staging else self.parent and self.parent.stager
+        self.is_open = False
+        self.params: list[UOp] = []  # The arguments, then the captured arrays.
+        self.captured: list[Array] = []
+        self.token: Array = TOKEN  # The last effect.
+        self.values: dict[UOp, Array] = {}  # What some nodes are outside this trace.
+        self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
+        self.ordinals = 0  # How many nodes with a custom reverse rule were made.
+        self._by_id: dict[int, UOp] = {}
+
+    def __enter__(self) -> Self:
+        self._exits = ExitStack()
+        self.origins = self._exits.enter_context(origins.recording())
+        self.is_open, stack.top = True, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.is_open, stack.top = False, self.parent
+        self._exits.close()
+
+    def _param(self, aval: Aval) -> UOp:
+        self.params.append(UOp(Op.PARAM, aval.dtype, (), Param(len(self.params), aval.shape)))
+        return self.params[-1]
+
+    def argument(self, aval: Aval) -> Tracer:
+        """The next argument. All come before the first operation."""
+        return Tracer(self, self._param(aval), aval.weak)
+
+    def lift(self, x: Array) -> UOp:
+        """The node for `x` in this trace. An array from outside becomes a parameter on first use."""
+        if type(x) is Tracer:
+            if x._trace is self:
+                return x._node
+            x._trace.check_open(x)
+        elif type(x) is Literal:
+            return UOp(Op.CONST, x._aval.dtype, (), Const(x._value, ()))
+        node = self._by_id.get(id(x))
+        if node is None:
+            node = self._by_id[id(x)] = self._param(x._aval)
+            self.captured.append(x)
+            self.values[node] = x
+        return node
+
+    def finish(self, outputs: Iterable[Array]) -> list[UOp]:
+        """The nodes of `outputs`, and then the last effect if there was one."""
+        return [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
+
+    def record(self, node: UOp, weak: bool) -> Tracer:
+        if node not in self.origins and (origin := origins.caller()):
+            self.origins[node] = origin
+        return Tracer(self, node, weak)
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Inside the block, operations go where they would if this trace had never been opened."""
+        top, stack.top = stack.top, self.parent
+        try:
+            yield
+        finally:
+            stack.top = top
+
+    def primal(self, node: UOp) -> UOp:
+        """The node that will really compute `node`'s value."""
+        return node
+
+    def resolve(self, node: UOp) -> Array | None:
+        """What `node` is outside this trace, or None if that cannot be known yet."""
+        if self.stager is self and self.peek is None:
+            return None
+        node = self.primal(node)
+        needed = toposort([node], self.values)
+        for leaf in needed:
+            if leaf.op is Op.PARAM:
+                if self.peek is None or (value := self.peek(leaf)) is None:
+                    return None
+                self.values[leaf] = value
+        # Every result of a node is kept, so that nothing is computed a second time.
+        fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]
+        with self.suspended():
+            self.values.update(zip(fresh, replay(fresh, self.values)))
+        return self.values[node]
+
+    def describe(self, x: Tracer) -> str:
+        origin = self.origins.get(x._node)
+        made = "an argument" if x._node.op is Op.PARAM else f"made at {origin}" if origin else "made"
+        return f"the traced {x._aval} ({made} in {self.name})"
+
+    def check_open(self, x: Tracer) -> None:
+        if not self.is_open:
+            raise UnexpectedTracerError(
+                f"{self.describe(x)} was used after that transform ended. A transformed function "
+                "must return the values it makes, and not keep them in a global, a list or an attribute."
+            )
+
+
+def owner(operands: Iterable[Array]) -> Trace | None:
+    """The trace that an operation on `operands` belongs to, or None if it runs at once."""
+    found = stack.top and stack.top.stager
+    for x in operands:
+        if type(x) is Tracer and (trace := x._trace) is not found:
+            trace.check_open(x)
+            if found is None or trace.depth > found.depth:
+                found = trace
+    return found
+
+
+def current_token() -> Array:
+    """What the next effect must come after. It belongs to the innermost trace, to keep effects in order."""
+    top = stack.top
+    return TOKEN if top is None else Tracer(top, top.lift(top.token))
+
+
+def set_token(token: Array) -> None:
+    if stack.top is not None:
+        stack.top.token = token
+
+
+def replay(
+    results: Sequence[UOp], values: Mapping[UOp, Array], weak: Sequence[bool] | None = None
+) -> list[Array]:
+    """Computes `results` from the nodes in `values`: at once, or as part of the trace that owns those."""
+    results = hoist_externals(results, values)
+    nodes = toposort(results, values)
+    inputs = {x: values[x] for node in nodes for x in node.src if x in values}
+    inputs.update({x: values[x] for x in results if x in values})
+    inputs.update({node: node.arg.holder.array for node in nodes if node.op is Op.EXTERNAL})
+    arrays = [current_token() if x is TOKEN else x for x in inputs.values()]
+    weak = weak or [False] * len(results)
+    trace = owner(arrays)
+    if trace is None:
+        buffers = driver.evaluate_eagerly(Body.between(list(inputs), results), [x._stored() for x in arrays])
+        return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
+    placed = substitute(results, dict(zip(inputs, map(trace.lift, arrays))))
+    return [trace.record(node, w) for node, w in zip(placed, weak)]

@@ -1,0 +1,1 @@
+"""The intermediate representation: one node type, its rules, and a reference evaluator."""

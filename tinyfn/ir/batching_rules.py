@@ -1,0 +1,135 @@
+"""How each first-order operation takes on one more axis, for the members of a MAP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes, Slice, Type
+from tinyfn.ir.body import Flags
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+
+T = TypeVar("T")
+
+
+class Axis(NamedTuple):
+    """The members' axis. It comes first in every mapped value, or last where members are tiny."""
+
+    size: int
+    last: bool
+
+    def insert(self, entries: Sequence[T], entry: T) -> tuple[T, ...]:
+        """Something with one entry per axis of a member, with `entry` for this axis."""
+        return (*entries, entry) if self.last else (entry, *entries)
+
+    def of_member(self, axis: int) -> int:
+        """Where an axis of a member is in a mapped value."""
+        return axis if self.last else axis + 1
+
+    def all_of_member(self, axes: Axes) -> Axes:
+        return tuple(map(self.of_member, axes))
+
+    def position(self, mapped: UOp) -> int:
+        return mapped.ndim - 1 if self.last else 0
+
+    def type(self, member: UOp) -> Type:
+        return Type(self.insert(member.shape, self.size), member.dtype)
+
+    def repeat(self, shared: UOp) -> UOp:
+        return build.expand(shared, self.type(shared).shape, self.all_of_member(tuple(range(shared.ndim))))
+
+    def move_to(self, mapped: UOp, position: int) -> UOp:
+        return build.moveaxis(mapped, self.position(mapped), position)
+
+    def take_from(self, x: UOp, position: int) -> UOp:
+        return build.moveaxis(x, position, self.position(x))
+
+    def spread(self, scalars: UOp, model: UOp) -> UOp:
+        """One scalar per member, repeated over the shape of a mapped value."""
+        return build.expand(scalars, model.shape, (self.position(model),))
+
+    def select(self, members: UOp, a: UOp, b: UOp) -> UOp:
+        return build.where(self.spread(members, a), a, b)
+
+    def all_mapped(self, src: Sequence[UOp], mapped: Flags) -> list[UOp]:
+        return [x if flag else self.repeat(x) for x, flag in zip(src, mapped)]
+
+
+Sources = tuple[UOp, ...]
+
+
+def _permute(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    return build.permute(src[0], axis.insert(axis.all_of_member(node.arg), axis.position(src[0])))
+
+
+def _expand(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    axes = axis.insert(axis.all_of_member(node.arg.axes), node.ndim if axis.last else 0)
+    return build.expand(src[0], axis.type(node).shape, axes)
+
+
+def _pad(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    x, value = axis.all_mapped(src, mapped)[0], src[1]
+    paddings = axis.insert(node.arg, (0, 0, 0))
+    if not mapped[1]:
+        return build.pad(x, value, paddings)
+    inside = build.pad(const(True, dtypes.bool_, x.shape), False, paddings)
+    return build.where(inside, build.pad(x, 0, paddings), axis.spread(value, inside))
+
+
+def _contract(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    lhs, rhs, out = (axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, (*mapped, True)))
+    return build.contract(src[0], src[1], lhs, rhs, out)
+
+
+def _gather(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    x, *starts = src
+    axes, sizes = node.arg
+    if not any(mapped[1:]):
+        blocks = build.gather(x, starts, axis.all_of_member(axes), axis.insert(sizes, axis.size))
+        return blocks if axis.last else axis.take_from(blocks, starts[0].ndim)
+    starts = axis.all_mapped(starts, mapped[1:])
+    if mapped[0]:
+        starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
+        axes, sizes = (*axis.all_of_member(axes), axis.position(x)), axis.insert(sizes, min(axis.size, 1))
+    blocks = build.gather(x, starts, axes, sizes)
+    return axis.take_from(build.reshape(blocks, starts[0].shape + node.arg.sizes), axis.position(starts[0]))
+
+
+def _scatter(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    x, updates = axis.all_mapped(src[:2], mapped)
+    axes, combiner, unique = node.arg
+    rank = node.src[2].ndim
+    if not any(mapped[2:]):
+        updates = updates if axis.last else axis.move_to(updates, rank)
+        return build.scatter(x, updates, src[2:], axis.all_of_member(axes), combiner, unique)
+    starts = axis.all_mapped(src[2:], mapped[2:])
+    starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
+    sizes = axis.insert(node.src[1].shape[rank:], min(axis.size, 1))
+    updates = build.reshape(axis.move_to(updates, axis.position(starts[0])), starts[0].shape + sizes)
+    return build.scatter(x, updates, starts, (*axis.all_of_member(axes), axis.position(x)), combiner, unique)
+
+
+def _along_axis(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    return UOp(node.op, node.dtype, src, node.arg._replace(axis=axis.of_member(node.arg.axis)))
+
+
+# Each takes the axis, the node, its new sources, and which of them are mapped: at least one is.
+RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
+    Op.RESHAPE: lambda axis, node, src, _: build.reshape(src[0], axis.type(node).shape),
+    Op.PERMUTE: _permute,
+    Op.EXPAND: _expand,
+    Op.SHRINK: lambda axis, node, src, _: build.shrink(src[0], axis.insert(node.arg, Slice(0, axis.size))),
+    Op.FLIP: lambda axis, node, src, _: build.flip(src[0], axis.all_of_member(node.arg)),
+    Op.WINDOW: _along_axis,
+    Op.PAD: _pad,
+    Op.CONCAT: lambda axis, node, src, mapped: build.concat(axis.all_mapped(src, mapped), axis.of_member(node.arg)),
+    Op.REDUCE: lambda axis, node, src, _: build.reduce(src[0], node.arg.combiner, axis.all_of_member(node.arg.axes)),
+    Op.CUMULATE: _along_axis,
+    Op.CONTRACT: _contract,
+    Op.GATHER: _gather,
+    Op.SCATTER: _scatter,
+    Op.SORT: lambda axis, node, src, _: build.sort(src[0], axis.of_member(node.arg)),
+    Op.BARRIER: lambda axis, node, src, mapped: build.barrier(axis.all_mapped(src, mapped)[0], src[1:]),
+}

@@ -1,0 +1,206 @@
+"""Closed bodies, and the arguments of the nodes that apply them: FUNCTION, MAP, SCAN, WHILE and COND.
+
+All five have one layout. Source k feeds parameter k of every body, and each input and output has a
+role. So one rule per transform covers them all.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Param, RangeKind, Type
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import InternTable, UOp, toposort
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Flags = tuple[bool, ...]
+_TABLE = InternTable()
+
+
+def param(number: int, type: Type | UOp) -> UOp:
+    return UOp(Op.PARAM, type.dtype, (), Param(number, type.shape))
+
+
+def params(types: Iterable[Type | UOp], first: int = 0) -> list[UOp]:
+    return [param(number, type) for number, type in enumerate(types, first)]
+
+
+class Body:
+    """Results computed from numbered PARAMs and nothing else. Interned, like UOp."""
+
+    params: tuple[UOp, ...]
+    results: tuple[UOp, ...]
+    memo: dict[Hashable, Any]
+
+    def __new__(cls, params: Iterable[UOp], results: Iterable[UOp]) -> Body:
+        key = tuple(params), tuple(results)
+        body = _TABLE.find(key)
+        if body is None:
+            body = object.__new__(cls)
+            body.params, body.results = key
+            body.memo = {}
+            body = _TABLE.add(key, body)
+        return body
+
+    @staticmethod
+    def between(inputs: Sequence[UOp], results: Sequence[UOp]) -> Body:
+        """The part of a graph that computes `results` from `inputs`."""
+        fresh = params(inputs)
+        return Body(fresh, substitute(results, dict(zip(inputs, fresh))))
+
+    @staticmethod
+    def of(function: Callable[..., Iterable[UOp]], types: Iterable[Type | UOp]) -> Body:
+        fresh = params(types)
+        return Body(fresh, function(*fresh))
+
+    def __call__(self, *arguments: UOp) -> list[UOp]:
+        """The results, inlined at `arguments`."""
+        if arguments == self.params:
+            return list(self.results)
+        return substitute(self.results, dict(zip(self.params, arguments, strict=True)))
+
+    @functools.cached_property
+    def nodes(self) -> list[UOp]:
+        return toposort(self.results)
+
+    @functools.cached_property
+    def inner(self) -> list[Body]:
+        """The bodies that this one's nodes apply."""
+        return [body for node in self.nodes if node.op in NESTED for body in node.arg.bodies]
+
+    @functools.cached_property
+    def ops(self) -> frozenset[Op]:
+        """Every op in this body or below it."""
+        return frozenset(node.op for node in self.nodes).union(*(body.ops for body in self.inner))
+
+
+def per_body(function: Callable[Concatenate[Body, P], T]) -> Callable[Concatenate[Body, P], T]:
+    """Memoises a function of a body and hashable arguments for as long as the body lives."""
+
+    @functools.wraps(function)
+    def memoised(body: Body, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (function, args, *kwargs.items())
+        if key not in body.memo:
+            body.memo[key] = function(body, *args, **kwargs)
+        return body.memo[key]
+
+    return memoised
+
+
+class Role(Enum):
+    WHOLE = "whole"  # An input that every step sees, or an output summed over the steps.
+    SLICE = "slice"  # An input with one row per step, or an output stacked from the steps.
+    CARRY = "carry"  # The k-th carried output is the next step's k-th carried input.
+
+
+@dataclass(frozen=True)
+class Nested:
+    """How a node applies its bodies.
+
+    FUNCTION applies its body once. MAP and SCAN take `length` steps, which for MAP are independent.
+    WHILE steps for as long as its first carry is true. COND applies the body that its first input
+    numbers, which is in range.
+    """
+
+    bodies: tuple[Body, ...]
+    inputs: tuple[Role, ...]
+    outputs: tuple[Role, ...]
+    length: int = 1
+    reverse: bool = False  # SCAN: from the last row to the first.
+    kind: RangeKind = RangeKind.SERIAL  # MAP: OUTER until lowering places it.
+    block: int | None = None  # MAP: at most this many members are in memory at once.
+    rule: Any = None  # FUNCTION: a custom derivative or a checkpoint. Only transforms look inside.
+    ordinal: int = 0  # Keeps equal applications apart where a custom reverse rule need not be linear.
+
+    @property
+    def body(self) -> Body:
+        return self.bodies[0]
+
+    @functools.cached_property
+    def results(self) -> tuple[Type, ...]:
+        return tuple(
+            Type((self.length, *result.shape), result.dtype) if role is Role.SLICE else result.type
+            for result, role in zip(self.body.results, self.outputs, strict=True)
+        )
+
+    @functools.cached_property
+    def carries(self) -> list[tuple[int, int]]:
+        """The position of each carry among the inputs and among the outputs."""
+        inputs = [i for i, role in enumerate(self.inputs) if role is Role.CARRY]
+        return list(zip(inputs, [o for o, role in enumerate(self.outputs) if role is Role.CARRY], strict=True))
+
+    def but(self, **changes: Any) -> Nested:
+        return replace(self, **changes)
+
+    def spread(self, inputs: Iterable[bool], reach: Callable[[Body, Flags], Iterable[bool]]) -> tuple[Flags, Flags]:
+        """Which inputs and outputs end up with a property that flows forward, carries included.
+
+        `reach` says which results of a body have the property, given which parameters do.
+        """
+        flags = list(inputs)
+        while True:
+            outputs = [any(each) for each in zip(*(reach(body, tuple(flags)) for body in self.bodies))]
+            late = [i for i, o in self.carries if outputs[o] and not flags[i]]
+            if not late:
+                break
+            for i in late:
+                flags[i] = True
+        for i, o in self.carries:
+            outputs[o] = flags[i]
+        return tuple(flags), tuple(outputs)
+
+
+def several(op: Op, arg: Any, sources: Iterable[UOp]) -> list[UOp]:
+    """The results of a node that has several."""
+    return results_of(UOp(op, dtypes.void, tuple(sources), arg))
+
+
+def results_of(node: UOp) -> list[UOp]:
+    if node.op is Op.TUPLE:
+        return list(node.src)
+    return [UOp(Op.GET, type.dtype, (node,), position) for position, type in enumerate(node.arg.results)]
+
+
+def bundle(results: Iterable[UOp]) -> UOp:
+    """What replaces a node with several results: each GET of it turns into one of these."""
+    return UOp(Op.TUPLE, dtypes.void, tuple(results))
+
+
+def once(*bodies: Body, rule: Any = None) -> Nested:
+    """The argument of a FUNCTION or a COND."""
+    first = bodies[0]
+    return Nested(bodies, (Role.WHOLE,) * len(first.params), (Role.WHOLE,) * len(first.results), rule=rule)
+
+
+def while_loop(step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]) -> list[UOp]:
+    """Repeats `carries = step(*carries, *shared)` while the first carry is true."""
+    roles = (Role.CARRY,) * len(carries)
+    arg = Nested((Body.of(step, [*carries, *shared]),), roles + (Role.WHOLE,) * len(shared), roles)
+    return several(Op.WHILE, arg, [*carries, *shared])
+
+
+def pick(items: Iterable[T], flags: Iterable[Any]) -> tuple[T, ...]:
+    return tuple([item for item, flag in zip(items, flags, strict=True) if flag])
+
+
+def omit(items: Iterable[T], flags: Iterable[Any]) -> tuple[T, ...]:
+    return tuple([item for item, flag in zip(items, flags, strict=True) if not flag])
+
+
+def unpick(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
+    """The inverse of `pick`, with None where a flag is false."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def merge(flags: Iterable[Any], picked: Iterable[T], omitted: Iterable[T]) -> list[T]:
+    """The inverse of `pick` and `omit` together."""
+    sides = iter(omitted), iter(picked)
+    return [next(sides[bool(flag)]) for flag in flags]

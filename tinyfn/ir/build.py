@@ -1,0 +1,229 @@
+"""Builds tensor nodes, skipping those that would do nothing. Axes are never negative."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from tinyfn.ir import args, dtypes
+from tinyfn.ir.args import Axes, Padding, Shape, Slice, Type
+from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.ops import COMPARISONS, Op
+from tinyfn.ir.uop import UOp, const
+
+# Leaves and elementwise operations
+
+
+def zeros(type: Type | UOp) -> UOp:
+    return const(0, type.dtype, type.shape)
+
+
+def iota(dtype: DType, shape: Shape, axis: int) -> UOp:
+    """The position of each element along `axis`."""
+    counted = dtype if dtype.is_integer else dtypes.int32 if shape[axis] < 2**31 else dtypes.int64
+    return expand(cast(UOp(Op.IOTA, counted, (), shape[axis]), dtype), shape, (axis,))
+
+
+def elementwise(op: Op, *operands: UOp) -> UOp:
+    """Any elementwise operation but a cast, on operands that broadcast as NumPy's do."""
+    first = operands[0]
+    if any(x.shape != first.shape for x in operands):
+        shape = broadcast_shapes(op.name.lower(), *(x.shape for x in operands))
+        operands = tuple([broadcast(x, shape) for x in operands])
+    dtype = operands[-1].dtype
+    if any(x.dtype is not dtype for x in operands[op is Op.WHERE :]):
+        raise TypeError(
+            f"{op.name.lower()} needs operands of one dtype, got {', '.join(str(x.dtype) for x in operands)}. "
+            "Convert them with astype, or use tinyfn.numpy, which promotes."
+        )
+    if op in COMPARISONS:
+        dtype = dtypes.bool_
+    elif op is Op.REAL or op is Op.IMAG:
+        dtype = dtypes.REAL_PART[dtype]
+    elif op is Op.COMPLEX:
+        dtype = dtypes.COMPLEX_OF[dtype]
+    return UOp(op, dtype, operands)
+
+
+def where(condition: UOp, a: UOp | Scalar, b: UOp | Scalar) -> UOp:
+    """At least one of `a` and `b` is a node."""
+    model = a if isinstance(a, UOp) else b
+    assert isinstance(model, UOp)
+    return elementwise(Op.WHERE, condition, model.like(a), model.like(b))
+
+
+def clamp(x: UOp, low: UOp | Scalar, high: UOp | Scalar) -> UOp:
+    return x.apply(Op.MAX, low).apply(Op.MIN, high)
+
+
+def cast(x: UOp, dtype: DType) -> UOp:
+    if x.dtype is dtype:
+        return x
+    if x.dtype.is_complex and not dtype.is_complex:
+        return x.ne(0) if dtype.is_bool else cast(elementwise(Op.REAL, x), dtype)
+    return UOp(Op.CAST, dtype, (x,))
+
+
+def bitcast(x: UOp, dtype: DType) -> UOp:
+    """Between real types of one size."""
+    if x.dtype.itemsize != dtype.itemsize:
+        raise TypeError(f"cannot reinterpret {x.dtype} as {dtype}: their sizes differ.")
+    return x if x.dtype is dtype else UOp(Op.BITCAST, dtype, (x,))
+
+
+def total(terms: Iterable[UOp | None]) -> UOp | None:
+    """The sum of the terms, where None stands for zero."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(UOp.__add__, present) if present else None
+
+
+def barrier(x: UOp, after: Sequence[UOp]) -> UOp:
+    return UOp(Op.BARRIER, x.dtype, (x, *after))
+
+
+# Movement
+
+
+def _move(op: Op, x: UOp, arg: object) -> UOp:
+    node = UOp(op, x.dtype, (x,), arg)
+    return const(x.arg.value, x.dtype, node.shape) if x.op is Op.CONST else node
+
+
+def reshape(x: UOp, shape: Shape) -> UOp:
+    if x.op is Op.RESHAPE:
+        UOp(Op.RESHAPE, x.dtype, (x,), shape)  # An error should name the shape that the user sees.
+        x = x.src[0]
+    return x if x.shape == shape else _move(Op.RESHAPE, x, shape)
+
+
+def permute(x: UOp, order: Axes) -> UOp:
+    if x.op is Op.PERMUTE and sorted(order) == sorted(x.arg):
+        x, order = x.src[0], tuple([x.arg[axis] for axis in order])
+    return x if order == tuple(range(x.ndim)) else _move(Op.PERMUTE, x, order)
+
+
+def moveaxis(x: UOp, source: int, destination: int) -> UOp:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(destination, source)
+    return permute(x, tuple(order))
+
+
+def expand(x: UOp, shape: Shape, axes: Axes) -> UOp:
+    """Axis k of `x` becomes axis `axes[k]` of `shape`, and is stretched if its size is 1."""
+    kept = [(extent, axis) for extent, axis in zip(x.shape, axes, strict=True) if extent != 1 or shape[axis] == 1]
+    if len(kept) < x.ndim:
+        x, axes = reshape(x, tuple([extent for extent, _ in kept])), tuple([axis for _, axis in kept])
+    if x.op is Op.EXPAND and x.shape == tuple([shape[axis] for axis in axes]):
+        x, axes = x.src[0], tuple([axes[axis] for axis in x.arg.axes])
+    return x if x.shape == shape else _move(Op.EXPAND, x, args.Expand(shape, axes))
+
+
+def broadcast(x: UOp, shape: Shape) -> UOp:
+    """As NumPy does it: trailing axes line up."""
+    return x if x.shape == shape else expand(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
+
+
+def unreduce(x: UOp, shape: Shape, axes: Axes) -> UOp:
+    """Repeats `x` along the `axes` that a reduction of `shape` removed."""
+    return expand(x, shape, tuple([axis for axis in range(len(shape)) if axis not in axes]))
+
+
+def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result = [1] * rank
+    for shape in shapes:
+        for axis, extent in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent not in (1, result[axis]):
+                raise TypeError(
+                    f"{name} got incompatible shapes for broadcasting: {', '.join(map(str, shapes))}. "
+                    "Counted from the last axis, sizes must be equal or 1."
+                )
+    return tuple(result)
+
+
+def shrink(x: UOp, slices: Sequence[Slice]) -> UOp:
+    if len(slices) == x.ndim and all(s.size == n and s.start == 0 and s.step == 1 for s, n in zip(slices, x.shape)):
+        return x
+    return _move(Op.SHRINK, x, tuple(slices))
+
+
+def shrink_axis(x: UOp, axis: int, start: int, size: int, step: int = 1) -> UOp:
+    return shrink(x, [Slice(start, size, step) if a == axis else Slice(0, n) for a, n in enumerate(x.shape)])
+
+
+def flip(x: UOp, axes: Axes) -> UOp:
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    return _move(Op.FLIP, x, axes) if axes else x
+
+
+def window(x: UOp, axis: int, size: int, stride: int = 1, dilation: int = 1) -> UOp:
+    return _move(Op.WINDOW, x, args.Window(axis, size, stride, dilation))
+
+
+def pad(x: UOp, value: UOp | Scalar, paddings: Sequence[tuple[int, int, int]]) -> UOp:
+    """Each axis has (low, high, interior). A negative low or high removes elements."""
+    value = value if isinstance(value, UOp) else const(value, x.dtype)
+    growth = tuple([Padding(max(low, 0), max(high, 0), interior) for low, high, interior in paddings])
+    padded = UOp(Op.PAD, x.dtype, (x, value), growth)
+    cuts = [(max(-low, 0), max(-high, 0)) for low, high, _ in paddings]
+    slices = [Slice(low, extent - low - high) for (low, high), extent in zip(cuts, padded.shape)]
+    return shrink(x if padded.shape == x.shape else padded, slices)
+
+
+def pad_axis(x: UOp, value: UOp | Scalar, axis: int, low: int, high: int, interior: int = 0) -> UOp:
+    return pad(x, value, [(low, high, interior) if a == axis else (0, 0, 0) for a in range(x.ndim)])
+
+
+def concat(parts: Sequence[UOp], axis: int) -> UOp:
+    return parts[0] if len(parts) == 1 else UOp(Op.CONCAT, parts[0].dtype, tuple(parts), axis)
+
+
+# Operations across elements
+
+
+def identity(combiner: Op, dtype: DType) -> Scalar:
+    """The value that `combiner` ignores."""
+    if combiner is Op.MAX or combiner is Op.MIN:
+        return dtype.lowest if combiner is Op.MAX else dtype.highest
+    return dtype.round({Op.MUL: 1, Op.AND: -1}.get(combiner, 0))
+
+
+def reduce(x: UOp, combiner: Op, axes: Iterable[int]) -> UOp:
+    axes = tuple(sorted(axes))
+    return UOp(Op.REDUCE, x.dtype, (x,), args.Reduce(combiner, axes)) if axes else x
+
+
+def cumulate(x: UOp, combiner: Op, axis: int, reverse: bool = False) -> UOp:
+    return UOp(Op.CUMULATE, x.dtype, (x,), args.Cumulate(combiner, axis, reverse)) if x.shape[axis] > 1 else x
+
+
+def contract(lhs: UOp, rhs: UOp, lhs_labels: Axes, rhs_labels: Axes, out_labels: Axes) -> UOp:
+    """An einsum of two operands. Each label appears in at least two of the three lists, once in each."""
+    numbers = {label: n for n, label in enumerate(dict.fromkeys((*lhs_labels, *rhs_labels)))}
+    renumbered = (tuple([numbers[label] for label in each]) for each in (lhs_labels, rhs_labels, out_labels))
+    return UOp(Op.CONTRACT, lhs.dtype, (lhs, rhs), args.Contract(*renumbered))
+
+
+def gather(x: UOp, starts: Sequence[UOp], axes: Axes, sizes: Shape) -> UOp:
+    """The result's shape is that of each of `starts`, then `sizes`. See `args.Gather`."""
+    return UOp(Op.GATHER, x.dtype, (x, *starts), args.Gather(axes, sizes))
+
+
+def scatter(
+    x: UOp, updates: UOp, starts: Sequence[UOp], axes: Axes, combiner: Op | None, unique: bool = False
+) -> UOp:
+    """See `args.Scatter`."""
+    arg = args.Scatter(axes, combiner, unique or starts[0].size <= 1)
+    return UOp(Op.SCATTER, x.dtype, (x, updates, *starts), arg)
+
+
+def take_along(x: UOp, positions: UOp, axis: int) -> UOp:
+    """`positions` has the shape of `x`, apart from `axis`."""
+    starts = [positions if a == axis else iota(dtypes.int32, positions.shape, a) for a in range(x.ndim)]
+    return reshape(gather(x, starts, tuple(range(x.ndim)), (1,) * x.ndim), positions.shape)
+
+
+def sort(x: UOp, axis: int) -> UOp:
+    return UOp(Op.SORT, x.dtype, (x,), axis) if x.shape[axis] > 1 else x

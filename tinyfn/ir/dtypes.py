@@ -1,0 +1,105 @@
+"""The element types of the IR. Each is a single object, so `is` compares them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Scalar = bool | int | float | complex
+
+
+class DType:
+    """An element type, and the NumPy dtype that stores it."""
+
+    def __init__(self, name: str, kind: str, storage: Any) -> None:
+        self.name = name
+        self.storage: np.dtype[Any] = np.dtype(storage)
+        self.itemsize = self.storage.itemsize
+        self.bits = 8 * self.itemsize
+        self.is_bool = kind == "bool"
+        self.is_signed = kind == "signed"
+        self.is_unsigned = kind == "unsigned"
+        self.is_integer = self.is_signed or self.is_unsigned
+        self.is_float = kind == "float"
+        self.is_complex = kind == "complex"
+        self.is_inexact = self.is_float or self.is_complex
+        self.is_narrow_float = self.is_float and self.itemsize < 4
+        BY_NAME[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
+
+    @property
+    def lowest(self) -> Scalar:
+        """The value that no other is below."""
+        if self.is_inexact:
+            return -self.highest
+        return False if self.is_bool else -(1 << self.bits - 1) if self.is_signed else 0
+
+    @property
+    def highest(self) -> Scalar:
+        """The value that no other is above."""
+        if self is float8_e4m3fn:  # It has no infinity.
+            return float(ml_dtypes.finfo(self.storage).max)
+        if self.is_inexact:
+            return float("inf")
+        return True if self.is_bool else (1 << self.bits - self.is_signed) - 1
+
+    def round(self, value: Scalar) -> Scalar:
+        """The Python scalar that `value` becomes when it is stored in this type. Integers wrap."""
+        if self.is_bool:
+            return bool(value)
+        if self.is_inexact:
+            if value in (1, -1):
+                return complex(value) if self.is_complex else float(value.real)
+            with np.errstate(over="ignore"):
+                return self.storage.type(value if self.is_complex else float(value.real)).item()
+        whole = int(value.real)
+        if self is index:
+            return whole
+        lowest = -(1 << self.bits - 1) if self.is_signed else 0
+        return (whole - lowest) % (1 << self.bits) + lowest
+
+
+BY_NAME: dict[str, DType] = {}
+
+
+def named(name: str) -> DType:
+    return BY_NAME[name]
+
+
+bool_ = DType("bool", "bool", np.bool_)
+int8 = DType("int8", "signed", np.int8)
+int16 = DType("int16", "signed", np.int16)
+int32 = DType("int32", "signed", np.int32)
+int64 = DType("int64", "signed", np.int64)
+uint8 = DType("uint8", "unsigned", np.uint8)
+uint16 = DType("uint16", "unsigned", np.uint16)
+uint32 = DType("uint32", "unsigned", np.uint32)
+uint64 = DType("uint64", "unsigned", np.uint64)
+float8_e4m3fn = DType("float8_e4m3fn", "float", ml_dtypes.float8_e4m3fn)
+float8_e5m2 = DType("float8_e5m2", "float", ml_dtypes.float8_e5m2)
+bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
+float16 = DType("float16", "float", np.float16)
+float32 = DType("float32", "float", np.float32)
+float64 = DType("float64", "float", np.float64)
+complex64 = DType("complex64", "complex", np.complex64)
+complex128 = DType("complex128", "complex", np.complex128)
+
+NUMERIC = tuple(BY_NAME.values())
+FROM_NUMPY = {dtype.storage: dtype for dtype in NUMERIC}
+
+key = DType("key<fry>", "opaque", np.uint64)  # A threefry key: its first word is the high half.
+token = DType("token", "opaque", np.uint8)  # Orders effects. Its value means nothing.
+index = DType("index", "signed", np.int64)  # Address arithmetic inside kernels. It never wraps.
+void = DType("void", "opaque", np.uint8)  # Statements, and nodes with several results.
+
+UNSIGNED = {1: uint8, 2: uint16, 4: uint32, 8: uint64}  # By size in bytes.
+SIGNED = {1: int8, 2: int16, 4: int32, 8: int64}
+REAL_PART = {complex64: float32, complex128: float64}
+COMPLEX_OF = {float32: complex64, float64: complex128}

@@ -1,0 +1,102 @@
+"""Evaluates a body with NumPy: for eager operations, constant folding, and as the compiler's reference."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyfn.ir import numpy_ops
+from tinyfn.ir.args import Host, Shape
+from tinyfn.ir.body import Body, Nested, Role, per_body
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
+from tinyfn.ir.uop import UOp
+
+RunNested = Callable[[UOp, Sequence[NDArray]], Sequence[NDArray]]
+
+
+class _Step(NamedTuple):
+    function: Any  # For a nested node, the node.
+    operands: tuple[int, ...]  # Slots.
+    shapes: tuple[Shape, ...] | None  # None where operands need only broadcast to their shapes.
+    dead: tuple[int, ...]  # The slots that no later step reads.
+
+
+def _function(node: UOp) -> Any:
+    if node.op in ELEMENTWISE:
+        return numpy_ops.elementwise(node)
+    if node.op is Op.GET:
+        return lambda results: results[node.arg]
+    if node.op is Op.CALL:
+        return lambda *operands: call_host(node.arg, operands)
+    return node if node.op in NESTED else functools.partial(numpy_ops.STRUCTURAL[node.op], node)
+
+
+@per_body
+def _plan(body: Body) -> tuple[list[_Step], list[tuple[int, Shape]]]:
+    nodes = [node for node in body.nodes if node.op is not Op.PARAM]
+    slots = {node: slot for slot, node in enumerate([*body.params, *nodes])}
+    needed = set(body.results)
+    steps = []
+    for node in reversed(nodes):
+        shapes = None if node.op in ELEMENTWISE or node.op is Op.GET else tuple(x.shape for x in node.src)
+        dead = tuple(slots[x] for x in node.src if x not in needed)
+        needed.update(node.src)
+        steps.append(_Step(_function(node), tuple(slots[x] for x in node.src), shapes, dead))
+    return steps[::-1], [(slots[result], result.shape) for result in body.results]
+
+
+def _full(value: Any, shape: Shape) -> NDArray:
+    return np.asarray(value) if value.shape == shape else np.broadcast_to(value, shape)
+
+
+@np.errstate(all="ignore")
+def evaluate(body: Body, arguments: Sequence[NDArray], run_nested: RunNested | None = None) -> list[NDArray]:
+    """The results may be views of the arguments. Nested nodes go to `run_nested`, or are interpreted."""
+    steps, results = _plan(body)
+    values: list[Any] = list(arguments)
+    for function, slots, shapes, dead in steps:
+        if shapes is None:
+            operands = [values[slot] for slot in slots]
+        else:
+            operands = [_full(values[slot], shape) for slot, shape in zip(slots, shapes)]
+        values.append((run_nested or interpret)(function, operands) if type(function) is UOp else function(*operands))
+        for slot in dead:
+            values[slot] = None
+    return [_full(values[slot], shape) for slot, shape in results]
+
+
+def call_host(host: Host, operands: Sequence[NDArray]) -> list[NDArray]:
+    results = [np.asarray(result) for result in host.function(*operands)]
+    found = [(result.shape, result.dtype) for result in results]
+    expected = [(type.shape, type.dtype.storage) for type in host.results]
+    if found != expected:
+        raise RuntimeError(f"a callback promised the shapes and dtypes {expected}, but returned {found}.")
+    return results
+
+
+def interpret(node: UOp, operands: Sequence[NDArray]) -> list[NDArray]:
+    """Runs a nested node as the Python loop or branch that defines it."""
+    arg: Nested = node.arg
+    if node.op is Op.FUNCTION or node.op is Op.COND:
+        return evaluate(arg.bodies[int(operands[0]) if node.op is Op.COND else 0], operands)
+    state = list(operands)
+    outputs = [np.zeros(type.shape, type.dtype.storage) for type in arg.results]
+    rows = iter(range(arg.length)[:: -1 if arg.reverse else 1])
+    row: int | None = 0
+    while state[0] if node.op is Op.WHILE else (row := next(rows, None)) is not None:
+        inputs = [x[row, ...] if role is Role.SLICE else x for x, role in zip(state, arg.inputs)]
+        results = evaluate(arg.body, inputs)
+        for output, result, role in zip(outputs, results, arg.outputs):
+            if role is Role.SLICE:
+                output[row] = result
+            elif role is Role.WHOLE:
+                output += result
+        for i, o in arg.carries:
+            state[i] = results[o]
+    for i, o in arg.carries:
+        outputs[o] = state[i]
+    return outputs

@@ -1,0 +1,245 @@
+"""What each first-order operation computes, in NumPy. Where NumPy's edge cases differ, these decide."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.ops import Op
+from tinyfn.ir.threefry import threefry
+from tinyfn.ir.uop import UOp
+
+NDArray = np.ndarray[Any, Any]
+
+
+def _unsigned(x: NDArray) -> NDArray:
+    return np.asarray(x).view(f"u{x.dtype.itemsize}")
+
+
+def _divide(a: NDArray, b: NDArray) -> NDArray:
+    if a.dtype.kind not in "iu":
+        return np.true_divide(a, b)
+    return np.where(b == 0, ~np.zeros_like(a), (a - _remainder(a, b)) // b)
+
+
+def _remainder(a: NDArray, b: NDArray) -> NDArray:
+    return np.where(b == 0, a, np.fmod(a, b)) if a.dtype.kind in "iu" else np.fmod(a, b)
+
+
+def _leading_zeros(x: NDArray) -> NDArray:
+    bits = _unsigned(x)
+    for power in range((8 * x.dtype.itemsize).bit_length() - 1):
+        bits = bits | bits >> (1 << power)
+    return np.bitwise_count(~bits).astype(x.dtype)
+
+
+def _logistic(x: NDArray) -> NDArray:
+    return 1 / (1 + np.exp(-x))
+
+
+def _complex(real: NDArray, imag: NDArray) -> NDArray:
+    out = np.empty(np.broadcast_shapes(real.shape, imag.shape), f"c{2 * real.dtype.itemsize}")
+    out.real, out.imag = real, imag
+    return out
+
+
+def _threefry(key: NDArray, counter: NDArray) -> NDArray:
+    words = [half.astype(np.uint32) for x in (key, counter) for half in (x >> 32, x)]
+    high, low = threefry(*words)
+    return high.astype(np.uint64) << 32 | low
+
+
+_UFUNCS: dict[Op, Any] = {
+    Op.NEG: np.negative,
+    Op.ABS: np.abs,
+    Op.NOT: np.invert,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.ROUND: np.rint,
+    Op.SQRT: np.sqrt,
+    Op.RSQRT: lambda x: 1 / np.sqrt(x),
+    Op.EXP: np.exp,
+    Op.EXPM1: np.expm1,
+    Op.LOG: np.log,
+    Op.LOG1P: np.log1p,
+    Op.SIN: np.sin,
+    Op.COS: np.cos,
+    Op.TAN: np.tan,
+    Op.TANH: np.tanh,
+    Op.LOGISTIC: _logistic,
+    Op.POPCOUNT: lambda x: np.bitwise_count(_unsigned(x)).astype(x.dtype),
+    Op.CLZ: _leading_zeros,
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.DIV: _divide,
+    Op.REM: _remainder,
+    Op.POW: np.power,
+    Op.ATAN2: np.arctan2,
+    Op.MAX: np.maximum,
+    Op.MIN: np.minimum,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.SHL: np.left_shift,
+    Op.SHR: np.right_shift,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.EQ: np.equal,
+    Op.NE: np.not_equal,
+    Op.FMA: lambda a, b, c: a * b + c,
+    Op.REAL: np.real,
+    Op.IMAG: np.imag,
+    Op.COMPLEX: _complex,
+    Op.THREEFRY: _threefry,
+}
+
+
+def _cast(x: NDArray, source: dtypes.DType, dtype: dtypes.DType) -> NDArray:
+    if source.is_narrow_float or dtype.is_narrow_float:
+        x = x.astype(np.float32)
+    if not (source.is_float and dtype.is_integer):
+        return x.astype(dtype.storage)
+    too_high = x >= float(int(dtype.highest.real) + 1)
+    fitting = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(dtype.lowest.real)))
+    return np.where(too_high, dtype.storage.type(dtype.highest), fitting.astype(dtype.storage))
+
+
+def elementwise(node: UOp) -> Callable[..., NDArray]:
+    """The function for an elementwise node. Its operands may be anything that broadcasts."""
+    op, dtype, source = node.op, node.dtype, node.src[-1].dtype
+    if op is Op.CAST:
+        return lambda x: _cast(x, source, dtype)
+    if op is Op.BITCAST:
+        return lambda x: np.asarray(x).view(dtype.storage)
+    if op is Op.STOP_GRADIENT:
+        return lambda x: x
+    if op is Op.WHERE:
+        return np.where
+    ufunc = _UFUNCS[op]
+    if source.is_narrow_float:
+        return lambda *xs: ufunc(*(x.astype(np.float32) for x in xs)).astype(dtype.storage)
+    return ufunc
+
+
+def _widened(x: NDArray, dtype: dtypes.DType) -> NDArray:
+    return x.astype(np.float32) if dtype.is_narrow_float else x
+
+
+def _accumulator(node: UOp) -> Any:
+    """Sums are taken in double precision: NumPy is only pairwise along a contiguous axis."""
+    if node.dtype.is_inexact and node.arg.combiner is Op.ADD:
+        return np.complex128 if node.dtype.is_complex else np.float64
+    return np.float32 if node.dtype.is_narrow_float else node.dtype.storage
+
+
+def _reduce(node: UOp, x: NDArray) -> NDArray:
+    combiner, axes = node.arg
+    initial = build.identity(combiner, node.dtype)
+    reduced = _UFUNCS[combiner].reduce(_widened(x, node.dtype), axes, _accumulator(node), initial=initial)
+    return reduced.astype(node.dtype.storage)
+
+
+def _cumulate(node: UOp, x: NDArray) -> NDArray:
+    combiner, axis, reverse = node.arg
+    flipped = (axis,) if reverse else ()
+    running = _UFUNCS[combiner].accumulate(np.flip(_widened(x, node.dtype), flipped), axis, _accumulator(node))
+    return np.flip(running, flipped).astype(node.dtype.storage)
+
+
+def _contract(node: UOp, lhs: NDArray, rhs: NDArray) -> NDArray:
+    left, right, out = node.arg
+    extents = dict(zip(left + right, lhs.shape + rhs.shape))
+    batch = [label for label in out if label in left and label in right]
+    rows = [label for label in out if label not in right]
+    columns = [label for label in out if label not in left]
+    summed = [label for label in left if label not in out]
+
+    def matrices(x: NDArray, labels: tuple[int, ...], *groups: list[int]) -> NDArray:
+        x = _widened(x, node.dtype).transpose([labels.index(label) for group in groups for label in group])
+        return x.reshape([math.prod(extents[label] for label in group) for group in groups])
+
+    product = matrices(lhs, left, batch, rows, summed) @ matrices(rhs, right, batch, summed, columns)
+    labels = batch + rows + columns
+    product = product.reshape([extents[label] for label in labels])
+    return product.transpose([labels.index(label) for label in out]).astype(node.dtype.storage, copy=False)
+
+
+def _pad(node: UOp, x: NDArray, value: NDArray) -> NDArray:
+    out = np.full(node.shape, value, x.dtype)
+    out[tuple(slice(p.low, n - p.high, p.interior + 1) for p, n in zip(node.arg, node.shape))] = x
+    return out
+
+
+def _window(node: UOp, x: NDArray) -> NDArray:
+    axis, size, stride, dilation = node.arg
+    if not node.size:
+        return np.empty(node.shape, x.dtype)
+    windows = sliding_window_view(x, (size - 1) * dilation + 1, axis)
+    return np.moveaxis(windows[(slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))], -1, axis + 1)
+
+
+def _as_positions(start: NDArray) -> NDArray:
+    return (np.minimum(start, 2**62) if start.dtype == np.uint64 else start).astype(np.int64)
+
+
+def _block_positions(starts: list[NDArray], sizes: list[int]) -> tuple[NDArray, ...]:
+    """Index arrays, one per start, that broadcast to the shape (blocks, *sizes)."""
+    offsets = np.ix_(*map(np.arange, sizes))
+    return tuple(start.reshape(-1, *[1] * len(sizes)) + offset for start, offset in zip(starts, offsets))
+
+
+def _gather(node: UOp, x: NDArray, *starts: NDArray) -> NDArray:
+    axes, sizes = node.arg
+    clamped = [np.clip(_as_positions(start), 0, x.shape[a] - sizes[a]) for start, a in zip(starts, axes)]
+    front = range(len(axes))
+    blocks = np.moveaxis(x, axes, front)[_block_positions(clamped, [sizes[a] for a in axes])]
+    return np.moveaxis(blocks, [1 + a for a in front], [1 + a for a in axes]).reshape(node.shape)
+
+
+def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
+    axes, combiner, _ = node.arg
+    sizes = updates.shape[starts[0].ndim :]
+    flat = [_as_positions(start).ravel() for start in starts]
+    fits = np.logical_and.reduce([(0 <= s) & (s <= x.shape[a] - sizes[a]) for s, a in zip(flat, axes)])
+    front = range(len(axes))
+    blocks = np.moveaxis(updates.reshape(len(fits), *sizes)[fits], [1 + a for a in axes], [1 + a for a in front])
+    positions = _block_positions([start[fits] for start in flat], [sizes[a] for a in axes])
+    if combiner is None:
+        out = x.copy()
+        np.moveaxis(out, axes, front)[positions] = blocks
+        return out
+    out = _widened(x, node.dtype).copy()
+    _UFUNCS[combiner].at(np.moveaxis(out, axes, front), positions, _widened(blocks, node.dtype))
+    return out.astype(x.dtype, copy=False)
+
+
+def _expand(node: UOp, x: NDArray) -> NDArray:
+    return x.reshape([n if axis in node.arg.axes else 1 for axis, n in enumerate(node.shape)])
+
+
+# Each takes the node and its operands at full size. Its result need only broadcast to the node's shape.
+STRUCTURAL: dict[Op, Callable[..., NDArray]] = {
+    Op.CONST: lambda node: np.array(node.arg.value, node.dtype.storage),
+    Op.IOTA: lambda node: np.arange(node.arg).astype(node.dtype.storage),
+    Op.RESHAPE: lambda node, x: x.reshape(node.shape),
+    Op.PERMUTE: lambda node, x: x.transpose(node.arg),
+    Op.EXPAND: _expand,
+    Op.SHRINK: lambda node, x: x[tuple(slice(s.start, s.start + s.size * s.step, s.step) for s in node.arg)],
+    Op.FLIP: lambda node, x: np.flip(x, node.arg),
+    Op.WINDOW: _window,
+    Op.PAD: _pad,
+    Op.CONCAT: lambda node, *parts: np.concatenate(parts, node.arg),
+    Op.REDUCE: _reduce,
+    Op.CUMULATE: _cumulate,
+    Op.CONTRACT: _contract,
+    Op.GATHER: _gather,
+    Op.SCATTER: _scatter,
+    Op.SORT: lambda node, x: np.sort(x, node.arg),
+    Op.BARRIER: lambda node, x, *after: x,
+}

@@ -1,0 +1,113 @@
+"""Patterns, tables of rules, and the engine that rewrites graphs with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from tinyfn.ir import origins
+from tinyfn.ir.dtypes import Scalar
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, toposort
+
+Rule = Callable[..., UOp | None]
+R = TypeVar("R", bound=Rule)
+
+
+class Pat:
+    """Matches a node by its op and, if any are given, by its sources.
+
+    A string in place of a source matches anything. It and `name` bind the rule's argument of that
+    name, and a name that appears twice must match one node. `value` matches a constant's value.
+    """
+
+    def __init__(
+        self, ops: Op | Iterable[Op], *src: Pat | str, name: str | None = None, value: Scalar | None = None
+    ) -> None:
+        self.ops = frozenset([ops] if isinstance(ops, Op) else ops)
+        self.src, self.name, self.value = src, name, value
+
+    def match(self, node: UOp, bound: dict[str, UOp]) -> bool:
+        if node.op not in self.ops or (self.value is not None and node.arg.value != self.value):
+            return False
+        if self.src and len(self.src) != len(node.src):
+            return False
+        for pattern, source in zip(self.src, node.src):
+            if isinstance(pattern, str):
+                if bound.setdefault(pattern, source) is not source:
+                    return False
+            elif not pattern.match(source, bound):
+                return False
+        return self.name is None or bound.setdefault(self.name, node) is node
+
+
+class Rules:
+    """A table of patterns and rules. A rule returns a replacement, or None to decline."""
+
+    def __init__(self, *others: Rules) -> None:
+        self._by_op: dict[Op, list[tuple[Pat, Rule]]] = {}
+        for other in others:
+            for op, entries in other._by_op.items():
+                self._by_op.setdefault(op, []).extend(entries)
+
+    def rule(self, *patterns: Pat) -> Callable[[R], R]:
+        def register(rule: R) -> R:
+            for pattern in patterns:
+                for op in pattern.ops:
+                    self._by_op.setdefault(op, []).append((pattern, rule))
+            return rule
+
+        return register
+
+    def __call__(self, node: UOp) -> UOp | None:
+        for pattern, rule in self._by_op.get(node.op, ()):
+            bound: dict[str, UOp] = {}
+            if pattern.match(node, bound) and (new := rule(**bound)) is not None and new is not node:
+                return new
+        return None
+
+
+def rewrite(roots: Sequence[UOp], rules: Callable[[UOp], UOp | None]) -> list[UOp]:
+    """Applies `rules` from the leaves up, and to what they return, until none applies."""
+    done: dict[UOp, UOp] = {}
+    waiting: dict[UOp, UOp] = {}  # A node, and the replacement that is still being rewritten.
+    stack = toposort(roots)[::-1]
+    while stack:
+        node = stack.pop()
+        if node in done:
+            continue
+        if node in waiting:
+            result = done.get(waiting.pop(node))
+            if result is None:
+                raise AssertionError(f"rewrite rules undo each other at {node}")
+        else:
+            result = node.with_src(tuple([done[source] for source in node.src]))
+            if result in done:
+                result = done[result]
+            elif (replacement := rules(result)) is None:
+                done[result] = result
+            else:
+                origins.inherit(replacement, node)
+                waiting[node] = replacement
+                stack += [node, *reversed(toposort([replacement], done))]
+                continue
+        done[node] = result
+        if result is not node:
+            origins.inherit(result, node)
+    return [done[root] for root in roots]
+
+
+def rebuild(
+    roots: Sequence[UOp], make: Callable[[UOp, tuple[UOp, ...]], UOp], done: dict[UOp, UOp]
+) -> list[UOp]:
+    """Replaces each node, once, by `make(node, new sources)`. `done` holds and gains the replacements."""
+    for node in toposort(roots, done):
+        new = done[node] = make(node, tuple([done[source] for source in node.src]))
+        if new is not node:
+            origins.inherit(new, node)
+    return [done[root] for root in roots]
+
+
+def substitute(roots: Sequence[UOp], replacements: Mapping[UOp, UOp]) -> list[UOp]:
+    """Makes all the replacements at once: they are not applied to each other."""
+    return rebuild(roots, UOp.with_src, dict(replacements))

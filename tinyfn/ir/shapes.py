@@ -1,0 +1,140 @@
+"""The shape of each operation's result, and the errors for operands that do not fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tinyfn.ir import args
+from tinyfn.ir.args import Shape
+from tinyfn.ir.ops import ELEMENTWISE, Op
+
+if TYPE_CHECKING:
+    from tinyfn.ir.uop import UOp
+
+    Sources = tuple[UOp, ...]
+
+
+def _elementwise(src: Sources, arg: None) -> Shape:
+    shape = src[0].shape
+    for operand in src:
+        if operand.shape != shape:
+            raise TypeError(f"elementwise operands differ in shape: {[x.shape for x in src]}.")
+    return shape
+
+
+def _reshape(src: Sources, shape: Shape) -> Shape:
+    if math.prod(shape) != src[0].size or min(shape, default=0) < 0:
+        raise TypeError(
+            f"cannot reshape an array of shape {src[0].shape} (size {src[0].size}) "
+            f"into shape {shape} (size {math.prod(shape)})."
+        )
+    return shape
+
+
+def _permute(src: Sources, order: args.Axes) -> Shape:
+    shape = src[0].shape
+    if sorted(order) != list(range(len(shape))):
+        raise TypeError(f"transpose: {order} is not a permutation of the axes of shape {shape}.")
+    return tuple([shape[axis] for axis in order])
+
+
+def _expand(src: Sources, arg: args.Expand) -> Shape:
+    if tuple([arg.shape[axis] for axis in arg.axes]) != src[0].shape or min(arg.shape, default=0) < 0:
+        raise TypeError(f"cannot broadcast shape {src[0].shape} to {arg.shape} along axes {arg.axes}.")
+    return arg.shape
+
+
+def _shrink(src: Sources, slices: tuple[args.Slice, ...]) -> Shape:
+    for extent, (start, size, step) in zip(src[0].shape, slices, strict=True):
+        if size < 0 or step < 1 or (size and not 0 <= start <= start + (size - 1) * step < extent):
+            raise TypeError(f"slice: {slices} does not lie inside shape {src[0].shape}.")
+    return tuple([part.size for part in slices])
+
+
+def _window(src: Sources, arg: args.Window) -> Shape:
+    shape = src[0].shape
+    if min(arg.size, arg.stride, arg.dilation) < 1:
+        raise TypeError(f"a window's size, stride and dilation must be positive, got {arg}.")
+    count = max(0, (shape[arg.axis] - (arg.size - 1) * arg.dilation - 1) // arg.stride + 1)
+    return shape[: arg.axis] + (count, arg.size) + shape[arg.axis + 1 :]
+
+
+def _pad(src: Sources, paddings: tuple[args.Padding, ...]) -> Shape:
+    x, value = src
+    if value.shape or len(paddings) != x.ndim:
+        raise TypeError(
+            f"pad needs a scalar and one padding per axis of shape {x.shape}, "
+            f"got a value of shape {value.shape} and {len(paddings)} paddings."
+        )
+    return tuple([p.low + n + max(n - 1, 0) * p.interior + p.high for n, p in zip(x.shape, paddings)])
+
+
+def _concat(src: Sources, axis: int) -> Shape:
+    first = src[0].shape
+    before, after = first[:axis], first[axis + 1 :]
+    if any(x.ndim != len(first) or x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in src):
+        raise TypeError(
+            f"cannot concatenate shapes {', '.join(str(x.shape) for x in src)} along axis {axis}: "
+            "they must agree on every other axis."
+        )
+    return before + (sum(x.shape[axis] for x in src),) + after
+
+
+def _contract(src: Sources, arg: args.Contract) -> Shape:
+    lhs, rhs = src
+    extents = dict(zip(arg.lhs, lhs.shape, strict=True))
+    for axis, (label, extent) in enumerate(zip(arg.rhs, rhs.shape, strict=True)):
+        if extents.setdefault(label, extent) != extent:
+            raise TypeError(
+                f"cannot contract shapes {lhs.shape} and {rhs.shape}: axis {arg.lhs.index(label)} of the "
+                f"first has size {extents[label]}, but axis {axis} of the second has size {extent}."
+            )
+    return tuple([extents[label] for label in arg.out])
+
+
+def _check_blocks(name: str, shape: Shape, axes: args.Axes, sizes: Shape, starts: Sources) -> None:
+    fits = len(sizes) == len(shape) and all(
+        0 <= size <= extent if axis in axes else size == extent
+        for axis, (size, extent) in enumerate(zip(sizes, shape))
+    )
+    if not fits:
+        raise TypeError(f"{name}: blocks of shape {sizes} along axes {axes} do not fit shape {shape}.")
+    if len(starts) != len(axes) or not all(s.dtype.is_integer and s.shape == starts[0].shape for s in starts):
+        raise TypeError(f"{name} needs integer starts of one shape for axes {axes}, got {starts}.")
+
+
+def _gather(src: Sources, arg: args.Gather) -> Shape:
+    _check_blocks("gather", src[0].shape, arg.axes, arg.sizes, src[1:])
+    return src[1].shape + arg.sizes
+
+
+def _scatter(src: Sources, arg: args.Scatter) -> Shape:
+    x, updates, *starts = src
+    rank = starts[0].ndim
+    if updates.shape[:rank] != starts[0].shape:
+        raise TypeError(f"scatter: updates of shape {updates.shape} for starts of shape {starts[0].shape}.")
+    _check_blocks("scatter", x.shape, arg.axes, updates.shape[rank:], src[2:])
+    return x.shape
+
+
+# An operation that is not listed has the shape ().
+SHAPE_RULES: dict[Op, Callable[[Sources, Any], Shape]] = {
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL), lambda src, arg: arg.shape),
+    **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER), lambda src, arg: src[0].shape),
+    Op.IOTA: lambda src, extent: (extent,),
+    Op.RESHAPE: _reshape,
+    Op.PERMUTE: _permute,
+    Op.EXPAND: _expand,
+    Op.SHRINK: _shrink,
+    Op.WINDOW: _window,
+    Op.PAD: _pad,
+    Op.CONCAT: _concat,
+    Op.REDUCE: lambda src, arg: tuple([n for axis, n in enumerate(src[0].shape) if axis not in arg.axes]),
+    Op.CONTRACT: _contract,
+    Op.GATHER: _gather,
+    Op.SCATTER: _scatter,
+    Op.GET: lambda src, position: src[0].arg.results[position].shape,
+}

@@ -1,0 +1,212 @@
+"""UOp, the one immutable and interned node of every stage, and the walks over graphs of them."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Container, Iterable
+from typing import Any
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Const, Shape, Type
+from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.ops import Op
+from tinyfn.ir.shapes import SHAPE_RULES
+
+
+class InternTable:
+    """Finds the live object that has a given key. It keeps none alive, and threads may share it."""
+
+    def __init__(self) -> None:
+        self._objects: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+        self.find = self._objects.get
+        self._new_lock()
+        os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def add(self, key: Any, candidate: Any) -> Any:
+        """Returns `candidate`, unless another thread added an equal object first."""
+        with self._lock:
+            return self._objects.setdefault(key, candidate)
+
+
+_TABLE = InternTable()
+_float_bits = struct.Struct("dd").pack
+
+
+class UOp:
+    """An operation applied to sources. Equal nodes are one object, so `is` and `==` agree.
+
+    The arithmetic operators build nodes, and accept Python scalars on either side.
+    """
+
+    __slots__ = ("op", "dtype", "src", "arg", "shape", "__weakref__")
+    op: Op
+    dtype: DType
+    src: tuple[UOp, ...]
+    arg: Any
+    shape: Shape
+
+    def __new__(cls, op: Op, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None) -> UOp:
+        key: tuple[Any, ...] = (op, dtype, src, arg)
+        if not src and op is Op.CONST and dtype.is_inexact:
+            # 0.0 == -0.0 and NaN != NaN, so floats are told apart by their bits.
+            key = (op, dtype, _float_bits(arg.value.real, arg.value.imag), arg.shape)
+        node = _TABLE.find(key)
+        if node is None:
+            node = object.__new__(cls)
+            rule = SHAPE_RULES.get(op)
+            node.shape = rule(src, arg) if rule else ()
+            node.op, node.dtype, node.src, node.arg = op, dtype, src, arg
+            node = _TABLE.add(key, node)
+        return node
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.type}>"
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def with_src(self, src: tuple[UOp, ...]) -> UOp:
+        """The same operation on other sources."""
+        if src == self.src:
+            return self
+        if self.op is Op.GET and src[0].op is Op.TUPLE:
+            return src[0].src[self.arg]
+        return UOp(self.op, self.dtype, src, self.arg)
+
+    def like(self, value: UOp | Scalar) -> UOp:
+        """A Python scalar as a constant of this node's type. A node is returned as it is."""
+        return value if isinstance(value, UOp) else const(value, self.dtype, self.shape)
+
+    def apply(self, op: Op, *others: UOp | Scalar) -> UOp:
+        """An elementwise operation whose result has this node's type."""
+        return UOp(op, self.dtype, (self, *map(self.like, others)))
+
+    def compare(self, op: Op, other: UOp | Scalar) -> UOp:
+        return UOp(op, dtypes.bool_, (self, self.like(other)))
+
+    def eq(self, other: UOp | Scalar) -> UOp:
+        return self.compare(Op.EQ, other)
+
+    def ne(self, other: UOp | Scalar) -> UOp:
+        return self.compare(Op.NE, other)
+
+    def __lt__(self, other: UOp | Scalar) -> UOp:
+        return self.compare(Op.LT, other)
+
+    def __le__(self, other: UOp | Scalar) -> UOp:
+        return self.compare(Op.LE, other)
+
+    def __gt__(self, other: UOp | Scalar) -> UOp:
+        return self.like(other).compare(Op.LT, self)
+
+    def __ge__(self, other: UOp | Scalar) -> UOp:
+        return self.like(other).compare(Op.LE, self)
+
+    def __neg__(self) -> UOp:
+        return self.apply(Op.NEG)
+
+    def __abs__(self) -> UOp:
+        return self.apply(Op.ABS)
+
+    def __invert__(self) -> UOp:
+        return self.apply(Op.NOT)
+
+    def __add__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.ADD, other)
+
+    def __sub__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.SUB, other)
+
+    def __mul__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.MUL, other)
+
+    def __truediv__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.DIV, other)
+
+    def __and__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.AND, other)
+
+    def __or__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.OR, other)
+
+    def __xor__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.XOR, other)
+
+    def __lshift__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.SHL, other)
+
+    def __rshift__(self, other: UOp | Scalar) -> UOp:
+        return self.apply(Op.SHR, other)
+
+    def __radd__(self, other: Scalar) -> UOp:
+        return self + other
+
+    def __rmul__(self, other: Scalar) -> UOp:
+        return self * other
+
+    def __rsub__(self, other: Scalar) -> UOp:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Scalar) -> UOp:
+        return self.like(other) / self
+
+
+def const(value: Scalar, dtype: DType, shape: Shape = ()) -> UOp:
+    return UOp(Op.CONST, dtype, (), Const(dtype.round(value), shape))
+
+
+def toposort(roots: Iterable[UOp], stop: Container[UOp] = ()) -> list[UOp]:
+    """Every node that `roots` need, each after its sources. Nodes in `stop` are left out, unentered."""
+    order: list[UOp] = []
+    seen: set[UOp] = set()
+    path: list[UOp] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node not in seen and node not in stop:
+                seen.add(node)
+                if node.src:
+                    path.append(node)
+                    pending.append(iter(node.src))
+                    break
+                order.append(node)
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def users_of(nodes: Iterable[UOp]) -> dict[UOp, list[UOp]]:
+    """The users of each of `nodes`, once per use. The nodes come in topological order."""
+    users: dict[UOp, list[UOp]] = {}
+    for node in nodes:
+        users[node] = []
+        for source in node.src:
+            users[source].append(node)
+    return users
+
+
+def dependents(nodes: Iterable[UOp], seeds: Iterable[UOp]) -> set[UOp]:
+    """`seeds`, and those of `nodes` (in topological order) that are computed from one."""
+    found = set(seeds)
+    for node in nodes:
+        if not found.isdisjoint(node.src):
+            found.add(node)
+    return found
