@@ -1,0 +1,67 @@
+"""Arrays made from a shape: constants and counters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, scalar
+from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.ir import build
+from tinyfn.lax.bits import convert_element_type
+from tinyfn.lax.movement import stack
+from tinyfn.lax.operands import as_shape, unsupported
+
+
+def full(shape: Sequence[int], fill_value: ArrayLike, dtype: Any = None, *, sharding: None = None) -> Array:
+    """An array of `shape` in which every element is the scalar `fill_value`."""
+    unsupported("full", sharding=sharding)
+    value = (
+        as_array(fill_value, "full") if dtype is None else convert_element_type(fill_value, to_dtype(dtype))
+    )
+    if value.shape:
+        raise TypeError(f"full needs a scalar fill_value, got shape {value.shape}. Use tinyfn.numpy.full.")
+    return apply(build.broadcast, value, as_shape("full", shape), weak=value._aval.weak)
+
+
+def full_like(
+    x: Any,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    shape: Sequence[int] | None = None,
+    sharding: None = None,
+) -> Array:
+    """`full`, with the shape and dtype of `x` unless others are given."""
+    unsupported("full_like", sharding=sharding)
+    aval = aval_of(x, "full_like")
+    value = convert_element_type(fill_value, aval.dtype if dtype is None else dtype)
+    value = convert(value, value._aval.dtype, aval.weak and dtype is None)
+    return full(aval.shape if shape is None else shape, value)
+
+
+def empty(shape: Sequence[int], dtype: Any, *, out_sharding: None = None) -> Array:
+    """An array whose contents the caller does not rely on."""
+    unsupported("empty", out_sharding=out_sharding)
+    return full(shape, scalar(0, to_dtype(dtype)))
+
+
+def iota(dtype: Any, size: int) -> Array:
+    """The vector 0, 1, ..., `size - 1`."""
+    return broadcasted_iota(dtype, (size,), 0)
+
+
+def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int, *, out_sharding: None = None) -> Array:
+    """An array of `shape` in which each element is its own position along `dimension`."""
+    unsupported("broadcasted_iota", out_sharding=out_sharding)
+    sizes, element = as_shape("iota", shape), to_dtype(dtype)
+    if not (element.is_integer or element.is_inexact):
+        raise TypeError(f"iota counts in a numeric dtype, not {element}.")
+    return apply(build.iota, element, sizes, normalize_axis(dimension, len(sizes), "iota"))
+
+
+def shape_as_value(shape: Sequence[int]) -> Array:
+    """A shape as a vector of integers."""
+    sizes = [scalar(size, default_dtype(int)) for size in as_shape("shape_as_value", shape)]
+    return stack(sizes) if sizes else empty((0,), int)

@@ -1,0 +1,387 @@
+"""Elementwise arithmetic, comparison and selection. Operands share a dtype, and their shapes broadcast."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import math
+import operator
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.promotion import to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.ops import COMPARISONS, Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import copysign, real_and_imag
+from tinyfn.lax.operands import (
+    ANY,
+    BITS,
+    COMPLEX,
+    FLOAT,
+    INEXACT,
+    NUMBER,
+    NUMBER_OR_BOOL,
+    REAL,
+    Kinds,
+    checked,
+    matched,
+    unsupported,
+)
+
+
+def unary(name: str, op: Op, kinds: Kinds, x: ArrayLike, accuracy: None = None) -> Array:
+    if accuracy is not None:
+        unsupported(name, accuracy=accuracy)
+    x = checked(name, kinds, x)
+    return apply(build.elementwise, op, x, weak=x._aval.weak)
+
+
+def binary(name: str, op: Op, kinds: Kinds, x: ArrayLike, y: ArrayLike) -> Array:
+    a, b = matched(name, kinds, x, y)
+    if a._aval.dtype.is_complex and op in (Op.LT, Op.LE, Op.MAX, Op.MIN):
+        return apply(_lexicographic, op, a, b, weak=a._aval.weak and op not in COMPARISONS)
+    return apply(build.elementwise, op, a, b, weak=a._aval.weak and op not in COMPARISONS)
+
+
+def _lexicographic(op: Op, x: UOp, y: UOp) -> UOp:
+    """Complex numbers are ordered by their real parts, then by their imaginary parts."""
+    if op not in COMPARISONS:
+        return build.where(_lexicographic(Op.LT, x, y), *((x, y) if op is Op.MIN else (y, x)))
+    (a, b), (c, d) = real_and_imag(x), real_and_imag(y)
+    return build.where(
+        build.elementwise(Op.EQ, a, c), build.elementwise(op, b, d), build.elementwise(op, a, c)
+    )
+
+
+# Arithmetic
+
+
+def neg(x: ArrayLike) -> Array:
+    """`-x`."""
+    return unary("neg", Op.NEG, NUMBER, x)
+
+
+def abs(x: ArrayLike) -> Array:
+    """The magnitude of `x`, which is real for a complex `x`."""
+    return unary("abs", Op.ABS, NUMBER, x)
+
+
+def add(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x + y`."""
+    return binary("add", Op.ADD, NUMBER, x, y)
+
+
+def sub(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x - y`."""
+    return binary("sub", Op.SUB, NUMBER, x, y)
+
+
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: Any = None) -> Array:
+    """`x * y`, computed in `out_dtype` if that is given."""
+    if out_dtype is not None:
+        x, y = (convert(as_array(each, "mul"), to_dtype(out_dtype)) for each in (x, y))
+    return binary("mul", Op.MUL, NUMBER, x, y)
+
+
+def div(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x / y`. Integers round toward zero."""
+    return binary("div", Op.DIV, NUMBER, x, y)
+
+
+def rem(x: ArrayLike, y: ArrayLike) -> Array:
+    """The remainder of `div`, which has the sign of `x`."""
+    return binary("rem", Op.REM, REAL, x, y)
+
+
+def max(x: ArrayLike, y: ArrayLike) -> Array:
+    """The larger of `x` and `y`, or NaN if either is."""
+    return binary("max", Op.MAX, NUMBER_OR_BOOL, x, y)
+
+
+def min(x: ArrayLike, y: ArrayLike) -> Array:
+    """The smaller of `x` and `y`, or NaN if either is."""
+    return binary("min", Op.MIN, NUMBER_OR_BOOL, x, y)
+
+
+def pow(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x ** y` for a floating or complex `x`. The exponent may be an integer."""
+    x = checked("pow", INEXACT, x)
+    if not isinstance(y, float) and (exponent := as_array(y, "pow"))._aval.dtype.is_integer:
+        y = convert(exponent, x._aval.dtype, x._aval.weak)
+    return binary("pow", Op.POW, INEXACT, x, y)
+
+
+def _integer_pow(x: UOp, exponent: int) -> UOp:
+    if exponent <= 0:
+        return 1 / _integer_pow(x, -exponent) if exponent else x.like(1)
+    result = None
+    while True:
+        if exponent & 1:
+            result = x if result is None else result * x
+        exponent >>= 1
+        if not exponent:
+            assert result is not None
+            return result
+        x = x * x
+
+
+def integer_pow(x: ArrayLike, y: int) -> Array:
+    """`x ** y` for a Python integer `y`, by repeated squaring."""
+    x, y = checked("integer_pow", NUMBER, x), operator.index(y)
+    if y < 0 and x._aval.dtype.is_integer:
+        raise TypeError(f"integer_pow: {x.dtype} cannot be raised to the negative power {y}. Use a float.")
+    return apply(_integer_pow, x, y, weak=x._aval.weak)
+
+
+def square(x: ArrayLike) -> Array:
+    """`x * x`."""
+    return integer_pow(checked("square", NUMBER, x), 2)
+
+
+def reciprocal(x: ArrayLike) -> Array:
+    """`1 / x`."""
+    return integer_pow(checked("reciprocal", INEXACT, x), -1)
+
+
+def _sign(x: UOp) -> UOp:
+    if x.dtype.is_integer:
+        return build.clamp(x, -1, 1) if x.dtype.is_signed else x.apply(Op.MIN, 1)
+    x = x.apply(Op.STOP_GRADIENT)
+    if x.dtype.is_float:
+        return build.where(x > 0, 1, build.where(x < 0, -1, x))
+    real, imag = real_and_imag(x)
+    length = build.elementwise(Op.ABS, x)
+    return build.where(length.eq(0), 0, build.elementwise(Op.COMPLEX, real / length, imag / length))
+
+
+def sign(x: ArrayLike) -> Array:
+    """`x / abs(x)`. Zeros and NaN are returned as they are."""
+    x = checked("sign", NUMBER, x)
+    return apply(_sign, x, weak=x._aval.weak)
+
+
+# Rounding
+
+
+def floor(x: ArrayLike) -> Array:
+    """The nearest whole number at or below `x`."""
+    return unary("floor", Op.FLOOR, FLOAT, x)
+
+
+def ceil(x: ArrayLike) -> Array:
+    """The nearest whole number at or above `x`."""
+    return unary("ceil", Op.CEIL, FLOAT, x)
+
+
+class RoundingMethod(enum.IntEnum):
+    """Where `round` sends a value that is halfway between two whole numbers."""
+
+    AWAY_FROM_ZERO = 0
+    TO_NEAREST_EVEN = 1
+
+
+def _round_away(x: UOp) -> UOp:
+    whole = builtins.abs(x).apply(Op.FLOOR)
+    return copysign(build.where(builtins.abs(x) - whole >= 0.5, whole + 1, whole), x)
+
+
+def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
+    """The whole number nearest to `x`."""
+    if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
+        return unary("round", Op.ROUND, FLOAT, x)
+    x = checked("round", FLOAT, x)
+    return apply(_round_away, x, weak=x._aval.weak)
+
+
+# Transcendental functions that are one node each
+
+
+def sqrt(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The square root."""
+    return unary("sqrt", Op.SQRT, INEXACT, x, accuracy)
+
+
+def rsqrt(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """`1 / sqrt(x)`."""
+    return unary("rsqrt", Op.RSQRT, INEXACT, x, accuracy)
+
+
+def exp(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """e to the power `x`."""
+    return unary("exp", Op.EXP, INEXACT, x, accuracy)
+
+
+def expm1(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """`exp(x) - 1`, accurate near zero."""
+    return unary("expm1", Op.EXPM1, INEXACT, x, accuracy)
+
+
+def log(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The natural logarithm."""
+    return unary("log", Op.LOG, INEXACT, x, accuracy)
+
+
+def log1p(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """`log(1 + x)`, accurate near zero."""
+    return unary("log1p", Op.LOG1P, INEXACT, x, accuracy)
+
+
+def sin(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The sine of an angle in radians."""
+    return unary("sin", Op.SIN, INEXACT, x, accuracy)
+
+
+def cos(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The cosine of an angle in radians."""
+    return unary("cos", Op.COS, INEXACT, x, accuracy)
+
+
+def tan(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The tangent of an angle in radians."""
+    return unary("tan", Op.TAN, INEXACT, x, accuracy)
+
+
+def tanh(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """The hyperbolic tangent."""
+    return unary("tanh", Op.TANH, INEXACT, x, accuracy)
+
+
+def logistic(x: ArrayLike, *, accuracy: None = None) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return unary("logistic", Op.LOGISTIC, INEXACT, x, accuracy)
+
+
+def atan2(x: ArrayLike, y: ArrayLike) -> Array:
+    """The angle of the point whose height is `x` and whose abscissa is `y`."""
+    return binary("atan2", Op.ATAN2, FLOAT, x, y)
+
+
+# Complex numbers
+
+
+def real(x: ArrayLike) -> Array:
+    """The real part of a complex array."""
+    return unary("real", Op.REAL, COMPLEX, x)
+
+
+def imag(x: ArrayLike) -> Array:
+    """The imaginary part of a complex array."""
+    return unary("imag", Op.IMAG, COMPLEX, x)
+
+
+_PARTS = Kinds("float32 or float64", frozenset(dtypes.COMPLEX_OF))
+
+
+def complex(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x + iy`."""
+    return binary("complex", Op.COMPLEX, _PARTS, x, y)
+
+
+def _conj(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return build.cast(x, dtypes.COMPLEX_OF.get(x.dtype, dtypes.complex64))
+    real, imag = real_and_imag(x)
+    return build.elementwise(Op.COMPLEX, real, -imag)
+
+
+def conj(x: ArrayLike) -> Array:
+    """The complex conjugate. The result is complex even if `x` is real."""
+    x = checked("conj", INEXACT, x)
+    return apply(_conj, x, weak=x._aval.weak)
+
+
+# Comparison and selection
+
+
+def eq(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x == y`."""
+    return binary("eq", Op.EQ, ANY, x, y)
+
+
+def ne(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x != y`."""
+    return binary("ne", Op.NE, ANY, x, y)
+
+
+def lt(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x < y`."""
+    return binary("lt", Op.LT, NUMBER_OR_BOOL, x, y)
+
+
+def le(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x <= y`."""
+    return binary("le", Op.LE, NUMBER_OR_BOOL, x, y)
+
+
+def gt(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x > y`."""
+    return binary("gt", Op.LT, NUMBER_OR_BOOL, y, x)
+
+
+def ge(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x >= y`."""
+    return binary("ge", Op.LE, NUMBER_OR_BOOL, y, x)
+
+
+def _is_finite(x: UOp) -> UOp:
+    return builtins.abs(x) < math.inf if x.dtype.highest == math.inf else x.eq(x)
+
+
+def is_finite(x: ArrayLike) -> Array:
+    """True where `x` is neither infinite nor NaN."""
+    return apply(_is_finite, checked("is_finite", FLOAT, x))
+
+
+def _select_n(which: UOp, cases: list[UOp], first: int = 0) -> UOp:
+    if which.dtype.is_bool or len(cases) == 1:
+        return build.where(which, cases[1], cases[0]) if len(cases) == 2 else cases[0]
+    half = len(cases) // 2
+    low, high = _select_n(which, cases[:half], first), _select_n(which, cases[half:], first + half)
+    return build.where(which < first + half, low, high)
+
+
+def _choose(name: str, which: Array, *choices: ArrayLike) -> Array:
+    cases = matched(name, ANY, *choices)
+    shapes = [case.shape for case in cases]
+    if len(set(shapes)) > 1 or which.shape not in ((), shapes[0]):
+        raise TypeError(
+            f"{name} needs cases of one shape, and a selector of that shape or a scalar, but got cases {shapes} "
+            f"and selector {which.shape}. tinyfn.numpy.where broadcasts."
+        )
+    return apply(_select_n, which, cases, weak=cases[0]._aval.weak)
+
+
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
+    """`on_true` where `pred` holds, and `on_false` elsewhere."""
+    return _choose("select", checked("select", BITS, pred), on_false, on_true)
+
+
+def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
+    """`cases[which]`, element by element."""
+    which = checked("select_n", BITS, which)
+    if not cases:
+        raise ValueError("select_n needs at least one case.")
+    if which._aval.dtype.is_bool and len(cases) > 2:
+        raise TypeError(f"select_n: a boolean cannot choose among {len(cases)} cases. Use an integer.")
+    return _choose("select_n", which, *cases)
+
+
+def _clamp(low: UOp, x: UOp, high: UOp) -> UOp:
+    """At a bound the derivative is that of neither operand, which MAX and MIN would share between them."""
+    value = build.elementwise(Op.MIN, build.elementwise(Op.MAX, x, low), high)
+    if not x.dtype.is_float:
+        return value
+    low, x, high = (build.broadcast(each, value.shape) for each in (low, x, high))
+    at_bounds = build.where(
+        high < x, high, build.where((x < low) & (low < high), low, value.apply(Op.STOP_GRADIENT))
+    )
+    return build.where((low < x) & (x < high), x, build.where(value.eq(value), at_bounds, math.nan))
+
+
+def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
+    """`x`, raised to `min` where it is below and lowered to `max` where it is above."""
+    low, x, high = matched("clamp", REAL, min, x, max)
+    return apply(_clamp, low, x, high, weak=x._aval.weak)

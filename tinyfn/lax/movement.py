@@ -1,0 +1,197 @@
+"""Functions that rearrange, repeat, join and split the elements of arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
+from tinyfn.ir import build
+from tinyfn.ir.args import Shape
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import ANY, as_shape, distinct_axes, integers, matched, unsupported
+
+
+def reshape(
+    operand: ArrayLike,
+    new_sizes: Sequence[int],
+    dimensions: Sequence[int] | None = None,
+    *,
+    out_sharding: None = None,
+) -> Array:
+    """The same elements in row-major order, in another shape. `dimensions` transposes them first."""
+    unsupported("reshape", out_sharding=out_sharding)
+    x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
+    shape = as_shape("reshape", new_sizes)
+    return x if x.shape == shape else apply(build.reshape, x, shape, weak=x._aval.weak)
+
+
+def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
+    """Axis k of the result is axis `permutation[k]` of `operand`."""
+    x = as_array(operand, "transpose")
+    return apply(build.permute, x, integers(permutation), weak=x._aval.weak)
+
+
+def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """`operand` reversed along each of `dimensions`."""
+    x = as_array(operand, "rev")
+    return apply(build.flip, x, distinct_axes("rev", dimensions, x.ndim, TypeError), weak=x._aval.weak)
+
+
+def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Removes `dimensions`, which must have size 1."""
+    x = as_array(array, "squeeze")
+    axes = distinct_axes("squeeze", (normalize_axis(axis, x.ndim, "squeeze") for axis in dimensions), x.ndim)
+    if any(x.shape[axis] != 1 for axis in axes):
+        raise ValueError(f"squeeze: axes {axes} of shape {x.shape} do not all have size 1.")
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Inserts axes of size 1, at the positions `dimensions` of the result."""
+    x = as_array(array, "expand_dims")
+    ndim, sizes = x.ndim + len(dimensions), iter(x.shape)
+    axes = distinct_axes(
+        "expand_dims", (normalize_axis(axis, ndim, "expand_dims") for axis in dimensions), ndim
+    )
+    return reshape(x, [1 if axis in axes else next(sizes) for axis in range(ndim)])
+
+
+def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    """Merges the axes from `start_dimension` up to `stop_dimension` into one."""
+    x = as_array(operand, "collapse")
+    start, stop, _ = slice(start_dimension, stop_dimension).indices(x.ndim)
+    if stop < start:
+        raise ValueError(
+            f"collapse: axes {start_dimension}:{stop_dimension} of shape {x.shape} run backwards."
+        )
+    return reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+
+
+# Repeating
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    """The shape that arrays of `shapes` broadcast to."""
+    sizes = [as_shape("broadcast_shapes", shape) for shape in shapes]
+    try:
+        return build.broadcast_shapes("broadcast_shapes", *sizes)
+    except TypeError as error:
+        raise ValueError(*error.args) from None
+
+
+def broadcast_in_dim(
+    operand: ArrayLike,
+    shape: Sequence[int],
+    broadcast_dimensions: Sequence[int],
+    *,
+    out_sharding: None = None,
+) -> Array:
+    """Repeats `operand` to fill `shape`. Its axis k becomes axis `broadcast_dimensions[k]`."""
+    unsupported("broadcast_in_dim", out_sharding=out_sharding)
+    x, sizes = as_array(operand, "broadcast_in_dim"), as_shape("broadcast_in_dim", shape)
+    axes = distinct_axes("broadcast_in_dim", broadcast_dimensions, len(sizes), TypeError)
+    if len(axes) != x.ndim or any(size not in (1, sizes[axis]) for size, axis in zip(x.shape, axes)):
+        raise TypeError(
+            f"broadcast_in_dim cannot place shape {x.shape} on axes {axes} of {sizes}: it needs one axis for "
+            "each of the operand's, whose size must be the same or 1."
+        )
+    if list(axes) != sorted(axes):
+        x = transpose(x, sorted(range(x.ndim), key=axes.__getitem__))
+    return apply(build.expand, x, sizes, tuple(sorted(axes)), weak=x._aval.weak)
+
+
+def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
+    """Repeats `operand` along new leading axes of the given `sizes`."""
+    unsupported("broadcast", out_sharding=out_sharding)
+    x = as_array(operand, "broadcast")
+    return apply(build.broadcast, x, as_shape("broadcast", sizes) + x.shape, weak=x._aval.weak)
+
+
+def broadcast_like(arr: ArrayLike, like_arr: Any) -> Array:
+    """`arr` broadcast to the shape of `like_arr`."""
+    x, shape = as_array(arr, "broadcast_like"), aval_of(like_arr, "broadcast_like").shape
+    return broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+
+
+def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
+    """Adds leading axes of size 1 until there are `rank` axes."""
+    x = as_array(x, "broadcast_to_rank")
+    return reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def _tile(x: UOp, counts: Shape) -> UOp:
+    pairs = list(zip(counts, x.shape))
+    repeated = build.expand(x, tuple(itertools.chain(*pairs)), tuple(range(1, 2 * x.ndim, 2)))
+    return build.reshape(repeated, tuple(map(math.prod, pairs)))
+
+
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
+    """`reps[k]` copies of `operand`, end to end along each axis k."""
+    x, counts = as_array(operand, "tile"), as_shape("tile", reps)
+    if len(counts) != x.ndim:
+        raise TypeError(f"tile needs one count for each axis of shape {x.shape}, got {counts}.")
+    return apply(_tile, x, counts, weak=x._aval.weak)
+
+
+# Joining and splitting
+
+
+def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Sequence[int]]) -> Array:
+    """Pads each axis by `(low, high, interior)`: before, after and between elements. Negative ends crop."""
+    x, value = matched("pad", ANY, operand, padding_value)
+    config = tuple(map(integers, padding_config))
+    if len(config) != x.ndim or any(len(each) != 3 or each[2] < 0 for each in config):
+        raise ValueError(
+            f"pad needs (low, high, interior) with interior >= 0 for each axis of shape {x.shape}, got {config}."
+        )
+    if any(low + high + n + max(n - 1, 0) * gap < 0 for n, (low, high, gap) in zip(x.shape, config)):
+        raise ValueError(f"pad: {config} removes more elements than shape {x.shape} has.")
+    return apply(build.pad, x, value, config, weak=x._aval.weak)
+
+
+def _parts(name: str, operands: Sequence[ArrayLike]) -> list[Array]:
+    if not len(operands):
+        raise ValueError(f"{name} needs at least one array.")
+    return matched(name, ANY, *operands)
+
+
+def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
+    """Joins arrays along an axis that they all have."""
+    parts = _parts("concatenate", operands)
+    (axis,) = distinct_axes("concatenate", [dimension], parts[0].ndim, TypeError)
+    return apply(build.concat, parts, axis, weak=parts[0]._aval.weak)
+
+
+def _stack(parts: list[UOp], axis: int) -> UOp:
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    return build.concat([build.reshape(part, shape) for part in parts], axis)
+
+
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Joins arrays of one shape along a new axis."""
+    parts = _parts("stack", operands)
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError(f"stack needs arrays of one shape, got {[part.shape for part in parts]}.")
+    return apply(_stack, parts, normalize_axis(axis, parts[0].ndim + 1, "stack"), weak=parts[0]._aval.weak)
+
+
+def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
+    """Cuts `operand` along `axis` into pieces of the given `sizes`."""
+    x, sizes = as_array(operand, "split"), integers(sizes)
+    axis = normalize_axis(axis, x.ndim, "split")
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ValueError(f"split: sizes {sizes} must be non-negative and add up to {x.shape[axis]}.")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [apply(build.shrink_axis, x, axis, start, n, weak=x._aval.weak) for start, n in zip(starts, sizes)]
+
+
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    """The slices of `x` along `axis`, without that axis."""
+    x = as_array(x, "unstack")
+    axis = normalize_axis(axis, x.ndim, "unstack")
+    return tuple(squeeze(piece, (axis,)) for piece in split(x, [1] * x.shape[axis], axis))

@@ -1,0 +1,153 @@
+"""Contractions of two arrays: matrix products and their generalisations."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.promotion import to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import INTEGER, NUMBER_OR_BOOL, checked, distinct_axes, unsupported
+
+DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
+
+
+class Precision(enum.Enum):
+    """How much accuracy a product may give up for speed. On the CPU none gives up any."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> Precision | None:
+        return (
+            cls(_PRECISION_NAMES[value])
+            if isinstance(value, str | None) and value in _PRECISION_NAMES
+            else None
+        )
+
+
+_PRECISION_NAMES = {
+    **dict.fromkeys((None, "default", "fastest", "bfloat16"), 0),
+    **dict.fromkeys(("high", "bfloat16_3x", "tensorfloat32"), 1),
+    **dict.fromkeys(("highest", "float32"), 2),
+}
+PrecisionLike = str | Precision | tuple[str, str] | tuple[Precision, Precision] | None
+
+
+def factors(
+    name: str, lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike, preferred: Any
+) -> tuple[Array, Array, DType]:
+    """The operands in the dtype that their products are summed in, and the dtype of the result."""
+    if precision is not None:
+        for each in precision if isinstance(precision, tuple | list) else [precision]:
+            Precision(each)
+    a, b = promote(name, lhs, rhs)
+    dtype = checked(name, NUMBER_OR_BOOL, a)._aval.dtype
+    if preferred is None:
+        return a, b, dtype
+    result = to_dtype(preferred)
+    if (dtype.is_inexact and not result.is_inexact) or (dtype.is_complex and not result.is_complex):
+        raise TypeError(f"{name}: preferred_element_type={result} cannot hold a product of {dtype} operands.")
+    summed = dtype if dtype.is_inexact and result.bits < dtype.bits else result
+    return convert(a, summed), convert(b, summed), result
+
+
+def _dot(lhs: UOp, rhs: UOp, lhs_shared: Axes, rhs_shared: Axes, batch_rank: int, dtype: DType) -> UOp:
+    """The shared axes are the batch axes, then the summed ones."""
+    partner = dict(zip(rhs_shared, lhs_shared))
+    left = tuple(range(lhs.ndim))
+    right = tuple([partner.get(axis, lhs.ndim + axis) for axis in range(rhs.ndim)])
+    out = lhs_shared[:batch_rank] + tuple([label for label in left + right if label not in lhs_shared])
+    return build.cast(build.contract(lhs, rhs, left, right, out), dtype)
+
+
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: DotDimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    *,
+    out_sharding: None = None,
+) -> Array:
+    """Sums products over pairs of axes, given as `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`.
+
+    The result has the batch axes, then the other axes of `lhs`, then the other axes of `rhs`.
+    """
+    unsupported("dot_general", out_sharding=out_sharding)
+    a, b, dtype = factors("dot_general", lhs, rhs, precision, preferred_element_type)
+    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
+    if len(lhs_summed) != len(rhs_summed) or len(lhs_batch) != len(rhs_batch):
+        raise TypeError(
+            f"dot_general: the axes in {dimension_numbers} must come in pairs, one from each operand."
+        )
+    left = distinct_axes("dot_general", (*lhs_batch, *lhs_summed), a.ndim, TypeError)
+    right = distinct_axes("dot_general", (*rhs_batch, *rhs_summed), b.ndim, TypeError)
+    return apply(_dot, a, b, left, right, len(lhs_batch), dtype, weak=a._aval.weak)
+
+
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    *,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: None = None,
+) -> Array:
+    """The product of vectors or matrices; or, with `dimension_numbers`, `dot_general`."""
+    a, b = as_array(lhs, "dot"), as_array(rhs, "dot")
+    if dimension_numbers is None:
+        if a.ndim not in (1, 2) or b.ndim not in (1, 2):
+            raise ValueError(
+                f"dot needs vectors or matrices, got {a.shape} and {b.shape}. Give dimension_numbers."
+            )
+        dimension_numbers = ((a.ndim - 1,), (0,)), ((), ())
+    return dot_general(a, b, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding)
+
+
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
+    """Multiplies the matrices in the last two axes. The leading axes must be equal."""
+    a, b = as_array(lhs, "batch_matmul"), as_array(rhs, "batch_matmul")
+    if a.ndim != b.ndim or a.ndim < 2:
+        raise ValueError(f"batch_matmul needs stacks of matrices of one rank, got {a.shape} and {b.shape}.")
+    batch = range(a.ndim - 2)
+    return dot_general(a, b, (((a.ndim - 1,), (a.ndim - 2,)), (batch, batch)), precision)
+
+
+def _ragged_dot(lhs: UOp, rhs: UOp, sizes: UOp, dtype: DType) -> UOp:
+    """Each row is multiplied by every group's matrix, and masked: the work grows with the group count."""
+    shape, sizes = (rhs.shape[0], *lhs.shape), build.cast(sizes, dtypes.int32)
+    ends, row = build.cumulate(sizes, Op.ADD, 0), build.iota(dtypes.int32, shape, 1)
+    inside = (row >= build.expand(ends - sizes, shape, (0,))) & (row < build.expand(ends, shape, (0,)))
+    return build.cast(build.contract(build.where(inside, lhs, 0), rhs, (0, 1, 2), (0, 2, 3), (1, 3)), dtype)
+
+
+def ragged_dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    group_sizes: ArrayLike,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    group_offset: None = None,
+    out_sharding: None = None,
+) -> Array:
+    """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next group by `rhs[1]`, and so on."""
+    unsupported("ragged_dot", group_offset=group_offset, out_sharding=out_sharding)
+    a, b, dtype = factors("ragged_dot", lhs, rhs, precision, preferred_element_type)
+    sizes = checked("ragged_dot", INTEGER, group_sizes)
+    if a.ndim != 2 or b.ndim != 3 or sizes.shape != b.shape[:1]:
+        raise TypeError(
+            f"ragged_dot needs shapes (m, k), (g, k, n) and (g,), got {a.shape}, {b.shape}, {sizes.shape}."
+        )
+    return apply(_ragged_dot, a, b, sizes, dtype)

@@ -1,0 +1,49 @@
+"""Treats a tree of arrays as one long vector. `tinyfn.tree` exports these functions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.promotion import inexact_dtype
+from tinyfn.ir import dtypes
+from tinyfn.tree_util import tree_leaves, tree_map
+
+
+def add(tree: Any, *others: Any) -> Any:
+    """The sum of trees of one structure, leaf by leaf."""
+    return tree_map(lambda x, *ys: functools.reduce(operator.add, ys, as_array(x, "tree.add")), tree, *others)
+
+
+def scale(scalar: ArrayLike, tree: Any) -> Any:
+    """`scalar` times each leaf."""
+    return tree_map(lambda x: as_array(x, "tree.scale") * scalar, tree)
+
+
+def _leaf_dot(x: ArrayLike, y: ArrayLike) -> Array:
+    a, b = promote("tree.dot", x, y)
+    if a.shape != b.shape:
+        raise ValueError(
+            f"tree.dot: leaves in the same place must have one shape, got {a.shape} and {b.shape}."
+        )
+    if a._aval.dtype.is_narrow_float or a._aval.dtype.is_bool:
+        a, b = convert(a, dtypes.float32), convert(b, dtypes.float32)
+    return lax.reduce_sum(lax.mul(lax.conj(a) if a._aval.dtype.is_complex else a, b), range(a.ndim))
+
+
+def dot(a: Any, b: Any) -> Array:
+    """The inner product of two trees, with `a` conjugated. 16-bit floats give a float32."""
+    terms = tree_leaves(tree_map(_leaf_dot, a, b))
+    return functools.reduce(operator.add, terms) if terms else as_array(0.0)
+
+
+def norm(tree: Any) -> Array:
+    """The Euclidean length of all the leaves together."""
+    leaves = [as_array(x, "tree.norm") for x in tree_leaves(tree)]
+    leaves = [convert(x, inexact_dtype(x._aval.dtype), x.weak_type) for x in leaves]
+    squared = dot(leaves, leaves)
+    return lax.sqrt(lax.real(squared) if squared._aval.dtype.is_complex else squared)

@@ -1,0 +1,389 @@
+"""Pytrees under JAX's long names: flattening, mapping, key paths, and registering new containers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import optree
+
+from tinyfn.core.pytree import NAMESPACE, Partial, flatten
+from tinyfn.core.pytree import TreeDef as PyTreeDef
+
+__all__ = [
+    "DictKey",
+    "FlattenedIndexKey",
+    "GetAttrKey",
+    "KeyEntry",
+    "KeyPath",
+    "Partial",
+    "PyTreeDef",
+    "SequenceKey",
+    "all_leaves",
+    "flatten_one_level",
+    "flatten_one_level_with_keys",
+    "is_tree_node",
+    "keystr",
+    "register_dataclass",
+    "register_pytree_node",
+    "register_pytree_node_class",
+    "register_pytree_with_keys",
+    "register_pytree_with_keys_class",
+    "register_static",
+    "tree_all",
+    "tree_broadcast",
+    "tree_flatten",
+    "tree_flatten_with_path",
+    "tree_leaves",
+    "tree_leaves_with_path",
+    "tree_map",
+    "tree_map_with_path",
+    "tree_reduce",
+    "tree_reduce_associative",
+    "tree_structure",
+    "tree_transpose",
+    "tree_unflatten",
+    "treedef_children",
+    "treedef_is_leaf",
+    "treedef_tuple",
+]
+
+KeyEntry = TypeVar("KeyEntry")
+KeyPath = tuple[KeyEntry, ...]
+_Class = TypeVar("_Class", bound=type)
+_IsLeaf = Callable[..., bool] | None
+_Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
+_Unflatten = Callable[[Any, Any], Any]
+_MISSING: Any = object()
+
+# Leaves and structures
+
+
+def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
+    """The leaves of `tree` from left to right, and the structure that puts them back."""
+    return flatten(tree, is_leaf)
+
+
+def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
+    """The tree with structure `treedef` that holds `leaves`."""
+    return treedef.unflatten(leaves)
+
+
+def tree_leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:
+    """The leaves of `tree`, from left to right. Dicts go by sorted key."""
+    return flatten(tree, is_leaf)[0]
+
+
+def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> PyTreeDef:
+    """The containers of `tree`, without its leaves."""
+    return flatten(tree, is_leaf)[1]
+
+
+def _leaves_like(caller: str, treedef: PyTreeDef, tree: Any) -> list[Any]:
+    try:
+        return list(treedef.flatten_up_to(tree))
+    except ValueError as error:
+        raise ValueError(
+            f"{caller}: the first tree must be a prefix of the others, but it is {treedef} and another is "
+            f"{tree_structure(tree)}. {error}"
+        ) from None
+
+
+def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
+    """A tree like `tree`, holding `f` of each leaf and of what each of `rest` has in the same place."""
+    leaves, treedef = flatten(tree, is_leaf)
+    others = [_leaves_like("tree.map", treedef, other) for other in rest]
+    return treedef.unflatten([f(*xs) for xs in zip(leaves, *others)])
+
+
+def tree_reduce(
+    function: Callable[[Any, Any], Any], tree: Any, initializer: Any = _MISSING, is_leaf: _IsLeaf = None
+) -> Any:
+    """Folds `function` over the leaves, from the left."""
+    start = [] if initializer is _MISSING else [initializer]
+    return functools.reduce(function, tree_leaves(tree, is_leaf), *start)
+
+
+def tree_reduce_associative(
+    operation: Callable[[Any, Any], Any], tree: Any, *, identity: Any = _MISSING, is_leaf: _IsLeaf = None
+) -> Any:
+    """Combines the leaves by halves. `identity` is the result for a tree that has none."""
+
+    def combined(xs: list[Any]) -> Any:
+        middle = len(xs) // 2
+        return operation(combined(xs[:middle]), combined(xs[middle:])) if middle else xs[0]
+
+    leaves = tree_leaves(tree, is_leaf)
+    if not leaves and identity is _MISSING:
+        raise TypeError("tree.reduce_associative: the tree has no leaves. Pass identity= to allow that.")
+    return combined(leaves) if leaves else identity
+
+
+def tree_all(tree: Any, *, is_leaf: _IsLeaf = None) -> bool:
+    """Whether every leaf is true."""
+    return all(tree_leaves(tree, is_leaf))
+
+
+def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: _IsLeaf = None) -> Any:
+    """A tree like `full_tree`, in which each leaf of `prefix_tree` fills the subtree in its place."""
+    leaves, outline = flatten(prefix_tree, is_leaf)
+    subtrees = _leaves_like("tree.broadcast", outline, full_tree)
+    filled = [leaf for leaf, subtree in zip(leaves, subtrees) for _ in tree_leaves(subtree, is_leaf)]
+    return tree_structure(full_tree, is_leaf).unflatten(filled)
+
+
+def tree_transpose(
+    outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
+) -> Any:
+    """Turns a tree of trees inside out. With None, the inner structure is that of the first inner tree."""
+    if inner_treedef is None:
+        inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
+    leaves, treedef = flatten(pytree_to_transpose)
+    width = inner_treedef.num_leaves
+    if len(leaves) != outer_treedef.num_leaves * width:
+        raise TypeError(f"tree.transpose: expected {outer_treedef.compose(inner_treedef)}, got {treedef}.")
+    return inner_treedef.unflatten([outer_treedef.unflatten(leaves[k::width]) for k in range(width)])
+
+
+def all_leaves(iterable: Iterable[Any], is_leaf: _IsLeaf = None) -> bool:
+    """Whether none of the items is a container."""
+    return all(optree.tree_is_leaf(x, is_leaf, namespace=NAMESPACE) for x in iterable)
+
+
+def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
+    """The structures just below the root."""
+    return treedef.children()
+
+
+def treedef_is_leaf(treedef: PyTreeDef) -> bool:
+    """Whether the structure is one node: a leaf, None or an empty container."""
+    return treedef.num_nodes == 1
+
+
+def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
+    """The structure of a tuple of trees with the given structures."""
+    return optree.treespec_tuple(treedefs, namespace=NAMESPACE)
+
+
+def is_tree_node(typ: type) -> bool:
+    """Whether instances of `typ` are containers."""
+    return optree.register_pytree_node.get(typ, namespace=NAMESPACE) is not None  # type: ignore[attr-defined]
+
+
+def flatten_one_level(tree: Any) -> tuple[list[Any], Hashable]:
+    """The children of a container, and the data that it keeps beside them."""
+    level = optree.tree_flatten_one_level(tree, namespace=NAMESPACE)
+    return list(level.children), tuple(level.entries) if type(tree) is dict else level.metadata
+
+
+# Key paths
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceKey:
+    """A position in a list or a tuple."""
+
+    idx: int
+
+    def __str__(self) -> str:
+        return f"[{self.idx}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class DictKey:
+    """A key of a dict."""
+
+    key: Hashable
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class GetAttrKey:
+    """A field of a named tuple or a dataclass."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class FlattenedIndexKey:
+    """A position among the children of a container that was registered without keys."""
+
+    key: int
+
+    def __str__(self) -> str:
+        return f"[<flat index {self.key}>]"
+
+
+_KEY_TYPES = (SequenceKey, DictKey, GetAttrKey, FlattenedIndexKey)
+_FLATTEN_WITH_KEYS: dict[type, _Flatten] = {}
+
+
+def keystr(keys: Iterable[Any], *, simple: bool = False, separator: str = "") -> str:
+    """A key path as text, such as `['w'][0].scale`. With `simple`, brackets, quotes and dots are left out."""
+    bare = (next(iter(vars(k).values())) if simple and isinstance(k, _KEY_TYPES) else k for k in keys)
+    return separator.join(map(str, bare))
+
+
+def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], Hashable]:
+    """`flatten_one_level`, with each child paired with its key."""
+    if type(tree) in _FLATTEN_WITH_KEYS:
+        pairs, data = _FLATTEN_WITH_KEYS[type(tree)](tree)
+        return list(pairs), data
+    level = optree.tree_flatten_one_level(tree, namespace=NAMESPACE)
+    keys: Iterable[Any]
+    if level.kind == optree.PyTreeKind.CUSTOM:
+        keys = map(FlattenedIndexKey, range(len(level.children)))
+    elif level.kind == optree.PyTreeKind.NAMEDTUPLE:
+        keys = map(GetAttrKey, tree._fields)
+    else:
+        keys = map(DictKey if isinstance(tree, dict) else SequenceKey, level.entries)
+    return list(zip(keys, level.children)), tuple(level.entries) if type(tree) is dict else level.metadata
+
+
+def tree_flatten_with_path(
+    tree: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
+) -> tuple[list[tuple[KeyPath[Any], Any]], PyTreeDef]:
+    """`tree_flatten`, with each leaf paired with the keys that lead to it."""
+    found: list[tuple[KeyPath[Any], Any]] = []
+    stops: list[bool] = []  # What `is_leaf` said of each node, in the order that `flatten` asks.
+    pending: list[tuple[KeyPath[Any], Any]] = [((), tree)]
+    while pending:
+        path, node = pending.pop()
+        stops.append(
+            is_leaf is not None and bool(is_leaf(path, node) if is_leaf_takes_path else is_leaf(node))
+        )
+        if stops[-1] or optree.tree_is_leaf(node, namespace=NAMESPACE):
+            found.append((path, node))
+        else:
+            pending += [
+                ((*path, key), child) for key, child in reversed(flatten_one_level_with_keys(node)[0])
+            ]
+    return found, tree_structure(tree, functools.partial(next, iter(stops)))
+
+
+def tree_leaves_with_path(
+    tree: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
+) -> list[tuple[KeyPath[Any], Any]]:
+    """Each leaf, paired with the keys that lead to it."""
+    return tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)[0]
+
+
+def tree_map_with_path(
+    f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
+) -> Any:
+    """`tree_map`, where `f` gets the leaf's key path as its first argument."""
+    pairs, treedef = tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)
+    others = [_leaves_like("tree.map_with_path", treedef, other) for other in rest]
+    return treedef.unflatten([f(*pair, *xs) for pair, *xs in zip(pairs, *others)])
+
+
+# New containers
+
+
+def _register(nodetype: Any, split: Any, join: _Unflatten, entry: Any, with_keys: _Flatten | None) -> None:
+    with warnings.catch_warnings():  # optree warns when a named tuple gets a rule of its own.
+        warnings.simplefilter("ignore", UserWarning)
+        optree.register_pytree_node(nodetype, split, join, path_entry_type=entry, namespace=NAMESPACE)
+    if with_keys is not None:
+        _FLATTEN_WITH_KEYS[nodetype] = with_keys
+
+
+def register_pytree_node(
+    nodetype: type,
+    flatten_func: _Flatten,
+    unflatten_func: _Unflatten,
+    flatten_with_keys_func: _Flatten | None = None,
+) -> None:
+    """Makes `nodetype` a container.
+
+    `flatten_func(x)` returns `(children, data)` with hashable data, and `unflatten_func(data, children)`
+    undoes it.
+    """
+    _register(nodetype, flatten_func, unflatten_func, optree.FlattenedEntry, flatten_with_keys_func)
+
+
+def register_pytree_node_class(cls: _Class) -> _Class:
+    """Registers a class that has a method `tree_flatten` and a class method `tree_unflatten`."""
+    methods: Any = cls
+    register_pytree_node(cls, methods.tree_flatten, methods.tree_unflatten)
+    return cls
+
+
+def register_pytree_with_keys(
+    nodetype: type,
+    flatten_with_keys: _Flatten,
+    unflatten_func: _Unflatten,
+    flatten_func: _Flatten | None = None,
+) -> None:
+    """`register_pytree_node`, for a `flatten_with_keys` whose children come as `(key, child)` pairs."""
+
+    def without_keys(x: Any) -> tuple[list[Any], Any]:
+        pairs, data = flatten_with_keys(x)
+        return [child for _, child in pairs], data
+
+    register_pytree_node(nodetype, flatten_func or without_keys, unflatten_func, flatten_with_keys)
+
+
+def register_pytree_with_keys_class(cls: _Class) -> _Class:
+    """Registers a class that has a method `tree_flatten_with_keys` and a class method `tree_unflatten`."""
+    methods: Any = cls
+    plain = getattr(cls, "tree_flatten", None)
+    register_pytree_with_keys(cls, methods.tree_flatten_with_keys, methods.tree_unflatten, plain)
+    return cls
+
+
+def register_dataclass(
+    nodetype: _Class,
+    data_fields: Sequence[str] | None = None,
+    meta_fields: Sequence[str] | None = None,
+    drop_fields: Sequence[str] = (),
+) -> _Class:
+    """Makes a dataclass a container, whose `data_fields` are children and `meta_fields` structure.
+
+    Without those lists, the fields marked `metadata={"static": True}` are structure.
+    """
+    is_dataclass = dataclasses.is_dataclass(nodetype)
+    declared: Any = nodetype
+    fields = [f for f in dataclasses.fields(declared) if f.init] if is_dataclass else []
+    fields = [f for f in fields if f.name not in drop_fields]
+    if data_fields is None and meta_fields is None and is_dataclass:
+        data_fields = [f.name for f in fields if not f.metadata.get("static")]
+        meta_fields = [f.name for f in fields if f.metadata.get("static")]
+    if data_fields is None or meta_fields is None:
+        raise TypeError(
+            f"register_dataclass: give both data_fields and meta_fields for {nodetype.__name__}. "
+            "They can only be left out together, and for a dataclass."
+        )
+    data, meta = tuple(data_fields), tuple(meta_fields)
+    if is_dataclass and sorted(data + meta) != sorted(f.name for f in fields):
+        raise ValueError(
+            f"register_dataclass: data_fields {data} and meta_fields {meta} must between them name each "
+            f"field of {nodetype.__name__} once: {[f.name for f in fields]}. Put any others in drop_fields."
+        )
+
+    def split(x: Any) -> tuple[list[Any], tuple[Any, ...], tuple[str, ...]]:
+        return [getattr(x, name) for name in data], tuple([getattr(x, name) for name in meta]), data
+
+    def with_keys(x: Any) -> tuple[Iterable[Any], Any]:
+        children, static, _ = split(x)
+        return zip(map(GetAttrKey, data), children), static
+
+    def join(static: tuple[Any, ...], children: Iterable[Any]) -> Any:
+        return nodetype(**dict(zip(meta + data, (*static, *children))))
+
+    _register(nodetype, split, join, optree.GetAttrEntry, with_keys)
+    return nodetype
+
+
+def register_static(cls: _Class) -> _Class:
+    """Makes instances of a hashable class part of a tree's structure, so that `jit` treats them as static."""
+    register_pytree_node(cls, lambda x: ((), x), lambda x, _: x)
+    return cls
