@@ -1,0 +1,203 @@
+"""`einsum`: a sum of products, written with a label for each axis."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import promote
+from tinyfn.core.promotion import to_dtype
+from tinyfn.ir import build
+from tinyfn.ir.args import Axes, Shape
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.numpy.operands import DTypeLike, reject_out
+from tinyfn.numpy.products import contracted, working_dtype
+
+Term = tuple[Any, ...]  # Labels, and at most one Ellipsis.
+Path = tuple[Axes, ...]  # Each step takes these operands out of the list, and appends their product.
+
+
+def _term(text: str) -> Term:
+    if "." in text.replace("...", "", 1):
+        raise ValueError(f"einsum: {text!r} has a dot that is not part of one '...'.")
+    if set(text) & set("->,"):
+        raise ValueError(f"einsum: misplaced '->' or ',' in {text!r}.")
+    return tuple([... if letter == "." else ord(letter) for letter in text.replace("...", ".")])
+
+
+@functools.lru_cache(maxsize=512)
+def _parse(subscripts: str) -> tuple[tuple[Term, ...], Term | None]:
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    return tuple(map(_term, inputs.split(","))), _term(output) if arrow else None
+
+
+def _terms(subscripts: Any, rest: Sequence[Any]) -> tuple[Sequence[Any], tuple[Term, ...], Term | None]:
+    """The operands, their labels and the result's, from either of the two ways to call `einsum`."""
+    if isinstance(subscripts, str):
+        return rest, *_parse(subscripts)
+    items = [subscripts, *rest]
+    letters = string.ascii_uppercase + string.ascii_lowercase
+    lists = [*items[1::2], *([items.pop()] if len(items) % 2 else [])]
+    terms = [
+        tuple([x if x is ... else ord(letters[x]) if x < 52 else x + 140 for x in each]) for each in lists
+    ]
+    return items[::2], tuple(terms[: len(items) // 2]), terms[-1] if len(terms) > len(items) // 2 else None
+
+
+def _text(labels: Term) -> str:
+    return "".join("..." if label is ... else chr(label) for label in labels)
+
+
+@functools.lru_cache(maxsize=512)
+def _labelled(
+    terms: tuple[Term, ...], output: Term | None, shapes: tuple[Shape, ...]
+) -> tuple[tuple[Axes, ...], Axes]:
+    """One label for each axis. Those that an ellipsis stands for count up to -1."""
+    if len(terms) != len(shapes):
+        raise ValueError(
+            f"einsum: there are subscripts for {len(terms)} operands, but {len(shapes)} operands."
+        )
+
+    def spelled(term: Term, spare: int) -> Axes:
+        return tuple([label for x in term for label in (range(-spare, 0) if x is ... else [x])])
+
+    spares = [len(shape) - len(term) + 1 if ... in term else 0 for term, shape in zip(terms, shapes)]
+    inputs = tuple(map(spelled, terms, spares))
+    extents: dict[int, int] = {}
+    for term, labels, shape in zip(terms, inputs, shapes):
+        if len(labels) != len(shape):
+            raise ValueError(f"einsum: the subscripts {_text(term)!r} do not fit shape {shape}.")
+        for label, n in zip(labels, shape):
+            if (n != 1 and extents.setdefault(label, n) != n) or shape[labels.index(label)] != n:
+                name = "..." if label < 0 else chr(label)
+                raise ValueError(f"einsum: the axes labelled {name!r} differ in size, in shapes {shapes}.")
+    counts = Counter(label for term in terms for label in term if label is not ...)
+    if output is None:
+        output = (..., *sorted(label for label, count in counts.items() if count == 1))
+    if len(set(output)) < len(output) or not {*output} <= {..., *counts}:
+        raise ValueError(
+            f"einsum: each label of the result {_text(output)!r} must be distinct and in an operand."
+        )
+    return inputs, spelled(output, max(spares))
+
+
+def _planner() -> Any:
+    """Loaded on first use: it is slow to import, and two operands need no plan."""
+    return importlib.import_module("opt_einsum")
+
+
+@functools.lru_cache(maxsize=512)
+def _best_path(inputs: tuple[Axes, ...], output: Axes, shapes: tuple[Shape, ...], optimize: Any) -> Path:
+    symbols = {
+        label: _planner().get_symbol(n) for n, label in enumerate({x for each in inputs for x in each})
+    }
+    *operands, result = ("".join(symbols[label] for label in labels) for labels in (*inputs, output))
+    path, _ = _planner().contract_path(
+        f"{','.join(operands)}->{result}", *shapes, shapes=True, optimize=optimize
+    )
+    return tuple(map(tuple, path))
+
+
+def _path(inputs: tuple[Axes, ...], output: Axes, shapes: tuple[Shape, ...], optimize: Any) -> Path:
+    if isinstance(optimize, list | tuple):
+        return tuple([tuple(step) for step in optimize if step != "einsum_path"])
+    if len(inputs) <= 2 or optimize is False:
+        return (tuple(range(len(inputs))),)
+    return _best_path(inputs, output, shapes, "optimal" if optimize is True else optimize)
+
+
+def _distinct(x: UOp, labels: Axes) -> tuple[UOp, Axes]:
+    """Takes the diagonal over each repeated label."""
+    for label in dict.fromkeys(labels):
+        axes = [axis for axis, each in enumerate(labels) if each == label]
+        if len(axes) > 1:
+            n, others = x.shape[axes[0]], [axis for axis in range(x.ndim) if axis not in axes]
+            flat = build.reshape(
+                build.permute(x, (*others, *axes)), (*[x.shape[a] for a in others], n ** len(axes))
+            )
+            x = build.shrink_axis(flat, len(others), 0, n, sum(n**power for power in range(len(axes))))
+            labels = (*[labels[axis] for axis in others], label)
+    return x, labels
+
+
+def _keeping(x: UOp, labels: Axes, wanted: set[int]) -> tuple[UOp, Axes]:
+    """Sums over the other labels."""
+    summed = [axis for axis, label in enumerate(labels) if label not in wanted]
+    return build.reduce(x, Op.OR if x.dtype.is_bool else Op.ADD, summed), tuple(
+        filter(wanted.__contains__, labels)
+    )
+
+
+def _einsum(operands: Sequence[UOp], inputs: tuple[Axes, ...], output: Axes, path: Path, dtype: DType) -> UOp:
+    working = working_dtype(operands[0].dtype, dtype)
+    stretched = {label for x, labels in zip(operands, inputs) for label, n in zip(labels, x.shape) if n != 1}
+    pending = []
+    for x, labels in zip(operands, inputs):
+        x, labels = _distinct(build.cast(x, working), labels)
+        kept = [axis for axis, label in enumerate(labels) if x.shape[axis] != 1 or label not in stretched]
+        pending.append(
+            (build.reshape(x, tuple([x.shape[a] for a in kept])), tuple([labels[a] for a in kept]))
+        )
+    for step in path:
+        (a, left), *group = [pending[n] for n in step]
+        pending = [each for n, each in enumerate(pending) if n not in step]
+        while group:
+            b, right = group.pop(0)
+            later = {label for _, labels in pending + group for label in labels}.union(output)
+            (a, left), (b, right) = (
+                _keeping(a, left, later.union(right)),
+                _keeping(b, right, later.union(left)),
+            )
+            shared = [label for label in left if label in right]
+            out = tuple([label for label in dict.fromkeys((*shared, *left, *right)) if label in later])
+            out = out if pending or group else output
+            a, left = contracted(a, b, left, right, out, working), out
+        pending.append((a, left))
+    if len(pending) != 1:
+        raise ValueError(f"einsum: the path {list(path)} leaves {len(pending)} operands, not one.")
+    result, labels = _keeping(*pending[0], set(output))
+    return build.cast(build.permute(result, tuple(map(labels.index, output))), dtype)
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: None = None,
+    optimize: Any = "auto",
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """Multiplies the operands and sums over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`.
+
+    Operands may also alternate with lists of integer labels. Three or more are contracted pairwise, in
+    the order that opt_einsum's strategy `optimize` finds, or along a path from `einsum_path`.
+    """
+    reject_out("einsum", out)
+    given, terms, output = _terms(subscripts, operands)
+    arrays = promote("einsum", *given) if given else []
+    shapes = tuple([x.shape for x in arrays])
+    inputs, labels = _labelled(terms, output, shapes)
+    _, dtype, weak = arrays[0]._aval
+    if preferred_element_type is not None:
+        dtype, weak = to_dtype(preferred_element_type), False
+    return apply(_einsum, arrays, inputs, labels, _path(inputs, labels, shapes, optimize), dtype, weak=weak)
+
+
+def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Axes], Any]:
+    """The order in which `einsum` would contract the operands, and a printable report of its cost."""
+    given, terms, output = _terms(subscripts, operands)
+    equation = ",".join(map(_text, terms)) + ("" if output is None else f"->{_text(output)}")
+    if isinstance(optimize, bool):
+        optimize = "optimal" if optimize else [tuple(range(len(given)))]
+    return _planner().contract_path(equation, *map(np.shape, given), shapes=True, optimize=optimize)

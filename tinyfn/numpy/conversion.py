@@ -1,0 +1,197 @@
+"""Makes arrays from existing data, and changes their dtype."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.convert import as_array, aval_of, convert, from_numpy
+from tinyfn.core.promotion import default_dtype, join, to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.numpy.operands import DTypeLike, check_device
+
+_PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+
+def stacked(parts: Sequence[UOp], axis: int) -> UOp:
+    shape = parts[0].shape
+    if any(part.shape != shape for part in parts):
+        shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
+        raise ValueError(f"cannot stack arrays of different shapes: {shapes}.")
+    return build.concat([build.reshape(part, shape[:axis] + (1,) + shape[axis:]) for part in parts], axis)
+
+
+def _from_nested(nested: Any, dtype: DType) -> Array:
+    if not isinstance(nested, list | tuple):
+        return _from_anything(nested, dtype)
+    if not nested:
+        return from_numpy(np.zeros(0), dtype)
+    return apply(stacked, [_from_nested(each, dtype) for each in nested], 0)
+
+
+def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
+    leaves = optree.tree_leaves(nested, none_is_leaf=True)  # type: ignore[arg-type, var-annotated]
+    kinds = set(map(type, leaves))
+    types = {(default_dtype(kind), kind is not bool) for kind in kinds & _PYTHON_SCALARS}
+    if not kinds <= _PYTHON_SCALARS:
+        others = (x for x in leaves if type(x) not in _PYTHON_SCALARS)
+        types |= {aval_of(x if isinstance(x, np.ndarray) else _from_anything(x, None))[1:] for x in others}
+    if dtype is None:
+        dtype = default_dtype(float) if not types else join(types)[0] if len(types) > 1 else min(types)[0]
+    if Tracer in kinds or dtype is dtypes.key:
+        return _from_nested(nested, dtype)
+    with np.errstate(all="ignore"):
+        buffer = np.array(nested, dtype.storage, order="C")
+    return Array(Aval(buffer.shape, dtype), buffer)
+
+
+def _from_anything(x: Any, dtype: DType | None) -> Array:
+    if isinstance(x, Array):
+        return x if dtype is None else _cast(x, dtype)
+    if isinstance(x, np.ndarray | np.generic):
+        return from_numpy(x, dtype)
+    if isinstance(x, bool | int | float | complex):
+        if dtype is None:
+            return as_array(x)
+        with np.errstate(all="ignore"):
+            return Literal(np.array(x, dtype.storage).item(), dtype, False)  # NumPy checks the range.
+    if isinstance(x, list | tuple):
+        return _from_sequence(x, dtype)
+    if hasattr(x, "__jax_array__"):
+        return _from_anything(x.__jax_array__(), dtype)
+    if x is None:
+        raise ValueError("array: None is not a number. For a missing value, use nan.")
+    data = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
+    if data.dtype.kind in "OSU":
+        raise TypeError(f"array: cannot make an array of numbers from {type(x).__name__}: {x!r:.60}.")
+    return from_numpy(data, dtype)
+
+
+def _cast(x: Array, dtype: DType) -> Array:
+    source = x._aval.dtype
+    if source is not dtype and dtypes.key in (source, dtype):
+        raise TypeError(f"cannot convert {source} to {dtype}. Use random.key_data or random.wrap_key_data.")
+    if source.is_complex and not (dtype.is_complex or dtype.is_bool):
+        message = f"converting {source} to {dtype} discards the imaginary part."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+    return convert(x, dtype)
+
+
+def _copied(x: Array) -> Array:
+    if type(x) is Literal:
+        return Literal(x._value, *x._aval[1:])
+    return x if isinstance(x, Tracer) else Array(x._aval, x._stored().copy())
+
+
+def array(
+    object: Any,
+    dtype: DTypeLike = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+) -> Array:
+    """An array from a scalar, another array, or nested lists of them, with at least `ndmin` axes."""
+    check_device("array", device)
+    if order not in (None, "K", "C"):
+        raise NotImplementedError(f"array: order={order!r} is not supported; arrays are always row-major.")
+    x = _from_anything(object, None if dtype is None else to_dtype(dtype))
+    if copy and isinstance(object, Array) and x._buffer is object._buffer:
+        x = _copied(x)
+    if x.ndim < ndmin:
+        x = apply(build.reshape, x, (1,) * (ndmin - x.ndim) + x.shape, weak=x._aval.weak)
+    return x
+
+
+def asarray(
+    a: Any, dtype: DTypeLike = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+) -> Array:
+    """Like `array`, but an Array of the right dtype is returned as it is."""
+    if copy is False and not (isinstance(a, Array) and (dtype is None or to_dtype(dtype) is a._aval.dtype)):
+        raise ValueError(f"asarray: this {type(a).__name__} must be copied, but copy=False. Use copy=None.")
+    return array(a, dtype, copy, order, device=device)
+
+
+def copy(a: Any, order: str | None = None) -> Array:
+    """An equal array with its own buffer, which survives the donation or deletion of `a`."""
+    return array(as_array(a, "copy"), order=order)
+
+
+def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
+    """`x` converted to `dtype`. Floats become integers by truncation, and saturate."""
+    check_device("astype", device)
+    x = as_array(x, "astype")
+    result = _cast(x, to_dtype(float if dtype is None else dtype))
+    return _copied(result) if copy and result._buffer is x._buffer else result
+
+
+def view(x: Array, dtype: DTypeLike = None, type: None = None) -> Array:
+    """The same bytes as another dtype. The last axis grows or shrinks to fit."""
+    if type is not None:
+        raise NotImplementedError("view: `type` is not supported.")
+    source = x._aval.dtype
+    target = source if dtype is None else to_dtype(dtype)
+    if source is target:
+        return x
+    if source.itemsize != target.itemsize and (not x.ndim or x.shape[-1] * source.itemsize % target.itemsize):
+        raise ValueError(f"view: the last axis of {x._aval} does not hold a whole number of {target}.")
+    shape = x.shape and x.shape[:-1] + (x.shape[-1] * source.itemsize // target.itemsize,)
+    if source.is_complex:
+        x = apply(stacked, [x.real, x.imag], x.ndim)
+    elif source.is_bool:
+        x = convert(x, dtypes.uint8)
+    part = dtypes.uint8 if target.is_bool else dtypes.REAL_PART.get(target, target)
+    if part.itemsize > x.itemsize:
+        ratio = part.itemsize // x.itemsize
+        x = x.reshape(x.size // ratio, ratio)
+    x = lax.bitcast_convert_type(x, part)
+    if target.is_complex:
+        x = x.reshape(*shape, 2)
+        return apply(build.elementwise, Op.COMPLEX, x[..., 0], x[..., 1])
+    return convert(x.reshape(shape), target)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array from any object that speaks DLPack. Another library's data is copied, as it may change."""
+    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy, device=device)
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector of `count` items, read from a bytes-like object from byte `offset` on."""
+    return from_numpy(np.frombuffer(buffer, dtype, count, offset))
+
+
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers written in `string`, with `sep` between them."""
+    return from_numpy(np.fromstring(string, dtype, count, sep=sep))
+
+
+def fromfile(*args: Any, **kwargs: Any) -> Array:
+    """`numpy.fromfile` as an Array. Under `jit` the file is read once, while tracing."""
+    return from_numpy(np.fromfile(*args, **kwargs))
+
+
+def fromiter(*args: Any, **kwargs: Any) -> Array:
+    """`numpy.fromiter` as an Array. Under `jit` the iterator is consumed once, while tracing."""
+    return from_numpy(np.fromiter(*args, **kwargs))
+
+
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """`numpy.load`, giving an Array where the file holds one array of numbers."""
+    loaded = np.load(file, *args, **kwargs)
+    if not isinstance(loaded, np.ndarray):
+        return loaded
+    if loaded.dtype == "V2":  # The file format has no name for bfloat16.
+        loaded = loaded.view(dtypes.bfloat16.storage)
+    return from_numpy(loaded) if loaded.dtype.newbyteorder("=") in dtypes.FROM_NUMPY else loaded

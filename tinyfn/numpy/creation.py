@@ -1,0 +1,284 @@
+"""Makes arrays from shapes and ranges."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinyfn import transforms
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, normalize_axis, promote
+from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.promotion import default_dtype, inexact_dtype, join, to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.manipulation import broadcast_to, moveaxis
+from tinyfn.numpy.operands import DTypeLike, check_device, inexact, to_shape, unary
+
+
+def _float_unless(dtype: DTypeLike) -> DType:
+    return default_dtype(float) if dtype is None else to_dtype(dtype)
+
+
+def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike, device: Any) -> Array:
+    check_device(caller, device)
+    return apply(build.broadcast, Literal(value, _float_unless(dtype), False), to_shape(caller, shape))
+
+
+def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+    """An array of zeros; floats by default."""
+    return _constant("zeros", 0, shape, dtype, device)
+
+
+def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+    """An array of ones; floats by default."""
+    return _constant("ones", 1, shape, dtype, device)
+
+
+def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+    """An array whose contents should not be relied on."""
+    return _constant("empty", 0, shape, dtype, device)
+
+
+def full(shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+    """`fill_value`, broadcast to `shape`."""
+    check_device("full", device)
+    value = asarray(fill_value) if dtype is None else _converted(fill_value, to_dtype(dtype))
+    return broadcast_to(value, to_shape("full", shape))
+
+
+def _converted(value: Any, dtype: DType) -> Array:
+    return astype(value, dtype) if type(value) is float and dtype.is_integer else asarray(value, dtype)
+
+
+def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any, device: Any) -> Array:
+    check_device(caller, device)
+    if not isinstance(a, Array | np.ndarray | np.generic | ShapeDtypeStruct) and hasattr(a, "shape"):
+        a = ShapeDtypeStruct(a.shape, a.dtype)
+    model = aval_of(a, caller)
+    aval = Aval(
+        model.shape if shape is None else to_shape(caller, shape),
+        *(model[1:] if dtype is None else (to_dtype(dtype), False)),
+    )
+    return broadcast_to(convert(_converted(value, aval.dtype), aval.dtype, aval.weak), aval.shape)
+
+
+def zeros_like(a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+    """Zeros with the shape and dtype of `a`, unless others are given."""
+    return _like("zeros_like", a, 0, dtype, shape, device)
+
+
+def ones_like(a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+    """Ones with the shape and dtype of `a`, unless others are given."""
+    return _like("ones_like", a, 1, dtype, shape, device)
+
+
+def empty_like(prototype: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+    """`empty`, with the shape and dtype of `prototype` unless others are given."""
+    return _like("empty_like", prototype, 0, dtype, shape, device)
+
+
+def full_like(
+    a: Any, fill_value: ArrayLike, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None
+) -> Array:
+    """`fill_value` with the shape and dtype of `a`, unless others are given."""
+    return _like("full_like", a, fill_value, dtype, shape, device)
+
+
+def _bound(x: Any) -> Any:
+    """One of `arange`'s arguments, as a Python number."""
+    if np.ndim(x):
+        raise ValueError(f"arange needs scalars, but got an array of shape {np.shape(x)}.")
+    if isinstance(x, Array):
+        return x._scalar(ConcretizationTypeError, "as a bound of arange")
+    return x.item() if isinstance(x, np.ndarray | np.generic) else x
+
+
+def _progression(dtype: DType, count: int, start: int, step: int) -> UOp:
+    """Computed in integers, which are exact where `dtype` might not be."""
+    fits = max(abs(start), abs(start + count * step)) < 2**31
+    positions = build.iota(dtype if dtype.is_integer else dtypes.int32 if fits else dtypes.int64, (count,), 0)
+    scaled = positions if step == 1 else positions * step
+    return build.cast(scaled + start if start else scaled, dtype)
+
+
+def arange(
+    start: ArrayLike,
+    stop: ArrayLike | None = None,
+    step: ArrayLike | None = None,
+    dtype: DTypeLike = None,
+    *,
+    device: Any = None,
+) -> Array:
+    """The numbers from `start` up to but without `stop`, `step` apart. All three must be static."""
+    check_device("arange", device)
+    given = [x for x in (start, stop, step) if x is not None]
+    result = join(aval_of(x, "arange")[1:] for x in given)[0] if dtype is None else to_dtype(dtype)
+    first, last = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
+    stride = 1 if step is None else _bound(step)
+    if stride == 0:
+        raise ZeroDivisionError("arange: step must not be zero.")
+    if isinstance(first, int) and isinstance(stride, int) and not isinstance(last, complex):
+        whole = math.ceil(last) if stride > 0 else math.floor(last)
+        return apply(_progression, result, len(range(first, whole, stride)), first, stride)
+    return from_numpy(np.arange(first, last, stride, dtype=result.storage), result)
+
+
+def _spaced(start: UOp, stop: UOp, num: int, endpoint: bool) -> UOp:
+    """Weighs the two ends, so that each is met exactly and their difference cannot overflow."""
+    ends = build.broadcast_shapes("linspace", start.shape, stop.shape)
+    shape, steps = (num, *ends), num - endpoint
+    start, stop = build.broadcast(start, shape), build.broadcast(stop, shape)
+    if steps < 1:
+        return start
+    real = dtypes.REAL_PART.get(start.dtype, start.dtype)
+    fraction = build.cast(build.iota(real, shape, 0) / steps, start.dtype)
+    points = start * (1 - fraction) + stop * fraction
+    return build.where(build.iota(dtypes.int32, shape, 0).eq(steps), stop, points) if endpoint else points
+
+
+def _ends(caller: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, Array, DType]:
+    """Both ends in the dtype to compute in, and the result's dtype."""
+    result = inexact_dtype(promote(caller, start, stop)[0]._aval.dtype) if dtype is None else to_dtype(dtype)
+    working = inexact_dtype(result)
+    return asarray(start, working), asarray(stop, working), result
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` also their spacing."""
+    check_device("linspace", device)
+    num = operator.index(num)
+    if num < 0:
+        raise ValueError(f"linspace: num must not be negative, got {num}.")
+    start, stop, result = _ends("linspace", start, stop, dtype)
+    points = apply(_spaced, start, stop, num, bool(endpoint))
+    points = moveaxis(points, 0, normalize_axis(axis, points.ndim, "linspace"))
+    points = convert(unary(Op.FLOOR, points) if result.is_integer else points, result)
+    if not retstep:
+        return points
+    steps = num - bool(endpoint)
+    return points, (stop - start) / steps if steps > 0 else Literal(math.nan, start._aval.dtype, False)
+
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Array:
+    """`base` raised to each of `linspace(start, stop, num)`."""
+    start, stop, result = _ends("logspace", start, stop, dtype)
+    return convert(as_array(base, "logspace") ** linspace(start, stop, num, endpoint, axis=axis), result)
+
+
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Array:
+    """`num` numbers from `start` to `stop`, each a constant multiple of the one before."""
+    start, stop, result = _ends("geomspace", start, stop, dtype)
+    sign = start / abs(start)
+    low, high = (unary(Op.LOG, inexact("geomspace", end / sign)) / math.log(10) for end in (start, stop))
+    points = sign * logspace(low, high, num, endpoint)
+    return convert(moveaxis(points, 0, axis), result)
+
+
+def band(shape: Shape, op: Op, k: int | UOp) -> UOp:
+    """Compares, over the last two axes, each element's column minus `k` with its row."""
+    rows, columns = (build.iota(dtypes.int32, shape[-2:], axis) for axis in (0, 1))
+    if isinstance(k, UOp):
+        rows += build.broadcast(build.cast(k, dtypes.int32), rows.shape)
+    elif k:
+        rows += max(-shape[-2], min(k, shape[-1]))
+    return build.broadcast(columns.compare(op, rows), shape)
+
+
+def to_offset(caller: str, k: Any) -> int | Array:
+    """Which diagonal, for `band`."""
+    if not isinstance(k, Array):
+        return operator.index(k)
+    if k.ndim or not k._aval.dtype.is_integer:
+        raise ValueError(f"{caller}: k must be one integer, got {k._aval}.")
+    return k
+
+
+def _banded(caller: str, op: Op, N: int, M: int | None, k: Any, dtype: DTypeLike) -> Array:
+    shape = to_shape(caller, (N, N if M is None else M))
+    return convert(apply(band, shape, op, to_offset(caller, k)), _float_unless(dtype))
+
+
+def eye(
+    N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None, *, device: Any = None
+) -> Array:
+    """An `N` by `M` matrix with ones on diagonal `k` and zeros elsewhere."""
+    check_device("eye", device)
+    return _banded("eye", Op.EQ, N, M, k, dtype)
+
+
+def identity(n: int, dtype: DTypeLike = None) -> Array:
+    """The `n` by `n` identity matrix."""
+    return _banded("identity", Op.EQ, n, n, 0, dtype)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Array:
+    """An `N` by `M` matrix with ones on and below diagonal `k`."""
+    return _banded("tri", Op.LE, N, M, k, dtype)
+
+
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
+    """Coordinate grids from vectors. With "xy" the first two axes are swapped; with "ij" they are not."""
+    if not copy:
+        raise ValueError("meshgrid: copy=False is not supported, as arrays have no views.")
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
+    vectors = [as_array(x, "meshgrid") for x in xi]
+    if any(x.ndim != 1 for x in vectors):
+        raise ValueError(f"meshgrid needs vectors, got shapes {[x.shape for x in vectors]}.")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grids = []
+    for x, axis in zip(vectors, axes):
+        shape = tuple([1 if sparse and other != axes[axis] else len(vectors[other]) for other in axes])
+        grids.append(apply(build.expand, x, shape, (axis,), weak=x._aval.weak))
+    return tuple(grids)
+
+
+def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any) -> Any:
+    """The array whose element at `(i, j, ...)` is `function(i, j, ...)`."""
+    shape = to_shape("fromfunction", shape)
+
+    def mapped(*positions: Array) -> Any:
+        if len(positions) == len(shape):
+            return function(*positions, **kwargs)
+        return transforms.vmap(lambda i: mapped(*positions, i))(arange(shape[len(positions)], dtype=dtype))
+
+    return mapped()

@@ -1,0 +1,231 @@
+"""Elementary functions: roots, exponentials, logarithms and trigonometry. Integers become floats."""
+
+from __future__ import annotations
+
+import math
+
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.ir import build
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.numpy.arithmetic import aligned, imag, real
+from tinyfn.numpy.operands import floating, inexact, inexact_pair, unary, wrong_dtype
+from tinyfn.numpy.ufuncs import binary_ufunc
+
+
+def sqrt(x: ArrayLike, /) -> Array:
+    """The square root; NaN for a negative real."""
+    return unary(Op.SQRT, inexact("sqrt", x))
+
+
+def cbrt(x: ArrayLike, /) -> Array:
+    """The real cube root."""
+    return lax.cbrt(floating("cbrt", x))
+
+
+def exp(x: ArrayLike, /) -> Array:
+    """`e ** x`."""
+    return unary(Op.EXP, inexact("exp", x))
+
+
+def exp2(x: ArrayLike, /) -> Array:
+    """`2 ** x`."""
+    return lax.exp2(inexact("exp2", x))
+
+
+def expm1(x: ArrayLike, /) -> Array:
+    """`exp(x) - 1`, accurate near 0."""
+    return unary(Op.EXPM1, inexact("expm1", x))
+
+
+def log(x: ArrayLike, /) -> Array:
+    """The natural logarithm."""
+    return unary(Op.LOG, inexact("log", x))
+
+
+def log1p(x: ArrayLike, /) -> Array:
+    """`log(1 + x)`, accurate near 0."""
+    return unary(Op.LOG1P, inexact("log1p", x))
+
+
+def log2(x: ArrayLike, /) -> Array:
+    """The logarithm to base 2."""
+    return log(inexact("log2", x)) / math.log(2)
+
+
+def log10(x: ArrayLike, /) -> Array:
+    """The logarithm to base 10."""
+    return log(inexact("log10", x)) / math.log(10)
+
+
+def _log_of_sum(x: UOp, y: UOp, log_base: float) -> UOp:
+    """Selecting the larger operand, where MAX would blend them, keeps every derivative right at a tie."""
+    x, y = aligned("logaddexp", x, y)
+    a, b = (build.elementwise(Op.REAL, z) if z.dtype.is_complex else z for z in (x, y))
+    first = (a >= b) | a.ne(a)
+    larger = build.where(first, x, y)
+    gap = build.where(first, y, x) - larger
+    gap = build.where(gap.eq(gap), gap, 0)  # Equal infinities.
+    if log_base == 1:
+        return _principal(larger + gap.apply(Op.EXP).apply(Op.LOG1P), math.pi)
+    rest = (gap * log_base).apply(Op.EXP).apply(Op.LOG1P) / log_base
+    return _principal(larger + rest, math.pi / log_base)
+
+
+def _principal(z: UOp, half_turn: float) -> UOp:
+    """A logarithm with its imaginary part brought within half a turn of zero."""
+    if not z.dtype.is_complex:
+        return z
+    phase = build.elementwise(Op.IMAG, z)
+    phase -= (phase / (2 * half_turn)).apply(Op.ROUND) * (2 * half_turn)
+    return build.elementwise(Op.COMPLEX, build.elementwise(Op.REAL, z), phase)
+
+
+@binary_ufunc(-math.inf)
+def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    x1, x2, _, weak = inexact_pair("logaddexp", x1, x2)
+    return apply(_log_of_sum, x1, x2, 1.0, weak=weak)
+
+
+@binary_ufunc(-math.inf)
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log2(2 ** x1 + 2 ** x2)`, without overflow."""
+    x1, x2, _, weak = inexact_pair("logaddexp2", x1, x2)
+    return apply(_log_of_sum, x1, x2, math.log(2), weak=weak)
+
+
+def sin(x: ArrayLike, /) -> Array:
+    """The sine of an angle in radians."""
+    return unary(Op.SIN, inexact("sin", x))
+
+
+def cos(x: ArrayLike, /) -> Array:
+    """The cosine of an angle in radians."""
+    return unary(Op.COS, inexact("cos", x))
+
+
+def tan(x: ArrayLike, /) -> Array:
+    """The tangent of an angle in radians."""
+    return unary(Op.TAN, inexact("tan", x))
+
+
+def arcsin(x: ArrayLike, /) -> Array:
+    """The inverse sine, in [-pi/2, pi/2]."""
+    return lax.asin(inexact("arcsin", x))
+
+
+def arccos(x: ArrayLike, /) -> Array:
+    """The inverse cosine, in [0, pi]."""
+    return lax.acos(inexact("arccos", x))
+
+
+def arctan(x: ArrayLike, /) -> Array:
+    """The inverse tangent, in [-pi/2, pi/2]."""
+    return lax.atan(inexact("arctan", x))
+
+
+def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The angle of the point with y = `x1` and x = `x2`, in [-pi, pi]."""
+    x1, x2, _, weak = inexact_pair("arctan2", x1, x2)
+    return apply(build.elementwise, Op.ATAN2, x1, x2, weak=weak)
+
+
+def sinh(x: ArrayLike, /) -> Array:
+    """The hyperbolic sine."""
+    return lax.sinh(inexact("sinh", x))
+
+
+def cosh(x: ArrayLike, /) -> Array:
+    """The hyperbolic cosine."""
+    return lax.cosh(inexact("cosh", x))
+
+
+def tanh(x: ArrayLike, /) -> Array:
+    """The hyperbolic tangent."""
+    return unary(Op.TANH, inexact("tanh", x))
+
+
+def arcsinh(x: ArrayLike, /) -> Array:
+    """The inverse hyperbolic sine."""
+    return lax.asinh(inexact("arcsinh", x))
+
+
+def arccosh(x: ArrayLike, /) -> Array:
+    """The inverse hyperbolic cosine; NaN for a real below 1."""
+    return lax.acosh(inexact("arccosh", x))
+
+
+def arctanh(x: ArrayLike, /) -> Array:
+    """The inverse hyperbolic tangent; NaN for a real outside [-1, 1]."""
+    return lax.atanh(inexact("arctanh", x))
+
+
+asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
+
+
+def _hypot(x: UOp, y: UOp) -> UOp:
+    x, y = aligned("hypot", abs(x), abs(y))
+    first = (x >= y) | x.ne(x)
+    larger, smaller = build.where(first, x, y), build.where(first, y, x)
+    zero = larger.eq(0)
+    ratio = smaller / build.where(zero, 1, larger)
+    length = build.where(zero, 0, larger * (1 + ratio * ratio).apply(Op.SQRT))
+    return build.where(x.eq(math.inf) | y.eq(math.inf), math.inf, length)
+
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`sqrt(x1**2 + x2**2)`, without overflow or underflow on the way."""
+    x1, x2, dtype, weak = inexact_pair("hypot", x1, x2)
+    if dtype.is_complex:
+        raise ValueError(*wrong_dtype("hypot", dtype, "Take absolute values first.").args)
+    return apply(_hypot, x1, x2, weak=weak)
+
+
+_SINC_SERIES_BELOW = 0.5  # Nearer to zero, the derivatives of sin(t) / t cancel badly.
+_SINC_TERMS = 8  # Enough for float64 within that range.
+
+
+def _sinc(x: UOp) -> UOp:
+    t = x * math.pi
+    near = abs(t) < _SINC_SERIES_BELOW if t.dtype.is_float else t.eq(0)
+    small, large = build.where(near, t, 0), build.where(near, 1, t)
+    series = t.like(1)
+    for k in range(_SINC_TERMS - 1, 0, -1):
+        series = 1 - series * (small * small) * (1 / (2 * k * (2 * k + 1)))
+    return build.where(near, series, large.apply(Op.SIN) / large)
+
+
+def sinc(x: ArrayLike, /) -> Array:
+    """`sin(pi x) / (pi x)`, which is 1 at 0 and smooth there."""
+    x = inexact("sinc", x)
+    return apply(_sinc, x, weak=x._aval.weak)
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    x = abs(floating("i0", x))
+    return exp(x) * lax.bessel_i0e(x)
+
+
+def deg2rad(x: ArrayLike, /) -> Array:
+    """Degrees as radians."""
+    return inexact("deg2rad", x) * (math.pi / 180)
+
+
+def rad2deg(x: ArrayLike, /) -> Array:
+    """Radians as degrees."""
+    return inexact("rad2deg", x) * (180 / math.pi)
+
+
+radians, degrees = deg2rad, rad2deg
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Array:
+    """The argument of a complex number, in radians or with `deg` in degrees."""
+    radians = arctan2(imag(z), real(z))
+    return rad2deg(radians) if deg else radians

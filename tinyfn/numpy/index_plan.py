@@ -1,0 +1,157 @@
+"""Works out what a NumPy index means for an array of a given shape."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyfn.core.array import Array, known
+from tinyfn.core.config import settings
+from tinyfn.core.convert import from_numpy
+from tinyfn.core.errors import NonConcreteBooleanIndexError
+from tinyfn.ir import build
+from tinyfn.ir.args import Axes, Shape, Slice
+from tinyfn.numpy.conversion import asarray
+
+
+class Plan(NamedTuple):
+    """An index, apart from the values of its arrays.
+
+    The selected elements are laid out as `batch`, then one axis per axis of the operand, of size 1 where
+    an array indexes it. Moving `batch` behind `position` of those and reshaping gives NumPy's result.
+    """
+
+    slices: tuple[Slice, ...]  # One per axis, rising. An axis that an array indexes is whole.
+    flipped: Axes  # The axes whose slice runs backward.
+    axes: Axes  # The axes that arrays index.
+    batch: Shape  # The shape that those arrays broadcast to.
+    position: int
+    shape: Shape  # Of the result.
+    unique: bool  # No element can be selected twice.
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple([1 if axis in self.axes else part.size for axis, part in enumerate(self.slices)])
+
+
+def _item(item: Any) -> Any:
+    """One entry of an index as None, Ellipsis, a slice, an int, an integer Array or a NumPy mask."""
+    if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
+        return item
+    if isinstance(item, bool | np.bool_):
+        return np.asarray(item)
+    if isinstance(item, list | tuple | range):
+        item = asarray(item, None if len(item) else int)
+    elif isinstance(item, np.ndarray) and item.ndim:
+        item = item if item.dtype == bool else from_numpy(_saturated(item))
+    elif not isinstance(item, Array):
+        if not hasattr(item, "__index__"):
+            raise TypeError(f"an index must be made of integers, slices, None, ... and arrays, got {item!r}.")
+        return item if isinstance(item, np.ndarray) and item.dtype == bool else operator.index(item)
+    if isinstance(item, np.ndarray) or item._aval.dtype.is_integer:
+        return item
+    if not item._aval.dtype.is_bool:
+        raise TypeError(f"an index array must hold integers or booleans, got {item._aval}. Use astype(int).")
+    mask = known(item)
+    if mask is None:
+        raise NonConcreteBooleanIndexError(
+            f"a traced mask, {item._aval}, cannot be an index: the result's shape would depend on its values. "
+            "Use where(mask, x, y), or nonzero(mask, size=...)."
+        )
+    return np.asarray(mask)
+
+
+def _saturated(indices: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """An index too large for 32 bits must stay out of bounds when it is narrowed."""
+    if indices.dtype.kind not in "iu" or indices.itemsize < 8 or settings.enable_x64:
+        return indices
+    return indices.clip(-(2**31) if indices.dtype.kind == "i" else 0, 2**31 - 1)
+
+
+def _span(item: slice, extent: int) -> range:
+    try:
+        return range(extent)[item]
+    except TypeError as error:
+        raise IndexError(
+            f"the bounds of a slice must be integers known while tracing, got {item}. "
+            "For a traced start and a fixed size, use lax.dynamic_slice or lax.dynamic_update_slice."
+        ) from error
+
+
+def _axes_used(item: Any) -> int:
+    return 0 if item is None or item is Ellipsis else item.ndim if type(item) is np.ndarray else 1
+
+
+def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[Array]]:
+    """The plan, and an integer array for each of its `axes`. With `wrap`, -1 is the last element."""
+    items = [_item(item) for item in index] if isinstance(index, tuple) else [_item(index)]
+    spare = len(shape) - sum(map(_axes_used, items))
+    if spare < 0:
+        raise IndexError(f"too many indices: {len(shape) - spare} for an array of shape {shape}.")
+    ellipses = sum([item is Ellipsis for item in items])
+    if ellipses > 1:
+        raise IndexError(f"an index may have one ellipsis (...), but this has {ellipses}.")
+    if not ellipses:
+        items.append(Ellipsis)
+
+    slices: list[Slice] = []
+    flipped: list[int] = []
+    arrays: dict[int, Array] = {}
+    batches: list[Shape] = []
+    sizes: list[int] = []  # Of the result, without the batch.
+    advanced: list[tuple[int, int, int]] = []  # For each integer or array: its place in items, slices, sizes.
+    unique = True
+    for place, item in enumerate(items):
+        axis = len(slices)
+        if item is None:
+            sizes.append(1)
+        elif item is Ellipsis:
+            slices += [Slice(0, n) for n in shape[axis : axis + spare]]
+            sizes += shape[axis : axis + spare]
+        elif type(item) is slice:
+            span = _span(item, shape[axis])
+            if span.step < 0:
+                span = span[::-1]
+                flipped.append(axis)
+            slices.append(Slice(span.start if span else 0, len(span), span.step if len(span) > 1 else 1))
+            sizes.append(len(span))
+        else:
+            advanced.append((place, axis, len(sizes)))
+            if type(item) is int and -shape[axis] * wrap <= item < shape[axis]:
+                slices.append(Slice(item % shape[axis], 1))
+                continue
+            if type(item) is np.ndarray:
+                batch, found = _from_mask(item, shape, axis)
+            else:
+                item = asarray(max(-shape[axis] - 1, min(item, shape[axis]))) if type(item) is int else item
+                batch, found = item.shape, [item]
+                unique = unique and item.size <= 1
+            batches.append(batch)
+            arrays.update(enumerate(found, axis))
+            slices += [Slice(0, n) for n in shape[axis : axis + len(found)]]
+
+    batch, position = (), 0
+    if batches:
+        batch = _broadcast(batches)
+        # The batch takes the place of the arrays if they stand together, and otherwise comes first.
+        together = advanced[-1][0] - advanced[0][0] < len(advanced)
+        _, position, at = advanced[0] if together else (0, 0, 0)
+        sizes[at:at] = batch
+    return Plan(tuple(slices), tuple(flipped), tuple(arrays), batch, position, tuple(sizes), unique), [
+        *arrays.values()
+    ]
+
+
+def _from_mask(mask: np.ndarray[Any, Any], shape: Shape, axis: int) -> tuple[Shape, list[Array]]:
+    if mask.shape != shape[axis : axis + mask.ndim] and mask.shape != (0,):
+        raise IndexError(f"a mask of shape {mask.shape} does not match shape {shape} from axis {axis} on.")
+    return (int(np.count_nonzero(mask)),), [from_numpy(x) for x in mask.nonzero()] if mask.ndim else []
+
+
+def _broadcast(shapes: list[Shape]) -> Shape:
+    try:
+        return shapes[0] if len(shapes) == 1 else build.broadcast_shapes("indexing", *shapes)
+    except TypeError as error:
+        raise ValueError(*error.args) from None

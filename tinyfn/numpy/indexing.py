@@ -1,0 +1,288 @@
+"""Reads and updates the elements that an index selects: `x[index]` and `x.at[index]`."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval, Literal
+from tinyfn.core.convert import ArrayLike, convert, zeros
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.index_plan import Plan, plan_index
+from tinyfn.numpy.manipulation import broadcast_to, reshaped
+from tinyfn.numpy.operands import pair
+
+_MODES = {
+    "clip": "clip",
+    "fill": "drop",
+    "drop": "drop",
+    "fill_or_drop": "drop",
+    "promise_in_bounds": "promise",
+    "one_hot": "drop",
+}
+ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
+_ELEMENTS = "the indexed elements"
+
+
+def to_mode(mode: Any, default: str) -> str:
+    """What happens out of bounds: "clip", "drop" (which for a read is to fill) or "promise"."""
+    if mode is None:
+        return default
+    name = mode.name.lower() if isinstance(mode, lax.GatherScatterMode) else mode
+    if name not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}. Use 'promise_in_bounds', 'clip', 'fill' or 'drop'.")
+    return _MODES[name]
+
+
+def to_fill(fill_value: Any, dtype: DType) -> Array:
+    """What a read out of bounds gives. The default is as unlike real data as the dtype allows."""
+    if fill_value is None:
+        default = math.nan if dtype.is_inexact else dtype.lowest if dtype.is_signed else dtype.highest
+        return Literal(default, dtype, False)
+    fill = asarray(fill_value)
+    if fill.ndim:
+        raise ValueError(f"fill_value must be a scalar, got shape {fill.shape}.")
+    return astype(fill, dtype)
+
+
+def position(index: UOp, extent: int, wrap: bool) -> UOp:
+    """An index in a dtype that holds `extent`, with negative values counted from the end if `wrap`."""
+    signed = index.dtype.is_signed
+    if extent > index.dtype.highest.real or index.dtype.itemsize < 4:
+        index = build.cast(index, dtypes.int32 if extent < 2**31 else dtypes.int64)
+    source = index.src[0] if index.op in (Op.RESHAPE, Op.EXPAND) else index
+    if not (wrap and signed) or source.op is Op.IOTA:
+        return index
+    return build.where(index < 0, index + extent, index)
+
+
+def within(index: UOp, extent: int) -> UOp:
+    return (index >= 0) & (index < extent) if index.dtype.is_signed else index < extent
+
+
+def _batch_moved(x: UOp, first: int, second: int) -> UOp:
+    """Swaps the `first` axes with the `second` that follow. Axes of size 1 are left to a reshape."""
+    both = first + second
+    if math.prod(x.shape[:first]) == 1 or math.prod(x.shape[first:both]) == 1:
+        return x
+    return build.permute(x, (*range(first, both), *range(first), *range(both, x.ndim)))
+
+
+def _read(x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | None) -> UOp:
+    x = build.flip(build.shrink(x, plan.slices), plan.flipped)
+    if not indices:
+        return build.reshape(x, plan.shape)
+    extents = [x.shape[axis] for axis in plan.axes]
+    starts = [build.broadcast(position(i, n, wrap), plan.batch) for i, n in zip(indices, extents)]
+    blocks = build.gather(x, starts, plan.axes, plan.sizes)
+    if fill is not None:
+        inside, *others = map(within, starts, extents)
+        for other in others:
+            inside &= other
+        blocks = build.where(build.expand(inside, blocks.shape, tuple(range(inside.ndim))), blocks, fill)
+    return build.reshape(_batch_moved(blocks, len(plan.batch), plan.position), plan.shape)
+
+
+def read(x: Array, index: Any, fill: Array | None = None, wrap: bool = True) -> Array:
+    """`x[index]`. Out of bounds it gives `fill`, or without one the nearest element."""
+    shape, dtype, weak = x._aval
+    plan, indices = plan_index(shape, index, wrap)
+    if 0 in plan.shape:
+        return zeros(Aval(plan.shape, dtype, weak))
+    if 0 in shape:
+        if fill is None:
+            raise IndexError(f"an array of shape {shape} has no elements to index.")
+        return broadcast_to(convert(fill, dtype, weak), plan.shape)
+    return apply(_read, x, indices, plan, wrap, fill, weak=weak)
+
+
+def _write(
+    x: UOp, values: UOp, indices: Sequence[UOp], plan: Plan, combiner: Op | None, wrap: bool, clip: bool
+) -> UOp:
+    """Unit-step slices are the extents of SCATTER's blocks. A strided one is one more index array."""
+    sizes, rank = plan.sizes, len(plan.batch) if indices else 0
+    batch, before, after = plan.batch[:rank], sizes[: plan.position], sizes[plan.position :]
+    values = build.reshape(build.broadcast(values, plan.shape), before + batch + after)
+    values = build.reshape(_batch_moved(values, len(before), rank), batch + sizes)
+    values = build.flip(values, tuple([rank + axis for axis in plan.flipped]))
+
+    strided = [axis for axis, part in enumerate(plan.slices) if part.step > 1]
+    outer = batch + tuple([sizes[axis] for axis in strided])
+    if strided:
+        rest = [rank + axis for axis in range(x.ndim) if axis not in strided]
+        values = build.permute(values, (*range(rank), *[rank + axis for axis in strided], *rest))
+        values = build.reshape(values, outer + tuple([1 if a in strided else n for a, n in enumerate(sizes)]))
+
+    starts: dict[int, UOp] = {}
+    given = dict(zip(plan.axes, indices))
+    for axis, (part, extent) in enumerate(zip(plan.slices, x.shape)):
+        dtype = dtypes.int32 if extent < 2**31 else dtypes.int64
+        if axis in given:
+            start = position(given[axis], extent, wrap)
+            start = build.clamp(start, 0, extent - 1) if clip else start
+            starts[axis] = build.expand(build.broadcast(start, batch), outer, tuple(range(rank)))
+        elif axis in strided:
+            starts[axis] = build.iota(dtype, outer, rank + strided.index(axis)) * part.step + part.start
+        elif part.size < extent:
+            starts[axis] = const(part.start, dtype, outer)
+    if not starts:
+        return values if combiner is None else x.apply(combiner, values)
+    return build.scatter(x, values, [*starts.values()], tuple(starts), combiner, plan.unique)
+
+
+def write(
+    x: Array, index: Any, values: Any, combiner: Op | None, mode: Any, unique: bool, wrap: bool = True
+) -> Array:
+    """`x` with `values` combined into the elements at `index`, or put in their place."""
+    shape, dtype, weak = x._aval
+    clip = to_mode(mode, "drop") == "clip"
+    plan, indices = plan_index(shape, index, wrap)
+    wide, values, common, _ = pair("at", x, asarray(values) if isinstance(values, list | tuple) else values)
+    if common is not dtype and (_kind(common) > _kind(dtype) or not (weak or values._aval.weak)):
+        message = f"an update of {common} does not fit an array of {dtype}. Convert one of them with astype."
+        warnings.warn(message, FutureWarning, stacklevel=3)
+    extra = values.ndim - len(plan.shape)
+    if extra > 0 and math.prod(values.shape[:extra]) == 1:
+        values = reshaped(values, values.shape[extra:])
+    if values.ndim > len(plan.shape) or any(
+        n not in (1, m) for n, m in zip(values.shape[::-1], plan.shape[::-1])
+    ):
+        raise ValueError(
+            f"cannot broadcast an update of shape {values.shape} to {_ELEMENTS}, of shape {plan.shape}."
+        )
+    if 0 in plan.shape or 0 in shape:
+        return x
+    if combiner is None:
+        wide, values = x, convert(values, dtype, values._aval.weak)
+    elif common.is_bool:
+        combiner = ON_BOOLEANS.get(combiner, combiner)
+    if unique and not clip:
+        plan = plan._replace(unique=True)
+    return convert(apply(_write, wide, values, indices, plan, combiner, wrap, clip, weak=weak), dtype, weak)
+
+
+def _kind(dtype: DType) -> int:
+    return dtype.is_integer + 2 * dtype.is_float + 3 * dtype.is_complex
+
+
+class Indexer:
+    """`x.at`, which waits for an index."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self.array, index)
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at"
+
+
+class Selection:
+    """`x.at[index]`. Its updates return a new array, and apply once for each time an element is indexed.
+
+    Every method takes these keywords:
+
+    - `mode`, for indices out of bounds: "clip" moves them to the nearest element; "drop" and "fill" skip
+      an update and make a read give `fill_value`. By default reads clip and updates are dropped.
+    - `wrap_negative_indices`: if False, negative indices are out of bounds.
+    - `unique_indices` and `indices_are_sorted`: promises that may allow faster code.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        fill_value: ArrayLike | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """`x[index]`, with a choice of what happens out of bounds."""
+        fills = to_mode(mode, "promise" if fill_value is None else "drop") == "drop"
+        fill = to_fill(fill_value, self.array._aval.dtype) if fills else None
+        return read(self.array, self.index, fill, wrap_negative_indices)
+
+    def _update(
+        self,
+        x: Array,
+        values: Any,
+        combiner: Op | None,
+        /,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        return write(x, self.index, values, combiner, mode, unique_indices, wrap_negative_indices)
+
+    def set(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] = values`."""
+        return self._update(self.array, values, None, **options)
+
+    def add(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] += values`."""
+        return self._update(self.array, values, Op.ADD, **options)
+
+    def subtract(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] -= values`."""
+        _, promoted, _, _ = pair("subtract", self.array, values)
+        return self._update(self.array, -promoted, Op.ADD, **options)
+
+    def multiply(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] *= values`."""
+        return self._update(self.array, values, Op.MUL, **options)
+
+    mul = multiply
+
+    def min(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] = minimum(x[index], values)`."""
+        return self._update(self.array, values, Op.MIN, **options)
+
+    def max(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] = maximum(x[index], values)`."""
+        return self._update(self.array, values, Op.MAX, **options)
+
+    def _products(self, values: ArrayLike, options: dict[str, Any]) -> Array:
+        shape, dtype, weak = self.array._aval
+        return self._update(broadcast_to(Literal(1, dtype, weak), shape), values, Op.MUL, **options)
+
+    def divide(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] /= values`."""
+        return self.array / self._products(values, options)
+
+    def power(self, values: ArrayLike, **options: Any) -> Array:
+        """As after `x[index] **= values`."""
+        return self.array ** self._products(values, options)
+
+    def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
+        """As after `x[index] = func(x[index])`, for an elementwise `func`."""
+        x = self.array
+        counts = self._update(zeros(Aval(x.shape, dtypes.int32)), 1, Op.ADD, **options)
+
+        def once(done: ArrayLike, y: Array) -> Array:
+            changed = convert(asarray(func(y)), x._aval.dtype)
+            return apply(build.elementwise, Op.WHERE, counts > done, changed, y, weak=x._aval.weak)
+
+        if options.get("unique_indices") or plan_index(x.shape, self.index)[0].unique:
+            return once(0, x)
+        return lax.fori_loop(0, counts.max(initial=0), once, x)

@@ -1,0 +1,168 @@
+"""`pad`, with all of NumPy's modes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinyfn import lax, transforms
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.ir import build
+from tinyfn.numpy import reductions
+from tinyfn.numpy.conversion import astype
+from tinyfn.numpy.creation import linspace
+from tinyfn.numpy.joining import concatenate
+from tinyfn.numpy.manipulation import broadcast_to, moveaxis, reshaped, tile
+from tinyfn.numpy.operands import to_sizes
+
+Pair = tuple[Any, Any]
+
+
+def _pairs(name: str, value: Any, ndim: int) -> list[Pair]:
+    """A (before, after) for each axis, from one value, one pair, or a pair for each axis."""
+
+    def nested(x: Any) -> list[Any]:
+        return list(x) if isinstance(x, list | tuple) or np.ndim(x) else [x]
+
+    rows = [nested(row) for row in nested(value)]
+    outer = nested(value)
+    if not any(isinstance(x, list | tuple) or np.ndim(x) for x in outer):
+        rows = [outer] if outer or ndim else []
+    if len(rows) not in (1, ndim) or any(len(row) not in (1, 2) for row in rows):
+        raise ValueError(f"pad: {name} must be one value, one pair, or {ndim} pairs, got {value!r}.")
+    return [(rows[axis % len(rows)][0], rows[axis % len(rows)][-1]) for axis in range(ndim)]
+
+
+def _widths(pad_width: Any, ndim: int) -> list[Pair]:
+    if isinstance(pad_width, dict):
+        given = {normalize_axis(axis, ndim, "pad"): width for axis, width in pad_width.items()}
+        pad_width = [_pairs("pad_width", given.get(axis, 0), 1)[0] for axis in range(ndim)]
+    widths: list[Any] = [to_sizes("pad", pair) for pair in _pairs("pad_width", pad_width, ndim)]
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"pad: widths must not be negative, got {pad_width}. lax.pad can remove elements.")
+    return widths
+
+
+def _constant(x: Array, widths: list[Pair], constant_values: Any) -> Array:
+    def padded(x: Array, value: Any, paddings: list[Pair]) -> Array:
+        value = astype(value, x._aval.dtype) if x.dtype != as_array(value, "pad").dtype else as_array(value)
+        return apply(build.pad, x, value, tuple([(*pair, 0) for pair in paddings]), weak=x._aval.weak)
+
+    if not isinstance(constant_values, list | tuple) and not np.ndim(constant_values):
+        return padded(x, constant_values, widths)
+    for axis, ((low, high), values) in enumerate(
+        zip(widths, _pairs("constant_values", constant_values, x.ndim))
+    ):
+        for value, pair in zip(values, [(low, 0), (0, high)]):
+            x = padded(x, value, [pair if each == axis else (0, 0) for each in range(x.ndim)])
+    return x
+
+
+# Each of these gives the `width` rows that follow `x` along axis 0.
+
+
+def _repeated(row: Array, width: int) -> Array:
+    return broadcast_to(row, (width, *row.shape))
+
+
+def _edge(x: Array, width: int, option: None) -> Array:
+    return _repeated(x[-1], width)
+
+
+def _wrap(x: Array, width: int, option: None) -> Array:
+    return tile(x, (-(-width // len(x)),) + (1,) * (x.ndim - 1))[:width]
+
+
+def _mirror(skip: int, x: Array, width: int, reflect_type: str) -> Array:
+    """A mirror stands on the last row, if `skip` is 1, or just beyond it. The image is mirrored in turn."""
+    skip = min(skip, len(x) - 1)
+    images = []
+    for _ in range(-(-width // (len(x) - skip))):
+        x = x[::-1] if reflect_type == "even" else 2 * x[-1] - x[::-1]
+        images.append(x[skip:])
+    return concatenate(images)[:width]
+
+
+def _ramp(x: Array, width: int, end: Any) -> Array:
+    return linspace(end, x[-1], width, endpoint=False, dtype=x.dtype)[::-1]
+
+
+def _median(x: Array, axis: int) -> Array:
+    ordered = lax.sort(x, dimension=axis)
+    middle = reductions.mean(ordered[(len(x) - 1) // 2 : len(x) // 2 + 1], axis)
+    return apply(build.where, ordered[-1] != ordered[-1], float("nan"), middle)
+
+
+def _statistic(function: Callable[[Array, int], Array], x: Array, width: int, length: int | None) -> Array:
+    if length is not None and length < 1:
+        raise ValueError(f"pad: stat_length must be positive, got {length}.")
+    value = function(x if length is None else x[-length:], 0)
+    return _repeated(astype(value.round() if x._aval.dtype.is_integer else value, x.dtype), width)
+
+
+# Each mode's extension, its one keyword, and that keyword's default.
+_MODES: dict[str, tuple[Any, str | None, Any]] = {
+    "constant": (None, "constant_values", 0),
+    "empty": (None, None, 0),
+    "edge": (_edge, None, None),
+    "wrap": (_wrap, None, None),
+    "reflect": (functools.partial(_mirror, 1), "reflect_type", "even"),
+    "symmetric": (functools.partial(_mirror, 0), "reflect_type", "even"),
+    "linear_ramp": (_ramp, "end_values", 0),
+    "maximum": (functools.partial(_statistic, reductions.max), "stat_length", None),
+    "minimum": (functools.partial(_statistic, reductions.min), "stat_length", None),
+    "mean": (functools.partial(_statistic, reductions.mean), "stat_length", None),
+    "median": (functools.partial(_statistic, _median), "stat_length", None),
+}
+
+
+def _by_function(
+    x: Array, widths: list[Pair], function: Callable[..., Array], kwargs: dict[str, Any]
+) -> Array:
+    x = _constant(x, widths, 0)
+    for axis, width in enumerate(widths):
+        lines = moveaxis(x, axis, -1)
+        filled = transforms.vmap(lambda line, w=width, a=axis: function(line, w, a, kwargs))
+        x = moveaxis(reshaped(filled(lines.reshape(-1, x.shape[axis])), lines.shape), -1, axis)
+    return x
+
+
+def pad(
+    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
+) -> Array:
+    """Extends each axis at both ends. `pad_width` is a number, a pair, or a pair for each axis.
+
+    The modes, with their keywords: "constant" (`constant_values`); "reflect" and "symmetric"
+    (`reflect_type`); "linear_ramp" (`end_values`); "maximum", "minimum", "mean" and "median"
+    (`stat_length`); "edge", "wrap" and "empty". A function gets each zero-padded line, its widths, its
+    axis and the keywords, and returns the line filled in.
+    """
+    x = as_array(array, "pad")
+    widths, (_, dtype, weak) = _widths(pad_width, x.ndim), x._aval
+    if callable(mode):
+        return _by_function(x, widths, mode, kwargs)
+    if mode not in _MODES:
+        raise NotImplementedError(f"pad: unknown mode {mode!r}. The modes are {', '.join(_MODES)}.")
+    extend, keyword, default = _MODES[mode]
+    if unknown := kwargs.keys() - {keyword}:
+        raise ValueError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")
+    option = kwargs.get(keyword or "", default)
+    if extend is None:
+        return _constant(x, widths, option)
+    if keyword == "reflect_type" and option not in ("even", "odd"):
+        raise ValueError(f"pad: reflect_type must be 'even' or 'odd', got {option!r}.")
+    for axis, ((low, high), (first, last)) in enumerate(zip(widths, _pairs(keyword or mode, option, x.ndim))):
+        if not low + high:
+            continue
+        if not x.shape[axis]:
+            raise ValueError(f"pad: mode {mode!r} cannot extend the empty axis {axis}. Use 'constant'.")
+        rows = moveaxis(x, axis, 0)
+        before = [extend(rows[::-1], low, first)[::-1]] if low else []
+        after = [extend(rows, high, last)] if high else []
+        x = concatenate([moveaxis(part, 0, axis) for part in (*before, rows, *after)], axis, dtype)
+    return convert(x, dtype, weak)

@@ -1,0 +1,274 @@
+"""Picks and places elements by conditions and by positions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn import lax, transforms
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote, zeros
+from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Shape
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.creation import arange
+from tinyfn.numpy.indexing import position, read, to_fill, to_mode, within
+from tinyfn.numpy.joining import stack
+from tinyfn.numpy.manipulation import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    ravel,
+    reshaped,
+    resize,
+)
+from tinyfn.numpy.operands import along, pair, reject_out, truth
+
+
+def where(
+    condition: ArrayLike,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Any:
+    """`x` where `condition` holds and `y` elsewhere. With only a condition, `nonzero(condition)`.
+
+    A NaN in the derivative of the side not taken still reaches the gradient, so guard its input too.
+    """
+    mask = truth("where", condition)
+    if x is None and y is None:
+        return mask.nonzero(size=size, fill_value=fill_value)
+    if x is None or y is None:
+        raise ValueError("where needs both x and y, or neither.")
+    if size is not None or fill_value is not None:
+        raise ValueError("where: size and fill_value apply only when x and y are left out.")
+    x, y, _, weak = pair("where", x, y)
+    return apply(build.elementwise, Op.WHERE, mask, x, y, weak=weak)
+
+
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
+    """Each element comes from the first choice whose condition holds there, or else from `default`."""
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select needs one choice per condition, got {len(choicelist)} for {len(condlist)}.")
+    result, *choices = promote("select", default, *choicelist)
+    for condition, choice in reversed([*zip(condlist, choices)]):
+        result = where(condition, choice, result)
+    return result
+
+
+def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
+    """Applies to each element the function, or constant, of the last condition that holds there.
+
+    One extra function is for the elements that meet no condition; without it they become 0.
+    """
+    x, conditions = as_array(x, "piecewise"), asarray(condlist, bool)
+    if conditions.ndim == x.ndim:
+        conditions = conditions[None]
+    count = len(conditions)
+    if len(funclist) not in (count, count + 1):
+        raise ValueError(
+            f"piecewise: {count} conditions need {count} or {count + 1} functions, got {len(funclist)}."
+        )
+
+    def branch(piece: Any) -> Callable[[Array], Array]:
+        return lambda element: astype(piece(element, *args, **kw) if callable(piece) else piece, x.dtype)
+
+    which = zeros(Aval(x.shape, dtypes.int32)) + count
+    for n, condition in enumerate(conditions):
+        which = where(condition, n, which)
+    branches = [branch(piece) for piece in [*funclist, 0][: count + 1]]
+    return reshaped(transforms.vmap(lambda n, v: lax.switch(n, branches, v))(ravel(which), ravel(x)), x.shape)
+
+
+def _integers(caller: str, indices: Any) -> Array:
+    indices = asarray(indices)
+    if not indices._aval.dtype.is_integer:
+        raise TypeError(f"{caller}: indices must be integers, got {indices._aval}. Use astype(int).")
+    return indices
+
+
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The slices at `indices` along `axis`. Out of bounds, `mode` is "fill" (the default), "clip" or "wrap"."""
+    reject_out("take", out)
+    (a, axis), indices = along("take", a, axis), _integers("take", indices)
+    if mode not in (None, "fill", "clip", "wrap"):
+        error = NotImplementedError if mode == "raise" else ValueError
+        raise error(f"take: mode must be 'fill', 'clip' or 'wrap', got {mode!r}.")
+    if not a.shape[axis] and indices.size:
+        raise IndexError(f"take: axis {axis} of shape {a.shape} has no elements to take.")
+    if mode == "wrap":
+        indices = _wrapped(indices, a.shape[axis])
+    fill = to_fill(fill_value, a._aval.dtype) if mode in (None, "fill") else None
+    return read(a, (slice(None),) * axis + (indices,), fill, wrap=fill is not None)
+
+
+def _wrapped(indices: Array, extent: int) -> Array:
+    return (convert(indices, dtypes.int32) if indices.itemsize < 4 else indices) % extent
+
+
+def _taken_along(x: UOp, indices: UOp, axis: int, shape: Shape, wrap: bool, fill: UOp | None) -> UOp:
+    chosen = build.broadcast(position(indices, x.shape[axis], wrap), shape)
+    starts = [
+        chosen
+        if a == axis
+        else const(0, dtypes.int32, shape)
+        if n == 1
+        else build.iota(dtypes.int32, shape, a)
+        for a, n in enumerate(x.shape)
+    ]
+    taken = build.reshape(build.gather(x, starts, tuple(range(x.ndim)), (1,) * x.ndim), shape)
+    return taken if fill is None else build.where(within(chosen, x.shape[axis]), taken, fill)
+
+
+def _lined_up(
+    caller: str, arr: ArrayLike, indices: ArrayLike, axis: int | None
+) -> tuple[Array, Array, int, Shape]:
+    """The array, the indices, the axis, and the shape of the elements that they select."""
+    (arr, axis), indices = along(caller, arr, axis), _integers(caller, indices)
+    if indices.ndim != arr.ndim:
+        raise ValueError(
+            f"{caller}: indices of shape {indices.shape} need as many axes as shape {arr.shape}."
+        )
+    return (
+        arr,
+        indices,
+        axis,
+        broadcast_shapes(arr.shape[:axis] + (1,) + arr.shape[axis + 1 :], indices.shape),
+    )
+
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: Any = None,
+    fill_value: ArrayLike | None = None,
+    *,
+    wrap_negative_indices: bool | None = None,
+) -> Array:
+    """Picks from each line along `axis` at that line's `indices`, such as those of `argsort`."""
+    arr, indices, axis, shape = _lined_up("take_along_axis", arr, indices, axis)
+    _, dtype, weak = arr._aval
+    fill = to_fill(fill_value, dtype) if to_mode(mode, "drop") == "drop" else None
+    if 0 in shape or not arr.size:
+        return broadcast_to(convert(to_fill(fill_value, dtype), dtype, weak), shape)
+    return apply(_taken_along, arr, indices, axis, shape, wrap_negative_indices is not False, fill, weak=weak)
+
+
+def require_copy(caller: str, inplace: bool, error: type[Exception] = ValueError) -> None:
+    if inplace:
+        raise error(f"{caller}: arrays are immutable. Pass inplace=False and use the result.")
+
+
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: Any = None,
+) -> Array:
+    """`arr` with `values` where `take_along_axis` would read. Needs `inplace=False`."""
+    require_copy("put_along_axis", inplace)
+    x, indices, axis, _ = _lined_up("put_along_axis", arr, indices, axis)
+    grid = [reshaped(arange(n), (n,) + (1,) * (x.ndim - 1 - a)) for a, n in enumerate(x.shape)]
+    grid[axis] = indices
+    return reshaped(x.at[tuple(grid)].set(values, mode=mode), np.shape(arr))
+
+
+def put(
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Array:
+    """`a` with the values `v`, repeated as needed, at the flat positions `ind`. Needs `inplace=False`."""
+    require_copy("put", inplace)
+    a, indices, values = as_array(a, "put"), ravel(_integers("put", ind)), ravel(v)
+    if mode not in (None, "clip", "wrap"):
+        error = NotImplementedError if mode == "raise" else ValueError
+        raise error(f"put: mode must be None, 'clip' or 'wrap', got {mode!r}.")
+    if not (a.size and values.size):
+        return a
+    indices = _wrapped(indices, a.size) if mode == "wrap" else indices
+    options = {"mode": "clip", "wrap_negative_indices": False} if mode == "clip" else {}
+    return reshaped(ravel(a).at[indices].set(resize(values, indices.shape), **options), a.shape)
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    """`arr` with `vals`, in order and repeated as needed, where `mask` holds. Needs `inplace=False`."""
+    require_copy("place", inplace)
+    arr, mask, values = as_array(arr, "place"), ravel(truth("place", mask)), ravel(vals)
+    if mask.size != arr.size or not values.size:
+        raise ValueError(
+            f"place needs some values and a mask of size {arr.size}, got {values.size} and {mask.size}."
+        )
+    chosen = astype(values, arr.dtype)[(mask.cumsum() - 1) % values.size]
+    return reshaped(where(mask, chosen, ravel(arr)), arr.shape)
+
+
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    """Each element comes from the choice that `a` numbers there. Under `jit`, use mode "clip" or "wrap"."""
+    reject_out("choose", out)
+    which, count = _integers("choose", a), len(choices)
+    if mode == "raise":
+        outside = ((which < 0) | (which >= count)).any()
+        if outside._scalar(ConcretizationTypeError, "by choose with mode='raise'"):
+            raise ValueError(
+                f"choose: an index is not one of the {count} choices. Use mode 'clip' or 'wrap'."
+            )
+    elif mode not in ("clip", "wrap"):
+        raise ValueError(f"choose: mode must be 'raise', 'clip' or 'wrap', got {mode!r}.")
+    which, *options = broadcast_arrays(_wrapped(which, count) if mode == "wrap" else which, *choices)
+    return take_along_axis(stack(options), which[None], 0, "clip", wrap_negative_indices=False)[0]
+
+
+def _repeated(x: UOp, count: int, axis: int) -> UOp:
+    before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    return build.reshape(
+        build.unreduce(x, (*before, n, count, *after), (axis + 1,)), (*before, n * count, *after)
+    )
+
+
+def repeat(
+    a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_length: int | None = None
+) -> Array:
+    """Repeats each slice along `axis`, by one count or by a count for each.
+
+    Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
+    """
+    a, axis = along("repeat", a, axis)
+    n, counts = a.shape[axis], _integers("repeat", repeats)
+    if counts.shape not in ((), (1,), (n,)):
+        raise ValueError(f"repeat: {n} slices need one count or {n}, got shape {counts.shape}.")
+    if total_repeat_length is None:
+        use = "as the counts of repeat without total_repeat_length"
+        static = counts._read(ConcretizationTypeError, use)
+        if (static < 0).any():
+            raise ValueError(f"repeat: counts must not be negative, got {static}.")
+        if static.size == 1:
+            return apply(_repeated, a, static.item(), axis, weak=a._aval.weak)
+        total_repeat_length = int(static.sum())
+    length = operator.index(total_repeat_length)
+    if not n:
+        return zeros(a._aval._replace(shape=a.shape[:axis] + (length,) + a.shape[axis + 1 :]))
+    ends = broadcast_to(counts, (n,)).cumsum(dtype=int)[:-1]
+    sources = zeros(Aval((length,), dtypes.int32)).at[ends].add(1).cumsum()
+    return read(a, (slice(None),) * axis + (sources,), wrap=False)

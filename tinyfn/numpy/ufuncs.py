@@ -1,0 +1,191 @@
+"""The class of elementwise functions that can also reduce, accumulate and update in place."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tinyfn import lax, transforms
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.ops import Op
+from tinyfn.numpy import reductions
+from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.creation import arange, full
+from tinyfn.numpy.indexing import write
+from tinyfn.numpy.joining import concatenate
+from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
+from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth
+
+
+class ufunc:
+    """An elementwise function. One of two arguments has `reduce`, `accumulate`, `outer` and more.
+
+    Those are single operations where the function is one of the IR's combiners, and loops otherwise.
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        /,
+        nin: int,
+        nout: int,
+        *,
+        name: str | None = None,
+        identity: Any = None,
+        combiner: Op | None = None,
+    ) -> None:
+        functools.update_wrapper(self, func)
+        self.__name__ = name or getattr(func, "__name__", "ufunc")
+        self.nin, self.nout, self.nargs, self.identity = nin, nout, nin, identity
+        self._func, self._combiner = func, combiner
+
+    def __repr__(self) -> str:
+        return f"<ufunc '{self.__name__}'>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
+        if out is not None or where is not None:
+            reject_out(self.__name__, out)
+            raise NotImplementedError(
+                f"{self.__name__}: `where` is not supported. Use numpy.where on the result."
+            )
+        return self._func(*args)
+
+    def _operand(self, method: str, a: ArrayLike, dtype: DTypeLike = None, out: None = None) -> Array:
+        caller = f"{self.__name__}.{method}"
+        if (self.nin, self.nout) != (2, 1):
+            raise ValueError(f"{caller}: only a function of two arguments and one result has this method.")
+        reject_out(caller, out)
+        a = truth(caller, a) if self.__name__.startswith("logical_") else as_array(a, caller)
+        return a if dtype is None else astype(a, dtype)
+
+    def _closed(self, a: Array) -> Array:
+        """`a` in the dtype that the function returns for it, so that a loop can carry results."""
+        scalar = full((), 1, a.dtype)
+        return astype(a, transforms.eval_shape(self, scalar, scalar).dtype)
+
+    def reduce(
+        self,
+        a: ArrayLike,
+        axis: Axis = 0,
+        dtype: DTypeLike = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        """Folds the function over `axis`, from the left."""
+        a, caller = self._operand("reduce", a, dtype, out), f"{self.__name__}.reduce"
+        if self._combiner in (Op.ADD, Op.MUL):
+            total = reductions.sum if self._combiner is Op.ADD else reductions.prod
+            return total(a, axis, dtype, None, keepdims, initial, where)
+        if self._combiner is not None:
+            self(a, a)  # Raises for a dtype that the function does not take.
+            return reductions.reduce(caller, self._combiner, a, axis, a._aval.dtype, keepdims, initial, where)
+        a, axes = self._closed(a), to_axes(caller, axis, a.ndim)
+        rest = tuple([n for each, n in enumerate(a.shape) if each not in axes])
+        count = math.prod([a.shape[each] for each in axes])
+
+        def rows(x: ArrayLike) -> Array:
+            return reshaped(moveaxis(broadcast_to(x, a.shape), axes, range(len(axes))), (count, *rest))
+
+        initial = self.identity if initial is None else initial
+        if initial is None and (where is not None or not count):
+            raise ValueError(f"{caller} has no identity, so `where` or an empty axis needs `initial`.")
+        xs = rows(a)
+        first, xs = (xs[0], xs[1:]) if initial is None else (full(rest, initial, a.dtype), xs)
+
+        def step(total: Array, row: tuple[Array, Array | None]) -> tuple[Array, None]:
+            x, wanted = row
+            return self(total, x) if wanted is None else apply(
+                build.where, wanted, self(total, x), total
+            ), None
+
+        result, _ = lax.scan(
+            step, first, (xs, None if where is None else rows(reductions.to_mask(caller, where)))
+        )
+        return expand_dims(result, axes) if keepdims else result
+
+    def accumulate(self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None) -> Array:
+        """Every partial result of `reduce`."""
+        a, caller = self._operand("accumulate", a, dtype, out), f"{self.__name__}.accumulate"
+        axis = normalize_axis(axis, a.ndim, caller)
+        if self._combiner in (Op.ADD, Op.MUL):
+            running = reductions.cumulative_sum if self._combiner is Op.ADD else reductions.cumulative_prod
+            return running(a, axis=axis, dtype=dtype)
+        if self._combiner is not None:
+            self(a, a)
+            return reductions.cumulate(caller, self._combiner, a, axis, a._aval.dtype)
+        xs = moveaxis(self._closed(a), axis, 0)
+        if len(xs) > 1:
+            xs = concatenate([xs[:1], lax.scan(lambda total, x: (self(total, x),) * 2, xs[0], xs[1:])[1]])
+        return moveaxis(xs, 0, axis)
+
+    def reduceat(
+        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
+    ) -> Array:
+        """Reduces from each of `indices` up to the next; where the next is not larger, takes one element."""
+        a, starts = self._closed(self._operand("reduceat", a, dtype, out)), asarray(indices)
+        if starts.ndim != 1:
+            raise ValueError(f"{self.__name__}.reduceat: indices must be a vector, got shape {starts.shape}.")
+        xs = moveaxis(a, axis, 0)
+        stops = concatenate([starts[1:], full(min(len(starts), 1), len(xs), starts.dtype)])
+        low, high = (expand_dims(bound, range(1, a.ndim)) for bound in (starts, stops))
+
+        def step(i: Array, totals: Array) -> Array:
+            return apply(build.where, (low < i) & (i < high), self(totals, xs[i]), totals)
+
+        return moveaxis(lax.fori_loop(0, len(xs), step, xs[starts]), 0, axis)
+
+    def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
+        """The function of every element of `A` with every element of `B`."""
+        A, B = self._operand("outer", A), self._operand("outer", B)
+        return self(reshaped(A, A.shape + (1,) * B.ndim), B)
+
+    def at(self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True) -> Array:
+        """`a` after the function is applied at `indices`, once per occurrence. Needs `inplace=False`."""
+        caller = f"{self.__name__}.at"
+        if inplace:
+            raise NotImplementedError(
+                f"{caller}: arrays are immutable. Pass inplace=False and use the result."
+            )
+        if (b is None) != (self.nin == 1):
+            raise ValueError(f"{caller}: `b` is needed exactly when the function takes two arguments.")
+        a = as_array(a, caller)
+        if b is None:
+            return a.at[indices].apply(self)
+        if self._combiner is not None:
+            a, b = self._operand("at", a), self._operand("at", b)
+            return write(a, indices, astype(b, a.dtype), self._combiner, None, False)
+        places = reshaped(arange(a.size, dtype=dtypes.int32), a.shape).at[indices].get(fill_value=a.size)
+
+        def step(flat: Array, update: tuple[Array, Array]) -> tuple[Array, None]:
+            place, value = update
+            return flat.at[place].set(astype(self(flat[place], value), a.dtype)), None
+
+        updates = ravel(places), ravel(broadcast_to(b, places.shape))
+        return reshaped(lax.scan(step, ravel(a), updates)[0], a.shape)
+
+
+def binary_ufunc(identity: Any = None, combiner: Op | None = None) -> Callable[[Callable[..., Array]], ufunc]:
+    return lambda func: ufunc(func, 2, 1, identity=identity, combiner=combiner)
+
+
+def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+    """A ufunc from a traceable function of `nin` scalars."""
+
+    @functools.wraps(func)
+    def mapped(*args: ArrayLike) -> Any:
+        arrays, function = broadcast_arrays(*args), func
+        for _ in arrays[0].shape:
+            function = transforms.vmap(function)
+        return function(*arrays)
+
+    return ufunc(mapped, nin, nout, identity=identity)
