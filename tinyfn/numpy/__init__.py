@@ -72,6 +72,7 @@ from tinyfn.numpy.arithmetic import (
     true_divide,
     trunc,
 )
+from tinyfn.numpy.array_api import __array_api_version__, __array_namespace_info__
 from tinyfn.numpy.contraction import einsum, einsum_path
 from tinyfn.numpy.conversion import (
     array,
@@ -182,6 +183,18 @@ from tinyfn.numpy.elementary import (
     tan,
     tanh,
 )
+from tinyfn.numpy.floats import (
+    copysign,
+    fmax,
+    fmin,
+    frexp,
+    heaviside,
+    ldexp,
+    nan_to_num,
+    nextafter,
+    signbit,
+    spacing,
+)
 from tinyfn.numpy.joining import (
     append,
     array_split,
@@ -261,6 +274,19 @@ from tinyfn.numpy.manipulation import (
     tile,
     transpose,
 )
+from tinyfn.numpy.nan_reductions import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from tinyfn.numpy.padding import pad
 from tinyfn.numpy.products import (
     cross,
@@ -312,6 +338,8 @@ from tinyfn.numpy.selection import (
 from tinyfn.numpy.ufuncs import frompyfunc, ufunc
 
 __all__ = [
+    "__array_api_version__",
+    "__array_namespace_info__",
     "ndarray",
     "dtype",
     "finfo",
@@ -611,4 +639,25 @@ __all__ = [
     "cross",
     "einsum",
     "einsum_path",
+    "signbit",
+    "copysign",
+    "nextafter",
+    "spacing",
+    "ldexp",
+    "frexp",
+    "heaviside",
+    "fmax",
+    "fmin",
+    "nan_to_num",
+    "nansum",
+    "nanprod",
+    "nanmax",
+    "nanmin",
+    "nanargmax",
+    "nanargmin",
+    "nanmean",
+    "nanvar",
+    "nanstd",
+    "nancumsum",
+    "nancumprod",
 ]

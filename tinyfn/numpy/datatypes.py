@@ -61,11 +61,11 @@ complex64 = csingle = _scalar_type(dtypes.complex64)
 complex128 = cdouble = complex_ = _scalar_type(dtypes.complex128)
 
 
-class extended(np.generic):  # type: ignore[misc]
+class extended(np.generic):
     """For `issubdtype`: the dtypes that NumPy does not have."""
 
 
-class prng_key(extended):  # type: ignore[misc]
+class prng_key(extended):
     """For `issubdtype`: the dtypes of typed random keys."""
 
 

@@ -57,7 +57,7 @@ def _item(item: Any) -> Any:
     mask = known(item)
     if mask is None:
         raise NonConcreteBooleanIndexError(
-            f"a traced mask, {item._aval}, cannot be an index: the result's shape would depend on its values. "
+            f"a traced mask, {item._aval}, cannot be an index: its values would decide the result's shape. "
             "Use where(mask, x, y), or nonzero(mask, size=...)."
         )
     return np.asarray(mask)

@@ -134,7 +134,7 @@ def _split(caller: str, x: ArrayLike, where: Any, axis: int) -> list[Array]:
         count = operator.index(where)
         if count < 1 or (n % count and caller != "array_split"):
             raise ValueError(
-                f"{caller}: an axis of size {n} has no {count} equal parts. For unequal ones, use array_split."
+                f"{caller}: size {n} has no {count} equal parts. array_split allows unequal ones."
             )
         cuts = [i * (n // count) + min(i, n % count) for i in range(count + 1)]
     spans = [range(n)[start:stop] for start, stop in itertools.pairwise(cuts)]

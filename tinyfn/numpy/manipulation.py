@@ -177,7 +177,7 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
         return x
     if x.ndim > len(sizes) or any(n not in (1, m) for n, m in zip(x.shape[::-1], sizes[::-1])):
         raise ValueError(
-            f"cannot broadcast shape {x.shape} to {sizes}: counted from the last axis, each size must match or be 1."
+            f"cannot broadcast shape {x.shape} to {sizes}: from the last axis back, sizes must match or be 1."
         )
     return apply(build.broadcast, x, sizes, weak=x._aval.weak)
 
@@ -262,7 +262,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:
 
 
 def resize(a: ArrayLike, new_shape: Any) -> Array:
-    """An array of `new_shape`, filled with the elements of `a` over and over; or with zeros if it has none."""
+    """An array of `new_shape`, filled with the elements of `a` over and over, or with zeros if none."""
     flat, sizes = along("resize", a, None)[0], to_sizes("resize", new_shape)
     if min(sizes, default=0) < 0:
         raise ValueError(f"resize: the shape {sizes} has a negative size.")

@@ -88,8 +88,8 @@ def dot(
 ) -> Array:
     """Sums over the last axis of `a` and the second to last (or only) axis of `b`. Scalars multiply."""
     a, b = as_array(a, "dot"), as_array(b, "dot")
-    axes = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
-    return _summed_over("dot", a, b, *axes, preferred_element_type)
+    first, second = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
+    return _summed_over("dot", a, b, first, second, preferred_element_type)
 
 
 def inner(

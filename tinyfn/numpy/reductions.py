@@ -233,13 +233,13 @@ def average(
     axes = to_axes("average", axis, a.ndim)
     if weights is None:
         result = mean(a, axes, keepdims=keepdims)
-        total = Literal(_count(a, axes, keepdims, None), result._aval.dtype, False)
+        total: Array = Literal(_count(a, axes, keepdims, None), result._aval.dtype, False)
         return (result, broadcast_to(total, result.shape)) if returned else result
     a, weights = (convert(x, inexact_dtype(x._aval.dtype)) for x in promote("average", a, weights))
     if weights.shape != a.shape:
         if axis is None or weights.shape != tuple([a.shape[each] for each in axes]):
             raise ValueError(
-                f"average: weights of shape {weights.shape} match neither shape {a.shape} nor its axes {axis}."
+                f"average: weights of shape {weights.shape} fit neither shape {a.shape} nor its axes {axis}."
             )
         weights = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
         weights = reshaped(weights, tuple([n if each in axes else 1 for each, n in enumerate(a.shape)]))

@@ -107,7 +107,7 @@ def take(
     indices_are_sorted: bool = False,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The slices at `indices` along `axis`. Out of bounds, `mode` is "fill" (the default), "clip" or "wrap"."""
+    """The slices at `indices` along `axis`. Out of bounds, `mode` is "fill" (default), "clip" or "wrap"."""
     reject_out("take", out)
     (a, axis), indices = along("take", a, axis), _integers("take", indices)
     if mode not in (None, "fill", "clip", "wrap"):

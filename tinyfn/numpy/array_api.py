@@ -1,0 +1,45 @@
+"""What the Python array API standard lets a program ask about this namespace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core import devices
+from tinyfn.core.promotion import canonical, default_dtype
+from tinyfn.ir import dtypes
+from tinyfn.numpy.datatypes import isdtype
+from tinyfn.numpy.operands import check_device
+
+__array_api_version__ = "2024.12"
+
+
+class NamespaceInfo:
+    """The standard's inspection interface."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """Shapes that depend on values work eagerly, but are not claimed, as they cannot be traced."""
+        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
+
+    def default_device(self) -> devices.Device:
+        return devices.devices()[0]
+
+    def devices(self) -> list[Any]:
+        return devices.devices()
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, np.dtype[Any]]:
+        check_device("default_dtypes", device)
+        kinds = {"real floating": float, "complex floating": complex, "integral": int, "indexing": int}
+        return {name: default_dtype(kind).storage for name, kind in kinds.items()}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, np.dtype[Any]]:
+        """The standard's dtypes that are available now, by name: all, or those of `kind`."""
+        check_device("dtypes", device)
+        usable = [x for x in dtypes.NUMERIC if canonical(x) is x and not x.is_narrow_float]
+        return {x.name: x.storage for x in usable if kind is None or isdtype(x.storage, kind)}
+
+
+def __array_namespace_info__() -> NamespaceInfo:
+    """The capabilities, devices and dtypes of `tinyfn.numpy`."""
+    return NamespaceInfo()

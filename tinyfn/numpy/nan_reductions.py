@@ -1,0 +1,147 @@
+"""Reductions that treat NaN as a missing value."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.numpy import reductions, selection
+from tinyfn.numpy.logic import isnan
+from tinyfn.numpy.operands import Axis, DTypeLike, number
+from tinyfn.numpy.reductions import Maybe, to_mask
+
+
+def _replaced(caller: str, a: ArrayLike, value: float) -> Array:
+    a = number(caller, a)
+    return selection.where(isnan(a), value, a) if a._aval.dtype.is_inexact else a
+
+
+def _present(caller: str, a: ArrayLike, where: Maybe) -> Array:
+    return ~isnan(a) if where is None else ~isnan(a) & to_mask(caller, where)
+
+
+def nansum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Maybe = None,
+    where: Maybe = None,
+) -> Array:
+    """`sum`, with NaN taken as 0."""
+    return reductions.sum(_replaced("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
+
+
+def nanprod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Maybe = None,
+    where: Maybe = None,
+) -> Array:
+    """`prod`, with NaN taken as 1."""
+    return reductions.prod(_replaced("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
+
+
+def _extreme(caller: str, reduce: Any, worst: float, a: ArrayLike, *options: Any) -> Array:
+    axis, _, keepdims, initial, _ = options
+    result = reduce(_replaced(caller, a, worst), *options)
+    if initial is not None or not result._aval.dtype.is_inexact:
+        return result
+    return selection.where(reductions.all(isnan(a), axis, keepdims=keepdims), math.nan, result)
+
+
+def nanmax(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Maybe = None,
+    where: Maybe = None,
+) -> Array:
+    """The largest element that is not NaN; NaN if there is none."""
+    return _extreme("nanmax", reductions.max, -math.inf, a, axis, out, keepdims, initial, where)
+
+
+def nanmin(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Maybe = None,
+    where: Maybe = None,
+) -> Array:
+    """The smallest element that is not NaN; NaN if there is none."""
+    return _extreme("nanmin", reductions.min, math.inf, a, axis, out, keepdims, initial, where)
+
+
+def _position(
+    caller: str, find: Any, worst: float, a: ArrayLike, axis: int | None, out: None, keepdims: Any
+) -> Array:
+    found = find(_replaced(caller, a, worst), axis, out, keepdims)
+    return selection.where(reductions.all(isnan(a), axis, keepdims=keepdims), -1, found)
+
+
+def nanargmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the largest element that is not NaN; -1 if there is none."""
+    return _position("nanargmax", reductions.argmax, -math.inf, a, axis, out, keepdims)
+
+
+def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the smallest element that is not NaN; -1 if there is none."""
+    return _position("nanargmin", reductions.argmin, math.inf, a, axis, out, keepdims)
+
+
+def nanmean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    where: Maybe = None,
+) -> Array:
+    """The mean of the elements that are not NaN."""
+    return reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
+
+
+def nanvar(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Maybe = None,
+    mean: Maybe = None,
+) -> Array:
+    """The variance of the elements that are not NaN."""
+    return reductions.var(a, axis, dtype, out, ddof, keepdims, where=_present("nanvar", a, where), mean=mean)
+
+
+def nanstd(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Maybe = None,
+    mean: Maybe = None,
+) -> Array:
+    """The standard deviation of the elements that are not NaN."""
+    return reductions.std(a, axis, dtype, out, ddof, keepdims, where=_present("nanstd", a, where), mean=mean)
+
+
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+    """`cumsum`, with NaN taken as 0."""
+    return reductions.cumsum(_replaced("nancumsum", a, 0), axis, dtype, out)
+
+
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+    """`cumprod`, with NaN taken as 1."""
+    return reductions.cumprod(_replaced("nancumprod", a, 1), axis, dtype, out)
