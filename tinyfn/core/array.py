@@ -219,7 +219,7 @@ class Tracer(Array):
     def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
         trace = self._trace
         trace.check_open(self)
-        if cuts_gradient and trace.differentiates and self._aval.dtype.is_inexact:
+        if cuts_gradient and trace.has_derivative(self._node):
             raise error(
                 f"{trace.describe(self)} cannot be used {use}: its derivative would be lost. "
                 "Use tinyfn.numpy functions on it, or pass it through lax.stop_gradient first."

@@ -8,7 +8,7 @@ its guard. The others (grad, vmap) take only what depends on their arguments.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
@@ -53,7 +53,7 @@ class Trace:
         self.values: dict[UOp, Array] = {}  # What some nodes are outside this trace.
         self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
         self.ordinals = 0  # How many nodes with a custom reverse rule were made.
-        self._by_id: dict[int, UOp] = {}
+        self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
         self._exits = ExitStack()
@@ -78,12 +78,16 @@ class Trace:
         if type(x) is Tracer:
             if x._trace is self:
                 return x._node
-            x._trace.check_open(x)
+            x._trace.check_usable(x)
         elif type(x) is Literal:
             return UOp(Op.CONST, x._aval.dtype, (), Const(x._value, ()))
-        node = self._by_id.get(id(x))
+        return self.capture(x)
+
+    def capture(self, x: Array) -> UOp:
+        """The parameter for an array from outside. A tracer of a closed trace becomes usable again."""
+        node = self._lifted.get(_identity(x))
         if node is None:
-            node = self._by_id[id(x)] = self._param(x._aval)
+            node = self._lifted[_identity(x)] = self._param(x._aval)
             self.captured.append(x)
             self.values[node] = x
         return node
@@ -106,15 +110,13 @@ class Trace:
         finally:
             stack.top = top
 
-    def primal(self, node: UOp) -> UOp:
-        """The node that will really compute `node`'s value."""
-        return node
+    def has_derivative(self, node: UOp) -> bool:
+        return False
 
     def resolve(self, node: UOp) -> Array | None:
         """What `node` is outside this trace, or None if that cannot be known yet."""
         if self.stager is self and self.peek is None:
             return None
-        node = self.primal(node)
         needed = toposort([node], self.values)
         for leaf in needed:
             if leaf.op is Op.PARAM:
@@ -139,14 +141,28 @@ class Trace:
                 "must return the values it makes, and not keep them in a global, a list or an attribute."
             )
 
+    def check_usable(self, x: Tracer) -> None:
+        """A custom rule runs late, and may use what its function captured from a trace that has closed."""
+        if not self.is_open:
+            trace = stack.top
+            while trace is not None and _identity(x) not in trace._lifted:
+                trace = trace.parent
+            if trace is None:
+                self.check_open(x)
+
+
+def _identity(x: Array) -> Hashable:
+    return (x._trace, x._node) if type(x) is Tracer else id(x)
+
 
 def owner(operands: Iterable[Array]) -> Trace | None:
     """The trace that an operation on `operands` belongs to, or None if it runs at once."""
     found = stack.top and stack.top.stager
     for x in operands:
         if type(x) is Tracer and (trace := x._trace) is not found:
-            trace.check_open(x)
-            if found is None or trace.depth > found.depth:
+            if not trace.is_open:
+                trace.check_usable(x)
+            elif found is None or trace.depth > found.depth:
                 found = trace
     return found
 

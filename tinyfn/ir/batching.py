@@ -77,9 +77,11 @@ def _spread(node: UOp, mapped: Flags) -> tuple[Flags, Flags]:
     return node.arg.spread(mapped, reach)
 
 
-def _summable_sources(node: UOp, mapped: frozenset[UOp]) -> tuple[UOp, ...] | None:
+def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[UOp, ...] | None:
     """The sources whose sums give this node's sum. None if the node must be computed per member."""
     op, src = node.op, node.src
+    if op in (Op.MUL, Op.DIV) and src[1] not in mapped and not masked:  # An empty sum times infinity is NaN.
+        return src[:1]
     if op in VIEWS or op in (Op.ADD, Op.SUB, Op.NEG, Op.PAD, Op.CONCAT):
         return src
     if op is Op.REDUCE and node.arg.combiner is Op.ADD:
@@ -91,14 +93,14 @@ def _summable_sources(node: UOp, mapped: frozenset[UOp]) -> tuple[UOp, ...] | No
     return None
 
 
-def _only_summed(body: Body, forms: Sequence[Form], mapped: frozenset[UOp]) -> set[UOp]:
+def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
     """The varying nodes that are wanted only as their sum, and can be computed as one."""
-    wanted_whole = {x for x, form in zip(body.results, forms) if form is not Form.SUMMED}
+    wanted_whole = {x for x, form in zip(body.results, how.forms) if form is not Form.SUMMED}
     found = set()
     for node in reversed(body.nodes):
         summed = None
         if node in mapped and node not in wanted_whole and node.dtype.is_inexact:
-            summed = _summable_sources(node, mapped)
+            summed = _summable_sources(node, mapped, how.masked)
         if summed is not None:
             found.add(node)
         wanted_whole.update(node.src[len(summed or ()) :])
@@ -114,7 +116,7 @@ class _Pusher:
     def __init__(self, body: Body, how: Pushing) -> None:
         self.body, self.how, self.axis = body, how, how.axis
         self.mapped = varying(body, how.mapped)
-        self.summed = _only_summed(body, how.forms, self.mapped)
+        self.summed = _only_summed(body, how, self.mapped)
         self.users = users_of(body.nodes)
         types = [self.axis.type(x) if flag else x.type for x, flag in zip(body.params, how.mapped)]
         self.params = params(types + [Type((self.axis.size,), dtypes.bool_)] * how.masked)
@@ -166,7 +168,7 @@ class _Pusher:
                 return node.with_src(tuple([self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]))
             labels = self.axis.insert(lhs, -1), self.axis.insert(rhs, -1)
             return build.contract(self.while_active(a), self.while_active(b), *labels, out)
-        summed = tuple([self.in_form(source, Form.SUMMED) for source in _summable_sources(node, self.mapped) or ()])
+        summed = tuple([self.in_form(source, Form.SUMMED) for source in _summable_sources(node, self.mapped, self.how.masked) or ()])
         if node.op is Op.SCATTER and len(summed) == 1:
             starts = [self.axis.move_to(self.in_form(start, Form.MAPPED), 0) for start in node.src[2:]]
             updates = self.axis.move_to(self.while_active(node.src[1]), 0)

@@ -1,0 +1,65 @@
+"""Adds up terms that are mostly zero, as the cotangents of slices and of gathers are, without the zeros."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tinyfn.ir import build
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+
+
+def is_zero(x: UOp) -> bool:
+    return x.op is Op.CONST and x.arg.value == 0
+
+
+def add_up(terms: Sequence[UOp]) -> UOp:
+    """The sum of one or more terms, in any order."""
+    if len(terms) == 1:
+        return terms[0]
+    dense, scattered = [], []
+    padded: dict[int, list[UOp]] = {}
+    for term in terms:
+        if term.op is Op.SCATTER and term.arg.combiner is Op.ADD and is_zero(term.src[0]):
+            scattered.append(term)
+        elif (axis := _padded_axis(term)) is not None:
+            padded.setdefault(axis, []).append(term)
+        else:
+            dense.append(term)
+    for axis, pieces in padded.items():
+        dense += _side_by_side(pieces, axis)
+    total = functools.reduce(UOp.__add__, dense) if dense else scattered.pop()
+    for term in scattered:
+        total = term.with_src((total, *term.src[1:]))
+    return total
+
+
+def _padded_axis(term: UOp) -> int | None:
+    """The axis, if the term is something with zeros before and after it along just one."""
+    if term.op is not Op.PAD or not is_zero(term.src[1]):
+        return None
+    axes = [axis for axis, padding in enumerate(term.arg) if any(padding)]
+    return axes[0] if len(axes) == 1 and not term.arg[axes[0]].interior else None
+
+
+def _side_by_side(pieces: list[UOp], axis: int) -> list[UOp]:
+    """Terms with the same sum, in which the pieces that do not overlap are concatenated."""
+    if len(pieces) == 1:
+        return pieces
+    parts: list[UOp] = []
+    overlapping, end = [], 0
+
+    def gap(until: int) -> list[UOp]:
+        return [build.shrink_axis(build.zeros(pieces[0]), axis, 0, until - end)] if until > end else []
+
+    for piece in sorted(pieces, key=lambda piece: piece.arg[axis].low):
+        low = piece.arg[axis].low
+        if low < end:
+            overlapping.append(piece)
+        else:
+            parts += [*gap(low), piece.src[0]]
+            end = low + piece.src[0].shape[axis]
+    if len(overlapping) == len(pieces) - 1:
+        return pieces
+    return [build.concat([*parts, *gap(pieces[0].shape[axis])], axis), *overlapping]

@@ -1,0 +1,118 @@
+"""Runs a function under differentiation, and gives its linear map in either direction, on flat arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tinyfn.core.array import Array, Aval, Tracer
+from tinyfn.core.convert import convert, zeros
+from tinyfn.core.trace import TOKEN, Trace, replay, set_token
+from tinyfn.ir import build, dtypes, origins
+from tinyfn.ir.body import params, pick, unpick
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, toposort
+from tinyfn.transforms.jvp import Differentiator
+from tinyfn.transforms.separate import Separator, residuals_of
+from tinyfn.transforms.transpose import transpose
+
+MaybeArrays = Sequence[Array | None]  # None stands for zero, or for the tangent of an integer.
+
+
+class DerivativeTrace(Trace):
+    """Takes the operations on its arguments. Values are computed when Python asks for them, or at the end.
+
+    Given `tangents`, it is plain forward mode. Otherwise the linear part is kept apart, for later.
+    """
+
+    differentiates = True
+
+    def __init__(
+        self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays | None, reverse: bool
+    ) -> None:
+        super().__init__(transform, function, staging=False)
+        self.arguments = [self.argument(x._aval) for x in primals]
+        self.values.update({tracer._node: x for tracer, x in zip(self.arguments, primals)})
+        self.seeds = [self._param(x._aval) if x._aval.dtype.is_inexact else None for x in primals]
+        seeded = {tracer._node: seed for tracer, seed in zip(self.arguments, self.seeds) if seed}
+        self.values.update({seed: d for seed, d in zip(self.seeds, tangents or ()) if seed and d is not None})
+        self._differentiate = Differentiator(seeded, reverse, self._value_of_differentiated)
+        self._separate = Separator(seeded.values() if tangents is None else ())
+
+    def has_derivative(self, node: UOp) -> bool:
+        return self._differentiate([node])[1][0] is not None
+
+    def _value_of_differentiated(self, node: UOp) -> Array | None:
+        return super().resolve(self._separate([node])[0])
+
+    def resolve(self, node: UOp) -> Array | None:
+        return self._value_of_differentiated(self._differentiate([node])[0][0])
+
+    def differentiated(self, outputs: Sequence[Array]) -> tuple[list[UOp], list[UOp | None]]:
+        """The nodes for the outputs and then the last effect, and for the outputs' tangents."""
+        primals, tangents = self._differentiate(self.finish(outputs))
+        tangents = tangents[: len(outputs)]
+        return self._separate(primals), unpick(self._separate(pick(tangents, tangents)), tangents)  # type: ignore[arg-type]
+
+    def compute(self, outputs: Sequence[Array], primals: Sequence[UOp], extra: Sequence[UOp]) -> list[Array]:
+        """Once the trace is closed: the values of `outputs`, whose nodes are `primals`, and then of `extra`."""
+        with origins.recording(self.origins):
+            values = replay([*primals, *extra], self.values)
+        if self.token is not TOKEN:
+            set_token(values.pop(len(outputs)))
+        for number, x in enumerate(outputs):
+            is_ours = type(x) is Tracer and x._trace is self
+            values[number] = convert(values[number], x._aval.dtype, x._aval.weak) if is_ours else x
+        return values
+
+    def linear_map(self, outputs: Sequence[Array], tangents: Sequence[UOp | None]) -> LinearMap:
+        linear = self._separate.linear
+        roots = [d for d in tangents if d in linear]
+        residuals = residuals_of(roots, linear, self.values)  # type: ignore[arg-type]
+        inputs = [x._aval for x in self.arguments]
+        results = [d if d in linear else None for d in tangents]
+        return LinearMap(self.seeds, results, linear, residuals, inputs, [x._aval for x in outputs], self.origins)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMap:
+    """A graph from tangent parameters to results. Each use supplies the values of its residuals."""
+
+    seeds: Sequence[UOp | None]
+    results: Sequence[UOp | None]
+    linear: set[UOp]
+    residuals: Sequence[UOp]
+    input_avals: Sequence[Aval]
+    output_avals: Sequence[Aval]
+    origins: origins.Origins
+
+    def forward(self, residuals: Sequence[Array], tangents: MaybeArrays) -> list[Array | None]:
+        values = dict(zip(self.residuals, residuals))
+        values.update({seed: d for seed, d in zip(self.seeds, tangents) if seed and d is not None})
+        return self._values(self.results, values, self.output_avals)
+
+    def backward(self, residuals: Sequence[Array], cotangents: MaybeArrays) -> list[Array | None]:
+        values = dict(zip(self.residuals, residuals))
+        given = [ct is not None and result is not None for ct, result in zip(cotangents, self.results)]
+        # Numbered downwards from -1, so that they differ from every parameter of the graph.
+        incoming = params(pick(self.results, given), first=-sum(given))  # type: ignore[arg-type]
+        values.update(zip(incoming, pick(cotangents, given)))  # type: ignore[arg-type]
+
+        def peek(node: UOp) -> Array:
+            values[node] = self._values([node], values, [Aval(*node.type)])[0]  # type: ignore[assignment]
+            return values[node]
+
+        with origins.recording(self.origins):
+            seeds = [seed for seed in self.seeds if seed]
+            outgoing = transpose(self.results, unpick(incoming, given), seeds, self.linear, peek)
+        return self._values(unpick(outgoing, self.seeds), values, self.input_avals)
+
+    def _values(self, nodes: Sequence[UOp | None], values: dict[UOp, Array], avals: Sequence[Aval]) -> list[Array | None]:
+        present = [node for node in nodes if node]
+        with origins.recording(self.origins):
+            done = toposort(present, values)
+            effects = [x for x in done if x.dtype is dtypes.token and x.op is not Op.CONST and x in self.origins]
+            values = values | {x: _NO_EFFECT for x in effects if x not in self.linear and self._is_primal_effect(x)}
+            found = unpick(replay(present, values, [aval.weak for aval in pick(avals, nodes)]), nodes)
+        return [x if x is not None or not aval.dtype.is_inexact else zeros(aval) for x, aval in zip(found, avals)]

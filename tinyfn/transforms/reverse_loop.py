@@ -1,0 +1,82 @@
+"""Reverse mode for a loop whose length is not known in advance, in bounded memory.
+
+The steps are counted, and then visited from last to first. Each one's state is recomputed from a stack
+of saved states, placed by binomial checkpointing (Griewank, "Achieving logarithmic growth of temporal
+and spatial complexity in reverse automatic differentiation", 1992).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinyfn.ir import build
+from tinyfn.ir.body import Body, Nested, Role, merge, omit, pick, while_loop
+from tinyfn.ir.dtypes import float32, int32
+from tinyfn.ir.ops import Op
+from tinyfn.ir.sums import add_up
+from tinyfn.ir.uop import UOp, const
+
+# With this many saved states, 500 steps are each recomputed twice at most, and 400,000 five times.
+SLOTS = 32
+
+
+def _read(stack: UOp, top: UOp) -> UOp:
+    return build.reshape(build.gather(stack, [top], (0,), (1, *stack.shape[1:])), stack.shape[1:])
+
+
+def _write(stack: UOp, top: UOp, value: UOp) -> UOp:
+    return build.scatter(stack, build.reshape(value, (1, *value.shape)), [top], (0,), None)
+
+
+def _distance_to_next_save(distance: UOp, free: UOp) -> UOp:
+    """With s slots and r recomputations, C(s + r, r) steps can be reversed, split in the ratio r : s."""
+    steps, slots = build.cast(distance + 1, float32), build.cast(free, float32)
+
+    def one_more(_: UOp, repeats: UOp, reach: UOp, steps: UOp, slots: UOp) -> list[UOp]:
+        reach = reach * (slots + repeats + 1) / (repeats + 1)
+        return [reach < steps, repeats + 1, reach]
+
+    repeats = while_loop(one_more, [free > 1, steps.like(0), steps.like(1)], [steps, slots])[1]
+    share = build.clamp(build.cast(steps * repeats / (slots + repeats), int32), 1, distance)
+    return build.where(free > 1, share, distance)
+
+
+def run_backwards(advance: Body, back: Nested, primals: Sequence[UOp], cotangents: Sequence[UOp]) -> list[UOp]:
+    """The outputs of the transposed loop.
+
+    `advance` takes the primal inputs to the next primal carries, of which the first says to go on. The
+    body of `back` takes a step's primal inputs and the carried cotangents.
+    """
+    is_carry = [role is Role.CARRY for role in back.inputs[: len(primals)]]
+    is_summed = [role is Role.WHOLE for role in back.outputs]
+    start, shared = pick(primals, is_carry), omit(primals, is_carry)
+    n = len(start)
+
+    def count_one(*inputs: UOp) -> list[UOp]:
+        return [*advance(*merge(is_carry, inputs[:n], inputs[n + 1 :])), inputs[n] + 1]
+
+    def skip_one(_: UOp, left: UOp, *inputs: UOp) -> list[UOp]:
+        return [left > 1, left - 1, *advance(*merge(is_carry, inputs[:n], inputs[n:]))]
+
+    def save_one(_: UOp, top: UOp, positions: UOp, *inputs: UOp) -> list[UOp]:
+        stacks, target, shared = inputs[:n], inputs[n], inputs[n + 1 :]
+        here = _read(positions, top)
+        steps = _distance_to_next_save(target - here, SLOTS - 1 - top)
+        state = while_loop(skip_one, [steps > 0, steps, *(_read(x, top) for x in stacks)], shared)[2:]
+        top, here = top + 1, here + steps
+        return [here < target, top, _write(positions, top, here), *(_write(x, top, y) for x, y in zip(stacks, state))]
+
+    def undo_one(_: UOp, target: UOp, top: UOp, positions: UOp, *inputs: UOp) -> list[UOp]:
+        stacks, totals, shared = inputs[:n], inputs[n : n + len(is_summed)], inputs[n + len(is_summed) :]
+        behind = _read(positions, top) < target
+        _, top, positions, *saved = while_loop(save_one, [behind, top, positions, *stacks], [target, *shared])
+        state = [_read(x, top) for x in saved]
+        results = back.body(*merge(is_carry, state, shared), *omit(totals, is_summed))
+        results = [add_up([total, x]) if summed else x for total, x, summed in zip(totals, results, is_summed)]
+        return [target > 0, target - 1, (top - 1).apply(Op.MAX, 0), positions, *saved, *results]
+
+    zero = const(0, int32)
+    length = while_loop(count_one, [*start, zero], shared)[-1]
+    stacks = [build.broadcast(x, (SLOTS, *x.shape)) for x in (zero, *start)]
+    totals = merge(is_summed, map(build.zeros, pick(back.body.results, is_summed)), cotangents)
+    return while_loop(undo_one, [length > 0, length - 1, zero, *stacks, *totals], shared)[3 + len(stacks) :]

@@ -1,0 +1,47 @@
+"""What a FUNCTION node may carry to change how it is differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tinyfn.core.array import Array
+from tinyfn.ir.uop import UOp
+
+Tangents = Sequence[UOp | None]  # None stands for zero.
+Peek = Callable[[UOp], Array | None]  # Finds a node's value, for a rule that branches on it in Python.
+# From a node's sources and the tangents of those covered, to its results and their tangents.
+TangentRule = Callable[[Sequence[UOp], Tangents, Peek | None], tuple[list[UOp], list[UOp | None]]]
+# From a node's sources and its results' cotangents, to the cotangents of the sources covered.
+TransposeRule = Callable[[Sequence[UOp], Tangents, Peek | None], list[UOp | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Custom:
+    """The user's derivatives for the first `covered` sources. The others go through the body."""
+
+    covered: int
+    forward: TangentRule | None
+    reverse: TangentRule | None
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The function is linear in its first `covered` sources, and has its own transpose."""
+
+    covered: int
+    transposed: TransposeRule
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Reverse mode recomputes the body, apart from the nodes that `saves` accepts."""
+
+    saves: Callable[[UOp], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Named:
+    """An identity function that gives a value a name, for a checkpoint's policy."""
+
+    name: str

@@ -1,0 +1,104 @@
+"""Traces a Python function over pytrees into a body: what jit, loops and custom rules begin with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tinyfn.core.apply import apply_several
+from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
+from tinyfn.core.convert import as_array, aval_of
+from tinyfn.core.pytree import TreeDef, flatten, leaf_names
+from tinyfn.core.trace import Trace
+from tinyfn.ir.body import Body, once
+from tinyfn.ir.ops import Op
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Staged(NamedTuple):
+    """The body takes the arguments' leaves and then `captured`. If it has effects, a token is its last result."""
+
+    body: Body
+    captured: list[Array]
+    structure: TreeDef
+    avals: list[Aval]
+
+    def apply(self, arguments: Sequence[Array], rule: Any = None) -> Any:
+        """The function's result, as one FUNCTION node."""
+        operands, weak = [*arguments, *self.captured], [aval.weak for aval in self.avals]
+        return self.structure.unflatten(apply_several(Op.FUNCTION, once(self.body, rule=rule), operands, weak))
+
+
+def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:
+    """The leaves as arrays. `root` is what an error calls the tree."""
+    leaves, structure = flatten(tree)
+    arrays = []
+    for number, leaf in enumerate(leaves):
+        try:
+            arrays.append(as_array(leaf))
+        except TypeError:
+            raise TypeError(
+                f"{caller}: {leaf_names(structure, root)[number]} must be an array or a scalar, but is "
+                f"{type(leaf).__name__}: {leaf!r:.60}. Other values can be closed over, or made static."
+            ) from None
+    return arrays, structure
+
+
+def stage(
+    transform: str,
+    function: Callable[..., Any],
+    structure: TreeDef,
+    avals: Sequence[Aval],
+    peek: Callable[[int], Array | None] | None = None,
+) -> Staged:
+    """Traces `function` on a tuple of arguments. `peek` may find the value of a leaf, by its number."""
+    with Trace(transform, function) as trace:
+        if peek is not None:
+            trace.peek = lambda param: peek(param.arg.number)
+        result = function(*structure.unflatten([trace.argument(aval) for aval in avals]))
+        outputs, out_structure = flatten_arrays(result, trace.name, "result")
+        results = trace.finish(outputs)
+    return Staged(Body(trace.params, results), trace.captured, out_structure, [x._aval for x in outputs])
+
+
+def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
+    """Gives a transformed function the name, docstring and signature of the original."""
+    if not callable(function):
+        raise TypeError(f"a transform needs a function, but got {type(function).__name__}: {function!r:.60}.")
+    return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+
+def positions(argnums: Any, count: int, what: str) -> tuple[int, ...]:
+    """One or several argument numbers, which may count from the end, among `count` positional arguments."""
+    numbers = [n.__index__() for n in ([argnums] if hasattr(argnums, "__index__") else argnums)]
+    if not all(-count <= n < count for n in numbers):
+        raise TypeError(f"{what}={argnums} names an argument that is not among the {count} positional ones.")
+    return tuple(n % count for n in numbers)
+
+
+def with_replaced(function: Callable[..., Any], args: Sequence[Any], kwargs: Any, numbers: Sequence[int]) -> Any:
+    """`function` of just the arguments at `numbers`, with the others fixed."""
+
+    @wraps(function)
+    def partial(*chosen: Any) -> Any:
+        replaced = dict(zip(numbers, chosen))
+        return function(*(replaced.get(n, x) for n, x in enumerate(args)), **kwargs)
+
+    return partial
+
+
+def abstract(leaf: Any, caller: str) -> Aval:
+    """The type of an array, a scalar, or any object with a shape and a dtype."""
+    if not isinstance(leaf, Array | ShapeDtypeStruct) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+        leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
+    return aval_of(leaf, caller)
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
+    leaves, structure = flatten((args, kwargs))
+    call = wraps(fun)(lambda args, kwargs: fun(*args, **kwargs))
+    staged = stage("eval_shape", call, structure, [abstract(x, "eval_shape") for x in leaves])
+    return staged.structure.unflatten(map(ShapeDtypeStruct._of, staged.avals))

@@ -1,0 +1,142 @@
+"""The transpose of each linear first-order operation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Slice
+from tinyfn.ir.build import elementwise, where
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+
+# Up to this many positions in a window, each is its own term: they fuse into one pass over the result.
+_UNROLLED_WINDOW = 8
+
+
+def _expand(ct: UOp, node: UOp, k: int) -> UOp:
+    return build.reduce(ct, Op.ADD, [axis for axis in range(node.ndim) if axis not in node.arg.axes])
+
+
+def _shrink(ct: UOp, node: UOp, k: int) -> UOp:
+    x = node.src[0]
+    if not ct.size:
+        return build.zeros(x)
+    return build.pad(ct, 0, [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)])
+
+
+def _window(ct: UOp, node: UOp, k: int) -> UOp:
+    """Each element gets the sum over the windows that hold it."""
+    x, (axis, size, stride, dilation) = node.src[0], node.arg
+    count, extent, span = node.shape[axis], x.shape[axis], (size - 1) * dilation + 1
+
+    def with_extent(length: int) -> tuple[int, ...]:
+        return (*x.shape[:axis], length, *x.shape[axis + 1 :])
+
+    if not ct.size:
+        return build.zeros(x)
+    if span <= stride:
+        apart = build.pad_axis(ct, 0, axis + 1, 0, stride - span, dilation - 1)
+        return build.pad_axis(build.reshape(apart, with_extent(count * stride)), 0, axis, 0, extent - count * stride)
+    if size > _UNROLLED_WINDOW:
+        blocks = build.moveaxis(build.pad_axis(ct, 0, axis + 1, 0, 0, dilation - 1), axis, 0)
+        return build.scatter(build.zeros(x), blocks, [build.iota(dtypes.int32, (count,), 0) * stride], (axis,), Op.ADD)
+    terms = []
+    for position in range(size):
+        low = position * dilation
+        column = build.reshape(build.shrink_axis(ct, axis + 1, position, 1), with_extent(count))
+        terms.append(build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1))
+    return functools.reduce(UOp.__add__, terms)
+
+
+def _pad(ct: UOp, node: UOp, k: int) -> UOp:
+    x = node.src[0]
+    if k == 0:
+        return build.shrink(ct, [Slice(p.low, n, p.interior + 1) for p, n in zip(node.arg, x.shape)])
+    inside = build.pad(const(True, dtypes.bool_, x.shape), False, node.arg)
+    return build.reduce(where(inside, 0, ct), Op.ADD, range(ct.ndim))
+
+
+def _concat(ct: UOp, node: UOp, k: int) -> UOp:
+    axis = node.arg
+    return build.shrink_axis(ct, axis, sum(x.shape[axis] for x in node.src[:k]), node.src[k].shape[axis])
+
+
+def _contract(ct: UOp, node: UOp, k: int) -> UOp:
+    lhs, rhs, out = node.arg
+    if k == 0:
+        return build.contract(ct, node.src[1], out, rhs, lhs)
+    return build.contract(node.src[0], ct, lhs, out, rhs)
+
+
+def _last_start(start: UOp, room: int) -> int:
+    return min(room, int(start.dtype.highest.real))
+
+
+def _gather(ct: UOp, node: UOp, k: int) -> UOp:
+    x, *starts = node.src
+    axes, sizes = node.arg
+    clamped = [build.clamp(s, 0, _last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
+    return build.scatter(build.zeros(x), ct, clamped, axes, Op.ADD)
+
+
+def _scatter(ct: UOp, node: UOp, k: int) -> UOp:
+    x, updates, *starts = node.src
+    axes, combiner, unique = node.arg
+    if k == 0:
+        return ct if combiner is Op.ADD else node.with_src((ct, build.zeros(updates), *starts))
+    leading = tuple(range(starts[0].ndim))
+    sizes = updates.shape[len(leading) :]
+    fits = [(s >= 0) & (s <= _last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
+    landed = build.expand(functools.reduce(UOp.__and__, fits), updates.shape, leading)
+    if combiner is None and not unique:  # Of the blocks that overlap, the last one is what remains.
+        numbers = build.reshape(build.iota(dtypes.int32, (starts[0].size,), 0), starts[0].shape)
+        numbers = build.expand(numbers, updates.shape, leading)
+        writers = build.scatter(const(-1, dtypes.int32, x.shape), numbers, starts, axes, None)
+        landed &= build.gather(writers, starts, axes, sizes).eq(numbers)
+    return where(landed, build.gather(ct, starts, axes, sizes), 0)
+
+
+# Each gives the cotangent of the node's source number k, from the node's own.
+TRANSPOSES: dict[Op, Callable[[UOp, UOp, int], UOp | None]] = {
+    Op.NEG: lambda ct, node, k: -ct,
+    Op.ADD: lambda ct, node, k: ct,
+    Op.SUB: lambda ct, node, k: -ct if k else ct,
+    Op.MUL: lambda ct, node, k: ct * node.src[1 - k],
+    Op.DIV: lambda ct, node, k: ct / node.src[1],
+    Op.WHERE: lambda ct, node, k: where(node.src[0], ct, 0) if k == 1 else where(node.src[0], 0, ct),
+    Op.CAST: lambda ct, node, k: build.cast(ct, node.src[0].dtype),
+    Op.REAL: lambda ct, node, k: elementwise(Op.COMPLEX, ct, ct.like(0)),
+    Op.IMAG: lambda ct, node, k: elementwise(Op.COMPLEX, ct.like(0), -ct),
+    Op.COMPLEX: lambda ct, node, k: -elementwise(Op.IMAG, ct) if k else elementwise(Op.REAL, ct),
+    Op.STOP_GRADIENT: lambda ct, node, k: ct,
+    Op.BARRIER: lambda ct, node, k: None if k else ct,
+    Op.RESHAPE: lambda ct, node, k: build.reshape(ct, node.src[0].shape),
+    Op.PERMUTE: lambda ct, node, k: build.permute(ct, tuple(map(node.arg.index, range(ct.ndim)))),
+    Op.EXPAND: _expand,
+    Op.SHRINK: _shrink,
+    Op.FLIP: lambda ct, node, k: build.flip(ct, node.arg),
+    Op.WINDOW: _window,
+    Op.PAD: _pad,
+    Op.CONCAT: _concat,
+    Op.REDUCE: lambda ct, node, k: build.unreduce(ct, node.src[0].shape, node.arg.axes),
+    Op.CUMULATE: lambda ct, node, k: build.cumulate(ct, Op.ADD, node.arg.axis, not node.arg.reverse),
+    Op.CONTRACT: _contract,
+    Op.GATHER: _gather,
+    Op.SCATTER: _scatter,
+}
+
+
+def is_linear_in(node: UOp, flags: Sequence[bool]) -> bool:
+    """Whether the node is a linear function of its flagged sources together."""
+    op = node.op
+    if op is Op.MUL or op is Op.CONTRACT:
+        return not all(flags)
+    if op is Op.REDUCE or op is Op.CUMULATE:
+        return node.arg.combiner is Op.ADD
+    if op is Op.SCATTER:
+        return node.arg.combiner in (None, Op.ADD) and not any(flags[2:])
+    if op is Op.DIV or op is Op.GATHER:
+        return not any(flags[1:])
+    return op in TRANSPOSES and not (op is Op.WHERE and flags[0])
