@@ -16,6 +16,20 @@ from tinyfn.lax.bits import (
     shift_right_arithmetic,
     shift_right_logical,
 )
+from tinyfn.lax.convolution import (
+    ConvDimensionNumbers,
+    ConvGeneralDilatedDimensionNumbers,
+    conv,
+    conv_dimension_numbers,
+    conv_general_dilated,
+    conv_general_dilated_local,
+    conv_general_dilated_patches,
+    conv_general_permutations,
+    conv_general_shape_tuple,
+    conv_shape_tuple,
+    conv_transpose,
+    conv_with_general_padding,
+)
 from tinyfn.lax.creation import broadcasted_iota, empty, full, full_like, iota, shape_as_value
 from tinyfn.lax.directives import optimization_barrier, platform_dependent, stop_gradient
 from tinyfn.lax.elementwise import (
@@ -63,6 +77,19 @@ from tinyfn.lax.elementwise import (
     sub,
     tan,
     tanh,
+)
+from tinyfn.lax.indexed import (
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+    gather,
+    index_take,
+    scatter,
+    scatter_add,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+    scatter_sub,
 )
 from tinyfn.lax.movement import (
     broadcast,
@@ -118,6 +145,7 @@ from tinyfn.lax.slicing import (
     slice,
     slice_in_dim,
 )
+from tinyfn.lax.windows import padtype_to_pads, reduce_window_shape_tuple
 
 __all__ = [
     "RoundingMethod",
@@ -233,4 +261,29 @@ __all__ = [
     "stop_gradient",
     "optimization_barrier",
     "platform_dependent",
+    "GatherDimensionNumbers",
+    "ScatterDimensionNumbers",
+    "GatherScatterMode",
+    "gather",
+    "index_take",
+    "scatter",
+    "scatter_add",
+    "scatter_sub",
+    "scatter_mul",
+    "scatter_min",
+    "scatter_max",
+    "padtype_to_pads",
+    "reduce_window_shape_tuple",
+    "ConvDimensionNumbers",
+    "ConvGeneralDilatedDimensionNumbers",
+    "conv_general_permutations",
+    "conv_dimension_numbers",
+    "conv_general_dilated",
+    "conv",
+    "conv_with_general_padding",
+    "conv_transpose",
+    "conv_general_dilated_patches",
+    "conv_general_dilated_local",
+    "conv_shape_tuple",
+    "conv_general_shape_tuple",
 ]

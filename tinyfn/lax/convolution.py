@@ -1,0 +1,328 @@
+"""Convolutions: windows of the padded input, contracted with the kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir import build
+from tinyfn.ir.args import Axes, Shape
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.movement import rev, transpose
+from tinyfn.lax.operands import NUMBER_OR_BOOL, distinct_axes, integers, matched, unsupported
+from tinyfn.lax.products import PrecisionLike, dot_general, factors
+from tinyfn.lax.windows import Padding, Slide, dilated, slides, windowed
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """Where each operand of a convolution keeps its axes. The spatial ones follow the two named here."""
+
+    lhs_spec: Sequence[int]  # Batch, feature.
+    rhs_spec: Sequence[int]  # Output feature, input feature.
+    out_spec: Sequence[int]  # Batch, feature.
+
+
+ConvGeneralDilatedDimensionNumbers = tuple[str, str, str] | ConvDimensionNumbers | None
+
+
+def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Axes, Axes, Axes]:
+    """Layouts such as `("NHWC", "HWIO", "NHWC")` as the three lists of a `ConvDimensionNumbers`."""
+    spatial = "".join(letter for letter in dimension_numbers[1] if letter not in "OI")
+    orders = [named + spatial for named in ("NC", "OI", "NC")]
+    if [sorted(set(order)) for order in orders] != list(map(sorted, dimension_numbers)):
+        raise TypeError(
+            f"a convolution's layouts need N and C, O and I, and N and C, each with the same spatial letters "
+            f"and none twice, as in ('NHWC', 'HWIO', 'NHWC'). Got {dimension_numbers}."
+        )
+    lhs, rhs, out = (tuple(map(layout.index, order)) for layout, order in zip(dimension_numbers, orders))
+    return lhs, rhs, out
+
+
+def conv_dimension_numbers(
+    lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: ConvGeneralDilatedDimensionNumbers
+) -> ConvDimensionNumbers:
+    """Any description of a convolution's layouts as axis numbers. None means `("NC...", "OI...", "NC...")`."""
+    ndim = len(lhs_shape)
+    specs: Any = dimension_numbers or [range(ndim)] * 3
+    if isinstance(specs[0], str):
+        specs = conv_general_permutations(specs)
+    if ndim < 2 or {len(rhs_shape), *map(len, specs)} != {ndim}:
+        raise TypeError(
+            f"a convolution's input {tuple(lhs_shape)}, kernel {tuple(rhs_shape)} and layouts "
+            f"{dimension_numbers} must all have the same number of axes, at least 2."
+        )
+    return ConvDimensionNumbers(*(distinct_axes("a convolution", spec, ndim, TypeError) for spec in specs))
+
+
+def _split(x: UOp, axis: int, groups: int) -> UOp:
+    return build.reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+
+
+# Labels for the contraction. Spatial axis k has the labels 2k, for which window, and 2k + 1, inside it.
+_BATCH, _INPUT, _OUTPUT, _GROUP = -1, -2, -3, -4
+
+
+def _windows(x: UOp, spec: Sequence[int], moves: tuple[Slide, ...]) -> tuple[UOp, list[int]]:
+    """The windows of a convolution's input, and the label of each of their axes."""
+    by_axis = dict(zip(spec[2:], moves))
+    labels = _arranged(spec, [[_BATCH], [_INPUT], *([2 * k, 2 * k + 1] for k in range(len(moves)))])
+    return windowed(x, 0, [by_axis.get(axis) for axis in range(x.ndim)]), labels
+
+
+def _arranged(spec: Sequence[int], labels: Sequence[Sequence[int]]) -> list[int]:
+    """The labels of each of the axes that `spec` lists, in the order of the array."""
+    return [label for _, group in sorted(zip(spec, labels)) for label in group]
+
+
+def _convolve(
+    x: UOp,
+    kernel: UOp,
+    numbers: ConvDimensionNumbers,
+    moves: tuple[Slide, ...],
+    groups: int,
+    grouped: int,
+    dtype: DType,
+) -> UOp:
+    """With several `groups`, the axis of `x` that has the label `grouped` is split among them."""
+    x, x_labels = _windows(x, numbers.lhs_spec, moves)
+    outputs = [_GROUP, _OUTPUT] if groups > 1 else [_OUTPUT]
+    kernel_labels = _arranged(
+        numbers.rhs_spec, [outputs, [_INPUT], *([2 * k + 1] for k in range(len(moves)))]
+    )
+    labels = _arranged(numbers.out_spec, [[_BATCH], outputs, *([2 * k] for k in range(len(moves)))])
+    if groups > 1:
+        axis = x_labels.index(grouped)
+        x, kernel = _split(x, axis, groups), _split(kernel, numbers.rhs_spec[0], groups)
+        x_labels.insert(axis, _GROUP)
+    out = build.contract(x, kernel, tuple(x_labels), tuple(kernel_labels), tuple(labels))
+    return build.cast(_merged(out, numbers.out_spec[1], len(outputs)), dtype)
+
+
+def _merged(x: UOp, axis: int, count: int) -> UOp:
+    return build.reshape(
+        x, (*x.shape[:axis], math.prod(x.shape[axis : axis + count]), *x.shape[axis + count :])
+    )
+
+
+def _spatial(shape: Sequence[int], spec: Sequence[int]) -> Shape:
+    return tuple([shape[axis] for axis in spec[2:]])
+
+
+def conv_general_dilated(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    out_sharding: None = None,
+) -> Array:
+    """Slides the kernel `rhs`, unflipped, over `lhs`, in any layout and any number of dimensions.
+
+        conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    `padding` is "VALID", "SAME", "SAME_LOWER" or a `(low, high)` pair for each spatial axis. With groups,
+    each block of output features sees only its own block of input features, or of the batch.
+    """
+    name = "conv_general_dilated"
+    unsupported(name, out_sharding=out_sharding)
+    x, kernel = matched(name, NUMBER_OR_BOOL, lhs, rhs)
+    x, kernel, dtype = factors(name, x, kernel, precision, preferred_element_type)
+    numbers = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
+    if isinstance(padding, str) and lhs_dilation is not None and any(each != 1 for each in lhs_dilation):
+        raise ValueError(
+            f"{name}: with lhs_dilation, give padding as (low, high) pairs, or use conv_transpose."
+        )
+    shape, sizes = _spatial(x.shape, numbers.lhs_spec), _spatial(kernel.shape, numbers.rhs_spec)
+    moves = slides(name, shape, sizes, window_strides, padding, lhs_dilation, rhs_dilation)
+    batch, features = (x.shape[axis] for axis in numbers.lhs_spec[:2])
+    outputs, inputs = (kernel.shape[axis] for axis in numbers.rhs_spec[:2])
+    by_feature, by_batch = integers([feature_group_count, batch_group_count])
+    groups = by_feature * by_batch
+    if (
+        min(by_feature, by_batch) != 1
+        or features != inputs * by_feature
+        or outputs % groups
+        or batch % by_batch
+    ):
+        raise ValueError(
+            f"{name}: the input has batch {batch} and {features} features, and the kernel maps {inputs} features "
+            f"to {outputs}. The input needs feature_group_count={by_feature} times the kernel's features; that "
+            f"count and batch_group_count={by_batch} must divide what they split, and one of them must be 1."
+        )
+    grouped = _BATCH if by_batch > 1 else _INPUT
+    return apply(_convolve, x, kernel, numbers, moves, groups, grouped, dtype, weak=x._aval.weak)
+
+
+def conv(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: str,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """`conv_general_dilated` for an input laid out as NC... and a kernel as OI..., without dilation."""
+    return conv_with_general_padding(
+        lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type
+    )
+
+
+def conv_with_general_padding(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None,
+    rhs_dilation: Sequence[int] | None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """`conv_general_dilated` for an input laid out as NC... and a kernel as OI..."""
+    geometry = window_strides, padding, lhs_dilation, rhs_dilation
+    return conv_general_dilated(
+        lhs, rhs, *geometry, precision=precision, preferred_element_type=preferred_element_type
+    )
+
+
+def _transposed_pads(reach: int, stride: int, padding: str | Sequence[int]) -> tuple[int, int]:
+    """The padding of the spread input that undoes a forward convolution's `padding`."""
+    if not isinstance(padding, str):
+        return reach - 1 - padding[0], reach - 1 - padding[1]
+    if padding not in ("SAME", "VALID"):
+        raise ValueError(
+            f"conv_transpose: unknown padding {padding!r}. Use 'SAME', 'VALID' or (low, high) pairs."
+        )
+    total = reach + stride - 2 + (max(reach - stride, 0) if padding == "VALID" else 0)
+    low = reach - 1 if padding == "VALID" or stride >= reach else (total + 1) // 2
+    return low, total - low
+
+
+def conv_transpose(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    strides: Sequence[int],
+    padding: Padding,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    transpose_kernel: bool = False,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+    use_consistent_padding: bool = False,
+) -> Array:
+    """Spreads the input out by `strides`, then convolves. The default layouts are N...C and ...IO.
+
+    With `transpose_kernel`, this is the transpose of the convolution that has the same kernel. With
+    `use_consistent_padding`, pairs are that convolution's padding, and not that of the spread input.
+    """
+    x, kernel = as_array(lhs, "conv_transpose"), as_array(rhs, "conv_transpose")
+    rank = x.ndim - 2
+    if dimension_numbers is None:
+        channels_last = (0, rank + 1, *range(1, rank + 1))
+        dimension_numbers = ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last)
+    numbers = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
+    if isinstance(padding, str) or use_consistent_padding:
+        dilations = [1] * rank if rhs_dilation is None else rhs_dilation
+        reaches = map(dilated, _spatial(kernel.shape, numbers.rhs_spec), dilations)
+        padding = list(
+            map(_transposed_pads, reaches, strides, [padding] * rank if isinstance(padding, str) else padding)
+        )
+    if transpose_kernel:
+        outputs, inputs, *spatial = numbers.rhs_spec
+        kernel, numbers = rev(kernel, spatial), numbers._replace(rhs_spec=(inputs, outputs, *spatial))
+    geometry = [1] * rank, padding, strides, rhs_dilation, numbers
+    return conv_general_dilated(
+        x, kernel, *geometry, precision=precision, preferred_element_type=preferred_element_type
+    )
+
+
+def _patches(x: UOp, numbers: ConvDimensionNumbers, moves: tuple[Slide, ...], dtype: DType) -> UOp:
+    x, labels = _windows(x, numbers.lhs_spec, moves)
+    patch = [_INPUT, *(2 * k + 1 for k in range(len(moves)))]
+    order = _arranged(numbers.out_spec, [[_BATCH], patch, *([2 * k] for k in range(len(moves)))])
+    return build.cast(
+        _merged(build.permute(x, tuple(map(labels.index, order))), numbers.out_spec[1], len(patch)), dtype
+    )
+
+
+def conv_general_dilated_patches(
+    lhs: ArrayLike,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """What a kernel of `filter_shape` would see at each place, as features: by input feature, then position."""
+    name = "conv_general_dilated_patches"
+    x, _, dtype = factors(name, lhs, lhs, precision, preferred_element_type)
+    numbers = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
+    shape = _spatial(x.shape, numbers.lhs_spec)
+    moves = slides(name, shape, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation)
+    return apply(_patches, x, numbers, moves, dtype)
+
+
+def conv_general_dilated_local(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    filter_shape: Sequence[int],
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    precision: PrecisionLike = None,
+) -> Array:
+    """A convolution with other weights at each place: `rhs` has the result's spatial axes, and takes patches."""
+    geometry = filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, dimension_numbers
+    patches, weights = (
+        conv_general_dilated_patches(lhs, *geometry),
+        as_array(rhs, "conv_general_dilated_local"),
+    )
+    _, rhs_spec, out_spec = conv_dimension_numbers(patches.shape, weights.shape, dimension_numbers)
+    out = dot_general(
+        patches, weights, ((out_spec[1:2], rhs_spec[1:2]), (out_spec[2:], rhs_spec[2:])), precision
+    )
+    places = [*out_spec[2:], *out_spec[:2]]
+    return transpose(out, [places.index(axis) for axis in range(out.ndim)])
+
+
+def conv_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    strides: Sequence[int],
+    pads: Padding,
+    batch_group_count: int = 1,
+) -> Shape:
+    """The shape of a convolution's result, in the layouts NC... and OI..."""
+    shape = integers(lhs_shape[2:])
+    moves = slides("conv_shape_tuple", shape, rhs_shape[2:], strides, pads, None, None)
+    return (lhs_shape[0] // batch_group_count, rhs_shape[0], *map(Slide.windows_along, moves, shape))
+
+
+def conv_general_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers,
+) -> Shape:
+    """The shape of a convolution's result, in any layouts."""
+    lhs_spec, rhs_spec, out_spec = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
+    x, kernel = [lhs_shape[axis] for axis in lhs_spec], [rhs_shape[axis] for axis in rhs_spec]
+    return tuple(
+        [size for _, size in sorted(zip(out_spec, conv_shape_tuple(x, kernel, window_strides, padding)))]
+    )

@@ -1,0 +1,169 @@
+"""Reductions by any associative function, over whole axes or over sliding windows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.convert import as_array
+from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.trace import Trace
+from tinyfn.ir import build
+from tinyfn.ir.args import Axes
+from tinyfn.ir.ops import COMBINERS, Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.movement import concatenate, reshape, transpose
+from tinyfn.lax.operands import ANY, distinct_axes, matched, unsupported
+from tinyfn.lax.reductions import first_extreme, positions
+from tinyfn.lax.slicing import slice_in_dim
+from tinyfn.lax.windows import Padding, Slide, slides, windowed
+from tinyfn.transforms import custom_jvp, vmap
+
+_Computation = Callable[[Any, Any], Any]
+_Moves = tuple[Slide | None, ...]
+
+
+def _operands(name: str, operands: Any, init_values: Any) -> tuple[list[Array], list[Array], TreeDef]:
+    (leaves, structure), (starts, start_structure) = flatten(operands), flatten(init_values)
+    if structure != start_structure or not leaves:
+        raise ValueError(f"{name}: the operands {structure} and initial values {start_structure} must match.")
+    pairs = [matched(name, ANY, x, start) for x, start in zip(leaves, starts)]
+    arrays, starts = [x for x, _ in pairs], [start for _, start in pairs]
+    if len({x.shape for x in arrays}) > 1 or any(start.shape for start in starts):
+        raise TypeError(
+            f"{name} needs operands of one shape and scalar initial values, got {[x.shape for x in arrays]} "
+            f"and {[start.shape for start in starts]}."
+        )
+    return arrays, starts, structure
+
+
+def _combiner(name: str, computation: _Computation, arrays: list[Array], structure: TreeDef) -> Op | None:
+    """The one operation of the IR that `computation` comes to, if there is one."""
+    if not structure.is_leaf():
+        return None
+    aval = Aval((), arrays[0]._aval.dtype)
+    with Trace(name, computation) as trace:
+        a, b = trace.argument(aval), trace.argument(aval)
+        result = computation(a, b)
+    if not isinstance(result, Tracer) or result._trace is not trace:
+        return None
+    node = result._node
+    return node.op if node.op in COMBINERS and set(node.src) == {a._node, b._node} else None
+
+
+def _from_start(total: Array, start: Array, combiner: Op) -> Array:
+    if type(start) is Literal and start._value == build.identity(combiner, start._aval.dtype):
+        return total
+    return apply(build.elementwise, combiner, start, total, weak=total._aval.weak)
+
+
+def _fold(
+    computation: _Computation, arrays: list[Array], starts: list[Array], structure: TreeDef, axes: Axes
+) -> Any:
+    """Combines neighbours in rounds, so that the graph grows with the logarithm of the element count."""
+    kept = [axis for axis in range(arrays[0].ndim) if axis not in axes]
+    shape, count = [arrays[0].shape[axis] for axis in kept], math.prod(arrays[0].shape[axis] for axis in axes)
+    width = math.prod(shape)
+
+    def on_scalars(left: list[Array], right: list[Array]) -> list[Array]:
+        result = computation(structure.unflatten(left), structure.unflatten(right))
+        return [as_array(x, "a reduction's computation") for x in structure.flatten_up_to(result)]
+
+    rows = [reshape(transpose(x, [*axes, *kept]), (count, width)) for x in arrays]
+    firsts = [apply(build.broadcast, start, (1, width), weak=start._aval.weak) for start in starts]
+    rows = [concatenate(pair, 0) for pair in zip(firsts, rows)]
+    while (count := len(rows[0])) > 1:
+        even = count - count % 2
+        halves = ([slice_in_dim(x, first, even, 2) for x in rows] for first in (0, 1))
+        paired = vmap(vmap(on_scalars))(*halves)
+        rows = (
+            [concatenate([y, slice_in_dim(x, even, count)], 0) for x, y in zip(rows, paired)]
+            if count % 2
+            else paired
+        )
+    return structure.unflatten([reshape(x, shape) for x in rows])
+
+
+def reduce(
+    operands: Any,
+    init_values: Any,
+    computation: _Computation,
+    dimensions: Sequence[int],
+    out_sharding: None = None,
+) -> Any:
+    """Combines `init_values` and the elements over `dimensions` by `computation`, which must be associative.
+
+    `operands` may be a tree of arrays of one shape. `computation` then takes and returns trees of scalars.
+    """
+    unsupported("reduce", out_sharding=out_sharding)
+    arrays, starts, structure = _operands("reduce", operands, init_values)
+    axes = tuple(sorted(distinct_axes("reduce", dimensions, arrays[0].ndim)))
+    if (combiner := _combiner("reduce", computation, arrays, structure)) is None:
+        return _fold(computation, arrays, starts, structure, axes)
+    return _from_start(
+        apply(build.reduce, arrays[0], combiner, axes, weak=arrays[0]._aval.weak), starts[0], combiner
+    )
+
+
+def _inner_axes(moves: _Moves) -> Axes:
+    """The axes of `windowed` that run inside a window."""
+    return tuple([axis + k + 1 for k, axis in enumerate(axis for axis, move in enumerate(moves) if move)])
+
+
+def _pool(x: UOp, combiner: Op, moves: _Moves) -> UOp:
+    return build.reduce(windowed(x, build.identity(combiner, x.dtype), moves), combiner, _inner_axes(moves))
+
+
+def _at_first_extreme(x: UOp, tangent: UOp, combiner: Op, moves: _Moves) -> UOp:
+    windows, axes = windowed(x, build.identity(combiner, x.dtype), moves), _inner_axes(moves)
+    chosen = positions(windows, axes).eq(
+        build.unreduce(first_extreme(windows, combiner, axes), windows.shape, axes)
+    )
+    return build.reduce(build.where(chosen, windowed(tangent, 0, moves), 0), Op.ADD, axes)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1, 2))
+def _pool_extreme(x: Array, combiner: Op, moves: _Moves) -> Array:
+    """Where a window's extreme is tied, only the first has a derivative. REDUCE would share it out."""
+    return apply(_pool, x, combiner, moves, weak=x._aval.weak)
+
+
+@_pool_extreme.defjvp
+def _pool_extreme_jvp(
+    combiner: Op, moves: _Moves, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    return _pool_extreme(*primals, combiner, moves), apply(
+        _at_first_extreme, *primals, *tangents, combiner, moves
+    )
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: _Computation,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Any:
+    """`reduce` over each place of a sliding window. `init_value` should be the identity of `computation`.
+
+    reduce_window(images, -inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1))  # Max pooling.
+    """
+    arrays, starts, structure = _operands("reduce_window", operand, init_value)
+    x = arrays[0]
+    every = slides(
+        "reduce_window", x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
+    )
+    moves = tuple([None if move == Slide() else move for move in every])
+    if (combiner := _combiner("reduce_window", computation, arrays, structure)) is None:
+        windows = [apply(windowed, x, start, moves, weak=x._aval.weak) for x, start in zip(arrays, starts)]
+        return _fold(computation, windows, starts, structure, _inner_axes(moves))
+    if combiner in (Op.MAX, Op.MIN) and x._aval.dtype.is_float and any(moves):
+        return _from_start(_pool_extreme(x, combiner, moves), starts[0], combiner)
+    return _from_start(apply(_pool, x, combiner, moves, weak=x._aval.weak), starts[0], combiner)

@@ -1,0 +1,326 @@
+"""Gather and scatter: many blocks of an array at once, described by JAX's dimension numbers."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, scalar
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes, Shape
+from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.bits import convert_element_type
+from tinyfn.lax.elementwise import neg, rem
+from tinyfn.lax.movement import stack
+from tinyfn.lax.operands import (
+    ANY,
+    INTEGER,
+    NUMBER,
+    NUMBER_OR_BOOL,
+    ORDERED,
+    Kinds,
+    checked,
+    distinct_axes,
+    integers,
+    matched,
+)
+
+
+class GatherDimensionNumbers(NamedTuple):
+    """How `gather` reads its indices, whose last axis holds the start of one block, and lays out its result."""
+
+    offset_dims: tuple[int, ...]  # The axes of the result that run inside a block.
+    collapsed_slice_dims: tuple[int, ...]  # Axes of the operand where blocks have size 1, and are squeezed.
+    start_index_map: tuple[int, ...]  # The operand's axis for each component of a start.
+    operand_batching_dims: tuple[
+        int, ...
+    ] = ()  # These run in step with the next, which are axes of the indices.
+    start_indices_batching_dims: tuple[int, ...] = ()
+
+
+class ScatterDimensionNumbers(NamedTuple):
+    """The fields of `GatherDimensionNumbers` in the same order, with the updates in the result's place."""
+
+    update_window_dims: tuple[int, ...]
+    inserted_window_dims: tuple[int, ...]
+    scatter_dims_to_operand_dims: tuple[int, ...]
+    operand_batching_dims: tuple[int, ...] = ()
+    scatter_indices_batching_dims: tuple[int, ...] = ()
+
+
+class GatherScatterMode(enum.Enum):
+    """What becomes of a block that does not fit inside the operand."""
+
+    CLIP = 1  # It is moved until it fits.
+    FILL_OR_DROP = 2  # A gather returns a fill value, and a scatter skips it.
+    PROMISE_IN_BOUNDS = 3  # The caller says there is none. A gather clips, and a scatter skips.
+
+    @staticmethod
+    def from_any(s: str | GatherScatterMode | None) -> GatherScatterMode:
+        """The mode that a name stands for. None means FILL_OR_DROP."""
+        if isinstance(s, GatherScatterMode):
+            return s
+        values = {"clip": 1, "fill": 2, "drop": 2, None: 2, "promise_in_bounds": 3}
+        if s not in values:
+            raise ValueError(f"unknown mode {s!r}. Use 'clip', 'fill', 'drop' or 'promise_in_bounds'.")
+        return GatherScatterMode(values[s])
+
+
+Mode = str | GatherScatterMode | None
+_Layout = GatherDimensionNumbers
+
+
+def _layout(name: str, numbers: Sequence[Sequence[int]], x: Array, indices: Array) -> _Layout:
+    """Either kind of dimension numbers, checked against the operand and the indices."""
+    layout = _Layout(*map(integers, numbers))
+    inner, collapsed, started, batch, index_batch = layout
+    if indices.shape[-1:] != (len(started),):
+        raise TypeError(f"{name}: indices of shape {indices.shape} need a last axis of size {len(started)}.")
+    distinct_axes(name, collapsed + batch, x.ndim, TypeError)
+    distinct_axes(name, started + batch, x.ndim, TypeError)
+    distinct_axes(name, index_batch, indices.ndim - 1, TypeError)
+    distinct_axes(name, inner, indices.ndim - 1 + len(inner), TypeError)
+    if len(inner + collapsed + batch) != x.ndim or inner != tuple(sorted(inner)):
+        raise TypeError(
+            f"{name}: {numbers} must account for each axis of shape {x.shape} once, in rising order."
+        )
+    if [x.shape[axis] for axis in batch] != [indices.shape[axis] for axis in index_batch]:
+        raise TypeError(
+            f"{name}: the batching axes in {numbers} differ between {x.shape} and {indices.shape}."
+        )
+    return layout
+
+
+def _kept_axes(layout: _Layout, ndim: int) -> Axes:
+    squeezed = layout.collapsed_slice_dims + layout.operand_batching_dims
+    return tuple([axis for axis in range(ndim) if axis not in squeezed])
+
+
+def _blocks_last(layout: _Layout, ndim: int) -> Axes:
+    """The permutation of the result or the updates that moves the axes inside a block to the end."""
+    return tuple([axis for axis in range(ndim) if axis not in layout.offset_dims]) + layout.offset_dims
+
+
+def _starts(shape: Shape, indices: UOp, layout: _Layout, sizes: Shape) -> dict[int, UOp]:
+    """The starts of the blocks by axis, in rising order. There is at least one."""
+    grid = indices.shape[:-1]
+    indices = build.cast(indices, dtypes.int32) if indices.dtype.bits < 32 else indices
+    starts = {axis: const(0, dtypes.int32, grid) for axis in range(len(shape)) if sizes[axis] < shape[axis]}
+    for component, axis in enumerate(layout.start_index_map):
+        starts[axis] = build.reshape(build.shrink_axis(indices, len(grid), component, 1), grid)
+    for axis, index_axis in zip(layout.operand_batching_dims, layout.start_indices_batching_dims):
+        starts[axis] = build.iota(dtypes.int32, grid, index_axis)
+    return dict(sorted(starts.items())) or {0: const(0, dtypes.int32, grid)}
+
+
+def _gather(x: UOp, indices: UOp, fill: UOp, layout: _Layout, sizes: Shape, fills: bool) -> UOp:
+    grid = indices.shape[:-1]
+    shape = grid + tuple([sizes[axis] for axis in _kept_axes(layout, x.ndim)])
+    if not x.ndim or not x.size:
+        blocks = build.broadcast(x if x.size else fill, shape)
+    else:
+        starts = _starts(x.shape, indices, layout, sizes)
+        blocks = build.reshape(build.gather(x, list(starts.values()), tuple(starts), sizes), shape)
+        for axis in layout.start_index_map if fills else ():
+            fits = (starts[axis] >= 0) & (starts[axis] <= x.shape[axis] - sizes[axis])
+            blocks = build.where(build.expand(fits, shape, tuple(range(len(grid)))), blocks, fill)
+    order = _blocks_last(layout, len(shape))
+    return build.permute(blocks, tuple([order.index(axis) for axis in range(len(shape))]))
+
+
+def _default_fill(dtype: DType) -> Scalar:
+    if dtype.is_inexact:
+        return math.nan
+    return dtype.lowest if dtype.is_signed else dtype.highest
+
+
+def gather(
+    operand: ArrayLike,
+    start_indices: ArrayLike,
+    dimension_numbers: GatherDimensionNumbers,
+    slice_sizes: Sequence[int],
+    *,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    mode: Mode = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """One block of `slice_sizes` for each start in `start_indices`. By default, starts are clipped."""
+    x, indices = as_array(operand, "gather"), checked("gather", INTEGER, start_indices)
+    layout, sizes = _layout("gather", dimension_numbers, x, indices), integers(slice_sizes)
+    kept, dtype = _kept_axes(layout, x.ndim), x._aval.dtype
+    if len(sizes) != x.ndim or not all(
+        0 <= size <= extent and (axis in kept or size == min(extent, 1))
+        for axis, (size, extent) in enumerate(zip(sizes, x.shape))
+    ):
+        raise TypeError(
+            f"gather: slice_sizes {sizes} must fit in shape {x.shape}, and be 1 on collapsed and batching axes."
+        )
+    fills = mode is not None and GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
+    fill = (
+        scalar(_default_fill(dtype), dtype) if fill_value is None else convert_element_type(fill_value, dtype)
+    )
+    return apply(_gather, x, indices, fill, layout, sizes, fills, weak=x._aval.weak)
+
+
+def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
+    """For vectors `idxs` of one length, the slices of `src` at `idxs[k][i]` along each `axes[k]`, stacked."""
+    x = as_array(src, "index_take")
+    axes = distinct_axes("index_take", axes, x.ndim)
+    wrapped = []
+    for index, axis in zip(idxs, axes, strict=True):
+        remainder = rem(index, x.shape[axis])
+        wrapped.append(rem(remainder + x.shape[axis], x.shape[axis]))
+    numbers = GatherDimensionNumbers(tuple(range(1, x.ndim - len(axes) + 1)), axes, axes)
+    return gather(x, stack(wrapped, 1), numbers, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
+
+
+def _scatter(
+    x: UOp, indices: UOp, updates: UOp, layout: _Layout, combiner: Op | None, clips: bool, unique: bool
+) -> UOp:
+    if not x.size or not updates.size:
+        return x
+    grid, updates = indices.shape[:-1], build.permute(updates, _blocks_last(layout, updates.ndim))
+    inner = dict(zip(_kept_axes(layout, x.ndim), updates.shape[len(grid) :]))
+    shape = x.shape or (1,)
+    sizes = tuple([inner.get(axis, 1) for axis in range(len(shape))])
+    starts = _starts(shape, indices, layout, sizes)
+    for axis in layout.start_index_map if clips else ():
+        starts[axis] = build.clamp(starts[axis], 0, shape[axis] - sizes[axis])
+    blocks, places = build.reshape(updates, grid + sizes), list(starts.values())
+    written = build.scatter(
+        build.reshape(x, shape), blocks, places, tuple(starts), combiner, unique and not clips
+    )
+    return build.reshape(written, x.shape)
+
+
+_ON_BOOLEANS: dict[Op | None, Op] = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
+_KINDS: dict[Op | None, Kinds] = {None: ANY, Op.MAX: ORDERED, Op.MIN: ORDERED}
+
+
+def _combine(
+    name: str,
+    combiner: Op | None,
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    numbers: ScatterDimensionNumbers,
+    unique: bool,
+    mode: Mode,
+) -> Array:
+    x, blocks = matched(name, _KINDS.get(combiner, NUMBER_OR_BOOL), operand, updates)
+    indices = checked(name, INTEGER, scatter_indices)
+    layout = _layout(name, numbers, x, indices)
+    grid = tuple([size for axis, size in enumerate(blocks.shape) if axis not in layout.offset_dims])
+    if grid != indices.shape[:-1] or blocks.ndim != len(grid + layout.offset_dims):
+        raise TypeError(
+            f"{name}: apart from axes {layout.offset_dims}, updates of shape {blocks.shape} must have one "
+            f"element for each start, which is the shape {indices.shape[:-1]}."
+        )
+    if x._aval.dtype.is_bool:
+        combiner = _ON_BOOLEANS.get(combiner)
+    clips = GatherScatterMode.from_any(mode) is GatherScatterMode.CLIP
+    return apply(_scatter, x, indices, blocks, layout, combiner, clips, bool(unique), weak=x._aval.weak)
+
+
+def scatter(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`operand` with blocks of `updates` written at `scatter_indices`. Blocks that do not fit are dropped."""
+    return _combine(
+        "scatter", None, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )
+
+
+def scatter_add(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`scatter` that adds each block to what is there."""
+    return _combine(
+        "scatter_add", Op.ADD, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )
+
+
+def scatter_sub(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`scatter` that subtracts each block from what is there."""
+    updates = neg(checked("scatter_sub", NUMBER, updates))
+    return _combine(
+        "scatter_sub", Op.ADD, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )
+
+
+def scatter_mul(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`scatter` that multiplies what is there by each block."""
+    return _combine(
+        "scatter_mul", Op.MUL, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )
+
+
+def scatter_min(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`scatter` that keeps the smaller of each update and what is there."""
+    return _combine(
+        "scatter_min", Op.MIN, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )
+
+
+def scatter_max(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: Mode = None,
+) -> Array:
+    """`scatter` that keeps the larger of each update and what is there."""
+    return _combine(
+        "scatter_max", Op.MAX, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
+    )

@@ -1,0 +1,214 @@
+"""Cholesky, LU and the solves built on them, with their derivatives. All of it is generated code."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tinyfn import lax
+from tinyfn.core.apply import apply_several
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir.args import Type
+from tinyfn.ir.body import Body, Nested, once
+from tinyfn.ir.ops import Op
+from tinyfn.lax.linalg import elimination
+from tinyfn.lax.linalg.matrices import (
+    as_matrices,
+    diagonal_part,
+    hermitian_part,
+    identity_like,
+    inverse_order,
+    lower_part,
+    rows_in_order,
+    upper_part,
+)
+from tinyfn.lax.linalg.steps import Step, each_matrix
+from tinyfn.transforms import SymbolicZero, custom_jvp, linear_call
+
+
+def _run(function: Step, *operands: Array, **options: Any) -> list[Array]:
+    """Applies a function of single matrices to stacks of them."""
+    types = tuple([Type(x.shape, x._aval.dtype) for x in operands])
+    return apply_several(Op.FUNCTION, _built(function, types, **options), operands)
+
+
+@functools.lru_cache(maxsize=256)
+def _built(function: Step, types: tuple[Type, ...], **options: Any) -> Nested:
+    return once(Body.of(lambda *xs: each_matrix(functools.partial(function, **options), xs), types))
+
+
+# Triangular solves
+
+
+def triangular_solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    left_side: bool = False,
+    lower: bool = False,
+    transpose_a: bool = False,
+    conjugate_a: bool = False,
+    unit_diagonal: bool = False,
+) -> Array:
+    """Solves `x @ a = b`, or `a @ x = b` with `left_side`, reading one triangle of `a`."""
+    a, b = as_matrices(a, "triangular_solve", square=True), as_array(b, "triangular_solve")
+    is_vector = b.ndim == a.ndim - 1
+    given = b.shape
+    b = b[..., None] if is_vector else b if left_side or b.ndim < 2 else b.mT
+    if a.shape[:-1] != b.shape[:-1] or a.dtype != b.dtype:
+        raise TypeError(
+            f"triangular_solve: a is {a.dtype}{list(a.shape)} and b is {b.dtype}{list(given)}. They need one "
+            f"dtype, equal leading axes, and {a.shape[-1]} {'rows' if left_side else 'columns'} in b."
+        )
+    a = a.conj() if conjugate_a else a
+    if bool(transpose_a) == bool(left_side):
+        a, lower = a.mT, not lower
+    x = _solve_triangle(bool(lower), bool(unit_diagonal), a, b) if b.size else b
+    return x[..., 0] if is_vector else x if left_side else x.mT
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _solve_triangle(lower: bool, unit: bool, a: Array, b: Array) -> Array:
+    return linear_call(
+        lambda a, b: _run(elimination.solve_triangle, a, b, lower=lower, unit=unit)[0],
+        lambda a, cotangent: _solve_triangle(not lower, unit, a.mT, cotangent),
+        a,
+        b,
+    )
+
+
+def _residual_change(da: Any, x: Array, db: Any) -> Array:
+    """`db - da @ x`, where either tangent may be a symbolic zero."""
+    if isinstance(da, SymbolicZero):
+        return db
+    return -(da @ x) if isinstance(db, SymbolicZero) else db - da @ x
+
+
+@functools.partial(_solve_triangle.defjvp, symbolic_zeros=True)
+def _solve_triangle_jvp(lower: bool, unit: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    x = _solve_triangle(lower, unit, a, b)
+    if not isinstance(da, SymbolicZero):
+        da = lower_part(da, -unit) if lower else upper_part(da, +unit)
+    return x, _solve_triangle(lower, unit, a, _residual_change(da, x, db))
+
+
+# Cholesky
+
+
+def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
+    """The lower triangular `l` with `l @ l.conj().mT == x`; NaN where `x` is not positive definite."""
+    x = as_matrices(x, "cholesky", square=True)
+    return _cholesky(hermitian_part(x) if symmetrize_input else x) if x.size else x
+
+
+@custom_jvp
+def _cholesky(a: Array) -> Array:
+    return _run(elimination.cholesky, a)[0]
+
+
+@_cholesky.defjvp
+def _cholesky_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    factor = _cholesky(*primals)
+    half = triangular_solve(factor, tangents[0], lower=True, transpose_a=True, conjugate_a=True)
+    whitened = _solve_triangle(True, False, factor, half)
+    return factor, factor @ (lower_part(whitened) - 0.5 * diagonal_part(whitened))
+
+
+# LU
+
+
+def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
+    """LU with partial pivoting: both factors in one matrix, the row swapped in at each step, and the row order."""
+    x = as_matrices(x, "lu")
+    if not x.size:
+        order = lax.broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
+        return x, order[..., : min(x.shape[-2:])], order
+    factors, pivots, order = _run(elimination.lu, lax.stop_gradient(x))
+    return _factors_of(x, factors, order), pivots, order
+
+
+@custom_jvp
+def _factors_of(a: Array, factors: Array, order: Array) -> Array:
+    """Gives `factors`, which were computed from `a`, their derivative in `a`."""
+    return factors
+
+
+@_factors_of.defjvp
+def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    factors, order = _factors_of(*primals), primals[2]
+    m, n = factors.shape[-2:]
+    left, right = lower_part(_resized(factors, m, m), -1), upper_part(_resized(factors, n, n))
+    left = left + identity_like(left)
+    if n > m:
+        right = right + identity_like(right) - _resized(identity_like(left), n, n)
+    change = triangular_solve(right, _solve_triangle(True, True, left, rows_in_order(tangents[0], order)))
+    return factors, left @ lower_part(change, -1) + upper_part(change) @ right
+
+
+def _resized(x: Array, m: int, n: int) -> Array:
+    growth = [(0, 0, 0)] * (x.ndim - 2) + [(0, m - x.shape[-2], 0), (0, n - x.shape[-1], 0)]
+    return lax.pad(x, lax.full((), 0, x.dtype), growth)
+
+
+def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
+    """The order of rows that results from swapping row i with row `pivots[..., i]`, for each i in turn."""
+    pivots = as_array(pivots, "lu_pivots_to_permutation")
+    if pivots.ndim < 1 or pivots.dtype != "int32" or pivots.shape[-1] > permutation_size:
+        raise ValueError(
+            f"lu_pivots_to_permutation needs int32 pivots with a last axis of at most {permutation_size} "
+            f"entries, but got {pivots.dtype}{list(pivots.shape)}."
+        )
+    if not pivots.size:
+        return lax.broadcasted_iota("int32", (*pivots.shape[:-1], permutation_size), pivots.ndim - 1)
+    return _run(elimination.order_after_swaps, pivots[..., None], size=permutation_size)[0]
+
+
+def lu_solve(factors: Array, order: Array, b: Array, transposed: bool = False) -> Array:
+    """Solves `a @ x = b`, or `a.mT @ x = b`, given `lu(a)`. The leading axes of all three are equal."""
+    if not b.size:
+        return b
+    if transposed:
+        x = _solve_triangle(False, True, factors.mT, _solve_triangle(True, False, factors.mT, b))
+        return rows_in_order(x, inverse_order(order))
+    return _solve_triangle(False, False, factors, _solve_triangle(True, True, factors, rows_in_order(b, order)))
+
+
+# General solves
+
+
+def solve(a: Array, b: Array) -> Array:
+    """Solves `a @ x = b` for stacks of matrices whose leading axes are equal."""
+    return _solve(a, b) if b.size else b
+
+
+@custom_jvp
+def _solve(a: Array, b: Array) -> Array:
+    return linear_call(lambda a, b: _run(elimination.solve, a, b)[0], lambda a, c: _solve(a.mT, c), a, b)
+
+
+@functools.partial(_solve.defjvp, symbolic_zeros=True)
+def _solve_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    factors, _, order = lu(lax.stop_gradient(a))
+    x = _solve_factored(False, a, factors, order, b)
+    return x, _solve_factored(False, a, factors, order, _residual_change(da, x, db))
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _solve_factored(transposed: bool, a: Array, factors: Array, order: Array, b: Array) -> Array:
+    """Derivatives of every order reuse one factorisation, and never differentiate it."""
+    return linear_call(
+        lambda known, b: lu_solve(known[1], known[2], b, transposed),
+        lambda known, cotangent: _solve_factored(not transposed, *known, cotangent),
+        (a, factors, order),
+        b,
+    )
+
+
+@functools.partial(_solve_factored.defjvp, symbolic_zeros=True)
+def _solve_factored_jvp(transposed: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x, da = _solve_factored(transposed, *primals), tangents[0]
+    da = da.mT if transposed and not isinstance(da, SymbolicZero) else da
+    return x, _solve_factored(transposed, *primals[:3], _residual_change(da, x, tangents[3]))

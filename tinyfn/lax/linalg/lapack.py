@@ -1,0 +1,117 @@
+"""The host functions behind the decompositions that iterate: NumPy's LAPACK, made to never raise."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.apply import apply_several
+from tinyfn.core.array import Array
+from tinyfn.ir.args import Host, Shape, Type
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.ops import Op
+
+Routine = Callable[[NDArray], Sequence[NDArray]]
+
+
+def call(routine: Routine, a: Array, *results: tuple[Shape, DType]) -> list[Array]:
+    """Applies `routine` to a stack of matrices. `results` describes what it gives for one of them."""
+    types = tuple([Type(a.shape[:-2] + shape, dtype) for shape, dtype in results])
+    return apply_several(Op.CALL, Host(_guarded(routine, results), types, batched=True), [a])
+
+
+@functools.lru_cache(maxsize=1024)
+def _guarded(routine: Routine, results: tuple[tuple[Shape, DType], ...]) -> Routine:
+    """A matrix that is not finite, or on which the routine fails, gives NaN and spares the others."""
+
+    def guarded(a: NDArray) -> list[NDArray]:
+        outputs = [
+            np.full(a.shape[:-2] + shape, np.nan if dtype.is_inexact else 0, dtype.storage)
+            for shape, dtype in results
+        ]
+        finite = np.isfinite(a).all((-2, -1))
+        try:
+            for output, values in zip(outputs, routine(a[finite])):
+                output[finite] = values
+        except np.linalg.LinAlgError:
+            if a.ndim > 2:
+                return [np.stack(each) for each in zip(*map(guarded, a))]
+        return outputs
+
+    return guarded
+
+
+def eigh(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.eigh(a)
+
+
+def eigvalsh(a: NDArray) -> Sequence[NDArray]:
+    return [np.linalg.eigvalsh(a)]
+
+
+def eig(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.eig(a)
+
+
+def eigvals(a: NDArray) -> Sequence[NDArray]:
+    return [np.linalg.eigvals(a)]
+
+
+def singular_values(a: NDArray) -> Sequence[NDArray]:
+    return [np.linalg.svd(a, compute_uv=False)]
+
+
+def reduced_svd(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.svd(a, full_matrices=False)
+
+
+def full_svd(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.svd(a)
+
+
+def reduced_qr(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.qr(a)
+
+
+def full_qr(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.qr(a, "complete")
+
+
+def raw_qr(a: NDArray) -> Sequence[NDArray]:
+    return np.linalg.qr(a, "raw")
+
+
+def column_pivots(stack: NDArray) -> Sequence[NDArray]:
+    """The order in which QR with pivoting takes the columns: each has the most left outside the earlier ones."""
+    orders = np.tile(np.arange(stack.shape[-1]), (len(stack), 1))
+    for rest, order in zip(stack.astype(np.result_type(stack, np.float64)), orders):
+        for k in range(min(rest.shape)):
+            norms = np.linalg.norm(rest[:, order[k:]], axis=0)
+            best = k + np.argmax(norms)
+            order[[k, best]] = order[[best, k]]
+            direction = rest[:, order[k]] / (norms.max() or 1)
+            rest -= np.outer(direction, direction.conj() @ rest)
+    return [orders]
+
+
+def complex_schur(stack: NDArray) -> Sequence[NDArray]:
+    """NumPy has no Schur form, but orthogonalised eigenvectors give one.
+
+    Where they are nearly dependent, only the leading columns come out triangular, and the rest is done again.
+    """
+    n = stack.shape[-1]
+    forms = stack.astype(np.complex128)
+    bases = np.tile(np.eye(n, dtype=np.complex128), (len(stack), 1, 1))
+    for form, basis in zip(forms, bases):
+        negligible: Any = n * np.finfo(np.float64).eps * np.linalg.norm(form)
+        for k in range(n - 1):
+            if np.abs(form[k + 1 :, k]).max() > negligible:
+                rotation = np.linalg.qr(np.linalg.eig(form[k:, k:])[1])[0]
+                form[k:] = rotation.conj().T @ form[k:]
+                form[:, k:] = form[:, k:] @ rotation
+                basis[:, k:] = basis[:, k:] @ rotation
+    return np.triu(forms), bases

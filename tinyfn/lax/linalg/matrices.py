@@ -1,0 +1,120 @@
+"""Checks and small operations on stacks of matrices, which the factorisations and their rules share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import as_array, convert, promote
+from tinyfn.core.promotion import inexact_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.linalg.steps import conjugate
+
+
+def as_inexact(caller: str, *operands: Any, keep_weak: bool = False) -> list[Array]:
+    """The operands in their common dtype, with integers and booleans made floats."""
+    arrays = promote(caller, *operands)
+    return [convert(x, inexact_dtype(x._aval.dtype), keep_weak and x.weak_type) for x in arrays]
+
+
+def as_matrices(x: Any, caller: str, square: bool = False) -> Array:
+    """`x` as a stack of matrices of a dtype that can be factored."""
+    x = as_array(x, caller)
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        wanted = "(..., n, n)" if square else "(..., m, n)"
+        raise ValueError(f"{caller} needs an array of shape {wanted}, but got shape {x.shape}.")
+    if not x._aval.dtype.is_inexact:
+        raise TypeError(f"{caller} needs a floating or complex array, but got {x.dtype}. Convert it with astype.")
+    if x._aval.dtype.is_narrow_float:
+        raise NotImplementedError(f"{caller} does not support {x.dtype}. Convert it to float32 with astype.")
+    return x
+
+
+def refuse(caller: str, **given: Any) -> None:
+    """Raises for the first option that is neither None nor False."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{caller} does not support {name}={value!r}. Leave it out.")
+
+
+def adjoint(x: Array) -> Array:
+    return apply(_adjoint, x)
+
+
+def _adjoint(x: UOp) -> UOp:
+    return conjugate(build.moveaxis(x, x.ndim - 1, x.ndim - 2))
+
+
+def hermitian_part(x: Array) -> Array:
+    return (x + adjoint(x)) * 0.5
+
+
+def lower_part(x: Array, k: int = 0) -> Array:
+    """Zeros above diagonal `k`."""
+    return apply(_between, x, None, k)
+
+
+def upper_part(x: Array, k: int = 0) -> Array:
+    """Zeros below diagonal `k`."""
+    return apply(_between, x, k, None)
+
+
+def diagonal_part(x: Array) -> Array:
+    """Zeros off the diagonal."""
+    return apply(_between, x, 0, 0)
+
+
+def _diagonal_numbers(x: UOp) -> UOp:
+    return build.iota(dtypes.int32, x.shape, x.ndim - 1) - build.iota(dtypes.int32, x.shape, x.ndim - 2)
+
+
+def _between(x: UOp, low: int | None, high: int | None) -> UOp:
+    if low is not None:
+        x = build.where(_diagonal_numbers(x) >= low, x, 0)
+    return x if high is None else build.where(_diagonal_numbers(x) <= high, x, 0)
+
+
+def identity_like(x: Array) -> Array:
+    """Ones on the diagonal, with the shape and dtype of `x`."""
+    return apply(_identity_like, x)
+
+
+def _identity_like(x: UOp) -> UOp:
+    return build.cast(_diagonal_numbers(x).eq(0), x.dtype)
+
+
+def diagonal_of(x: Array) -> Array:
+    return apply(_diagonal_of, x)
+
+
+def _diagonal_of(x: UOp) -> UOp:
+    *batch, m, n = x.shape
+    return build.shrink_axis(build.reshape(x, (*batch, m * n)), len(batch), 0, min(m, n), n + 1)
+
+
+def rows_in_order(x: Array, order: Array) -> Array:
+    """Row i of the result is row `order[..., i]` of `x`."""
+    return apply(_rows_in_order, x, order)
+
+
+def _rows_in_order(x: UOp, order: UOp) -> UOp:
+    if not x.size:
+        return x
+    starts = [*[build.iota(order.dtype, order.shape, axis) for axis in range(order.ndim - 1)], order]
+    rows = build.gather(x, starts, tuple(range(order.ndim)), (1,) * order.ndim + x.shape[-1:])
+    return build.reshape(rows, x.shape)
+
+
+def inverse_order(order: Array) -> Array:
+    """The permutations that undo those along the last axis."""
+    return apply(_inverse_order, order)
+
+
+def _inverse_order(order: UOp) -> UOp:
+    if not order.size:
+        return order
+    *batch, positions = [build.iota(order.dtype, order.shape, axis) for axis in range(order.ndim)]
+    updates = build.reshape(positions, order.shape + (1,) * order.ndim)
+    return build.scatter(build.zeros(order), updates, [*batch, order], tuple(range(order.ndim)), None, True)

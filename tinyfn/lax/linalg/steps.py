@@ -1,0 +1,100 @@
+"""The pieces of an elimination over nodes: loops whose counter may be static, and rows picked by it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import RangeKind, Type
+from tinyfn.ir.body import Body, Nested, Role, several
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+
+Position = UOp | int  # A scalar int32 node inside a loop, and a number where the loop is unrolled.
+Step = Callable[..., Sequence[UOp]]
+
+
+def repeat(
+    step: Step,
+    positions: range,
+    carries: Sequence[UOp],
+    shared: Sequence[UOp] = (),
+    *,
+    reverse: bool = False,
+    unroll: bool = False,
+) -> Sequence[UOp]:
+    """Does `carries = step(k, *carries, *shared)` for each k of `positions`."""
+    if unroll or not positions:
+        for k in reversed(positions) if reverse else positions:
+            carries = step(k, *carries, *shared)
+        return carries
+    counter = build.iota(dtypes.int32, (len(positions),), 0) * positions.step + positions.start
+    roles = (Role.CARRY,) * len(carries)
+    body = Body.of(step, [Type((), dtypes.int32), *carries, *shared])
+    arg = Nested((body,), (Role.SLICE, *roles, *[Role.WHOLE] * len(shared)), roles, len(positions), reverse)
+    return several(Op.SCAN, arg, [counter, *carries, *shared])
+
+
+def each_matrix(function: Step, operands: Sequence[UOp]) -> Sequence[UOp]:
+    """Maps a function of matrices over the leading axes, which all operands share."""
+    batch = operands[0].shape[:-2]
+    if not batch:
+        return function(*operands)
+    count = math.prod(batch)
+    body = Body.of(function, [Type(x.shape[-2:], x.dtype) for x in operands])
+    inputs, outputs = (Role.SLICE,) * len(operands), (Role.SLICE,) * len(body.results)
+    arg = Nested((body,), inputs, outputs, count, kind=RangeKind.OUTER)
+    results = several(Op.MAP, arg, [build.reshape(x, (count, *x.shape[-2:])) for x in operands])
+    return [build.reshape(x, batch + x.shape[1:]) for x in results]
+
+
+def band(x: UOp, axis: int, start: Position, size: int) -> UOp:
+    """`size` consecutive rows or columns."""
+    if isinstance(start, int):
+        return build.shrink_axis(x, axis, start, size)
+    return build.gather(x, [start], (axis,), x.shape[:axis] + (size,) + x.shape[axis + 1 :])
+
+
+def with_band(x: UOp, axis: int, start: UOp, values: UOp) -> UOp:
+    return build.scatter(x, values, [start], (axis,), None)
+
+
+def line(x: UOp, axis: int, k: Position) -> UOp:
+    """What indexing `axis` with `k` gives."""
+    return build.reshape(band(x, axis, k, 1), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def spread(x: UOp, like: UOp, axis: int) -> UOp:
+    """A vector laid along `axis` of the matrix `like`, and repeated along the other."""
+    return build.expand(x, like.shape, (axis,))
+
+
+def offsets(x: UOp, axis: int, k: Position = 0) -> UOp:
+    """How far past `k` each element of `x` lies along `axis`."""
+    positions = build.iota(dtypes.int32, x.shape, axis)
+    return positions if isinstance(k, int) and k == 0 else positions - filled(k, x)
+
+
+def filled(k: Position, like: UOp) -> UOp:
+    """A scalar, repeated over the shape of `like`."""
+    return const(k, dtypes.int32, like.shape) if isinstance(k, int) else build.broadcast(k, like.shape)
+
+
+def diagonal(x: UOp) -> UOp:
+    n = x.shape[0]
+    return build.shrink_axis(build.reshape(x, (n * n,)), 0, 0, n, n + 1)
+
+
+def conjugate(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return x
+    return build.elementwise(Op.COMPLEX, build.elementwise(Op.REAL, x), -build.elementwise(Op.IMAG, x))
+
+
+def product(a: UOp, b: UOp) -> UOp:
+    return build.contract(a, b, (0, 1), (1, 2), (0, 2))
+
+
+def transposed(x: UOp) -> UOp:
+    return build.permute(x, (1, 0))

@@ -1,0 +1,103 @@
+"""The geometry of sliding windows, which convolutions and pooling share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.ir import build
+from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import Scalar
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import integers
+
+Padding = str | Sequence[Sequence[int]]
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis. The operand is first spread out, then padded."""
+
+    size: int = 1
+    stride: int = 1
+    low: int = 0
+    high: int = 0
+    spread: int = 1  # The distance between the operand's elements.
+    dilation: int = 1  # The distance between the window's.
+
+    def windows_along(self, extent: int) -> int:
+        """How many windows there are along an axis of `extent` elements."""
+        room = dilated(extent, self.spread) + self.low + self.high - dilated(self.size, self.dilation)
+        return max(room // self.stride + 1, 0)
+
+
+def dilated(size: int, dilation: int) -> int:
+    return max((size - 1) * dilation + 1, 0)
+
+
+def padtype_to_pads(
+    in_shape: Sequence[int], window_shape: Sequence[int], window_strides: Sequence[int], padding: str
+) -> list[tuple[int, int]]:
+    """The `(low, high)` padding of each axis that "VALID", "SAME" or "SAME_LOWER" stands for."""
+    kind = padding.upper()
+    if kind not in ("VALID", "SAME", "SAME_LOWER"):
+        raise ValueError(
+            f"unknown padding {padding!r}. Use 'VALID', 'SAME', 'SAME_LOWER' or (low, high) pairs."
+        )
+    pads = []
+    for extent, size, stride in zip(in_shape, window_shape, window_strides, strict=True):
+        total = 0 if kind == "VALID" else max((-(-extent // stride) - 1) * stride + size - extent, 0)
+        low = (total + (kind == "SAME_LOWER")) // 2
+        pads.append((low, total - low))
+    return pads
+
+
+def slides(
+    name: str,
+    shape: Shape,
+    sizes: Sequence[int],
+    strides: Sequence[int] | None,
+    padding: Padding,
+    spreads: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+) -> tuple[Slide, ...]:
+    """A user's description of windows over `shape`, checked. None stands for ones."""
+    given = [
+        (1,) * len(shape) if each is None else integers(each) for each in (sizes, strides, spreads, dilations)
+    ]
+    sizes, strides, spreads, dilations = given
+    if any(len(each) != len(shape) or min(each, default=1) < 1 for each in given):
+        raise TypeError(
+            f"{name} needs a positive window size, stride and dilation for each axis of {shape}, got sizes "
+            f"{sizes}, strides {strides}, and dilations {spreads} of the operand and {dilations} of the window."
+        )
+    if isinstance(padding, str):
+        padding = padtype_to_pads(shape, list(map(dilated, sizes, dilations)), strides, padding)
+    if len(padding) != len(shape) or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in padding):
+        raise ValueError(f"{name} needs a (low, high) padding for each axis of {shape}, got {padding}.")
+    lows, highs = integers(pair[0] for pair in padding), integers(pair[1] for pair in padding)
+    return tuple(map(Slide, sizes, strides, lows, highs, spreads, dilations))
+
+
+def windowed(x: UOp, fill: UOp | Scalar, moves: Sequence[Slide | None]) -> UOp:
+    """Each axis that has a slide becomes two: which window, then the position inside it."""
+    x = build.pad(x, fill, [(m.low, m.high, m.spread - 1) if m else (0, 0, 0) for m in moves])
+    for axis, move in reversed(list(enumerate(moves))):
+        if move:
+            x = build.window(x, axis, move.size, move.stride, move.dilation)
+    return x
+
+
+def reduce_window_shape_tuple(
+    operand_shape: Sequence[int],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Shape:
+    """The shape of what `reduce_window` returns."""
+    shape = integers(operand_shape)
+    moves = slides(
+        "reduce_window", shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
+    )
+    return tuple(map(Slide.windows_along, moves, shape))

@@ -1,0 +1,73 @@
+"""The functions that neural networks are made of."""
+
+from tinyfn.nn import initializers
+from tinyfn.nn.activations import (
+    celu,
+    elu,
+    gelu,
+    glu,
+    hard_sigmoid,
+    hard_silu,
+    hard_tanh,
+    identity,
+    leaky_relu,
+    log1mexp,
+    log_sigmoid,
+    mish,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    soft_sign,
+    softplus,
+    sparse_plus,
+    sparse_sigmoid,
+    squareplus,
+)
+from tinyfn.nn.activations import hard_silu as hard_swish
+from tinyfn.nn.activations import silu as swish
+from tinyfn.nn.attention import dot_product_attention
+from tinyfn.nn.normalization import log_softmax, logmeanexp, one_hot, softmax, standardize
+from tinyfn.nn.windows import avg_pool, conv, max_pool
+from tinyfn.numpy import tanh
+from tinyfn.scipy.special import logsumexp
+
+__all__ = [
+    "avg_pool",
+    "celu",
+    "conv",
+    "dot_product_attention",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
+    "identity",
+    "initializers",
+    "leaky_relu",
+    "log1mexp",
+    "log_sigmoid",
+    "log_softmax",
+    "logmeanexp",
+    "logsumexp",
+    "max_pool",
+    "mish",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_sign",
+    "softmax",
+    "softplus",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "squareplus",
+    "standardize",
+    "swish",
+    "tanh",
+]

@@ -1,0 +1,225 @@
+"""Elementwise activations.
+
+Where one has pieces, a WHERE picks among them, and each piece is smooth by itself. So the derivatives
+of every order follow from the ordinary rules, and at a corner the comparison decides which side counts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.ir.build import clamp, where
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.scipy.special.arguments import inexact
+
+# The constants that give SELU a fixed point at mean 0 and variance 1 (Klambauer et al., 2017).
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+
+
+def _floating(formula: Callable[[UOp], UOp], x: Any) -> Array:
+    (x,) = inexact(f"nn.{formula.__name__[1:]}", x)
+    return apply(formula, x, weak=x.weak_type)
+
+
+def _numeric(formula: Callable[[UOp], UOp], x: Any) -> Array:
+    x, _ = promote(f"nn.{formula.__name__[1:]}", x, 0)
+    return apply(formula, x, weak=x.weak_type)
+
+
+def identity(x: ArrayLike) -> Array:
+    """`x` itself, as an array."""
+    return as_array(x, "nn.identity")
+
+
+def _relu(x: UOp) -> UOp:
+    return where(x <= 0, 0, x)
+
+
+def relu(x: ArrayLike) -> Array:
+    """max(x, 0). Its derivative at 0 is 0."""
+    return _numeric(_relu, x)
+
+
+def _relu6(x: UOp) -> UOp:
+    return where(x >= 6, 6, _relu(x))
+
+
+def relu6(x: ArrayLike) -> Array:
+    """`x` clipped to [0, 6]. Its derivative at both corners is 0."""
+    return _numeric(_relu6, x)
+
+
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
+    """`x` where it is not negative, and `negative_slope * x` elsewhere."""
+    x = as_array(x, "nn.leaky_relu")
+    return tnp.where(x >= 0, x, x * negative_slope)
+
+
+def _hard_tanh(x: UOp) -> UOp:
+    return where(x > 1, 1, where(x < -1, -1, x))
+
+
+def hard_tanh(x: ArrayLike) -> Array:
+    """`x` clipped to [-1, 1]."""
+    return _numeric(_hard_tanh, x)
+
+
+def _hard_sigmoid(x: UOp) -> UOp:
+    return _relu6(x + 3) / 6
+
+
+def hard_sigmoid(x: ArrayLike) -> Array:
+    """A ramp from 0 at x = -3 to 1 at x = 3."""
+    return _floating(_hard_sigmoid, x)
+
+
+def _hard_silu(x: UOp) -> UOp:
+    return x * _hard_sigmoid(x)
+
+
+def hard_silu(x: ArrayLike) -> Array:
+    """x * hard_sigmoid(x). Also called `hard_swish`."""
+    return _floating(_hard_silu, x)
+
+
+def _sigmoid(x: UOp) -> UOp:
+    return x.apply(Op.LOGISTIC)
+
+
+def sigmoid(x: ArrayLike) -> Array:
+    """1 / (1 + exp(-x))."""
+    return _floating(_sigmoid, x)
+
+
+def _silu(x: UOp) -> UOp:
+    return x * _sigmoid(x)
+
+
+def silu(x: ArrayLike) -> Array:
+    """x * sigmoid(x). Also called `swish`."""
+    return _floating(_silu, x)
+
+
+def _softplus(x: UOp) -> UOp:
+    negative = x < 0
+    return where(negative, 0, x) + where(negative, x, -x).apply(Op.EXP).apply(Op.LOG1P)
+
+
+def softplus(x: ArrayLike) -> Array:
+    """log(1 + exp(x)), without overflow."""
+    return _floating(_softplus, x)
+
+
+def _log_sigmoid(x: UOp) -> UOp:
+    return -_softplus(-x)
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """log(sigmoid(x)), accurate in both tails."""
+    return _floating(_log_sigmoid, x)
+
+
+def _mish(x: UOp) -> UOp:
+    return x * _softplus(x).apply(Op.TANH)
+
+
+def mish(x: ArrayLike) -> Array:
+    """x * tanh(softplus(x))."""
+    return _floating(_mish, x)
+
+
+def _soft_sign(x: UOp) -> UOp:
+    return x / (abs(x) + 1)
+
+
+def soft_sign(x: ArrayLike) -> Array:
+    """x / (1 + |x|)."""
+    return _floating(_soft_sign, x)
+
+
+def _sparse_plus(x: UOp) -> UOp:
+    return where(x <= -1, 0, where(x >= 1, x, (x + 1) * (x + 1) * 0.25))
+
+
+def sparse_plus(x: ArrayLike) -> Array:
+    """`relu` with its corner rounded off by a parabola between -1 and 1."""
+    return _floating(_sparse_plus, x)
+
+
+def _sparse_sigmoid(x: UOp) -> UOp:
+    return clamp(x + 1, 0, 2) * 0.5
+
+
+def sparse_sigmoid(x: ArrayLike) -> Array:
+    """A ramp from 0 at x = -1 to 1 at x = 1: the derivative of `sparse_plus`."""
+    return _floating(_sparse_sigmoid, x)
+
+
+def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
+    """(x + sqrt(x^2 + b)) / 2, a smooth `relu` that needs no exponential."""
+    x, b = inexact("nn.squareplus", x, b)
+    return (x + tnp.sqrt(x * x + b)) * 0.5
+
+
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    x, alpha = inexact("nn.elu", x, alpha)
+    positive = x > 0
+    # The inner `where` keeps an overflow in the unused piece out of the derivative.
+    return tnp.where(positive, x, alpha * tnp.expm1(tnp.where(positive, 0, x)))
+
+
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere, so the slope is continuous."""
+    x, alpha = inexact("nn.celu", x, alpha)
+    positive = x > 0
+    return tnp.where(positive, x, alpha * tnp.expm1(tnp.where(positive, 0, x) / alpha))
+
+
+def selu(x: ArrayLike) -> Array:
+    """`elu`, scaled so that activations keep mean 0 and variance 1 from layer to layer."""
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+def _gelu(x: UOp) -> UOp:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer nodes and does not cancel for negative u."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * _sigmoid(x * (x * x * (0.044715 * slope) + slope))
+
+
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
+    """`x` times the Gaussian distribution function, for which `approximate` uses the usual tanh formula."""
+    if approximate:
+        return _floating(_gelu, x)
+    (x,) = inexact("nn.gelu", x)
+    return 0.5 * x * lax.erfc(x * -math.sqrt(0.5))
+
+
+def glu(x: ArrayLike, axis: int = -1) -> Array:
+    """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
+    x = as_array(x, "nn.glu")
+    if x.shape[normalize_axis(axis, x.ndim, "nn.glu")] % 2:
+        raise ValueError(f"nn.glu halves axis {axis}, but its size in shape {x.shape} is odd.")
+    value, gate = tnp.split(x, 2, axis)
+    return value * sigmoid(gate)
+
+
+def _log1mexp(x: UOp) -> UOp:
+    """Each formula is accurate on one side of log 2 (Maechler, 2012)."""
+    small = x < math.log(2)
+    near = (-(-x).apply(Op.EXPM1)).apply(Op.LOG)
+    return where(small, near, (-(-where(small, 1, x)).apply(Op.EXP)).apply(Op.LOG1P))
+
+
+def log1mexp(x: ArrayLike) -> Array:
+    """log(1 - exp(-x)) for x >= 0, accurate for small and for large `x`."""
+    return _floating(_log1mexp, x)

@@ -1,0 +1,123 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.nn.normalization import softmax
+from tinyfn.scipy.special import logsumexp
+
+_CALLER = "nn.dot_product_attention"
+
+
+def _four_axes(x: ArrayLike, name: str) -> Array:
+    x = as_array(x, _CALLER)
+    if x.ndim > 4:
+        raise ValueError(f"{_CALLER}: {name} has at most four axes, but got the shape {x.shape}.")
+    return x.reshape((1,) * (4 - x.ndim) + x.shape)
+
+
+def _check(query: Array, key: Array, value: Array) -> None:
+    batch, _, heads, width = query.shape
+    if value.shape != key.shape or (key.shape[0], key.shape[3]) != (batch, width) or heads % key.shape[2]:
+        raise ValueError(
+            f"{_CALLER} needs a query of shape (B, T, N, H), and a key and a value of shape (B, S, K, H) "
+            f"where K divides N, but got {query.shape}, {key.shape} and {value.shape}."
+        )
+    if not query.dtype == key.dtype == value.dtype:
+        raise TypeError(
+            f"{_CALLER} needs query, key and value of one dtype, but got {query.dtype}, {key.dtype} and "
+            f"{value.dtype}. Convert them with astype."
+        )
+
+
+def _by_group(x: ArrayLike, name: str, heads: int, groups: int) -> Array:
+    """A bias or a mask, with its axis of heads split as that of the scores is."""
+    x = _four_axes(x, name)
+    if x.shape[1] not in (1, heads):
+        raise ValueError(f"{_CALLER}: {name} of shape {x.shape} does not broadcast over {heads} heads.")
+    split = (1, 1) if x.shape[1] == 1 else (groups, heads // groups)
+    return x.reshape(x.shape[0], *split, *x.shape[2:])
+
+
+def _lengths(lengths: ArrayLike, name: str, batch: int) -> Array:
+    lengths = as_array(lengths, _CALLER)
+    if lengths.shape != (batch,) or not lengths._aval.dtype.is_integer:
+        raise ValueError(
+            f"{_CALLER}: {name} needs {batch} integers, one per sequence, but is {lengths._aval}."
+        )
+    return lengths.reshape(batch, 1, 1, 1, 1)
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool = False,
+) -> Any:
+    """softmax(query @ key.T * scale + bias) @ value for each head. `scale` defaults to 1 / sqrt(H).
+
+    `query` is (B, T, N, H), and `key` and `value` are (B, S, K, H); B may be left out. With K < N, groups
+    of query heads share a key head. `bias` and `mask` broadcast to (B, N, T, S). A query sees a key only
+    if `mask`, `is_causal`, the lengths and the (left, right) `local_window_size` all allow it.
+    `return_residual` adds the logsumexp of the scores, (B, T, N), which has no derivative.
+    """
+    if implementation not in (None, "xla"):
+        raise ValueError(f"{_CALLER}: implementation={implementation!r} is not supported. Leave it out.")
+    shape = as_array(query, _CALLER).shape
+    query, key, value = _four_axes(query, "query"), _four_axes(key, "key"), _four_axes(value, "value")
+    _check(query, key, value)
+    (batch, targets, heads, width), (_, sources, groups, _) = query.shape, key.shape
+
+    wide = tnp.promote_types(query.dtype, tnp.float32)
+    query = query.reshape(batch, targets, groups, heads // groups, width)
+    scores = tnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
+    scores = scores * (1 / math.sqrt(width) if scale is None else scale)
+    if bias is not None:
+        scores = scores + _by_group(bias, "bias", heads, groups).astype(wide)
+
+    target, source = tnp.arange(targets)[:, None], tnp.arange(sources)
+    allowed = [source <= target] if is_causal else []
+    if mask is not None:
+        allowed.append(_by_group(mask, "mask", heads, groups))
+        if allowed[-1].dtype != bool:
+            raise TypeError(
+                f"{_CALLER}: mask must be boolean, but is {allowed[-1].dtype}. Pass numbers as bias."
+            )
+    if local_window_size is not None:
+        left, right = (local_window_size,) * 2 if isinstance(local_window_size, int) else local_window_size
+        allowed += [source >= target - left, source <= target + right]
+    if key_value_seq_lengths is not None:
+        allowed.append(source < _lengths(key_value_seq_lengths, "key_value_seq_lengths", batch))
+    if query_seq_lengths is not None:
+        allowed.append(target < _lengths(query_seq_lengths, "query_seq_lengths", batch))
+    if allowed:
+        # Finite, so that a query which sees nothing gives no NaN.
+        scores = tnp.where(
+            functools.reduce(operator.and_, allowed), scores, -0.7 * float(tnp.finfo(wide).max)
+        )
+
+    weights = softmax(scores)
+    if query_seq_lengths is not None:
+        weights = tnp.where(allowed[-1], weights, 0)
+    result = tnp.einsum("bkgts,bskh->btkgh", weights.astype(value.dtype), value).reshape(shape)
+    if not return_residual:
+        return result
+    residual = tnp.moveaxis(logsumexp(lax.stop_gradient(scores), -1), -1, 1)
+    return result, residual.reshape(shape[:-1]).astype(value.dtype)

@@ -1,0 +1,241 @@
+"""Initial values for weights. An initializer is a function of a key, a shape and optionally a dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import tinyfn.numpy as tnp
+from tinyfn import random
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType
+from tinyfn.random.arguments import to_shape
+from tinyfn.scipy.special.exponentials import to_axes
+
+__all__ = [
+    "Initializer",
+    "constant",
+    "delta_orthogonal",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "normal",
+    "ones",
+    "orthogonal",
+    "truncated_normal",
+    "uniform",
+    "variance_scaling",
+    "xavier_normal",
+    "xavier_uniform",
+    "zeros",
+]
+
+_Axes = int | Sequence[int]
+_Sampler = Callable[[Array, Shape, DType], Array]
+
+
+class Initializer(Protocol):
+    """The type of an initializer."""
+
+    def __call__(self, key: Array, shape: Sequence[int], dtype: Any = None) -> Array: ...
+
+
+def _initializer(sample: _Sampler, default: Any) -> Initializer:
+    def init(key: Array, shape: Sequence[int], dtype: Any = default) -> Array:
+        result = default_dtype(float) if dtype is None else to_dtype(dtype)
+        return sample(key, to_shape(shape, "an initializer"), result)
+
+    return init
+
+
+def _scaled(x: Array, factor: ArrayLike) -> Array:
+    return x * convert(as_array(factor, "an initializer"), x._aval.dtype)
+
+
+def zeros(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+    """An initializer that gives zeros, whatever the key."""
+    return tnp.zeros(shape, dtype)
+
+
+def ones(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+    """An initializer that gives ones, whatever the key."""
+    return tnp.ones(shape, dtype)
+
+
+def constant(value: ArrayLike, dtype: Any = None) -> Initializer:
+    """Makes an initializer that broadcasts `value`."""
+    return _initializer(lambda key, shape, dtype: tnp.full(shape, value, dtype), dtype)
+
+
+def uniform(scale: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
+    """Makes an initializer that is uniform on [0, scale)."""
+    return _initializer(lambda key, shape, dtype: _scaled(random.uniform(key, shape, dtype), scale), dtype)
+
+
+def normal(stddev: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
+    """Makes an initializer that is Gaussian around 0."""
+    return _initializer(lambda key, shape, dtype: _scaled(random.normal(key, shape, dtype), stddev), dtype)
+
+
+def truncated_normal(
+    stddev: ArrayLike = 0.01, dtype: Any = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
+) -> Initializer:
+    """Makes an initializer that cuts a standard Gaussian at `lower` and `upper`, then scales it by `stddev`."""
+
+    def sample(key: Array, shape: Shape, dtype: DType) -> Array:
+        return _scaled(random.truncated_normal(key, lower, upper, shape, dtype), stddev)
+
+    return _initializer(sample, dtype)
+
+
+def _round(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Array], Array]) -> Array:
+    """Complex numbers of any phase, whose squared magnitude is a function of a uniform number."""
+    u, turns = (random.uniform(each, shape, dtypes.REAL_PART[dtype]) for each in random.split(key))
+    return tnp.sqrt(squared_radius(u)) * tnp.exp(2j * math.pi * turns)
+
+
+def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
+    if dtype.is_complex:
+        return _round(key, shape, dtype, lambda u: 2 * u)
+    return random.uniform(key, shape, dtype, -1) * math.sqrt(3)
+
+
+def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
+    """Cut at a magnitude of 2, then stretched to make up for the variance that the cut removed."""
+    if dtype.is_complex:
+        variance = 1 - 4 / math.expm1(4)
+        return _round(key, shape, dtype, lambda u: -tnp.log1p(math.expm1(-4) * u) / variance)
+    variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
+    return random.truncated_normal(key, -2, 2, shape, dtype) * variance**-0.5
+
+
+_UNIT_VARIANCE: dict[str, _Sampler] = {
+    "truncated_normal": _unit_truncated_normal,
+    "normal": random.normal,
+    "uniform": _unit_uniform,
+}
+_FANS: dict[str, Callable[[float, float], float]] = {
+    "fan_in": lambda fan_in, fan_out: fan_in,
+    "fan_out": lambda fan_in, fan_out: fan_out,
+    "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
+    "fan_geo_avg": lambda fan_in, fan_out: math.sqrt(fan_in * fan_out),
+}
+
+
+def variance_scaling(
+    scale: ArrayLike,
+    mode: str,
+    distribution: str,
+    in_axis: _Axes = -2,
+    out_axis: _Axes = -1,
+    batch_axis: _Axes = (),
+    dtype: Any = None,
+) -> Initializer:
+    """Makes an initializer of variance `scale / fan`, where the fan counts one unit's connections.
+
+    `mode` is 'fan_in', 'fan_out', or their mean: 'fan_avg' or 'fan_geo_avg'. `distribution` is
+    'truncated_normal', 'normal' or 'uniform'. Axes that no argument names form a convolution's window.
+    """
+    for name, value, known in ("mode", mode, _FANS), ("distribution", distribution, _UNIT_VARIANCE):
+        if value not in known:
+            raise ValueError(f"variance_scaling: {name}={value!r} is not one of {', '.join(known)}.")
+
+    def sample(key: Array, shape: Shape, dtype: DType) -> Array:
+        inputs, outputs, batch = (
+            math.prod(shape[axis] for axis in to_axes(axes, len(shape), f"variance_scaling of shape {shape}"))
+            for axes in (in_axis, out_axis, batch_axis)
+        )
+        if 0 in shape:
+            return tnp.zeros(shape, dtype)
+        window = math.prod(shape) / (inputs * outputs * batch)
+        fan = _FANS[mode](inputs * window, outputs * window)
+        return _scaled(_UNIT_VARIANCE[distribution](key, shape, dtype), (scale / fan) ** 0.5)
+
+    return _initializer(sample, dtype)
+
+
+def glorot_normal(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a truncated Gaussian initializer of variance 2 / (fan_in + fan_out)."""
+    return variance_scaling(1.0, "fan_avg", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
+
+
+def glorot_uniform(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a uniform initializer of variance 2 / (fan_in + fan_out)."""
+    return variance_scaling(1.0, "fan_avg", "uniform", in_axis, out_axis, batch_axis, dtype)
+
+
+def he_normal(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a truncated Gaussian initializer of variance 2 / fan_in, which suits `relu`."""
+    return variance_scaling(2.0, "fan_in", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
+
+
+def he_uniform(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a uniform initializer of variance 2 / fan_in, which suits `relu`."""
+    return variance_scaling(2.0, "fan_in", "uniform", in_axis, out_axis, batch_axis, dtype)
+
+
+def lecun_normal(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a truncated Gaussian initializer of variance 1 / fan_in."""
+    return variance_scaling(1.0, "fan_in", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
+
+
+def lecun_uniform(
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+) -> Initializer:
+    """Makes a uniform initializer of variance 1 / fan_in."""
+    return variance_scaling(1.0, "fan_in", "uniform", in_axis, out_axis, batch_axis, dtype)
+
+
+xavier_normal, xavier_uniform = glorot_normal, glorot_uniform
+kaiming_normal, kaiming_uniform = he_normal, he_uniform
+
+
+def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    """Makes an initializer of orthogonal matrices, times `scale`. All axes but `column_axis` form the rows."""
+
+    def sample(key: Array, shape: Shape, dtype: DType) -> Array:
+        if len(shape) < 2:
+            raise ValueError(
+                f"the orthogonal initializer needs at least two axes, but got the shape {shape}."
+            )
+        axis = normalize_axis(column_axis, len(shape), "orthogonal")
+        rows = shape[:axis] + shape[axis + 1 :]
+        matrix = random.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
+        return _scaled(tnp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis), scale)
+
+    return _initializer(sample, dtype)
+
+
+def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    """Makes an initializer of convolution kernels that are orthogonal at the centre and zero elsewhere."""
+
+    def sample(key: Array, shape: Shape, dtype: DType) -> Array:
+        if not 3 <= len(shape) <= 5 or shape[-2] > shape[-1]:
+            raise ValueError(
+                "the delta_orthogonal initializer needs one to three window axes, then inputs, then at "
+                f"least as many outputs, but got the shape {shape}."
+            )
+        centre = tuple([(size - 1) // 2 for size in shape[:-2]])
+        return tnp.zeros(shape, dtype).at[centre].set(orthogonal(scale, column_axis)(key, shape[-2:], dtype))
+
+    return _initializer(sample, dtype)

@@ -1,0 +1,98 @@
+"""Functions that normalize along an axis, and one-hot encoding."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.uop import UOp
+from tinyfn.scipy.special.arguments import floating, inexact
+from tinyfn.scipy.special.exponentials import Axis, log_softmax_over, logsumexp, softmax_over, to_axes
+
+
+def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
+    """-inf where `where` is false. A row with nothing left gets zeros, so no NaN arises, even in a derivative."""
+    mask = tnp.broadcast_to(where, tnp.broadcast_shapes(x.shape, tnp.shape(where)))
+    filler = tnp.where(tnp.any(mask, axis, keepdims=True), -math.inf, 0.0)
+    return tnp.where(mask, x, filler)
+
+
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """exp(x), scaled to sum to 1 over `axis`. Elements that `where` leaves out become 0."""
+    (x,) = floating("nn.softmax", x)
+    if where is not None:
+        return tnp.where(where, softmax(_masked(x, where, axis), axis), 0)
+    return softmax_over(to_axes(axis, x.ndim, "nn.softmax"), x)
+
+
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """The logarithm of `softmax`, accurate also where that underflows. Elements left out become -inf."""
+    (x,) = floating("nn.log_softmax", x)
+    if where is not None:
+        return tnp.where(where, log_softmax(_masked(x, where, axis), axis), -math.inf)
+    return log_softmax_over(to_axes(axis, x.ndim, "nn.log_softmax"), x)
+
+
+def logmeanexp(
+    x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
+) -> Array:
+    """log(mean(exp(x))) over the elements that `where` selects, without overflow."""
+    (x,) = inexact("nn.logmeanexp", x)
+    count = tnp.sum(tnp.ones_like(x), axis, keepdims=keepdims, where=where)
+    return logsumexp(x, axis, keepdims=keepdims, where=where) - tnp.log(count)
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Axis = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Array:
+    """(x - mean) / sqrt(variance + epsilon), with the statistics of `axis` unless they are given.
+
+    The 'fast' algorithm takes the variance as mean(x^2) - mean^2, in one pass. 'stable' subtracts the
+    mean first, which matters when the mean is much larger than the spread.
+    """
+    if algorithm not in ("fast", "stable"):
+        raise ValueError(f"nn.standardize: algorithm={algorithm!r} is unknown. Use 'fast' or 'stable'.")
+    x = as_array(x, "nn.standardize")
+
+    def average(values: Array) -> Array:
+        return tnp.mean(values, axis, keepdims=True, where=where)
+
+    mean = average(x) if mean is None else as_array(mean, "nn.standardize")
+    centred = x - mean
+    if variance is None and algorithm == "stable":
+        variance = average(centred * centred)
+    elif variance is None:
+        variance = tnp.maximum(average(x * x) - mean * mean, 0)  # Rounding can take it below zero.
+    return centred * lax.rsqrt(tnp.add(variance, epsilon))
+
+
+def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
+    if not x.dtype.is_inexact and x.dtype.itemsize < 4:  # It may be too narrow to count the classes.
+        x = build.cast(x, dtypes.int32)
+    shape = (*x.shape[:axis], classes, *x.shape[axis:])
+    return build.cast(build.unreduce(x, shape, (axis,)).eq(build.iota(x.dtype, shape, axis)), dtype)
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """A new `axis` that is 1 at position `x` and 0 elsewhere. An `x` out of range gives all zeros."""
+    x = tnp.asarray(x)
+    result = default_dtype(float) if dtype is None else to_dtype(dtype)
+    return apply(
+        _one_hot, x, operator.index(num_classes), normalize_axis(axis, x.ndim + 1, "nn.one_hot"), result
+    )

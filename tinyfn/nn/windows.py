@@ -1,0 +1,130 @@
+"""Convolution and pooling of arrays laid out as (*batch, *space, channels)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.ir.args import Shape
+from tinyfn.scipy.special.arguments import inexact
+
+PerAxis = int | Sequence[int]
+Padding = str | int | Sequence[int | tuple[int, int]]
+
+
+def _per_axis(value: PerAxis, rank: int, name: str, caller: str) -> Shape:
+    values = (value,) * rank if isinstance(value, int) else tuple(value)
+    if len(values) != rank or any(each < 1 for each in values):
+        raise ValueError(f"{caller}: {name}={value} must be one positive integer, or {rank} of them.")
+    return values
+
+
+def _padding(padding: Padding, rank: int, caller: str) -> str | list[tuple[int, int]]:
+    if isinstance(padding, str):
+        return padding
+    amounts = (padding,) * rank if isinstance(padding, int) else padding
+    if len(amounts) != rank:
+        raise ValueError(f"{caller}: padding={padding} needs an entry for each of {rank} spatial axes.")
+    return [(each, each) if isinstance(each, int) else each for each in amounts]
+
+
+def _batch_shape(x: Array, rank: int, caller: str) -> Shape:
+    if x.ndim <= rank:
+        raise ValueError(
+            f"{caller} needs {rank} spatial axes and then channels, but x has the shape {x.shape}. "
+            "For a single channel, pass x[..., None]."
+        )
+    return x.shape[: -rank - 1]
+
+
+def conv(
+    x: ArrayLike,
+    kernel: ArrayLike,
+    strides: PerAxis = 1,
+    padding: Padding = "SAME",
+    *,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Array:
+    """The convolution of neural networks, which does not flip the kernel, in any number of dimensions.
+
+        conv(images, kernel)  # (8, 32, 32, 3) and (5, 5, 3, 16) give (8, 32, 32, 16)
+
+    `x` is (*batch, *space, inputs) and `kernel` is (*window, inputs // groups, outputs). `padding` is
+    'SAME', 'VALID', a number of zeros for every side, or a number or a (low, high) pair for each axis.
+    """
+    x, kernel = promote("nn.conv", x, kernel)
+    rank = kernel.ndim - 2
+    if rank < 1:
+        raise ValueError(
+            f"nn.conv needs a kernel of shape (*window, inputs, outputs), but got {kernel.shape}."
+        )
+    batch = _batch_shape(x, rank, "nn.conv")
+    layout = (0, rank + 1, *range(1, rank + 1))
+    y = lax.conv_general_dilated(
+        x.reshape(math.prod(batch), *x.shape[len(batch) :]),
+        kernel,
+        _per_axis(strides, rank, "strides", "nn.conv"),
+        _padding(padding, rank, "nn.conv"),
+        rhs_dilation=_per_axis(dilation, rank, "dilation", "nn.conv"),
+        dimension_numbers=lax.ConvDimensionNumbers(layout, (rank + 1, rank, *range(rank)), layout),
+        feature_group_count=groups,
+    )
+    return y.reshape(batch + y.shape[1:])
+
+
+def _windows(
+    x: Array, window_shape: Sequence[int], strides: PerAxis | None, padding: Padding, caller: str
+) -> tuple[Shape, Shape, str | list[tuple[int, int]]]:
+    """The window, strides and padding for every axis of `x`."""
+    if not isinstance(window_shape, Sequence):
+        raise TypeError(
+            f"{caller}: window_shape={window_shape} needs a size for each spatial axis, as in (2, 2)."
+        )
+    rank = len(window_shape)
+    batch = len(_batch_shape(x, rank, caller))
+    window = _per_axis(window_shape, rank, "window_shape", caller)
+    steps = window if strides is None else _per_axis(strides, rank, "strides", caller)
+    pads = _padding(padding, rank, caller)
+    if not isinstance(pads, str):
+        pads = [(0, 0)] * batch + pads + [(0, 0)]
+    return (1,) * batch + window + (1,), (1,) * batch + steps + (1,), pads
+
+
+def max_pool(
+    x: ArrayLike, window_shape: Sequence[int], strides: PerAxis | None = None, padding: Padding = "VALID"
+) -> Array:
+    """The largest value in each window. By default the windows lie side by side.
+
+        max_pool(images, (2, 2))  # (8, 32, 32, 3) gives (8, 16, 16, 3)
+
+    `x` is (*batch, *space, channels), and `padding` is as for `conv`.
+    """
+    x = as_array(x, "nn.max_pool")
+    windows = _windows(x, window_shape, strides, padding, "nn.max_pool")
+    return lax.reduce_window(x, x.dtype.type(x._aval.dtype.lowest), lax.max, *windows)
+
+
+def avg_pool(
+    x: ArrayLike,
+    window_shape: Sequence[int],
+    strides: PerAxis | None = None,
+    padding: Padding = "VALID",
+    *,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window, laid out as for `max_pool`. Padding counts as zeros, or is left out of the mean."""
+    (x,) = inexact("nn.avg_pool", x)
+
+    def window_sums(values: Array) -> Array:
+        windows = _windows(values, window_shape, strides, padding, "nn.avg_pool")
+        return lax.reduce_window(values, x.dtype.type(0), lax.add, *windows)
+
+    sums = window_sums(x)
+    if count_include_pad:
+        return sums / math.prod(window_shape)
+    return sums / window_sums(tnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), x.dtype))

@@ -1,0 +1,40 @@
+"""Packing bits into bytes, and back."""
+
+from __future__ import annotations
+
+import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+
+
+def _bit_numbers(bitorder: str, caller: str) -> Array:
+    if bitorder not in ("big", "little"):
+        raise ValueError(f"{caller}: bitorder must be 'big' or 'little', but got {bitorder!r}.")
+    numbers = fnp.arange(8, dtype="uint8")
+    return 7 - numbers if bitorder == "big" else numbers
+
+
+def _axis_last(a: Array, axis: int | None, caller: str) -> Array:
+    return a.ravel() if axis is None else fnp.moveaxis(a, normalize_axis(axis, a.ndim, caller), -1)
+
+
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
+    """Packs each eight elements along `axis` into a uint8, with a bit set for each that is nonzero."""
+    a = as_array(a, "packbits")
+    if a._aval.dtype.is_inexact:
+        raise TypeError(f"packbits needs booleans or integers, but got {a.dtype}.")
+    bits = _axis_last((a != 0).astype("uint8"), axis, "packbits")
+    bits = fnp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % 8)])
+    octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
+    return fnp.moveaxis((octets << _bit_numbers(bitorder, "packbits")).sum(-1, dtype="uint8"), -1, axis or 0)
+
+
+def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Array:
+    """The bits of a uint8 array along `axis`: the first `count`, or all but the last `-count`."""
+    a = as_array(a, "unpackbits")
+    if a.dtype != "uint8":
+        raise TypeError(f"unpackbits needs uint8, but got {a.dtype}.")
+    a = _axis_last(a, axis, "unpackbits")
+    bits = (a[..., None] >> _bit_numbers(bitorder, "unpackbits") & 1).reshape(*a.shape[:-1], 8 * a.shape[-1])
+    missing = max((count or 0) - bits.shape[-1], 0)
+    return fnp.moveaxis(fnp.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, missing)])[..., :count], -1, axis or 0)

@@ -1,0 +1,45 @@
+"""Which frequency each element of a transform holds, and reordering them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+
+
+def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
+    frequencies = fnp.asarray(cycles, float if dtype is None else dtype, device=device)
+    return frequencies / (as_array(d, caller) * n).astype(frequencies.dtype)
+
+
+def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+    """The frequencies of `fft` for `n` samples that lie `d` apart."""
+    k = fnp.arange(operator.index(n))
+    return _per_unit("fftfreq", fnp.where(k < (n + 1) // 2, k, k - n), n, d, dtype, device)
+
+
+def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
+    """The frequencies of `rfft` for `n` samples that lie `d` apart."""
+    return _per_unit("rfftfreq", fnp.arange(operator.index(n) // 2 + 1), n, d, dtype, device)
+
+
+def _rolled_halfway(caller: str, x: ArrayLike, axes: int | Sequence[int] | None, direction: int) -> Array:
+    x = as_array(x, caller)
+    for each in range(x.ndim) if axes is None else axes if isinstance(axes, Sequence) else [axes]:
+        axis = normalize_axis(each, x.ndim, caller)
+        x = fnp.roll(x, direction * (x.shape[axis] // 2), axis)
+    return x
+
+
+def fftshift(x: ArrayLike, axes: int | Sequence[int] | None = None) -> Array:
+    """Moves frequency zero to the middle of `axes`."""
+    return _rolled_halfway("fftshift", x, axes, 1)
+
+
+def ifftshift(x: ArrayLike, axes: int | Sequence[int] | None = None) -> Array:
+    """Undoes `fftshift`."""
+    return _rolled_halfway("ifftshift", x, axes, -1)

@@ -1,0 +1,127 @@
+"""NumPy's family of Fourier transforms, all of them one call of `lax.fft`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.lax import fourier
+from tinyfn.lax.fourier import FftType
+
+Sizes = Sequence[int] | None
+
+# The power of the length by which each `norm` divides a forward transform.
+_NORM_POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
+_OPPOSITE_NORMS = {None: "forward", "backward": "forward", "forward": "backward"}
+
+
+def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, norm: str | None) -> Array:
+    a = as_array(a, caller)
+    if norm not in _NORM_POWERS:
+        raise ValueError(f"{caller}: norm must be 'backward', 'ortho' or 'forward', but got {norm!r}.")
+    if axes is None:
+        axes = range(a.ndim) if s is None else range(-len(s), 0)
+    axes = [normalize_axis(axis, a.ndim, caller) for axis in axes]
+    if len(set(axes)) < len(axes) or (s is not None and len(s) != len(axes)):
+        raise ValueError(f"{caller} needs distinct axes and one size for each, but got axes {axes} and s={s}.")
+    if not axes:
+        return a
+    last = list(range(a.ndim - len(axes), a.ndim))
+    a = fnp.moveaxis(a, axes, last)
+    lengths = list(a.shape[last[0] :] if s is None else map(operator.index, s))
+    if kind is FftType.IRFFT and s is None:
+        lengths[-1] = 2 * (lengths[-1] - 1)
+    if min(lengths) < 1:
+        raise ValueError(f"{caller}: the lengths of a transform must be positive, but they are {lengths}.")
+    needed = [*a.shape[: last[0]], *lengths[:-1], lengths[-1] // 2 + 1 if kind is FftType.IRFFT else lengths[-1]]
+    if list(a.shape) != needed:
+        a = a[tuple(map(slice, needed))]
+        a = fnp.pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
+    result = fourier.fft(a, kind, lengths)
+    if power := _NORM_POWERS[norm]:
+        result = result * float(math.prod(lengths)) ** (power if kind.name.startswith("I") else -power)
+    return fnp.moveaxis(result, last, axes)
+
+
+def _along(caller: str, kind: FftType, a: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
+    return _transform(caller, kind, a, None if n is None else [n], [axis], norm)
+
+
+def _over_two(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sequence[int], norm: str | None) -> Array:
+    if len(axes) != 2:
+        raise ValueError(f"{caller} needs two axes, but got {axes}. For any other number, use {caller[:-1]}n.")
+    return _transform(caller, kind, a, s, axes, norm)
+
+
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The Fourier transform along one axis, for a signal of length `n`."""
+    return _along("fft", FftType.FFT, a, n, axis, norm)
+
+
+def fft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
+    """`fftn` over two axes, by default the last."""
+    return _over_two("fft2", FftType.FFT, a, s, axes, norm)
+
+
+def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
+    """The Fourier transform over `axes`, for a signal of sizes `s`."""
+    return _transform("fftn", FftType.FFT, a, s, axes, norm)
+
+
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse Fourier transform along one axis, for a signal of length `n`."""
+    return _along("ifft", FftType.IFFT, a, n, axis, norm)
+
+
+def ifft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
+    """`ifftn` over two axes, by default the last."""
+    return _over_two("ifft2", FftType.IFFT, a, s, axes, norm)
+
+
+def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
+    """The inverse Fourier transform over `axes`, for a signal of sizes `s`."""
+    return _transform("ifftn", FftType.IFFT, a, s, axes, norm)
+
+
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The non-negative half of the real transform along one axis, for a signal of length `n`."""
+    return _along("rfft", FftType.RFFT, a, n, axis, norm)
+
+
+def rfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
+    """`rfftn` over two axes, by default the last."""
+    return _over_two("rfft2", FftType.RFFT, a, s, axes, norm)
+
+
+def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
+    """The non-negative half of the real transform over `axes`, for a signal of sizes `s`."""
+    return _transform("rfftn", FftType.RFFT, a, s, axes, norm)
+
+
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse of `rfft` along one axis, for a signal of length `n`."""
+    return _along("irfft", FftType.IRFFT, a, n, axis, norm)
+
+
+def irfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
+    """`irfftn` over two axes, by default the last."""
+    return _over_two("irfft2", FftType.IRFFT, a, s, axes, norm)
+
+
+def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
+    """The inverse of `rfftn` over `axes`, for a signal of sizes `s`."""
+    return _transform("irfftn", FftType.IRFFT, a, s, axes, norm)
+
+
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The real spectrum of a Hermitian signal, given its first half."""
+    return _along("hfft", FftType.IRFFT, fnp.conj(a), n, axis, _OPPOSITE_NORMS.get(norm, norm))
+
+
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The first half of the Hermitian signal that has a real spectrum."""
+    return _along("ihfft", FftType.RFFT, a, n, axis, _OPPOSITE_NORMS.get(norm, norm)).conj()

@@ -1,0 +1,135 @@
+"""Applying a Python function across an array: by element, by slice or by region."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.transforms import vmap
+
+Core = tuple[str, ...]  # The names of an operand's trailing axes.
+
+_OPERAND = r"\((?:\w+(?:,\w+)*)?\)"
+_SIGNATURE = rf"{_OPERAND}(?:,{_OPERAND})*->{_OPERAND}(?:,{_OPERAND})*"
+
+
+def _parse(signature: str) -> list[list[Core]]:
+    text = re.sub(r"\s", "", signature)
+    if not re.fullmatch(_SIGNATURE, text):
+        raise ValueError(f"vectorize: {signature!r} is not a signature. One looks like '(m,n),(n)->(m)'.")
+    return [[tuple(re.findall(r"\w+", x)) for x in re.findall(_OPERAND, side)] for side in text.split("->")]
+
+
+def _bind_sizes(sizes: dict[str, int], core: Core, shape: tuple[int, ...], what: str) -> None:
+    if len(shape) != len(core):
+        raise ValueError(f"vectorize: {what} needs the core axes {core}, but has shape {shape}.")
+    for name, size in zip(core, shape):
+        if sizes.setdefault(name, size) != size:
+            raise ValueError(f"vectorize: core axis {name!r} has size {sizes[name]}, but {size} in {what}.")
+
+
+def _check_results(results: Any, cores: list[Core] | None, sizes: dict[str, int]) -> Any:
+    each = results if isinstance(results, tuple) else (results,)
+    if cores is not None and len(cores) != len(each):
+        raise TypeError(f"vectorize: the signature has {len(cores)} results, but the function gave {len(each)}.")
+    for core, result in zip(cores or [()] * len(each), each):
+        _bind_sizes(sizes, core, fnp.shape(result), "a result")
+    return results
+
+
+def vectorize(
+    pyfunc: Callable[..., Any], *, excluded: Collection[int | str] = frozenset(), signature: str | None = None
+) -> Callable[..., Any]:
+    """Makes a function of scalars, or of the core axes in `signature`, broadcast over all other axes.
+
+        vectorize(dot, signature="(n),(n)->()")
+
+    Arguments whose positions or names are in `excluded` are passed as they are.
+    """
+    if not all(isinstance(each, int | str) for each in excluded):
+        raise TypeError(f"vectorize: excluded holds positions and names of arguments, but got {excluded!r}.")
+    if any(isinstance(each, int) and each < 0 for each in excluded):
+        raise ValueError(f"vectorize: the positions in excluded must not be negative, but got {excluded!r}.")
+    inputs, outputs = (None, None) if signature is None else _parse(signature)
+
+    @functools.wraps(pyfunc)
+    def vectorized(*args: Any, **kwargs: Any) -> Any:
+        if unlisted := [name for name in kwargs if name not in excluded]:
+            raise TypeError(f"vectorize maps positional arguments only. Add {unlisted} to excluded.")
+        places = [n for n in range(len(args)) if n not in excluded]
+        if inputs is not None and len(inputs) != len(places):
+            raise TypeError(f"vectorize: {signature!r} has {len(inputs)} arguments, but got {len(places)}.")
+        cores = {n: core for n, core in zip(places, inputs or [()] * len(places)) if core or args[n] is not None}
+        arrays = [fnp.asarray(args[n]) for n in cores]
+        sizes: dict[str, int] = {}
+        batches = [x.shape[: max(x.ndim - len(core), 0)] for x, core in zip(arrays, cores.values())]
+        for x, own, (n, core) in zip(arrays, batches, cores.items()):
+            _bind_sizes(sizes, core, x.shape[len(own) :], f"argument {n}")
+
+        def on_cores(*values: Array) -> Any:
+            given = dict(zip(cores, values))
+            return _check_results(pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs), outputs, sizes)
+
+        # An axis along which an argument only repeats is not mapped, so what depends on it alone runs once.
+        batch, mapped = fnp.broadcast_shapes(*batches), on_cores
+        for back in range(1, len(batch) + 1):
+            axes = tuple([0 if len(own) >= back and own[-back] == batch[-back] else None for own in batches])
+            mapped = vmap(mapped, axes)
+        repeats = [tuple([k for k, n in enumerate(own) if n != batch[k - len(own)]]) for own in batches]
+        return mapped(*map(fnp.squeeze, arrays, repeats))
+
+    return vectorized
+
+
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Array:
+    """Calls `func1d` on each vector along `axis`. The axes of its result take that axis's place."""
+    arr = as_array(arr, "apply_along_axis")
+    axis = normalize_axis(axis, arr.ndim, "apply_along_axis")
+
+    def mapped(vector: Array) -> Any:
+        return func1d(vector, *args, **kwargs)
+
+    for later in range(1, arr.ndim - axis):
+        mapped = vmap(mapped, later, -1)
+    for _ in range(axis):
+        mapped = vmap(mapped)
+    return mapped(arr)
+
+
+def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int]) -> Array:
+    """Applies the reduction `func(a, axis=axis)` for each of `axes` in turn, keeping them with size 1."""
+    a = as_array(a, "apply_over_axes")
+    for axis in axes:
+        result = func(a, axis=axis)
+        if result.ndim not in (a.ndim, a.ndim - 1):
+            raise ValueError(f"apply_over_axes: func may drop one axis, but made {a.shape} into {result.shape}.")
+        a = result if result.ndim == a.ndim else fnp.expand_dims(result, axis)
+    return a
+
+
+def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
+    """Each element through the function, or constant, of the last condition that it meets.
+
+    One more entry in `funclist` covers the elements that meet none, which are otherwise zero.
+    """
+    x, conditions = as_array(x, "piecewise"), fnp.array(condlist, dtype=bool, ndmin=1)
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ValueError(
+            f"piecewise: {len(conditions)} conditions need as many functions or one more, but got {len(funclist)}."
+        )
+    pieces = [*funclist, 0][: len(conditions) + 1]
+    choice = fnp.full(x.shape, len(conditions))
+    for number, condition in enumerate(conditions):
+        choice = fnp.where(condition, number, choice)
+
+    def evaluate(piece: Any, x: Array) -> Array:
+        return fnp.asarray(piece(x, *args, **kw) if callable(piece) else piece).astype(x.dtype)
+
+    branches = [functools.partial(evaluate, piece) for piece in pieces]
+    return vectorize(lambda number, x: lax.switch(number, branches, x))(choice, x)

@@ -1,0 +1,161 @@
+"""Polynomials, as vectors of coefficients from the highest power down."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.linalg.decompositions import eigvals
+from tinyfn.numpy.linalg.solving import inv, lstsq
+from tinyfn.numpy.searching import concrete
+from tinyfn.numpy.signals import convolve
+
+
+def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array:
+    significant = concrete(~(abs(p) <= tolerance), caller, None)
+    return p[significant.index(True) if any(significant) else len(p) :]
+
+
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
+    """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
+    p, x = as_inexact("polyval", p, x)
+    y = fnp.zeros(fnp.broadcast_shapes(p.shape[1:], x.shape), x.dtype)
+    if len(p) > unroll:
+        return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p)[0]
+    for coefficient in p:
+        y = y * x + coefficient
+    return y
+
+
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The sum of two polynomials."""
+    longer, shorter = sorted(promote("polyadd", a1, a2), key=len, reverse=True)
+    return longer + fnp.pad(shorter, [(len(longer) - len(shorter), 0)] + [(0, 0)] * (shorter.ndim - 1))
+
+
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The difference of two polynomials."""
+    a, b = promote("polysub", a1, a2)
+    return polyadd(a, -b)
+
+
+def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
+    """The product of two polynomials. Trimming cannot be traced."""
+    factors = as_inexact("polymul", a1, a2)
+    if trim_leading_zeros:
+        factors = [_without_leading_zeros(p, "polymul") for p in factors]
+    a, b = (p if p.size else fnp.zeros(1, p.dtype) for p in factors)
+    return convolve(a, b)
+
+
+def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
+    """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
+    rest, v = as_inexact("polydiv", u, v)
+    quotient = []
+    for k in range(len(rest) - len(v) + 1):
+        quotient.append(rest[k] / v[0])
+        rest = rest - fnp.pad(quotient[-1] * v, (k, len(rest) - len(v) - k))
+    if trim_leading_zeros:
+        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(fnp.finfo(rest.dtype).eps))
+    return fnp.stack(quotient) if quotient else fnp.zeros(1, v.dtype), rest
+
+
+def _order(m: int, caller: str) -> int:
+    if operator.index(m) < 0:
+        raise ValueError(f"{caller}: the order m must not be negative, but got {m}.")
+    return m
+
+
+def polyder(p: ArrayLike, m: int = 1) -> Array:
+    """The `m`-th derivative."""
+    (p,) = as_inexact("polyder", p)
+    for _ in range(_order(m, "polyder")):
+        p = p[:-1] * fnp.arange(len(p) - 1, 0, -1).astype(p.dtype)
+    return p
+
+
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
+    """The `m`-th antiderivative, with `k` as the constant of every integration, or of each in turn."""
+    p, constants = as_inexact("polyint", p, 0 if k is None else k)
+    if constants.shape not in ((), (1,), (_order(m, "polyint"),)):
+        raise ValueError(f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}.")
+    for constant in fnp.broadcast_to(constants, (m,)):
+        p = fnp.append(p / fnp.arange(len(p), 0, -1).astype(p.dtype), constant)
+    return p
+
+
+def poly(seq_of_zeros: ArrayLike) -> Array:
+    """The monic polynomial with these roots, or the characteristic polynomial of a square matrix."""
+    zeros = fnp.atleast_1d(as_inexact("poly", seq_of_zeros)[0])
+    if zeros.ndim > 1 and (zeros.shape != (len(zeros),) * 2 or not zeros.size):
+        raise ValueError(f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}.")
+    zeros = eigvals(zeros) if zeros.ndim == 2 else zeros
+    if not zeros.size:
+        return fnp.ones((), zeros.dtype)
+    one = fnp.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0]
+    return lax.scan(lambda p, zero: (p - zero * fnp.pad(p[:-1], (1, 0)), None), one, zeros)[0]
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """The complex roots. Without `strip_zeros` it can be traced, and each leading zero gives a NaN."""
+    p = fnp.atleast_1d(as_inexact("roots", p)[0])
+    if p.ndim != 1:
+        raise ValueError(f"roots needs a vector of coefficients, but got shape {p.shape}.")
+    p = _without_leading_zeros(p, "roots") if strip_zeros else p
+    degree = len(p) - 1
+    if degree < 1:
+        return fnp.zeros(0, fnp.promote_types(p.dtype, "complex64"))
+    # Moving the leading zeros to the end adds as many roots at zero, which are then sorted last.
+    leading = (fnp.cumsum(p != 0) == 0).sum()
+    p = fnp.where(leading > degree, 1, fnp.roll(p, -leading))
+    found = eigvals(fnp.eye(degree, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
+    if strip_zeros:
+        return found
+    return fnp.where(fnp.arange(degree) < degree - leading, found[fnp.argsort(found == 0)], complex(math.nan, math.nan))
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> Any:
+    """The least-squares polynomial of degree `deg` through `(x, y)`, with residuals weighted by `w`.
+
+    `full` adds the residuals, rank, singular values and `rcond`; `cov` adds the covariance of the coefficients.
+    """
+    x, y = as_inexact("polyfit", x, y)
+    weights = fnp.ones_like(x) if w is None else as_array(w, "polyfit")
+    if operator.index(deg) < 0:
+        raise ValueError(f"polyfit: deg must not be negative, but got {deg}.")
+    if x.ndim != 1 or not x.size or y.ndim > 2 or not x.shape == y.shape[:1] == weights.shape:
+        raise TypeError(
+            f"polyfit needs x and w of shape (n,), and y of shape (n,) or (n, k), with n > 0; "
+            f"got {x.shape}, {weights.shape} and {y.shape}."
+        )
+    rcond = len(x) * float(fnp.finfo(x.dtype).eps) if rcond is None else rcond
+    powers = fnp.vander(x, deg + 1) * weights[:, None]
+    scale = fnp.sqrt((powers * powers).sum(0))  # Columns of equal length make a better conditioned system.
+    powers = powers / scale
+    fit, residuals, rank, s = lstsq(powers, (y.T * weights).T, rcond)
+    fit = (fit.T / scale).T
+    if full:
+        return fit, residuals, rank, s, fnp.asarray(rcond)
+    if not cov:
+        return fit
+    spread = inv(powers.T @ powers) / fnp.outer(scale, scale)
+    spread = spread if y.ndim == 1 else spread[..., None]
+    if cov == "unscaled":
+        return fit, spread
+    if len(x) <= deg + 1:
+        raise ValueError(f"polyfit: scaling the covariance takes more than {deg + 1} points. Pass cov='unscaled'.")
+    return fit, spread * residuals / (len(x) - deg - 1)

@@ -1,0 +1,173 @@
+"""Finding and counting elements. Where the data decides a result's size, `size=` makes the call traceable."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array, known
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+
+_METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
+_FEW = 16  # Comparing with this many elements in vector lanes is faster than gathering four of them.
+
+
+def concrete(x: Array, caller: str, option: str | None = "size") -> Any:
+    """The contents of `x` as Python values, which a result's shape depends on."""
+    value = known(x)
+    if value is None:
+        way_out = f"Pass a static {option}=." if option else "Call it outside jit and vmap."
+        raise ConcretizationTypeError(f"{caller}: the result's shape depends on a traced value. {way_out}")
+    return value.tolist()
+
+
+def static_size(size: Any, caller: str, option: str = "size") -> int:
+    size = operator.index(concrete(size, caller, option) if isinstance(size, Array) else size)
+    if size < 0:
+        raise ValueError(f"{caller}: {option} must not be negative, but got {size}.")
+    return size
+
+
+def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) -> tuple[Array, Array]:
+    """The first `size` positions where a vector is true, padded with `fill`; and which of them are real."""
+    count = mask.sum()
+    size = static_size(count if size is None else size, caller)
+    slots = fnp.where(mask, fnp.cumsum(mask) - 1, size)
+    positions = fnp.full(size, fill, int)
+    if size and mask.size:
+        positions = positions.at[slots].set(fnp.arange(mask.size), mode="drop")
+    return positions, fnp.arange(size) < count
+
+
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
+) -> Array:
+    """Where each of `v` would go in the sorted vector `a`: before its equals, or after with `side="right"`."""
+    a, v = promote("searchsorted", a, v)
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted: side must be 'left' or 'right', but got {side!r}.")
+    if method not in _METHODS:
+        raise ValueError(f"searchsorted: method must be one of {_METHODS}, but got {method!r}.")
+    if a.ndim != 1:
+        raise ValueError(f"searchsorted needs a sorted vector, but got shape {a.shape}.")
+    a = a if sorter is None else a[as_array(sorter, "searchsorted")]
+    return apply(_search, a, v, side == "right", method == "compare_all" or len(a) <= _FEW)
+
+
+def _search(a: UOp, v: UOp, right: bool, compare_all: bool) -> UOp:
+    def passed(element: UOp, v: UOp) -> UOp:
+        return ~_sorts_before(v, element) if right else _sorts_before(element, v)
+
+    if compare_all:
+        shape = a.shape + v.shape
+        each = passed(build.expand(a, shape, (0,)), build.broadcast(v, shape))
+        return build.reduce(build.cast(each, dtypes.int32), Op.ADD, [0])
+    # The answer lies in [position, position + span]. The span shrinks alike for every element.
+    position, span = const(0, dtypes.int32, v.shape), a.size
+    while span:
+        step = (span + 1) // 2
+        element = build.reshape(build.gather(a, [position + (step - 1)], (0,), (1,)), v.shape)
+        position, span = build.where(passed(element, v), position + step, position), span // 2
+    return position
+
+
+def _sorts_before(x: UOp, y: UOp) -> UOp:
+    if x.dtype.is_complex:
+        (a, b), (c, d) = ((build.elementwise(Op.REAL, z), build.elementwise(Op.IMAG, z)) for z in (x, y))
+        return _sorts_before(a, c) | (~_sorts_before(c, a) & _sorts_before(b, d))
+    return ~(y <= x) & x.eq(x) if x.dtype.is_float else x < y
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
+    """The number of the bin that holds each of `x`. The edges `bins` may rise or fall."""
+    bins = as_array(bins, "digitize")
+    if bins.ndim != 1:
+        raise ValueError(f"digitize needs a vector of bins, but got shape {bins.shape}.")
+    rising = (bins[-1:] >= bins[:1]).all()
+    ascending = fnp.where(rising, bins, bins[::-1])
+    found = searchsorted(ascending, x, "left" if right else "right", method=method or "scan")
+    return fnp.where(rising, found, len(bins) - found)
+
+
+def nonzero(
+    a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | Sequence[ArrayLike] | None = None
+) -> tuple[Array, ...]:
+    """The coordinates of the nonzero elements, one array per axis, cut or padded to `size`."""
+    a = as_array(a, "nonzero")
+    if not a.ndim:
+        raise ValueError("nonzero needs at least one axis. For a scalar, use nonzero(atleast_1d(a)).")
+    flat, real = true_positions((a != 0).ravel(), size, "nonzero")
+    coordinates = fnp.unravel_index(flat, a.shape) if a.ndim > 1 and a.size else (flat,) * a.ndim
+    if fill_value is None:
+        return coordinates
+    fills = fill_value if isinstance(fill_value, Sequence) else (fill_value,) * a.ndim
+    if len(fills) != a.ndim or any(map(fnp.ndim, fills)):
+        raise ValueError(f"nonzero: fill_value must be a scalar or {a.ndim} of them, but got {fill_value}.")
+    return tuple([fnp.where(real, x, fill) for x, fill in zip(coordinates, fills)])
+
+
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """The positions of the nonzero elements in the flattened array."""
+    return nonzero(as_array(a, "flatnonzero").ravel(), size=size, fill_value=fill_value)[0]
+
+
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """The coordinates of the nonzero elements, one row for each."""
+    a = as_array(a, "argwhere")
+    return fnp.stack(nonzero(fnp.atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : a.ndim]
+
+
+def bincount(
+    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """How often each integer occurs, or the sum of its weights. Negatives count as 0; those from `length` on drop."""
+    x = as_array(x, "bincount")
+    if x._aval.dtype.is_inexact:
+        raise TypeError(f"bincount needs integers, but got {x.dtype}.")
+    amounts = as_array(1 if weights is None else weights, "bincount")
+    if x.ndim != 1 or (weights is not None and amounts.shape != x.shape):
+        raise ValueError(f"bincount needs a vector, and weights of its shape, but got {x.shape} and {amounts.shape}.")
+    x = fnp.maximum(x, 0)
+    if length is None:
+        needed = concrete(x.max(), "bincount", "length") + 1 if x.size else 0
+        length = max(needed, static_size(minlength, "bincount", "minlength"))
+    totals = fnp.zeros(static_size(length, "bincount", "length"), amounts.dtype)
+    return totals.at[x].add(amounts, mode="drop") if totals.size else totals
+
+
+def compress(
+    condition: ArrayLike,
+    a: ArrayLike,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = 0,
+    out: None = None,
+) -> Array:
+    """The slices along `axis` where the vector `condition` holds, cut or padded to `size`."""
+    mask, a = as_array(condition, "compress") != 0, as_array(a, "compress")
+    if out is not None:
+        raise NotImplementedError("compress does not support out: arrays are immutable. Use the result.")
+    if mask.ndim != 1:
+        raise ValueError(f"compress needs a vector as its condition, but got shape {mask.shape}.")
+    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis(axis, a.ndim, "compress"))
+    n = a.shape[axis]
+    if size is None and len(mask) > n and concrete(mask[n:].any(), "compress"):
+        raise ValueError(f"compress: the condition is true past the end of an axis of size {n}.")
+    if size is not None and not 0 <= size <= min(n, len(mask)):
+        raise ValueError(f"compress: size must be between 0 and {min(n, len(mask))}, but got {size}.")
+    positions, real = true_positions(mask[:n], size, "compress")
+    chosen = fnp.moveaxis(a, axis, -1)[..., positions]
+    return fnp.moveaxis(chosen if size is None else fnp.where(real, chosen, fill_value), -1, axis)
+
+
+def extract(condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0) -> Array:
+    """The elements of `arr` where `condition` holds, with both flattened."""
+    return compress(as_array(condition, "extract").ravel(), arr, size=size, fill_value=fill_value)

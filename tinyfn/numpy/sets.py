@@ -1,0 +1,195 @@
+"""Distinct elements, and arrays as sets. With `size=`, each function can be traced."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.numpy.searching import searchsorted, true_positions
+from tinyfn.numpy.sorting import argsort, lexsort, sort
+
+_FEW = 64  # Up to here, comparing with every candidate is faster than sorting them and searching.
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def _selected(caller: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike | None) -> Array:
+    """The rows of `x` where `mask` holds. The padding repeats the first of them, unless it is given."""
+    positions, real = true_positions(mask, size, caller)
+    if not len(x):
+        return fnp.full(real.shape + x.shape[1:], 0 if fill_value is None else fill_value, x.dtype)
+    rows = x[positions]
+    if size is None:
+        return rows
+    fill = rows[:1] if fill_value is None else fnp.asarray(fill_value).astype(x.dtype)
+    return fnp.where(real.reshape(real.shape + (1,) * (x.ndim - 1)), rows, fill)
+
+
+def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
+    """Which rows of a sorted array differ from the row before."""
+    later, earlier = ordered[1:], ordered[:-1]
+    differs = later != earlier
+    if equal_nan and ordered._aval.dtype.is_inexact:
+        differs = differs & ~(fnp.isnan(later) & fnp.isnan(earlier))
+    return fnp.concatenate([fnp.ones(min(len(ordered), 1), bool), differs.any(tuple(range(1, ordered.ndim)))])
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements, or slices along `axis`, always in sorted order.
+
+    On request it also gives where each first occurs, which of them each input is, and how often each occurs.
+    The padding up to `size` is `fill_value`, or else the smallest element.
+    """
+    ar = as_array(ar, "unique")
+    rows = ar.ravel() if axis is None else fnp.moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
+    n = len(rows)
+    if not n and size and fill_value is None:
+        raise ValueError(f"unique: an empty array has no element to pad to size={size} with. Pass fill_value.")
+    keys = rows.reshape(n, math.prod(rows.shape[1:]))
+    if fnp.iscomplexobj(keys):  # All NaNs must sort together, whichever part they are in.
+        keys = fnp.where(fnp.isnan(keys), math.nan, keys)
+    order = lexsort(keys.T[::-1]) if keys.size else fnp.arange(n)
+    ordered = rows[order]
+    starts = _run_starts(ordered, equal_nan)
+    values = _selected("unique", ordered, starts, size, fill_value)
+    results = [values if axis is None else fnp.moveaxis(values, 0, axis)]
+    if return_index:
+        results.append(_selected("unique", order, starts, size, None))
+    if return_inverse:
+        inverse = fnp.zeros(n, int).at[order].set(fnp.cumsum(starts) - 1, unique_indices=True)
+        results.append(inverse.reshape(ar.shape) if axis is None else inverse)
+    if return_counts:
+        results.append(fnp.diff(true_positions(starts, len(values) + 1, "unique", fill=n)[0]))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None) -> Array:
+    """The sorted distinct elements. Every NaN is distinct."""
+    return unique(x, equal_nan=False, size=size, fill_value=fill_value)
+
+
+def unique_counts(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueCountsResult:
+    """`unique_values`, and how often each occurs."""
+    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False, size=size, fill_value=fill_value))
+
+
+def unique_inverse(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueInverseResult:
+    """`unique_values`, and the indices into them that rebuild `x`."""
+    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False, size=size, fill_value=fill_value))
+
+
+def unique_all(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None) -> UniqueAllResult:
+    """`unique_values`, with their first positions, the indices that rebuild `x`, and their counts."""
+    return UniqueAllResult(*unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value))
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
+) -> Array:
+    """Whether each of `element` equals any of `test_elements`."""
+    element, candidates = promote("isin", element, test_elements)
+    if method not in ("auto", "compare_all", "binary_search", "sort"):
+        raise ValueError(f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}.")
+    if method == "compare_all" or min(candidates.size, element.size) <= _FEW:
+        found = (element[..., None] == candidates.ravel()).any(-1)
+    else:
+        candidates = sort(candidates, None)
+        found = candidates[searchsorted(candidates, element)] == element
+    return ~found if invert else found
+
+
+def union1d(ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None) -> Array:
+    """The sorted values that are in either array."""
+    return unique(fnp.concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value)
+
+
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Any:
+    """The sorted values that are in both arrays; with `return_indices`, also their first places in each."""
+    a, b = (x.ravel() for x in promote("intersect1d", ar1, ar2))
+    order = argsort(a)
+    ordered = a[order]
+    common = _run_starts(ordered) & isin(ordered, b)
+    values = _selected("intersect1d", ordered, common, size, fill_value)
+    if not return_indices:
+        return values
+    other = argsort(b)
+    partners = other[searchsorted(b[other], ordered)] if b.size else order
+    return values, *[_selected("intersect1d", x, common, size, None) for x in (order, partners)]
+
+
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The distinct values of `ar1` that are not in `ar2`: sorted, unless `assume_unique`."""
+    a = as_array(ar1, "setdiff1d").ravel()
+    if fill_value is None and a.size:
+        fill_value = a[0]
+    a = a if assume_unique else sort(a)
+    kept = isin(a, ar2, invert=True)
+    return _selected("setdiff1d", a, kept if assume_unique else kept & _run_starts(a), size, fill_value)
+
+
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The sorted values that are in exactly one of the arrays."""
+    a, b = (x.ravel() for x in promote("setxor1d", ar1, ar2))
+    ordered = sort(fnp.concatenate([a, b]))
+    alone = _run_starts(ordered) & ~(isin(ordered, a) & isin(ordered, b))
+    return _selected("setxor1d", ordered, alone, size, fill_value)

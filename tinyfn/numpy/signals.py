@@ -1,0 +1,175 @@
+"""Functions of sampled signals: convolution, interpolation, calculus, phase unwrapping and windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.ir import build
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.searching import searchsorted, static_size
+from tinyfn.numpy.sorting import argsort
+
+
+def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> list[Array]:
+    signals = as_inexact(caller, a, v)
+    if any(x.ndim != 1 or not x.size for x in signals):
+        raise ValueError(f"{caller} needs two non-empty vectors, but got shapes {[x.shape for x in signals]}.")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
+    return signals if dtype is None else [x.astype(dtype) for x in signals]
+
+
+def _slide(signal: UOp, kernel: UOp, mode: str) -> UOp:
+    reach = kernel.size - 1
+    low, high = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
+    windows = build.window(build.pad_axis(signal, 0, 0, low, high), 0, kernel.size)
+    return build.contract(windows, kernel, (0, 1), (1,), (0,))
+
+
+def convolve(
+    a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
+    """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps only."""
+    longer, shorter = sorted(_signals("convolve", a, v, mode, preferred_element_type), key=len, reverse=True)
+    return apply(_slide, longer, shorter[::-1], mode)
+
+
+def correlate(
+    a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
+    """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
+    a, v = _signals("correlate", a, v, mode, preferred_element_type)
+    return apply(_slide, a, v.conj(), mode) if len(a) >= len(v) else apply(_slide, v.conj(), a, mode)[::-1]
+
+
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | str | None = None,
+    right: ArrayLike | str | None = None,
+    period: ArrayLike | None = None,
+) -> Array:
+    """The broken line through the points `(xp, fp)`, at `x`. `xp` must rise, unless there is a `period`.
+
+    Outside `xp` it is `left` and `right`: by default the end values, and the end segments for "extrapolate".
+    """
+    (x, xp), (fp,) = as_inexact("interp", x, xp), as_inexact("interp", fp)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or fnp.iscomplexobj(x):
+        raise ValueError(f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}.")
+    if any(isinstance(end, str) and end != "extrapolate" for end in (left, right)):
+        raise ValueError(f"interp: left and right are numbers or 'extrapolate', but got {left!r} and {right!r}.")
+    if period is not None:
+        if fnp.ndim(period):
+            raise ValueError(f"interp: period must be a scalar, but has shape {fnp.shape(period)}.")
+        period = fnp.abs(period)
+        x, xp, order = x % period, xp % period, argsort(xp % period)
+        xp, fp = xp[order], fp[order]
+        xp, fp = fnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]), fnp.concatenate([fp[-1:], fp, fp[:1]])
+    start = searchsorted(xp[1:-1], x, "right")
+    end = fnp.minimum(start + 1, len(xp) - 1)
+    width = xp[end] - xp[start]
+    flat = width == 0
+    y = fnp.where(flat, fp[start], fp[start] + (x - xp[start]) / fnp.where(flat, 1, width) * (fp[end] - fp[start]))
+    if period is None and not isinstance(left, str):
+        y = fnp.where(x < xp[0], fp[0] if left is None else left, y)
+    if period is None and not isinstance(right, str):
+        y = fnp.where(x > xp[-1], fp[-1] if right is None else right, y)
+    return y
+
+
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: int | Sequence[int] | None = None, edge_order: int | None = None
+) -> Any:
+    """Finite-difference slopes along each of `axis`: central inside, and one-sided at the ends.
+
+    `varargs` holds one spacing for all axes, or a spacing or a vector of coordinates for each.
+    """
+    f, *spacings = as_inexact("gradient", f, *varargs)
+    if edge_order not in (None, 1):
+        raise NotImplementedError(f"gradient does not support edge_order={edge_order}. Leave it out.")
+    given = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    axes = [normalize_axis(each, f.ndim, "gradient") for each in given]
+    if len(spacings) <= 1:
+        spacings = (spacings or [as_array(1.0)]) * len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each.")
+    slopes = [fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each) for each, h in zip(axes, spacings)]
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slopes(f: Array, spacing: Array) -> Array:
+    if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
+        raise ValueError(
+            f"gradient needs at least 2 samples along an axis, and a scalar spacing or a coordinate for each; "
+            f"got {f.shape[-1]} samples and a spacing of shape {spacing.shape}."
+        )
+    widths = fnp.diff(spacing) if spacing.ndim else spacing
+    secants = fnp.diff(f) / widths
+    if spacing.ndim:  # The nearer neighbour counts for more, which makes it exact for parabolas.
+        inner = (secants[..., :-1] * widths[1:] + secants[..., 1:] * widths[:-1]) / (widths[1:] + widths[:-1])
+    else:
+        inner = (f[..., 2:] - f[..., :-2]) * 0.5 / spacing
+    return fnp.concatenate([secants[..., :1], inner, secants[..., -1:]], -1)
+
+
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+    """The integral of the broken line through samples that lie at `x`, or `dx` apart."""
+    y, widths = as_inexact("trapezoid", y, dx if x is None else x)
+    if x is not None:
+        widths = fnp.diff(fnp.moveaxis(widths, axis, -1) if widths.ndim > 1 else widths)
+    y = fnp.moveaxis(y, axis, -1)
+    return 0.5 * (widths * (y[..., 1:] + y[..., :-1])).sum(-1)
+
+
+def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi) -> Array:
+    """Removes jumps of `discont` (half a period) or more, by adding whole periods to what follows them."""
+    p, period = as_inexact("unwrap", p, period)
+    if fnp.iscomplexobj(p):
+        raise ValueError(f"unwrap needs real phases, but got {p.dtype}. Use angle to get them.")
+    p, half = fnp.moveaxis(p, axis, -1), period / 2
+    jumps = fnp.diff(p)
+    wrapped = (jumps + half) % period - half
+    wrapped = fnp.where((wrapped == -half) & (jumps > 0), half, wrapped)
+    corrections = fnp.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
+    return fnp.moveaxis(fnp.concatenate([p[..., :1], p[..., 1:] + fnp.cumsum(corrections, -1)], -1), -1, axis)
+
+
+def _across(caller: str, size: int) -> Array:
+    """Points from -1 to 1. A single one lies in the middle."""
+    size = static_size(size if isinstance(size, Array) else max(size, 0), caller, "M")
+    return (2 * fnp.arange(size, dtype=float) - (size - 1)) / max(size - 1, 1)
+
+
+def bartlett(M: int) -> Array:
+    """A triangular window of `M` points, with zeros at its ends."""
+    return 1 - abs(_across("bartlett", M))
+
+
+def blackman(M: int) -> Array:
+    """Blackman's window of `M` points: a constant and two cosines."""
+    angle = math.pi * _across("blackman", M)
+    return 0.42 + 0.5 * fnp.cos(angle) + 0.08 * fnp.cos(2 * angle)
+
+
+def hamming(M: int) -> Array:
+    """Hamming's window of `M` points: a raised cosine that ends at 0.08."""
+    return 0.54 + 0.46 * fnp.cos(math.pi * _across("hamming", M))
+
+
+def hanning(M: int) -> Array:
+    """Hann's window of `M` points: a raised cosine that ends at zero."""
+    return 0.5 + 0.5 * fnp.cos(math.pi * _across("hanning", M))
+
+
+def kaiser(M: int, beta: ArrayLike) -> Array:
+    """Kaiser's window of `M` points, which narrows as `beta` grows."""
+    x = _across("kaiser", M)
+    return fnp.i0(beta * fnp.sqrt(1 - x * x)) / fnp.i0(beta)

@@ -1,0 +1,93 @@
+"""Sorting and partitioning. NaN sorts last, and every sort is stable."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+
+
+def _with_axis(caller: str, a: ArrayLike, axis: int | None, kind: Any = None, order: Any = None) -> tuple[Array, int]:
+    if kind is not None or order is not None:
+        raise TypeError(f"{caller} does not support kind={kind!r} or order={order!r}. Use stable and descending.")
+    a = as_array(a, caller)
+    return (a.ravel(), 0) if axis is None else (a, normalize_axis(axis, a.ndim, caller))
+
+
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: None = None,
+    order: None = None,
+    stable: bool = True,
+    descending: bool = False,
+) -> Array:
+    """The elements in order along `axis`, or flattened if it is None."""
+    a, axis = _with_axis("sort", a, axis, kind, order)
+    result = lax.sort(a, axis, stable)
+    return lax.rev(result, (axis,)) if descending else result
+
+
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: None = None,
+    order: None = None,
+    stable: bool = True,
+    descending: bool = False,
+    dtype: Any = None,
+) -> Array:
+    """The positions that sort `a` along `axis`. Ties keep their order, also when descending."""
+    a, axis = _with_axis("argsort", a, axis, kind, order)
+    positions = lax.broadcasted_iota(int if dtype is None else dtype, a.shape, axis)
+    if not descending:
+        return lax.sort((a, positions), axis, stable)[1]
+    return lax.rev(lax.sort((lax.rev(a, (axis,)), lax.rev(positions, (axis,))), axis, stable)[1], (axis,))
+
+
+def sort_complex(a: ArrayLike) -> Array:
+    """Sorts the last axis by real part and then by imaginary part, and gives a complex array."""
+    result = sort(as_array(a, "sort_complex"))
+    return result.astype(fnp.promote_types(result.dtype, "complex64"))
+
+
+def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
+    """The positions that sort by the last of `keys`, with ties broken by the one before it, and so on."""
+    arrays = [as_array(key, "lexsort") for key in keys]  # type: ignore[union-attr]
+    if not arrays:
+        raise TypeError("lexsort needs at least one key.")
+    if len({key.shape for key in arrays}) > 1:
+        raise ValueError(f"lexsort needs keys of one shape, but got {[key.shape for key in arrays]}.")
+    if not arrays[0].ndim:
+        return fnp.zeros((), int)
+    axis = normalize_axis(axis, arrays[0].ndim, "lexsort")
+    positions = lax.broadcasted_iota(int, arrays[0].shape, axis)
+    return lax.sort((*reversed(arrays), positions), axis, num_keys=len(arrays))[-1]
+
+
+def _split_after(caller: str, x: Array, kth: int, axis: int) -> list[Array]:
+    n = x.shape[axis]
+    if not -n <= operator.index(kth) < n:
+        raise ValueError(f"{caller}: kth={kth} is out of bounds for an axis of size {n}.")
+    return fnp.split(x, [kth % n + 1], axis)
+
+
+def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """Puts the element of rank `kth` in place, with smaller ones before it and larger ones after."""
+    a, axis = _with_axis("partition", a, axis)
+    low, high = _split_after("partition", sort(a, axis), kth, axis)
+    return fnp.concatenate([low, fnp.flip(high, axis)], axis)
+
+
+def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """The positions that partition `a` around its element of rank `kth`."""
+    a, axis = _with_axis("argpartition", a, axis)
+    low, high = _split_after("argpartition", argsort(a, axis, dtype="int32"), kth, axis)
+    return fnp.concatenate([low, sort(high, axis)], axis)

@@ -1,0 +1,82 @@
+"""Reductions over segments: groups of rows that share an id."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, scalar
+from tinyfn.core.errors import ConcretizationTypeError, TracerIntegerConversionError
+from tinyfn.ir import build
+from tinyfn.ir.ops import Op
+from tinyfn.lax.indexed import Mode
+from tinyfn.lax.operands import INTEGER, checked, unsupported
+
+__all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
+
+_SCATTERS: dict[str, tuple[Op, Callable[..., Array]]] = {
+    "segment_sum": (Op.ADD, lax.scatter_add),
+    "segment_prod": (Op.MUL, lax.scatter_mul),
+    "segment_max": (Op.MAX, lax.scatter_max),
+    "segment_min": (Op.MIN, lax.scatter_min),
+}
+
+
+def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
+    try:
+        count = int(lax.reduce_max(ids, range(ids.ndim))) + 1 if num_segments is None else operator.index(num_segments)
+    except (ConcretizationTypeError, TracerIntegerConversionError):
+        raise ConcretizationTypeError(
+            f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced value. "
+            "Pass num_segments as a Python int."
+        ) from None
+    if count < 0:
+        raise ValueError(f"{name}: num_segments cannot be negative, got {count}.")
+    return count
+
+
+def _segments(
+    name: str, data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None, unique: bool, bucket_size: int | None, mode: Mode
+) -> Array:
+    combiner, scatter = _SCATTERS[name]
+    x, ids = as_array(data, name), checked(name, INTEGER, segment_ids)
+    if x.shape[: ids.ndim] != ids.shape:
+        raise ValueError(f"{name}: data of shape {x.shape} must begin with the shape of segment_ids, {ids.shape}.")
+    x, row = convert(x, x._aval.dtype), x.shape[ids.ndim :]
+    shape, places = (_segment_count(name, ids, num_segments), *row), lax.expand_dims(ids, (-1,))
+    if bucket_size is not None:  # Each bucket of rows gets its own totals, which keeps every sum short.
+        buckets = lax.div(lax.broadcasted_iota("int32", places.shape, 0), bucket_size)
+        places = lax.concatenate([buckets, lax.convert_element_type(places, "int32")], ids.ndim)
+        shape = (-(-len(ids) // bucket_size), *shape)
+    indexed = tuple(range(places.shape[-1]))
+    numbers = lax.ScatterDimensionNumbers(tuple(range(ids.ndim, x.ndim)), indexed, indexed)
+    empty = lax.full(shape, scalar(build.identity(combiner, x._aval.dtype), x._aval.dtype))
+    totals = scatter(empty, places, x, numbers, unique_indices=unique, mode=mode)
+    return totals if bucket_size is None else apply(build.reduce, totals, combiner, (0,))
+
+
+def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+    """Row k of the result is the sum of the rows of `data` whose id is k. Ids out of range are dropped."""
+    unsupported("segment_sum", out_sharding=out_sharding)
+    return _segments("segment_sum", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+
+
+def segment_prod(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+    """`segment_sum` for products. An empty segment gives 1."""
+    unsupported("segment_prod", out_sharding=out_sharding)
+    return _segments("segment_prod", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+
+
+def segment_max(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+    """`segment_sum` for the largest element. An empty segment gives the dtype's lowest value."""
+    unsupported("segment_max", out_sharding=out_sharding)
+    return _segments("segment_max", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+
+
+def segment_min(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+    """`segment_sum` for the smallest element. An empty segment gives the dtype's highest value."""
+    unsupported("segment_min", out_sharding=out_sharding)
+    return _segments("segment_min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)

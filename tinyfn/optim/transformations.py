@@ -1,0 +1,174 @@
+"""The steps that turn gradients into updates, and their composition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tinyfn.numpy as fnp
+from tinyfn import tree
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.optim.schedules import Schedule
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params)` makes a state, and `update(updates, state, params=None)` returns the next of both."""
+
+    init: Callable[[Any], Any]
+    update: Callable[..., tuple[Any, Any]]
+
+
+# Saved checkpoints hold these states, so their names and fields are a file format.
+
+
+class EmptyState(NamedTuple):
+    pass
+
+
+class TraceState(NamedTuple):
+    trace: Any
+
+
+class ScaleByAdamState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: Any
+    nu: Any
+
+
+class ScaleByScheduleState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+
+
+def _like(x: ArrayLike, model: ArrayLike) -> Array:
+    """Keeps a float32 factor from widening 16-bit leaves, whose types a loop's carry must keep."""
+    return convert(as_array(x), as_array(model)._aval.dtype)
+
+
+def _zeros(params: Any, dtype: Any = None) -> Any:
+    return tree.map(lambda p: fnp.zeros(fnp.shape(p), as_array(p).dtype if dtype is None else dtype), params)
+
+
+def _next(count: Array) -> Array:
+    """Stops at the largest integer, where adding would wrap."""
+    return fnp.minimum(count, 2**31 - 2) + 1
+
+
+def _stateless(function: Callable[[Any, Any], Any]) -> GradientTransformation:
+    def update(updates: Any, state: EmptyState, params: Any = None) -> tuple[Any, EmptyState]:
+        return function(updates, params), state
+
+    return GradientTransformation(lambda params: EmptyState(), update)
+
+
+def apply_updates(params: Any, updates: Any) -> Any:
+    """Adds `updates` to `params`, whose dtypes are kept."""
+    return tree.map(lambda p, update: _like(fnp.add(p, update), p), params, updates)
+
+
+def chain(*args: GradientTransformation) -> GradientTransformation:
+    """Applies the transformations in order. Its state is the tuple of theirs."""
+
+    def update(updates: Any, state: tuple[Any, ...], params: Any = None) -> tuple[Any, tuple[Any, ...]]:
+        if len(state) != len(args):
+            raise ValueError(f"a chain of {len(args)} steps got {len(state)} states. Use the state from its init.")
+        states = []
+        for step, before in zip(args, state):
+            updates, after = step.update(updates, before, params)
+            states.append(after)
+        return updates, tuple(states)
+
+    return GradientTransformation(lambda params: tuple([step.init(params) for step in args]), update)
+
+
+def _scaled(factor: ArrayLike, updates: Any) -> Any:
+    return tree.map(lambda g: _like(fnp.multiply(factor, g), g), updates)
+
+
+def scale(step_size: ArrayLike) -> GradientTransformation:
+    """Multiplies the updates by `step_size`."""
+    return _stateless(lambda updates, params: _scaled(step_size, updates))
+
+
+def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTransformation:
+    """Multiplies the updates by minus the learning rate, which may be a schedule."""
+    if not callable(learning_rate):
+        return scale(-1 * learning_rate)
+
+    def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, ScaleByScheduleState]:
+        return _scaled(fnp.negative(learning_rate(state.count)), updates), ScaleByScheduleState(_next(state.count))
+
+    return GradientTransformation(lambda params: ScaleByScheduleState(fnp.zeros((), "int32")), update)
+
+
+def clip(max_delta: float) -> GradientTransformation:
+    """Limits each element of the updates to the range from `-max_delta` to `max_delta`."""
+    return _stateless(lambda updates, params: tree.map(lambda g: fnp.clip(g, -max_delta, max_delta), updates))
+
+
+def clip_by_global_norm(max_norm: float) -> GradientTransformation:
+    """Shrinks the updates, taken as one vector, to the length `max_norm` if they are longer."""
+
+    def clipped(updates: Any, params: Any) -> Any:
+        norm = tree.norm(updates)
+        return _scaled(fnp.where(norm <= max_norm, 1, max_norm / fnp.maximum(norm, max_norm)), updates)
+
+    return _stateless(clipped)
+
+
+def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> GradientTransformation:
+    """Adds `weight_decay` times the parameters.
+
+    `mask` picks which: a prefix of the parameters' tree with a bool at each leaf, or a function that makes one.
+    """
+
+    def decayed(updates: Any, params: Any) -> Any:
+        if params is None:
+            raise ValueError("weight decay needs the parameters: call update(updates, state, params).")
+        chosen = tree.broadcast(True if mask is None else mask(params) if callable(mask) else mask, params)
+        return tree.map(lambda g, p, on: g + _scaled(weight_decay, p) if on else g, updates, params, chosen)
+
+    return _stateless(decayed)
+
+
+def trace(decay: float, nesterov: bool = False, accumulator_dtype: Any = None) -> GradientTransformation:
+    """Momentum: replaces the updates by their sum so far, in which old ones fade by `decay` each step."""
+
+    def update(updates: Any, state: TraceState, params: Any = None) -> tuple[Any, TraceState]:
+        total = tree.add(updates, _scaled(decay, state.trace))
+        updates = tree.add(updates, _scaled(decay, total)) if nesterov else total
+        return updates, TraceState(tree.map(_like, total, state.trace))
+
+    return GradientTransformation(lambda params: TraceState(_zeros(params, accumulator_dtype)), update)
+
+
+def _weight_so_far(decay: ArrayLike, count: Array) -> Array:
+    """`1 - decay**count`. In float32, that subtraction would lose four digits for a decay of 0.999."""
+    return -fnp.expm1(count * (math.log(decay) if isinstance(decay, float) and decay > 0 else fnp.log(decay)))
+
+
+def scale_by_adam(
+    b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8, eps_root: float = 0.0, mu_dtype: Any = None, *, nesterov: bool = False
+) -> GradientTransformation:
+    """Replaces the updates by their running mean over their running root mean square (Kingma and Ba, 2015)."""
+
+    def init(params: Any) -> ScaleByAdamState:
+        return ScaleByAdamState(fnp.zeros((), "int32"), _zeros(params, mu_dtype), _zeros(params))
+
+    def update(updates: Any, state: ScaleByAdamState, params: Any = None) -> tuple[Any, ScaleByAdamState]:
+        count = _next(state.count)
+        mu = tree.map(lambda g, m: b1 * m + (1 - b1) * g, updates, state.mu)
+        nu = tree.map(lambda g, v: b2 * v + (1 - b2) * fnp.real(g * fnp.conj(g)), updates, state.nu)
+        first, second = 1 / _weight_so_far(b1, count), 1 / _weight_so_far(b2, count)
+        ahead = b1 / _weight_so_far(b1, _next(count)) if nesterov else None
+
+        def direction(g: Array, m: Array, v: Array) -> Array:
+            mean = m * first if ahead is None else m * ahead + g * ((1 - b1) * first)
+            square = v * second + eps_root if eps_root else v * second
+            return _like(mean / (fnp.sqrt(square) + eps), g)
+
+        kept = tree.map(_like, (mu, nu), (state.mu, state.nu))
+        return tree.map(direction, updates, mu, nu), ScaleByAdamState(count, *kept)
+
+    return GradientTransformation(init, update)

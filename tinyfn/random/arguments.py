@@ -1,0 +1,63 @@
+"""Checks the shapes, dtypes and parameters that samplers take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.array import Array
+from tinyfn.core.convert import as_array, convert
+from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.ir import build
+from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType
+
+ShapeLike = int | Sequence[int]
+
+
+def to_shape(shape: Any, caller: str) -> Shape:
+    """One size or a sequence of sizes, as a tuple."""
+    sizes = shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else (shape,)
+    result = tuple([operator.index(size) for size in sizes])
+    if any(size < 0 for size in result):
+        raise TypeError(f"{caller}: the shape {result} has a negative size.")
+    return result
+
+
+def sample_shape(caller: str, shape: ShapeLike | None, *parameter_shapes: Shape) -> Shape:
+    """The shape that was asked for, which the parameters must broadcast to. None takes theirs."""
+    wanted = () if shape is None else to_shape(shape, caller)
+    try:
+        common = build.broadcast_shapes(caller, wanted, *parameter_shapes)
+    except TypeError as error:
+        raise ValueError(*error.args) from None
+    if shape is not None and common != wanted:
+        raise ValueError(
+            f"{caller}: parameters of shape {', '.join(map(str, parameter_shapes))} do not broadcast to "
+            f"shape={wanted}. Ask for shape={common}."
+        )
+    return common
+
+
+def float_dtype(dtype: Any, caller: str) -> DType:
+    result = default_dtype(float) if dtype is None else to_dtype(dtype)
+    if not result.is_float:
+        raise ValueError(f"{caller} draws floats, but got dtype={result}.")
+    return result
+
+
+def integer_dtype(dtype: Any, caller: str) -> DType:
+    result = default_dtype(int) if dtype is None else to_dtype(dtype)
+    if not result.is_integer:
+        raise TypeError(f"{caller} draws integers, but got dtype={result}.")
+    return result
+
+
+def float_parameters(
+    caller: str, shape: ShapeLike | None, dtype: Any, *parameters: Any
+) -> tuple[Shape, DType, list[Array]]:
+    """The shape and floating dtype of a sample, and the distribution's parameters in that dtype."""
+    result = float_dtype(dtype, caller)
+    arrays = [convert(as_array(x, caller), result) for x in parameters]
+    return sample_shape(caller, shape, *(x.shape for x in arrays)), result, arrays

@@ -1,0 +1,150 @@
+"""Coins, shuffles and draws from a finite set."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import ml_dtypes
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.uop import UOp
+from tinyfn.random.arguments import ShapeLike, integer_dtype, sample_shape, to_shape
+from tinyfn.random.continuous import gumbel, is_precise
+from tinyfn.random.keys import random_bits, single_key, subkey
+from tinyfn.random.uniforms import randint, uniform
+
+
+def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None, mode: str = "low") -> Array:
+    """Booleans that are true with probability `p`. mode='high' draws twice the bits, for a tiny `p`."""
+    p = as_array(p, "random.bernoulli")
+    dtype = p._aval.dtype
+    if not dtype.is_float:
+        raise TypeError(f"random.bernoulli needs a floating-point probability, but p is {p._aval}.")
+    shape = sample_shape("random.bernoulli", shape, p.shape)
+    if not is_precise(mode, "random.bernoulli"):
+        return uniform(key, shape, dtype) < p
+    coarse, fine = uniform(key, (2, *shape), dtype)
+    return fine * float(ml_dtypes.finfo(dtype.storage).eps) < p - coarse
+
+
+def rademacher(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+    """-1 or 1, with equal probability."""
+    result = default_dtype(int) if dtype is None else to_dtype(dtype)
+    return 2 * convert(bernoulli(key, 0.5, shape), result) - 1
+
+
+def geometric(key: ArrayLike, p: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """The number of trials up to and including the first success, if each succeeds with probability `p`."""
+    p = as_array(p, "random.geometric")
+    p = convert(p, inexact_dtype(p._aval.dtype))
+    u = uniform(key, sample_shape("random.geometric", shape, p.shape), p.dtype)
+    trials = tnp.floor(tnp.log(tnp.where(u == 0, 1, u)) / tnp.log1p(-p)) + 1
+    return convert(trials, integer_dtype(dtype, "random.geometric"))
+
+
+def _shuffled(key: UOp, x: UOp, axis: int) -> UOp:
+    """Sorts by random words, again and again until size^3 is below the number of outcomes, so ties are rare."""
+    positions = build.iota(dtypes.uint64, x.shape, axis)
+    for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
+        words = build.cast(random_bits(subkey(key, 1), x.shape, dtypes.uint32), dtypes.uint64)
+        order = build.cast(build.sort(words << 32 | positions, axis), dtypes.int32)
+        key, x = subkey(key, 0), build.take_along(x, order, axis)
+    return x
+
+
+def _count(x: Any, caller: str) -> int:
+    """A scalar that stands for the range up to it. It is not made an array, which a trace would hide."""
+    if not isinstance(x, int) and not as_array(x, caller)._aval.dtype.is_integer:
+        raise TypeError(f"{caller} needs an integer or an array with at least one axis, but got {x!r}.")
+    return operator.index(x)
+
+
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, int | float) or getattr(x, "ndim", None) == 0
+
+
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
+    """`x` shuffled along `axis`; an integer stands for its range. `independent` shuffles each line apart."""
+    caller = "random.permutation"
+    key = single_key(key, caller)
+    x = tnp.arange(_count(x, caller)) if _is_scalar(x) else as_array(x, caller)
+    axis = normalize_axis(axis, x.ndim, caller)
+    if independent or x.ndim == 1:
+        return apply(_shuffled, key, x, axis, weak=x.weak_type)
+    return tnp.take(x, permutation(key, x.shape[axis]), axis, mode="clip")
+
+
+def choice(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Array:
+    """Draws from `a` along `axis`, or from the range up to an integer `a`, in proportion to the weights `p`."""
+    caller = "random.choice"
+    shape = to_shape(shape, caller)
+    pool = None if _is_scalar(a) else as_array(a, caller)
+    size = _count(a, caller) if pool is None else pool.shape[normalize_axis(axis, pool.ndim, caller)]
+    draws = math.prod(shape)
+    is_precise(mode, caller)
+    if draws and size <= 0:
+        raise ValueError(f"{caller} cannot draw from {size} items.")
+    if not replace and draws > size:
+        raise ValueError(f"{caller} cannot draw {draws} of {size} items with replace=False.")
+    if p is None or not draws:
+        chosen = randint(key, shape, 0, size) if replace else permutation(key, size)[:draws].reshape(shape)
+    else:
+        chosen = _weighted(key, as_array(p, caller), size, shape, replace, mode)
+    return convert(chosen, default_dtype(int)) if pool is None else tnp.take(pool, chosen, axis, mode="clip")
+
+
+def _weighted(
+    key: ArrayLike, p: Array, size: int, shape: tuple[int, ...], replace: bool, mode: str | None
+) -> Array:
+    if p.shape != (size,):
+        raise ValueError(
+            f"random.choice needs one weight for each of {size} items, but p has shape {p.shape}."
+        )
+    p = convert(p, inexact_dtype(p._aval.dtype))
+    if replace:
+        totals = tnp.cumsum(p)
+        return tnp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape, p.dtype)))
+    return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + tnp.log(p), math.prod(shape))[1].reshape(shape)
+
+
+def categorical(
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: ShapeLike | None = None,
+    replace: bool = True,
+    mode: str | None = None,
+) -> Array:
+    """Positions along `axis`, drawn with probabilities `softmax(logits)`. `shape` ends in the other axes."""
+    caller = "random.categorical"
+    logits = as_array(logits, caller)
+    axis = normalize_axis(axis, logits.ndim, caller)
+    classes, batch = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    shape = sample_shape(caller, shape, batch)
+    leading = len(shape) - len(batch)
+    # With Gumbel noise added, each logit is the largest with its softmax probability.
+    if replace:
+        axis += leading
+        noise = gumbel(key, (*shape[:axis], classes, *shape[axis:]), logits.dtype, mode)
+        return tnp.argmax(noise + logits, axis)
+    draws = math.prod(shape[:leading])
+    if draws > classes:
+        raise ValueError(f"{caller} cannot draw {draws} of {classes} classes with replace=False.")
+    noisy = tnp.moveaxis(logits + gumbel(key, logits.shape, logits.dtype, mode), axis, -1)
+    return tnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape)

@@ -1,0 +1,136 @@
+"""The gamma distribution, and those built from it. All are differentiable in their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Shape
+from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape
+from tinyfn.random.continuous import exponential, normal
+from tinyfn.random.discrete import rademacher
+from tinyfn.random.keys import single_key, split
+from tinyfn.random.rejection import first_accepted
+from tinyfn.scipy.special import softmax
+from tinyfn.transforms import custom_jvp, jit
+
+
+@jit
+def _factors(key: Array, a: Array) -> tuple[Array, Array]:
+    """Gamma samples by Marsaglia and Tsang's method (2000), as one factor and the logarithm of another.
+
+    The method needs a >= 1. Below that, a sample for a + 1 is scaled by u^(1/a), which may underflow.
+    """
+    small = a < 1
+    d = tnp.where(a < 0, np.nan, a + small - 1 / 3)
+    c = lax.rsqrt(9 * d)
+
+    def propose(first: Array, second: Array) -> tuple[Array, Array]:
+        x = normal(first, a.shape, a.dtype)
+        w = c * x
+        log_ratio = x * x / 2 + d * (3 * tnp.log1p(w) - w * (3 + w * (3 + w)))
+        return d * (1 + w) ** 3, (w <= -1) | (-exponential(second, a.shape, a.dtype) > log_ratio)
+
+    key, scale_key = split(key)
+    log_scale = tnp.where(a == 0, -np.inf, -exponential(scale_key, a.shape, a.dtype) / a)
+    return first_accepted(key, a, propose), tnp.where(small, log_scale, 0)
+
+
+@custom_jvp
+def _gamma(key: Array, a: Array) -> Array:
+    factor, log_scale = _factors(key, a)
+    return factor * tnp.exp(log_scale)
+
+
+@_gamma.defjvp
+def _gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """A sample moves with `a` so that its quantile stays the same (Figurnov et al., 2018)."""
+    x = _gamma(*primals)
+    return x, tangents[1] * lax.random_gamma_grad(primals[1], x)
+
+
+@custom_jvp
+def _log_gamma(key: Array, a: Array) -> Array:
+    factor, log_scale = _factors(key, a)
+    return tnp.log(factor) + log_scale
+
+
+@_log_gamma.defjvp
+def _log_gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """Near 0, where x may underflow, the distribution function is x^a / Gamma(a + 1)."""
+    a, log_x = primals[1], _log_gamma(*primals)
+    tiny = log_x < np.log(np.finfo(a.dtype).eps).item()
+    x = tnp.exp(tnp.where(tiny, 0, log_x))
+    slope = tnp.where(tiny, (lax.digamma(a + 1) - log_x) / a, lax.random_gamma_grad(a, x) / x)
+    return log_x, tangents[1] * slope
+
+
+def _spread(a: Array, shape: Shape) -> Array:
+    """One parameter for each sample, in at least 32 bits."""
+    return tnp.broadcast_to(convert(a, dtypes.float32) if a._aval.dtype.is_narrow_float else a, shape)
+
+
+def gamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """Samples with density proportional to x^(a - 1) exp(-x). Divide by a rate to set one."""
+    shape, dtype, (a,) = float_parameters("random.gamma", shape, dtype, a)
+    return convert(_gamma(single_key(key, "random.gamma"), _spread(a, shape)), dtype)
+
+
+def loggamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
+    shape, dtype, (a,) = float_parameters("random.loggamma", shape, dtype, a)
+    return convert(_log_gamma(single_key(key, "random.loggamma"), _spread(a, shape)), dtype)
+
+
+def beta(
+    key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """Samples in [0, 1] with density proportional to x^(a - 1) (1 - x)^(b - 1)."""
+    shape, dtype, (a, b) = float_parameters("random.beta", shape, dtype, a, b)
+    first, second = (_log_gamma(k, _spread(x, shape)) for k, x in zip(split(key), (a, b)))
+    return convert(lax.logistic(first - second), dtype)
+
+
+def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """Probability vectors along a last axis, with concentrations `alpha`. `shape` leaves that axis out."""
+    alpha = as_array(alpha, "random.dirichlet")
+    if not alpha.ndim:
+        raise ValueError("random.dirichlet needs a concentration for each category, but alpha is a scalar.")
+    shape = sample_shape("random.dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
+    return softmax(loggamma(key, alpha, shape, float_dtype(dtype, "random.dirichlet")), axis=-1)
+
+
+def chisquare(key: ArrayLike, df: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """The sum of the squares of `df` standard Gaussians. `df` need not be whole."""
+    shape, dtype, (df,) = float_parameters("random.chisquare", shape, dtype, df)
+    return 2 * gamma(key, df / 2, shape, dtype)
+
+
+def f(
+    key: ArrayLike, dfnum: ArrayLike, dfden: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
+    shape, dtype, (dfnum, dfden) = float_parameters("random.f", shape, dtype, dfnum, dfden)
+    above, below = (loggamma(k, df / 2, shape, dtype) for k, df in zip(split(key), (dfnum, dfden)))
+    return tnp.exp(above - below) * (dfden / dfnum)
+
+
+def t(key: ArrayLike, df: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """Samples of Student's t with `df` degrees of freedom."""
+    shape, dtype, (df,) = float_parameters("random.t", shape, dtype, df)
+    normal_key, scale_key = split(key)
+    return normal(normal_key, shape, dtype) * tnp.sqrt(df / chisquare(scale_key, df, shape, dtype))
+
+
+def generalized_normal(key: ArrayLike, p: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+    """Samples with density proportional to exp(-|x|^p)."""
+    shape, dtype, (p,) = float_parameters("random.generalized_normal", shape, dtype, p)
+    size_key, sign_key = split(key)
+    return rademacher(sign_key, shape, dtype) * tnp.exp(loggamma(size_key, 1 / p, shape, dtype) / p)

@@ -1,0 +1,69 @@
+"""Random vectors and matrices."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import tinyfn.numpy as tnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape
+from tinyfn.random.continuous import exponential, normal
+from tinyfn.random.gammas import generalized_normal
+from tinyfn.random.keys import split
+from tinyfn.scipy.special.arguments import inexact
+
+
+def _square_root(cov: Array, method: str) -> Array:
+    """A matrix that gives `cov` when multiplied by its own transpose."""
+    if method == "cholesky":
+        return tnp.linalg.cholesky(cov)
+    if method == "eigh":
+        variances, directions = tnp.linalg.eigh(cov)
+    elif method == "svd":
+        directions, variances, _ = tnp.linalg.svd(cov)
+    else:
+        raise ValueError(f"random.multivariate_normal: method={method!r} is not 'cholesky', 'eigh' or 'svd'.")
+    return directions * tnp.sqrt(variances)[..., None, :]
+
+
+def multivariate_normal(
+    key: ArrayLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    method: str = "cholesky",
+) -> Array:
+    """Gaussian vectors along a last axis, which `shape` leaves out. A singular `cov` needs method='svd'."""
+    caller = "random.multivariate_normal"
+    mean, cov = inexact(caller, mean, cov)
+    if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        raise ValueError(
+            f"{caller} needs shapes (..., n) and (..., n, n), but got {mean.shape} and {cov.shape}."
+        )
+    shape = sample_shape(caller, shape, mean.shape[:-1], cov.shape[:-2]) + mean.shape[-1:]
+    noise = normal(key, shape, float_dtype(dtype, caller))
+    return mean + tnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
+
+
+def orthogonal(
+    key: ArrayLike, n: int, shape: ShapeLike = (), dtype: Any = None, m: int | None = None
+) -> Array:
+    """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
+    n, m = operator.index(n), operator.index(n if m is None else m)
+    q, r = tnp.linalg.qr(normal(key, (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m)), dtype))
+    # QR's own choice of signs is biased (Mezzadri, 2007).
+    q = q * tnp.sign(tnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
+    return tnp.swapaxes(q, -1, -2) if n < m else q
+
+
+def ball(key: ArrayLike, d: int, p: ArrayLike = 2, shape: ShapeLike = (), dtype: Any = None) -> Array:
+    """Points spread evenly in the unit ball of the `p`-norm in `d` dimensions (Barthe et al., 2005)."""
+    shape, dtype = to_shape(shape, "random.ball"), float_dtype(dtype, "random.ball")
+    p = convert(inexact("random.ball", p)[0], dtype)
+    direction_key, slack_key = split(key)
+    x = generalized_normal(direction_key, p, (*shape, d), dtype)
+    total = tnp.sum(tnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, dtype)
+    return x / total[..., None] ** (1 / p)

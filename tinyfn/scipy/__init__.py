@@ -1,0 +1,16 @@
+"""SciPy's interface. Each submodule is imported when it is first used."""
+
+import importlib
+from types import ModuleType
+
+__all__ = ["linalg", "sparse", "special", "stats"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"tinyfn.scipy has no {name!r}. Its submodules are {', '.join(__all__)}.")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,30 @@
+"""Modified Bessel functions of the first kind."""
+
+from __future__ import annotations
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating
+
+
+def i0e(x: ArrayLike) -> Array:
+    """exp(-|x|) i0(x), which does not overflow."""
+    return lax.bessel_i0e(*floating("i0e", x))
+
+
+def i1e(x: ArrayLike) -> Array:
+    """exp(-|x|) i1(x), which does not overflow."""
+    return lax.bessel_i1e(*floating("i1e", x))
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind, of order 0."""
+    return tnp.i0(*floating("i0", x))
+
+
+def i1(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind, of order 1."""
+    (x,) = floating("i1", x)
+    return tnp.exp(tnp.abs(x)) * lax.bessel_i1e(x)

@@ -1,0 +1,129 @@
+"""Sums of exponentials, shifted by the largest term so that nothing overflows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tinyfn.numpy as tnp
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, normalize_axis
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.scipy.special.arguments import floating, inexact
+from tinyfn.transforms import custom_jvp
+
+Axis = int | Sequence[int] | None
+
+
+def to_axes(axis: Axis, ndim: int, caller: str) -> Axes:
+    """The axes that an `axis` argument names, in rising order."""
+    named = range(ndim) if axis is None else axis if isinstance(axis, Sequence) else (axis,)
+    axes = tuple(sorted(normalize_axis(each, ndim, caller) for each in named))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{caller}: axis={axis} names an axis twice.")
+    return axes
+
+
+def _widened(x: UOp) -> UOp:
+    return build.cast(x, dtypes.float32) if x.dtype.is_narrow_float else x
+
+
+def _spread(x: UOp, combiner: Op, axes: Axes) -> UOp:
+    """A reduction, repeated back to the shape of `x`."""
+    return build.unreduce(build.reduce(x, combiner, axes), x.shape, axes)
+
+
+def _shifted(x: UOp, axes: Axes) -> UOp:
+    x = _widened(x)
+    return x - _spread(x.apply(Op.STOP_GRADIENT), Op.MAX, axes)
+
+
+def _softmax(x: UOp, axes: Axes) -> UOp:
+    terms = _shifted(x, axes).apply(Op.EXP)
+    return build.cast(terms / _spread(terms, Op.ADD, axes), x.dtype)
+
+
+def _softmax_tangent(y: UOp, dx: UOp, axes: Axes) -> UOp:
+    return y * (dx - build.cast(_spread(_widened(y * dx), Op.ADD, axes), y.dtype))
+
+
+def _log_softmax(x: UOp, axes: Axes) -> UOp:
+    shifted = _shifted(x, axes)
+    normalizer = build.reduce(shifted.apply(Op.EXP), Op.ADD, axes).apply(Op.LOG)
+    return build.cast(shifted - build.unreduce(normalizer, x.shape, axes), x.dtype)
+
+
+def _apply_softmax(axes: Axes, x: Array) -> Array:
+    return apply(_softmax, x, axes)
+
+
+softmax_over = custom_jvp(_apply_softmax, nondiff_argnums=(0,))
+
+
+@softmax_over.defjvp
+def _softmax_jvp(axes: Axes, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """In terms of the result alone, so that the backward pass keeps one array."""
+    y = softmax_over(axes, *primals)
+    return y, apply(_softmax_tangent, y, *tangents, axes)
+
+
+def log_softmax_over(axes: Axes, x: Array) -> Array:
+    return apply(_log_softmax, x, axes)
+
+
+def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
+    """exp(x), scaled to sum to 1 over `axis`, which is every axis by default."""
+    (x,) = floating("softmax", x)
+    return softmax_over(to_axes(axis, x.ndim, "softmax"), x)
+
+
+def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
+    """The logarithm of `softmax`, accurate also where that underflows."""
+    (x,) = floating("log_softmax", x)
+    return log_softmax_over(to_axes(axis, x.ndim, "log_softmax"), x)
+
+
+def _shift(x: UOp, axes: Axes) -> UOp:
+    """The largest real part. If it is infinite, subtracting it would give NaN, so 0 takes its place."""
+    real = build.elementwise(Op.REAL, x) if x.dtype.is_complex else x
+    largest = build.reduce(real.apply(Op.STOP_GRADIENT), Op.MAX, axes)
+    return build.cast(build.where(abs(largest) < math.inf, largest, 0), x.dtype)
+
+
+def _shifted_sum(x: UOp, weights: list[UOp], shift: UOp, axes: Axes) -> UOp:
+    terms = _widened(x - build.unreduce(shift, x.shape, axes)).apply(Op.EXP)
+    return build.cast(build.reduce(terms * _widened(weights[0]) if weights else terms, Op.ADD, axes), x.dtype)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """log(sum(b * exp(a))) over the elements that `where` selects, without overflow.
+
+    With `return_sign`, the result is the logarithm of the sum's magnitude, and the sum's sign.
+    """
+    x, *weights = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
+    if where is not None:
+        x = tnp.where(where, x, -math.inf)
+        weights = [tnp.where(where, w, 0) for w in weights]
+    if weights:
+        x = tnp.where(weights[0] != 0, x, -math.inf)
+        weights = [tnp.broadcast_to(weights[0], x.shape)]
+    axes = to_axes(axis, x.ndim, "logsumexp")
+    shift = apply(_shift, x, axes)
+    total = apply(_shifted_sum, x, weights, shift, axes)
+    if keepdims:
+        shift, total = tnp.expand_dims(shift, axes), tnp.expand_dims(total, axes)
+    if return_sign:
+        return tnp.log(tnp.abs(total)) + tnp.real(shift), tnp.sign(total)
+    return tnp.log(total) + shift

@@ -1,0 +1,129 @@
+"""The error function, its relatives, and the Gaussian distribution function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import tinyfn.numpy as tnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, widened
+from tinyfn.scipy.special.polynomials import polynomial
+from tinyfn.transforms import custom_jvp
+
+_SQRT_HALF = math.sqrt(0.5)
+
+
+def erf(x: ArrayLike) -> Array:
+    """The error function: 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to `x`."""
+    return lax.erf(*floating("erf", x))
+
+
+def erfc(x: ArrayLike) -> Array:
+    """1 - erf(x), accurate for large `x`."""
+    return lax.erfc(*floating("erfc", x))
+
+
+def erfinv(x: ArrayLike) -> Array:
+    """The inverse of `erf`."""
+    return lax.erf_inv(*floating("erfinv", x))
+
+
+@functools.cache
+def _weideman(terms: int) -> tuple[float, list[float]]:
+    """The scale and the coefficients of Weideman's rational series for the Faddeeva function (1994)."""
+    scale = math.sqrt(terms * _SQRT_HALF)
+    angles = np.arange(1 - 2 * terms, 2 * terms) * (math.pi / (2 * terms))
+    t = scale * np.tan(angles / 2)
+    samples = np.exp(-t * t) * (scale**2 + t * t)
+    return scale, [math.fsum(samples * np.cos(n * angles)) / (2 * terms) for n in range(1, terms + 1)]
+
+
+def _scaled_tail(z: Array) -> Array:
+    """exp(z^2) erfc(z), for a real or complex `z` whose real part is not negative."""
+    scale, coefficients = _weideman(40 if is_double(z) else 18)
+    r = 1 / (scale + z)
+    return r * (r * polynomial(2 * scale * r - 1, coefficients) + 1 / math.sqrt(math.pi))
+
+
+def _scaled_erfc(z: Array) -> Array:
+    left = tnp.real(z) < 0
+    tail = _scaled_tail(tnp.where(left, -z, z))
+    return tnp.where(left, 2 * tnp.exp(tnp.square(tnp.where(left, z, 0))) - tail, tail)
+
+
+def erfcx(x: ArrayLike) -> Array:
+    """exp(x^2) erfc(x), which does not underflow for large `x`."""
+    (x,) = floating("erfcx", x)
+    return like(_scaled_erfc(widened(x)), x)
+
+
+def wofz(z: ArrayLike) -> Array:
+    """The Faddeeva function exp(-z^2) erfc(-iz)."""
+    z = widened(*inexact("wofz", z))
+    return _scaled_erfc(lax.complex(tnp.imag(z), -tnp.real(z)))
+
+
+def dawsn(x: ArrayLike) -> Array:
+    """Dawson's integral: exp(-x^2) times the integral of exp(t^2) from 0 to `x`."""
+    (x,) = floating("dawsn", x)
+    y = widened(x)
+    tail = _scaled_tail(lax.complex(tnp.zeros_like(y), -tnp.where(tnp.isinf(y), 0, y)))
+    return like(math.sqrt(math.pi) / 2 * tnp.imag(tail), x)
+
+
+def ndtr(x: ArrayLike) -> Array:
+    """The probability that a standard Gaussian is below `x`."""
+    (x,) = floating("ndtr", x)
+    return 0.5 * lax.erfc(x * -_SQRT_HALF)
+
+
+def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
+    """log(ndtr(x)), accurate in both tails.
+
+    `series_order` asks for at least the accuracy of an asymptotic series of that order, which always holds.
+    """
+    if not isinstance(series_order, int) or not 0 <= series_order <= 30:
+        raise ValueError(f"log_ndtr: series_order={series_order!r} must be an integer from 0 to 30.")
+    (x,) = floating("log_ndtr", x)
+    y = widened(x)
+    left = y < 0
+    scaled, exponent = 0.5 * _scaled_tail(tnp.where(left, -y, y) * _SQRT_HALF), -0.5 * y * y
+    return like(tnp.where(left, tnp.log(scaled) + exponent, tnp.log1p(-scaled * tnp.exp(exponent))), x)
+
+
+def _tail_quantile(p: Array) -> Array:
+    """The x > 0 that has probability `p` above it: Abramowitz and Stegun's 26.2.23, refined by Halley's method."""
+    log_p = tnp.log(p)
+    t = tnp.sqrt(-2 * log_p)
+    x = t - polynomial(t, [2.515517, 0.802853, 0.010328]) / polynomial(t, [1, 1.432788, 0.189269, 0.001308])
+    for _ in range(2 if is_double(p) else 1):
+        scaled = 0.5 * _scaled_tail(x * _SQRT_HALF)
+        error, hazard = tnp.log(scaled) - 0.5 * x * x - log_p, 1 / (math.sqrt(2 * math.pi) * scaled)
+        x = x + error / (hazard + 0.5 * error * (hazard - x))
+    return tnp.where(p == 0, math.inf, x)
+
+
+@custom_jvp
+def _quantile(p: Array) -> Array:
+    # In the tails, 2p - 1 would round the information away.
+    tail = tnp.minimum(p, 1 - p)
+    outer = _tail_quantile(tail)
+    return tnp.where(tail > 0.125, math.sqrt(2) * lax.erf_inv(2 * p - 1), tnp.where(p < 0.5, -outer, outer))
+
+
+@_quantile.defjvp
+def _quantile_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    x = _quantile(*primals)
+    return x, tangents[0] * (math.sqrt(2 * math.pi) * tnp.exp(0.5 * x * x))
+
+
+def ndtri(p: ArrayLike) -> Array:
+    """The inverse of `ndtr`."""
+    (p,) = floating("ndtri", p)
+    return like(_quantile(widened(p)), p)

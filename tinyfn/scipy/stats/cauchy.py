@@ -1,0 +1,54 @@
+"""The Cauchy distribution, with density 1 / (pi (1 + x^2))."""
+
+import math
+
+import tinyfn.numpy as tnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale = standardized("stats.cauchy.logpdf", x, loc, scale)
+    return -tnp.log1p(z * z) - tnp.log(math.pi * scale)
+
+
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, loc, scale))
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _ = standardized("stats.cauchy.cdf", x, loc, scale)
+    return tnp.arctan2(1, -z) / math.pi
+
+
+def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    return tnp.log(cdf(x, loc, scale))
+
+
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    z, _ = standardized("stats.cauchy.sf", x, loc, scale)
+    return tnp.arctan2(1, z) / math.pi
+
+
+def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    return tnp.log(sf(x, loc, scale))
+
+
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    q, loc, scale = floating("stats.cauchy.ppf", q, loc, scale)
+    return loc + scale * tnp.tan(math.pi * (q - 0.5))
+
+
+def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `sf`."""
+    q, loc, scale = floating("stats.cauchy.isf", q, loc, scale)
+    return loc - scale * tnp.tan(math.pi * (q - 0.5))

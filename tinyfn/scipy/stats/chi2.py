@@ -1,0 +1,43 @@
+"""The chi-squared distribution: that of the sum of `df` squared Gaussians."""
+
+import math
+
+import tinyfn.numpy as tnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy import special
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale, df = standardized("stats.chi2.logpdf", x, loc, scale, df)
+    inside = special.xlogy(df / 2 - 1, z / 2) - z / 2 - special.gammaln(df / 2) - tnp.log(2 * scale)
+    return tnp.where(z < 0, -math.inf, inside)
+
+
+def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, df, loc, scale))
+
+
+def cdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _, df = standardized("stats.chi2.cdf", x, loc, scale, df)
+    return special.gammainc(df / 2, tnp.maximum(z, 0) / 2)
+
+
+def logcdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    return tnp.log(cdf(x, df, loc, scale))
+
+
+def sf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    z, _, df = standardized("stats.chi2.sf", x, loc, scale, df)
+    return special.gammaincc(df / 2, tnp.maximum(z, 0) / 2)
+
+
+def logsf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    return tnp.log(sf(x, df, loc, scale))

@@ -1,0 +1,50 @@
+"""The exponential distribution, with density exp(-x) on x >= 0."""
+
+import math
+
+import tinyfn.numpy as tnp
+from tinyfn import nn
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale = standardized("stats.expon.logpdf", x, loc, scale)
+    return tnp.where(z < 0, -math.inf, -z - tnp.log(scale))
+
+
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, loc, scale))
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _ = standardized("stats.expon.cdf", x, loc, scale)
+    return -tnp.expm1(tnp.where(z < 0, 0, -z))
+
+
+def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    z, _ = standardized("stats.expon.logcdf", x, loc, scale)
+    return nn.log1mexp(tnp.where(z < 0, 0, z))
+
+
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    return tnp.exp(logsf(x, loc, scale))
+
+
+def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    z, _ = standardized("stats.expon.logsf", x, loc, scale)
+    return tnp.where(z < 0, 0, -z)
+
+
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    q, loc, scale = floating("stats.expon.ppf", q, loc, scale)
+    return tnp.where(q < 0, math.nan, loc - scale * tnp.log1p(-q))

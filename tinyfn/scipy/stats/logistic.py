@@ -1,0 +1,44 @@
+"""The logistic distribution, whose distribution function is the sigmoid."""
+
+import tinyfn.numpy as tnp
+from tinyfn import nn
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy import special
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale = standardized("stats.logistic.logpdf", x, loc, scale)
+    return nn.log_sigmoid(z) + nn.log_sigmoid(-z) - tnp.log(scale)
+
+
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, loc, scale))
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _ = standardized("stats.logistic.cdf", x, loc, scale)
+    return special.expit(z)
+
+
+def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    z, _ = standardized("stats.logistic.sf", x, loc, scale)
+    return special.expit(-z)
+
+
+def ppf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    x, loc, scale = floating("stats.logistic.ppf", x, loc, scale)
+    return loc + scale * special.logit(x)
+
+
+def isf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `sf`."""
+    x, loc, scale = floating("stats.logistic.isf", x, loc, scale)
+    return loc - scale * special.logit(x)

@@ -1,0 +1,50 @@
+"""The Pareto distribution, with density b / x^(b + 1) on x >= 1."""
+
+import math
+
+import tinyfn.numpy as tnp
+from tinyfn import nn
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale, b = standardized("stats.pareto.logpdf", x, loc, scale, b)
+    return tnp.where(z < 1, -math.inf, tnp.log(b / scale) - (b + 1) * tnp.log(z))
+
+
+def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, b, loc, scale))
+
+
+def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _, b = standardized("stats.pareto.cdf", x, loc, scale, b)
+    return -tnp.expm1(-b * tnp.log(tnp.where(z < 1, 1, z)))
+
+
+def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `cdf`."""
+    z, _, b = standardized("stats.pareto.logcdf", x, loc, scale, b)
+    return nn.log1mexp(b * tnp.log(tnp.where(z < 1, 1, z)))
+
+
+def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value above `x`."""
+    return tnp.exp(logsf(x, b, loc, scale))
+
+
+def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of `sf`."""
+    z, _, b = standardized("stats.pareto.logsf", x, loc, scale, b)
+    return -b * tnp.log(tnp.where(z < 1, 1, z))
+
+
+def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    q, b, loc, scale = floating("stats.pareto.ppf", q, b, loc, scale)
+    return tnp.where((q < 0) | (q > 1), math.nan, loc + scale * tnp.exp(-tnp.log1p(-q) / b))

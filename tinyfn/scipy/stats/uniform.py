@@ -1,0 +1,32 @@
+"""The uniform distribution from `loc` to `loc + scale`."""
+
+import math
+
+import tinyfn.numpy as tnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats.arguments import standardized
+
+
+def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The logarithm of the density at `x`."""
+    z, scale = standardized("stats.uniform.logpdf", x, loc, scale)
+    return tnp.where((z < 0) | (z > 1), -math.inf, -tnp.log(scale))
+
+
+def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The density at `x`."""
+    return tnp.exp(logpdf(x, loc, scale))
+
+
+def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z, _ = standardized("stats.uniform.cdf", x, loc, scale)
+    return tnp.where(z < 0, 0, tnp.where(z > 1, 1, z))
+
+
+def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """The inverse of `cdf`."""
+    q, loc, scale = floating("stats.uniform.ppf", q, loc, scale)
+    return tnp.where((q < 0) | (q > 1), math.nan, loc + scale * q)
