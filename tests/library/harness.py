@@ -19,8 +19,14 @@ TOLERANCES = {
     "float64": 1e-11,
     "complex128": 1e-11,
 }
-# Compiling is most of a row's time, and the arrays are tiny.
-_quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+# Compiling is most of a row's time, and the arrays are tiny. The older emitters take a third as long.
+_QUICK_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_llvm_disable_expensive_passes": True,
+}
+_quick_jit = functools.partial(jax.jit, compiler_options=_QUICK_COMPILE)
 
 
 def resolve(lib, name):
