@@ -52,7 +52,10 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
             f"{expected}, but got {x.shape}."
         )
     return linear_call(
-        lambda _, x: _on_host(x, kind, lengths), lambda _, y: _transposed(y, kind, lengths), (), convert(x, dtype)
+        lambda _, x: _on_host(x, kind, lengths),
+        lambda _, y: _transposed(y, kind, lengths),
+        (),
+        convert(x, dtype),
     )
 
 

@@ -29,7 +29,9 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     return fnp.moveaxis((octets << _bit_numbers(bitorder, "packbits")).sum(-1, dtype="uint8"), -1, axis or 0)
 
 
-def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Array:
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
     """The bits of a uint8 array along `axis`: the first `count`, or all but the last `-count`."""
     a = as_array(a, "unpackbits")
     if a.dtype != "uint8":

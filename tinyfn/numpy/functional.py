@@ -1,4 +1,4 @@
-"""Applying a Python function across an array: by element, by slice or by region."""
+"""Applying a Python function across an array: by element or by slice."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
-from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.transforms import vmap
@@ -37,7 +36,9 @@ def _bind_sizes(sizes: dict[str, int], core: Core, shape: tuple[int, ...], what:
 def _check_results(results: Any, cores: list[Core] | None, sizes: dict[str, int]) -> Any:
     each = results if isinstance(results, tuple) else (results,)
     if cores is not None and len(cores) != len(each):
-        raise TypeError(f"vectorize: the signature has {len(cores)} results, but the function gave {len(each)}.")
+        raise TypeError(
+            f"vectorize: the signature has {len(cores)} results, but the function gave {len(each)}."
+        )
     for core, result in zip(cores or [()] * len(each), each):
         _bind_sizes(sizes, core, fnp.shape(result), "a result")
     return results
@@ -65,7 +66,9 @@ def vectorize(
         places = [n for n in range(len(args)) if n not in excluded]
         if inputs is not None and len(inputs) != len(places):
             raise TypeError(f"vectorize: {signature!r} has {len(inputs)} arguments, but got {len(places)}.")
-        cores = {n: core for n, core in zip(places, inputs or [()] * len(places)) if core or args[n] is not None}
+        cores = {
+            n: core for n, core in zip(places, inputs or [()] * len(places)) if core or args[n] is not None
+        }
         arrays = [fnp.asarray(args[n]) for n in cores]
         sizes: dict[str, int] = {}
         batches = [x.shape[: max(x.ndim - len(core), 0)] for x, core in zip(arrays, cores.values())]
@@ -74,7 +77,9 @@ def vectorize(
 
         def on_cores(*values: Array) -> Any:
             given = dict(zip(cores, values))
-            return _check_results(pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs), outputs, sizes)
+            return _check_results(
+                pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs), outputs, sizes
+            )
 
         # An axis along which an argument only repeats is not mapped, so what depends on it alone runs once.
         batch, mapped = fnp.broadcast_shapes(*batches), on_cores
@@ -87,7 +92,9 @@ def vectorize(
     return vectorized
 
 
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Array:
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+) -> Array:
     """Calls `func1d` on each vector along `axis`. The axes of its result take that axis's place."""
     arr = as_array(arr, "apply_along_axis")
     axis = normalize_axis(axis, arr.ndim, "apply_along_axis")
@@ -108,28 +115,8 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int
     for axis in axes:
         result = func(a, axis=axis)
         if result.ndim not in (a.ndim, a.ndim - 1):
-            raise ValueError(f"apply_over_axes: func may drop one axis, but made {a.shape} into {result.shape}.")
+            raise ValueError(
+                f"apply_over_axes: func may drop one axis, but made {a.shape} into {result.shape}."
+            )
         a = result if result.ndim == a.ndim else fnp.expand_dims(result, axis)
     return a
-
-
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
-    """Each element through the function, or constant, of the last condition that it meets.
-
-    One more entry in `funclist` covers the elements that meet none, which are otherwise zero.
-    """
-    x, conditions = as_array(x, "piecewise"), fnp.array(condlist, dtype=bool, ndmin=1)
-    if len(funclist) - len(conditions) not in (0, 1):
-        raise ValueError(
-            f"piecewise: {len(conditions)} conditions need as many functions or one more, but got {len(funclist)}."
-        )
-    pieces = [*funclist, 0][: len(conditions) + 1]
-    choice = fnp.full(x.shape, len(conditions))
-    for number, condition in enumerate(conditions):
-        choice = fnp.where(condition, number, choice)
-
-    def evaluate(piece: Any, x: Array) -> Array:
-        return fnp.asarray(piece(x, *args, **kw) if callable(piece) else piece).astype(x.dtype)
-
-    branches = [functools.partial(evaluate, piece) for piece in pieces]
-    return vectorize(lambda number, x: lax.switch(number, branches, x))(choice, x)

@@ -21,7 +21,11 @@ index_exp = np.index_exp
 def _points(span: slice) -> Array:
     """An imaginary step counts points, and then the stop is included."""
     start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
-    return fnp.linspace(start, span.stop, int(abs(step))) if isinstance(step, complex) else fnp.arange(start, span.stop, step)
+    return (
+        fnp.linspace(start, span.stop, int(abs(step)))
+        if isinstance(step, complex)
+        else fnp.arange(start, span.stop, step)
+    )
 
 
 class _Grid:
@@ -55,7 +59,9 @@ class _Joiner:
             form = items.pop(0)
             fields = [] if form in ("r", "c") else form.split(",")
             if len(fields) > 3 or not all(field.strip().lstrip("-").isdigit() for field in fields):
-                raise ValueError(f"r_ and c_ take 'r', 'c' or up to three integers as a directive, but got {form!r}.")
+                raise ValueError(
+                    f"r_ and c_ take 'r', 'c' or up to three integers as a directive, but got {form!r}."
+                )
             layout = (*map(int, fields), *layout[len(fields) :])
         if any(isinstance(item, str) for item in items):
             raise ValueError("r_ and c_ take a string only as their first item.")
@@ -67,7 +73,9 @@ class _Joiner:
             before = min(position if position >= 0 else position + missing + 1, missing)
             parts.append(part.reshape((1,) * before + part.shape + (1,) * (missing - before)))
         joined = fnp.concatenate(parts, axis)
-        return fnp.expand_dims(joined, int(form == "c")) if form in ("r", "c") and joined.ndim == 1 else joined
+        return (
+            fnp.expand_dims(joined, int(form == "c")) if form in ("r", "c") and joined.ndim == 1 else joined
+        )
 
 
 mgrid = _Grid(sparse=False)
@@ -134,15 +142,22 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
     return triu_indices(n, k, m)
 
 
-def mask_indices(n: int, mask_func: Callable[..., Array], k: int = 0, *, size: int | None = None) -> tuple[Array, ...]:
+def mask_indices(
+    n: int, mask_func: Callable[..., Array], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
     """The rows and columns of an `n` by `n` matrix that `mask_func(matrix, k)` keeps."""
     return nonzero(mask_func(fnp.ones((n, n)), k), size=size)
 
 
 def ravel_multi_index(
-    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C", *, dtype: Any = None
+    multi_index: Sequence[ArrayLike],
+    dims: Sequence[int],
+    mode: str = "raise",
+    order: str = "C",
+    *,
+    dtype: Any = None,
 ) -> Array:
-    """Flat positions from coordinates. Out of bounds, `mode` is "clip", "wrap", "ignore", or "raise" (untraced)."""
+    """Flat positions from coordinates. `mode` is "clip", "wrap", "ignore", or (outside jit) "raise"."""
     coordinates, dims = [as_array(x, "ravel_multi_index") for x in multi_index], [*map(operator.index, dims)]
     if len(coordinates) != len(dims):
         raise ValueError(f"ravel_multi_index got {len(coordinates)} coordinates for the shape {dims}.")
@@ -159,7 +174,9 @@ def ravel_multi_index(
         if mode == "raise":
             outside = known(((x < 0) | (x >= n)).any())
             if outside is None:
-                raise ConcretizationTypeError("ravel_multi_index cannot check traced values. Pass mode='clip'.")
+                raise ConcretizationTypeError(
+                    "ravel_multi_index cannot check traced values. Pass mode='clip'."
+                )
             if outside:
                 raise ValueError(f"ravel_multi_index: a coordinate lies outside the shape {dims}.")
         flat = flat * n + (fnp.clip(x, 0, n - 1) if mode == "clip" else x % n if mode == "wrap" else x)
@@ -167,7 +184,7 @@ def ravel_multi_index(
 
 
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
-    """Coordinates from flat positions. Negative ones count from the end, and those out of bounds are clipped."""
+    """Coordinates from flat positions. Negative ones count from the end; those out of bounds are clipped."""
     rest = as_array(indices, "unravel_index")
     sizes = list(shape) if isinstance(shape, Sequence) or fnp.ndim(shape) else [shape]
     if any(map(fnp.ndim, sizes)):

@@ -84,7 +84,9 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`-th antiderivative, with `k` as the constant of every integration, or of each in turn."""
     p, constants = as_inexact("polyint", p, 0 if k is None else k)
     if constants.shape not in ((), (1,), (_order(m, "polyint"),)):
-        raise ValueError(f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}.")
+        raise ValueError(
+            f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}."
+        )
     for constant in fnp.broadcast_to(constants, (m,)):
         p = fnp.append(p / fnp.arange(len(p), 0, -1).astype(p.dtype), constant)
     return p
@@ -117,7 +119,9 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     found = eigvals(fnp.eye(degree, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
     if strip_zeros:
         return found
-    return fnp.where(fnp.arange(degree) < degree - leading, found[fnp.argsort(found == 0)], complex(math.nan, math.nan))
+    return fnp.where(
+        fnp.arange(degree) < degree - leading, found[fnp.argsort(found == 0)], complex(math.nan, math.nan)
+    )
 
 
 def polyfit(
@@ -131,7 +135,7 @@ def polyfit(
 ) -> Any:
     """The least-squares polynomial of degree `deg` through `(x, y)`, with residuals weighted by `w`.
 
-    `full` adds the residuals, rank, singular values and `rcond`; `cov` adds the covariance of the coefficients.
+    `full` adds the residuals, rank, singular values and `rcond`; `cov` adds the coefficients' covariance.
     """
     x, y = as_inexact("polyfit", x, y)
     weights = fnp.ones_like(x) if w is None else as_array(w, "polyfit")
@@ -157,5 +161,7 @@ def polyfit(
     if cov == "unscaled":
         return fit, spread
     if len(x) <= deg + 1:
-        raise ValueError(f"polyfit: scaling the covariance takes more than {deg + 1} points. Pass cov='unscaled'.")
+        raise ValueError(
+            f"polyfit: scaling the covariance takes more than {deg + 1} points. Pass cov='unscaled'."
+        )
     return fit, spread * residuals / (len(x) - deg - 1)

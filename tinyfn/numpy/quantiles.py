@@ -37,7 +37,9 @@ def _quantile(
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f"{caller}: weights need method='inverted_cdf', but got {method!r}.")
     if fnp.iscomplexobj(a) or q.ndim > 1:
-        raise ValueError(f"{caller} needs real data and a scalar or vector q, but got {a._aval} and {q._aval}.")
+        raise ValueError(
+            f"{caller} needs real data and a scalar or vector q, but got {a._aval} and {q._aval}."
+        )
     given = range(a.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = [normalize_axis(each, a.ndim, caller) for each in given]
     kept = tuple([n for each, n in enumerate(a.shape) if each not in axes])
@@ -54,7 +56,9 @@ def _quantile(
     if not count:
         result = fnp.full((*kept, q.size), math.nan)
     elif method == "inverted_cdf":
-        result = _by_weight(rows, fnp.where(missing, 0, as_rows(_spread(caller, weights, a, axes))), fractions)
+        result = _by_weight(
+            rows, fnp.where(missing, 0, as_rows(_spread(caller, weights, a, axes))), fractions
+        )
     else:
         result = _by_rank(sort(rows), present - 1, fractions, method)
     if not caller.startswith("nan"):
@@ -69,8 +73,12 @@ def _spread(caller: str, weights: ArrayLike | None, a: Array, axes: list[int]) -
     if weights.shape == a.shape:
         return weights
     if weights.shape != tuple([a.shape[axis] for axis in axes]):
-        raise ValueError(f"{caller}: weights of shape {weights.shape} fit neither {a.shape} nor its axes {axes}.")
-    aligned = fnp.moveaxis(weights.reshape(weights.shape + (1,) * (a.ndim - len(axes))), range(len(axes)), axes)
+        raise ValueError(
+            f"{caller}: weights of shape {weights.shape} fit neither {a.shape} nor its axes {axes}."
+        )
+    aligned = fnp.moveaxis(
+        weights.reshape(weights.shape + (1,) * (a.ndim - len(axes))), range(len(axes)), axes
+    )
     return fnp.broadcast_to(aligned, a.shape)
 
 
@@ -96,31 +104,75 @@ def _by_weight(rows: Array, weights: Array, fractions: Array) -> Array:
     return fnp.take_along_axis(rows, fnp.take_along_axis(order, ranks, -1), -1)
 
 
-def quantile(a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None) -> Array:
+def quantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Array:
     """The values below which the fractions `q` of the data lie. `method` picks between neighbours."""
     return _quantile("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
-def nanquantile(a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None) -> Array:
+def nanquantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Array:
     """`quantile` of the elements that are not NaN."""
     return _quantile("nanquantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
-def percentile(a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None) -> Array:
+def percentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Array:
     """`quantile`, with `q` from 0 to 100."""
     return _quantile("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
-def nanpercentile(a: ArrayLike, q: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, method: str = "linear", keepdims: bool = False, *, weights: ArrayLike | None = None) -> Array:
+def nanpercentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Array:
     """`percentile` of the elements that are not NaN."""
     return _quantile("nanpercentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
-def median(a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
+def median(
+    a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Array:
     """The middle value, or the mean of the two middle ones."""
     return _quantile("median", a, 0.5, axis, out, overwrite_input, "midpoint", keepdims)
 
 
-def nanmedian(a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
+def nanmedian(
+    a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Array:
     """`median` of the elements that are not NaN."""
     return _quantile("nanmedian", a, 0.5, axis, out, overwrite_input, "midpoint", keepdims)

@@ -49,7 +49,7 @@ def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) ->
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
 ) -> Array:
-    """Where each of `v` would go in the sorted vector `a`: before its equals, or after with `side="right"`."""
+    """Where each of `v` would go in the sorted vector `a`: before its equals, or after with "right"."""
     a, v = promote("searchsorted", a, v)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', but got {side!r}.")
@@ -127,13 +127,18 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
 def bincount(
     x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
 ) -> Array:
-    """How often each integer occurs, or the sum of its weights. Negatives count as 0; those from `length` on drop."""
+    """How often each integer occurs, or the sum of its weights.
+
+    Negative ones count as 0, and those from `length` on are dropped.
+    """
     x = as_array(x, "bincount")
     if x._aval.dtype.is_inexact:
         raise TypeError(f"bincount needs integers, but got {x.dtype}.")
     amounts = as_array(1 if weights is None else weights, "bincount")
     if x.ndim != 1 or (weights is not None and amounts.shape != x.shape):
-        raise ValueError(f"bincount needs a vector, and weights of its shape, but got {x.shape} and {amounts.shape}.")
+        raise ValueError(
+            f"bincount needs a vector, and weights of its shape, but got {x.shape} and {amounts.shape}."
+        )
     x = fnp.maximum(x, 0)
     if length is None:
         needed = concrete(x.max(), "bincount", "length") + 1 if x.size else 0
@@ -168,6 +173,8 @@ def compress(
     return fnp.moveaxis(chosen if size is None else fnp.where(real, chosen, fill_value), -1, axis)
 
 
-def extract(condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0) -> Array:
+def extract(
+    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
+) -> Array:
     """The elements of `arr` where `condition` holds, with both flattened."""
     return compress(as_array(condition, "extract").ravel(), arr, size=size, fill_value=fill_value)

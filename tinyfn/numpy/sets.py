@@ -73,7 +73,9 @@ def unique(
     rows = ar.ravel() if axis is None else fnp.moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
     n = len(rows)
     if not n and size and fill_value is None:
-        raise ValueError(f"unique: an empty array has no element to pad to size={size} with. Pass fill_value.")
+        raise ValueError(
+            f"unique: an empty array has no element to pad to size={size} with. Pass fill_value."
+        )
     keys = rows.reshape(n, math.prod(rows.shape[1:]))
     if fnp.iscomplexobj(keys):  # All NaNs must sort together, whichever part they are in.
         keys = fnp.where(fnp.isnan(keys), math.nan, keys)
@@ -101,17 +103,23 @@ def unique_counts(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
     """`unique_values`, and how often each occurs."""
-    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False, size=size, fill_value=fill_value))
+    return UniqueCountsResult(
+        *unique(x, return_counts=True, equal_nan=False, size=size, fill_value=fill_value)
+    )
 
 
 def unique_inverse(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
     """`unique_values`, and the indices into them that rebuild `x`."""
-    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False, size=size, fill_value=fill_value))
+    return UniqueInverseResult(
+        *unique(x, return_inverse=True, equal_nan=False, size=size, fill_value=fill_value)
+    )
 
 
-def unique_all(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None) -> UniqueAllResult:
+def unique_all(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueAllResult:
     """`unique_values`, with their first positions, the indices that rebuild `x`, and their counts."""
     return UniqueAllResult(*unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value))
 
@@ -127,7 +135,9 @@ def isin(
     """Whether each of `element` equals any of `test_elements`."""
     element, candidates = promote("isin", element, test_elements)
     if method not in ("auto", "compare_all", "binary_search", "sort"):
-        raise ValueError(f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}.")
+        raise ValueError(
+            f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}."
+        )
     if method == "compare_all" or min(candidates.size, element.size) <= _FEW:
         found = (element[..., None] == candidates.ravel()).any(-1)
     else:
@@ -136,9 +146,13 @@ def isin(
     return ~found if invert else found
 
 
-def union1d(ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None) -> Array:
+def union1d(
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> Array:
     """The sorted values that are in either array."""
-    return unique(fnp.concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value)
+    return unique(
+        fnp.concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value
+    )
 
 
 def intersect1d(

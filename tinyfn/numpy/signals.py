@@ -20,7 +20,9 @@ from tinyfn.numpy.sorting import argsort
 def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> list[Array]:
     signals = as_inexact(caller, a, v)
     if any(x.ndim != 1 or not x.size for x in signals):
-        raise ValueError(f"{caller} needs two non-empty vectors, but got shapes {[x.shape for x in signals]}.")
+        raise ValueError(
+            f"{caller} needs two non-empty vectors, but got shapes {[x.shape for x in signals]}."
+        )
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
     return signals if dtype is None else [x.astype(dtype) for x in signals]
@@ -34,15 +36,25 @@ def _slide(signal: UOp, kernel: UOp, mode: str) -> UOp:
 
 
 def convolve(
-    a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None, preferred_element_type: Any = None
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
-    """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps only."""
+    """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps."""
     longer, shorter = sorted(_signals("convolve", a, v, mode, preferred_element_type), key=len, reverse=True)
     return apply(_slide, longer, shorter[::-1], mode)
 
 
 def correlate(
-    a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None, preferred_element_type: Any = None
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
     """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
     a, v = _signals("correlate", a, v, mode, preferred_element_type)
@@ -63,21 +75,30 @@ def interp(
     """
     (x, xp), (fp,) = as_inexact("interp", x, xp), as_inexact("interp", fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or fnp.iscomplexobj(x):
-        raise ValueError(f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}.")
+        raise ValueError(
+            f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}."
+        )
     if any(isinstance(end, str) and end != "extrapolate" for end in (left, right)):
-        raise ValueError(f"interp: left and right are numbers or 'extrapolate', but got {left!r} and {right!r}.")
+        raise ValueError(
+            f"interp: left and right are numbers or 'extrapolate', but got {left!r} and {right!r}."
+        )
     if period is not None:
         if fnp.ndim(period):
             raise ValueError(f"interp: period must be a scalar, but has shape {fnp.shape(period)}.")
         period = fnp.abs(period)
         x, xp, order = x % period, xp % period, argsort(xp % period)
         xp, fp = xp[order], fp[order]
-        xp, fp = fnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]), fnp.concatenate([fp[-1:], fp, fp[:1]])
+        xp, fp = (
+            fnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
+            fnp.concatenate([fp[-1:], fp, fp[:1]]),
+        )
     start = searchsorted(xp[1:-1], x, "right")
     end = fnp.minimum(start + 1, len(xp) - 1)
     width = xp[end] - xp[start]
     flat = width == 0
-    y = fnp.where(flat, fp[start], fp[start] + (x - xp[start]) / fnp.where(flat, 1, width) * (fp[end] - fp[start]))
+    y = fnp.where(
+        flat, fp[start], fp[start] + (x - xp[start]) / fnp.where(flat, 1, width) * (fp[end] - fp[start])
+    )
     if period is None and not isinstance(left, str):
         y = fnp.where(x < xp[0], fp[0] if left is None else left, y)
     if period is None and not isinstance(right, str):
@@ -100,15 +121,19 @@ def gradient(
     if len(spacings) <= 1:
         spacings = (spacings or [as_array(1.0)]) * len(axes)
     if len(spacings) != len(axes):
-        raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each.")
-    slopes = [fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each) for each, h in zip(axes, spacings)]
+        raise TypeError(
+            f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each."
+        )
+    slopes = [
+        fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each) for each, h in zip(axes, spacings)
+    ]
     return slopes[0] if len(slopes) == 1 else slopes
 
 
 def _slopes(f: Array, spacing: Array) -> Array:
     if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
         raise ValueError(
-            f"gradient needs at least 2 samples along an axis, and a scalar spacing or a coordinate for each; "
+            f"gradient needs at least 2 samples along an axis, and one spacing or a coordinate for each; "
             f"got {f.shape[-1]} samples and a spacing of shape {spacing.shape}."
         )
     widths = fnp.diff(spacing) if spacing.ndim else spacing
@@ -129,7 +154,9 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     return 0.5 * (widths * (y[..., 1:] + y[..., :-1])).sum(-1)
 
 
-def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi) -> Array:
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+) -> Array:
     """Removes jumps of `discont` (half a period) or more, by adding whole periods to what follows them."""
     p, period = as_inexact("unwrap", p, period)
     if fnp.iscomplexobj(p):

@@ -12,9 +12,13 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 
 
-def _with_axis(caller: str, a: ArrayLike, axis: int | None, kind: Any = None, order: Any = None) -> tuple[Array, int]:
+def _with_axis(
+    caller: str, a: ArrayLike, axis: int | None, kind: Any = None, order: Any = None
+) -> tuple[Array, int]:
     if kind is not None or order is not None:
-        raise TypeError(f"{caller} does not support kind={kind!r} or order={order!r}. Use stable and descending.")
+        raise TypeError(
+            f"{caller} does not support kind={kind!r} or order={order!r}. Use stable and descending."
+        )
     a = as_array(a, caller)
     return (a.ravel(), 0) if axis is None else (a, normalize_axis(axis, a.ndim, caller))
 

@@ -40,9 +40,13 @@ def cov(
         return (centred @ centred.T.conj() / fnp.maximum(count - ddof, 0)).squeeze()
     if fweights is not None and as_array(fweights, "cov")._aval.dtype.is_inexact:
         raise TypeError("cov: fweights are counts, and must be integers. For other weights, use aweights.")
-    repeats, importance = (fnp.ones(count) if w is None else abs(as_array(w, "cov")) for w in (fweights, aweights))
+    repeats, importance = (
+        fnp.ones(count) if w is None else abs(as_array(w, "cov")) for w in (fweights, aweights)
+    )
     if repeats.shape != (count,) or importance.shape != (count,):
-        raise RuntimeError(f"cov needs {count} weights, but got shapes {repeats.shape} and {importance.shape}.")
+        raise RuntimeError(
+            f"cov needs {count} weights, but got shapes {repeats.shape} and {importance.shape}."
+        )
     weights = (repeats * importance).astype(data.real.dtype)
     total = weights.sum()
     centred = data - (data * weights).sum(1, keepdims=True) / total
@@ -64,10 +68,12 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtyp
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Sequence[ArrayLike] | None = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The edges that `histogram` uses: `bins` itself, or that many equal bins over `range` or over the data."""
+    """The edges that `histogram` uses: `bins` itself, or that many equal bins over `range` or the data."""
     (a,) = as_inexact("histogram_bin_edges", a)
     if isinstance(bins, str):
-        raise NotImplementedError(f"histograms do not support bins={bins!r}. Pass a number of bins, or edges.")
+        raise NotImplementedError(
+            f"histograms do not support bins={bins!r}. Pass a number of bins, or edges."
+        )
     if not isinstance(bins, int) and fnp.asarray(bins).ndim == 1:
         return fnp.asarray(bins, a.dtype)
     if range is None:
@@ -76,7 +82,9 @@ def histogram_bin_edges(
         raise ValueError(f"the range of a histogram is a pair (low, high), but got {range}.")
     low, high = (fnp.asarray(end, a.dtype) for end in range)
     margin = fnp.where(low == high, 0.5, 0)
-    return fnp.linspace(low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype)
+    return fnp.linspace(
+        low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype
+    )
 
 
 def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, density: bool | None) -> Array:
@@ -107,7 +115,9 @@ def histogram(
     """The count or total weight in each bin, or a density that integrates to one; and the edges."""
     a, amounts = as_inexact("histogram", a, 1 if weights is None else weights)
     if weights is not None and amounts.shape != a.shape:
-        raise ValueError(f"histogram: the data has shape {a.shape}, but its weights have shape {amounts.shape}.")
+        raise ValueError(
+            f"histogram: the data has shape {a.shape}, but its weights have shape {amounts.shape}."
+        )
     edges = histogram_bin_edges(a, bins, range)
     return _tally([a.ravel()], [edges], amounts.ravel(), density), edges
 
@@ -125,7 +135,9 @@ def histogramdd(
     else:
         sample, amounts = as_inexact("histogramdd", sample, weights)
     if sample.ndim != 2 or (weights is not None and amounts.shape != sample.shape[:1]):
-        raise ValueError(f"histogramdd needs shapes (n, d) and (n,), but got {sample.shape} and {amounts.shape}.")
+        raise ValueError(
+            f"histogramdd needs shapes (n, d) and (n,), but got {sample.shape} and {amounts.shape}."
+        )
     columns = list(sample.T)
     bins = bins if isinstance(bins, Sequence) or fnp.ndim(bins) else [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range

@@ -120,7 +120,7 @@ def _cholesky_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
-    """LU with partial pivoting: both factors in one matrix, the row swapped in at each step, and the row order."""
+    """Pivoted LU: both factors in one matrix, the row swapped in at each step, and the final row order."""
     x = as_matrices(x, "lu")
     if not x.size:
         order = lax.broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
@@ -172,7 +172,9 @@ def lu_solve(factors: Array, order: Array, b: Array, transposed: bool = False) -
     if transposed:
         x = _solve_triangle(False, True, factors.mT, _solve_triangle(True, False, factors.mT, b))
         return rows_in_order(x, inverse_order(order))
-    return _solve_triangle(False, False, factors, _solve_triangle(True, True, factors, rows_in_order(b, order)))
+    return _solve_triangle(
+        False, False, factors, _solve_triangle(True, True, factors, rows_in_order(b, order))
+    )
 
 
 # General solves

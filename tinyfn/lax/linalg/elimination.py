@@ -206,7 +206,9 @@ def order_after_swaps(pivots: UOp, size: int) -> Sequence[UOp]:
         return [_swapped(order, k, line(pivots, 0, k))]
 
     count = pivots.shape[0]
-    return repeat(swap, range(count), [build.iota(dtypes.int32, (size,), 0)], [build.reshape(pivots, (count,))])
+    return repeat(
+        swap, range(count), [build.iota(dtypes.int32, (size,), 0)], [build.reshape(pivots, (count,))]
+    )
 
 
 # General solves

@@ -86,7 +86,7 @@ def raw_qr(a: NDArray) -> Sequence[NDArray]:
 
 
 def column_pivots(stack: NDArray) -> Sequence[NDArray]:
-    """The order in which QR with pivoting takes the columns: each has the most left outside the earlier ones."""
+    """The order in which pivoted QR takes the columns: each has the most left outside the earlier ones."""
     orders = np.tile(np.arange(stack.shape[-1]), (len(stack), 1))
     for rest, order in zip(stack.astype(np.result_type(stack, np.float64)), orders):
         for k in range(min(rest.shape)):
@@ -101,7 +101,7 @@ def column_pivots(stack: NDArray) -> Sequence[NDArray]:
 def complex_schur(stack: NDArray) -> Sequence[NDArray]:
     """NumPy has no Schur form, but orthogonalised eigenvectors give one.
 
-    Where they are nearly dependent, only the leading columns come out triangular, and the rest is done again.
+    Where they are nearly dependent, only the leading columns come out triangular. The rest is done again.
     """
     n = stack.shape[-1]
     forms = stack.astype(np.complex128)
@@ -115,3 +115,17 @@ def complex_schur(stack: NDArray) -> Sequence[NDArray]:
                 form[:, k:] = form[:, k:] @ rotation
                 basis[:, k:] = basis[:, k:] @ rotation
     return np.triu(forms), bases
+
+
+def principal_root(stack: NDArray) -> Sequence[NDArray]:
+    """The root of a triangular matrix is triangular, and each entry follows from those nearer the diagonal."""
+    forms, bases = complex_schur(stack)
+    n, roots = stack.shape[-1], np.zeros_like(forms)
+    every = np.arange(n)
+    roots[:, every, every] = np.sqrt(forms[:, every, every] + 0j)  # Adding zero clears the sign of a zero.
+    for distance in range(1, n):
+        i, j = every[:-distance], every[distance:]
+        rest = forms[:, i, j] - np.einsum("bik,bki->bi", roots[:, i], roots[:, :, j])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            roots[:, i, j] = np.where(rest == 0, 0, rest / (roots[:, i, i] + roots[:, j, j]))
+    return [bases @ roots @ bases.conj().mT]

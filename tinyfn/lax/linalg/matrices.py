@@ -26,7 +26,9 @@ def as_matrices(x: Any, caller: str, square: bool = False) -> Array:
         wanted = "(..., n, n)" if square else "(..., m, n)"
         raise ValueError(f"{caller} needs an array of shape {wanted}, but got shape {x.shape}.")
     if not x._aval.dtype.is_inexact:
-        raise TypeError(f"{caller} needs a floating or complex array, but got {x.dtype}. Convert it with astype.")
+        raise TypeError(
+            f"{caller} needs a floating or complex array, but got {x.dtype}. Convert it with astype."
+        )
     if x._aval.dtype.is_narrow_float:
         raise NotImplementedError(f"{caller} does not support {x.dtype}. Convert it to float32 with astype.")
     return x

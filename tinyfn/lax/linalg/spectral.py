@@ -68,7 +68,9 @@ def eigh(
 
 def eigvalsh(x: Array, lower: bool = True, symmetrize_input: bool = True) -> Array:
     """The eigenvalues alone, which cost less."""
-    return _eigvalsh(_lower_triangle_holding(as_matrices(x, "eigvalsh", square=True), lower, symmetrize_input))
+    return _eigvalsh(
+        _lower_triangle_holding(as_matrices(x, "eigvalsh", square=True), lower, symmetrize_input)
+    )
 
 
 def _lower_triangle_holding(x: Array, lower: bool, symmetrize: bool) -> Array:
@@ -145,8 +147,8 @@ def _eig(differentiable: bool, a: Array) -> list[Array]:
 def _eig_jvp(differentiable: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
     if not differentiable:
         raise NotImplementedError(
-            "eig: eigenvectors have a derivative only where the eigenvalues are distinct. Use eigvals or eigh, "
-            "or call lax.linalg.eig with enable_eigvec_derivs=True."
+            "eig: eigenvectors have a derivative only where the eigenvalues are distinct. Use eigvals or "
+            "eigh, or call lax.linalg.eig with enable_eigvec_derivs=True."
         )
     values, vectors = _eig(True, *primals)
     change = solve(vectors, tangents[0] @ vectors)
@@ -170,6 +172,11 @@ def _eigvals_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def complex_schur(a: Array) -> list[Array]:
     """Upper triangular `t` and unitary `z` with `a == z @ t @ adjoint(z)`. They have no derivative."""
     return lapack.call(lapack.complex_schur, a, *[(a.shape[-2:], _complex(a))] * 2)
+
+
+def principal_root(a: Array) -> Array:
+    """The complex square root whose eigenvalues have no negative real part. It has no derivative."""
+    return lapack.call(lapack.principal_root, a, (a.shape[-2:], _complex(a)))[0]
 
 
 # Singular values
@@ -208,14 +215,18 @@ def _svd(full: bool, a: Array) -> list[Array]:
 @_svd.defjvp
 def _svd_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
     if full:
-        raise NotImplementedError("svd: the extra vectors of full_matrices=True have no derivative. Pass False.")
+        raise NotImplementedError(
+            "svd: the extra vectors of full_matrices=True have no derivative. Pass False."
+        )
     (u, s, vh), (da,) = _svd(False, *primals), tangents
     v, across, down = adjoint(vh), s[..., None, :], s[..., :, None]
     change = adjoint(u) @ da @ v
     gaps = 2 * _inverse_gaps(s * s)
     vanishes = across == 0
     inverse = ~vanishes / (across + vanishes)
-    du = u @ (gaps * hermitian_part(change * across) + diagonal_part(change - hermitian_part(change)) * inverse)
+    du = u @ (
+        gaps * hermitian_part(change * across) + diagonal_part(change - hermitian_part(change)) * inverse
+    )
     dv = v @ (gaps * hermitian_part(down * change))
     if da.shape[-2] > da.shape[-1]:
         du = du + (da @ v - u @ change) * inverse
@@ -235,13 +246,33 @@ def _singular_values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return s, (u.conj() * (tangents[0] @ adjoint(vh))).sum(-2).real
 
 
+@custom_jvp
+def nearest_isometry(a: Array) -> Array:
+    """`u @ vh`. Unlike its factors, it has a derivative where singular values repeat."""
+    u, _, vh = _svd(False, a)
+    return u @ vh
+
+
+@nearest_isometry.defjvp
+def _nearest_isometry_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (u, s, vh), (da,) = _svd(False, *primals), tangents
+    across, down = s[..., None, :], s[..., :, None]
+    change = adjoint(u) @ da @ adjoint(vh)
+    turn = u @ ((change - adjoint(change)) / (across + down)) @ vh
+    if da.shape[-2] > da.shape[-1]:
+        turn = turn + ((da @ adjoint(vh) - u @ change) / across) @ vh
+    if da.shape[-2] < da.shape[-1]:
+        turn = turn + u @ ((adjoint(u) @ da - change @ vh) / down)
+    return nearest_isometry(*primals), turn
+
+
 # QR
 
 
 def qr(
     x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
 ) -> tuple[Array, ...]:
-    """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of the columns they factor."""
+    """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of their columns."""
     x = as_matrices(x, "qr")
     refuse("qr", use_magma=use_magma)
     full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
@@ -267,7 +298,9 @@ def _qr(full: bool, a: Array) -> list[Array]:
 @_qr.defjvp
 def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
     if full:
-        raise NotImplementedError("qr: the extra columns of a complete Q have no derivative. Use the reduced one.")
+        raise NotImplementedError(
+            "qr: the extra columns of a complete Q have no derivative. Use the reduced one."
+        )
     (q, r), (da,) = _qr(False, *primals), tangents
     k = q.shape[-1]
     scaled = triangular_solve(r[..., :k], da[..., :k])

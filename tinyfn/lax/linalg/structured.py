@@ -28,7 +28,7 @@ def tridiagonal_solve(
     bands = [as_array(x, "tridiagonal_solve") for x in (dl, d, du)]
     if any(x.shape != b.shape[:-1] or x.dtype != b.dtype for x in bands):
         raise TypeError(
-            f"tridiagonal_solve: for b of type {b._aval}, each diagonal must be {b.dtype}{list(b.shape[:-1])}, "
+            f"tridiagonal_solve: for b {b._aval}, each diagonal must be {b.dtype}{list(b.shape[:-1])}, "
             f"but they are {[x._aval for x in bands]}."
         )
     if not b.size:
@@ -60,7 +60,9 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`, in time quadratic in the size."""
     r, w = as_matrices(r_matrix, "cholesky_update", square=True), as_array(w_vector, "cholesky_update")
     if r.shape[:-1] != w.shape or r.dtype != w.dtype or r._aval.dtype.is_complex:
-        raise ValueError(f"cholesky_update needs a real matrix and a vector to match, got {r._aval} and {w._aval}.")
+        raise ValueError(
+            f"cholesky_update needs a real matrix and a vector to match, got {r._aval} and {w._aval}."
+        )
 
     def rotate(w: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         k, row = step

@@ -27,7 +27,9 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
         axes = range(a.ndim) if s is None else range(-len(s), 0)
     axes = [normalize_axis(axis, a.ndim, caller) for axis in axes]
     if len(set(axes)) < len(axes) or (s is not None and len(s) != len(axes)):
-        raise ValueError(f"{caller} needs distinct axes and one size for each, but got axes {axes} and s={s}.")
+        raise ValueError(
+            f"{caller} needs distinct axes and one size for each, but got axes {axes} and s={s}."
+        )
     if not axes:
         return a
     last = list(range(a.ndim - len(axes), a.ndim))
@@ -37,7 +39,11 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
         lengths[-1] = 2 * (lengths[-1] - 1)
     if min(lengths) < 1:
         raise ValueError(f"{caller}: the lengths of a transform must be positive, but they are {lengths}.")
-    needed = [*a.shape[: last[0]], *lengths[:-1], lengths[-1] // 2 + 1 if kind is FftType.IRFFT else lengths[-1]]
+    needed = [
+        *a.shape[: last[0]],
+        *lengths[:-1],
+        lengths[-1] // 2 + 1 if kind is FftType.IRFFT else lengths[-1],
+    ]
     if list(a.shape) != needed:
         a = a[tuple(map(slice, needed))]
         a = fnp.pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
@@ -51,9 +57,13 @@ def _along(caller: str, kind: FftType, a: ArrayLike, n: int | None, axis: int, n
     return _transform(caller, kind, a, None if n is None else [n], [axis], norm)
 
 
-def _over_two(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sequence[int], norm: str | None) -> Array:
+def _over_two(
+    caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sequence[int], norm: str | None
+) -> Array:
     if len(axes) != 2:
-        raise ValueError(f"{caller} needs two axes, but got {axes}. For any other number, use {caller[:-1]}n.")
+        raise ValueError(
+            f"{caller} needs two axes, but got {axes}. For any other number, use {caller[:-1]}n."
+        )
     return _transform(caller, kind, a, s, axes, norm)
 
 

@@ -19,7 +19,7 @@ Order = int | float | str
 def norm(
     x: ArrayLike, ord: Order | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False
 ) -> Array:
-    """A vector norm along one axis, or a matrix norm over two. By default, the length of the flattened array."""
+    """A vector norm along one axis, or a matrix norm over two. By default, the flattened array's length."""
     (x,) = as_inexact("norm", x, keep_weak=True)
     if ord is None and axis is None:
         return vector_norm(x, keepdims=keepdims)

@@ -15,7 +15,9 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The cross product of vectors of three elements."""
     a, b = as_array(x1, "cross"), as_array(x2, "cross")
     if any(x.shape[normalize_axis(axis, x.ndim, "cross")] != 3 for x in (a, b)):
-        raise ValueError(f"linalg.cross needs 3 elements along axis {axis}, but got shapes {a.shape} and {b.shape}.")
+        raise ValueError(
+            f"linalg.cross needs 3 elements along axis {axis}, but got shapes {a.shape} and {b.shape}."
+        )
     return fnp.cross(a, b, axis=axis)
 
 
@@ -42,29 +44,47 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return fnp.matrix_transpose(x)
 
 
-def matmul(x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
+def matmul(
+    x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
     """The matrix product, as `x1 @ x2`."""
     return fnp.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def vecdot(
-    x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, precision: Any = None, preferred_element_type: Any = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axis: int = -1,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
     """Inner products along `axis`, with `x1` conjugated."""
     return fnp.vecdot(x1, x2, axis=axis, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def tensordot(
-    x1: ArrayLike, x2: ArrayLike, /, *, axes: Any = 2, precision: Any = None, preferred_element_type: Any = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    axes: Any = 2,
+    precision: Any = None,
+    preferred_element_type: Any = None,
 ) -> Array:
-    """Sums products over the paired `axes`, or over that many trailing axes of `x1` and leading ones of `x2`."""
+    """Sums products over the paired `axes`, or that many trailing axes of `x1` and leading ones of `x2`."""
     return fnp.tensordot(x1, x2, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
     """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors."""
     chain = [as_array(x, "multi_dot") for x in arrays]
-    if len(chain) < 2 or any(x.ndim != 2 for x in chain[1:-1]) or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}:
+    if (
+        len(chain) < 2
+        or any(x.ndim != 2 for x in chain[1:-1])
+        or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}
+    ):
         raise ValueError(f"multi_dot needs two or more matrices, but got shapes {[x.shape for x in chain]}.")
     sizes = [len(x) for x in chain] + [chain[-1].shape[1] if chain[-1].ndim == 2 else 1]
     sizes[0] = sizes[0] if chain[0].ndim == 2 else 1

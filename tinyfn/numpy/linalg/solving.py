@@ -144,14 +144,16 @@ def matrix_rank(
         return (a != 0).any().astype("int32")
     s = svd(lax.stop_gradient(a), compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = s.max(-1, initial=0) * (max(a.shape[-2:]) * float(fnp.finfo(s.dtype).eps) if rtol is None else rtol)
+        tol = s.max(-1, initial=0) * (
+            max(a.shape[-2:]) * float(fnp.finfo(s.dtype).eps) if rtol is None else rtol
+        )
     return (s > fnp.expand_dims(tol, -1)).sum(-1)
 
 
 def pinv(
     a: ArrayLike, rtol: ArrayLike | None = None, hermitian: bool = False, *, rcond: ArrayLike | None = None
 ) -> Array:
-    """The Moore-Penrose inverse. Singular values up to `rtol` (or `rcond`) times the largest count as zero."""
+    """The pseudoinverse. Singular values up to `rtol` (or `rcond`) times the largest count as zero."""
     a = as_matrices(as_inexact("pinv", a)[0], "pinv")
     if rtol is not None and rcond is not None:
         raise ValueError("pinv takes rtol or its other name, rcond, but got both.")
@@ -185,7 +187,9 @@ def lstsq(
     """
     a, b = as_inexact("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2):
-        raise TypeError(f"lstsq needs a matrix, and a vector or matrix, but got shapes {a.shape} and {b.shape}.")
+        raise TypeError(
+            f"lstsq needs a matrix, and a vector or matrix, but got shapes {a.shape} and {b.shape}."
+        )
     if len(a) != len(b):
         raise ValueError(f"lstsq: a and b need equally many rows, but have shapes {a.shape} and {b.shape}.")
     (m, n), eps = a.shape, float(fnp.finfo(a.dtype).eps)

@@ -1,0 +1,65 @@
+"""SciPy's linear algebra.
+
+Arrays are immutable and may be traced, so `overwrite_*` grants nothing and `check_finite` checks nothing:
+input that is not finite gives NaN.
+"""
+
+from tinyfn.scipy.linalg.decompositions import (
+    cho_factor,
+    cholesky,
+    eigh,
+    eigh_tridiagonal,
+    lu,
+    lu_factor,
+    polar,
+    qr,
+    svd,
+)
+from tinyfn.scipy.linalg.matrix_functions import expm, expm_frechet, sqrtm
+from tinyfn.scipy.linalg.solving import (
+    cho_solve,
+    det,
+    inv,
+    lu_solve,
+    solve,
+    solve_sylvester,
+    solve_triangular,
+)
+from tinyfn.scipy.linalg.special_matrices import (
+    block_diag,
+    circulant,
+    companion,
+    hadamard,
+    hankel,
+    hilbert,
+    toeplitz,
+)
+
+__all__ = [
+    "block_diag",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "circulant",
+    "companion",
+    "det",
+    "eigh",
+    "eigh_tridiagonal",
+    "expm",
+    "expm_frechet",
+    "hadamard",
+    "hankel",
+    "hilbert",
+    "inv",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "polar",
+    "qr",
+    "solve",
+    "solve_sylvester",
+    "solve_triangular",
+    "sqrtm",
+    "svd",
+    "toeplitz",
+]

@@ -1,0 +1,155 @@
+"""Factorisations, with SciPy's conventions for their arguments and results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg import direct, spectral
+from tinyfn.lax.linalg.matrices import (
+    adjoint,
+    as_inexact,
+    as_matrices,
+    hermitian_part,
+    identity_like,
+    lower_part,
+    refuse,
+    upper_part,
+)
+
+
+def cholesky(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    """The upper or `lower` square root, from that triangle of `a`; NaN unless it is positive definite."""
+    a = as_matrices(as_inexact("cholesky", a)[0], "cholesky", square=True)
+    factor = direct.cholesky(a if lower else adjoint(a), symmetrize_input=False)
+    return factor if lower else adjoint(factor)
+
+
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    """The Cholesky factor and `lower`, as `cho_solve` takes them."""
+    return cholesky(a, lower), lower
+
+
+def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+    """Both LU factors in one matrix and the row swapped in at each step, as `lu_solve` takes them."""
+    return direct.lu(*as_inexact("lu_factor", a))[:2]
+
+
+def lu(
+    a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, ...]:
+    """A permutation and triangular factors with `a == p @ l @ u`; with `permute_l`, `p @ l` and `u`."""
+    factors, _, order = direct.lu(*as_inexact("lu", a))
+    k = min(factors.shape[-2:])
+    left, right = lower_part(factors[..., :k], -1), upper_part(factors[..., :k, :])
+    left = left + identity_like(left)
+    p = (fnp.arange(order.shape[-1])[:, None] == order[..., None, :]).astype(factors.dtype)
+    return (p @ left, right) if permute_l else (p.real, left, right)
+
+
+def qr(
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    """`q` and `r`, and with `pivoting` the column order. `mode` is "full", "economic" or "r" (no `q`)."""
+    refuse("qr", lwork=lwork)
+    if mode not in ("full", "economic", "r"):
+        raise ValueError(f"qr: mode must be 'full', 'economic' or 'r', but got {mode!r}.")
+    results = spectral.qr(*as_inexact("qr", a), pivoting=pivoting, full_matrices=mode != "economic")
+    return results[1:] if mode == "r" else results
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
+    if lapack_driver not in ("gesdd", "gesvd"):  # Both ask for the same factors.
+        raise ValueError(f"svd: lapack_driver must be 'gesdd' or 'gesvd', but got {lapack_driver!r}.")
+    (a,) = as_inexact("svd", a)
+    return spectral.svd(a, full_matrices=full_matrices) if compute_uv else spectral.svd(a, compute_uv=False)
+
+
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Any:
+    """The ascending eigenvalues of the Hermitian part of `a`, and unless `eigvals_only` its eigenvectors."""
+    refuse("eigh", b=b, eigvals=eigvals, type=None if type == 1 else type)
+    (a,) = as_inexact("eigh", a)
+    return spectral.eigvalsh(a, lower) if eigvals_only else spectral.eigh(a, lower=lower)[::-1]
+
+
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Array | None = None,
+) -> Any:
+    """`eigh` of the matrix with diagonal `d` and subdiagonal `e`. It meets any `tol`, and needs no `key`.
+
+    `select="i"` keeps the eigenvalues whose ranks lie in `select_range`, both ends included.
+    """
+    d, e = as_inexact("eigh_tridiagonal", d, e)
+    if d.ndim != 1 or e.shape != (len(d) - 1,):
+        raise ValueError(f"eigh_tridiagonal needs shapes (n,) and (n - 1,), but got {d.shape} and {e.shape}.")
+    if select not in ("a", "i"):
+        raise NotImplementedError(f"eigh_tridiagonal does not support select={select!r}. Use 'a' or 'i'.")
+    first, last = (0, len(d) - 1) if select == "a" else select_range or (0, -1)
+    if not 0 <= first <= last < len(d):
+        raise ValueError(
+            f"eigh_tridiagonal: select_range={select_range} is not a range among {len(d)} ranks."
+        )
+    matrix = fnp.diag(d) + fnp.diag(e, -1) + fnp.diag(e.conj(), 1)
+    if eigvals_only:
+        return spectral.eigvalsh(matrix)[first : last + 1]
+    vectors, values = spectral.eigh(matrix)
+    return values[first : last + 1], vectors[:, first : last + 1]
+
+
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+) -> tuple[Array, Array]:
+    """An isometry `u` and a positive semidefinite `p` with `a == u @ p`, or `p @ u` for `side="left"`.
+
+    Either `method` gets them from the singular value decomposition.
+    """
+    refuse("polar", eps=eps, max_iterations=max_iterations)
+    if side not in ("left", "right") or method not in ("qdwh", "svd"):
+        raise ValueError(
+            f"polar: side is 'left' or 'right' and method 'qdwh' or 'svd', got {side!r} and {method!r}."
+        )
+    a = as_matrices(as_inexact("polar", a)[0], "polar")
+    u = spectral.nearest_isometry(a)
+    return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))

@@ -1,0 +1,157 @@
+"""Krylov solvers. Vectors are pytrees, and a matrix may be a function that multiplies by it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn import lax, tree
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.promotion import inexact_dtype
+
+__all__ = ["bicgstab", "cg"]
+
+Product = Callable[[Any], Any]
+_STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
+
+
+def _dot(x: Any, y: Any) -> Array:
+    return functools.reduce(fnp.add, tree.leaves(tree.map(fnp.vdot, x, y)))
+
+
+def _moved(x: Any, step: Any, direction: Any) -> Any:
+    """`x + step * direction`, in the dtypes of `x`."""
+    return tree.map(lambda x, d: (x + step * d).astype(x.dtype), x, direction)
+
+
+def _as_product(matrix: Any, caller: str, name: str) -> Product:
+    if callable(matrix):
+        return matrix
+    if not hasattr(matrix, "__matmul__"):
+        raise TypeError(f"{caller}: {name} must be a matrix or a function, but is {type(matrix).__name__}.")
+    shape = getattr(matrix, "shape", (1, 1))
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"{caller}: {name} must be square, but has shape {shape}.")
+    return lambda x: matrix @ x
+
+
+def _solve(
+    iterate: Callable[..., Any],
+    hermitian: bool,
+    A: Any,
+    b: Any,
+    x0: Any,
+    tol: Any,
+    atol: Any,
+    maxiter: Any,
+    M: Any,
+) -> tuple[Any, None]:
+    caller = "cg" if hermitian else "bicgstab"
+    b = tree.map(lambda x: as_array(x, caller), b)
+    b = tree.map(lambda x: convert(x, inexact_dtype(x._aval.dtype)), b)
+    if x0 is not None and tree.map(fnp.shape, x0) != tree.map(fnp.shape, b):
+        raise ValueError(
+            f"{caller}: x0 has shapes {tree.map(fnp.shape, x0)}, but b has {tree.map(fnp.shape, b)}."
+        )
+    start = (
+        tree.map(fnp.zeros_like, b) if x0 is None else tree.map(lambda x, y: fnp.asarray(x, y.dtype), x0, b)
+    )
+    limit = _STEPS_PER_UNKNOWN * sum(x.size for x in tree.leaves(b)) if maxiter is None else maxiter
+    precondition = (lambda x: x) if M is None else _as_product(M, caller, "M")
+
+    def solver(product: Product, b: Any) -> Any:
+        enough = fnp.maximum(tol**2 * _dot(b, b).real, atol**2)
+
+        def unfinished(count: Array, residual: Any) -> Array:
+            return (_dot(residual, residual).real > enough) & (count < limit)
+
+        return iterate(product, precondition, unfinished, start, _moved(b, -1, product(start)))
+
+    symmetric = hermitian and not any(map(fnp.iscomplexobj, tree.leaves(b)))
+    return lax.custom_linear_solve(_as_product(A, caller, "A"), b, solver, solver, symmetric), None
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+) -> tuple[Any, None]:
+    """Solves `A @ x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
+
+    It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
+    approximates the inverse of `A`. A derivative is another solve, so it is right only if both converge.
+    """
+    return _solve(_conjugate_gradients, True, A, b, x0, tol, atol, maxiter, M)
+
+
+def _conjugate_gradients(
+    product: Product, precondition: Product, unfinished: Any, x: Any, residual: Any
+) -> Any:
+    def step(state: Any) -> Any:
+        count, residual, x, direction, size = state
+        image = product(direction)
+        length = size / _dot(direction, image).real
+        x, residual = _moved(x, length, direction), _moved(residual, -length, image)
+        descent = precondition(residual)
+        new_size = _dot(residual, descent).real
+        return count + 1, residual, x, _moved(descent, new_size / size, direction), new_size
+
+    descent = precondition(residual)
+    initial = 0, residual, x, descent, _dot(residual, descent).real
+    return lax.while_loop(lambda state: unfinished(*state[:2]), step, initial)[2]
+
+
+def bicgstab(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+) -> tuple[Any, None]:
+    """As `cg`, but for any nonsingular `A`, by stabilised biconjugate gradients."""
+    return _solve(_stabilised_biconjugate_gradients, False, A, b, x0, tol, atol, maxiter, M)
+
+
+def _stabilised_biconjugate_gradients(
+    product: Product, precondition: Product, unfinished: Any, x: Any, shadow: Any
+) -> Any:
+    def ratio(a: Array, b: Array) -> Array:
+        """Zero where the method breaks down or has already converged."""
+        return fnp.where(b == 0, 0, a / b)
+
+    def step(state: Any) -> Any:
+        count, residual, x, direction, size = state
+        first = precondition(direction)
+        first_image = product(first)
+        length = ratio(size, _dot(shadow, first_image))
+        halfway = _moved(residual, -length, first_image)
+        second = precondition(halfway)
+        second_image = product(second)
+        smoothing = ratio(_dot(second_image, halfway), _dot(second_image, second_image))
+        x, residual = (
+            _moved(_moved(x, length, first), smoothing, second),
+            _moved(halfway, -smoothing, second_image),
+        )
+        new_size = _dot(shadow, residual)
+        kept = ratio(new_size, size) * ratio(length, smoothing)
+        return (
+            count + 1,
+            residual,
+            x,
+            _moved(residual, kept, _moved(direction, -smoothing, first_image)),
+            new_size,
+        )
+
+    initial = 0, shadow, x, shadow, _dot(shadow, shadow)
+    return lax.while_loop(lambda state: unfinished(*state[:2]) & (state[4] != 0), step, initial)[2]
