@@ -1,1 +1,63 @@
-"""tinyfn"""
+"""tinyfn: JAX's programming model on a compiler small enough to read."""
+
+import importlib
+from types import ModuleType
+
+from tinyfn import core, lax, numpy, tree, tree_util
+from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.config import config, disable_jit, enable_x64
+from tinyfn.core.devices import Device, default_backend, device_count, devices, local_device_count, local_devices
+from tinyfn.core.placement import block_until_ready, device_get, device_put, typeof
+from tinyfn.core.promotion import float0
+from tinyfn.transforms import (
+    checkpoint,
+    clear_caches,
+    closure_convert,
+    custom_gradient,
+    custom_jvp,
+    custom_vjp,
+    eval_shape,
+    grad,
+    hessian,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jit,
+    jvp,
+    linear_transpose,
+    linearize,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+from tinyfn.transforms.callbacks import effects_barrier, pure_callback
+
+__version__ = "0.1.0"
+remat = checkpoint
+
+# Imported when they are first used.
+_SUBMODULES = [
+    "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "dtypes", "errors", "flatten_util",
+    "image", "nn", "ops", "optim", "random", "scipy", "test_util", "typing",
+]  # fmt: skip
+
+__all__ = [
+    "Array", "Device", "ShapeDtypeStruct", "float0", "typeof", "config", "disable_jit", "enable_x64",
+    "default_backend", "device_count", "devices", "local_device_count", "local_devices",
+    "block_until_ready", "device_get", "device_put", "effects_barrier", "pure_callback",
+    "jit", "clear_caches", "eval_shape", "vmap", "checkpoint", "remat",
+    "grad", "value_and_grad", "jvp", "vjp", "linearize", "linear_transpose", "jacfwd", "jacrev", "jacobian",
+    "hessian", "custom_jvp", "custom_vjp", "custom_gradient", "closure_convert",
+    "core", "lax", "numpy", "tree", "tree_util",
+]  # fmt: skip
+__all__ += _SUBMODULES
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _SUBMODULES:
+        raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
+    return importlib.import_module(f"tinyfn.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -36,3 +36,10 @@ def evaluate_eagerly(body: Body, arguments: Sequence[NDArray]) -> list[NDArray]:
 def run_eagerly(op: Op, arg: Any, operands: Sequence[NDArray], types: Sequence[Any]) -> list[NDArray]:
     inputs = params(types)
     return evaluate_eagerly(Body(inputs, several(op, arg, inputs)), operands)
+
+
+Executable = Any
+
+
+def clear_cache() -> None:
+    pass

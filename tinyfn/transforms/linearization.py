@@ -9,11 +9,10 @@ from typing import Any
 from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import convert, zeros
 from tinyfn.core.trace import TOKEN, Trace, replay, set_token
-from tinyfn.ir import build, dtypes, origins
+from tinyfn.ir import dtypes, origins
 from tinyfn.ir.body import params, pick, unpick
-from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
-from tinyfn.transforms.jvp import Differentiator
+from tinyfn.transforms.forward import Differentiator
 from tinyfn.transforms.separate import Separator, residuals_of
 from tinyfn.transforms.transpose import transpose
 
@@ -72,7 +71,9 @@ class DerivativeTrace(Trace):
         residuals = residuals_of(roots, linear, self.values)  # type: ignore[arg-type]
         inputs = [x._aval for x in self.arguments]
         results = [d if d in linear else None for d in tangents]
-        return LinearMap(self.seeds, results, linear, residuals, inputs, [x._aval for x in outputs], self.origins)
+        past = {x: TOKEN for x in toposort(roots) if x.dtype is dtypes.token and x not in linear}  # type: ignore[arg-type]
+        avals = [x._aval for x in outputs]
+        return LinearMap(self.seeds, results, linear, residuals, past, inputs, avals, self.origins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,17 +84,18 @@ class LinearMap:
     results: Sequence[UOp | None]
     linear: set[UOp]
     residuals: Sequence[UOp]
+    past_effects: dict[UOp, Array]  # They ran with the function, and must not run again.
     input_avals: Sequence[Aval]
     output_avals: Sequence[Aval]
     origins: origins.Origins
 
     def forward(self, residuals: Sequence[Array], tangents: MaybeArrays) -> list[Array | None]:
-        values = dict(zip(self.residuals, residuals))
+        values = self.past_effects | dict(zip(self.residuals, residuals))
         values.update({seed: d for seed, d in zip(self.seeds, tangents) if seed and d is not None})
         return self._values(self.results, values, self.output_avals)
 
     def backward(self, residuals: Sequence[Array], cotangents: MaybeArrays) -> list[Array | None]:
-        values = dict(zip(self.residuals, residuals))
+        values = self.past_effects | dict(zip(self.residuals, residuals))
         given = [ct is not None and result is not None for ct, result in zip(cotangents, self.results)]
         # Numbered downwards from -1, so that they differ from every parameter of the graph.
         incoming = params(pick(self.results, given), first=-sum(given))  # type: ignore[arg-type]
@@ -111,8 +113,5 @@ class LinearMap:
     def _values(self, nodes: Sequence[UOp | None], values: dict[UOp, Array], avals: Sequence[Aval]) -> list[Array | None]:
         present = [node for node in nodes if node]
         with origins.recording(self.origins):
-            done = toposort(present, values)
-            effects = [x for x in done if x.dtype is dtypes.token and x.op is not Op.CONST and x in self.origins]
-            values = values | {x: _NO_EFFECT for x in effects if x not in self.linear and self._is_primal_effect(x)}
             found = unpick(replay(present, values, [aval.weak for aval in pick(avals, nodes)]), nodes)
         return [x if x is not None or not aval.dtype.is_inexact else zeros(aval) for x, aval in zip(found, avals)]

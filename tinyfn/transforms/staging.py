@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -68,6 +69,22 @@ def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
     if not callable(function):
         raise TypeError(f"a transform needs a function, but got {type(function).__name__}: {function!r:.60}.")
     return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that can be given by position, as far as the function tells."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A builtin.
+        return []
+    return [p.name for p in parameters if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+
+
+def argument_names(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
+    """What an error calls each leaf of `(args, kwargs)`."""
+    names = dict(enumerate(positional_names(function)))
+    named = [(names.get(n, f"args[{n}]"), x) for n, x in enumerate(args)] + sorted(kwargs.items())
+    return [path for name, x in named for path in leaf_names(flatten(x)[1], name)]
 
 
 def positions(argnums: Any, count: int, what: str) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, toposort
-from tinyfn.transforms.jvp import instantiate
+from tinyfn.transforms.forward import instantiate
 from tinyfn.transforms.reverse_loop import run_backwards
 from tinyfn.transforms.rules import Checkpoint, Linear, Peek, Tangents
 from tinyfn.transforms.separate import closed_over, separated, spread_linearity

@@ -1,0 +1,86 @@
+"""cond and switch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply, apply_several
+from tinyfn.core.array import Array
+from tinyfn.core.config import settings
+from tinyfn.core.convert import as_array
+from tinyfn.core.pytree import TreeDef, leaf_names
+from tinyfn.core.trace import TOKEN, Trace
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.body import Body, once
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms.staging import flatten_arrays
+
+Branch = Callable[..., Any]
+_NOT_GIVEN: Any = object()
+
+
+def _truth(x: UOp) -> UOp:
+    return build.cast(build.cast(x, dtypes.bool_), dtypes.int32)
+
+
+def _in_range(x: UOp, count: int) -> UOp:
+    return build.cast(build.clamp(x, 0, min(count - 1, int(x.dtype.highest.real))), dtypes.int32)
+
+
+def _check_agree(caller: str, names: Sequence[str], outputs: Sequence[tuple[list[Array], TreeDef]]) -> None:
+    first, structure = outputs[0]
+    for name, (leaves, other) in zip(names, outputs):
+        if other != structure:
+            raise TypeError(f"{caller}: {names[0]} returns the structure {structure}, but {name} returns {other}.")
+        for number, (a, b) in enumerate(zip(first, leaves)):
+            if a._aval[:2] != b._aval[:2]:
+                raise TypeError(
+                    f"{caller}: the branches must return equal shapes and dtypes, but "
+                    f"{leaf_names(structure, 'result')[number]} is {a._aval} in {names[0]} and {b._aval} in {name}."
+                )
+
+
+def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Sequence[Any]) -> Any:
+    """The branches share one trace, so that they have the same parameters."""
+    leaves, structure = flatten_arrays(tuple(operands), caller, "operands")
+    functions = list(branches.values())
+    for name, function in branches.items():
+        if not callable(function):
+            raise TypeError(f"{caller}: {name} must be a function, but is {type(function).__name__}.")
+    if settings.disable_jit:
+        return functions[index](*structure.unflatten(leaves))
+    outputs, tokens = [], []
+    with Trace(caller, functions[-1]) as trace:
+        trace.argument(index._aval)
+        for name, function in branches.items():
+            trace.token = TOKEN
+            outputs.append(flatten_arrays(function(*structure.unflatten(leaves)), f"{caller}'s {name}", "result"))
+            tokens.append(trace.token)
+        _check_agree(caller, list(branches), outputs)
+        has_effects = any(token is not TOKEN for token in tokens)
+        results = [[*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)]
+    weak = [all(x._aval.weak for x in each) for each in zip(*(arrays for arrays, _ in outputs))]
+    arg = once(*(Body(trace.params, each) for each in results))
+    return outputs[0][1].unflatten(apply_several(Op.COND, arg, [index, *trace.captured], weak))
+
+
+def cond(pred: Any, true_fun: Branch, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
+    """`true_fun(*operands)` if `pred`, otherwise `false_fun(*operands)`. Only that one runs."""
+    pred = as_array(pred, "cond")
+    if pred.shape:
+        raise TypeError(f"cond: the predicate must be a scalar, but is {pred._aval}. For arrays, use where.")
+    operands = operands if operand is _NOT_GIVEN else (*operands, operand)
+    return _branch("cond", apply(_truth, pred), {"false_fun": false_fun, "true_fun": true_fun}, operands)
+
+
+def switch(index: Any, branches: Sequence[Branch], *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
+    """`branches[index](*operands)`, with the index clamped into range. Only that one runs."""
+    index, named = as_array(index, "switch"), {f"branch {k}": branch for k, branch in enumerate(branches)}
+    if index.shape or not index._aval.dtype.is_integer:
+        raise TypeError(f"switch: the index must be an integer scalar, but is {index._aval}.")
+    if not named:
+        raise ValueError("switch needs at least one branch.")
+    operands = operands if operand is _NOT_GIVEN else (*operands, operand)
+    return _branch("switch", apply(_in_range, index, len(named)), named, operands)

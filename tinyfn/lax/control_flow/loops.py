@@ -1,0 +1,193 @@
+"""scan, while_loop, fori_loop and map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply, apply_several
+from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.config import settings
+from tinyfn.core.convert import convert, promote
+from tinyfn.core.promotion import join
+from tinyfn.core.pytree import TreeDef, flatten, leaf_names
+from tinyfn.core.trace import TOKEN
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.body import Nested, Role
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms import vmap
+from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
+
+
+class _Promoted(Exception):
+    """A Python scalar in the carry took the dtype that the body gives it, so tracing starts again."""
+
+
+class _Carry:
+    """A loop's first carry, and the check that its body keeps that type."""
+
+    def __init__(self, loop: str, init: Any) -> None:
+        self.loop = loop
+        self.leaves, self.structure = flatten_arrays(init, loop, "init")
+
+    def checked(self, carry: Any) -> list[Array]:
+        leaves, structure = flatten_arrays(carry, self.loop, "carry")
+        if structure != self.structure:
+            raise TypeError(
+                f"{self.loop}: the body must keep the carry's structure, but takes {self.structure} "
+                f"and returns {structure}."
+            )
+        changed = [k for k, (old, new) in enumerate(zip(self.leaves, leaves)) if old._aval[:2] != new._aval[:2]]
+        promoted = False
+        for k in changed:
+            old, new = self.leaves[k]._aval, leaves[k]._aval
+            if old.weak and new.dtype is not dtypes.key and (joined := join([old[1:], new[1:]]))[0] is not old.dtype:
+                self.pending[k], promoted = joined, True
+        if promoted:
+            raise _Promoted
+        if changed:
+            names = leaf_names(structure, "carry")
+            found = [f"{names[k]} goes in as {self.leaves[k]._aval} and comes out as {leaves[k]._aval}" for k in changed]
+            raise TypeError(
+                f"{self.loop}: the body must keep the carry's shapes and dtypes, but {'; '.join(found)}. "
+                "Give the initial value the type that the body returns."
+            )
+        return leaves
+
+    def stage(self, step: Callable[..., Any], before: Sequence[Aval], after: Sequence[Aval]) -> Staged:
+        """Traces `step` on flat arguments, of which the carry's leaves are in the middle."""
+        while True:
+            self.pending: dict[int, tuple[dtypes.DType, bool]] = {}
+            avals = [*before, *(x._aval for x in self.leaves), *after]
+            try:
+                return stage(self.loop, step, flatten(tuple(range(len(avals))))[1], avals)
+            except _Promoted:
+                for k, (dtype, weak) in self.pending.items():
+                    self.leaves[k] = convert(self.leaves[k], dtype, weak)
+
+
+def _loop(op: Op, staged: Staged, carries: Sequence[Array], rows: Sequence[Array], **options: Any) -> list[Array]:
+    """Effects are one more carry."""
+    carried = (Role.CARRY,) * len(carries)
+    shared = tuple(Role.CARRY if x is TOKEN else Role.WHOLE for x in staged.captured)
+    outputs = carried + (Role.SLICE,) * (len(staged.avals) - len(carries)) + (Role.CARRY,) * (Role.CARRY in shared)
+    arg = Nested((staged.body,), carried + (Role.SLICE,) * len(rows) + shared, outputs, **options)
+    return apply_several(op, arg, [*carries, *rows, *staged.captured], [aval.weak for aval in staged.avals])
+
+
+def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
+    found = {} if length is None else {length.__index__(): f"length is {length}"}
+    for number, x in enumerate(rows):
+        if not x.shape:
+            raise ValueError(f"scan: {leaf_names(structure, 'xs')[number]} is a scalar, so it has no rows.")
+        if x.shape[0] not in found:
+            found[x.shape[0]] = f"{leaf_names(structure, 'xs')[number]} has shape {x.shape}"
+    if len(found) != 1 or min(found) < 0:
+        raise ValueError(f"scan needs one number of steps, but {', and '.join(found.values()) or 'has no xs and no length'}.")
+    return next(iter(found))
+
+
+def _stack(rows: list[UOp]) -> UOp:
+    return build.concat([build.reshape(x, (1, *x.shape)) for x in rows], 0)
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each row `x` of `xs`. Returns the last carry and the stacked `y`.
+
+    `unroll` changes nothing: a step of a native loop has no overhead to spread.
+    """
+    carry = _Carry("scan", init)
+    rows, structure = flatten_arrays(xs, "scan", "xs")
+    steps, count = _length(rows, structure, length), len(carry.leaves)
+    if settings.disable_jit and steps:
+        state, ys = carry.structure.unflatten(carry.leaves), {}
+        for k in range(steps)[:: -1 if reverse else 1]:
+            state, y = f(state, structure.unflatten([x[k] for x in rows]))
+            ys[k], outline = flatten_arrays(y, "scan", "y")
+        return state, outline.unflatten([apply(_stack, list(each)) for each in zip(*(ys[k] for k in range(steps)))])
+
+    @wraps(f)
+    def step(*leaves: Array) -> tuple[list[Array], Any]:
+        pair = f(carry.structure.unflatten(leaves[:count]), structure.unflatten(leaves[count:]))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"scan: the body must return a pair (carry, y), but returned {pair!r:.80}.")
+        return carry.checked(pair[0]), pair[1]
+
+    staged = carry.stage(step, [], [x._aval._replace(shape=x.shape[1:]) for x in rows])
+    results = _loop(Op.SCAN, staged, carry.leaves, rows, length=steps, reverse=bool(reverse))
+    final, stacked = staged.structure.unflatten(results)
+    return carry.structure.unflatten(final), stacked
+
+
+def _predicate(value: Any) -> Array:
+    leaves, structure = flatten_arrays(value, "while_loop", "the condition")
+    if not structure.is_leaf() or not leaves or leaves[0]._aval[:2] != ((), dtypes.bool_):
+        shown = structure.unflatten([x._aval for x in leaves])
+        raise TypeError(f"while_loop: the condition must return a boolean scalar, but returned {shown}.")
+    return leaves[0]
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Repeats `val = body_fun(val)` while `cond_fun(val)`. It can be differentiated in both modes."""
+    carry = _Carry("while_loop", init_val)
+    if settings.disable_jit:
+        state = carry.structure.unflatten(carry.leaves)
+        while cond_fun(state):
+            state = body_fun(state)
+        return state
+
+    @wraps(body_fun)
+    def step(_: Array, *leaves: Array) -> list[Array]:
+        new = carry.checked(body_fun(carry.structure.unflatten(leaves)))
+        seen = [convert(x, *old._aval[1:]) for x, old in zip(new, leaves)]
+        return [_predicate(cond_fun(carry.structure.unflatten(seen))), *new]
+
+    staged = carry.stage(step, [Aval((), dtypes.bool_)], [])
+    first = _predicate(cond_fun(carry.structure.unflatten(carry.leaves)))
+    return carry.structure.unflatten(_loop(Op.WHILE, staged, [first, *carry.leaves], [])[1:])
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`. The bounds may be traced."""
+    start, stop = promote("fori_loop", lower, upper)
+    if start.shape or stop.shape or not start._aval.dtype.is_integer:
+        raise TypeError(f"fori_loop: the bounds must be integer scalars, but are {start._aval} and {stop._aval}.")
+    carry = _Carry("fori_loop", init_val)
+    one = Literal(1, start._aval.dtype, True)
+    static = [x.__index__() for x in (lower, upper) if not isinstance(x, Tracer)]
+    if settings.disable_jit:
+        state = carry.structure.unflatten(carry.leaves)
+        for i in range(start, stop):
+            state = body_fun(Literal(i, *start._aval[1:]), state)
+        return state
+
+    @wraps(body_fun)
+    def step(*leaves: Array) -> list[Array]:
+        counters, i = 2 - len(static) // 2, leaves[1 - len(static) // 2]
+        new = carry.checked(body_fun(i, carry.structure.unflatten(leaves[counters:])))
+        return [i + one, *new] if counters == 1 else [i + one < stop, i + one, *new]
+
+    if len(static) == 2:
+        staged = carry.stage(step, [start._aval], [])
+        results = _loop(Op.SCAN, staged, [start, *carry.leaves], [], length=max(static[1] - static[0], 0))[1:]
+    else:
+        staged = carry.stage(step, [Aval((), dtypes.bool_), start._aval], [])
+        results = _loop(Op.WHILE, staged, [start < stop, start, *carry.leaves], [])[2:]
+    return carry.structure.unflatten(results)
+
+
+def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+    """`f` of each row of `xs`, stacked. It takes one row at a time, or `batch_size` (0 for all) together."""
+    if batch_size is not None:
+        return vmap(f, batch_size=batch_size or None)(xs)
+    return scan(wraps(f)(lambda _, x: (None, f(x))), None, xs)[1]

@@ -1,0 +1,74 @@
+"""Calls back into Python from traced code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.apply import apply_several
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.pytree import flatten, leaf_names
+from tinyfn.core.trace import TOKEN
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Host, Type
+from tinyfn.ir.body import merge, omit, pick
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.ops import Op
+from tinyfn.transforms.staging import abstract, flatten_arrays
+
+_VMAP_METHODS = {
+    **dict.fromkeys((None, "sequential", "sequential_unrolled"), False),
+    **dict.fromkeys(("expand_dims", "broadcast_all"), True),
+}
+
+
+def _copies(buffers: Sequence[NDArray], avals: Sequence[Aval]) -> list[Array]:
+    """Compiled code reuses its buffers, and a callback may keep what it is given."""
+    return [Array(aval._replace(shape=x.shape), np.array(x, order="C")) for x, aval in zip(buffers, avals)]
+
+
+def pure_callback(
+    callback: Callable[..., Any], result_shape_dtypes: Any, *args: Any, vmap_method: str | None = None, **kwargs: Any
+) -> Any:
+    """`callback(*args, **kwargs)`, run in Python. It has no effects, so an unused call is dropped.
+
+    Its result has the shapes and dtypes of `result_shape_dtypes`. Under `vmap` it is called for each
+    member, or once on whole stacks if `vmap_method` is "broadcast_all" or "expand_dims".
+    """
+    if vmap_method not in _VMAP_METHODS:
+        raise ValueError(f"pure_callback: vmap_method must be one of {list(_VMAP_METHODS)}, got {vmap_method!r}.")
+    leaves, structure = flatten_arrays((args, kwargs), "pure_callback", "arguments")
+    avals = [x._aval for x in leaves]
+    promised, outline = flatten(result_shape_dtypes)
+    types = tuple(Type(*abstract(x, "pure_callback")[:2]) for x in promised)
+
+    def call(*buffers: NDArray) -> list[NDArray]:
+        positional, named = structure.unflatten(_copies(buffers, avals))
+        results = [np.asarray(x) for x in flatten(callback(*positional, **named))[0]]
+        if len(results) != len(types):
+            raise RuntimeError(f"pure_callback promised {leaf_names(outline, 'result')}, but got {len(results)} arrays.")
+        # Python's floats and NumPy's defaults are 64 bits wide.
+        narrowed = [x.dtype.kind == t.dtype.storage.kind and x.dtype.itemsize >= 8 for x, t in zip(results, types)]
+        return [x.astype(t.dtype.storage if flag else x.dtype) for x, t, flag in zip(results, types, narrowed)]
+
+    return outline.unflatten(apply_several(Op.CALL, Host(call, types, _VMAP_METHODS[vmap_method]), leaves))
+
+
+def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Calls `callback` each time the program gets here, after every earlier effect."""
+    leaves, structure = flatten((args, kwargs))
+    is_array = [isinstance(x, Array) for x in leaves]
+    avals, others = [x._aval for x in pick(leaves, is_array)], omit(leaves, is_array)
+
+    def call(*buffers: NDArray) -> list[NDArray]:
+        positional, named = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
+        callback(*positional, **named)
+        return [TOKEN._stored()]
+
+    apply_several(Op.CALL, Host(call, (Type((), dtypes.token),)), [*pick(leaves, is_array), TOKEN])
+
+
+def effects_barrier() -> None:
+    """Waits for the effects of earlier calls. On the CPU a call returns only after them."""

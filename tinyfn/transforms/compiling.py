@@ -1,0 +1,187 @@
+"""jit: traces a function once for each signature, and runs it as compiled code."""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from tinyfn.core import driver
+from tinyfn.core.array import Array, Tracer
+from tinyfn.core.config import settings
+from tinyfn.core.convert import as_array
+from tinyfn.core.pytree import flatten
+from tinyfn.core.trace import TOKEN, stack
+from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
+
+Numbers = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+
+
+class _Selection:
+    """Some of a function's arguments, whether they are given by position or by name."""
+
+    def __init__(self, function: Callable[..., Any], numbers: Numbers, names: Names) -> None:
+        self.numbers = {n.__index__() for n in ([numbers] if isinstance(numbers, int) else numbers or ())}
+        self.names = {names} if isinstance(names, str) else set(names or ())
+        if (numbers is None) != (names is None):
+            for number, name in enumerate(positional_names(function)):
+                if number in self.numbers or name in self.names:
+                    self.numbers.add(number)
+                    self.names.add(name)
+        self.is_empty = not self.numbers and not self.names
+
+    def within(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[int, Any], dict[str, Any]]:
+        chosen = {n: x for n, x in enumerate(args) if n in self.numbers or n - len(args) in self.numbers}
+        return chosen, {name: kwargs[name] for name in sorted(kwargs) if name in self.names}
+
+
+def _typed(value: Any) -> Hashable:
+    """Tells apart values that are equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
+    if type(value) is tuple:
+        return tuple(map(_typed, value))
+    return type(value), value.hex() if type(value) is float else value
+
+
+class _Entry:
+    """A function traced for one signature."""
+
+    def __init__(self, staged: Staged) -> None:
+        self.tracers = [x for x in staged.captured if type(x) is Tracer]
+        # Its own handles, so that deleting or donating a captured array does not break later calls.
+        self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
+        self.compiled: dict[tuple[int, ...], driver.Executable] = {}
+
+
+_ENTRIES: weakref.WeakKeyDictionary[Any, dict[Hashable, _Entry]] = weakref.WeakKeyDictionary()
+_ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, fun: Callable[..., Any], static: _Selection, donated: _Selection) -> None:
+        wraps(fun)(self)
+        self._fun, self._static, self._donated = fun, static, donated
+        try:  # Shared, so that `jit(f)` in a loop traces once.
+            self._entries = _ENTRIES.setdefault(fun, {})
+        except TypeError:
+            self._entries = {}
+        _ALL.add(self)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({self._fun!r})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if settings.disable_jit:
+            return self._fun(*args, **kwargs)
+        function, fixed = self._fun, None
+        if not self._static.is_empty:
+            function, fixed, args, kwargs = self._without_static(args, kwargs)
+        leaves, structure = flatten((args, kwargs))
+        try:
+            arrays = [x if type(x) is Array else as_array(x) for x in leaves]
+        except TypeError:
+            raise self._not_an_array(leaves, args, kwargs) from None
+        key = (structure, fixed, settings.enable_x64, *[x._aval for x in arrays])
+        entry = self._entries.get(key)
+        if entry is None or (entry.tracers and not all(x._trace.is_open for x in entry.tracers)):
+            call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
+            entry = self._entries[key] = _Entry(stage("jit", call, structure, [x._aval for x in arrays]))
+        staged = entry.staged
+        if stack.top is not None:
+            return staged.apply(arrays)
+        donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
+        compiled = entry.compiled.get(donated)
+        if compiled is None:
+            compiled = entry.compiled[donated] = driver.compile_body(staged.body, donated)
+        buffers = [x._stored() for x in arrays + staged.captured]
+        for number in donated:
+            arrays[number].delete()
+        return staged.structure.unflatten(map(Array, staged.avals, compiled(buffers)))
+
+    def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
+        """The function with its static arguments bound, their key, and the arguments with None in their place."""
+        by_number, by_name = self._static.within(args, kwargs)
+        key = []
+        for name, value in (*by_number.items(), *by_name.items()):
+            key.append((name, _typed(value)))
+            try:
+                hash(value)
+            except TypeError:
+                raise ValueError(
+                    f"jit: static argument {name!r} must be hashable, but is {type(value).__name__}. "
+                    "Pass a tuple for a list; an array should not be static."
+                ) from None
+
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            return self._fun(*(by_number.get(n, x) for n, x in enumerate(args)), **kwargs, **by_name)
+
+        rest = tuple([None if n in by_number else x for n, x in enumerate(args)])
+        return bound, tuple(key), rest, {name: x for name, x in kwargs.items() if name not in by_name}
+
+    def _donated_leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...]:
+        by_number, by_name = self._donated.within(args, kwargs)
+        flags = [(n in by_number, x) for n, x in enumerate(args)] + [(k in by_name, kwargs[k]) for k in sorted(kwargs)]
+        per_leaf = [flag for flag, x in flags for _ in flatten(x)[0]]
+        return tuple([number for number, flag in enumerate(per_leaf) if flag])
+
+    def _not_an_array(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> TypeError:
+        for leaf, name in zip(leaves, argument_names(self._fun, args, kwargs)):
+            try:
+                as_array(leaf, f"jit's argument {name}")
+            except TypeError as error:
+                return TypeError(f"{error} Other values can be made static, with static_argnums.")
+        raise AssertionError("every leaf is an array")
+
+    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, found without computing it."""
+        function, _, args, kwargs = self._without_static(args, kwargs)
+        return eval_shape(function, *args, **kwargs)
+
+    def clear_cache(self) -> None:
+        """Forgets every trace of this function."""
+        self._entries.clear()
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    keep_unused: bool = False,
+    inline: bool = False,
+) -> Any:
+    """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
+
+    Static arguments stay Python values, and each new one traces again. A donated argument's memory may
+    be reused for a result, and the argument is deleted. `keep_unused` and `inline` cannot change
+    anything: every argument is kept, and every inner `jit` is inlined.
+    """
+    if fun is None:
+        return functools.partial(
+            jit,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            donate_argnums=donate_argnums,
+            donate_argnames=donate_argnames,
+        )
+    static, donated = _Selection(fun, static_argnums, static_argnames), _Selection(fun, donate_argnums, donate_argnames)
+    if both := static.numbers & donated.numbers or static.names & donated.names:
+        raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
+    return Jitted(fun, static, donated)
+
+
+def clear_caches() -> None:
+    """Forgets every trace and all loaded code. The cache on disk stays."""
+    for jitted in _ALL:
+        jitted.clear_cache()
+    driver.clear_cache()

@@ -1,0 +1,132 @@
+"""vmap: traces a function on one member, and applies it to all of them as a MAP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply, apply_several
+from tinyfn.core.array import Array, Tracer
+from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.pytree import broadcast_prefix, flatten, leaf_names
+from tinyfn.core.trace import Trace
+from tinyfn.ir import build
+from tinyfn.ir.args import RangeKind
+from tinyfn.ir.batching import varying
+from tinyfn.ir.body import Body, Nested, Role, once, pick, several
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms.rules import Checkpoint
+from tinyfn.transforms.staging import argument_names, wraps
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable | None = None,
+    axis_size: int | None = None,
+    *,
+    batch_size: int | None = None,
+) -> Callable[..., Any]:
+    """Maps `fun` over an axis of its arguments. The result is that of a Python loop, stacked.
+
+    `in_axes` and `out_axes` are prefixes of the positional arguments and of the result. None marks a
+    value that all members share. Keyword arguments are mapped over axis 0. With `batch_size`, only that
+    many members' intermediate values are in memory at once, under `grad` too.
+    """
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(hasattr(axis, "__index__") for axis in flatten(axes)[0]):
+            raise TypeError(f"vmap: {name} must hold integers and None, but is {axes!r}.")
+    if batch_size is not None and batch_size < 1:
+        raise ValueError(f"vmap: batch_size must be positive, but is {batch_size}.")
+
+    @wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
+        with Trace("vmap", fun, staging=False) as trace:
+            members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
+            args, kwargs = structure.unflatten([x if a is None else next(members) for x, a in zip(leaves, axes)])
+            outputs, out_structure = flatten(fun(*args, **kwargs))
+            inside = [type(x) is Tracer and x._trace is trace for x in outputs]
+            results = trace.finish(pick(outputs, inside))
+        places = broadcast_prefix(out_axes, out_structure, "vmap: out_axes")
+        body = Body(trace.params, results)
+        for number, (x, place) in enumerate(zip(outputs, places)):
+            is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
+            if place is None and inside[number] and x._node in varying(body, is_mapped):
+                name = leaf_names(out_structure, "result")[number]
+                raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
+        stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size))
+        placed = [_place(next(stacked), at) if flag else _repeat(x, at, size) for x, at, flag in zip(outputs, places, inside)]
+        return out_structure.unflatten(placed)
+
+    return mapped
+
+
+def _stacks(
+    leaves: Sequence[Any], axes: Sequence[Any], axis_size: int | None, names: Callable[[], list[str]]
+) -> tuple[list[Array], int]:
+    """The mapped leaves with the members' axis first, and how many members there are."""
+    stacks, sizes = [], {} if axis_size is None else {axis_size.__index__(): lambda: f"axis_size is {axis_size}"}
+    for number, (leaf, axis) in enumerate(zip(leaves, axes)):
+        if axis is None:
+            continue
+        x = as_array(leaf, "vmap")
+        if not -x.ndim <= axis < x.ndim:
+            raise ValueError(
+                f"vmap: cannot map over axis {axis} of {names()[number]}, which has shape {x.shape}. "
+                "To share an argument, give it in_axes=None."
+            )
+
+        def described(number: int = number, x: Array = x, axis: int = axis) -> str:
+            return f"{names()[number]} has shape {x.shape}, so {x.shape[axis]} along axis {axis}"
+
+        sizes.setdefault(x.shape[axis], described)
+        stacks.append(apply(build.moveaxis, x, axis % x.ndim, 0, weak=x._aval.weak) if axis else x)
+    if len(sizes) > 1:
+        raise ValueError(
+            f"vmap: mapped axes differ in size: {', but '.join(describe() for describe in sizes.values())}. "
+            "To share an argument, give it in_axes=None."
+        )
+    if not sizes:
+        raise ValueError("vmap needs at least one mapped argument, or axis_size.")
+    return stacks, next(iter(sizes))
+
+
+def _apply(
+    body: Body, stacks: list[Array], shared: list[Array], outputs: Sequence[Array], size: int, block: int | None
+) -> list[Array]:
+    if not body.results:
+        return []
+    if block is not None and block < size:  # Reverse mode would otherwise keep every member's residuals.
+        body = Body(body.params, several(Op.FUNCTION, once(body, rule=Checkpoint()), body.params))
+    else:
+        block = None
+    inputs = (Role.SLICE,) * len(stacks) + (Role.WHOLE,) * len(shared)
+    roles = (Role.SLICE,) * len(outputs) + (Role.WHOLE,) * (len(body.results) - len(outputs))
+    arg = Nested((body,), inputs, roles, size, kind=RangeKind.OUTER, block=block)
+    return apply_several(Op.MAP, arg, [*stacks, *shared], [x._aval.weak for x in outputs])
+
+
+def _first_member(x: UOp) -> UOp:
+    return build.reshape(build.shrink_axis(x, 0, 0, 1), x.shape[1:])
+
+
+def _place(stacked: Array, axis: int | None) -> Array:
+    if axis is None:
+        return apply(_first_member, stacked, weak=stacked._aval.weak)
+    axis = normalize_axis(axis, stacked.ndim, "vmap's out_axes")
+    return apply(build.moveaxis, stacked, 0, axis, weak=stacked._aval.weak) if axis else stacked
+
+
+def _repeat(shared: Any, axis: int | None, size: int) -> Any:
+    if axis is None:
+        return shared
+    x = as_array(shared, "vmap's result")
+    axis = normalize_axis(axis, x.ndim + 1, "vmap's out_axes")
+    return apply(build.unreduce, x, x.shape[:axis] + (size,) + x.shape[axis:], (axis,), weak=x._aval.weak)
