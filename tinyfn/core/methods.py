@@ -190,9 +190,9 @@ class ArrayMethods:
         """The same bytes as another dtype. The last axis grows or shrinks to fit."""
         return conversion.view(self, dtype, type)
 
-    def reshape(self: Any, *shape: Any, order: str = "C") -> Array:
+    def reshape(self: Any, *shape: Any, order: str = "C", out_sharding: None = None) -> Array:
         """The same elements in another shape, given as a tuple or as separate sizes."""
-        return library.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+        return library.reshape(self, shape[0] if len(shape) == 1 else shape, order, out_sharding=out_sharding)
 
     def transpose(self: Any, *axes: Any) -> Array:
         """The axes in another order, given as a tuple or one by one. By default they are reversed."""

@@ -20,6 +20,8 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import unsupported
+from tinyfn.lax.products import PrecisionLike, check_precision
 from tinyfn.numpy.operands import DTypeLike, reject_out
 from tinyfn.numpy.products import contracted, working_dtype
 
@@ -133,9 +135,7 @@ def _distinct(x: UOp, labels: Axes) -> tuple[UOp, Axes]:
 def _keeping(x: UOp, labels: Axes, wanted: set[int]) -> tuple[UOp, Axes]:
     """Sums over the other labels."""
     summed = [axis for axis, label in enumerate(labels) if label not in wanted]
-    return build.reduce(x, Op.OR if x.dtype.is_bool else Op.ADD, summed), tuple(
-        filter(wanted.__contains__, labels)
-    )
+    return build.reduce(x, Op.ADD, summed), tuple([label for label in labels if label in wanted])
 
 
 def _einsum(operands: Sequence[UOp], inputs: tuple[Axes, ...], output: Axes, path: Path, dtype: DType) -> UOp:
@@ -175,15 +175,18 @@ def einsum(
     *operands: Any,
     out: None = None,
     optimize: Any = "auto",
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
+    out_sharding: None = None,
 ) -> Array:
     """Multiplies the operands and sums over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`.
 
     Operands may also alternate with lists of integer labels. Three or more are contracted pairwise, in
     the order that opt_einsum's strategy `optimize` finds, or along a path from `einsum_path`.
     """
+    unsupported("einsum", out_sharding=out_sharding)
     reject_out("einsum", out)
+    check_precision(precision)
     given, terms, output = _terms(subscripts, operands)
     arrays = promote("einsum", *given) if given else []
     shapes = tuple([x.shape for x in arrays])

@@ -18,6 +18,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.operands import DTypeLike, check_device
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
@@ -101,8 +102,10 @@ def array(
     ndmin: int = 0,
     *,
     device: Any = None,
+    out_sharding: None = None,
 ) -> Array:
     """An array from a scalar, another array, or nested lists of them, with at least `ndmin` axes."""
+    unsupported("array", out_sharding=out_sharding)
     check_device("array", device)
     if order not in (None, "K", "C"):
         raise NotImplementedError(f"array: order={order!r} is not supported; arrays are always row-major.")
@@ -115,9 +118,16 @@ def array(
 
 
 def asarray(
-    a: Any, dtype: DTypeLike = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+    a: Any,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+    out_sharding: None = None,
 ) -> Array:
     """Like `array`, but an Array of the right dtype is returned as it is."""
+    unsupported("asarray", out_sharding=out_sharding)
     if copy is False and not (isinstance(a, Array) and (dtype is None or to_dtype(dtype) is a._aval.dtype)):
         raise ValueError(f"asarray: this {type(a).__name__} must be copied, but copy=False. Use copy=None.")
     return array(a, dtype, copy, order, device=device)

@@ -20,7 +20,8 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.lax.operands import unsupported
+from tinyfn.numpy.conversion import asarray, astype, stacked
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
 from tinyfn.numpy.operands import DTypeLike, check_device, inexact, to_shape, unary
 
@@ -34,23 +35,34 @@ def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike, device: Any
     return apply(build.broadcast, Literal(value, _float_unless(dtype), False), to_shape(caller, shape))
 
 
-def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
     """An array of zeros; floats by default."""
+    unsupported("zeros", out_sharding=out_sharding)
     return _constant("zeros", 0, shape, dtype, device)
 
 
-def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
     """An array of ones; floats by default."""
+    unsupported("ones", out_sharding=out_sharding)
     return _constant("ones", 1, shape, dtype, device)
 
 
-def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
     """An array whose contents should not be relied on."""
+    unsupported("empty", out_sharding=out_sharding)
     return _constant("empty", 0, shape, dtype, device)
 
 
-def full(shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: Any = None) -> Array:
+def full(
+    shape: Any,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    device: Any = None,
+    out_sharding: None = None,
+) -> Array:
     """`fill_value`, broadcast to `shape`."""
+    unsupported("full", out_sharding=out_sharding)
     check_device("full", device)
     value = asarray(fill_value) if dtype is None else _converted(fill_value, to_dtype(dtype))
     return broadcast_to(value, to_shape("full", shape))
@@ -72,13 +84,19 @@ def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any, device:
     return broadcast_to(convert(_converted(value, aval.dtype), aval.dtype, aval.weak), aval.shape)
 
 
-def zeros_like(a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+def zeros_like(
+    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: None = None
+) -> Array:
     """Zeros with the shape and dtype of `a`, unless others are given."""
+    unsupported("zeros_like", out_sharding=out_sharding)
     return _like("zeros_like", a, 0, dtype, shape, device)
 
 
-def ones_like(a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+def ones_like(
+    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: None = None
+) -> Array:
     """Ones with the shape and dtype of `a`, unless others are given."""
+    unsupported("ones_like", out_sharding=out_sharding)
     return _like("ones_like", a, 1, dtype, shape, device)
 
 
@@ -88,9 +106,16 @@ def empty_like(prototype: Any, dtype: DTypeLike = None, shape: Any = None, *, de
 
 
 def full_like(
-    a: Any, fill_value: ArrayLike, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None
+    a: Any,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: None = None,
 ) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless others are given."""
+    unsupported("full_like", out_sharding=out_sharding)
     return _like("full_like", a, fill_value, dtype, shape, device)
 
 
@@ -118,8 +143,10 @@ def arange(
     dtype: DTypeLike = None,
     *,
     device: Any = None,
+    out_sharding: None = None,
 ) -> Array:
     """The numbers from `start` up to but without `stop`, `step` apart. All three must be static."""
+    unsupported("arange", out_sharding=out_sharding)
     check_device("arange", device)
     given = [x for x in (start, stop, step) if x is not None]
     result = join(aval_of(x, "arange")[1:] for x in given)[0] if dtype is None else to_dtype(dtype)
@@ -270,6 +297,14 @@ def meshgrid(
         shape = tuple([1 if sparse and other != axes[axis] else len(vectors[other]) for other in axes])
         grids.append(apply(build.expand, x, shape, (axis,), weak=x._aval.weak))
     return tuple(grids)
+
+
+def indices(dimensions: Any, dtype: DTypeLike = None, sparse: bool = False) -> Any:
+    """Each element's position along each axis of a grid: stacked, or with `sparse` a tuple that broadcasts."""
+    shape = to_shape("indices", dimensions)
+    result = default_dtype(int) if dtype is None else to_dtype(dtype)
+    grids = meshgrid(*[arange(n, dtype=result) for n in shape], sparse=sparse, indexing="ij")
+    return grids if sparse else apply(stacked, list(grids), 0) if grids else zeros(0, result)
 
 
 def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any) -> Any:

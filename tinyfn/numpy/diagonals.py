@@ -53,7 +53,7 @@ def _diagonal(x: UOp, k: int) -> UOp:
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The elements `[i, i + offset]` over two axes, which become the last axis of the result."""
     a = moveaxis(_matrices("diagonal", a), (axis1, axis2), (-2, -1))
-    return apply(_diagonal, a, operator.index(offset), weak=a._aval.weak)
+    return apply(_diagonal, a, operator.index(offset))
 
 
 def trace(
@@ -83,7 +83,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     v = as_array(v, "diag")
     if v.ndim not in (1, 2):
         raise ValueError(f"diag needs a vector or a matrix, got shape {v.shape}.")
-    return diagonal(v, k) if v.ndim == 2 else apply(_on_diagonal, v, operator.index(k), weak=v._aval.weak)
+    return diagonal(v, k) if v.ndim == 2 else apply(_on_diagonal, v, operator.index(k))
 
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:

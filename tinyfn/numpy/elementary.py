@@ -12,7 +12,7 @@ from tinyfn.ir import build
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy.arithmetic import aligned, imag, real
-from tinyfn.numpy.operands import floating, inexact, inexact_pair, unary, wrong_dtype
+from tinyfn.numpy.operands import floating, inexact, inexact_pair, strong, unary
 from tinyfn.numpy.ufuncs import binary_ufunc
 
 
@@ -53,12 +53,12 @@ def log1p(x: ArrayLike, /) -> Array:
 
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2."""
-    return log(inexact("log2", x)) / math.log(2)
+    return strong(log(inexact("log2", x)) / math.log(2))
 
 
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
-    return log(inexact("log10", x)) / math.log(10)
+    return strong(log(inexact("log10", x)) / math.log(10))
 
 
 def _log_of_sum(x: UOp, y: UOp, log_base: float) -> UOp:
@@ -94,8 +94,8 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @binary_ufunc(-math.inf)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2 ** x1 + 2 ** x2)`, without overflow."""
-    x1, x2, _, weak = inexact_pair("logaddexp2", x1, x2)
-    return apply(_log_of_sum, x1, x2, math.log(2), weak=weak)
+    x1, x2, _, _ = inexact_pair("logaddexp2", x1, x2)
+    return apply(_log_of_sum, x1, x2, math.log(2))
 
 
 def sin(x: ArrayLike, /) -> Array:
@@ -180,10 +180,10 @@ def _hypot(x: UOp, y: UOp) -> UOp:
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow or underflow on the way."""
-    x1, x2, dtype, weak = inexact_pair("hypot", x1, x2)
+    x1, x2, dtype, _ = inexact_pair("hypot", x1, x2)
     if dtype.is_complex:
-        raise ValueError(*wrong_dtype("hypot", dtype, "Take absolute values first.").args)
-    return apply(_hypot, x1, x2, weak=weak)
+        raise ValueError(f"hypot does not accept dtype {dtype}. Take absolute values first.")
+    return apply(_hypot, x1, x2)
 
 
 _SINC_SERIES_BELOW = 0.5  # Nearer to zero, the derivatives of sin(t) / t cancel badly.
@@ -202,8 +202,7 @@ def _sinc(x: UOp) -> UOp:
 
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at 0 and smooth there."""
-    x = inexact("sinc", x)
-    return apply(_sinc, x, weak=x._aval.weak)
+    return apply(_sinc, inexact("sinc", x))
 
 
 def i0(x: ArrayLike) -> Array:
@@ -214,12 +213,12 @@ def i0(x: ArrayLike) -> Array:
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
-    return inexact("deg2rad", x) * (math.pi / 180)
+    return strong(inexact("deg2rad", x)) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
-    return inexact("rad2deg", x) * (180 / math.pi)
+    return strong(inexact("rad2deg", x)) * (180 / math.pi)
 
 
 radians, degrees = deg2rad, rad2deg

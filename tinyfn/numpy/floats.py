@@ -19,7 +19,7 @@ from tinyfn.numpy.arithmetic import aligned
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.logic import isnan, isneginf, isposinf
 from tinyfn.numpy.manipulation import broadcast_arrays
-from tinyfn.numpy.operands import floating, inexact_pair, number, pair
+from tinyfn.numpy.operands import floating, inexact_pair, number, pair, strong
 from tinyfn.numpy.selection import where
 
 
@@ -64,7 +64,7 @@ def spacing(x: ArrayLike, /) -> Array:
     x = floating("spacing", x)
     gap = nextafter(x, copysign(math.inf, x)) - x
     least = float(ml_dtypes.finfo(x.dtype).smallest_subnormal)  # The subtraction may flush it to zero.
-    return where(gap == 0, copysign(least, x), gap)
+    return strong(where(gap == 0, copysign(least, x), gap))
 
 
 def _layout(dtype: DType) -> tuple[int, int]:
@@ -99,7 +99,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = number("ldexp", x1), number("ldexp", x2)
     if x1._aval.dtype.is_complex or x2._aval.dtype.is_inexact:
         raise ValueError(f"ldexp needs real numbers and integer exponents, got {x1.dtype} and {x2.dtype}.")
-    return apply(_scaled, convert(x1, inexact_dtype(x1._aval.dtype)), x2, weak=x1._aval.weak)
+    return apply(_scaled, convert(x1, inexact_dtype(x1._aval.dtype)), x2)
 
 
 def _exponent(x: UOp) -> UOp:
@@ -121,7 +121,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
     x1, x2 = _floats("heaviside", x1, x2)
-    return where(x1 < 0, 0, where(x1 > 0, 1, where(isnan(x1), x1, x2)))
+    return strong(where(x1 < 0, 0, where(x1 > 0, 1, where(isnan(x1), x1, x2))))
 
 
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:

@@ -45,7 +45,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, list | tuple | range):
         item = asarray(item, None if len(item) else int)
     elif isinstance(item, np.ndarray) and item.ndim:
-        item = item if item.dtype == bool else from_numpy(_saturated(item))
+        item = item if item.dtype == bool else index_array(item)
     elif not isinstance(item, Array):
         if not hasattr(item, "__index__"):
             raise TypeError(f"an index must be made of integers, slices, None, ... and arrays, got {item!r}.")
@@ -63,11 +63,12 @@ def _item(item: Any) -> Any:
     return np.asarray(mask)
 
 
-def _saturated(indices: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """An index too large for 32 bits must stay out of bounds when it is narrowed."""
-    if indices.dtype.kind not in "iu" or indices.itemsize < 8 or settings.enable_x64:
-        return indices
-    return indices.clip(-(2**31) if indices.dtype.kind == "i" else 0, 2**31 - 1)
+def index_array(indices: Any) -> Array:
+    """Like `asarray`, but an index too large for 32 bits stays out of bounds when it is narrowed."""
+    if isinstance(indices, np.ndarray | np.integer) and not settings.enable_x64:
+        if indices.dtype.kind in "iu" and indices.itemsize == 8:
+            indices = indices.clip(-(2**31) if indices.dtype.kind == "i" else 0, 2**31 - 1)
+    return asarray(indices)
 
 
 def _span(item: slice, extent: int) -> range:
@@ -139,9 +140,8 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
         together = advanced[-1][0] - advanced[0][0] < len(advanced)
         _, position, at = advanced[0] if together else (0, 0, 0)
         sizes[at:at] = batch
-    return Plan(tuple(slices), tuple(flipped), tuple(arrays), batch, position, tuple(sizes), unique), [
-        *arrays.values()
-    ]
+    plan = Plan(tuple(slices), tuple(flipped), tuple(arrays), batch, position, tuple(sizes), unique)
+    return plan, [*arrays.values()]
 
 
 def _from_mask(mask: np.ndarray[Any, Any], shape: Shape, axis: int) -> tuple[Shape, list[Array]]:

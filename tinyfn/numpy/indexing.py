@@ -29,7 +29,6 @@ _MODES = {
     "one_hot": "drop",
 }
 ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
-_ELEMENTS = "the indexed elements"
 
 
 def to_mode(mode: Any, default: str) -> str:
@@ -156,7 +155,7 @@ def write(
         n not in (1, m) for n, m in zip(values.shape[::-1], plan.shape[::-1])
     ):
         raise ValueError(
-            f"cannot broadcast an update of shape {values.shape} to {_ELEMENTS}, of shape {plan.shape}."
+            f"cannot broadcast an update of shape {values.shape} to the indexed shape {plan.shape}."
         )
     if 0 in plan.shape or 0 in shape:
         return x

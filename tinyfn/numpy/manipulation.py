@@ -14,6 +14,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.operands import Axis, along, to_axes, to_shape, to_sizes
 
@@ -42,8 +43,11 @@ def size(a: Any, axis: Axis = None) -> int:
     return math.prod(sizes[each] for each in to_axes("size", axis, len(sizes)))
 
 
-def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(
+    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: None = None
+) -> Array:
     """The same elements in another shape. One size may be -1, and is then worked out."""
+    unsupported("reshape", out_sharding=out_sharding)
     a, sizes = as_array(a, "reshape"), to_sizes("reshape", shape)
     if -1 in sizes:
         rest = -math.prod(sizes)
@@ -58,8 +62,9 @@ def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = N
     return reshaped(asarray(a, copy=True) if copy else a, sizes)
 
 
-def ravel(a: ArrayLike, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: None = None) -> Array:
     """The elements as a vector."""
+    unsupported("ravel", out_sharding=out_sharding)
     a = as_array(a, "ravel")
     return reshape(a, a.size, order)
 
@@ -170,8 +175,9 @@ def broadcast_shapes(*shapes: Any) -> Shape:
         raise ValueError(*error.args) from None
 
 
-def broadcast_to(array: ArrayLike, shape: Any) -> Array:
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> Array:
     """Repeats `array` along new leading axes and along its axes of size 1."""
+    unsupported("broadcast_to", out_sharding=out_sharding)
     x, sizes = as_array(array, "broadcast_to"), to_shape("broadcast_to", shape)
     if x.shape == sizes:
         return x

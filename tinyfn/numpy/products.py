@@ -13,6 +13,8 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import unsupported
+from tinyfn.lax.products import PrecisionLike, check_precision
 from tinyfn.numpy.arithmetic import conjugate, multiply
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import moveaxis, ravel, reshaped
@@ -33,7 +35,11 @@ def contracted(a: UOp, b: UOp, left: Axes, right: Axes, out: Axes, dtype: DType)
     return build.cast(build.contract(build.cast(a, working), build.cast(b, working), left, right, out), dtype)
 
 
-def _operands(caller: str, a: Any, b: Any, preferred: DTypeLike) -> tuple[Array, Array, DType, bool]:
+def _operands(
+    caller: str, a: Any, b: Any, precision: PrecisionLike, preferred: DTypeLike
+) -> tuple[Array, Array, DType, bool]:
+    """Products are always computed at the full precision of their dtype, which meets any `precision`."""
+    check_precision(precision)
     a, b, dtype, weak = pair(caller, a, b)
     if dtype is dtypes.key:
         raise wrong_dtype(caller, dtype)
@@ -63,17 +69,25 @@ def _matmul(a: UOp, b: UOp, dtype: DType) -> UOp:
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
+    out_sharding: None = None,
 ) -> Array:
     """`a @ b`: matrix products over the last two axes, broadcast over the others."""
-    a, b, dtype, weak = _operands("matmul", a, b, preferred_element_type)
+    unsupported("matmul", out_sharding=out_sharding)
+    a, b, dtype, weak = _operands("matmul", a, b, precision, preferred_element_type)
     if not (a._aval.shape and b._aval.shape):
         raise ValueError(f"matmul does not take scalars, got shapes {a.shape} and {b.shape}. Use *.")
     return apply(_matmul, a, b, dtype, weak=weak)
 
 
-def _summed_over(caller: str, a: Any, b: Any, first: Any, second: Any, preferred: DTypeLike) -> Array:
-    a, b, dtype, weak = _operands(caller, a, b, preferred)
+def _summed_over(
+    caller: str, a: Any, b: Any, first: Any, second: Any, precision: PrecisionLike, preferred: DTypeLike
+) -> Array:
+    a, b, dtype, weak = _operands(caller, a, b, precision, preferred)
     first, second = to_axes(caller, first, a.ndim), to_axes(caller, second, b.ndim)
     if len(first) != len(second):
         raise TypeError(f"{caller}: axes {first} and {second} must pair up, but differ in number.")
@@ -84,28 +98,34 @@ def _summed_over(caller: str, a: Any, b: Any, first: Any, second: Any, preferred
 
 
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
+    out_sharding: None = None,
 ) -> Array:
     """Sums over the last axis of `a` and the second to last (or only) axis of `b`. Scalars multiply."""
+    unsupported("dot", out_sharding=out_sharding)
     a, b = as_array(a, "dot"), as_array(b, "dot")
     first, second = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
-    return _summed_over("dot", a, b, first, second, preferred_element_type)
+    return _summed_over("dot", a, b, first, second, precision, preferred_element_type)
 
 
 def inner(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike = None
 ) -> Array:
     """Sums over the last axis of each. Scalars multiply."""
     a, b = as_array(a, "inner"), as_array(b, "inner")
     axis = -1 if a.ndim and b.ndim else ()
-    return _summed_over("inner", a, b, axis, axis, preferred_element_type)
+    return _summed_over("inner", a, b, axis, axis, precision, preferred_element_type)
 
 
 def vdot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike = None
 ) -> Array:
     """The dot product of the flattened arrays, with `a` conjugated."""
-    return _summed_over("vdot", ravel(conjugate(a)), ravel(b), 0, 0, preferred_element_type)
+    return _summed_over("vdot", ravel(conjugate(a)), ravel(b), 0, 0, precision, preferred_element_type)
 
 
 def tensordot(
@@ -113,10 +133,12 @@ def tensordot(
     b: ArrayLike,
     axes: int | Sequence[Any] = 2,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
+    out_sharding: None = None,
 ) -> Array:
     """Sums over paired axes: a list for each operand, or the last `axes` of `a` and the first of `b`."""
+    unsupported("tensordot", out_sharding=out_sharding)
     a, b = as_array(a, "tensordot"), as_array(b, "tensordot")
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(a.ndim, b.ndim):
@@ -124,7 +146,7 @@ def tensordot(
         axes = range(-axes, 0), range(axes)
     if len(axes) != 2:
         raise TypeError(f"tensordot: axes must be a number or a pair, got {axes}.")
-    return _summed_over("tensordot", a, b, axes[0], axes[1], preferred_element_type)
+    return _summed_over("tensordot", a, b, axes[0], axes[1], precision, preferred_element_type)
 
 
 def vecdot(
@@ -133,14 +155,17 @@ def vecdot(
     /,
     *,
     axis: int = -1,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
     """Dot products along `axis`, with `x1` conjugated, broadcast over the other axes."""
     x1, x2 = moveaxis(conjugate(x1), axis, -1), moveaxis(x2, axis, -1)
     if x1.shape[-1] != x2.shape[-1]:
         raise ValueError(f"vecdot: axis {axis} has size {x1.shape[-1]} in x1, but {x2.shape[-1]} in x2.")
-    return matmul(x1[..., None, :], x2[..., None], preferred_element_type=preferred_element_type)[..., 0, 0]
+    rows, columns = x1[..., None, :], x2[..., None]
+    return matmul(rows, columns, precision=precision, preferred_element_type=preferred_element_type)[
+        ..., 0, 0
+    ]
 
 
 def _check_ranks(caller: str, matrix: Array, vector: Array) -> None:

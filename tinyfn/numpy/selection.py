@@ -17,8 +17,10 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.creation import arange
+from tinyfn.numpy.index_plan import index_array
 from tinyfn.numpy.indexing import position, read, to_fill, to_mode, within
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import (
@@ -91,7 +93,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
 
 
 def _integers(caller: str, indices: Any) -> Array:
-    indices = asarray(indices)
+    indices = index_array(indices)
     if not indices._aval.dtype.is_integer:
         raise TypeError(f"{caller}: indices must be integers, got {indices._aval}. Use astype(int).")
     return indices
@@ -127,14 +129,9 @@ def _wrapped(indices: Array, extent: int) -> Array:
 
 def _taken_along(x: UOp, indices: UOp, axis: int, shape: Shape, wrap: bool, fill: UOp | None) -> UOp:
     chosen = build.broadcast(position(indices, x.shape[axis], wrap), shape)
-    starts = [
-        chosen
-        if a == axis
-        else const(0, dtypes.int32, shape)
-        if n == 1
-        else build.iota(dtypes.int32, shape, a)
-        for a, n in enumerate(x.shape)
-    ]
+    first = const(0, dtypes.int32, shape)
+    starts = [first if n == 1 else build.iota(dtypes.int32, shape, a) for a, n in enumerate(x.shape)]
+    starts[axis] = chosen
     taken = build.reshape(build.gather(x, starts, tuple(range(x.ndim)), (1,) * x.ndim), shape)
     return taken if fill is None else build.where(within(chosen, x.shape[axis]), taken, fill)
 
@@ -148,12 +145,8 @@ def _lined_up(
         raise ValueError(
             f"{caller}: indices of shape {indices.shape} need as many axes as shape {arr.shape}."
         )
-    return (
-        arr,
-        indices,
-        axis,
-        broadcast_shapes(arr.shape[:axis] + (1,) + arr.shape[axis + 1 :], indices.shape),
-    )
+    shape = broadcast_shapes(arr.shape[:axis] + (1,) + arr.shape[axis + 1 :], indices.shape)
+    return arr, indices, axis, shape
 
 
 def take_along_axis(
@@ -248,12 +241,18 @@ def _repeated(x: UOp, count: int, axis: int) -> UOp:
 
 
 def repeat(
-    a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_length: int | None = None
+    a: ArrayLike,
+    repeats: Any,
+    axis: int | None = None,
+    *,
+    total_repeat_length: int | None = None,
+    out_sharding: None = None,
 ) -> Array:
     """Repeats each slice along `axis`, by one count or by a count for each.
 
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
     """
+    unsupported("repeat", out_sharding=out_sharding)
     a, axis = along("repeat", a, axis)
     n, counts = a.shape[axis], _integers("repeat", repeats)
     if counts.shape not in ((), (1,), (n,)):

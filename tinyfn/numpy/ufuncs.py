@@ -104,13 +104,11 @@ class ufunc:
 
         def step(total: Array, row: tuple[Array, Array | None]) -> tuple[Array, None]:
             x, wanted = row
-            return self(total, x) if wanted is None else apply(
-                build.where, wanted, self(total, x), total
-            ), None
+            folded = self(total, x)
+            return (folded if wanted is None else apply(build.where, wanted, folded, total)), None
 
-        result, _ = lax.scan(
-            step, first, (xs, None if where is None else rows(reductions.to_mask(caller, where)))
-        )
+        mask = None if where is None else rows(reductions.to_mask(caller, where))
+        result, _ = lax.scan(step, first, (xs, mask))
         return expand_dims(result, axes) if keepdims else result
 
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None) -> Array:
