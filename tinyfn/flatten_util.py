@@ -11,10 +11,11 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import join
-from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.pytree import TreeDef
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.dtypes import DType
+from tinyfn.tree_util import tree_flatten
 
 __all__ = ["ravel_pytree"]
 
@@ -34,16 +35,20 @@ class _Unravel:
         leaves = [lax.reshape(piece, shape) for piece, (shape, _) in zip(lax.split(flat, sizes), self.types)]
         if any(dtype is not self.common for _, dtype in self.types):
             if flat._aval.dtype is not self.common:
-                raise TypeError(f"unravel: the tree has mixed dtypes, so it needs {self.common}, not {flat.dtype}.")
+                raise TypeError(
+                    f"unravel: the tree has mixed dtypes, so it needs {self.common}, not {flat.dtype}."
+                )
             leaves = [convert(leaf, dtype) for leaf, (_, dtype) in zip(leaves, self.types)]
         return self.structure.unflatten(leaves)
 
 
 def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
     """All the leaves as one vector of their common dtype, and the function from such a vector to a tree."""
-    leaves, structure = flatten(pytree)
+    leaves, structure = tree_flatten(pytree)
     arrays = [as_array(leaf, "ravel_pytree") for leaf in leaves]
     types = tuple([Type(x.shape, x._aval.dtype) for x in arrays])
     common = join((dtype, False) for _, dtype in types)[0] if types else dtypes.float32
     pieces = [lax.reshape(convert(x, common), (x.size,)) for x in arrays]
-    return lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common), _Unravel(structure, types, common)
+    return lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common), _Unravel(
+        structure, types, common
+    )

@@ -27,7 +27,11 @@ _SCATTERS: dict[str, tuple[Op, Callable[..., Array]]] = {
 
 def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
     try:
-        count = int(lax.reduce_max(ids, range(ids.ndim))) + 1 if num_segments is None else operator.index(num_segments)
+        count = (
+            int(lax.reduce_max(ids, range(ids.ndim))) + 1
+            if num_segments is None
+            else operator.index(num_segments)
+        )
     except (ConcretizationTypeError, TracerIntegerConversionError):
         raise ConcretizationTypeError(
             f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced value. "
@@ -39,12 +43,20 @@ def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
 
 
 def _segments(
-    name: str, data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None, unique: bool, bucket_size: int | None, mode: Mode
+    name: str,
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None,
+    unique: bool,
+    bucket_size: int | None,
+    mode: Mode,
 ) -> Array:
     combiner, scatter = _SCATTERS[name]
     x, ids = as_array(data, name), checked(name, INTEGER, segment_ids)
     if x.shape[: ids.ndim] != ids.shape:
-        raise ValueError(f"{name}: data of shape {x.shape} must begin with the shape of segment_ids, {ids.shape}.")
+        raise ValueError(
+            f"{name}: data of shape {x.shape} must begin with the shape of segment_ids, {ids.shape}."
+        )
     x, row = convert(x, x._aval.dtype), x.shape[ids.ndim :]
     shape, places = (_segment_count(name, ids, num_segments), *row), lax.expand_dims(ids, (-1,))
     if bucket_size is not None:  # Each bucket of rows gets its own totals, which keeps every sum short.
@@ -58,25 +70,61 @@ def _segments(
     return totals if bucket_size is None else apply(build.reduce, totals, combiner, (0,))
 
 
-def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+def segment_sum(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: None = None,
+) -> Array:
     """Row k of the result is the sum of the rows of `data` whose id is k. Ids out of range are dropped."""
     unsupported("segment_sum", out_sharding=out_sharding)
     return _segments("segment_sum", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
-def segment_prod(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+def segment_prod(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: None = None,
+) -> Array:
     """`segment_sum` for products. An empty segment gives 1."""
     unsupported("segment_prod", out_sharding=out_sharding)
     return _segments("segment_prod", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
-def segment_max(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+def segment_max(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: None = None,
+) -> Array:
     """`segment_sum` for the largest element. An empty segment gives the dtype's lowest value."""
     unsupported("segment_max", out_sharding=out_sharding)
     return _segments("segment_max", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
-def segment_min(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, indices_are_sorted: bool = False, unique_indices: bool = False, bucket_size: int | None = None, mode: Mode = None, out_sharding: None = None) -> Array:
+def segment_min(
+    data: ArrayLike,
+    segment_ids: ArrayLike,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    bucket_size: int | None = None,
+    mode: Mode = None,
+    out_sharding: None = None,
+) -> Array:
     """`segment_sum` for the smallest element. An empty segment gives the dtype's highest value."""
     unsupported("segment_min", out_sharding=out_sharding)
     return _segments("segment_min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)

@@ -62,9 +62,17 @@ _MISSING: Any = object()
 # Leaves and structures
 
 
+def _with_sorted_keys(level: PyTreeDef) -> PyTreeDef:
+    """optree rebuilds a dict in the order that it was written in, and JAX in the order of its leaves."""
+    if level.type is not dict:
+        return level
+    return optree.treespec_dict(dict.fromkeys(level.entries(), optree.treespec_leaf()))
+
+
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves of `tree` from left to right, and the structure that puts them back."""
-    return flatten(tree, is_leaf)
+    leaves, treedef = flatten(tree, is_leaf)
+    return leaves, treedef.transform(_with_sorted_keys)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
@@ -79,7 +87,7 @@ def tree_leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:
 
 def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> PyTreeDef:
     """The containers of `tree`, without its leaves."""
-    return flatten(tree, is_leaf)[1]
+    return tree_flatten(tree, is_leaf)[1]
 
 
 def _leaves_like(caller: str, treedef: PyTreeDef, tree: Any) -> list[Any]:
@@ -94,7 +102,7 @@ def _leaves_like(caller: str, treedef: PyTreeDef, tree: Any) -> list[Any]:
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
     """A tree like `tree`, holding `f` of each leaf and of what each of `rest` has in the same place."""
-    leaves, treedef = flatten(tree, is_leaf)
+    leaves, treedef = tree_flatten(tree, is_leaf)
     others = [_leaves_like("tree.map", treedef, other) for other in rest]
     return treedef.unflatten([f(*xs) for xs in zip(leaves, *others)])
 

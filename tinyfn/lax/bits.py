@@ -18,7 +18,8 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.elementwise import binary, unary
 from tinyfn.lax.formulas import bits_of, broadcast_together
-from tinyfn.lax.operands import BITS, FLOAT, INTEGER, matched
+from tinyfn.lax.operands import BITS, FLOAT, INTEGER, checked, integers, matched
+from tinyfn.transforms import linear_call
 
 
 def bitwise_not(x: ArrayLike) -> Array:
@@ -106,7 +107,7 @@ def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
     return apply(_nextafter, x1, x2, weak=x1._aval.weak)
 
 
-def round_to_format(x: UOp, exponent_bits: int, mantissa_bits: int) -> UOp:
+def _round_to_format(x: UOp, exponent_bits: int, mantissa_bits: int) -> UOp:
     info, bits = ml_dtypes.finfo(x.dtype.storage), bits_of(x)
     if (dropped := info.nmant - mantissa_bits) > 0:
         to_even = (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
@@ -117,6 +118,18 @@ def round_to_format(x: UOp, exponent_bits: int, mantissa_bits: int) -> UOp:
         bits = build.where((bits & field) > (bias + reach << info.nmant), sign | field, bits)
         bits = build.where((bits & field) <= (bias - reach << info.nmant), sign, bits)
     return build.where(x.eq(x), build.bitcast(bits, x.dtype), x)
+
+
+def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
+    """Rounds to the nearest value of a smaller floating format, and keeps the dtype. Tangents are rounded too."""
+    x, widths = checked("reduce_precision", FLOAT, operand), integers([exponent_bits, mantissa_bits])
+    if widths[0] < 1 or widths[1] < 0:
+        raise ValueError(f"reduce_precision needs exponent_bits >= 1 and mantissa_bits >= 0, got {widths}.")
+
+    def rounded(_: tuple[()], x: Array) -> Array:
+        return apply(_round_to_format, x, *widths, weak=x._aval.weak)
+
+    return linear_call(rounded, rounded, (), x)
 
 
 def dtype(x: Any) -> Any:

@@ -11,9 +11,9 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import CPU
-from tinyfn.core.pytree import flatten
 from tinyfn.ir import build
 from tinyfn.ir.ops import Op
+from tinyfn.tree_util import tree_flatten, tree_map
 
 _Tree = TypeVar("_Tree")
 
@@ -26,14 +26,12 @@ def _without_gradient(x: Any) -> Any:
 
 def stop_gradient(x: _Tree) -> _Tree:
     """`x`, an array or a tree of them, as a constant: derivatives do not pass through it."""
-    leaves, structure = flatten(x)
-    result: Any = structure.unflatten(map(_without_gradient, leaves))
-    return result
+    return tree_map(_without_gradient, x)
 
 
 def optimization_barrier(operand: _Tree, /) -> _Tree:
     """`operand`, a tree of arrays, of which none is used before all have been computed."""
-    leaves, structure = flatten(operand)
+    leaves, structure = tree_flatten(operand)
     arrays: list[Array] = [as_array(x, "optimization_barrier") for x in leaves]
     result: Any = structure.unflatten([apply(build.barrier, x, arrays, weak=x._aval.weak) for x in arrays])
     return result

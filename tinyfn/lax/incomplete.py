@@ -44,14 +44,20 @@ def _on_wide_floats(function: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(function)
     def call(*xs: Array) -> Array:
         _, dtype, weak = xs[0]._aval
-        shape, wide = broadcast_shapes(*(x.shape for x in xs)), dtypes.float32 if dtype.is_narrow_float else dtype
+        shape, wide = (
+            broadcast_shapes(*(x.shape for x in xs)),
+            dtypes.float32 if dtype.is_narrow_float else dtype,
+        )
         return convert(function(*(apply(build.broadcast, convert(x, wide), shape) for x in xs)), dtype, weak)
 
     return jit(call)
 
 
 def _limit(
-    start: Callable[..., _State], step: Callable[..., _State], parameters: _Parameters, direction: _Parameters | None
+    start: Callable[..., _State],
+    step: Callable[..., _State],
+    parameters: _Parameters,
+    direction: _Parameters | None,
 ) -> list[Array]:
     """The sum that `step(n, state, *parameters)` extends; and then its derivative along `direction`, if given.
 
@@ -162,7 +168,11 @@ _igamma = with_slopes(
     "igamma", FLOAT, _lower_tail, lambda out, a, x: _slope_in_a(a, x), lambda out, a, x: _gamma_density(a, x)
 )
 _igammac = with_slopes(
-    "igammac", FLOAT, _upper_tail, lambda out, a, x: -_slope_in_a(a, x), lambda out, a, x: -_gamma_density(a, x)
+    "igammac",
+    FLOAT,
+    _upper_tail,
+    lambda out, a, x: -_slope_in_a(a, x),
+    lambda out, a, x: -_gamma_density(a, x),
 )
 
 
@@ -196,7 +206,9 @@ def _log_beta(a: Array, b: Array) -> Array:
 def _log_beta_weight(a: UOp, b: UOp, x: UOp) -> UOp:
     """`log(x**a * (1 - x)**b / beta(a, b))`, as a quotient of gamma weights, which stay accurate."""
     both = a + b
-    return _log_gamma_weight(a, both * x) + _log_gamma_weight(b, both * (1 - x)) - _log_gamma_weight(both, both)
+    return (
+        _log_gamma_weight(a, both * x) + _log_gamma_weight(b, both * (1 - x)) - _log_gamma_weight(both, both)
+    )
 
 
 def _beta_tail(a: Array, b: Array, x: Array, along: tuple[int, int] | None) -> tuple[Array, Array]:

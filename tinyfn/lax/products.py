@@ -44,13 +44,17 @@ _PRECISION_NAMES = {
 PrecisionLike = str | Precision | tuple[str, str] | tuple[Precision, Precision] | None
 
 
+def check_precision(precision: PrecisionLike) -> None:
+    if precision is not None:
+        for each in precision if isinstance(precision, tuple | list) else [precision]:
+            Precision(each)
+
+
 def factors(
     name: str, lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike, preferred: Any
 ) -> tuple[Array, Array, DType]:
     """The operands in the dtype that their products are summed in, and the dtype of the result."""
-    if precision is not None:
-        for each in precision if isinstance(precision, tuple | list) else [precision]:
-            Precision(each)
+    check_precision(precision)
     a, b = promote(name, lhs, rhs)
     dtype = checked(name, NUMBER_OR_BOOL, a)._aval.dtype
     if preferred is None:

@@ -18,7 +18,9 @@ from tinyfn.transforms import custom_jvp
 _Slope = Callable[..., Array] | None
 
 
-def with_slopes(name: str, kinds: Kinds, value: Callable[..., Array], *slopes: _Slope) -> Callable[..., Array]:
+def with_slopes(
+    name: str, kinds: Kinds, value: Callable[..., Array], *slopes: _Slope
+) -> Callable[..., Array]:
     """The elementwise function `value`. Each of `slopes` takes its result and then its operands; None is 0.
 
     Differentiating `value` itself would be slow and inexact, and would meet NaN in the cases that it
@@ -28,7 +30,9 @@ def with_slopes(name: str, kinds: Kinds, value: Callable[..., Array], *slopes: _
 
     def rule(xs: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         out = function(*xs)
-        terms = [dx * slope(out, *xs) for dx, slope in zip(tangents, slopes) if slope and isinstance(dx, Array)]
+        terms = [
+            dx * slope(out, *xs) for dx, slope in zip(tangents, slopes) if slope and isinstance(dx, Array)
+        ]
         return out, functools.reduce(operator.add, terms) if terms else zeros(out._aval)
 
     function.defjvp(rule, symbolic_zeros=True)

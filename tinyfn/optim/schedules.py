@@ -16,7 +16,9 @@ def constant_schedule(value: ArrayLike) -> Schedule:
     return lambda count: value
 
 
-def linear_schedule(init_value: float, end_value: float, transition_steps: int, transition_begin: int = 0) -> Schedule:
+def linear_schedule(
+    init_value: float, end_value: float, transition_steps: int, transition_begin: int = 0
+) -> Schedule:
     """A straight line from `init_value` to `end_value`, which starts after `transition_begin` steps."""
     if transition_steps <= 0:
         return constant_schedule(init_value)
@@ -28,7 +30,9 @@ def linear_schedule(init_value: float, end_value: float, transition_steps: int, 
     return schedule
 
 
-def cosine_decay_schedule(init_value: float, decay_steps: int, alpha: float = 0.0, exponent: float = 1.0) -> Schedule:
+def cosine_decay_schedule(
+    init_value: float, decay_steps: int, alpha: float = 0.0, exponent: float = 1.0
+) -> Schedule:
     """Half a cosine wave, to the power `exponent`, from `init_value` down to `alpha` times that."""
     if decay_steps <= 0:
         raise ValueError(f"cosine_decay_schedule: decay_steps must be positive, got {decay_steps}.")
@@ -55,12 +59,16 @@ def exponential_decay(
     def schedule(count: ArrayLike) -> ArrayLike:
         periods = fnp.maximum(fnp.subtract(count, transition_begin), 0) / transition_steps
         value = init_value * fnp.power(decay_rate, fnp.floor(periods) if staircase else periods)
-        return value if end_value is None else (fnp.maximum if decay_rate < 1 else fnp.minimum)(value, end_value)
+        return (
+            value if end_value is None else (fnp.maximum if decay_rate < 1 else fnp.minimum)(value, end_value)
+        )
 
     return schedule
 
 
-def piecewise_constant_schedule(init_value: float, boundaries_and_scales: Mapping[int, float] | None = None) -> Schedule:
+def piecewise_constant_schedule(
+    init_value: float, boundaries_and_scales: Mapping[int, float] | None = None
+) -> Schedule:
     """Starts at `init_value`. At each step that is a key, it is multiplied by that key's scale."""
 
     def schedule(count: ArrayLike) -> ArrayLike:
@@ -75,7 +83,9 @@ def piecewise_constant_schedule(init_value: float, boundaries_and_scales: Mappin
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
     """Changes to the next schedule at each boundary. Each counts its steps from where it begins."""
     if len(schedules) != len(boundaries) + 1:
-        raise ValueError(f"join_schedules: {len(schedules)} schedules need one boundary fewer, got {boundaries}.")
+        raise ValueError(
+            f"join_schedules: {len(schedules)} schedules need one boundary fewer, got {boundaries}."
+        )
 
     def schedule(count: ArrayLike) -> ArrayLike:
         value = schedules[0](count)
@@ -87,7 +97,12 @@ def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> 
 
 
 def warmup_cosine_decay_schedule(
-    init_value: float, peak_value: float, warmup_steps: int, decay_steps: int, end_value: float = 0.0, exponent: float = 1.0
+    init_value: float,
+    peak_value: float,
+    warmup_steps: int,
+    decay_steps: int,
+    end_value: float = 0.0,
+    exponent: float = 1.0,
 ) -> Schedule:
     """A straight rise to `peak_value`, then a cosine down to `end_value`. `decay_steps` counts both."""
     alpha = end_value / peak_value if peak_value else 0.0

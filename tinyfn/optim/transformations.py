@@ -10,6 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.ir import dtypes
 from tinyfn.optim.schedules import Schedule
 
 
@@ -72,7 +73,9 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
 
     def update(updates: Any, state: tuple[Any, ...], params: Any = None) -> tuple[Any, tuple[Any, ...]]:
         if len(state) != len(args):
-            raise ValueError(f"a chain of {len(args)} steps got {len(state)} states. Use the state from its init.")
+            raise ValueError(
+                f"a chain of {len(args)} steps got {len(state)} states. Use the state from its init."
+            )
         states = []
         for step, before in zip(args, state):
             updates, after = step.update(updates, before, params)
@@ -96,8 +99,12 @@ def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTrans
     if not callable(learning_rate):
         return scale(-1 * learning_rate)
 
-    def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, ScaleByScheduleState]:
-        return _scaled(fnp.negative(learning_rate(state.count)), updates), ScaleByScheduleState(_next(state.count))
+    def update(
+        updates: Any, state: ScaleByScheduleState, params: Any = None
+    ) -> tuple[Any, ScaleByScheduleState]:
+        return _scaled(fnp.negative(learning_rate(state.count)), updates), ScaleByScheduleState(
+            _next(state.count)
+        )
 
     return GradientTransformation(lambda params: ScaleByScheduleState(fnp.zeros((), "int32")), update)
 
@@ -148,18 +155,38 @@ def _weight_so_far(decay: ArrayLike, count: Array) -> Array:
     return -fnp.expm1(count * (math.log(decay) if isinstance(decay, float) and decay > 0 else fnp.log(decay)))
 
 
+def _widened(x: ArrayLike) -> Array:
+    """In float16 small squares vanish, and in bfloat16 a decay of 0.999 is no decay."""
+    array = as_array(x)
+    return convert(array, dtypes.float32) if array._aval.dtype.is_narrow_float else array
+
+
+def _squared_size(x: Array) -> Array:
+    return fnp.real(x * fnp.conj(x)) if x._aval.dtype.is_complex else x * x
+
+
 def scale_by_adam(
-    b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8, eps_root: float = 0.0, mu_dtype: Any = None, *, nesterov: bool = False
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    eps_root: float = 0.0,
+    mu_dtype: Any = None,
+    *,
+    nesterov: bool = False,
 ) -> GradientTransformation:
-    """Replaces the updates by their running mean over their running root mean square (Kingma and Ba, 2015)."""
+    """Replaces the updates by their running mean over their running root mean square (Kingma and Ba, 2015).
+
+    For 16-bit parameters, the mean square is kept in float32.
+    """
 
     def init(params: Any) -> ScaleByAdamState:
-        return ScaleByAdamState(fnp.zeros((), "int32"), _zeros(params, mu_dtype), _zeros(params))
+        nu = tree.map(lambda zeros: fnp.real(_widened(zeros)), _zeros(params))
+        return ScaleByAdamState(fnp.zeros((), "int32"), _zeros(params, mu_dtype), nu)
 
     def update(updates: Any, state: ScaleByAdamState, params: Any = None) -> tuple[Any, ScaleByAdamState]:
         count = _next(state.count)
-        mu = tree.map(lambda g, m: b1 * m + (1 - b1) * g, updates, state.mu)
-        nu = tree.map(lambda g, v: b2 * v + (1 - b2) * fnp.real(g * fnp.conj(g)), updates, state.nu)
+        mu = tree.map(lambda g, m: b1 * _widened(m) + (1 - b1) * _widened(g), updates, state.mu)
+        nu = tree.map(lambda g, v: b2 * v + (1 - b2) * _squared_size(_widened(g)), updates, state.nu)
         first, second = 1 / _weight_so_far(b1, count), 1 / _weight_so_far(b2, count)
         ahead = b1 / _weight_so_far(b1, _next(count)) if nesterov else None
 

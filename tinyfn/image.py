@@ -1,0 +1,136 @@
+"""Resampling of images, or of arrays of any rank, one axis at a time."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tinyfn import lax
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy
+from tinyfn.core.promotion import inexact_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import NUMBER_OR_BOOL, as_shape, checked
+from tinyfn.lax.products import check_precision
+
+__all__ = ["ResizeMethod", "resize"]
+
+
+class ResizeMethod(enum.Enum):
+    """How `resize` weighs the pixels around each new one."""
+
+    NEAREST = 0
+    LINEAR = 1
+    LANCZOS3 = 2
+    LANCZOS5 = 3
+    CUBIC = 4
+    CUBIC_PYTORCH = 5  # Without antialiasing it is sharper than CUBIC, and repeats the pixels at the edges.
+    AREA = 6
+
+    @staticmethod
+    def from_string(s: str) -> ResizeMethod:
+        """The method with a name such as "bilinear"."""
+        if s not in _NAMES:
+            raise ValueError(f"unknown resize method {s!r}. There are: {', '.join(_NAMES)}.")
+        return _NAMES[s]
+
+
+_NAMES = {
+    "nearest": ResizeMethod.NEAREST,
+    **dict.fromkeys(("linear", "bilinear", "trilinear", "triangle"), ResizeMethod.LINEAR),
+    **dict.fromkeys(("cubic", "bicubic", "tricubic"), ResizeMethod.CUBIC),
+    **dict.fromkeys(("cubic-pytorch", "bicubic-pytorch"), ResizeMethod.CUBIC_PYTORCH),
+    "lanczos3": ResizeMethod.LANCZOS3,
+    "lanczos5": ResizeMethod.LANCZOS5,
+    "area": ResizeMethod.AREA,
+}
+
+
+def _cubic(d: NDArray, slope: float = -0.5) -> NDArray:
+    """From R. Keys, "Cubic convolution interpolation" (1981). `slope` is the kernel's at distance 1."""
+    return (d - 1) * np.where(d < 1, (slope + 2) * d * d - d - 1, slope * np.minimum(d - 2, 0) ** 2)
+
+
+def _lanczos(lobes: int, d: NDArray) -> NDArray:
+    return np.where(d < lobes, np.sinc(d) * np.sinc(d / lobes), 0)
+
+
+_KERNELS: dict[ResizeMethod, Callable[[NDArray], NDArray]] = {
+    ResizeMethod.LINEAR: lambda d: np.maximum(1 - d, 0),
+    ResizeMethod.LANCZOS3: functools.partial(_lanczos, 3),
+    ResizeMethod.LANCZOS5: functools.partial(_lanczos, 5),
+    ResizeMethod.CUBIC: _cubic,
+    ResizeMethod.CUBIC_PYTORCH: _cubic,
+}
+
+
+def _weights(old: int, new: int, method: ResizeMethod, antialias: bool) -> NDArray:
+    """The share of each old pixel, by row, in each new one. Old pixel k covers k - 1/2 to k + 1/2."""
+    width = old / new
+    centres = (np.arange(new) + 0.5) * width - 0.5
+    if method is ResizeMethod.CUBIC_PYTORCH and not antialias:
+        extended, weights = np.arange(-2, old + 2), np.zeros((old, new))
+        np.add.at(weights, extended.clip(0, old - 1), _cubic(abs(extended[:, None] - centres), -0.75))
+        return weights
+    distance = abs(np.arange(old)[:, None] - centres)
+    if method is ResizeMethod.AREA:
+        weights = ((width + 1) / 2 - distance).clip(0, min(width, 1))
+    else:
+        weights = _KERNELS[method](distance / max(width, 1) if antialias else distance)
+    return weights / weights.sum(0)
+
+
+def _mix(x: UOp, weights: UOp, axis: int) -> UOp:
+    labels = tuple(range(x.ndim))
+    return build.contract(x, weights, labels, (axis, x.ndim), (*labels[:axis], x.ndim, *labels[axis + 1 :]))
+
+
+def _nearest(x: UOp, axis: int, new: int) -> UOp:
+    before, old, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if new % old == 0:  # A repeat, whose transpose is a sum where a gather's is a scatter.
+        picked = build.unreduce(x, (*before, old, new // old, *after), (axis + 1,))
+    else:
+        sources = (build.iota(dtypes.int64, (new,), 0) * (2 * old) + old) / (2 * new)
+        picked = build.moveaxis(build.gather(x, [sources], (axis,), (*before, 1, *after)), 0, axis)
+    return build.reshape(picked, (*before, new, *after))
+
+
+def resize(
+    image: ArrayLike,
+    shape: Sequence[int],
+    method: str | ResizeMethod,
+    antialias: bool = True,
+    precision: lax.PrecisionLike = lax.Precision.HIGHEST,
+) -> Array:
+    """`image` resampled to `shape`, which lists every axis, batch and channels too.
+
+        resize(images, (len(images), 64, 64, 3), "bilinear")
+
+    With `antialias`, shrinking widens the kernel so that every old pixel counts. Only "nearest" keeps an
+    integer dtype.
+    """
+    check_precision(precision)
+    method = method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method)
+    nearest, sizes = method is ResizeMethod.NEAREST, as_shape("resize", shape)
+    x = as_array(image, "resize") if nearest else checked("resize", NUMBER_OR_BOOL, image)
+    if len(sizes) != x.ndim:
+        raise ValueError(f"resize needs a size for each axis of shape {x.shape}, got {sizes}.")
+    x = x if nearest else convert(x, inexact_dtype(x._aval.dtype), x.weak_type)
+    if 0 in sizes:
+        return lax.empty(sizes, x.dtype)
+    if not x.size:
+        raise ValueError(f"resize: an image of shape {x.shape} has no pixels to fill shape {sizes} from.")
+    changed = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]]
+    for axis in sorted(changed, key=lambda axis: sizes[axis] / x.shape[axis]):  # Shrinking first is cheaper.
+        if nearest:
+            x = apply(_nearest, x, axis, sizes[axis], weak=x.weak_type)
+        else:
+            weights = _weights(x.shape[axis], sizes[axis], method, antialias)
+            x = apply(_mix, x, from_numpy(weights, x._aval.dtype), axis)
+    return x
