@@ -33,15 +33,14 @@ def _bind_sizes(sizes: dict[str, int], core: Core, shape: tuple[int, ...], what:
             raise ValueError(f"vectorize: core axis {name!r} has size {sizes[name]}, but {size} in {what}.")
 
 
-def _check_results(results: Any, cores: list[Core] | None, sizes: dict[str, int]) -> Any:
+def _check_results(results: Any, cores: list[Core], sizes: dict[str, int]) -> None:
     each = results if isinstance(results, tuple) else (results,)
-    if cores is not None and len(cores) != len(each):
+    if len(cores) != len(each):
         raise TypeError(
             f"vectorize: the signature has {len(cores)} results, but the function gave {len(each)}."
         )
-    for core, result in zip(cores or [()] * len(each), each):
+    for core, result in zip(cores, each):
         _bind_sizes(sizes, core, fnp.shape(result), "a result")
-    return results
 
 
 def vectorize(
@@ -77,9 +76,10 @@ def vectorize(
 
         def on_cores(*values: Array) -> Any:
             given = dict(zip(cores, values))
-            return _check_results(
-                pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs), outputs, sizes
-            )
+            results = pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs)
+            if outputs is not None:
+                _check_results(results, outputs, sizes)
+            return results
 
         # An axis along which an argument only repeats is not mapped, so what depends on it alone runs once.
         batch, mapped = fnp.broadcast_shapes(*batches), on_cores

@@ -193,4 +193,5 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     for n in reversed(sizes):
         rest, coordinate = fnp.divmod(rest, n)
         coordinates.insert(0, coordinate)
-    return tuple([fnp.where(rest > 0, n - 1, fnp.where(rest < -1, 0, x)) for x, n in zip(coordinates, sizes)])
+    before = (rest < 0) & (rest != -1)
+    return tuple([fnp.where(rest > 0, n - 1, fnp.where(before, 0, x)) for x, n in zip(coordinates, sizes)])

@@ -24,7 +24,7 @@ def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
-    p, x = as_inexact("polyval", p, x)
+    p, x = promote("polyval", p, x)
     y = fnp.zeros(fnp.broadcast_shapes(p.shape[1:], x.shape), x.dtype)
     if len(p) > unroll:
         return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p)[0]
@@ -109,19 +109,18 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     p = fnp.atleast_1d(as_inexact("roots", p)[0])
     if p.ndim != 1:
         raise ValueError(f"roots needs a vector of coefficients, but got shape {p.shape}.")
-    p = _without_leading_zeros(p, "roots") if strip_zeros else p
+    p = _without_leading_zeros(p, "roots") if strip_zeros and len(p) > 1 else p
     degree = len(p) - 1
     if degree < 1:
         return fnp.zeros(0, fnp.promote_types(p.dtype, "complex64"))
     # Moving the leading zeros to the end adds as many roots at zero, which are then sorted last.
     leading = (fnp.cumsum(p != 0) == 0).sum()
     p = fnp.where(leading > degree, 1, fnp.roll(p, -leading))
-    found = eigvals(fnp.eye(degree, k=-1, dtype=p.dtype).at[0].set(-p[1:] / p[0]))
+    real = fnp.arange(degree) < degree - leading
+    found = eigvals((fnp.eye(degree, k=-1, dtype=p.dtype) * real[:, None]).at[0].set(-p[1:] / p[0]))
     if strip_zeros:
         return found
-    return fnp.where(
-        fnp.arange(degree) < degree - leading, found[fnp.argsort(found == 0)], complex(math.nan, math.nan)
-    )
+    return fnp.where(real, found[fnp.argsort(found == 0)], complex(math.nan, math.nan))
 
 
 def polyfit(

@@ -61,8 +61,7 @@ def _quantile(
         )
     else:
         result = _by_rank(sort(rows), present - 1, fractions, method)
-    if not caller.startswith("nan"):
-        result = fnp.where(present < count, math.nan, result)
+    result = fnp.where(present < (1 if caller.startswith("nan") else count), math.nan, result)
     shape = tuple([1 if each in axes else n for each, n in enumerate(a.shape)]) if keepdims else kept
     return fnp.moveaxis(result, -1, 0).reshape(q.shape + shape).astype(a.dtype)
 

@@ -9,11 +9,12 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, known
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.numpy.operands import along, numeric, reject_out
 
 _METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
 _FEW = 16  # Comparing with this many elements in vector lanes is faster than gathering four of them.
@@ -134,7 +135,7 @@ def bincount(
     x = as_array(x, "bincount")
     if x._aval.dtype.is_inexact:
         raise TypeError(f"bincount needs integers, but got {x.dtype}.")
-    amounts = as_array(1 if weights is None else weights, "bincount")
+    amounts = numeric("bincount", 1 if weights is None else weights)
     if x.ndim != 1 or (weights is not None and amounts.shape != x.shape):
         raise ValueError(
             f"bincount needs a vector, and weights of its shape, but got {x.shape} and {amounts.shape}."
@@ -157,24 +158,30 @@ def compress(
     out: None = None,
 ) -> Array:
     """The slices along `axis` where the vector `condition` holds, cut or padded to `size`."""
-    mask, a = as_array(condition, "compress") != 0, as_array(a, "compress")
-    if out is not None:
-        raise NotImplementedError("compress does not support out: arrays are immutable. Use the result.")
+    reject_out("compress", out)
+    return _compress("compress", as_array(condition, "compress"), a, axis, size, fill_value)
+
+
+def _compress(
+    caller: str, condition: Array, a: ArrayLike, axis: int | None, size: int | None, fill: ArrayLike
+) -> Array:
+    mask, (a, axis) = condition != 0, along(caller, a, axis)
     if mask.ndim != 1:
-        raise ValueError(f"compress needs a vector as its condition, but got shape {mask.shape}.")
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis(axis, a.ndim, "compress"))
+        raise ValueError(f"{caller} needs a vector as its condition, but got shape {mask.shape}.")
     n = a.shape[axis]
-    if size is None and len(mask) > n and concrete(mask[n:].any(), "compress"):
-        raise ValueError(f"compress: the condition is true past the end of an axis of size {n}.")
-    if size is not None and not 0 <= size <= min(n, len(mask)):
-        raise ValueError(f"compress: size must be between 0 and {min(n, len(mask))}, but got {size}.")
-    positions, real = true_positions(mask[:n], size, "compress")
+    if size is None and len(mask) > n and concrete(mask[n:].any(), caller):
+        raise ValueError(f"{caller}: the condition is true past the end of an axis of size {n}.")
+    if size is not None and not 0 <= size <= n:
+        raise ValueError(f"{caller}: size must be between 0 and {n}, but got {size}.")
+    positions, real = true_positions(mask[:n], size, caller)
     chosen = fnp.moveaxis(a, axis, -1)[..., positions]
-    return fnp.moveaxis(chosen if size is None else fnp.where(real, chosen, fill_value), -1, axis)
+    if size is not None:
+        chosen = fnp.where(real, chosen, fnp.asarray(fill).astype(a.dtype))
+    return fnp.moveaxis(chosen, -1, axis)
 
 
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
 ) -> Array:
     """The elements of `arr` where `condition` holds, with both flattened."""
-    return compress(as_array(condition, "extract").ravel(), arr, size=size, fill_value=fill_value)
+    return _compress("extract", as_array(condition, "extract").ravel(), arr, None, size, fill_value)

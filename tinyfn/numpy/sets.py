@@ -32,15 +32,16 @@ class UniqueInverseResult(NamedTuple):
 
 
 def _selected(caller: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike | None) -> Array:
-    """The rows of `x` where `mask` holds. The padding repeats the first of them, unless it is given."""
+    """The rows of `x` where `mask` holds. The padding is by default the first of them, or else zero."""
     positions, real = true_positions(mask, size, caller)
     if not len(x):
         return fnp.full(real.shape + x.shape[1:], 0 if fill_value is None else fill_value, x.dtype)
     rows = x[positions]
     if size is None:
         return rows
-    fill = rows[:1] if fill_value is None else fnp.asarray(fill_value).astype(x.dtype)
-    return fnp.where(real.reshape(real.shape + (1,) * (x.ndim - 1)), rows, fill)
+    real = real.reshape(real.shape + (1,) * (x.ndim - 1))
+    fill = fnp.where(real[:1], rows[:1], 0) if fill_value is None else fnp.asarray(fill_value)
+    return fnp.where(real, rows, fill.astype(x.dtype))
 
 
 def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
@@ -174,7 +175,9 @@ def intersect1d(
         return values
     other = argsort(b)
     partners = other[searchsorted(b[other], ordered)] if b.size else order
-    return values, *[_selected("intersect1d", x, common, size, None) for x in (order, partners)]
+    return values, *[
+        _selected("intersect1d", x, common, size, len(of)) for x, of in ((order, a), (partners, b))
+    ]
 
 
 def setdiff1d(
@@ -187,8 +190,7 @@ def setdiff1d(
 ) -> Array:
     """The distinct values of `ar1` that are not in `ar2`: sorted, unless `assume_unique`."""
     a = as_array(ar1, "setdiff1d").ravel()
-    if fill_value is None and a.size:
-        fill_value = a[0]
+    fill_value = 0 if fill_value is None else fill_value
     a = a if assume_unique else sort(a)
     kept = isin(a, ar2, invert=True)
     return _selected("setdiff1d", a, kept if assume_unique else kept & _run_starts(a), size, fill_value)

@@ -9,15 +9,17 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
 from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.lax.products import check_precision
 from tinyfn.numpy.searching import searchsorted, static_size
 from tinyfn.numpy.sorting import argsort
 
 
-def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, dtype: Any) -> list[Array]:
+def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, precision: Any, dtype: Any) -> list[Array]:
+    check_precision(precision)
     signals = as_inexact(caller, a, v)
     if any(x.ndim != 1 or not x.size for x in signals):
         raise ValueError(
@@ -44,7 +46,9 @@ def convolve(
     preferred_element_type: Any = None,
 ) -> Array:
     """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps."""
-    longer, shorter = sorted(_signals("convolve", a, v, mode, preferred_element_type), key=len, reverse=True)
+    longer, shorter = sorted(
+        _signals("convolve", a, v, mode, precision, preferred_element_type), key=len, reverse=True
+    )
     return apply(_slide, longer, shorter[::-1], mode)
 
 
@@ -57,7 +61,7 @@ def correlate(
     preferred_element_type: Any = None,
 ) -> Array:
     """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
-    a, v = _signals("correlate", a, v, mode, preferred_element_type)
+    a, v = _signals("correlate", a, v, mode, precision, preferred_element_type)
     return apply(_slide, a, v.conj(), mode) if len(a) >= len(v) else apply(_slide, v.conj(), a, mode)[::-1]
 
 
@@ -158,15 +162,16 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """Removes jumps of `discont` (half a period) or more, by adding whole periods to what follows them."""
-    p, period = as_inexact("unwrap", p, period)
+    p, period = promote("unwrap", p, period)
     if fnp.iscomplexobj(p):
         raise ValueError(f"unwrap needs real phases, but got {p.dtype}. Use angle to get them.")
     p, half = fnp.moveaxis(p, axis, -1), period / 2
-    jumps = fnp.diff(p)
-    wrapped = (jumps + half) % period - half
-    wrapped = fnp.where((wrapped == -half) & (jumps > 0), half, wrapped)
+    jumps = fnp.diff(p.astype(int) if p._aval.dtype.is_unsigned else p)
+    wrapped = jumps % period
+    wrapped = fnp.where((wrapped > half) | ((wrapped == half) & (jumps < 0)), wrapped - period, wrapped)
     corrections = fnp.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
-    return fnp.moveaxis(fnp.concatenate([p[..., :1], p[..., 1:] + fnp.cumsum(corrections, -1)], -1), -1, axis)
+    corrections = fnp.cumsum(corrections, -1, p.dtype)
+    return fnp.moveaxis(fnp.concatenate([p[..., :1], p[..., 1:] + corrections], -1), -1, axis)
 
 
 def _across(caller: str, size: int) -> Array:

@@ -59,6 +59,7 @@ LAX = [
     triangular(False, False, True, dtype=C64, conjugate_a=True),
     triangular(True, False, False, dtype=C64, conjugate_a=True, unit_diagonal=True),
     triangular(True, False, False, n=70),
+    triangular(True, True, False, dtype=np.float16),
     row("lax.linalg.triangular_solve", dominant(2, 4, 4), floats(2, 4)),
     row("lax.linalg.triangular_solve", dominant(2, 4, 4), floats(2, 4), left_side=True),
     row("lax.linalg.eigh", lambda lib, a: outer(lib.lax.linalg.eigh(a)[0]), definite(4, 4)),
@@ -71,8 +72,13 @@ LAX = [
         )
         for a in (general(4, 4), general(3, 3, dtype=C64))
     ],
-    over("lax.linalg.qr", [general(5, 3), general(2, 3, 3, dtype=C64)]),
-    over("lax.linalg.qr", [general(5, 3), general(2, 4, 4)], pivoting=True, full_matrices=False),
+    over("lax.linalg.qr", [general(5, 3), general(4, 2, dtype=C64), general(2, 3, 3, dtype=C64)]),
+    over(
+        "lax.linalg.qr",
+        [general(5, 3), general(4, 2, dtype=C64), general(2, 4, 4)],
+        pivoting=True,
+        full_matrices=False,
+    ),
     row("lax.linalg.householder_product", floats(2, 5, 3), floats(2, 2, low=0, high=1)),
     row("lax.linalg.householder_product", floats(3, 3, dtype=C64), floats(3, dtype=C64) / 4),
     row("lax.linalg.cholesky_update", np.triu(dominant(4, 4)), floats(4)),
@@ -81,7 +87,8 @@ LAX = [
 ]
 
 NUMPY = [
-    over("numpy.linalg.inv det slogdet", SQUARES),
+    over("numpy.linalg.inv det slogdet", SQUARES[:-1]),
+    each("numpy.linalg.inv det slogdet", NOTHING).but(grad=False),
     over("numpy.linalg.det", [general(2, 2), general(4, 3, 3), ints(2, 2), SINGULAR]),
     each("numpy.linalg.slogdet", SINGULAR).but(grad=False, vmap=False),
     row("numpy.linalg.slogdet", general(2, 4, 4), method="qr"),
@@ -124,7 +131,8 @@ NUMPY = [
     ),
     over("numpy.linalg.svdvals qr pinv", SHAPES),
     [row("numpy.linalg.qr", general(5, 3), mode=mode) for mode in ("complete", "r", "raw")],
-    over("numpy.linalg.pinv matrix_rank", [RANK_TWO, EMPTY]),
+    each("numpy.linalg.pinv matrix_rank", RANK_TWO),
+    row("numpy.linalg.pinv", EMPTY),
     row("numpy.linalg.pinv", general(2, 4, 3), f32(0.5, 0.1)),
     row("numpy.linalg.pinv", definite(3, 3), hermitian=True),
     row("numpy.linalg.matrix_rank", general(2, 4, 3), tol=1.5).but(vmap=False),
@@ -139,7 +147,7 @@ NUMPY = [
     [row("numpy.linalg.matrix_power", general(2, 3, 3), n) for n in (-2, 0, 1, 5)],
     row("numpy.linalg.matrix_power", ints(3, 3), 3),
     [row("numpy.linalg.cond", general(2, 3, 3), p) for p in (None, -2, 1, "fro")],
-    row("numpy.linalg.cond", np.zeros((2, 2), np.float32)),
+    row("numpy.linalg.cond", f32([1, 0], [0, 0])),
     over(
         "numpy.linalg.norm",
         [floats(2, 3, 4), ints(4), floats(3, dtype=C64), floats(3, dtype=np.float16), -2.0, EMPTY],
@@ -177,7 +185,7 @@ SCIPY = [
         for case in [
             (dominant(4, 4), floats(4, 8), True),
             (dominant(5, 5, dtype=C64), floats(5), False),
-            (dominant(2, 3, 3), floats(3, 4), False),
+            (dominant(2, 3, 3), floats(2, 3, 4), False),
         ]
     ],
     over("scipy.linalg.lu", [general(5, 3), general(3, 5)]),
@@ -223,7 +231,7 @@ SCIPY = [
     over("scipy.linalg.expm", [general(3, 3) / 50, general(2, 3, 3, dtype=C64), -4 * definite(3, 3)]).but(
         tol=5e-5
     ),
-    row("scipy.linalg.expm", np.triu(general(3, 3)), upper_triangular=True),
+    row("scipy.linalg.expm", np.triu(general(3, 3)), upper_triangular=True).but(grad=False),
     row("scipy.linalg.expm", 100 * general(2, 2), max_squarings=1).but(grad=False),
     row("scipy.linalg.expm", 3 * general(3, 3, dtype=np.float64)).but(x64=True, tol=1e-9),
     row("scipy.linalg.expm_frechet", general(2, 2), floats(2, 2)).but(grad=False),

@@ -93,6 +93,7 @@ SETS = [
     each("numpy.union1d intersect1d setdiff1d setxor1d", A, B, size=8),
     each("numpy.union1d intersect1d setdiff1d setxor1d", A, B, size=5, fill_value=-1),
     each("numpy.intersect1d setdiff1d setxor1d", A[2:], B[:3], assume_unique=True),
+    row("numpy.intersect1d", A, A + 20, size=2),
     row("numpy.intersect1d", A, B, return_indices=True),
     row("numpy.intersect1d", A, B, return_indices=True, size=4, fill_value=-1),
 ]
@@ -123,7 +124,10 @@ INDEX_ARRAYS = [
         row("numpy.ravel_multi_index", (A, -B[:, None]), (4, 3), mode, order)
         for mode, order in [("clip", "C"), ("wrap", "F")]
     ],
-    over("numpy.unravel_index", [(ints(9, low=-20, high=20), (3, 4)), (5, (2, 2, 2)), (A, 7)]),
+    over(
+        "numpy.unravel_index",
+        [(ints(9, low=-20, high=20), (3, 4)), (5, (2, 2, 2)), (A, 7), (A.astype(np.uint8), (2, 4))],
+    ),
     over("numpy.packbits", [bools(3, 5), (TIES, 0), (bools(2, 11), -1, "little"), NONE]),
     over(
         "numpy.unpackbits",

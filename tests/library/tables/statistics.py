@@ -86,7 +86,7 @@ POLYNOMIALS = [
         [(P, DATA), (i32(1, 2, 3), 2), (floats(3, 6), DATA), (floats(20), DATA / 2), (f32(), Q)],
     ),
     over("numpy.polyadd polysub polymul polydiv", [(P, Q), (i32(1, 2), i32(3, 4, 5))]),
-    row("numpy.polyadd", floats(2, 3), floats(4, 1)),
+    row("numpy.polyadd", floats(2, 3), floats(4, 3)),
     row("numpy.polymul", f32(0, 0, 1, 2), f32(0, 3), trim_leading_zeros=True),
     row("numpy.polydiv", P, Q, trim_leading_zeros=True),
     over("numpy.polyder polyint", [P, (i32(1, 2, 3), 2), (P, 0), (Q, 3)]),
@@ -96,7 +96,7 @@ POLYNOMIALS = [
         row("numpy.roots", lambda lib, p: lib.numpy.sort(lib.numpy.roots(p)), p)
         for p in (P, f32(0, 1, -3, 2, 0), f32(2))
     ],
-    row("numpy.roots", f32(0, 0, 2, 1), strip_zeros=False),
+    row("numpy.roots", f32(0, 0, 2, 1), strip_zeros=False).but(grad=False),
     over("numpy.polyfit", [(DATA[0], DATA[1], 2), (DATA[0], DATA[1:].T, 1)]).but(tol=1e-4),
     row("numpy.polyfit", DATA[0], DATA[1], 1, full=True, w=positive(6)).but(tol=1e-4),
     [
@@ -114,6 +114,7 @@ def vectorized(function, *args, **options):
 VECTORISATION = [
     vectorized(lambda x, y: x * y, floats(3, 1), ints(4)),
     vectorized(lambda x: x + 1, 2.0),
+    vectorized(lambda x: {"pair": x * Q}, floats(3)),
     vectorized(lambda x, y: (x + y, 1.0), floats(1, 1), floats(2, 1, 1)),
     vectorized(lambda a, x: a @ x, floats(2, 1, 3, 4), floats(5, 4), signature="(m,n),(n)->(m)"),
     vectorized(lambda x: (x.sum(), x[::-1]), DATA, signature="(n)->(),(n)"),

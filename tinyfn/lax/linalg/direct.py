@@ -8,7 +8,8 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, Nested, once
 from tinyfn.ir.ops import Op
@@ -20,6 +21,7 @@ from tinyfn.lax.linalg.matrices import (
     identity_like,
     inverse_order,
     lower_part,
+    resized,
     rows_in_order,
     upper_part,
 )
@@ -52,7 +54,7 @@ def triangular_solve(
     unit_diagonal: bool = False,
 ) -> Array:
     """Solves `x @ a = b`, or `a @ x = b` with `left_side`, reading one triangle of `a`."""
-    a, b = as_matrices(a, "triangular_solve", square=True), as_array(b, "triangular_solve")
+    a, b = as_matrices(a, "triangular_solve", square=True, narrow=True), as_array(b, "triangular_solve")
     is_vector = b.ndim == a.ndim - 1
     given = b.shape
     b = b[..., None] if is_vector else b if left_side or b.ndim < 2 else b.mT
@@ -64,7 +66,9 @@ def triangular_solve(
     a = a.conj() if conjugate_a else a
     if bool(transpose_a) == bool(left_side):
         a, lower = a.mT, not lower
-    x = _solve_triangle(bool(lower), bool(unit_diagonal), a, b) if b.size else b
+    wide = dtypes.float32 if a._aval.dtype.is_narrow_float else a._aval.dtype
+    x = _solve_triangle(bool(lower), bool(unit_diagonal), convert(a, wide), convert(b, wide)) if b.size else b
+    x = convert(x, b._aval.dtype)
     return x[..., 0] if is_vector else x if left_side else x.mT
 
 
@@ -139,17 +143,12 @@ def _factors_of(a: Array, factors: Array, order: Array) -> Array:
 def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     factors, order = _factors_of(*primals), primals[2]
     m, n = factors.shape[-2:]
-    left, right = lower_part(_resized(factors, m, m), -1), upper_part(_resized(factors, n, n))
+    left, right = lower_part(resized(factors, m, m), -1), upper_part(resized(factors, n, n))
     left = left + identity_like(left)
     if n > m:
-        right = right + identity_like(right) - _resized(identity_like(left), n, n)
+        right = right + identity_like(right) - resized(identity_like(left), n, n)
     change = triangular_solve(right, _solve_triangle(True, True, left, rows_in_order(tangents[0], order)))
     return factors, left @ lower_part(change, -1) + upper_part(change) @ right
-
-
-def _resized(x: Array, m: int, n: int) -> Array:
-    growth = [(0, 0, 0)] * (x.ndim - 2) + [(0, m - x.shape[-2], 0), (0, n - x.shape[-1], 0)]
-    return lax.pad(x, lax.full((), 0, x.dtype), growth)
 
 
 def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:

@@ -118,7 +118,7 @@ def complex_schur(stack: NDArray) -> Sequence[NDArray]:
 
 
 def principal_root(stack: NDArray) -> Sequence[NDArray]:
-    """The root of a triangular matrix is triangular, and each entry follows from those nearer the diagonal."""
+    """A triangular matrix has a triangular root, whose entries follow from those nearer the diagonal."""
     forms, bases = complex_schur(stack)
     n, roots = stack.shape[-1], np.zeros_like(forms)
     every = np.arange(n)

@@ -19,8 +19,8 @@ def as_inexact(caller: str, *operands: Any, keep_weak: bool = False) -> list[Arr
     return [convert(x, inexact_dtype(x._aval.dtype), keep_weak and x.weak_type) for x in arrays]
 
 
-def as_matrices(x: Any, caller: str, square: bool = False) -> Array:
-    """`x` as a stack of matrices of a dtype that can be factored."""
+def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False) -> Array:
+    """`x` as a stack of floating or complex matrices. `narrow` admits floats of under 32 bits."""
     x = as_array(x, caller)
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         wanted = "(..., n, n)" if square else "(..., m, n)"
@@ -29,7 +29,7 @@ def as_matrices(x: Any, caller: str, square: bool = False) -> Array:
         raise TypeError(
             f"{caller} needs a floating or complex array, but got {x.dtype}. Convert it with astype."
         )
-    if x._aval.dtype.is_narrow_float:
+    if x._aval.dtype.is_narrow_float and not narrow:
         raise NotImplementedError(f"{caller} does not support {x.dtype}. Convert it to float32 with astype.")
     return x
 
@@ -94,6 +94,13 @@ def diagonal_of(x: Array) -> Array:
 def _diagonal_of(x: UOp) -> UOp:
     *batch, m, n = x.shape
     return build.shrink_axis(build.reshape(x, (*batch, m * n)), len(batch), 0, min(m, n), n + 1)
+
+
+def resized(x: Array, m: int, n: int) -> Array:
+    """Cut, or padded with zeros, to `m` rows and `n` columns."""
+    return apply(
+        build.pad, x, 0, ((0, 0, 0),) * (x.ndim - 2) + ((0, m - x.shape[-2], 0), (0, n - x.shape[-1], 0))
+    )
 
 
 def rows_in_order(x: Array, order: Array) -> Array:

@@ -21,6 +21,7 @@ from tinyfn.lax.linalg.matrices import (
     identity_like,
     lower_part,
     refuse,
+    resized,
     rows_in_order,
 )
 from tinyfn.transforms import custom_jvp
@@ -297,17 +298,19 @@ def _qr(full: bool, a: Array) -> list[Array]:
 
 @_qr.defjvp
 def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-    if full:
-        raise NotImplementedError(
-            "qr: the extra columns of a complete Q have no derivative. Use the reduced one."
-        )
-    (q, r), (da,) = _qr(False, *primals), tangents
-    k = q.shape[-1]
+    results, (da,) = _qr(full, *primals), tangents
+    k = min(da.shape[-2:])
+    q, r = results[0][..., :k], results[1][..., :k, :]
     scaled = triangular_solve(r[..., :k], da[..., :k])
     change = adjoint(q) @ scaled
     below = lower_part(change, -1)
     rotation = below - adjoint(below) + diagonal_part(change - hermitian_part(change))
-    dr = (change - rotation) @ r[..., :k]
+    dq, dr = q @ (rotation - change) + scaled, (change - rotation) @ r[..., :k]
     if da.shape[-1] > k:
         dr = lax.concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
-    return [q, r], [q @ (rotation - change) + scaled, dr]
+    if (
+        full
+    ):  # Only the span of the extra columns is determined. They turn no more than keeps them orthogonal.
+        dq = lax.concatenate([dq, -(q @ (adjoint(dq) @ results[0][..., k:]))], da.ndim - 1)
+        dr = resized(dr, *da.shape[-2:])
+    return results, [dq, dr]

@@ -31,7 +31,7 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
             f"{caller} needs distinct axes and one size for each, but got axes {axes} and s={s}."
         )
     if not axes:
-        return a
+        return fourier.fft(a, kind, ())
     last = list(range(a.ndim - len(axes), a.ndim))
     a = fnp.moveaxis(a, axes, last)
     lengths = list(a.shape[last[0] :] if s is None else map(operator.index, s))

@@ -24,7 +24,7 @@ class SlogdetResult(NamedTuple):
 
 def broadcast_system(caller: str, a: Array, b: Array) -> tuple[Array, Array]:
     """A square `a` and a matrix `b` with as many rows, with equal leading axes."""
-    a = as_matrices(a, caller, square=True)
+    a = as_matrices(a, caller, square=True, narrow=True)
     if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
         raise ValueError(
             f"{caller}: a has shape {a.shape}, so b needs {a.shape[-1]} rows, but as a matrix it has shape "
@@ -45,7 +45,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
         columns = fnp.moveaxis(b, -2, 0)
         x = solve(a, columns.reshape(len(columns), math.prod(columns.shape[1:])))
         return fnp.moveaxis(x.reshape(columns.shape), 0, -2)
-    return direct.solve(*broadcast_system("solve", a, b))
+    return direct.solve(*broadcast_system("solve", as_matrices(a, "solve"), b))
 
 
 def inv(a: ArrayLike) -> Array:
@@ -56,7 +56,7 @@ def inv(a: ArrayLike) -> Array:
 
 def det(a: ArrayLike) -> Array:
     """The determinant. Its derivative is right for singular matrices too."""
-    (a,) = as_inexact("det", a)
+    (a,) = as_inexact("det", a, keep_weak=True)
     if a.shape[-2:] == (2, 2):
         return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
     if a.shape[-2:] == (3, 3):
@@ -81,8 +81,10 @@ def _det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The determinant times the inverse is an accurate adjugate however small a pivot is, unless it is zero.
     (a,), identity = primals, identity_like(primals[0])
     factors, pivots, order = direct.lu(a)
-    scale = lax.stop_gradient(abs(factors).max((-2, -1), keepdims=True, initial=0))
-    nudge = fnp.where(scale == 0, 1, scale) * float(fnp.finfo(a.dtype).eps)
+    sizes = abs(lax.stop_gradient(diagonal_of(factors)))
+    scale = abs(lax.stop_gradient(a)).max((-2, -1), initial=0)[..., None]
+    least = fnp.where(sizes == 0, scale, sizes).min(-1, initial=math.inf)[..., None, None]
+    nudge = fnp.where(least == 0, 1, least) * float(fnp.finfo(a.dtype).eps)
     factors = factors + identity * fnp.where(factors == 0, nudge, 0)
     determinant = (_parity(pivots, a) * diagonal_of(factors).prod(-1))[..., None, None]
     adjugate = fnp.where(determinant == 0, 0, determinant * direct.lu_solve(factors, order, identity))
@@ -136,17 +138,19 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
 def matrix_rank(
     M: ArrayLike, rtol: ArrayLike | None = None, *, hermitian: bool = False, tol: ArrayLike | None = None
 ) -> Array:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """How many singular values exceed `tol`, which by default is the rounding error of the largest.
+
+    As in JAX, and despite its name, `rtol` is the same absolute threshold.
+    """
     (a,) = as_inexact("matrix_rank", M)
     if rtol is not None and tol is not None:
         raise ValueError("matrix_rank takes rtol or tol, but got both.")
     if a.ndim < 2:
         return (a != 0).any().astype("int32")
     s = svd(lax.stop_gradient(a), compute_uv=False, hermitian=hermitian)
+    tol = rtol if tol is None else tol
     if tol is None:
-        tol = s.max(-1, initial=0) * (
-            max(a.shape[-2:]) * float(fnp.finfo(s.dtype).eps) if rtol is None else rtol
-        )
+        tol = s.max(-1, initial=0) * (max(a.shape[-2:]) * float(fnp.finfo(s.dtype).eps))
     return (s > fnp.expand_dims(tol, -1)).sum(-1)
 
 

@@ -161,7 +161,7 @@ def solve_sylvester(
 
 
 def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
-    """With both matrices triangular, each column of the solution is a triangular solve in the earlier ones."""
+    """With both matrices triangular, each column follows from the earlier ones by a triangular solve."""
     (s, u), (t, v) = spectral.complex_schur(a), spectral.complex_schur(b)
     given = adjoint(u) @ c @ v
 

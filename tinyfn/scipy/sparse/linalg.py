@@ -9,8 +9,9 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax, tree
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert
-from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.transforms import eval_shape
 
 __all__ = ["bicgstab", "cg"]
 
@@ -51,11 +52,14 @@ def _solve(
 ) -> tuple[Any, None]:
     caller = "cg" if hermitian else "bicgstab"
     b = tree.map(lambda x: as_array(x, caller), b)
-    b = tree.map(lambda x: convert(x, inexact_dtype(x._aval.dtype)), b)
+    product = _as_product(A, caller, "A")
     if x0 is not None and tree.map(fnp.shape, x0) != tree.map(fnp.shape, b):
         raise ValueError(
             f"{caller}: x0 has shapes {tree.map(fnp.shape, x0)}, but b has {tree.map(fnp.shape, b)}."
         )
+    b = tree.map(
+        lambda x, image: as_inexact(caller, x, fnp.zeros((), image.dtype))[0], b, eval_shape(product, b)
+    )
     start = (
         tree.map(fnp.zeros_like, b) if x0 is None else tree.map(lambda x, y: fnp.asarray(x, y.dtype), x0, b)
     )
@@ -71,7 +75,7 @@ def _solve(
         return iterate(product, precondition, unfinished, start, _moved(b, -1, product(start)))
 
     symmetric = hermitian and not any(map(fnp.iscomplexobj, tree.leaves(b)))
-    return lax.custom_linear_solve(_as_product(A, caller, "A"), b, solver, solver, symmetric), None
+    return lax.custom_linear_solve(product, b, solver, solver, symmetric), None
 
 
 def cg(
