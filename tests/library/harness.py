@@ -5,9 +5,9 @@ import importlib
 
 import jax
 import numpy as np
+from library.rows import Key, floats
 
 import tinyfn
-from library.rows import Key, floats
 
 TOLERANCES = {
     "float8_e4m3fn": 0.13,

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import tinyfn
 from library.harness import check
 from library.rows import Key, f32, floats, row
+
+import tinyfn
 
 
 def differing(ours, theirs, *args):

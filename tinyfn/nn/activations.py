@@ -55,7 +55,8 @@ def _relu6(x: UOp) -> UOp:
 
 def relu6(x: ArrayLike) -> Array:
     """`x` clipped to [0, 6]. Its derivative at both corners is 0."""
-    return _numeric(_relu6, x)
+    x, _ = promote("nn.relu6", x, 6.0)
+    return apply(_relu6, x, weak=x.weak_type)
 
 
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
@@ -198,10 +199,8 @@ def _gelu(x: UOp) -> UOp:
 
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the Gaussian distribution function, for which `approximate` uses the usual tanh formula."""
-    if approximate:
-        return _floating(_gelu, x)
     (x,) = inexact("nn.gelu", x)
-    return 0.5 * x * lax.erfc(x * -math.sqrt(0.5))
+    return apply(_gelu, x) if approximate else 0.5 * x * lax.erfc(x * -math.sqrt(0.5))
 
 
 def glu(x: ArrayLike, axis: int = -1) -> Array:

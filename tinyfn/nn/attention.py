@@ -38,12 +38,14 @@ def _check(query: Array, key: Array, value: Array) -> None:
         )
 
 
-def _by_group(x: ArrayLike, name: str, heads: int, groups: int) -> Array:
+def _by_group(x: ArrayLike, name: str, scores: Array) -> Array:
     """A bias or a mask, with its axis of heads split as that of the scores is."""
     x = _four_axes(x, name)
-    if x.shape[1] not in (1, heads):
-        raise ValueError(f"{_CALLER}: {name} of shape {x.shape} does not broadcast over {heads} heads.")
-    split = (1, 1) if x.shape[1] == 1 else (groups, heads // groups)
+    batch, groups, members, targets, sources = scores.shape
+    full = (batch, groups * members, targets, sources)
+    if any(size not in (1, wanted) for size, wanted in zip(x.shape, full)):
+        raise ValueError(f"{_CALLER}: {name} of shape {x.shape} does not broadcast to (B, N, T, S) = {full}.")
+    split = (1, 1) if x.shape[1] == 1 else (groups, members)
     return x.reshape(x.shape[0], *split, *x.shape[2:])
 
 
@@ -90,12 +92,12 @@ def dot_product_attention(
     scores = tnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
     scores = scores * (1 / math.sqrt(width) if scale is None else scale)
     if bias is not None:
-        scores = scores + _by_group(bias, "bias", heads, groups).astype(wide)
+        scores = scores + _by_group(bias, "bias", scores).astype(wide)
 
     target, source = tnp.arange(targets)[:, None], tnp.arange(sources)
     allowed = [source <= target] if is_causal else []
     if mask is not None:
-        allowed.append(_by_group(mask, "mask", heads, groups))
+        allowed.append(_by_group(mask, "mask", scores))
         if allowed[-1].dtype != bool:
             raise TypeError(
                 f"{_CALLER}: mask must be boolean, but is {allowed[-1].dtype}. Pass numbers as bias."

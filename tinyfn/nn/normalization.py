@@ -91,8 +91,8 @@ def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """A new `axis` that is 1 at position `x` and 0 elsewhere. An `x` out of range gives all zeros."""
-    x = tnp.asarray(x)
+    x, classes = tnp.asarray(x), operator.index(num_classes)
+    if classes < 0:
+        raise ValueError(f"nn.one_hot: num_classes={classes} is negative.")
     result = default_dtype(float) if dtype is None else to_dtype(dtype)
-    return apply(
-        _one_hot, x, operator.index(num_classes), normalize_axis(axis, x.ndim + 1, "nn.one_hot"), result
-    )
+    return apply(_one_hot, x, classes, normalize_axis(axis, x.ndim + 1, "nn.one_hot"), result)

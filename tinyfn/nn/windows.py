@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import math
+import numbers
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import tinyfn.numpy as tnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir.args import Shape
-from tinyfn.scipy.special.arguments import inexact
+from tinyfn.scipy.special.arguments import inexact, like, widened
 
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | tuple[int, int]]
 
 
+def _repeated(value: Any, count: int) -> tuple[Any, ...]:
+    """The items of a sequence, or else `count` copies of a number."""
+    return (value,) * count if isinstance(value, numbers.Number) else tuple(value)
+
+
 def _per_axis(value: PerAxis, rank: int, name: str, caller: str) -> Shape:
-    values = (value,) * rank if isinstance(value, int) else tuple(value)
+    values = tuple(map(operator.index, _repeated(value, rank)))
     if len(values) != rank or any(each < 1 for each in values):
         raise ValueError(f"{caller}: {name}={value} must be one positive integer, or {rank} of them.")
     return values
@@ -26,10 +34,10 @@ def _per_axis(value: PerAxis, rank: int, name: str, caller: str) -> Shape:
 def _padding(padding: Padding, rank: int, caller: str) -> str | list[tuple[int, int]]:
     if isinstance(padding, str):
         return padding
-    amounts = (padding,) * rank if isinstance(padding, int) else padding
+    amounts = _repeated(padding, rank)
     if len(amounts) != rank:
         raise ValueError(f"{caller}: padding={padding} needs an entry for each of {rank} spatial axes.")
-    return [(each, each) if isinstance(each, int) else each for each in amounts]
+    return [_repeated(each, 2) for each in amounts]
 
 
 def _batch_shape(x: Array, rank: int, caller: str) -> Shape:
@@ -64,6 +72,11 @@ def conv(
             f"nn.conv needs a kernel of shape (*window, inputs, outputs), but got {kernel.shape}."
         )
     batch = _batch_shape(x, rank, "nn.conv")
+    if x.shape[-1] != kernel.shape[-2] * groups:
+        raise ValueError(
+            f"nn.conv: x of shape {x.shape} has {x.shape[-1]} channels, but a kernel of shape {kernel.shape} "
+            f"with groups={groups} takes {kernel.shape[-2] * groups}."
+        )
     layout = (0, rank + 1, *range(1, rank + 1))
     y = lax.conv_general_dilated(
         x.reshape(math.prod(batch), *x.shape[len(batch) :]),
@@ -81,7 +94,7 @@ def _windows(
     x: Array, window_shape: Sequence[int], strides: PerAxis | None, padding: Padding, caller: str
 ) -> tuple[Shape, Shape, str | list[tuple[int, int]]]:
     """The window, strides and padding for every axis of `x`."""
-    if not isinstance(window_shape, Sequence):
+    if isinstance(window_shape, numbers.Number):
         raise TypeError(
             f"{caller}: window_shape={window_shape} needs a size for each spatial axis, as in (2, 2)."
         )
@@ -122,9 +135,9 @@ def avg_pool(
 
     def window_sums(values: Array) -> Array:
         windows = _windows(values, window_shape, strides, padding, "nn.avg_pool")
-        return lax.reduce_window(values, x.dtype.type(0), lax.add, *windows)
+        return lax.reduce_window(values, values.dtype.type(0), lax.add, *windows)
 
-    sums = window_sums(x)
+    sums = window_sums(widened(x))
     if count_include_pad:
-        return sums / math.prod(window_shape)
-    return sums / window_sums(tnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), x.dtype))
+        return like(sums / int(math.prod(window_shape)), x)
+    return like(sums / window_sums(tnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), sums.dtype)), x)

@@ -19,6 +19,8 @@ ShapeLike = int | Sequence[int]
 def to_shape(shape: Any, caller: str) -> Shape:
     """One size or a sequence of sizes, as a tuple."""
     sizes = shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else (shape,)
+    if not all(hasattr(size, "__index__") for size in sizes):
+        raise TypeError(f"{caller} needs a shape of integers, but got {shape!r}.")
     result = tuple([operator.index(size) for size in sizes])
     if any(size < 0 for size in result):
         raise TypeError(f"{caller}: the shape {result} has a negative size.")

@@ -53,7 +53,8 @@ def _poisson(key: Array, lam: Array) -> Array:
     few = count_arrivals(
         small_key, tnp.where(small & (lam > 0), lam, -1), lambda k: exponential(k, lam.shape)
     )
-    return tnp.where(lam >= 0, tnp.where(small, few, first_accepted(large_key, lam, propose)), -1)
+    many = tnp.where(lam == math.inf, lam, first_accepted(large_key, lam, propose))
+    return tnp.where(lam >= 0, tnp.where(small, few, many), -1)
 
 
 def poisson(key: ArrayLike, lam: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
@@ -92,7 +93,7 @@ def _binomial(key: Array, n: Array, p: Array) -> Array:
     few = count_arrivals(small_key, tnp.where(~large & (rare > 0), n, -1), gap)
     many = _many_successes(large_key, tnp.where(large, n, 2 * _LARGE_MEAN), tnp.where(large, rare, 0.5))
     count = tnp.where(large, many, few)
-    count = tnp.where(n == math.inf, n, tnp.where(p > 0.5, n - count, count))
+    count = tnp.where(n * p == math.inf, n, tnp.where(p > 0.5, n - count, count))
     return tnp.where((n >= 0) & (rare >= 0), count, math.nan)
 
 

@@ -23,6 +23,7 @@ ACTIVATIONS = (
     "sigmoid silu soft_sign softplus sparse_plus sparse_sigmoid squareplus tanh"
 )
 MASK = np.array([[1, 0, 1, 1], [0, 0, 0, 0], [1, 1, 1, 1]], bool)
+IMAGES = floats(2, 5, 7, 4)
 Q, K, V = floats(2, 5, 4, 3), floats(2, 6, 2, 3, seed=1), floats(2, 6, 2, 3, seed=2)
 
 
@@ -31,7 +32,31 @@ def initializer(name, shape, /, *args, dtype=None, **kwargs):
     return row(f"nn.initializers.{name}", call, Key(3))
 
 
+def beyond_jax(name, in_lax, /, *args, **kwargs):
+    """JAX has no such function, so its side is spelled out with lax."""
+
+    def call(lib, *args):
+        return getattr(lib.nn, name)(*args, **kwargs) if hasattr(lib.nn, name) else in_lax(lib.lax, *args)
+
+    return row(f"nn.{name}", lambda lib, *args: call(lib, *args), *args)
+
+
+def grouped_conv(lax, x, kernel):
+    return lax.conv_general_dilated(x, kernel, (1, 2), "SAME", None, (2, 1), ("NHWC", "HWIO", "NHWC"), 2)
+
+
+def max_pool(lax, x):
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 2, 1), (1, 2, 2, 1), "SAME")
+
+
+def avg_pool(lax, x):
+    return lax.reduce_window(x, 0.0, lax.add, (1, 2, 3, 1), (1, 2, 3, 1), "VALID") / 6
+
+
 ROWS = [
+    beyond_jax("conv", grouped_conv, IMAGES, floats(3, 2, 2, 6), strides=(1, 2), dilation=(2, 1), groups=2),
+    beyond_jax("max_pool", max_pool, IMAGES, window_shape=(3, 2), strides=2, padding="SAME"),
+    beyond_jax("avg_pool", avg_pool, IMAGES, window_shape=(2, 3)),
     each(ACTIVATIONS, CORNERS),
     each(ACTIVATIONS, FLOAT_EDGES).but(grad=False, vmap=False),
     over("nn.relu relu6 hard_tanh gelu softplus", [floats(5, dtype=bfloat16), ints(5), 1.5]),

@@ -80,5 +80,5 @@ ROWS = [
     typed("generalized_normal", 1.5, (3,)),
     typed("ball", 3, shape=(2,)),
     typed("binomial", 10, unit(3)),
-    typed("multinomial", f32(10, 20), f32(0.2, 0.3, 0.5)),
+    typed("multinomial", f32(10, 20), f32([0.2, 0.3, 0.5], [0, 1, 0])),
 ]

@@ -83,6 +83,22 @@ def ndtr(x: ArrayLike) -> Array:
     return 0.5 * lax.erfc(x * -_SQRT_HALF)
 
 
+@custom_jvp
+def _log_cdf(x: Array) -> Array:
+    scaled, exponent = 0.5 * _scaled_tail(tnp.where(x < 0, -x, x) * _SQRT_HALF), -0.5 * x * x
+    return tnp.where(x < 0, tnp.log(scaled) + exponent, tnp.log1p(-scaled * tnp.exp(exponent)))
+
+
+@_log_cdf.defjvp
+def _log_cdf_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """The density over the probability. On the left both underflow, so their common factor is cancelled."""
+    (x,), (dx,) = primals, tangents
+    left = x < 0
+    scaled, bell = 0.5 * _scaled_tail(tnp.where(left, -x, x) * _SQRT_HALF), tnp.exp(-0.5 * x * x)
+    ratio = tnp.where(left, 1, bell) / tnp.where(left, scaled, 1 - scaled * bell)
+    return _log_cdf(x), dx * (ratio / math.sqrt(2 * math.pi))
+
+
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """log(ndtr(x)), accurate in both tails.
 
@@ -91,10 +107,7 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     if not isinstance(series_order, int) or not 0 <= series_order <= 30:
         raise ValueError(f"log_ndtr: series_order={series_order!r} must be an integer from 0 to 30.")
     (x,) = floating("log_ndtr", x)
-    y = widened(x)
-    left = y < 0
-    scaled, exponent = 0.5 * _scaled_tail(tnp.where(left, -y, y) * _SQRT_HALF), -0.5 * y * y
-    return like(tnp.where(left, tnp.log(scaled) + exponent, tnp.log1p(-scaled * tnp.exp(exponent))), x)
+    return like(_log_cdf(widened(x)), x)
 
 
 def _tail_quantile(p: Array) -> Array:

@@ -1,5 +1,6 @@
-"""Removes a distribution's location and scale from its argument."""
+"""Brings a distribution's argument to its standard form, and into its support."""
 
+import tinyfn.numpy as tnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
@@ -11,3 +12,8 @@ def standardized(
     """(x - loc) / scale, then the scale and the shape parameters, all in one floating dtype."""
     x, loc, *parameters = floating(caller, x, loc, scale, *shapes)
     return [(x - loc) / parameters[0], *parameters]
+
+
+def confined(z: Array, low: float, high: float = float("inf")) -> Array:
+    """`z` clipped. Unlike with `clip`, an infinite slope at a bound does not make the derivative beyond it NaN."""
+    return tnp.where(z < low, low, tnp.where(z > high, high, z))

@@ -42,13 +42,22 @@ def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     return tnp.log(sf(x, loc, scale))
 
 
+def _quantile(q: Array) -> Array:
+    """tan(pi (q - 1/2)). In the tails, that difference would round the information away."""
+    tail = tnp.minimum(q, 1 - q)
+    central = tail > 0.25
+    slope = tnp.tan(math.pi * tnp.where(central, q - 0.5, tail))
+    outer = tnp.where(q < 0.5, -1, 1) / tnp.where(central, 1, slope)
+    return tnp.where(tail < 0, math.nan, tnp.where(central, slope, outer))
+
+
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
     q, loc, scale = floating("stats.cauchy.ppf", q, loc, scale)
-    return loc + scale * tnp.tan(math.pi * (q - 0.5))
+    return loc + scale * _quantile(q)
 
 
 def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `sf`."""
     q, loc, scale = floating("stats.cauchy.isf", q, loc, scale)
-    return loc - scale * tnp.tan(math.pi * (q - 0.5))
+    return loc - scale * _quantile(q)

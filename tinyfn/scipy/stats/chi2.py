@@ -1,19 +1,18 @@
 """The chi-squared distribution: that of the sum of `df` squared Gaussians."""
 
-import math
-
 import tinyfn.numpy as tnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.stats import gamma
+from tinyfn.scipy.stats.arguments import confined, standardized
 
 
 def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
-    z, scale, df = standardized("stats.chi2.logpdf", x, loc, scale, df)
-    inside = special.xlogy(df / 2 - 1, z / 2) - z / 2 - special.gammaln(df / 2) - tnp.log(2 * scale)
-    return tnp.where(z < 0, -math.inf, inside)
+    x, df, loc, scale = floating("stats.chi2.logpdf", x, df, loc, scale)
+    return gamma.logpdf(x, df / 2, loc, 2 * scale)
 
 
 def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -24,7 +23,7 @@ def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -
 def cdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, df = standardized("stats.chi2.cdf", x, loc, scale, df)
-    return special.gammainc(df / 2, tnp.maximum(z, 0) / 2)
+    return special.gammainc(df / 2, confined(z, 0) / 2)
 
 
 def logcdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -35,7 +34,7 @@ def logcdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 def sf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _, df = standardized("stats.chi2.sf", x, loc, scale, df)
-    return special.gammaincc(df / 2, tnp.maximum(z, 0) / 2)
+    return special.gammaincc(df / 2, confined(z, 0) / 2)
 
 
 def logsf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -7,7 +7,7 @@ from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.stats.arguments import confined, standardized
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -30,7 +30,7 @@ def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _ = standardized("stats.expon.logcdf", x, loc, scale)
-    return nn.log1mexp(tnp.where(z < 0, 0, z))
+    return nn.log1mexp(confined(z, 0))
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

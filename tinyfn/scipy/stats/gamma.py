@@ -6,13 +6,15 @@ import tinyfn.numpy as tnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.stats.arguments import confined, standardized
 
 
 def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale, a = standardized("stats.gamma.logpdf", x, loc, scale, a)
-    return tnp.where(z < 0, -math.inf, special.xlogy(a - 1, z) - z - special.gammaln(a) - tnp.log(scale))
+    outside = z < 0
+    z = tnp.where(outside, 1, z)  # Keeps NaN out of the parameters' derivatives.
+    return tnp.where(outside, -math.inf, special.xlogy(a - 1, z) - z - special.gammaln(a) - tnp.log(scale))
 
 
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -23,7 +25,7 @@ def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) ->
 def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, a = standardized("stats.gamma.cdf", x, loc, scale, a)
-    return special.gammainc(a, tnp.maximum(z, 0))
+    return special.gammainc(a, confined(z, 0))
 
 
 def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -34,7 +36,7 @@ def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
 def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _, a = standardized("stats.gamma.sf", x, loc, scale, a)
-    return special.gammaincc(a, tnp.maximum(z, 0))
+    return special.gammaincc(a, confined(z, 0))
 
 
 def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -7,13 +7,13 @@ from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.stats.arguments import confined, standardized
 
 
 def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale, b = standardized("stats.pareto.logpdf", x, loc, scale, b)
-    return tnp.where(z < 1, -math.inf, tnp.log(b / scale) - (b + 1) * tnp.log(z))
+    return tnp.where(z < 1, -math.inf, tnp.log(b / scale) - (b + 1) * tnp.log(confined(z, 1)))
 
 
 def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -24,13 +24,13 @@ def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) ->
 def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, b = standardized("stats.pareto.cdf", x, loc, scale, b)
-    return -tnp.expm1(-b * tnp.log(tnp.where(z < 1, 1, z)))
+    return -tnp.expm1(-b * tnp.log(confined(z, 1)))
 
 
 def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _, b = standardized("stats.pareto.logcdf", x, loc, scale, b)
-    return nn.log1mexp(b * tnp.log(tnp.where(z < 1, 1, z)))
+    return nn.log1mexp(b * tnp.log(confined(z, 1)))
 
 
 def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -41,7 +41,7 @@ def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> 
 def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _, b = standardized("stats.pareto.logsf", x, loc, scale, b)
-    return -b * tnp.log(tnp.where(z < 1, 1, z))
+    return -b * tnp.log(confined(z, 1))
 
 
 def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -6,7 +6,7 @@ import tinyfn.numpy as tnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.stats.arguments import confined, standardized
 
 
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -23,7 +23,7 @@ def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.uniform.cdf", x, loc, scale)
-    return tnp.where(z < 0, 0, tnp.where(z > 1, 1, z))
+    return confined(z, 0, 1)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
