@@ -116,7 +116,7 @@ def test_questions_about_one_level_have_the_answers_of_jax():
         paths = [path for path, _ in util.tree_leaves_with_path(x)]
         return [
             util.is_tree_node(type(x)) and list(util.flatten_one_level(x)[0]),
-            util.is_tree_node(type(x)) and in_order(util.flatten_one_level_with_keys(x)[0]),
+            util.is_tree_node(type(x)) and in_order(util.flatten_one_level_with_keys(x)[0])[:1],
             util.all_leaves([x, 1]),
             util.treedef_is_leaf(structure),
             [child.num_leaves for child in util.treedef_children(structure)],

@@ -34,8 +34,8 @@ def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
         )
     except (ConcretizationTypeError, TracerIntegerConversionError):
         raise ConcretizationTypeError(
-            f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced value. "
-            "Pass num_segments as a Python int."
+            f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced "
+            "value. Pass num_segments as a Python int."
         ) from None
     if count < 0:
         raise ValueError(f"{name}: num_segments cannot be negative, got {count}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import warnings
@@ -64,9 +65,12 @@ _MISSING: Any = object()
 
 def _with_sorted_keys(level: PyTreeDef) -> PyTreeDef:
     """optree rebuilds a dict in the order that it was written in, and JAX in the order of its leaves."""
-    if level.type is not dict:
+    if level.type not in (dict, collections.defaultdict):
         return level
-    return optree.treespec_dict(dict.fromkeys(level.entries(), optree.treespec_leaf()))
+    mapping: Any = level.unflatten(range(level.num_leaves))
+    for key in level.entries():
+        mapping[key] = mapping.pop(key)
+    return flatten(mapping)[1]
 
 
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
@@ -178,7 +182,7 @@ def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
 
 def is_tree_node(typ: type) -> bool:
     """Whether instances of `typ` are containers."""
-    return optree.register_pytree_node.get(typ, namespace=NAMESPACE) is not None  # type: ignore[attr-defined]
+    return optree.register_pytree_node.get(typ, namespace=NAMESPACE) is not None
 
 
 def flatten_one_level(tree: Any) -> tuple[list[Any], Hashable]:

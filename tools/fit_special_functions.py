@@ -93,7 +93,7 @@ def tables():
 
 def main():
     lines = [
-        '"""Polynomials for the special functions, constant term first. tools/fit_special_functions.py writes this."""',
+        '"""Fitted polynomials, constant term first. tools/fit_special_functions.py writes this file."""',
         "",
         "# fmt: off",
     ]

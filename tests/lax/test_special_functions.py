@@ -53,7 +53,8 @@ def test_relative_errors_are_small(name, dtype):
         got = tinyfn.jit(getattr(lax, name))(*arguments)
     assert got.dtype == dtype
     want = reference(*[x.astype(np.float64) for x in arguments])
-    np.testing.assert_allclose(got, want, rtol=epsilons * np.finfo(dtype).eps)
+    reference_error = 1e-15 if name == "lgamma" else 0  # SciPy's, near the roots at 1 and 2.
+    np.testing.assert_allclose(got, want, rtol=epsilons * np.finfo(dtype).eps, atol=reference_error)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,12 @@ def test_derivatives_in_every_argument_match_differences(name, point):
     with tinyfn.enable_x64():
         got = tinyfn.grad(getattr(lax, name), tuple(range(len(point))))(*point)
     np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("z", [-2 + 0.5j, -0.3 - 1j, 2 + 0.1j])
+def test_the_derivative_of_complex_acosh_matches_differences(z):
+    want = (np.arccosh(z + 1e-6) - np.arccosh(z - 1e-6)) / 2e-6
+    np.testing.assert_allclose(tinyfn.jvp(lax.acosh, (z,), (1 + 0j,))[1], want, rtol=1e-5)
 
 
 def test_higher_derivatives_of_lgamma_are_polygammas():

@@ -18,7 +18,7 @@ from tinyfn.lax.smooth import smooth
 
 
 def _scaled_bessel(order: int, x: UOp) -> UOp:
-    """For x >= 0: the power series until the asymptotic one, whose error falls as exp(-2x), is exact enough."""
+    """For x >= 0: the power series, until the error of the asymptotic one, about exp(-2x), is negligible."""
     switch, power_terms, asymptotic_terms = (9, 16, 10) if x.dtype is dtypes.float32 else (20, 36, 24)
     scale = switch * switch / 4  # It keeps the last coefficients from underflowing.
     power = [scale**k / (math.factorial(k) * math.factorial(k + order)) for k in range(power_terms)]

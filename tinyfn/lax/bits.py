@@ -121,7 +121,7 @@ def _round_to_format(x: UOp, exponent_bits: int, mantissa_bits: int) -> UOp:
 
 
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
-    """Rounds to the nearest value of a smaller floating format, and keeps the dtype. Tangents are rounded too."""
+    """Rounds values, and their derivatives, to a smaller floating format. The dtype stays."""
     x, widths = checked("reduce_precision", FLOAT, operand), integers([exponent_bits, mantissa_bits])
     if widths[0] < 1 or widths[1] < 0:
         raise ValueError(f"reduce_precision needs exponent_bits >= 1 and mantissa_bits >= 0, got {widths}.")
@@ -139,15 +139,15 @@ def dtype(x: Any) -> Any:
 
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """`operand` with another dtype. Floats become integers by truncating, and saturate."""
-    target, weak = to_dtype(new_dtype), any(new_dtype is kind for kind in (int, float, complex))
+    target = to_dtype(new_dtype)
     if type(operand) in (int, float) and (target.is_inexact or type(operand) is int):
-        return scalar(operand, target, weak)  # Not by way of 32 bits, which could round or overflow.
+        return scalar(operand, target)  # Not by way of 32 bits, which could round or overflow.
     if isinstance(operand, np.ndarray) and operand.dtype.kind in "iuf" and target.is_inexact:
-        return convert(from_numpy(operand, target), target, weak)
+        return from_numpy(operand, target)
     array = as_array(operand, "convert_element_type")
     if (array._aval.dtype is dtypes.key) != (target is dtypes.key):
         raise ValueError(f"cannot convert {array.dtype} to {target}. Use random.key_data or wrap_key_data.")
-    return convert(array, target, weak)
+    return convert(array, target)
 
 
 def _bitcast(x: UOp, dtype: DType) -> UOp:
@@ -173,7 +173,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
         )
     if source.bits < target.bits and x.shape[-1:] != (target.bits // source.bits,):
         raise ValueError(
-            f"bitcast_convert_type: one {target} takes {target.bits // source.bits} of {source}, so that must "
-            f"be the size of the last axis, but the shape is {x.shape}."
+            f"bitcast_convert_type: one {target} takes {target.bits // source.bits} of {source}, so that "
+            f"must be the size of the last axis, but the shape is {x.shape}."
         )
     return apply(_bitcast, x, target)

@@ -1,4 +1,4 @@
-"""Polynomials for the special functions, constant term first. tools/fit_special_functions.py writes this."""
+"""Fitted polynomials, constant term first. tools/fit_special_functions.py writes this file."""
 
 # fmt: off
 

@@ -46,7 +46,7 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Axes, A
 def conv_dimension_numbers(
     lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: ConvGeneralDilatedDimensionNumbers
 ) -> ConvDimensionNumbers:
-    """Any description of a convolution's layouts as axis numbers. None means `("NC...", "OI...", "NC...")`."""
+    """A convolution's layouts as axis numbers. None means `("NC...", "OI...", "NC...")`."""
     ndim = len(lhs_shape)
     specs: Any = dimension_numbers or [range(ndim)] * 3
     if isinstance(specs[0], str):
@@ -156,9 +156,10 @@ def conv_general_dilated(
         or batch % by_batch
     ):
         raise ValueError(
-            f"{name}: the input has batch {batch} and {features} features, and the kernel maps {inputs} features "
-            f"to {outputs}. The input needs feature_group_count={by_feature} times the kernel's features; that "
-            f"count and batch_group_count={by_batch} must divide what they split, and one of them must be 1."
+            f"{name}: the input has batch {batch} and {features} features, and the kernel maps {inputs} "
+            f"features to {outputs}. The input needs feature_group_count={by_feature} times the kernel's "
+            f"features; that count and batch_group_count={by_batch} must divide what they split, and one of "
+            "them must be 1."
         )
     grouped = _BATCH if by_batch > 1 else _INPUT
     return apply(_convolve, x, kernel, numbers, moves, groups, grouped, dtype, weak=x._aval.weak)
@@ -266,7 +267,7 @@ def conv_general_dilated_patches(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
 ) -> Array:
-    """What a kernel of `filter_shape` would see at each place, as features: by input feature, then position."""
+    """What a kernel of `filter_shape` sees at each place, as features: by input feature, then position."""
     name = "conv_general_dilated_patches"
     x, _, dtype = factors(name, lhs, lhs, precision, preferred_element_type)
     numbers = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
@@ -286,12 +287,10 @@ def conv_general_dilated_local(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
 ) -> Array:
-    """A convolution with other weights at each place: `rhs` has the result's spatial axes, and takes patches."""
+    """A convolution with weights for each place: `rhs` has the result's spatial axes, and takes patches."""
     geometry = filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, dimension_numbers
-    patches, weights = (
-        conv_general_dilated_patches(lhs, *geometry),
-        as_array(rhs, "conv_general_dilated_local"),
-    )
+    patches = conv_general_dilated_patches(lhs, *geometry)
+    weights = as_array(rhs, "conv_general_dilated_local")
     _, rhs_spec, out_spec = conv_dimension_numbers(patches.shape, weights.shape, dimension_numbers)
     out = dot_general(
         patches, weights, ((out_spec[1:2], rhs_spec[1:2]), (out_spec[2:], rhs_spec[2:])), precision

@@ -74,7 +74,7 @@ def _asinh_formula(x: UOp) -> UOp:
         return _swapped(_asin_formula(_swapped(x)))
     size = abs(x)
     moderate = size < _HUGE
-    logarithm = log1p(build.where(moderate, size + size * size / (1 + sqrt(1 + size * size)), size))
+    logarithm = log1p(build.where(moderate, size + size * size / (1 + sqrt(1 + size * size)), size - 1))
     return copysign(build.where(moderate, logarithm, logarithm + _LOG_2), x)
 
 
@@ -84,7 +84,7 @@ def _acosh_formula(x: UOp) -> UOp:
         (a, b), (c, d) = _sqrt_parts(real - 1, imag), _sqrt_parts(real + 1, imag)
         return _complex(_asinh_formula(a * c + b * d), 2 * b.apply(Op.ATAN2, c))
     moderate = x < _HUGE
-    logarithm = log1p(build.where(moderate, x - 1 + sqrt((x - 1) * (x + 1)), x))
+    logarithm = log1p(x - 1 + build.where(moderate, sqrt((x - 1) * (x + 1)), 0))
     return build.where(x < 1, math.nan, build.where(moderate, logarithm, logarithm + _LOG_2))
 
 

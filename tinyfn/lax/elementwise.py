@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import functools
 import math
 import operator
 from typing import Any
@@ -30,6 +31,7 @@ from tinyfn.lax.operands import (
     matched,
     unsupported,
 )
+from tinyfn.transforms import custom_jvp
 
 
 def unary(name: str, op: Op, kinds: Kinds, x: ArrayLike, accuracy: None = None) -> Array:
@@ -110,7 +112,7 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y` for a floating or complex `x`. The exponent may be an integer."""
     x = checked("pow", INEXACT, x)
     if not isinstance(y, float) and (exponent := as_array(y, "pow"))._aval.dtype.is_integer:
-        y = convert(exponent, x._aval.dtype, x._aval.weak)
+        y = convert(exponent, x._aval.dtype, exponent._aval.weak)
     return binary("pow", Op.POW, INEXACT, x, y)
 
 
@@ -128,12 +130,24 @@ def _integer_pow(x: UOp, exponent: int) -> UOp:
         x = x * x
 
 
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
+def _inverse_power(x: Array, exponent: int) -> Array:
+    """Where the positive power overflows, differentiating its reciprocal would give 0 times infinity."""
+    return apply(_integer_pow, x, exponent, weak=x._aval.weak)
+
+
+@_inverse_power.defjvp
+def _inverse_power_jvp(exponent: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    return _inverse_power(x, exponent), dx * (exponent * _inverse_power(x, exponent - 1))
+
+
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """`x ** y` for a Python integer `y`, by repeated squaring."""
     x, y = checked("integer_pow", NUMBER, x), operator.index(y)
     if y < 0 and x._aval.dtype.is_integer:
         raise TypeError(f"integer_pow: {x.dtype} cannot be raised to the negative power {y}. Use a float.")
-    return apply(_integer_pow, x, y, weak=x._aval.weak)
+    return _inverse_power(x, y) if y < -1 else apply(_integer_pow, x, y, weak=x._aval.weak)
 
 
 def square(x: ArrayLike) -> Array:
@@ -348,8 +362,8 @@ def _choose(name: str, which: Array, *choices: ArrayLike) -> Array:
     shapes = [case.shape for case in cases]
     if len(set(shapes)) > 1 or which.shape not in ((), shapes[0]):
         raise TypeError(
-            f"{name} needs cases of one shape, and a selector of that shape or a scalar, but got cases {shapes} "
-            f"and selector {which.shape}. tinyfn.numpy.where broadcasts."
+            f"{name} needs cases of one shape, and a selector of that shape or a scalar, but got "
+            f"cases {shapes} and selector {which.shape}. tinyfn.numpy.where broadcasts."
         )
     return apply(_select_n, which, cases, weak=cases[0]._aval.weak)
 

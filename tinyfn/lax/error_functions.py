@@ -57,10 +57,8 @@ def _erf_inv_formula(x: UOp) -> UOp:
         ratio = build.where(w < 5, polynomial(w - 2.5, _GILES_CENTRE), polynomial(sqrt(w) - 3, _GILES_TAIL))
     else:
         w = -log((1 - x) * (1 + x))
-        near, far = (
-            polynomial(sqrt(w) - 3.25, fit.ERF_INV_TAIL_64),
-            polynomial(sqrt(w) - 5, fit.ERF_INV_FAR_TAIL_64),
-        )
+        near = polynomial(sqrt(w) - 3.25, fit.ERF_INV_TAIL_64)
+        far = polynomial(sqrt(w) - 5, fit.ERF_INV_FAR_TAIL_64)
         ratio = build.where(
             w < 6.25, polynomial(w - 3.125, fit.ERF_INV_CENTRE_64), build.where(w < 16, near, far)
         )

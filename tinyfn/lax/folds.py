@@ -80,11 +80,9 @@ def _fold(
         even = count - count % 2
         halves = ([slice_in_dim(x, first, even, 2) for x in rows] for first in (0, 1))
         paired = vmap(vmap(on_scalars))(*halves)
-        rows = (
-            [concatenate([y, slice_in_dim(x, even, count)], 0) for x, y in zip(rows, paired)]
-            if count % 2
-            else paired
-        )
+        if count % 2:
+            paired = [concatenate([y, slice_in_dim(x, even, count)], 0) for x, y in zip(rows, paired)]
+        rows = paired
     return structure.unflatten([reshape(x, shape) for x in rows])
 
 
@@ -136,9 +134,8 @@ def _pool_extreme(x: Array, combiner: Op, moves: _Moves) -> Array:
 def _pool_extreme_jvp(
     combiner: Op, moves: _Moves, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    return _pool_extreme(*primals, combiner, moves), apply(
-        _at_first_extreme, *primals, *tangents, combiner, moves
-    )
+    (x,), (dx,) = primals, tangents
+    return _pool_extreme(x, combiner, moves), apply(_at_first_extreme, x, dx, combiner, moves)
 
 
 def reduce_window(
@@ -151,9 +148,11 @@ def reduce_window(
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
-    """`reduce` over each place of a sliding window. `init_value` should be the identity of `computation`.
+    """`reduce` over each place of a sliding window.
 
-    reduce_window(images, -inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1))  # Max pooling.
+        reduce_window(images, -inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1))  # Max pooling.
+
+    `init_value` should be the identity of `computation`.
     """
     arrays, starts, structure = _operands("reduce_window", operand, init_value)
     x = arrays[0]

@@ -47,11 +47,8 @@ def lgamma_formula(x: UOp) -> UOp:
     mirrored = x < 0.5
     y = build.where(mirrored, 1 - x, x)
     log_y = log(y)
-    small = (
-        (y - 1)
-        * (y - 2)
-        * polynomial(log_y - 0.75, fit.LGAMMA_32 if x.dtype is dtypes.float32 else fit.LGAMMA_64)
-    )
+    fitted = fit.LGAMMA_32 if x.dtype is dtypes.float32 else fit.LGAMMA_64
+    small = (y - 1) * (y - 2) * polynomial(log_y - 0.75, fitted)
     large = (y - 0.5) * (log_y - 1) + (stirling_remainder(y) + (math.log(2 * math.pi) - 1) / 2)
     value = build.where(y < _ASYMPTOTIC_FROM, small + 0, large)  # Adding 0 makes lgamma(1) a positive zero.
     reflected = math.log(math.pi) - log(abs(_off_whole(x).apply(Op.SIN))) - value
@@ -64,11 +61,8 @@ def digamma_formula(x: UOp) -> UOp:
     log_y, inverse_square = log(y), 1 / (y * y)
     root = x.dtype.round(_DIGAMMA_ROOT[0]).real
     from_root = y - root - (_DIGAMMA_ROOT[0] - root + _DIGAMMA_ROOT[1])
-    small = (
-        from_root
-        / y
-        * polynomial(log_y - 0.75, fit.DIGAMMA_32 if x.dtype is dtypes.float32 else fit.DIGAMMA_64)
-    )
+    fitted = fit.DIGAMMA_32 if x.dtype is dtypes.float32 else fit.DIGAMMA_64
+    small = from_root / y * polynomial(log_y - 0.75, fitted)
     large = log_y - 0.5 / y - inverse_square * polynomial(inverse_square, [b / n for n, b in _bernoulli(x)])
     value = build.where(y < _ASYMPTOTIC_FROM, small, large)
     reflected = value - math.pi / _off_whole(x).apply(Op.TAN)
@@ -123,9 +117,9 @@ def _trigamma_formula(x: UOp) -> UOp:
     return build.where(x < 0, cosecant * cosecant - value, value)
 
 
+_trigamma = smooth("trigamma", FLOAT, _trigamma_formula, lambda out, x: polygamma(2.0, x))
 _lgamma = smooth("lgamma", FLOAT, lgamma_formula, lambda out, x: digamma(x))
 _digamma = smooth("digamma", FLOAT, digamma_formula, lambda out, x: _trigamma(x))
-_trigamma = smooth("trigamma", FLOAT, _trigamma_formula, lambda out, x: polygamma(2.0, x))
 _polygamma = smooth("polygamma", FLOAT, _polygamma_formula, None, lambda out, m, x: polygamma(m + 1, x))
 _zeta = smooth(
     "zeta", FLOAT, _zeta_formula, lambda out, s, q: _zeta_slope(s, q), lambda out, s, q: -s * zeta(s + 1, q)

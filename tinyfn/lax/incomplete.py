@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -59,7 +60,7 @@ def _limit(
     parameters: _Parameters,
     direction: _Parameters | None,
 ) -> list[Array]:
-    """The sum that `step(n, state, *parameters)` extends; and then its derivative along `direction`, if given.
+    """The sum that `step(n, state, *parameters)` extends; then its derivative along `direction`, if given.
 
     The derivative has its own test: at a whole parameter a fraction ends early, and its derivative does not.
     """
@@ -68,7 +69,7 @@ def _limit(
     def unfinished(carry: tuple[Array, list[_State]]) -> Array:
         n, states = carry
         total = states[0][0]
-        moving = functools.reduce(Array.__or__, (abs(term) > epsilon * abs(total) for _, term, _ in states))
+        moving = functools.reduce(operator.or_, (abs(term) > epsilon * abs(total) for _, term, _ in states))
         return reduce_or(moving, range(moving.ndim)) & (n < _MOST_TERMS)
 
     def advance(carry: tuple[Array, list[_State]]) -> tuple[Array, list[_State]]:

@@ -33,14 +33,12 @@ from tinyfn.lax.operands import (
 
 
 class GatherDimensionNumbers(NamedTuple):
-    """How `gather` reads its indices, whose last axis holds the start of one block, and lays out its result."""
+    """How `gather` reads its indices, whose last axis holds one block's start, and lays out its result."""
 
     offset_dims: tuple[int, ...]  # The axes of the result that run inside a block.
     collapsed_slice_dims: tuple[int, ...]  # Axes of the operand where blocks have size 1, and are squeezed.
     start_index_map: tuple[int, ...]  # The operand's axis for each component of a start.
-    operand_batching_dims: tuple[
-        int, ...
-    ] = ()  # These run in step with the next, which are axes of the indices.
+    operand_batching_dims: tuple[int, ...] = ()  # These run in step with the next: axes of the indices.
     start_indices_batching_dims: tuple[int, ...] = ()
 
 
@@ -160,7 +158,8 @@ def gather(
         for axis, (size, extent) in enumerate(zip(sizes, x.shape))
     ):
         raise TypeError(
-            f"gather: slice_sizes {sizes} must fit in shape {x.shape}, and be 1 on collapsed and batching axes."
+            f"gather: slice_sizes {sizes} must fit in shape {x.shape}, and be 1 on collapsed and "
+            "batching axes."
         )
     fills = mode is not None and GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
     fill = (

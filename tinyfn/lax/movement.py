@@ -147,7 +147,8 @@ def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[S
     config = tuple(map(integers, padding_config))
     if len(config) != x.ndim or any(len(each) != 3 or each[2] < 0 for each in config):
         raise ValueError(
-            f"pad needs (low, high, interior) with interior >= 0 for each axis of shape {x.shape}, got {config}."
+            f"pad needs (low, high, interior) with interior >= 0 for each axis of shape {x.shape}, "
+            f"got {config}."
         )
     if any(low + high + n + max(n - 1, 0) * gap < 0 for n, (low, high, gap) in zip(x.shape, config)):
         raise ValueError(f"pad: {config} removes more elements than shape {x.shape} has.")

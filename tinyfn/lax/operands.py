@@ -65,7 +65,7 @@ def integers(values: Iterable[Any]) -> tuple[int, ...]:
 
 def as_shape(name: str, shape: Any) -> Shape:
     """A size or a sequence of sizes as a shape."""
-    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1)
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
     sizes = integers(shape if is_sequence else [shape])
     if min(sizes, default=0) < 0:
         raise TypeError(f"{name}: sizes cannot be negative, got {sizes}.")

@@ -29,18 +29,14 @@ class Precision(enum.Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> Precision | None:
-        return (
-            cls(_PRECISION_NAMES[value])
-            if isinstance(value, str | None) and value in _PRECISION_NAMES
-            else None
-        )
+        return next((level for level in cls if value in _PRECISION_NAMES[level.value]), None)
 
 
-_PRECISION_NAMES = {
-    **dict.fromkeys((None, "default", "fastest", "bfloat16"), 0),
-    **dict.fromkeys(("high", "bfloat16_3x", "tensorfloat32"), 1),
-    **dict.fromkeys(("highest", "float32"), 2),
-}
+_PRECISION_NAMES = (
+    (None, "default", "fastest", "bfloat16"),
+    ("high", "bfloat16_3x", "tensorfloat32"),
+    ("highest", "float32"),
+)
 PrecisionLike = str | Precision | tuple[str, str] | tuple[Precision, Precision] | None
 
 
@@ -112,9 +108,10 @@ def dot(
     """The product of vectors or matrices; or, with `dimension_numbers`, `dot_general`."""
     a, b = as_array(lhs, "dot"), as_array(rhs, "dot")
     if dimension_numbers is None:
-        if a.ndim not in (1, 2) or b.ndim not in (1, 2):
+        if a.ndim not in (1, 2) or b.ndim not in (1, 2) or a.shape[-1] != b.shape[0]:
             raise ValueError(
-                f"dot needs vectors or matrices, got {a.shape} and {b.shape}. Give dimension_numbers."
+                f"dot needs vectors or matrices whose inner sizes agree, got {a.shape} and {b.shape}. "
+                "For other products, give dimension_numbers."
             )
         dimension_numbers = ((a.ndim - 1,), (0,)), ((), ())
     return dot_general(a, b, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding)
@@ -146,7 +143,7 @@ def ragged_dot(
     group_offset: None = None,
     out_sharding: None = None,
 ) -> Array:
-    """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next group by `rhs[1]`, and so on."""
+    """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next by `rhs[1]`, and so on."""
     unsupported("ragged_dot", group_offset=group_offset, out_sharding=out_sharding)
     a, b, dtype = factors("ragged_dot", lhs, rhs, precision, preferred_element_type)
     sizes = checked("ragged_dot", INTEGER, group_sizes)

@@ -45,11 +45,8 @@ def _order(ranks: Sequence[UOp], axis: int) -> UOp:
     position_bits = max(shape[axis] - 1, 1).bit_length()
     digits: list[UOp] = []
     for rank in ranks:
-        digits += (
-            [build.cast(half, dtypes.uint32) for half in (rank >> 32, rank)]
-            if rank.dtype.bits == 64
-            else [rank]
-        )
+        wide = rank.dtype.bits == 64
+        digits += [build.cast(half, dtypes.uint32) for half in (rank >> 32, rank)] if wide else [rank]
     order = None
     while digits:
         taken, width = [], position_bits
@@ -105,7 +102,7 @@ def sort(
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
     """Sorts along `dimension`, rising, with NaN last. It is always stable.
 
-    Given a sequence of arrays, it moves them all together, in the lexicographic order of the first `num_keys`.
+    Given a sequence of arrays, it moves them together, in the lexicographic order of the first `num_keys`.
     """
     if not isinstance(operand, Sequence):
         return sort([operand], dimension, is_stable, num_keys)[0]
@@ -119,12 +116,10 @@ def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: in
     axis, dtype = normalize_axis(dimension, first.ndim, "sort"), first._aval.dtype
     if first.shape[axis] < 2 or not first.size:
         return tuple(arrays)
+    if len(arrays) == 1 and dtype.is_float:
+        return (_sort_floats(first, axis),)
     if len(arrays) == 1 and not dtype.is_complex:
-        return (
-            _sort_floats(first, axis)
-            if dtype.is_float
-            else apply(_sorted, first, axis, weak=first._aval.weak),
-        )
+        return (apply(_sorted, first, axis, weak=first._aval.weak),)
     order = apply(_argsort, keys, axis)
     return tuple([_take(x, order, axis) for x in arrays])
 

@@ -68,7 +68,8 @@ def slides(
     if any(len(each) != len(shape) or min(each, default=1) < 1 for each in given):
         raise TypeError(
             f"{name} needs a positive window size, stride and dilation for each axis of {shape}, got sizes "
-            f"{sizes}, strides {strides}, and dilations {spreads} of the operand and {dilations} of the window."
+            f"{sizes}, strides {strides}, and dilations {spreads} of the operand and {dilations} of the "
+            "window."
         )
     if isinstance(padding, str):
         padding = padtype_to_pads(shape, list(map(dilated, sizes, dilations)), strides, padding)

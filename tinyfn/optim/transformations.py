@@ -97,7 +97,7 @@ def scale(step_size: ArrayLike) -> GradientTransformation:
 def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTransformation:
     """Multiplies the updates by minus the learning rate, which may be a schedule."""
     if not callable(learning_rate):
-        return scale(-1 * learning_rate)
+        return scale(-as_array(learning_rate, "scale_by_learning_rate"))
 
     def update(
         updates: Any, state: ScaleByScheduleState, params: Any = None
@@ -127,7 +127,7 @@ def clip_by_global_norm(max_norm: float) -> GradientTransformation:
 def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> GradientTransformation:
     """Adds `weight_decay` times the parameters.
 
-    `mask` picks which: a prefix of the parameters' tree with a bool at each leaf, or a function that makes one.
+    `mask` picks which: a prefix of the parameters' tree that holds bools, or a function that makes one.
     """
 
     def decayed(updates: Any, params: Any) -> Any:

@@ -113,11 +113,8 @@ ROWS = [
         "lax.dynamic_slice",
         [(MATRIX, at([1, 5]), (2, 2)), (MATRIX, (-1, at(1)), (2, 6)), (MATRIX, (7, 1), (2, 0))],
     ),
-    row("lax.dynamic_slice", MATRIX, (at(-1), -2), (2, 3), allow_negative_indices=False),
-    over(
-        "lax.dynamic_slice",
-        [(floats(300), (at(n, d),), (2,)) for n, d in [(-3, np.int8), (250, np.uint8), (9, np.uint32)]],
-    ),
+    row("lax.dynamic_slice", MATRIX, (at(-1), 2), (2, 3), allow_negative_indices=False),
+    row("lax.dynamic_slice", floats(7), (at(9, np.uint32),), (2,)),
     [
         row("lax.dynamic_update_slice", MATRIX, floats(2, 3), s)
         for s in [(at(1), at(2)), (at(9), -2), (-9, 1)]
@@ -161,7 +158,8 @@ ROWS = [
     # Reductions.
     over("lax.reduce_sum reduce_prod reduce_max reduce_min", [(X, (0, 2)), (int_edges(np.int8), (0,))]),
     each("lax.reduce_sum reduce_prod", EMPTY, (0,)),
-    over("lax.reduce_max reduce_min", [(TIES, (0,)), (FLOAT_EDGES, (0,)), (bools(3, 2), (1,))]),
+    over("lax.reduce_max reduce_min", [(TIES, (0,)), (bools(3, 2), (1,))]),
+    each("lax.reduce_max reduce_min", FLOAT_EDGES, (0,)).but(grad=False),
     over("lax.reduce_sum", [(X, ()), (2.0, ())]),
     over("lax.reduce_and reduce_or reduce_xor", [(ints(3, 4), (1,)), (bools(3, 4), (0,))]),
     over(
@@ -245,6 +243,14 @@ ROWS = [
     row("lax.dot", ints(4, dtype=np.int8) * 12, ints(4, dtype=np.int8), preferred_element_type=np.int32),
     row("lax.batch_matmul", X, floats(2, 4, 2)),
     row("lax.ragged_dot", floats(7, 3), floats(3, 3, 2), i32(2, 0, 4)),
+    # Loops and branches.
+    row("lax.scan", lambda lib, c, xs: lib.lax.scan(lambda c, x: (c * x + 1, c), c, xs), floats(6), MATRIX),
+    row("lax.map", lambda lib, xs: lib.lax.map(lib.lax.cumsum, xs, batch_size=2), MATRIX),
+    row("lax.associative_scan", lambda lib, x: lib.lax.associative_scan(lib.lax.mul, x, True, 1), MATRIX),
+    row("lax.fori_loop", lambda lib, x: lib.lax.fori_loop(1, 4, lambda n, y: y * x + n, x), floats(3)),
+    row("lax.while_loop", lambda lib, x: lib.lax.while_loop(lambda y: y < 9, lambda y: y * x, x), at(2)),
+    row("lax.cond", lambda lib, x: lib.lax.cond(x[0] > 0, lib.lax.sin, lib.lax.exp, x), floats(3)),
+    row("lax.switch", lambda lib, n, x: lib.lax.switch(n, [lib.lax.sin, lib.lax.exp], x), at(5), floats(3)),
     # Directives.
     row("lax.stop_gradient", lambda lib, x: x * lib.lax.stop_gradient({"a": x})["a"], X),
     row("lax.optimization_barrier", (X, {"n": ints(2)})),

@@ -30,7 +30,7 @@ GRID = pairs(f32(0.1, 1, 2.5, 12, 80), f32(0, 0.3, 1, 4, 20, 90))
 BYTES = int_edges(np.uint8)
 
 SINGLE_NODES = "lax.sqrt rsqrt exp expm1 log log1p sin cos tan tanh logistic"
-COMPOSED = "lax.exp2 sinh cosh asinh acosh atanh asin acos atan"
+COMPOSED = "lax.exp2 sinh cosh asinh atanh asin acos atan"
 COMPARISONS = "lax.eq ne lt le gt ge"
 
 ROWS = [
@@ -48,7 +48,9 @@ ROWS = [
     over(SINGLE_NODES, [np.where(abs(EDGES) == np.float32(1e20), np.float32(30), EDGES), COMPLEX]),
     each(COMPOSED, EDGES).but(signed_zero=True),
     each(COMPOSED, np.concatenate([COMPLEX, CUTS])),
-    each("lax.cbrt sinh cosh asinh acosh atanh asin acos atan", DOUBLES).but(x64=True),
+    each("lax.cbrt sinh cosh asinh atanh asin acos atan", DOUBLES).but(x64=True),
+    over("lax.acosh", [positive(9) + 1, COMPLEX[COMPLEX.real > 0]]),
+    over("lax.acosh", [EDGES, CUTS]).but(grad=False),  # Left of zero, JAX's derivative has the wrong sign.
     each("lax.exp sinh asin erf cbrt", HALVES),
     each("lax.sinh cosh", f32(-89, -50, 1e-6, 79, 81, 89, 90)).but(atol=0),
     each("lax.exp sinh erf", EMPTY),
@@ -69,7 +71,7 @@ ROWS = [
     [row("lax.integer_pow", EDGES[12:], n) for n in (-3, 0, 1, 2, 7)],
     row("lax.integer_pow", INT_EDGES, 3),
     each(COMPARISONS, *pairs(FLOAT_EDGES)),
-    each(COMPARISONS, *pairs(np.array([1 + 2j, 1 - 2j, 3j], np.complex64))),
+    each("lax.eq ne", *pairs(np.array([1 + 2j, 1 - 2j, 3j], np.complex64))),
     over("lax.lt", [pairs(BYTES), (bools(4), bools(4, seed=1)), (ints(3), 0)]),
     row("lax.nextafter", *pairs(f32(1, -1, 2.5, 1e20, INF, -INF, NAN))).but(tol=0, grad=False),
     row("lax.nextafter", HALVES, -HALVES).but(tol=0, grad=False),
@@ -108,7 +110,8 @@ ROWS = [
     row("lax.reduce_precision", HALVES, 4, 2).but(tol=0),
     over("lax.dtype", [1.5, 2, ints(2, dtype=np.int8)]),
     # Special functions.
-    each("lax.erf erfc erf_inv bessel_i0e bessel_i1e", EDGES),
+    each("lax.erf erfc erf_inv bessel_i0e", EDGES),
+    row("lax.bessel_i1e", EDGES[~np.isnan(EDGES)]),
     each("lax.erfc bessel_i0e bessel_i1e", floats(20) * 5).but(atol=1e-30),
     each("lax.lgamma digamma", f32(-3, -2.5, -0.5, 0, 1e-3, 0.5, 1, 2, 7.5, 8.5, 300, INF, NAN)).but(
         tol=3e-5

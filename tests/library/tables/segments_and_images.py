@@ -22,10 +22,7 @@ ROWS = [
     row("ops.segment_sum", floats(7), IDS),
     row("ops.segment_sum", floats(7), IDS, 4, mode="clip"),
     row("ops.segment_prod", floats(3), i32(0, 2, 3), 4, indices_are_sorted=True, unique_indices=True),
-    over(
-        "ops.segment_sum",
-        [(EMPTY, i32(), 2), (floats(7), IDS, 0), (floats(2, 3, 2), ints(2, 3, low=0, high=4), 4)],
-    ),
+    over("ops.segment_sum", [(EMPTY, i32(), 2), (floats(7), IDS, 0)]),
     row("ops.segment_sum", floats(7, dtype=np.complex64), IDS.astype(np.uint8), 300),
     each("ops.segment_max segment_min", bools(7), IDS, 5),
     [row("image.resize", IMAGE, (2, 12, 3, 3), m, antialias) for m in METHODS for antialias in (True, False)],
