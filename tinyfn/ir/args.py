@@ -113,15 +113,70 @@ class Host(NamedTuple):
     batched: bool = False  # It accepts extra leading axes, equal on every operand and result.
 
 
+class Strided(NamedTuple):
+    """One loop of a PRODUCT, and how far a step of it moves in each operand and in the result."""
+
+    extent: int
+    lhs: int
+    rhs: int
+    out: int
+
+
+class Product(NamedTuple):
+    """`out[rows, columns] = lhs[rows, depth] @ rhs[depth, columns]`, for each of `batch`, summed over `summed`.
+
+    Columns are adjacent in `out`, and within each strip of `rhs`.
+    """
+
+    shape: Shape
+    lhs_offset: int
+    rhs_offset: int
+    batch: tuple[Strided, ...]
+    summed: tuple[Strided, ...]
+    rows: Strided
+    depth: Strided
+    columns: int
+    strip: int  # How many columns a strip has,
+    strip_stride: int  # and how far apart strips are.
+
+
 class RangeKind(Enum):
     OUTER = "outer"  # The members of a vmap.
-    THREAD = "thread"  # Independent, and spread over threads.
+    THREAD = "thread"  # Independent, so any interval of it may run on any thread.
     SERIAL = "serial"
-    REDUCE = "reduce"
-    VECTOR = "vector"  # The lanes of a vector.
 
 
 class Range(NamedTuple):
     number: int
     extent: int
+
+
+class Looping(NamedTuple):
     kind: RangeKind
+    lanes: int = 1  # How many steps run at once, as a vector.
+
+
+class Accumulator(NamedTuple):
+    number: int
+    combiner: Op
+    lanes: int  # Above 1, it holds that many partial results, which ACROSS combines.
+
+
+class Tile(NamedTuple):
+    """TILE's sources are a buffer and an offset for the result and each operand, the numbers of rows and of
+    steps in depth, and whether to add to the result. Strides count elements."""
+
+    height: int  # The rows of one register tile.
+    columns: int
+    out_row: int
+    lhs_row: int
+    lhs_depth: int
+    rhs_depth: int
+
+
+class Stage(NamedTuple):
+    """STAGE's sources are a buffer and an offset for the result and the operand. It transposes a square."""
+
+    side: int
+    out_row: int
+    in_row: int

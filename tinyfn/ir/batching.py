@@ -62,13 +62,15 @@ def varying(body: Body, mapped: Flags) -> frozenset[UOp]:
         if node.dtype is dtypes.token or found.isdisjoint(node.src):
             continue
         if node.op in NESTED:
-            outputs[node] = _spread(node, tuple(source in found for source in node.src))[1]
+            outputs[node] = spread_members(node, tuple(source in found for source in node.src))[1]
         if node.op is not Op.GET or node.src[0] not in outputs or outputs[node.src[0]][node.arg]:
             found.add(node)
     return frozenset(found)
 
 
-def _spread(node: UOp, mapped: Flags) -> tuple[Flags, Flags]:
+def spread_members(node: UOp, mapped: Flags) -> tuple[Flags, Flags]:
+    """Which inputs and outputs of a nested node differ between members, given the sources that do."""
+
     def reach(body: Body, flags: Flags) -> list[bool]:
         diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
         found = varying(body, flags)
@@ -177,7 +179,7 @@ class _Pusher:
 
     def push_nested(self, node: UOp, flags: Flags) -> list[UOp]:
         arg: Nested = node.arg
-        inputs, outputs = _spread(node, flags)
+        inputs, outputs = spread_members(node, flags)
         summed = {user.arg for user in self.users[node] if user in self.summed}
         forms = tuple(
             Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED for o, flag in enumerate(outputs)

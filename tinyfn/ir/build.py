@@ -38,7 +38,7 @@ def elementwise(op: Op, *operands: UOp) -> UOp:
         )
     if op in COMPARISONS:
         dtype = dtypes.bool_
-    elif op is Op.REAL or op is Op.IMAG:
+    elif op is Op.REAL or op is Op.IMAG or (op is Op.ABS and dtype.is_complex):
         dtype = dtypes.REAL_PART[dtype]
     elif op is Op.COMPLEX:
         dtype = dtypes.COMPLEX_OF[dtype]

@@ -72,6 +72,7 @@ class Op(IntEnum):
     REDUCE = auto()
     CUMULATE = auto()
     CONTRACT = auto()
+    PRODUCT = auto()  # A CONTRACT as lowering leaves it: over strided views of two stored operands.
     GATHER = auto()
     SCATTER = auto()
     SORT = auto()  # Integers, ascending. Other orders are keys that the library packs.
@@ -93,18 +94,20 @@ class Op(IntEnum):
     FLOORDIV = auto()  # An index over a positive constant.
     MOD = auto()
     CLAMP = auto()  # Data used as an index, kept within bounds.
-    LOAD = auto()
+    BOUNDED = auto()  # An index that is within bounds wherever its mask is true.
+    SCRATCH = auto()  # A buffer that only this kernel sees.
+    LOAD = auto()  # A buffer, an offset, and perhaps a mask.
     ACCUMULATOR = auto()
     ACROSS = auto()  # Combines the lanes of a vector.
 
     # Inside kernels: statements.
     KERNEL = auto()
-    NEST = auto()
-    LOOP = auto()
-    STORE = auto()
-    DEFINE = auto()
+    NEST = auto()  # Statements whose loads may not move above it.
+    LOOP = auto()  # Its ranges, how many steps to take, and statements.
+    STORE = auto()  # A buffer, an offset, a value, and perhaps a mask. With a combiner, it updates.
+    DEFINE = auto()  # Starts an accumulator at its combiner's identity.
     ACCUMULATE = auto()
-    TILE = auto()  # A register tile's multiply-accumulate.
+    TILE = auto()  # Multiplies some rows by a strip of columns, in register tiles.
     STAGE = auto()  # A transposing copy of a block.
 
     def __repr__(self) -> str:

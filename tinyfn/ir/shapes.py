@@ -122,7 +122,7 @@ def _scatter(src: Sources, arg: args.Scatter) -> Shape:
 # An operation that is not listed has the shape ().
 SHAPE_RULES: dict[Op, Callable[[Sources, Any], Shape]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL), lambda src, arg: arg.shape),
+    **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL, Op.PRODUCT), lambda src, arg: arg.shape),
     **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER), lambda src, arg: src[0].shape),
     Op.IOTA: lambda src, extent: (extent,),
     Op.RESHAPE: _reshape,

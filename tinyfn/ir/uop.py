@@ -122,7 +122,7 @@ class UOp:
         return self.apply(Op.NEG)
 
     def __abs__(self) -> UOp:
-        return self.apply(Op.ABS)
+        return UOp(Op.ABS, dtypes.REAL_PART.get(self.dtype, self.dtype), (self,))
 
     def __invert__(self) -> UOp:
         return self.apply(Op.NOT)

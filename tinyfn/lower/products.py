@@ -1,0 +1,181 @@
+"""Turns each CONTRACT into a PRODUCT for the register tiles, or into a sum of elementwise products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.ir import build
+from tinyfn.ir.args import Axes, Product, Shape, Strided
+from tinyfn.ir.index import row_major
+from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.decompose import UNROLLED_REDUCTION
+from tinyfn.lower.target import Target
+from tinyfn.lower.views import view_strides
+
+_FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
+_FEWEST_COLUMNS = 4
+_ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
+STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors wide a tile is.
+
+
+class _View(NamedTuple):
+    base: UOp
+    offset: int
+    strides: Sequence[int]
+
+
+def _dense(x: UOp) -> _View:
+    return _View(x, 0, row_major(x.shape))
+
+
+def _reshaped(old: Shape, strides: Sequence[int], new: Shape) -> list[int] | None:
+    """The strides of a reshaped view, unless it needs a copy."""
+    runs: list[list[int]] = []
+    for extent, stride in zip(old, strides):
+        if runs and runs[-1][1] == extent * stride:
+            runs[-1] = [runs[-1][0] * extent, stride]
+        elif extent > 1:
+            runs.append([extent, stride])
+    found = []
+    for extent in new:
+        if extent == 1:
+            found.append(0)
+            continue
+        if runs[0][0] % extent:
+            return None
+        runs[0][0] //= extent
+        found.append(runs[0][0] * runs[0][1])
+        if runs[0][0] == 1:
+            runs.pop(0)
+    return found
+
+
+def _viewed(x: UOp) -> _View:
+    """`x` as strides over the nearest value below it that has to be stored."""
+    chain = []
+    while x.op in VIEWS:
+        chain.append(x)
+        x = x.src[0]
+    view = _dense(x)
+    for node in reversed(chain):
+        if node.op is not Op.RESHAPE:
+            offset, strides = view_strides(node, view.strides)
+            view = _View(view.base, view.offset + offset, strides)
+        elif (found := _reshaped(node.src[0].shape, view.strides, node.shape)) is not None:
+            view = view._replace(strides=found)
+        else:
+            view = _dense(node)
+    return view
+
+
+def _merged(loops: list[Strided]) -> list[Strided]:
+    """Joins the loops that step through every array as a single one would."""
+    merged: list[Strided] = []
+    for loop in loops:
+        if merged and all(outer == inner * loop.extent for outer, inner in zip(merged[-1][1:], loop[1:])):
+            merged[-1] = loop._replace(extent=merged[-1].extent * loop.extent)
+        else:
+            merged.append(loop)
+    return merged
+
+
+def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
+    if not loops:
+        return Strided(1, 0, 0, 0), []
+    position = max(range(len(loops)), key=lambda k: (loops[k].extent, k))
+    return loops[position], loops[:position] + loops[position + 1 :]
+
+
+def _spelt_out(node: UOp, extents: dict[int, int]) -> UOp:
+    """The larger operand keeps its layout."""
+    lhs, rhs, out = node.arg
+    large, small = (lhs, rhs) if node.src[0].size >= node.src[1].size else (rhs, lhs)
+    summed = [label for label in large if label not in out]
+    if math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION or node.size >= max(x.size for x in node.src):
+        order = [*summed, *out]
+    else:
+        order = [label for label in small if label not in large] + list(large)
+    shape = tuple([extents[label] for label in order])
+
+    def spread(x: UOp, labels: Axes) -> UOp:
+        places = sorted(map(order.index, labels))
+        return build.expand(build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places))
+
+    terms = spread(node.src[0], lhs).apply(Op.AND if node.dtype.is_bool else Op.MUL, spread(node.src[1], rhs))
+    kept = [label for label in order if label in out]
+    total = build.reduce(terms, Op.OR if node.dtype.is_bool else Op.ADD, map(order.index, summed))
+    return build.permute(total, tuple(map(kept.index, out)))
+
+
+def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
+    """`reused` says which operands stay the same throughout a loop, so that copying them is free."""
+    (a, b), (lhs, rhs, out) = node.src, node.arg
+    extents = dict(zip(lhs + rhs, a.shape + b.shape))
+
+    def size(labels: Sequence[int]) -> int:
+        return math.prod(extents[label] for label in labels)
+
+    def usable(label: int) -> bool:
+        return (label in lhs) != (label in rhs) and extents[label] >= _FEWEST_COLUMNS
+
+    long = [label for label in out if extents[label] > 1]
+    summed = [label for label in lhs if label not in out and extents[label] > 1]
+    per_batch = size([label for label in extents if not (label in lhs and label in rhs and label in out)])
+    candidates = [label for label in long if usable(label)]
+    if not node.dtype.is_float or size(summed) <= UNROLLED_REDUCTION // 2 or per_batch < _FEWEST_PRODUCTS or not candidates:
+        return _spelt_out(node, extents)
+    column = candidates[-1]
+    if column != long[-1]:
+        if per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs:
+            return _spelt_out(node, extents)  # Many small products, which vectorise across the batch.
+        order = (*(label for label in out if label != column), column)
+        moved = lower_contraction(build.contract(a, b, lhs, rhs, order), target, reused)
+        return build.permute(moved, tuple(map(order.index, out)))
+    if column in lhs:
+        a, b, lhs, rhs, reused = b, a, rhs, lhs, reused[::-1]
+
+    # The columns are the result's last axes, as far as they all belong to the second operand.
+    columns: list[int] = []
+    while long and long[-1] not in lhs:
+        columns.insert(0, long.pop())
+    rows = size([label for label in long if label not in rhs])
+    left, right = _viewed(a), _viewed(b)
+    right_strides = dict(zip(rhs, right.strides))
+    in_place = right_strides[column] == 1
+    if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
+        return _spelt_out(node, extents)
+    if in_place:
+        while [right_strides[label] for label in columns] != list(row_major(extents[label] for label in columns)):
+            long.append(columns.pop(0))
+    width = size(columns)
+    strip = min(STRIP_VECTORS.get(target.registers, 2) * target.vector_bytes // node.dtype.itemsize, width)
+    strip_stride = strip
+    # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
+    span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
+    crowded = width > strip and (reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING))
+    if crowded or not in_place:
+        outer = [label for label in rhs if label not in summed and label not in columns]
+        ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))
+        strips = -(-width // strip) if crowded or not width % strip else 1
+        each = strip if strips > 1 else width
+        flat = build.pad_axis(build.reshape(ordered, (size(outer), size(summed), width)), 0, 2, 0, strips * each - width)
+        packed = build.permute(build.reshape(flat, (size(outer), size(summed), strips, each)), (0, 2, 1, 3))
+        strides = row_major([*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each])
+        right, right_strides = _dense(packed), dict(zip([*outer, -1, *summed], strides))
+        strip_stride = right_strides[-1] if strips > 1 else strip
+
+    left_strides, out_strides = dict(zip(lhs, left.strides)), dict(zip(out, row_major(node.shape)))
+
+    def loops(labels: Sequence[int]) -> list[Strided]:
+        strides = left_strides, right_strides, out_strides
+        return _merged([Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels])
+
+    kept = loops(long)
+    row, _ = _longest([loop for loop in kept if not loop.rhs])
+    depth, more_depth = _longest(loops(summed))
+    batch = tuple([loop for loop in kept if loop is not row])
+    arg = Product(node.shape, left.offset, right.offset, batch, tuple(more_depth), row, depth, width, strip, strip_stride)
+    return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg)
