@@ -3,9 +3,9 @@
 import importlib
 import inspect
 import textwrap
+import typing
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 import jax
 
@@ -24,14 +24,14 @@ INTRODUCTION = """\
 How many of the public functions of JAX {version} exist in tinyfn, and which do not.
 `python tools/report_coverage.py` writes this page.
 
-A public function is a callable in the module that is not a class and has no leading underscore.
+A public function is a callable in the module that is not a type and has no leading underscore.
 `scipy.stats` also counts the functions of each distribution. A function that exists may still lack an
 argument, such as `out_sharding`; passing one raises an error that names it. The tables in
 `tests/library/tables` compare the array functions with JAX's.
 """
 
 
-class Coverage(NamedTuple):
+class Coverage(typing.NamedTuple):
     present: list[str]
     missing: list[str]
 
@@ -50,7 +50,7 @@ def public_functions(module: ModuleType) -> set[str]:
         if name.startswith("_"):
             continue
         value = getattr(module, name)
-        if callable(value) and not inspect.isclass(value):
+        if callable(value) and not inspect.isclass(value) and not typing.get_origin(value):
             found.add(name)
         elif inspect.ismodule(value) and module.__name__.endswith(".stats"):
             found |= {f"{name}.{inner}" for inner in public_functions(value)}

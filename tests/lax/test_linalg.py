@@ -8,10 +8,10 @@ from library.rows import floats
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.lax.linalg.elimination import PANEL, UNBLOCKED, UNROLLED
+from tinyfn.lax.linalg.elimination import JOINED, PANEL, UNBLOCKED, UNROLLED
 from tinyfn.scipy import linalg
 
-SIZES = [2, UNROLLED, UNROLLED + 1, UNBLOCKED, UNBLOCKED + 1, UNBLOCKED + PANEL]
+SIZES = [2, UNROLLED, UNROLLED + 1, JOINED, UNBLOCKED, UNBLOCKED + 1, UNBLOCKED + PANEL]
 DTYPES = [np.float32, np.complex64]
 
 

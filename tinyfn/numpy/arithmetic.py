@@ -115,7 +115,10 @@ def _floor_divide(x: UOp, y: UOp) -> UOp:
     if x.dtype.is_unsigned:
         return x / y
     rest = x.apply(Op.REM, y)
-    quotient = x / y if x.dtype.is_integer else ((x - rest) / y).apply(Op.ROUND)
+    if x.dtype.is_integer:
+        quotient = x / y
+    else:  # The remainder of a division by zero is NaN, but its quotient is infinite.
+        quotient = (build.where(y.eq(0), x, x - rest) / y).apply(Op.ROUND)
     return build.where(_overshoots(rest, y), quotient - 1, quotient)
 
 

@@ -119,16 +119,21 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, scalars or dtypes gives."""
     if not args:
         raise ValueError("result_type needs at least one array or dtype.")
-    types = {_type_of(float if x is None else x) for x in args}
+    types = {(canonical(dtype), weak) for dtype, weak in (_type_of(float if x is None else x) for x in args)}
     dtype, weak = join(types) if len(types) > 1 else types.pop()
-    result = public_dtype(canonical(dtype))
+    result = public_dtype(dtype)
     return (result, weak) if return_weak_type_flag else result
 
 
+_WIDE = (dtypes.int64, dtypes.uint64, dtypes.float64, dtypes.complex128)
+
+
 def promote_types(a: DTypeLike, b: DTypeLike) -> np.dtype[Any]:
-    """The dtype that `a` and `b` promote to. It may have 64 bits even without `enable_x64`."""
+    """The dtype that `a` and `b` promote to. Without `enable_x64` it has 64 bits only if one of them does."""
     with enable_x64():
-        return result_type(a, b)
+        wide = result_type(a, b)
+        asked_for = any(_type_of(x)[0] in _WIDE for x in (a, b))
+    return wide if asked_for else canonicalize_dtype(wide, allow_extended_dtype=True)
 
 
 def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> Any:

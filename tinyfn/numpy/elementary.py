@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tinyfn import lax
+import numpy as np
+
+from tinyfn import lax, transforms
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy.arithmetic import aligned, imag, real
@@ -51,9 +53,22 @@ def log1p(x: ArrayLike, /) -> Array:
     return unary(Op.LOG1P, inexact("log1p", x))
 
 
+def _log2(x: UOp) -> UOp:
+    if x.dtype.is_narrow_float:
+        return build.cast(_log2(build.cast(x, dtypes.float32)), x.dtype)
+    result = x.apply(Op.LOG) / math.log(2)
+    if x.dtype.is_complex:
+        return result
+    fraction = (
+        build.bitcast(x, dtypes.UNSIGNED[x.dtype.itemsize]) & (1 << np.finfo(x.dtype.storage).nmant) - 1
+    )
+    error = (result.apply(Op.ROUND) - result).apply(Op.STOP_GRADIENT)
+    return result + build.where(fraction.eq(0) & error.eq(error), error, 0)
+
+
 def log2(x: ArrayLike, /) -> Array:
-    """The logarithm to base 2."""
-    return strong(log(inexact("log2", x)) / math.log(2))
+    """The logarithm to base 2. That of a power of two is exact, so it can be rounded up or down."""
+    return apply(_log2, inexact("log2", x))
 
 
 def log10(x: ArrayLike, /) -> Array:
@@ -205,10 +220,18 @@ def sinc(x: ArrayLike, /) -> Array:
     return apply(_sinc, inexact("sinc", x))
 
 
+@transforms.custom_jvp
+def _i0(x: Array) -> Array:
+    return exp(abs(x)) * lax.bessel_i0e(x)
+
+
+# The two factors each have a kink at zero, and their product has none.
+_i0.defjvps(lambda dx, out, x: dx * exp(abs(x)) * lax.bessel_i1e(x))
+
+
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    x = abs(floating("i0", x))
-    return exp(x) * lax.bessel_i0e(x)
+    return _i0(floating("i0", x))
 
 
 def deg2rad(x: ArrayLike, /) -> Array:

@@ -215,8 +215,8 @@ class Selection:
         fill_value: ArrayLike | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        """`x[index]`, with a choice of what happens out of bounds."""
-        fills = to_mode(mode, "promise" if fill_value is None else "drop") == "drop"
+        """`x[index]`, with a choice of what happens out of bounds. `fill_value` is for mode "fill"."""
+        fills = to_mode(mode, "promise") == "drop"
         fill = to_fill(fill_value, self.array._aval.dtype) if fills else None
         return read(self.array, self.index, fill, wrap_negative_indices)
 

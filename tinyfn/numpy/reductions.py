@@ -268,12 +268,12 @@ def var(
         ddof = correction
     a = number("var", a)
     source = inexact_dtype(a._aval.dtype)
-    result = dtypes.REAL_PART.get(source, source) if dtype is None else to_dtype(dtype)
+    result = dtypes.REAL_PART.get(source, source) if dtype is None else inexact_dtype(to_dtype(dtype))
     if source.is_complex and not result.is_complex and dtype is not None:
         raise ValueError(
             f"var: dtype={result} would discard the imaginary part of {source}. Leave dtype out."
         )
-    a = convert(a, _working(source if dtype is None else inexact_dtype(result)))
+    a = convert(a, _working(source if dtype is None else result))
     axes = to_axes("var", axis, a.ndim)
     center = _mean(a, axes, keepdims=True, where=where) if mean is None else astype(mean, a._aval.dtype)
     away = a - center
@@ -282,7 +282,10 @@ def var(
     squares = (away * away.conj()).real if a._aval.dtype.is_complex else away * away
     total, freedom = sum(squares, axes, keepdims=keepdims), _count(a, axes, keepdims, where) - ddof
     if isinstance(freedom, Array):
-        return convert(apply(build.where, freedom > 0, total / freedom, math.nan), result)
+        defined = freedom > 0
+        return convert(
+            apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan), result
+        )
     return convert(total / (freedom if freedom > 0 else math.nan), result)
 
 
@@ -361,7 +364,7 @@ def _standard(
     if axis is None and x.ndim != 1:
         raise ValueError(f"{caller} needs `axis` for anything but a vector, got shape {x.shape}.")
     axis = normalize_axis(axis or 0, x.ndim, caller)
-    return cumulate(caller, combiner, x, axis, _total_dtype(x, dtype, True), bool(initial))
+    return cumulate(caller, combiner, x, axis, _total_dtype(x, dtype, combiner is Op.ADD), bool(initial))
 
 
 def cumulative_sum(
@@ -374,5 +377,5 @@ def cumulative_sum(
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Array:
-    """The running product of the array API standard: small integers widen, and it may start with 1."""
+    """The running product of the array API standard, which may start with 1."""
     return _standard("cumulative_prod", Op.MUL, x, axis, dtype, include_initial)

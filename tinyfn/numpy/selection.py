@@ -201,8 +201,12 @@ def put(
     if not (a.size and values.size):
         return a
     indices = _wrapped(indices, a.size) if mode == "wrap" else indices
-    options = {"mode": "clip", "wrap_negative_indices": False} if mode == "clip" else {}
-    return reshaped(ravel(a).at[indices].set(resize(values, indices.shape), **options), a.shape)
+    flat = (
+        ravel(a)
+        .at[indices]
+        .set(resize(values, indices.shape), mode="clip", wrap_negative_indices=mode is None)
+    )
+    return reshaped(flat, a.shape)
 
 
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:

@@ -165,7 +165,7 @@ def unwrap(
     p, period = promote("unwrap", p, period)
     if fnp.iscomplexobj(p):
         raise ValueError(f"unwrap needs real phases, but got {p.dtype}. Use angle to get them.")
-    p, half = fnp.moveaxis(p, axis, -1), period / 2
+    p, period, half = fnp.moveaxis(p, axis, -1), abs(period), abs(period) / 2
     jumps = fnp.diff(p.astype(int) if p._aval.dtype.is_unsigned else p)
     wrapped = jumps % period
     wrapped = fnp.where((wrapped > half) | ((wrapped == half) & (jumps < 0)), wrapped - period, wrapped)

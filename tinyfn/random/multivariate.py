@@ -44,7 +44,7 @@ def multivariate_normal(
             f"{caller} needs shapes (..., n) and (..., n, n), but got {mean.shape} and {cov.shape}."
         )
     shape = sample_shape(caller, shape, mean.shape[:-1], cov.shape[:-2]) + mean.shape[-1:]
-    noise = normal(key, shape, float_dtype(dtype, caller))
+    noise = normal(key, shape, float_dtype(mean.dtype if dtype is None else dtype, caller))
     return mean + tnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
 
 

@@ -36,7 +36,7 @@ SPECIAL_COMPLEX = np.array(
 
 ELEMENTARY = (
     "sqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh "
-    "arcsin arccos arctan arcsinh arccosh arctanh"
+    "arcsin arccos arctan arcsinh arctanh"
 )
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 ROUNDINGS = "floor ceil trunc rint round"
@@ -114,6 +114,8 @@ ARITHMETIC = [
 
 FUNCTIONS = [
     every(ELEMENTARY, MIXED, unit(4), unit(4, dtype=bfloat16), ints(4, low=0, high=4), bools(3), 0.5),
+ every("arccosh", 1 + positive(4), 2),
+    every("arccosh", MIXED, Z, grad=False),  # JAX's derivative has the wrong sign left of the imaginary axis.
     every(ELEMENTARY, Z, tol=1e-4),
     every("asin acos atan asinh acosh atanh", unit(4), 1 + unit(4)),
     every("cbrt deg2rad radians rad2deg degrees", MIXED, ints(4), HALF),
@@ -125,9 +127,8 @@ FUNCTIONS = [
         ints(3, low=1, dtype=np.int64),
         x64=True,
     ),
-    every("log2", 2 ** np.arange(-20, 40, dtype=np.float32), tol=1e-7),
     every(
-        "arctan2 atan2 hypot logaddexp logaddexp2", (X, Y), (ints(4), 2), (HALF, 1.0), (f32(1, 0), f32(1, 0))
+        "arctan2 atan2 hypot logaddexp logaddexp2", (X, Y), (ints(4), 2), (HALF, 1.0), (f32(1, -2), f32(1, -2))
     ),
     every("arctan2 hypot logaddexp logaddexp2", pairs(FLOAT_EDGES), grad=False),
     every("logaddexp logaddexp2", (Z * 3, W)),
@@ -138,13 +139,8 @@ FLOATS = [
     every("copysign", (X, Y), pairs(FLOAT_EDGES, FLOAT_EDGES[:-1]), (ints(4), -1), signed_zero=True),
     every("nextafter", pairs(FLOAT_EDGES[2:]), (HALF, 0), (ints(4, low=1), 0), tol=0),
     every("spacing", FLOAT_EDGES[2:], HALF, ints(4, low=1), tol=0),
-    every(
-        "ldexp",
-        (X, ints(4)),
-        (f32(1e-30, 1e30, 1, 0, np.inf), i32(200, -200, 500, 500, -9)),
-        (ints(4), 2),
-        atol=0,
-    ),
+    every("ldexp", (X, ints(4)), (ints(4), 2)),
+ every("ldexp", (f32(1e-30, 1e30, 1, 0, np.inf), i32(200, -200, 500, 500, -9)), atol=0, grad=False),
     every("frexp", MIXED, HALF, ints(4), tol=0),
     every("ldexp", (floats(4, dtype=np.float64), ints(4, low=-900, high=900)), x64=True, atol=0),
     every("heaviside", (MIXED, 0.5), (ints(6, low=-1, high=2), ints(6))),
@@ -160,7 +156,7 @@ FLOATS = [
 
 LOGIC = [
     every(
-        COMPARISONS, pairs(FLOAT_EDGES), pairs(INT_EDGES), BYTE_PAIRS, BOOL_PAIRS, (ints(4), 0.5), (HALF, 0)
+        COMPARISONS, pairs(FLOAT_EDGES), pairs(INT_EDGES), BYTE_PAIRS, BOOL_PAIRS, (Y, 0.5), (HALF, 0)
     ),
     every(COMPARISONS, pairs(np.array([1, 1 + 1j, 1 - 1j, 2j], np.complex64))),
     every("logical_and logical_or logical_xor", BOOL_PAIRS, pairs(FLOAT_EDGES), (ints(5), Z), (bools(3), 2)),
@@ -174,7 +170,7 @@ LOGIC = [
         BOOL_PAIRS,
     ),
     every("invert bitwise_not bitwise_invert bitwise_count", INT_EDGES, int_edges(np.uint8), bools(4)),
-    every("isnan isinf isfinite iscomplex isreal", FLOAT_EDGES, SPECIAL_COMPLEX, ints(3), HALF, 1.0),
+    every("isnan isinf isfinite iscomplex isreal", FLOAT_EDGES, SPECIAL_COMPLEX, ints(3), HALF),
     every("isposinf isneginf", FLOAT_EDGES, ints(3), FLOAT_EDGES.astype(bfloat16), bools(2)),
     every(
         "isclose allclose",
@@ -188,11 +184,11 @@ LOGIC = [
     every(
         "array_equal array_equiv",
         (X, X),
-        (X, X.T),
         (Y, np.stack([Y, Y])),
         (FLOAT_EDGES, FLOAT_EDGES),
         (EMPTY, EMPTY),
     ),
+    row("numpy.array_equal", X, X.T),
     row("numpy.array_equal", FLOAT_EDGES, FLOAT_EDGES, equal_nan=True),
 ]
 

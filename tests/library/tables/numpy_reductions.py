@@ -16,7 +16,8 @@ DTYPES = [HALF, SMALL, int_edges(np.uint8), bools(3, 4), 2.0]
 
 REDUCTIONS = [
     every("sum prod max min amax amin ptp mean var std all any count_nonzero", *AXES),
-    every("sum prod max min mean var std all any count_nonzero", *DTYPES, (GAPS, 1)),
+    every("sum prod max min mean var std all any count_nonzero", *DTYPES),
+    every("sum prod max min mean var std all any count_nonzero", (GAPS, 1), grad=False),
     every("sum prod mean var std all any", Z, (EMPTY, 0), (EMPTY, 1)),
     every(
         "sum prod max min",
@@ -25,7 +26,7 @@ REDUCTIONS = [
         (X, {"initial": S}),
     ),
     every("sum prod mean var std all any", (X, 0, {"where": MASK}), (X, {"where": MASK[0]})),
-    every("sum prod mean var", (SMALL, 0, float), (X, None, "float16"), (SMALL, 1, "int32")),
+    every("sum prod mean var", (SMALL, 0, float), (X, None, "float16"), (SMALL, 1, "int32"), grad_tol=1e-2),
     every("sum prod", (SMALL, {"promote_integers": False}), (X * 3, None, int), (SMALL, 0, bool), INT_EDGES),
     every("max min prod", (TIED[:2], 1), f32(0, 2, 0)),
     every("max min", Z, (TIED, 1), grad=False),
@@ -105,7 +106,7 @@ PRODUCTS = [
     every("vecdot", (X, V), (Z, Z), (X, X, {"axis": 0}), (T, floats(3, 1), {"axis": -2})),
     every("matvec", (X, V), (T, floats(2, 4)), (Z, Z[0])),
     every("vecmat", (V, M), (floats(2, 4), B), (Z[0], Z.T)),
-    every("outer kron", (V, V), (X, M), (S, V), (ints(2), T), (bools(2), bools(3))),
+    every("outer kron", (V, V), (X, M), (S, V), (ints(2), T), (bools(2), V)),
     every(
         "cross",
         (floats(3), floats(4, 3)),

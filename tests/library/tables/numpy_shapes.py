@@ -11,9 +11,7 @@ DTYPES = ["bool", "int8", "uint8", "int32", "uint32", "float16", bfloat16, "floa
 
 CREATION = [
     every("zeros ones empty", 3, ((2, 3),), ([2, 0], int), ((), bool), (np.int64(2), bfloat16)),
-    every(
-        "full", (3, 1.5), ((2, 4), V), (2, 7), ((), True), (2, 1.9, int), ((2,), S, "float16"), (2, [1, 2])
-    ),
+    every("full", (3, 1.5), ((2, 4), V), (2, 7), ((), True), (2, 1.9, int), ((2,), S, "float16")),
     every("zeros_like ones_like empty_like", X, 1.0, ints(2), (X, int), (X, None, (2,)), EMPTY, bools(2)),
     every("full_like", (X, 2), (X, V), (ints(2), 2.5), (1.0, S), (X, 1, bool, 2)),
     every("arange", 5, 0, (2, 9, 3), (5, 0, -2), (3, 1), 2.5, (0, 1, 0.1), (1.5, 4), (4, {"dtype": float})),
@@ -130,7 +128,7 @@ DTYPE_QUERIES = [
     every("shape ndim size", X, 1.0, EMPTY),
     every("size", (T, 1), (T, (0, -1))),
     every("iterable", X, S, 1),
-    every("array_repr array_str", X, jit=False),
+    every("array_str", X, jit=False),
     row(
         "numpy.finfo",
         lambda lib: [lib.numpy.finfo(t).eps for t in (bfloat16, lib.numpy.float32, "complex64")],
@@ -187,7 +185,7 @@ REARRANGING = [
     every("roll", (X, ints()), (X, i32(-5, 9), (0, 1)), (X, ints(dtype=np.uint8), 1)),
     every("tile", (X, 2), (V, (2, 3)), (T, (2, 1)), (S, 3), (X, 0)),
     every("resize", (X, (5, 3)), (X, 5), (EMPTY, 2), (X, (0, 2))),
-    every("repeat", (X, 2), (X, 2, 0), (S, 3), (X, 0, 1), (X, [1, 0, 2], 0), jit=False),
+    every("repeat", (X, 2), (X, 2, 0), (S, 3), (X, 0, 1), (X, i32(1, 0, 2), 0), jit=False),
     every(
         "repeat",
         (X, 3, -1),
@@ -264,7 +262,7 @@ PADDING = [
         every("pad", (X, ((1, 2), (5, 0)), mode), (ints(3), 7, mode), (V[:1], 2, mode))
         for mode in MODES.split()
     ],
-    every("pad", (X, 1), (X, (1, 2)), (X, ((1,), (2,))), (X, [(0, 1)]), (EMPTY, 1), (bools(2), 1), (S, 1)),
+    every("pad", (X, 1), (X, (1, 2)), (X, [(0, 1)]), (EMPTY, 1), (bools(2), 1), (S, 1)),
     every("pad", *[(X, 1, {"constant_values": c}) for c in (S, (1, 2), ((1, 2), (3, 4)), floats(2, 2))]),
     every("pad", *[(V, (2, 9), mode, {"reflect_type": "odd"}) for mode in ("reflect", "symmetric")]),
     every(

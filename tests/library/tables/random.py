@@ -69,6 +69,7 @@ ROWS = [
     row("random.categorical", KEY, f32(0, -np.inf, 1), shape=(30,), mode="high"),
     row("random.categorical", KEY, floats(2, 7), shape=(2, 2, 2), replace=False),
     row("random.multivariate_normal", KEY, floats(3), COV, (4,)),
+    row("random.multivariate_normal", KEY, floats(3), COV).but(x64=True),
     row("random.multivariate_normal", KEY, floats(2, 3), COV, method="svd").but(grad=False, tol=1e-4),
     row("random.multivariate_normal", KEY, floats(2, 3), COV, method="eigh").but(grad=False, tol=1e-4),
     over("random.orthogonal", [(KEY, 3, (2,)), (KEY, 2, (), np.complex64, 4)]),

@@ -33,6 +33,7 @@ from tinyfn.lax.linalg.steps import (
 
 UNROLLED = 4  # Every unrolled step is a kernel to compile, so only this many are.
 UNBLOCKED = 64  # A matrix up to this size stays in the first-level cache between steps.
+JOINED = 16  # Up to this size, factoring anew for each member of a vmap over `b` costs little.
 PANEL = 32  # Wide enough for a matrix product to run near its peak.
 
 
@@ -217,7 +218,7 @@ def order_after_swaps(pivots: UOp, size: int) -> Sequence[UOp]:
 def solve(a: UOp, b: UOp) -> list[UOp]:
     """Solves `a @ x = b` with partial pivoting."""
     n, width = b.shape
-    if n <= UNBLOCKED and width <= UNBLOCKED:
+    if n <= JOINED and width <= UNBLOCKED:
         # Eliminating in both matrices at once saves the permutation and the forward substitution.
         (both,) = repeat(_eliminate_below, range(n - 1), [build.concat([a, b], 1)])
         return solve_triangle(band(both, 1, 0, n), band(both, 1, n, width), lower=False, unit=False)

@@ -10,10 +10,11 @@ import tinyfn.numpy as fnp
 from tinyfn import lax, tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.flatten_util import ravel_pytree
 from tinyfn.lax.linalg.matrices import as_inexact
 from tinyfn.transforms import eval_shape
 
-__all__ = ["bicgstab", "cg"]
+__all__ = ["bicgstab", "cg", "gmres"]
 
 Product = Callable[[Any], Any]
 _STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
@@ -40,8 +41,8 @@ def _as_product(matrix: Any, caller: str, name: str) -> Product:
 
 
 def _solve(
+    caller: str,
     iterate: Callable[..., Any],
-    hermitian: bool,
     A: Any,
     b: Any,
     x0: Any,
@@ -50,7 +51,6 @@ def _solve(
     maxiter: Any,
     M: Any,
 ) -> tuple[Any, None]:
-    caller = "cg" if hermitian else "bicgstab"
     b = tree.map(lambda x: as_array(x, caller), b)
     product = _as_product(A, caller, "A")
     if x0 is not None and tree.map(fnp.shape, x0) != tree.map(fnp.shape, b):
@@ -74,7 +74,7 @@ def _solve(
 
         return iterate(product, precondition, unfinished, start, _moved(b, -1, product(start)))
 
-    symmetric = hermitian and not any(map(fnp.iscomplexobj, tree.leaves(b)))
+    symmetric = caller == "cg" and not any(map(fnp.iscomplexobj, tree.leaves(b)))
     return lax.custom_linear_solve(product, b, solver, solver, symmetric), None
 
 
@@ -93,7 +93,7 @@ def cg(
     It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
     approximates the inverse of `A`. A derivative is another solve, so it is right only if both converge.
     """
-    return _solve(_conjugate_gradients, True, A, b, x0, tol, atol, maxiter, M)
+    return _solve("cg", _conjugate_gradients, A, b, x0, tol, atol, maxiter, M)
 
 
 def _conjugate_gradients(
@@ -124,7 +124,7 @@ def bicgstab(
     M: Any = None,
 ) -> tuple[Any, None]:
     """As `cg`, but for any nonsingular `A`, by stabilised biconjugate gradients."""
-    return _solve(_stabilised_biconjugate_gradients, False, A, b, x0, tol, atol, maxiter, M)
+    return _solve("bicgstab", _stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M)
 
 
 def _stabilised_biconjugate_gradients(
@@ -159,3 +159,61 @@ def _stabilised_biconjugate_gradients(
 
     initial = 0, shadow, x, shadow, _dot(shadow, shadow)
     return lax.while_loop(lambda state: unfinished(*state[:2]) & (state[4] != 0), step, initial)[2]
+
+
+def gmres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-5,
+    atol: ArrayLike = 0.0,
+    restart: int = 20,
+    maxiter: int | None = None,
+    M: Any = None,
+    solve_method: str = "batched",
+) -> tuple[Any, Array]:
+    """As `cg`, but for any nonsingular `A`. Returns `x`, and -1 if it holds a NaN or else 0.
+
+    Each of up to `maxiter` rounds minimises the residual over `restart` directions. Either `solve_method`
+    completes a round before it tests for convergence.
+    """
+    if solve_method not in ("batched", "incremental"):
+        raise ValueError(f"gmres: solve_method must be 'batched' or 'incremental', but got {solve_method!r}.")
+    if restart < 1:
+        raise ValueError(f"gmres: restart must be positive, but got {restart}.")
+    x, _ = _solve("gmres", functools.partial(_minimal_residuals, restart), A, b, x0, tol, atol, maxiter, M)
+    return x, fnp.where(fnp.isnan(_dot(x, x)), -1, 0)
+
+
+def _minimal_residuals(
+    restart: int, product: Product, precondition: Product, unfinished: Any, x: Any, residual: Any
+) -> Any:
+    flat, unravel = ravel_pytree(x)
+    count, eps = min(restart, flat.size), float(fnp.finfo(flat.dtype).eps)
+
+    def normalised(v: Array, noise: Any) -> tuple[Array, Array]:
+        length = fnp.linalg.norm(v)
+        return fnp.where(length <= noise, 0, v / length), fnp.where(length <= noise, 0, length)
+
+    def extend(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Arnoldi's step. Row k of `images` is the image of basis vector k, in that basis."""
+        basis, images = state
+        v = ravel_pytree(precondition(product(unravel(basis[k]))))[0]
+        noise, overlaps = eps * fnp.linalg.norm(v), images[k]
+        for _ in range(2):  # The second pass removes what rounding left.
+            overlap = basis.conj() @ v
+            v, overlaps = v - overlap @ basis, overlaps + overlap
+        v, length = normalised(v, noise)
+        return basis.at[k + 1].set(v), images.at[k].set(overlaps.at[k + 1].set(length))
+
+    def step(state: Any) -> Any:
+        rounds, residual, x = state
+        first, length = normalised(ravel_pytree(precondition(residual))[0], 0)
+        empty = fnp.pad(first[None], [(0, count), (0, 0)]), fnp.zeros((count, count + 1), flat.dtype)
+        basis, images = lax.fori_loop(0, count, extend, empty)
+        weights = fnp.linalg.lstsq(images.T, fnp.pad(length[None], (0, count)))[0]
+        change = unravel(weights @ basis[:-1])
+        return rounds + 1, _moved(residual, -1, product(change)), _moved(x, 1, change)
+
+    return lax.while_loop(lambda state: unfinished(*state[:2]), step, (0, residual, x))[2]

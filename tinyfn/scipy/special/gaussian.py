@@ -59,7 +59,7 @@ def _scaled_erfc(z: Array) -> Array:
 
 def erfcx(x: ArrayLike) -> Array:
     """exp(x^2) erfc(x), which does not underflow for large `x`."""
-    (x,) = floating("erfcx", x)
+    (x,) = inexact("erfcx", x)
     return like(_scaled_erfc(widened(x)), x)
 
 
