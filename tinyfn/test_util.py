@@ -22,7 +22,11 @@ Function = Callable[..., Any]
 def _leaves(tree: Any) -> list[Any]:
     """The leaves that have derivatives, in double precision."""
     arrays = [as_array(x) for x in flatten(tree)[0] if getattr(x, "dtype", np.dtype(float)).itemsize]
-    return [np.asarray(x).astype(complex if x._aval.dtype.is_complex else float) for x in arrays if x._aval.dtype.is_inexact]
+    return [
+        np.asarray(x).astype(complex if x._aval.dtype.is_complex else float)
+        for x in arrays
+        if x._aval.dtype.is_inexact
+    ]
 
 
 def _random_like(tree: Any, generator: np.random.Generator) -> Any:
@@ -50,12 +54,16 @@ def _slopes(f: Function, args: Any, direction: Any, eps: float | None) -> list[A
 
     def at(sign: int) -> list[Any]:
         pairs = zip(leaves, flatten(direction)[0])
-        return _leaves(f(*structure.unflatten([x + sign * step * d if d.dtype.itemsize else x for x, d in pairs])))
+        return _leaves(
+            f(*structure.unflatten([x + sign * step * d if d.dtype.itemsize else x for x, d in pairs]))
+        )
 
     return [(ahead - behind) / (2 * step) for ahead, behind in zip(at(1), at(-1))]
 
 
-def _assert_close(what: str, found: list[Any], expected: list[Any], atol: Any, rtol: Any, resolution: float) -> None:
+def _assert_close(
+    what: str, found: list[Any], expected: list[Any], atol: Any, rtol: Any, resolution: float
+) -> None:
     default = max(1e-5, 10 * resolution**0.5)
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(
@@ -64,7 +72,13 @@ def _assert_close(what: str, found: list[Any], expected: list[Any], atol: Any, r
 
 
 def check_jvp(
-    f: Function, f_jvp: Function, args: Any, atol: Any = None, rtol: Any = None, eps: Any = None, err_msg: str = ""
+    f: Function,
+    f_jvp: Function,
+    args: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    eps: Any = None,
+    err_msg: str = "",
 ) -> None:
     """Raises AssertionError unless `f_jvp(args, tangents)` gives the result and the derivative of `f`."""
     direction = _random_like(args, np.random.default_rng(0))
@@ -75,7 +89,13 @@ def check_jvp(
 
 
 def check_vjp(
-    f: Function, f_vjp: Function, args: Any, atol: Any = None, rtol: Any = None, eps: Any = None, err_msg: str = ""
+    f: Function,
+    f_vjp: Function,
+    args: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    eps: Any = None,
+    err_msg: str = "",
 ) -> None:
     """Raises AssertionError unless `f_vjp(*args)` gives the result and the transposed derivative of `f`."""
     generator = np.random.default_rng(0)
@@ -83,7 +103,10 @@ def check_vjp(
     direction, cotangent = _random_like(args, generator), _random_like(result, generator)
     tolerances = atol, rtol, _resolution(args, result)
     _assert_close(f"{err_msg} result", _leaves(result), _leaves(f(*args)), *tolerances)
-    sides = zip(_leaves(direction), _leaves(pull(cotangent))), zip(_slopes(f, args, direction, eps), _leaves(cotangent))
+    sides = (
+        zip(_leaves(direction), _leaves(pull(cotangent))),
+        zip(_slopes(f, args, direction, eps), _leaves(cotangent)),
+    )
     found, expected = ([sum(np.sum(a * b).real for a, b in side)] for side in sides)
     _assert_close(f"{err_msg} cotangent", found, expected, *tolerances)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-
-import tinyfn
 from library.harness import resolve
 from library.rows import all_rows
+
+import tinyfn
 
 tool = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "tools" / "report_coverage.py")))
 

@@ -46,7 +46,9 @@ def _tangent_leaves(
         if d.shape != aval.shape or d._aval.dtype is not aval.dtype or not aval.dtype.is_inexact:
             needed = aval if aval.dtype.is_inexact else f"float0{list(aval.shape)}, as its value is {aval}"
             error = ValueError if d.shape != aval.shape or what == "cotangents" else TypeError
-            raise error(f"{caller}: {leaf_names(structure, what)[number]} is {d._aval}, but must be {needed}.")
+            raise error(
+                f"{caller}: {leaf_names(structure, what)[number]} is {d._aval}, but must be {needed}."
+            )
         tangents.append(d)
     return tangents
 
@@ -73,7 +75,9 @@ def _trace(trace: DerivativeTrace, fun: Function, structure: TreeDef, has_aux: b
         result, aux = fun(*structure.unflatten(trace.arguments)), None
         if has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
-                raise TypeError(f"{trace.name}: with has_aux, the result must be a pair, but is {result!r:.80}.")
+                raise TypeError(
+                    f"{trace.name}: with has_aux, the result must be a pair, but is {result!r:.80}."
+                )
             result, aux = result
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
         leaves, aux_structure = flatten(aux)
@@ -104,17 +108,23 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     return (result, derivative, aux) if has_aux else (result, derivative)
 
 
-def _push(linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], *tangents: Any) -> Any:
+def _push(
+    linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], *tangents: Any
+) -> Any:
     given = _tangent_leaves("linearize", "tangents", tangents, linear.input_avals, inputs)
     return _tangent_tree(linear.forward([*map(as_array, residuals)], given), linear.output_avals, outputs)
 
 
-def _pull(linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any) -> Any:
+def _pull(
+    linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any
+) -> Any:
     given = _tangent_leaves("vjp", "cotangents", cotangent, linear.output_avals, outputs)
     return _tangent_tree(linear.backward([*map(as_array, residuals)], given), linear.input_avals, inputs)
 
 
-def _linearized(name: str, fun: Function, primals: Sequence[Any], has_aux: bool, use: Function) -> tuple[Any, ...]:
+def _linearized(
+    name: str, fun: Function, primals: Sequence[Any], has_aux: bool, use: Function
+) -> tuple[Any, ...]:
     leaves, structure = flatten_arrays(tuple(primals), name, "arguments")
     traced = _trace(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
     linear = traced.trace.linear_map(traced.outputs[: len(traced.tangents)], traced.tangents)
@@ -199,7 +209,9 @@ def value_and_grad(
             )
         check_differentiable("grad", "result", value, "complex" if holomorphic else "real")
         gradients = pull(Literal(1, value._aval.dtype, False))
-        return (value, *aux) if has_aux else value, gradients[0] if hasattr(argnums, "__index__") else gradients
+        return (value, *aux) if has_aux else value, gradients[0] if hasattr(
+            argnums, "__index__"
+        ) else gradients
 
     return differentiated
 

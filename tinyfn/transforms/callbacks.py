@@ -30,7 +30,11 @@ def _copies(buffers: Sequence[NDArray], avals: Sequence[Aval]) -> list[Array]:
 
 
 def pure_callback(
-    callback: Callable[..., Any], result_shape_dtypes: Any, *args: Any, vmap_method: str | None = None, **kwargs: Any
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    *args: Any,
+    vmap_method: str | None = None,
+    **kwargs: Any,
 ) -> Any:
     """`callback(*args, **kwargs)`, run in Python. It has no effects, so an unused call is dropped.
 
@@ -38,7 +42,9 @@ def pure_callback(
     member, or once on whole stacks if `vmap_method` is "broadcast_all" or "expand_dims".
     """
     if vmap_method not in _VMAP_METHODS:
-        raise ValueError(f"pure_callback: vmap_method must be one of {list(_VMAP_METHODS)}, got {vmap_method!r}.")
+        raise ValueError(
+            f"pure_callback: vmap_method must be one of {list(_VMAP_METHODS)}, got {vmap_method!r}."
+        )
     leaves, structure = flatten_arrays((args, kwargs), "pure_callback", "arguments")
     avals = [x._aval for x in leaves]
     promised, outline = flatten(result_shape_dtypes)
@@ -48,10 +54,16 @@ def pure_callback(
         positional, named = structure.unflatten(_copies(buffers, avals))
         results = [np.asarray(x) for x in flatten(callback(*positional, **named))[0]]
         if len(results) != len(types):
-            raise RuntimeError(f"pure_callback promised {leaf_names(outline, 'result')}, but got {len(results)} arrays.")
+            raise RuntimeError(
+                f"pure_callback promised {leaf_names(outline, 'result')}, but got {len(results)} arrays."
+            )
         # Python's floats and NumPy's defaults are 64 bits wide.
-        narrowed = [x.dtype.kind == t.dtype.storage.kind and x.dtype.itemsize >= 8 for x, t in zip(results, types)]
-        return [x.astype(t.dtype.storage if flag else x.dtype) for x, t, flag in zip(results, types, narrowed)]
+        narrowed = [
+            x.dtype.kind == t.dtype.storage.kind and x.dtype.itemsize >= 8 for x, t in zip(results, types)
+        ]
+        return [
+            x.astype(t.dtype.storage if flag else x.dtype) for x, t, flag in zip(results, types, narrowed)
+        ]
 
     return outline.unflatten(apply_several(Op.CALL, Host(call, types, _VMAP_METHODS[vmap_method]), leaves))
 

@@ -24,7 +24,9 @@ def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[A
     def converted(*args: Any) -> Any:
         arrays = flatten_arrays(args, "closure_convert", "arguments")[0]
         if [x._aval[:2] for x in arrays[: len(leaves)]] != [x._aval[:2] for x in leaves]:
-            raise TypeError(f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}.")
+            raise TypeError(
+                f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}."
+            )
         captured = merge(traced, arrays[len(leaves) :], constants)
         return staged._replace(captured=captured).apply(arrays[: len(leaves)])
 
@@ -48,7 +50,9 @@ def custom_gradient(fun: Function) -> Function:
 
         def cotangents(cotangent: Any) -> tuple[Any, ...]:
             found = rule(cotangent)
-            wrapped = isinstance(found, tuple | list) and (len(args) > 1 or not isinstance(args[0], tuple | list))
+            wrapped = isinstance(found, tuple | list) and (
+                len(args) > 1 or not isinstance(args[0], tuple | list)
+            )
             return tuple(found) if wrapped else (found,)
 
         converted, values = closure_convert(cotangents, result)

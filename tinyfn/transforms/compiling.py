@@ -127,7 +127,9 @@ class Jitted:
 
     def _donated_leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...]:
         by_number, by_name = self._donated.within(args, kwargs)
-        flags = [(n in by_number, x) for n, x in enumerate(args)] + [(k in by_name, kwargs[k]) for k in sorted(kwargs)]
+        flags = [(n in by_number, x) for n, x in enumerate(args)] + [
+            (k in by_name, kwargs[k]) for k in sorted(kwargs)
+        ]
         per_leaf = [flag for flag, x in flags for _ in flatten(x)[0]]
         return tuple([number for number, flag in enumerate(per_leaf) if flag])
 
@@ -174,7 +176,10 @@ def jit(
             donate_argnums=donate_argnums,
             donate_argnames=donate_argnames,
         )
-    static, donated = _Selection(fun, static_argnums, static_argnames), _Selection(fun, donate_argnums, donate_argnames)
+    static, donated = (
+        _Selection(fun, static_argnums, static_argnames),
+        _Selection(fun, donate_argnums, donate_argnames),
+    )
     if both := static.numbers & donated.numbers or static.names & donated.names:
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
     return Jitted(fun, static, donated)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -25,7 +25,15 @@ from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff import Function, zero_tangent
 from tinyfn.transforms.late_rules import LateTracing
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
-from tinyfn.transforms.staging import Staged, flatten_arrays, positional_names, positions, stage, with_replaced, wraps
+from tinyfn.transforms.staging import (
+    Staged,
+    flatten_arrays,
+    positional_names,
+    positions,
+    stage,
+    with_replaced,
+    wraps,
+)
 
 
 class SymbolicZero(ShapeDtypeStruct):
@@ -46,7 +54,9 @@ class _Call:
     def checked(self, rule: str, result: Any) -> list[Array]:
         """A rule's own version of the function's result."""
         leaves, structure = flatten_arrays(result, f"{self.name}'s {rule}", "result")
-        found, expected = ([a._replace(weak=False) for a in each] for each in ([x._aval for x in leaves], self.staged.avals))
+        found, expected = (
+            [a._replace(weak=False) for a in each] for each in ([x._aval for x in leaves], self.staged.avals)
+        )
         if structure != self.staged.structure or found != expected:
             raise TypeError(
                 f"{self.name}'s {rule} returned {structure.unflatten(found)}, "
@@ -61,11 +71,17 @@ class _Call:
 
         def run(*tracers: Array) -> list[Array]:
             zero = SymbolicZero._of if symbolic else zero_tangent
-            given = [zero(a) if d is None else d for d, a in zip(unpick(tracers[count:], tangents), self.avals)]
-            pair = rule(*self.fixed, self.structure.unflatten(tracers[:count]), self.structure.unflatten(given))
+            given = [
+                zero(a) if d is None else d for d, a in zip(unpick(tracers[count:], tangents), self.avals)
+            ]
+            pair = rule(
+                *self.fixed, self.structure.unflatten(tracers[:count]), self.structure.unflatten(given)
+            )
             result, derivative = _pair(pair, f"{self.name}'s jvp rule", "the result and its tangent")
             outputs = self.checked("jvp rule", result)
-            found = _derivatives(f"{self.name}'s jvp rule", derivative, self.staged.structure, self.staged.avals)
+            found = _derivatives(
+                f"{self.name}'s jvp rule", derivative, self.staged.structure, self.staged.avals
+            )
             present.extend(d is not None for d in found)
             return [*outputs, *(d for d in found if d is not None)]
 
@@ -85,7 +101,10 @@ class _Call:
             result, residuals = _pair(pair, f"{self.name}'s forward rule", "the result and the residuals")
             leaves, saved.structure = flatten(residuals)
             saved.traced = [isinstance(x, Tracer) for x in leaves]
-            saved.avals, saved.others = [x._aval for x in pick(leaves, saved.traced)], omit(leaves, saved.traced)
+            saved.avals, saved.others = (
+                [x._aval for x in pick(leaves, saved.traced)],
+                omit(leaves, saved.traced),
+            )
             return [*self.checked("forward rule", result), *pick(leaves, saved.traced)]
 
         nodes, token = self.late.run(run_forward, list(zip(src, self.avals)), src[count:], peek)
@@ -101,23 +120,32 @@ class _Call:
                 whole = [zero_tangent(a) if ct is None else ct for ct, a in zip(incoming, self.staged.avals)]
                 outgoing = backward(*self.fixed, residuals, self.staged.structure.unflatten(whole))
                 outgoing = tuple(outgoing) if isinstance(outgoing, list) else outgoing
-                found = pick(_derivatives(f"{self.name}'s backward rule", outgoing, self.structure, self.avals), tangents)
+                found = pick(
+                    _derivatives(f"{self.name}'s backward rule", outgoing, self.structure, self.avals),
+                    tangents,
+                )
                 present.extend(ct is not None for ct in found)
                 return [ct for ct in found if ct is not None]
 
             inputs = [*zip(src[len(given) :], saved.avals)]
             inputs += [(ct, a) for ct, a in zip(cotangents, pick(self.staged.avals, inexact)) if ct]
-            return unpick(self.late.run(run_backward, inputs, src[len(given) + kept :], peek, ordered=False)[0], present)
+            return unpick(
+                self.late.run(run_backward, inputs, src[len(given) + kept :], peek, ordered=False)[0], present
+            )
 
         sources = [*given, *nodes[end:], *src[count:]]
-        unavailable = Host(functools.partial(_no_forward_mode, self.name), tuple(x.type for x in pick(nodes[:end], inexact)))
+        unavailable = Host(
+            functools.partial(_no_forward_mode, self.name), tuple(x.type for x in pick(nodes[:end], inexact))
+        )
         body = Body.of(lambda *xs: several(Op.CALL, unavailable, xs[: len(given)]), sources)
         outgoing = several(Op.FUNCTION, once(body, rule=Linear(len(given), transposed)), sources)
         return nodes[:end] + token, unpick(outgoing, inexact) + [None] * len(token)
 
 
 def _no_forward_mode(name: str, *operands: Any) -> NoReturn:
-    raise TypeError(f"{name} has only a reverse rule, so it has no forward-mode derivative. Add one with defjvp.")
+    raise TypeError(
+        f"{name} has only a reverse rule, so it has no forward-mode derivative. Add one with defjvp."
+    )
 
 
 def _pair(value: Any, who: str, what: str) -> tuple[Any, Any]:
@@ -133,21 +161,32 @@ def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval])
         subtrees = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
     except ValueError:
         subtrees = None
-    if subtrees is None or any(x is not None and type(s) is not int for x, s in zip(leaves, subtrees) if s is not None):
+    if subtrees is None or any(
+        x is not None and type(s) is not int for x, s in zip(leaves, subtrees) if s is not None
+    ):
         raise TypeError(f"{who} returned the structure {flatten(tree)[1]}, but must return {structure}.")
     found: list[Array | None] = [None] * len(avals)
     for leaf, number in zip(leaves, subtrees):
-        if leaf is None or number is None or isinstance(leaf, SymbolicZero) or getattr(leaf, "dtype", None) == float0:
+        if (
+            leaf is None
+            or number is None
+            or isinstance(leaf, SymbolicZero)
+            or getattr(leaf, "dtype", None) == float0
+        ):
             continue
         d, aval = as_array(leaf, who), avals[number]
         if d.shape != aval.shape:
-            raise TypeError(f"{who} returned {d._aval} as {leaf_names(structure, 'derivative')[number]} of {aval}.")
+            raise TypeError(
+                f"{who} returned {d._aval} as {leaf_names(structure, 'derivative')[number]} of {aval}."
+            )
         found[number] = convert(d, aval.dtype) if aval.dtype.is_inexact else None
     return found
 
 
 class _CustomFunction:
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()) -> None:
+    def __init__(
+        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
         wraps(fun)(self)
         self.fun = fun
         named = [positional_names(fun).index(name) for name in nondiff_argnames]
@@ -174,7 +213,9 @@ class _CustomFunction:
 
         def total(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
-            terms = [flatten(jvp(d, result, *primals))[0] for jvp, d in zip(jvps, tangents, strict=True) if jvp]
+            terms = [
+                flatten(jvp(d, result, *primals))[0] for jvp, d in zip(jvps, tangents, strict=True) if jvp
+            ]
             sums = [sum(each[1:], each[0]) for each in zip(*terms)]
             return result, flatten(result)[1].unflatten(sums) if terms else None
 
@@ -193,7 +234,9 @@ class _CustomFunction:
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             if any(key in kwargs for key in bound.kwargs):
-                raise TypeError(f"{name} cannot take {', '.join(bound.kwargs)}: its rules get arguments by position.")
+                raise TypeError(
+                    f"{name} cannot take {', '.join(bound.kwargs)}: its rules get arguments by position."
+                )
             args = bound.args
         fixed = positions(self.nondiff_argnums, len(args), "nondiff_argnums")
         numbers = [n for n in range(len(args)) if n not in fixed]
@@ -205,7 +248,9 @@ class _CustomFunction:
         staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
         call = _Call(name, [args[n] for n in fixed], structure, avals, staged, LateTracing(self.fun, staged))
         forward = self._jvp and functools.partial(call.forward, *self._jvp)
-        reverse = self._vjp and functools.partial(call.reverse, with_replaced(self._vjp[0], args, {}, numbers), self._vjp[1])
+        reverse = self._vjp and functools.partial(
+            call.reverse, with_replaced(self._vjp[0], args, {}, numbers), self._vjp[1]
+        )
         return staged.apply(leaves, Custom(len(leaves), forward, reverse))
 
 
@@ -231,9 +276,14 @@ def linear_call(fun: Function, transpose: Function, residuals: Any, linear_args:
         def run(*tracers: Array) -> list[Array]:
             given = zip(unpick(tracers[kept:], cotangents), staged.avals)
             incoming = staged.structure.unflatten([zero_tangent(a) if ct is None else ct for ct, a in given])
-            return flatten_arrays(transpose(structure.child(1).unflatten(tracers[:kept]), incoming), "linear_call", "result")[0]
+            return flatten_arrays(
+                transpose(structure.child(1).unflatten(tracers[:kept]), incoming), "linear_call", "result"
+            )[0]
 
-        inputs = [*zip(src[count:], avals[count:]), *((ct, a) for ct, a in zip(cotangents, staged.avals) if ct)]
+        inputs = [
+            *zip(src[count:], avals[count:]),
+            *((ct, a) for ct, a in zip(cotangents, staged.avals) if ct),
+        ]
         return [*late.run(run, inputs, src[len(leaves) :], peek, ordered=False)[0]]
 
     return staged.apply(leaves, Linear(count, transposed))

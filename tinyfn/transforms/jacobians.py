@@ -16,8 +16,8 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff import Function, check_differentiable, jvp, select_arguments, vjp
-from tinyfn.transforms.staging import wraps
 from tinyfn.transforms.mapping import vmap
+from tinyfn.transforms.staging import wraps
 
 
 def _unit_vectors(count: int, first: int, shape: Shape, dtype: DType) -> UOp:
@@ -40,13 +40,18 @@ class _Basis:
 
     def vectors(self) -> Any:
         return self.structure.unflatten(
-            [apply(_unit_vectors, self.count, first, *aval[:2]) for first, aval in zip(self.firsts, self.avals)]
+            [
+                apply(_unit_vectors, self.count, first, *aval[:2])
+                for first, aval in zip(self.firsts, self.avals)
+            ]
         )
 
     def blocks(self, x: Array, axis: int) -> list[Array]:
         """`x` has an entry per vector along `axis`. That axis becomes the shape of each leaf in turn."""
         weak = x._aval.weak
-        return [apply(_block, x, axis, first, a.shape, weak=weak) for first, a in zip(self.firsts, self.avals)]
+        return [
+            apply(_block, x, axis, first, a.shape, weak=weak) for first, a in zip(self.firsts, self.avals)
+        ]
 
 
 def jacfwd(
@@ -56,7 +61,9 @@ def jacfwd(
 
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = select_arguments("jacfwd", fun, argnums, args, kwargs, "complex" if holomorphic else "real")
+        partial, chosen = select_arguments(
+            "jacfwd", fun, argnums, args, kwargs, "complex" if holomorphic else "real"
+        )
         single = hasattr(argnums, "__index__")
         basis = _Basis(chosen[0] if single else tuple(chosen))
 
@@ -80,7 +87,9 @@ def jacrev(
 
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = select_arguments("jacrev", fun, argnums, args, kwargs, "complex" if holomorphic else "inexact")
+        partial, chosen = select_arguments(
+            "jacrev", fun, argnums, args, kwargs, "complex" if holomorphic else "inexact"
+        )
         value, pull, *aux = vjp(partial, *chosen, has_aux=has_aux)
         check_differentiable("jacrev", "result", value, "complex" if holomorphic else "real")
         basis = _Basis(value)

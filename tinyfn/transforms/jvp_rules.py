@@ -70,7 +70,9 @@ PARTIALS: dict[Op, tuple[Callable[..., UOp], ...]] = {
 
 def _linear(out: UOp, tangents: Tangents) -> UOp:
     """The operation itself, on the tangents. Conditions and indices stay as they are."""
-    return out.with_src(tuple([d or (build.zeros(x) if x.dtype.is_inexact else x) for x, d in zip(out.src, tangents)]))
+    return out.with_src(
+        tuple([d or (build.zeros(x) if x.dtype.is_inexact else x) for x, d in zip(out.src, tangents)])
+    )
 
 
 def _shifted(x: UOp, fill: int, axis: int, by: int, reverse: bool) -> UOp:
@@ -86,7 +88,9 @@ def _reduce(out: UOp, tangents: Tangents) -> UOp:
         order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
         shape, last = (*out.shape, math.prod(x.shape[axis] for axis in axes)), out.ndim
         x, d = (build.reshape(build.permute(each, order), shape) for each in (x, d))
-        before, after = (build.cumulate(_shifted(x, 1, last, 1, back), Op.MUL, last, back) for back in (False, True))
+        before, after = (
+            build.cumulate(_shifted(x, 1, last, 1, back), Op.MUL, last, back) for back in (False, True)
+        )
         return build.reduce(d * (before * after), Op.ADD, [last])
     winners = build.cast(x.eq(build.unreduce(out, x.shape, axes)), x.dtype)
     return build.reduce(d * winners, Op.ADD, axes) / build.reduce(winners, Op.ADD, axes)
@@ -124,7 +128,9 @@ def _scatter(out: UOp, tangents: Tangents) -> UOp | None:
         winners = added(build.cast(kept, x.dtype), build.cast(won, x.dtype))
         shared = added(where(kept, dx or build.zeros(x), 0), where(won, du or build.zeros(updates), 0))
         return shared / where(winners.eq(0), 1, winners)
-    if du is not None and not unique:  # Times the other factors of the same element, of which some may be zero.
+    if (
+        du is not None and not unique
+    ):  # Times the other factors of the same element, of which some may be zero.
         is_zero = updates.eq(0)
         factors = where(is_zero, 1, updates)
         zero_count, zero_sum = (
@@ -133,7 +139,9 @@ def _scatter(out: UOp, tangents: Tangents) -> UOp | None:
         )
         others = at_targets(out.with_src((x.like(1), factors, *starts))) / factors
         du = du * (others * where(zero_count.eq(0), 1, where(zero_count.eq(1), zero_sum, 0)))
-    return build.total([dx and out.with_src((dx, *out.src[1:])), du and added(const(0, x.dtype, x.shape), du) * x])
+    return build.total(
+        [dx and out.with_src((dx, *out.src[1:])), du and added(const(0, x.dtype, x.shape), du) * x]
+    )
 
 
 _LINEAR = VIEWS | {Op.NEG, Op.WHERE, Op.CAST, Op.REAL, Op.IMAG, Op.COMPLEX, Op.PAD, Op.CONCAT, Op.GATHER}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,12 @@ class DerivativeTrace(Trace):
     differentiates = True
 
     def __init__(
-        self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays | None, reverse: bool
+        self,
+        transform: str,
+        function: Any,
+        primals: Sequence[Array],
+        tangents: MaybeArrays | None,
+        reverse: bool,
     ) -> None:
         super().__init__(transform, function, staging=False)
         self.arguments = [self.argument(x._aval) for x in primals]
@@ -110,8 +115,12 @@ class LinearMap:
             outgoing = transpose(self.results, unpick(incoming, given), seeds, self.linear, peek)
         return self._values(unpick(outgoing, self.seeds), values, self.input_avals)
 
-    def _values(self, nodes: Sequence[UOp | None], values: dict[UOp, Array], avals: Sequence[Aval]) -> list[Array | None]:
+    def _values(
+        self, nodes: Sequence[UOp | None], values: dict[UOp, Array], avals: Sequence[Aval]
+    ) -> list[Array | None]:
         present = [node for node in nodes if node]
         with origins.recording(self.origins):
             found = unpick(replay(present, values, [aval.weak for aval in pick(avals, nodes)]), nodes)
-        return [x if x is not None or not aval.dtype.is_inexact else zeros(aval) for x, aval in zip(found, avals)]
+        return [
+            x if x is not None or not aval.dtype.is_inexact else zeros(aval) for x, aval in zip(found, avals)
+        ]

@@ -50,7 +50,9 @@ def vmap(
         stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
         with Trace("vmap", fun, staging=False) as trace:
             members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
-            args, kwargs = structure.unflatten([x if a is None else next(members) for x, a in zip(leaves, axes)])
+            args, kwargs = structure.unflatten(
+                [x if a is None else next(members) for x, a in zip(leaves, axes)]
+            )
             outputs, out_structure = flatten(fun(*args, **kwargs))
             inside = [type(x) is Tracer and x._trace is trace for x in outputs]
             results = trace.finish(pick(outputs, inside))
@@ -62,7 +64,10 @@ def vmap(
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
         stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size))
-        placed = [_place(next(stacked), at) if flag else _repeat(x, at, size) for x, at, flag in zip(outputs, places, inside)]
+        placed = [
+            _place(next(stacked), at) if flag else _repeat(x, at, size)
+            for x, at, flag in zip(outputs, places, inside)
+        ]
         return out_structure.unflatten(placed)
 
     return mapped
@@ -72,7 +77,10 @@ def _stacks(
     leaves: Sequence[Any], axes: Sequence[Any], axis_size: int | None, names: Callable[[], list[str]]
 ) -> tuple[list[Array], int]:
     """The mapped leaves with the members' axis first, and how many members there are."""
-    stacks, sizes = [], {} if axis_size is None else {axis_size.__index__(): lambda: f"axis_size is {axis_size}"}
+    stacks, sizes = (
+        [],
+        {} if axis_size is None else {axis_size.__index__(): lambda: f"axis_size is {axis_size}"},
+    )
     for number, (leaf, axis) in enumerate(zip(leaves, axes)):
         if axis is None:
             continue
@@ -99,7 +107,12 @@ def _stacks(
 
 
 def _apply(
-    body: Body, stacks: list[Array], shared: list[Array], outputs: Sequence[Array], size: int, block: int | None
+    body: Body,
+    stacks: list[Array],
+    shared: list[Array],
+    outputs: Sequence[Array],
+    size: int,
+    block: int | None,
 ) -> list[Array]:
     if not body.results:
         return []

@@ -40,7 +40,9 @@ def checkpoint(
         call = wraps(fun)(lambda chosen, named: with_replaced(fun, args, named, numbers)(*chosen))
         if stack.top is None:
             return call(*structure.unflatten(leaves))
-        return stage("checkpoint", call, structure, [x._aval for x in leaves]).apply(leaves, Checkpoint(policy))
+        return stage("checkpoint", call, structure, [x._aval for x in leaves]).apply(
+            leaves, Checkpoint(policy)
+        )
 
     return recomputed
 

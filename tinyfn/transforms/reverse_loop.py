@@ -41,7 +41,9 @@ def _distance_to_next_save(distance: UOp, free: UOp) -> UOp:
     return build.where(free > 1, share, distance)
 
 
-def run_backwards(advance: Body, back: Nested, primals: Sequence[UOp], cotangents: Sequence[UOp]) -> list[UOp]:
+def run_backwards(
+    advance: Body, back: Nested, primals: Sequence[UOp], cotangents: Sequence[UOp]
+) -> list[UOp]:
     """The outputs of the transposed loop.
 
     `advance` takes the primal inputs to the next primal carries, of which the first says to go on. The
@@ -64,7 +66,12 @@ def run_backwards(advance: Body, back: Nested, primals: Sequence[UOp], cotangent
         steps = _distance_to_next_save(target - here, SLOTS - 1 - top)
         state = while_loop(skip_one, [steps > 0, steps, *(_read(x, top) for x in stacks)], shared)[2:]
         top, here = top + 1, here + steps
-        return [here < target, top, _write(positions, top, here), *(_write(x, top, y) for x, y in zip(stacks, state))]
+        return [
+            here < target,
+            top,
+            _write(positions, top, here),
+            *(_write(x, top, y) for x, y in zip(stacks, state)),
+        ]
 
     def undo_one(_: UOp, target: UOp, top: UOp, positions: UOp, *inputs: UOp) -> list[UOp]:
         stacks, totals, shared = inputs[:n], inputs[n : n + len(is_summed)], inputs[n + len(is_summed) :]
@@ -72,7 +79,9 @@ def run_backwards(advance: Body, back: Nested, primals: Sequence[UOp], cotangent
         _, top, positions, *saved = while_loop(save_one, [behind, top, positions, *stacks], [target, *shared])
         state = [_read(x, top) for x in saved]
         results = back.body(*merge(is_carry, state, shared), *omit(totals, is_summed))
-        results = [add_up([total, x]) if summed else x for total, x, summed in zip(totals, results, is_summed)]
+        results = [
+            add_up([total, x]) if summed else x for total, x, summed in zip(totals, results, is_summed)
+        ]
         return [target > 0, target - 1, (top - 1).apply(Op.MAX, 0), positions, *saved, *results]
 
     zero = const(0, int32)

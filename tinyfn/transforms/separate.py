@@ -115,7 +115,8 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
     def primal_node(extra: Sequence[Sequence[UOp]], role: Role) -> list[UOp]:
         """The primal results, then `extra`, which has one list for each body."""
         bodies = tuple(
-            Body.between(primal_params, [*omit(results, outputs), *more]) for (results, _), more in zip(parts, extra)
+            Body.between(primal_params, [*omit(results, outputs), *more])
+            for (results, _), more in zip(parts, extra)
         )
         roles = omit(arg.outputs, outputs) + (role,) * len(extra[0])
         primal = arg.but(bodies=bodies, inputs=omit(arg.inputs, inputs), outputs=roles, rule=rule)
@@ -134,9 +135,13 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
         for each, (_, linear) in zip(roots, parts)
     ]
     hoisted = [x for x in kept[0] if x in shared and x not in passed_params]
-    stored = [(b, x) for b, each in enumerate(kept) for x in each if x not in passed_params and x not in shared]
+    stored = [
+        (b, x) for b, each in enumerate(kept) for x in each if x not in passed_params and x not in shared
+    ]
     role = Role.SLICE if looped else Role.WHOLE
-    primal = primal_node([[x if b == own else build.zeros(x) for b, x in stored] for own in range(len(parts))], role)
+    primal = primal_node(
+        [[x if b == own else build.zeros(x) for b, x in stored] for own in range(len(parts))], role
+    )
     count = len(primal) - len(stored)
 
     # A checkpoint recomputes from its inputs, and a branch needs its index.

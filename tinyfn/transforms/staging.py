@@ -29,7 +29,9 @@ class Staged(NamedTuple):
     def apply(self, arguments: Sequence[Array], rule: Any = None) -> Any:
         """The function's result, as one FUNCTION node."""
         operands, weak = [*arguments, *self.captured], [aval.weak for aval in self.avals]
-        return self.structure.unflatten(apply_several(Op.FUNCTION, once(self.body, rule=rule), operands, weak))
+        return self.structure.unflatten(
+            apply_several(Op.FUNCTION, once(self.body, rule=rule), operands, weak)
+        )
 
 
 def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:
@@ -95,7 +97,9 @@ def positions(argnums: Any, count: int, what: str) -> tuple[int, ...]:
     return tuple(n % count for n in numbers)
 
 
-def with_replaced(function: Callable[..., Any], args: Sequence[Any], kwargs: Any, numbers: Sequence[int]) -> Any:
+def with_replaced(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Any, numbers: Sequence[int]
+) -> Any:
     """`function` of just the arguments at `numbers`, with the others fixed."""
 
     @wraps(function)

@@ -99,7 +99,9 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
     )
     if node.op is Op.WHILE:
         primal_params = omit(arg.body.params, inputs)
-        advance = closed_over(primal_params, params(primal_params), omit(separated(arg.body, inputs)[0], outputs))
+        advance = closed_over(
+            primal_params, params(primal_params), omit(separated(arg.body, inputs)[0], outputs)
+        )
         outgoing = run_backwards(advance, transposed, primals, incoming)
     else:
         outgoing = several(node.op, transposed, [*primals, *incoming])

@@ -23,7 +23,11 @@ def _shrink(ct: UOp, node: UOp, k: int) -> UOp:
     x = node.src[0]
     if not ct.size:
         return build.zeros(x)
-    return build.pad(ct, 0, [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)])
+    return build.pad(
+        ct,
+        0,
+        [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)],
+    )
 
 
 def _window(ct: UOp, node: UOp, k: int) -> UOp:
@@ -38,15 +42,21 @@ def _window(ct: UOp, node: UOp, k: int) -> UOp:
         return build.zeros(x)
     if span <= stride:
         apart = build.pad_axis(ct, 0, axis + 1, 0, stride - span, dilation - 1)
-        return build.pad_axis(build.reshape(apart, with_extent(count * stride)), 0, axis, 0, extent - count * stride)
+        return build.pad_axis(
+            build.reshape(apart, with_extent(count * stride)), 0, axis, 0, extent - count * stride
+        )
     if size > _UNROLLED_WINDOW:
         blocks = build.moveaxis(build.pad_axis(ct, 0, axis + 1, 0, 0, dilation - 1), axis, 0)
-        return build.scatter(build.zeros(x), blocks, [build.iota(dtypes.int32, (count,), 0) * stride], (axis,), Op.ADD)
+        return build.scatter(
+            build.zeros(x), blocks, [build.iota(dtypes.int32, (count,), 0) * stride], (axis,), Op.ADD
+        )
     terms = []
     for position in range(size):
         low = position * dilation
         column = build.reshape(build.shrink_axis(ct, axis + 1, position, 1), with_extent(count))
-        terms.append(build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1))
+        terms.append(
+            build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1)
+        )
     return functools.reduce(UOp.__add__, terms)
 
 

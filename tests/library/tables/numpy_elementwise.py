@@ -35,8 +35,7 @@ SPECIAL_COMPLEX = np.array(
 )
 
 ELEMENTARY = (
-    "sqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh "
-    "arcsin arccos arctan arcsinh arctanh"
+    "sqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh"
 )
 COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 ROUNDINGS = "floor ceil trunc rint round"
@@ -114,7 +113,7 @@ ARITHMETIC = [
 
 FUNCTIONS = [
     every(ELEMENTARY, MIXED, unit(4), unit(4, dtype=bfloat16), ints(4, low=0, high=4), bools(3), 0.5),
- every("arccosh", 1 + positive(4), 2),
+    every("arccosh", 1 + positive(4), 2),
     every("arccosh", MIXED, Z, grad=False),  # JAX's derivative has the wrong sign left of the imaginary axis.
     every(ELEMENTARY, Z, tol=1e-4),
     every("asin acos atan asinh acosh atanh", unit(4), 1 + unit(4)),
@@ -128,7 +127,11 @@ FUNCTIONS = [
         x64=True,
     ),
     every(
-        "arctan2 atan2 hypot logaddexp logaddexp2", (X, Y), (ints(4), 2), (HALF, 1.0), (f32(1, -2), f32(1, -2))
+        "arctan2 atan2 hypot logaddexp logaddexp2",
+        (X, Y),
+        (ints(4), 2),
+        (HALF, 1.0),
+        (f32(1, -2), f32(1, -2)),
     ),
     every("arctan2 hypot logaddexp logaddexp2", pairs(FLOAT_EDGES), grad=False),
     every("logaddexp logaddexp2", (Z * 3, W)),
@@ -140,7 +143,7 @@ FLOATS = [
     every("nextafter", pairs(FLOAT_EDGES[2:]), (HALF, 0), (ints(4, low=1), 0), tol=0),
     every("spacing", FLOAT_EDGES[2:], HALF, ints(4, low=1), tol=0),
     every("ldexp", (X, ints(4)), (ints(4), 2)),
- every("ldexp", (f32(1e-30, 1e30, 1, 0, np.inf), i32(200, -200, 500, 500, -9)), atol=0, grad=False),
+    every("ldexp", (f32(1e-30, 1e30, 1, 0, np.inf), i32(200, -200, 500, 500, -9)), atol=0, grad=False),
     every("frexp", MIXED, HALF, ints(4), tol=0),
     every("ldexp", (floats(4, dtype=np.float64), ints(4, low=-900, high=900)), x64=True, atol=0),
     every("heaviside", (MIXED, 0.5), (ints(6, low=-1, high=2), ints(6))),
@@ -155,9 +158,7 @@ FLOATS = [
 ]
 
 LOGIC = [
-    every(
-        COMPARISONS, pairs(FLOAT_EDGES), pairs(INT_EDGES), BYTE_PAIRS, BOOL_PAIRS, (Y, 0.5), (HALF, 0)
-    ),
+    every(COMPARISONS, pairs(FLOAT_EDGES), pairs(INT_EDGES), BYTE_PAIRS, BOOL_PAIRS, (Y, 0.5), (HALF, 0)),
     every(COMPARISONS, pairs(np.array([1, 1 + 1j, 1 - 1j, 2j], np.complex64))),
     every("logical_and logical_or logical_xor", BOOL_PAIRS, pairs(FLOAT_EDGES), (ints(5), Z), (bools(3), 2)),
     every("logical_not", bools(4), FLOAT_EDGES, INT_EDGES, Z),

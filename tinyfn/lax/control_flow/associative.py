@@ -17,9 +17,15 @@ def _interleave(even: UOp, odd: UOp, axis: int) -> UOp:
     """`even` has as many entries as `odd`, or one more."""
     count = odd.shape[axis]
     before, after = odd.shape[:axis], odd.shape[axis + 1 :]
-    columns = [build.reshape(build.shrink_axis(x, axis, 0, count), (*before, count, 1, *after)) for x in (even, odd)]
+    columns = [
+        build.reshape(build.shrink_axis(x, axis, 0, count), (*before, count, 1, *after)) for x in (even, odd)
+    ]
     pairs = build.reshape(build.concat(columns, axis + 1), (*before, 2 * count, *after))
-    return pairs if even.shape[axis] == count else build.concat([pairs, build.shrink_axis(even, axis, count, 1)], axis)
+    return (
+        pairs
+        if even.shape[axis] == count
+        else build.concat([pairs, build.shrink_axis(even, axis, count, 1)], axis)
+    )
 
 
 def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
@@ -27,13 +33,17 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
     leaves, structure = flatten_arrays(elems, "associative_scan", "elems")
     axis = normalize_axis(axis, leaves[0].ndim, "associative_scan")
     if any(x.shape[axis : axis + 1] != leaves[0].shape[axis : axis + 1] for x in leaves):
-        raise ValueError(f"associative_scan: the shapes {[x.shape for x in leaves]} differ along axis {axis}.")
+        raise ValueError(
+            f"associative_scan: the shapes {[x.shape for x in leaves]} differ along axis {axis}."
+        )
 
     def part(xs: list[Array], start: int, size: int, step: int = 1) -> list[Array]:
         return [apply(build.shrink_axis, x, axis, start, size, step, weak=x.weak_type) for x in xs]
 
     def combine(a: list[Array], b: list[Array]) -> list[Array]:
-        return flatten_arrays(fn(structure.unflatten(a), structure.unflatten(b)), "associative_scan", "result")[0]
+        return flatten_arrays(
+            fn(structure.unflatten(a), structure.unflatten(b)), "associative_scan", "result"
+        )[0]
 
     def running(xs: list[Array]) -> list[Array]:
         length = xs[0].shape[axis]

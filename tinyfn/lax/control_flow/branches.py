@@ -33,7 +33,9 @@ def _check_agree(caller: str, names: Sequence[str], outputs: Sequence[tuple[list
     first, structure = outputs[0]
     for name, (leaves, other) in zip(names, outputs):
         if other != structure:
-            raise TypeError(f"{caller}: {names[0]} returns the structure {structure}, but {name} returns {other}.")
+            raise TypeError(
+                f"{caller}: {names[0]} returns the structure {structure}, but {name} returns {other}."
+            )
         for number, (a, b) in enumerate(zip(first, leaves)):
             if a._aval[:2] != b._aval[:2]:
                 raise TypeError(
@@ -56,11 +58,15 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
         trace.argument(index._aval)
         for name, function in branches.items():
             trace.token = TOKEN
-            outputs.append(flatten_arrays(function(*structure.unflatten(leaves)), f"{caller}'s {name}", "result"))
+            outputs.append(
+                flatten_arrays(function(*structure.unflatten(leaves)), f"{caller}'s {name}", "result")
+            )
             tokens.append(trace.token)
         _check_agree(caller, list(branches), outputs)
         has_effects = any(token is not TOKEN for token in tokens)
-        results = [[*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)]
+        results = [
+            [*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)
+        ]
     weak = [all(x._aval.weak for x in each) for each in zip(*(arrays for arrays, _ in outputs))]
     arg = once(*(Body(trace.params, each) for each in results))
     return outputs[0][1].unflatten(apply_several(Op.COND, arg, [index, *trace.captured], weak))

@@ -38,17 +38,26 @@ class _Carry:
                 f"{self.loop}: the body must keep the carry's structure, but takes {self.structure} "
                 f"and returns {structure}."
             )
-        changed = [k for k, (old, new) in enumerate(zip(self.leaves, leaves)) if old._aval[:2] != new._aval[:2]]
+        changed = [
+            k for k, (old, new) in enumerate(zip(self.leaves, leaves)) if old._aval[:2] != new._aval[:2]
+        ]
         promoted = False
         for k in changed:
             old, new = self.leaves[k]._aval, leaves[k]._aval
-            if old.weak and new.dtype is not dtypes.key and (joined := join([old[1:], new[1:]]))[0] is not old.dtype:
+            if (
+                old.weak
+                and new.dtype is not dtypes.key
+                and (joined := join([old[1:], new[1:]]))[0] is not old.dtype
+            ):
                 self.pending[k], promoted = joined, True
         if promoted:
             raise _Promoted
         if changed:
             names = leaf_names(structure, "carry")
-            found = [f"{names[k]} goes in as {self.leaves[k]._aval} and comes out as {leaves[k]._aval}" for k in changed]
+            found = [
+                f"{names[k]} goes in as {self.leaves[k]._aval} and comes out as {leaves[k]._aval}"
+                for k in changed
+            ]
             raise TypeError(
                 f"{self.loop}: the body must keep the carry's shapes and dtypes, but {'; '.join(found)}. "
                 "Give the initial value the type that the body returns."
@@ -67,11 +76,15 @@ class _Carry:
                     self.leaves[k] = convert(self.leaves[k], dtype, weak)
 
 
-def _loop(op: Op, staged: Staged, carries: Sequence[Array], rows: Sequence[Array], **options: Any) -> list[Array]:
+def _loop(
+    op: Op, staged: Staged, carries: Sequence[Array], rows: Sequence[Array], **options: Any
+) -> list[Array]:
     """Effects are one more carry."""
     carried = (Role.CARRY,) * len(carries)
     shared = tuple(Role.CARRY if x is TOKEN else Role.WHOLE for x in staged.captured)
-    outputs = carried + (Role.SLICE,) * (len(staged.avals) - len(carries)) + (Role.CARRY,) * (Role.CARRY in shared)
+    outputs = (
+        carried + (Role.SLICE,) * (len(staged.avals) - len(carries)) + (Role.CARRY,) * (Role.CARRY in shared)
+    )
     arg = Nested((staged.body,), carried + (Role.SLICE,) * len(rows) + shared, outputs, **options)
     return apply_several(op, arg, [*carries, *rows, *staged.captured], [aval.weak for aval in staged.avals])
 
@@ -84,7 +97,9 @@ def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
         if x.shape[0] not in found:
             found[x.shape[0]] = f"{leaf_names(structure, 'xs')[number]} has shape {x.shape}"
     if len(found) != 1 or min(found) < 0:
-        raise ValueError(f"scan needs one number of steps, but {', and '.join(found.values()) or 'has no xs and no length'}.")
+        raise ValueError(
+            f"scan needs one number of steps, but {', and '.join(found.values()) or 'has no xs and no length'}."
+        )
     return next(iter(found))
 
 
@@ -112,7 +127,9 @@ def scan(
         for k in range(steps)[:: -1 if reverse else 1]:
             state, y = f(state, structure.unflatten([x[k] for x in rows]))
             ys[k], outline = flatten_arrays(y, "scan", "y")
-        return state, outline.unflatten([apply(_stack, list(each)) for each in zip(*(ys[k] for k in range(steps)))])
+        return state, outline.unflatten(
+            [apply(_stack, list(each)) for each in zip(*(ys[k] for k in range(steps)))]
+        )
 
     @wraps(f)
     def step(*leaves: Array) -> tuple[list[Array], Any]:
@@ -156,12 +173,19 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 
 def fori_loop(
-    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool | None = None
+    lower: Any,
+    upper: Any,
+    body_fun: Callable[[Any, Any], Any],
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
 ) -> Any:
     """Repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`. The bounds may be traced."""
     start, stop = promote("fori_loop", lower, upper)
     if start.shape or stop.shape or not start._aval.dtype.is_integer:
-        raise TypeError(f"fori_loop: the bounds must be integer scalars, but are {start._aval} and {stop._aval}.")
+        raise TypeError(
+            f"fori_loop: the bounds must be integer scalars, but are {start._aval} and {stop._aval}."
+        )
     carry = _Carry("fori_loop", init_val)
     one = Literal(1, start._aval.dtype, True)
     static = [x.__index__() for x in (lower, upper) if not isinstance(x, Tracer)]
