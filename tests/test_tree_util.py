@@ -198,3 +198,49 @@ def test_unravel_checks_its_vector():
 
 def test_equal_layouts_give_equal_unravel_functions():
     assert len({ravel_pytree(x)[1] for x in (A, B, [A])}) == 2
+
+
+def unsorted(x):
+    return {"z": x, "m": collections.defaultdict(int, b=x, a=x), "a": x}
+
+
+def with_custom_rule(lib, f, x):
+    function = lib.custom_vjp(f)
+    function.defvjp(lambda x: (f(x), unsorted(x["a"])), lambda saved, ct: (f(saved),))
+    return lib.vjp(function, x)[1](x)[0]
+
+
+TRANSFORMS = {
+    "jit": lambda lib, f, x: lib.jit(f)(x),
+    "jit by keyword": lambda lib, f, x: lib.jit(lambda **x: f(x))(**x),
+    "vmap": lambda lib, f, x: lib.vmap(f)(x),
+    "grad": lambda lib, f, x: lib.grad(lambda x: f(x)["z"].sum())(x),
+    "aux": lambda lib, f, x: lib.grad(lambda x: (x["z"].sum(), f(x)), has_aux=True)(x)[1],
+    "jvp": lambda lib, f, x: lib.jvp(f, (x,), (x,))[1],
+    "jacfwd": lambda lib, f, x: lib.jacfwd(f)(x)["z"],
+    "jacrev": lambda lib, f, x: lib.jacrev(f)(x),
+    "linear_transpose": lambda lib, f, x: lib.linear_transpose(f, x)(x)[0],
+    "eval_shape": lambda lib, f, x: lib.eval_shape(f, x),
+    "checkpoint": lambda lib, f, x: lib.checkpoint(f)(x),
+    "custom_vjp": with_custom_rule,
+    "scan": lambda lib, f, x: lib.lax.scan(lambda carry, row: (f(carry), f(row)), x, x)[1],
+    "while_loop": lambda lib, f, x: lib.lax.while_loop(lambda x: x["z"][0] < 0, f, x),
+    "fori_loop": lambda lib, f, x: lib.lax.fori_loop(0, 2, lambda i, x: f(x), x),
+    "cond": lambda lib, f, x: lib.lax.cond(True, f, f, x),
+    "pure_callback": lambda lib, f, x: lib.pure_callback(f, x, x),
+}
+
+
+@pytest.mark.parametrize("lib", [tinyfn, jax], ids=["tinyfn", "jax"])
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_transforms_pass_and_return_dicts_with_sorted_keys(transform, lib):
+    seen = []
+
+    def f(x):
+        seen.append(x)
+        return unsorted(x["a"])
+
+    result = TRANSFORMS[transform](lib, f, unsorted(lib.numpy.ones(2)))
+    assert seen
+    for x in [*seen, result]:
+        assert (list(x), list(x["m"])) == (["a", "m", "z"], ["a", "b"])

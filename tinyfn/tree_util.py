@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import warnings
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 
 import optree
 
-from tinyfn.core.pytree import NAMESPACE, Partial, flatten
+from tinyfn.core.pytree import NAMESPACE, Partial, flatten, flatten_sorted
 from tinyfn.core.pytree import TreeDef as PyTreeDef
 
 __all__ = [
@@ -63,20 +62,9 @@ _MISSING: Any = object()
 # Leaves and structures
 
 
-def _with_sorted_keys(level: PyTreeDef) -> PyTreeDef:
-    """optree rebuilds a dict in the order that it was written in, and JAX in the order of its leaves."""
-    if level.type not in (dict, collections.defaultdict):
-        return level
-    mapping: Any = level.unflatten(range(level.num_leaves))
-    for key in level.entries():
-        mapping[key] = mapping.pop(key)
-    return flatten(mapping)[1]
-
-
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves of `tree` from left to right, and the structure that puts them back."""
-    leaves, treedef = flatten(tree, is_leaf)
-    return leaves, treedef.transform(_with_sorted_keys)
+    return flatten_sorted(tree, is_leaf)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,27 @@ TreeDef = optree.PyTreeSpec
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
+    """Quick enough for every jitted call. To rebuild a tree that users see, use `flatten_sorted`."""
     return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+
+
+def _sorted_level(level: TreeDef) -> TreeDef:
+    if level.type not in (dict, collections.defaultdict):
+        return level
+    mapping: Any = level.unflatten(range(level.num_leaves))
+    for key in level.entries():
+        mapping[key] = mapping.pop(key)
+    return flatten(mapping)[1]
+
+
+def with_sorted_keys(structure: TreeDef) -> TreeDef:
+    """An equal structure that rebuilds dicts with sorted keys, as JAX does. optree keeps their order."""
+    return structure.transform(_sorted_level)
+
+
+def flatten_sorted(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
+    leaves, structure = flatten(tree, is_leaf)
+    return leaves, with_sorted_keys(structure)
 
 
 def leaf_names(structure: TreeDef, root: str = "") -> list[str]:

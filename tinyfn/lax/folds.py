@@ -10,7 +10,7 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array
-from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
 from tinyfn.core.trace import Trace
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes
@@ -28,7 +28,7 @@ _Moves = tuple[Slide | None, ...]
 
 
 def _operands(name: str, operands: Any, init_values: Any) -> tuple[list[Array], list[Array], TreeDef]:
-    (leaves, structure), (starts, start_structure) = flatten(operands), flatten(init_values)
+    (leaves, structure), (starts, start_structure) = flatten_sorted(operands), flatten(init_values)
     if structure != start_structure or not leaves:
         raise ValueError(f"{name}: the operands {structure} and initial values {start_structure} must match.")
     pairs = [matched(name, ANY, x, start) for x, start in zip(leaves, starts)]

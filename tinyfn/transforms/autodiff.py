@@ -11,7 +11,7 @@ import numpy as np
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
-from tinyfn.core.pytree import Partial, TreeDef, flatten, leaf_names
+from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.ir.body import merge, omit, pick, unpick
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.linearization import DerivativeTrace, LinearMap, MaybeArrays
@@ -80,7 +80,7 @@ def _trace(trace: DerivativeTrace, fun: Function, structure: TreeDef, has_aux: b
                 )
             result, aux = result
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
-        leaves, aux_structure = flatten(aux)
+        leaves, aux_structure = flatten_sorted(aux)
         traced = [isinstance(x, Tracer) for x in leaves]
         everything = [*outputs, *pick(leaves, traced)]
         primals, tangents = trace.differentiated(everything)
@@ -92,7 +92,7 @@ def _trace(trace: DerivativeTrace, fun: Function, structure: TreeDef, has_aux: b
 
 
 def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and its derivative in the direction `tangents`. With `has_aux`, the aux comes third."""
+    """`fun(*primals)`, and its derivative in the direction `tangents`. With `has_aux`, the aux is third."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
             "jvp: primals and tangents must be tuples with one entry per argument, "
@@ -145,7 +145,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 def linear_transpose(fun: Function, *primals: Any) -> Function:
     """The transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
-    leaves, structure = flatten(primals)
+    leaves, structure = flatten_sorted(primals)
     avals = [abstract(x, "linear_transpose") for x in leaves]
     if not all(aval.dtype.is_inexact for aval in avals):
         raise TypeError(f"linear_transpose needs real or complex arguments, but got {avals}.")
@@ -171,7 +171,8 @@ def check_differentiable(caller: str, what: str, tree: Any, kind: str) -> None:
                 advice = "Integers have no derivative: convert it to a float."
             wanted = "real or complex" if kind == "inexact" else kind
             raise TypeError(
-                f"{caller}: {leaf_names(structure, what)[number]} must be {wanted}, but is {x._aval}. {advice}"
+                f"{caller}: {leaf_names(structure, what)[number]} must be {wanted}, but is {x._aval}. "
+                + advice
             )
 
 
@@ -194,7 +195,7 @@ def value_and_grad(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> Function:
-    """A function that returns `fun`'s scalar result and its gradient. With `has_aux`, `((value, aux), gradient)`."""
+    """A function for `fun`'s scalar result and its gradient. With `has_aux`, `((value, aux), gradient)`."""
 
     @wraps(fun)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:

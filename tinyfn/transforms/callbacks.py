@@ -9,7 +9,7 @@ import numpy as np
 
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.pytree import flatten, leaf_names
+from tinyfn.core.pytree import flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Host, Type
@@ -18,7 +18,7 @@ from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
-_VMAP_METHODS = {
+_VMAP_METHODS: dict[str | None, bool] = {
     **dict.fromkeys((None, "sequential", "sequential_unrolled"), False),
     **dict.fromkeys(("expand_dims", "broadcast_all"), True),
 }
@@ -47,12 +47,12 @@ def pure_callback(
         )
     leaves, structure = flatten_arrays((args, kwargs), "pure_callback", "arguments")
     avals = [x._aval for x in leaves]
-    promised, outline = flatten(result_shape_dtypes)
+    promised, outline = flatten_sorted(result_shape_dtypes)
     types = tuple(Type(*abstract(x, "pure_callback")[:2]) for x in promised)
 
     def call(*buffers: NDArray) -> list[NDArray]:
-        positional, named = structure.unflatten(_copies(buffers, avals))
-        results = [np.asarray(x) for x in flatten(callback(*positional, **named))[0]]
+        given: Any = structure.unflatten(_copies(buffers, avals))
+        results = [np.asarray(x) for x in flatten(callback(*given[0], **given[1]))[0]]
         if len(results) != len(types):
             raise RuntimeError(
                 f"pure_callback promised {leaf_names(outline, 'result')}, but got {len(results)} arrays."
@@ -70,13 +70,13 @@ def pure_callback(
 
 def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Calls `callback` each time the program gets here, after every earlier effect."""
-    leaves, structure = flatten((args, kwargs))
+    leaves, structure = flatten_sorted((args, kwargs))
     is_array = [isinstance(x, Array) for x in leaves]
     avals, others = [x._aval for x in pick(leaves, is_array)], omit(leaves, is_array)
 
     def call(*buffers: NDArray) -> list[NDArray]:
-        positional, named = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
-        callback(*positional, **named)
+        given: Any = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
+        callback(*given[0], **given[1])
         return [TOKEN._stored()]
 
     apply_several(Op.CALL, Host(call, (Type((), dtypes.token),)), [*pick(leaves, is_array), TOKEN])

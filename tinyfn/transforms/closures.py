@@ -15,7 +15,7 @@ from tinyfn.transforms.staging import flatten_arrays, stage, wraps
 
 
 def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[Array]]:
-    """`(converted, values)`, where `converted(*args, *values)` is `fun(*args)` and closes over nothing traced."""
+    """`(closed, values)`, where `closed(*args, *values)` is `fun(*args)` and closes over nothing traced."""
     leaves, structure = flatten_arrays(example_args, "closure_convert", "arguments")
     staged = stage("closure_convert", fun, structure, [x._aval for x in leaves])
     traced = [isinstance(x, Tracer) for x in staged.captured]

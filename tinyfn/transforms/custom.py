@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer, known
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.promotion import float0
-from tinyfn.core.pytree import TreeDef, flatten, leaf_names
+from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import owner
 from tinyfn.ir.args import Host
 from tinyfn.ir.body import Body, merge, omit, once, pick, several, unpick
@@ -67,7 +67,8 @@ class _Call:
     def forward(
         self, rule: Function, symbolic: bool, src: Sequence[UOp], tangents: Tangents, peek: Peek | None
     ) -> tuple[list[UOp], list[UOp | None]]:
-        count, present = len(self.avals), []
+        count = len(self.avals)
+        present: list[bool] = []
 
         def run(*tracers: Array) -> list[Array]:
             zero = SymbolicZero._of if symbolic else zero_tangent
@@ -99,7 +100,7 @@ class _Call:
         def run_forward(*tracers: Array) -> list[Array]:
             pair = forward(*self.structure.unflatten(tracers))
             result, residuals = _pair(pair, f"{self.name}'s forward rule", "the result and the residuals")
-            leaves, saved.structure = flatten(residuals)
+            leaves, saved.structure = flatten_sorted(residuals)
             saved.traced = [isinstance(x, Tracer) for x in leaves]
             saved.avals, saved.others = (
                 [x._aval for x in pick(leaves, saved.traced)],
@@ -112,7 +113,8 @@ class _Call:
         inexact = [aval.dtype.is_inexact for aval in self.staged.avals]
 
         def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
-            kept, present = len(saved.avals), []
+            kept = len(saved.avals)
+            present: list[bool] = []
 
             def run_backward(*tracers: Array) -> list[Array]:
                 residuals = saved.structure.unflatten(merge(saved.traced, tracers[:kept], saved.others))
@@ -158,7 +160,7 @@ def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval])
     """The tangents or cotangents that a rule returned. None in place of any subtree stands for zeros."""
     leaves, outline = flatten(tree, lambda x: x is None)
     try:
-        subtrees = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+        subtrees: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
     except ValueError:
         subtrees = None
     if subtrees is None or any(
@@ -202,7 +204,7 @@ class _CustomFunction:
         return inspect.signature(self.fun)
 
     def defjvp(self, jvp: Function, symbolic_zeros: bool = False) -> Function:
-        """Sets the forward rule: `jvp(*nondiff_args, primals, tangents)` returns the result and its tangent."""
+        """Sets the forward rule: `jvp(*nondiff_args, primals, tangents)` gives the result and its tangent."""
         self._jvp = jvp, symbolic_zeros
         return jvp
 
@@ -260,11 +262,11 @@ class custom_jvp(_CustomFunction):
 
 
 class custom_vjp(_CustomFunction):
-    """Gives `fun` its own reverse derivative, set with `defvjp`. For forward mode, add a rule with `defjvp`."""
+    """Gives `fun` its own reverse derivative, set with `defvjp`. `defjvp` adds a forward rule."""
 
 
 def linear_call(fun: Function, transpose: Function, residuals: Any, linear_args: Any) -> Any:
-    """`fun(residuals, linear_args)`, whose transpose in `linear_args` is `transpose(residuals, cotangent)`."""
+    """`fun(residuals, linear_args)`, transposed in `linear_args` by `transpose(residuals, cotangent)`."""
     leaves, structure = flatten_arrays((linear_args, residuals), "linear_call", "arguments")
     if owner(leaves) is None:
         return fun(*reversed(structure.unflatten(leaves)))

@@ -10,7 +10,7 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import aval_of
-from tinyfn.core.pytree import flatten
+from tinyfn.core.pytree import flatten_sorted
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
@@ -34,7 +34,7 @@ class _Basis:
     """One unit vector for each element of a pytree."""
 
     def __init__(self, tree: Any) -> None:
-        leaves, self.structure = flatten(tree)
+        leaves, self.structure = flatten_sorted(tree)
         self.avals: list[Aval] = [aval_of(x) for x in leaves]
         *self.firsts, self.count = itertools.accumulate((math.prod(a.shape) for a in self.avals), initial=0)
 
@@ -73,7 +73,7 @@ def jacfwd(
             return derivative, aux
 
         columns, aux = vmap(column, out_axes=(-1, None), axis_size=basis.count)(basis.vectors())
-        leaves, structure = flatten(columns)
+        leaves, structure = flatten_sorted(columns)
         result = structure.unflatten([basis.structure.unflatten(basis.blocks(x, x.ndim - 1)) for x in leaves])
         return (result, *aux) if has_aux else result
 
@@ -94,7 +94,7 @@ def jacrev(
         check_differentiable("jacrev", "result", value, "complex" if holomorphic else "real")
         basis = _Basis(value)
         rows = vmap(pull, axis_size=basis.count)(basis.vectors())
-        leaves, structure = flatten(rows[0] if hasattr(argnums, "__index__") else rows)
+        leaves, structure = flatten_sorted(rows[0] if hasattr(argnums, "__index__") else rows)
         blocks = [basis.blocks(x, 0) for x in leaves]
         by_result = [structure.unflatten([each[k] for each in blocks]) for k in range(len(basis.avals))]
         result = basis.structure.unflatten(by_result)

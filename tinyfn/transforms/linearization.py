@@ -60,7 +60,7 @@ class DerivativeTrace(Trace):
         return self._separate(primals), unpick(self._separate(pick(tangents, tangents)), tangents)  # type: ignore[arg-type]
 
     def compute(self, outputs: Sequence[Array], primals: Sequence[UOp], extra: Sequence[UOp]) -> list[Array]:
-        """Once the trace is closed: the values of `outputs`, whose nodes are `primals`, and then of `extra`."""
+        """Once the trace is closed: the values of `outputs`, whose nodes are `primals`, then of `extra`."""
         with origins.recording(self.origins):
             values = replay([*primals, *extra], self.values)
         if self.token is not TOKEN:
@@ -73,10 +73,10 @@ class DerivativeTrace(Trace):
     def linear_map(self, outputs: Sequence[Array], tangents: Sequence[UOp | None]) -> LinearMap:
         linear = self._separate.linear
         roots = [d for d in tangents if d in linear]
-        residuals = residuals_of(roots, linear, self.values)  # type: ignore[arg-type]
+        residuals = residuals_of(roots, linear, self.values)
         inputs = [x._aval for x in self.arguments]
         results = [d if d in linear else None for d in tangents]
-        past = {x: TOKEN for x in toposort(roots) if x.dtype is dtypes.token and x not in linear}  # type: ignore[arg-type]
+        past = {x: TOKEN for x in toposort(roots) if x.dtype is dtypes.token and x not in linear}
         avals = [x._aval for x in outputs]
         return LinearMap(self.seeds, results, linear, residuals, past, inputs, avals, self.origins)
 

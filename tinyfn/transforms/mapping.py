@@ -8,7 +8,7 @@ from typing import Any
 from tinyfn.core.apply import apply, apply_several
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import as_array, normalize_axis
-from tinyfn.core.pytree import broadcast_prefix, flatten, leaf_names
+from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import Trace
 from tinyfn.ir import build
 from tinyfn.ir.args import RangeKind
@@ -44,16 +44,16 @@ def vmap(
 
     @wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
+        leaves, structure = flatten_sorted((args, kwargs))
         axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
         axes += [0] * (len(leaves) - len(axes))
         stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
         with Trace("vmap", fun, staging=False) as trace:
             members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
-            args, kwargs = structure.unflatten(
+            member: Any = structure.unflatten(
                 [x if a is None else next(members) for x, a in zip(leaves, axes)]
             )
-            outputs, out_structure = flatten(fun(*args, **kwargs))
+            outputs, out_structure = flatten_sorted(fun(*member[0], **member[1]))
             inside = [type(x) is Tracer and x._trace is trace for x in outputs]
             results = trace.finish(pick(outputs, inside))
         places = broadcast_prefix(out_axes, out_structure, "vmap: out_axes")

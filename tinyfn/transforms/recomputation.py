@@ -8,7 +8,7 @@ from typing import Any
 
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Tracer
-from tinyfn.core.pytree import flatten
+from tinyfn.core.pytree import flatten_sorted
 from tinyfn.core.trace import stack
 from tinyfn.ir.body import Body, once, params
 from tinyfn.ir.ops import Op
@@ -39,7 +39,8 @@ def checkpoint(
         leaves, structure = flatten_arrays(([args[n] for n in numbers], kwargs), "checkpoint", "arguments")
         call = wraps(fun)(lambda chosen, named: with_replaced(fun, args, named, numbers)(*chosen))
         if stack.top is None:
-            return call(*structure.unflatten(leaves))
+            results, outline = flatten_sorted(call(*structure.unflatten(leaves)))
+            return outline.unflatten(results)
         return stage("checkpoint", call, structure, [x._aval for x in leaves]).apply(
             leaves, Checkpoint(policy)
         )
@@ -54,5 +55,5 @@ def checkpoint_name(x: Any, name: str) -> Any:
         identity = Body(params([leaf._node]), params([leaf._node]))
         return apply_several(Op.FUNCTION, once(identity, rule=Named(name)), [leaf], [leaf.weak_type])[0]
 
-    leaves, structure = flatten(x)
+    leaves, structure = flatten_sorted(x)
     return structure.unflatten([named(leaf) if isinstance(leaf, Tracer) else leaf for leaf in leaves])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
-from tinyfn.core.pytree import TreeDef, flatten, leaf_names
+from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
 from tinyfn.ir.body import Body, once
 from tinyfn.ir.ops import Op
@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Staged(NamedTuple):
-    """The body takes the arguments' leaves and then `captured`. If it has effects, a token is its last result."""
+    """The body takes the arguments' leaves and then `captured`. With effects, its last result is a token."""
 
     body: Body
     captured: list[Array]
@@ -36,7 +36,7 @@ class Staged(NamedTuple):
 
 def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:
     """The leaves as arrays. `root` is what an error calls the tree."""
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten_sorted(tree)
     arrays = []
     for number, leaf in enumerate(leaves):
         try:
@@ -60,7 +60,7 @@ def stage(
     with Trace(transform, function) as trace:
         if peek is not None:
             trace.peek = lambda param: peek(param.arg.number)
-        result = function(*structure.unflatten([trace.argument(aval) for aval in avals]))
+        result = function(*with_sorted_keys(structure).unflatten([trace.argument(aval) for aval in avals]))
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
         results = trace.finish(outputs)
     return Staged(Body(trace.params, results), trace.captured, out_structure, [x._aval for x in outputs])

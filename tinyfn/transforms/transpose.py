@@ -62,8 +62,8 @@ def transpose(
 def _not_linear(node: UOp) -> TypeError:
     origin = (origins.active.table or {}).get(node)
     return TypeError(
-        f"cannot transpose {node.op.name.lower()}{f' at {origin}' if origin else ''}: it is not linear in the "
-        "tangents. A custom_jvp rule must be, and so must the function given to linear_transpose."
+        f"cannot transpose {node.op.name.lower()}{f' at {origin}' if origin else ''}: it is not linear in "
+        "the tangents. A custom_jvp rule must be, and so must the function given to linear_transpose."
     )
 
 

@@ -94,8 +94,10 @@ def _gather(ct: UOp, node: UOp, k: int) -> UOp:
 def _scatter(ct: UOp, node: UOp, k: int) -> UOp:
     x, updates, *starts = node.src
     axes, combiner, unique = node.arg
+    if k == 0 and combiner is Op.ADD:
+        return ct
     if k == 0:
-        return ct if combiner is Op.ADD else node.with_src((ct, build.zeros(updates), *starts))
+        return node.with_src((ct, updates if combiner is Op.MUL else build.zeros(updates), *starts))
     leading = tuple(range(starts[0].ndim))
     sizes = updates.shape[len(leading) :]
     fits = [(s >= 0) & (s <= _last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
@@ -145,6 +147,8 @@ def is_linear_in(node: UOp, flags: Sequence[bool]) -> bool:
         return not all(flags)
     if op is Op.REDUCE or op is Op.CUMULATE:
         return node.arg.combiner is Op.ADD
+    if op is Op.SCATTER and node.arg.combiner is Op.MUL:
+        return not any(flags[1:])
     if op is Op.SCATTER:
         return node.arg.combiner in (None, Op.ADD) and not any(flags[2:])
     if op is Op.DIV or op is Op.GATHER:
