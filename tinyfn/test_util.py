@@ -120,7 +120,7 @@ def check_grads(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Raises AssertionError unless the derivatives of `f` up to `order`, in every mix of `modes`, are right."""
+    """Raises AssertionError unless `f`'s derivatives up to `order`, in any mix of `modes`, are right."""
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= {"fwd", "rev"}:
         raise ValueError(f"check_grads: modes may hold 'fwd' and 'rev', but is {modes!r}.")

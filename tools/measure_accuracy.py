@@ -72,13 +72,15 @@ code, so the two can differ in the last bits. Jitted JAX {jax} is measured on th
 ## Method
 
 - Each function gets {samples:,} random arguments, the same on every run. Half are spread evenly over the
-  part of its domain near zero. Half have evenly spread exponents, over all that the dtype and the domain allow.
-  A sample gives a lower bound on the worst error.
+  part of its domain near zero. Half have evenly spread exponents, over all that the dtype and the domain
+  allow. A sample gives a lower bound on the worst error.
 - The reference for float32 is NumPy or SciPy in float64. For float64 it is NumPy in `longdouble`, which has
-  {bits} bits of precision here. SciPy has no such routines, so the special functions are measured in float32 only.
-- Arguments and results that are subnormal or overflow are left out, since subnormals may be flushed to zero. An
-  error of `inf` means that a finite result came out as infinity or NaN.
-- Near a zero of the function, as for `gammaln` at 1 and 2 and `digamma` at 1.46, a tiny absolute error is many ULPs.
+  {bits} bits of precision here. SciPy has no such routines, so the special functions are measured in
+  float32 only.
+- Arguments and results that are subnormal or overflow are left out, since subnormals may be flushed to zero.
+  An error of `inf` means that a finite result came out as infinity or NaN.
+- Near a zero of the function, as for `gammaln` at 1 and 2 and `digamma` at 1.46, a tiny absolute error is
+  many ULPs.
 """
 
 

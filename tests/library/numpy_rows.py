@@ -13,5 +13,5 @@ def _row(name, cases):
 
 
 def every(names, /, *cases, **options):
-    """A row for each of `names`. A case is one argument, or a tuple of them that may end in a dict of keywords."""
+    """A row for each of `names`. A case is one argument, or a tuple that may end in a dict of keywords."""
     return Rows(_row(name, list(cases)).but(**options) for name in names.split())

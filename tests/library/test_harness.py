@@ -1,4 +1,4 @@
-"""The comparison with JAX notices each kind of difference. Every row here gives the libraries different code."""
+"""The comparison with JAX notices each kind of difference. Each row gives the libraries different code."""
 
 import numpy as np
 import pytest

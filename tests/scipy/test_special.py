@@ -1,4 +1,4 @@
-"""Special functions against SciPy, over wide ranges and in both precisions. JAX is inexact in several of them."""
+"""Special functions against SciPy, over wide ranges and in both precisions. JAX is inexact in several."""
 
 import numpy as np
 import pytest

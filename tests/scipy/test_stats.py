@@ -1,4 +1,4 @@
-"""Every function of the univariate distributions against SciPy, in the tails and at the ends of the support."""
+"""The univariate distributions against SciPy, in the tails and at the ends of the support."""
 
 import numpy as np
 import pytest

@@ -90,7 +90,7 @@ def normal(stddev: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
 def truncated_normal(
     stddev: ArrayLike = 0.01, dtype: Any = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
 ) -> Initializer:
-    """Makes an initializer that cuts a standard Gaussian at `lower` and `upper`, then scales it by `stddev`."""
+    """Makes an initializer that cuts a standard Gaussian at `lower` and `upper`, times `stddev`."""
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         return _scaled(random.truncated_normal(key, lower, upper, shape, dtype), stddev)
@@ -133,7 +133,7 @@ _FANS: dict[str, Callable[[float, float], float]] = {
 
 
 def variance_scaling(
-    scale: ArrayLike,
+    scale: float | Array,
     mode: str,
     distribution: str,
     in_axis: _Axes = -2,
@@ -211,7 +211,7 @@ kaiming_normal, kaiming_uniform = he_normal, he_uniform
 
 
 def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
-    """Makes an initializer of orthogonal matrices, times `scale`. All axes but `column_axis` form the rows."""
+    """Makes an initializer of orthogonal matrices, times `scale`. Axes but `column_axis` form the rows."""
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         if len(shape) < 2:

@@ -20,7 +20,7 @@ from tinyfn.scipy.special.exponentials import Axis, log_softmax_over, logsumexp,
 
 
 def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
-    """-inf where `where` is false. A row with nothing left gets zeros, so no NaN arises, even in a derivative."""
+    """-inf where `where` is false. A row with nothing left gets zeros, so no derivative is NaN."""
     mask = tnp.broadcast_to(where, tnp.broadcast_shapes(x.shape, tnp.shape(where)))
     filler = tnp.where(tnp.any(mask, axis, keepdims=True), -math.inf, 0.0)
     return tnp.where(mask, x, filler)

@@ -130,7 +130,7 @@ def avg_pool(
     *,
     count_include_pad: bool = True,
 ) -> Array:
-    """The mean of each window, laid out as for `max_pool`. Padding counts as zeros, or is left out of the mean."""
+    """The mean of each window, laid out as for `max_pool`. Padding counts as zeros, or is left out."""
     (x,) = inexact("nn.avg_pool", x)
 
     def window_sums(values: Array) -> Array:

@@ -300,7 +300,7 @@ def meshgrid(
 
 
 def indices(dimensions: Any, dtype: DTypeLike = None, sparse: bool = False) -> Any:
-    """Each element's position along each axis of a grid: stacked, or with `sparse` a tuple that broadcasts."""
+    """Each element's position along each axis of a grid: stacked, or a `sparse` tuple that broadcasts."""
     shape = to_shape("indices", dimensions)
     result = default_dtype(int) if dtype is None else to_dtype(dtype)
     grids = meshgrid(*[arange(n, dtype=result) for n in shape], sparse=sparse, indexing="ij")

@@ -18,7 +18,7 @@ ShapeLike = int | Sequence[int]
 
 def to_shape(shape: Any, caller: str) -> Shape:
     """One size or a sequence of sizes, as a tuple."""
-    sizes = shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else (shape,)
+    sizes = shape if isinstance(shape, Sequence) or getattr(shape, "shape", ()) != () else (shape,)
     if not all(hasattr(size, "__index__") for size in sizes):
         raise TypeError(f"{caller} needs a shape of integers, but got {shape!r}.")
     result = tuple([operator.index(size) for size in sizes])

@@ -115,7 +115,7 @@ def multinomial(
     dtype: Any = None,
     unroll: int | bool = 1,
 ) -> Array:
-    """How `n` trials fall on the categories along the last axis of `p`, as floats. `shape` includes that axis."""
+    """How `n` trials fall on the categories along the last axis of `p`, as floats. `shape` includes it."""
     caller = "random.multinomial"
     n, p = (convert(as_array(x, caller), default_dtype(float)) for x in (n, p))
     if not p.ndim:

@@ -51,7 +51,7 @@ def geometric(key: ArrayLike, p: ArrayLike, shape: ShapeLike | None = None, dtyp
 
 
 def _shuffled(key: UOp, x: UOp, axis: int) -> UOp:
-    """Sorts by random words, again and again until size^3 is below the number of outcomes, so ties are rare."""
+    """Sorts by random words, repeatedly until size^3 is below the number of outcomes, so ties are rare."""
     positions = build.iota(dtypes.uint64, x.shape, axis)
     for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
         words = build.cast(random_bits(subkey(key, 1), x.shape, dtypes.uint32), dtypes.uint64)
@@ -91,7 +91,7 @@ def choice(
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
-    """Draws from `a` along `axis`, or from the range up to an integer `a`, in proportion to the weights `p`."""
+    """Draws from `a` along `axis`, or from the range up to an integer `a`, with the weights `p`."""
     caller = "random.choice"
     shape = to_shape(shape, caller)
     pool = None if _is_scalar(a) else as_array(a, caller)

@@ -70,7 +70,7 @@ def subkey(key: UOp, number: int) -> UOp:
 
 
 def random_bits(key: UOp, shape: Shape, dtype: DType) -> UOp:
-    """Uniform bits of an unsigned `dtype`. Each element uses one block, folded in half unless it needs it all."""
+    """Uniform bits of an unsigned `dtype`. Each element uses one block, folded in half below 64 bits."""
     blocks = _blocks(key, shape)
     if dtype is dtypes.uint64:
         return blocks
@@ -84,7 +84,8 @@ def _keys(keys: Any, caller: str) -> Array:
     shape, dtype, _ = keys._aval
     if dtype is not dtypes.key and (dtype is not dtypes.uint32 or shape[-1:] != (2,)):
         raise TypeError(
-            f"{caller} needs a key from random.key, or uint32 words with a last axis of 2, but got {keys._aval}."
+            f"{caller} needs a key from random.key, or uint32 words with a last axis of 2, "
+            f"but got {keys._aval}."
         )
     return keys
 

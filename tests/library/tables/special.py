@@ -1,4 +1,4 @@
-"""tinyfn.scipy.special. tests/scipy/test_special.py has the hard ranges, and the poles where JAX gives NaN."""
+"""tinyfn.scipy.special. tests/scipy/test_special.py has the hard ranges and the poles."""
 
 import numpy as np
 from library.rows import (

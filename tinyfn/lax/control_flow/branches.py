@@ -40,7 +40,8 @@ def _check_agree(caller: str, names: Sequence[str], outputs: Sequence[tuple[list
             if a._aval[:2] != b._aval[:2]:
                 raise TypeError(
                     f"{caller}: the branches must return equal shapes and dtypes, but "
-                    f"{leaf_names(structure, 'result')[number]} is {a._aval} in {names[0]} and {b._aval} in {name}."
+                    f"{leaf_names(structure, 'result')[number]} is {a._aval} in {names[0]} "
+                    f"and {b._aval} in {name}."
                 )
 
 

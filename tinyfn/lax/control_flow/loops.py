@@ -97,9 +97,8 @@ def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
         if x.shape[0] not in found:
             found[x.shape[0]] = f"{leaf_names(structure, 'xs')[number]} has shape {x.shape}"
     if len(found) != 1 or min(found) < 0:
-        raise ValueError(
-            f"scan needs one number of steps, but {', and '.join(found.values()) or 'has no xs and no length'}."
-        )
+        lengths = ", and ".join(found.values()) or "has no xs and no length"
+        raise ValueError(f"scan needs one number of steps, but {lengths}.")
     return next(iter(found))
 
 

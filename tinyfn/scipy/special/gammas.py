@@ -76,7 +76,7 @@ def _complex_log_gamma(z: Array) -> Array:
 
 
 def loggamma(x: ArrayLike) -> Array:
-    """The branch of log(gamma(x)) that is analytic off the negative real axis. A negative real `x` gives NaN."""
+    """The branch of log(gamma(x)) that is analytic off the negative real axis. A negative real gives NaN."""
     (x,) = inexact("loggamma", x)
     return _complex_log_gamma(x) if x._aval.dtype.is_complex else tnp.where(x < 0, math.nan, lax.lgamma(x))
 

@@ -111,7 +111,7 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 
 
 def _tail_quantile(p: Array) -> Array:
-    """The x > 0 that has probability `p` above it: Abramowitz and Stegun's 26.2.23, refined by Halley's method."""
+    """The x > 0 with probability `p` above it: Abramowitz and Stegun's 26.2.23, then Halley's method."""
     log_p = tnp.log(p)
     t = tnp.sqrt(-2 * log_p)
     x = t - polynomial(t, [2.515517, 0.802853, 0.010328]) / polynomial(t, [1, 1.432788, 0.189269, 0.001308])

@@ -15,5 +15,5 @@ def standardized(
 
 
 def confined(z: Array, low: float, high: float = float("inf")) -> Array:
-    """`z` clipped. Unlike with `clip`, an infinite slope at a bound does not make the derivative beyond it NaN."""
+    """`z` clipped. With `clip`, an infinite slope at a bound would make the derivative beyond it NaN."""
     return tnp.where(z < low, low, tnp.where(z > high, high, z))

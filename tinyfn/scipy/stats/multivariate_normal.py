@@ -10,7 +10,7 @@ from tinyfn.scipy.special.arguments import floating
 
 
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
-    """The logarithm of the density of the vectors along the last axis. A scalar `cov` is a shared variance."""
+    """The log-density of the vectors along the last axis. A scalar `cov` is a shared variance."""
     if allow_singular:
         raise NotImplementedError("stats.multivariate_normal.logpdf: allow_singular=True is not supported.")
     x, mean, cov = floating("stats.multivariate_normal.logpdf", x, mean, cov)
