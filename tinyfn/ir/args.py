@@ -159,7 +159,6 @@ class Looping(NamedTuple):
 class Accumulator(NamedTuple):
     number: int
     combiner: Op
-    lanes: int  # Above 1, it holds that many partial results, which ACROSS combines.
 
 
 class Tile(NamedTuple):

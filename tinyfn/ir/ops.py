@@ -98,14 +98,14 @@ class Op(IntEnum):
     SCRATCH = auto()  # A buffer that only this kernel sees.
     LOAD = auto()  # A buffer, an offset, and perhaps a mask.
     ACCUMULATOR = auto()
-    ACROSS = auto()  # Combines the lanes of a vector.
+    ACROSS = auto()  # An accumulator's total, once its loops have ended.
 
     # Inside kernels: statements.
     KERNEL = auto()
     NEST = auto()  # Statements whose loads may not move above it.
-    LOOP = auto()  # Its ranges, how many steps to take, and statements.
+    LOOP = auto()  # A TUPLE of ranges, how many of their points to visit, and statements.
     STORE = auto()  # A buffer, an offset, a value, and perhaps a mask. With a combiner, it updates.
-    DEFINE = auto()  # Starts an accumulator at its combiner's identity.
+    DEFINE = auto()  # Starts an accumulator at its combiner's identity, in so many lanes.
     ACCUMULATE = auto()
     TILE = auto()  # Multiplies some rows by a strip of columns, in register tiles.
     STAGE = auto()  # A transposing copy of a block.

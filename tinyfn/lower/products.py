@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tinyfn.ir import build
-from tinyfn.ir.args import Axes, Product, Shape, Strided
+from tinyfn.ir.args import Axes, Product, Strided
 from tinyfn.ir.index import row_major
-from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import view_strides
+from tinyfn.lower.views import dense, viewed
 
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4
@@ -21,65 +20,15 @@ _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
 STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors wide a tile is.
 
 
-class _View(NamedTuple):
-    base: UOp
-    offset: int
-    strides: Sequence[int]
-
-
-def _dense(x: UOp) -> _View:
-    return _View(x, 0, row_major(x.shape))
-
-
-def _reshaped(old: Shape, strides: Sequence[int], new: Shape) -> list[int] | None:
-    """The strides of a reshaped view, unless it needs a copy."""
-    runs: list[list[int]] = []
-    for extent, stride in zip(old, strides):
-        if runs and runs[-1][1] == extent * stride:
-            runs[-1] = [runs[-1][0] * extent, stride]
-        elif extent > 1:
-            runs.append([extent, stride])
-    found = []
-    for extent in new:
-        if extent == 1:
-            found.append(0)
-            continue
-        if runs[0][0] % extent:
-            return None
-        runs[0][0] //= extent
-        found.append(runs[0][0] * runs[0][1])
-        if runs[0][0] == 1:
-            runs.pop(0)
-    return found
-
-
-def _viewed(x: UOp) -> _View:
-    """`x` as strides over the nearest value below it that has to be stored."""
-    chain = []
-    while x.op in VIEWS:
-        chain.append(x)
-        x = x.src[0]
-    view = _dense(x)
-    for node in reversed(chain):
-        if node.op is not Op.RESHAPE:
-            offset, strides = view_strides(node, view.strides)
-            view = _View(view.base, view.offset + offset, strides)
-        elif (found := _reshaped(node.src[0].shape, view.strides, node.shape)) is not None:
-            view = view._replace(strides=found)
-        else:
-            view = _dense(node)
-    return view
-
-
-def _merged(loops: list[Strided]) -> list[Strided]:
+def merged(loops: list[Strided]) -> list[Strided]:
     """Joins the loops that step through every array as a single one would."""
-    merged: list[Strided] = []
+    joined: list[Strided] = []
     for loop in loops:
-        if merged and all(outer == inner * loop.extent for outer, inner in zip(merged[-1][1:], loop[1:])):
-            merged[-1] = loop._replace(extent=merged[-1].extent * loop.extent)
+        if joined and all(outer == inner * loop.extent for outer, inner in zip(joined[-1][1:], loop[1:])):
+            joined[-1] = loop._replace(extent=joined[-1].extent * loop.extent)
         else:
-            merged.append(loop)
-    return merged
+            joined.append(loop)
+    return joined
 
 
 def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
@@ -142,7 +91,7 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     while long and long[-1] not in lhs:
         columns.insert(0, long.pop())
     rows = size([label for label in long if label not in rhs])
-    left, right = _viewed(a), _viewed(b)
+    left, right = viewed(a), viewed(b)
     right_strides = dict(zip(rhs, right.strides))
     in_place = right_strides[column] == 1
     if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
@@ -164,14 +113,14 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         flat = build.pad_axis(build.reshape(ordered, (size(outer), size(summed), width)), 0, 2, 0, strips * each - width)
         packed = build.permute(build.reshape(flat, (size(outer), size(summed), strips, each)), (0, 2, 1, 3))
         strides = row_major([*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each])
-        right, right_strides = _dense(packed), dict(zip([*outer, -1, *summed], strides))
+        right, right_strides = dense(packed), dict(zip([*outer, -1, *summed], strides))
         strip_stride = right_strides[-1] if strips > 1 else strip
 
     left_strides, out_strides = dict(zip(lhs, left.strides)), dict(zip(out, row_major(node.shape)))
 
     def loops(labels: Sequence[int]) -> list[Strided]:
         strides = left_strides, right_strides, out_strides
-        return _merged([Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels])
+        return merged([Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels])
 
     kept = loops(long)
     row, _ = _longest([loop for loop in kept if not loop.rhs])

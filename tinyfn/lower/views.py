@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
 
+from tinyfn.ir.args import Shape
 from tinyfn.ir.index import row_major
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 
@@ -27,14 +31,79 @@ def view_strides(node: UOp, strides: Sequence[int] | None = None) -> tuple[int, 
     return 0, [*strides[: arg.axis], along * arg.stride, along * arg.dilation, *strides[arg.axis + 1 :]]
 
 
-def last_step(node: UOp) -> tuple[int, int]:
-    """The extent of a view's last axis that is longer than 1, and its stride in the operand."""
-    return next(((n, stride) for n, stride in zip(node.shape[::-1], view_strides(node)[1][::-1]) if n > 1), (1, 1))
+class View(NamedTuple):
+    base: UOp
+    offset: int
+    strides: Sequence[int]
 
 
-def is_tiled_transpose(node: UOp, side: int) -> bool:
-    """Whether a PERMUTE swaps two axes long enough to be copied in squares."""
+def dense(x: UOp) -> View:
+    return View(x, 0, row_major(x.shape))
+
+
+def _reshaped(old: Shape, strides: Sequence[int], new: Shape) -> list[int] | None:
+    """The strides of a reshaped view, unless it needs a copy."""
+    runs: list[list[int]] = []
+    for extent, stride in zip(old, strides):
+        if runs and runs[-1][1] == extent * stride:
+            runs[-1] = [runs[-1][0] * extent, stride]
+        elif extent > 1:
+            runs.append([extent, stride])
+    found = []
+    for extent in new:
+        if extent == 1:
+            found.append(0)
+            continue
+        if runs[0][0] % extent:
+            return None
+        runs[0][0] //= extent
+        found.append(runs[0][0] * runs[0][1])
+        if runs[0][0] == 1:
+            runs.pop(0)
+    return found
+
+
+def viewed(x: UOp) -> View:
+    """`x` as strides over the nearest value below it that has to be stored."""
+    chain = []
+    while x.op in VIEWS:
+        chain.append(x)
+        x = x.src[0]
+    view = dense(x)
+    for node in reversed(chain):
+        if node.op is not Op.RESHAPE:
+            offset, strides = view_strides(node, view.strides)
+            view = View(view.base, view.offset + offset, strides)
+        elif (found := _reshaped(node.src[0].shape, view.strides, node.shape)) is not None:
+            view = view._replace(strides=found)
+        else:
+            view = dense(node)
+    return view
+
+
+def stored_as(x: UOp) -> UOp:
+    """The value whose buffer `x` shares."""
+    while x.op is Op.RESHAPE or x.op is Op.BARRIER:
+        x = x.src[0]
+    return x
+
+
+def last_step(shape: Shape, strides: Sequence[int]) -> tuple[int, int]:
+    """The extent and the stride of the last axis that is longer than 1."""
+    return next(((n, stride) for n, stride in zip(shape[::-1], strides[::-1]) if n > 1), (1, 1))
+
+
+def transposed_side(node: UOp, lanes: int) -> int:
+    """The side of the squares in which a transpose is best copied, or 0 if its axes are too short for that."""
     if node.op is not Op.PERMUTE or node.dtype.itemsize != 4:
-        return False
-    extent, stride = last_step(node)
-    return stride != 1 and min(extent, next(n for n in node.src[0].shape[::-1] if n > 1)) >= side
+        return 0
+    strides = viewed(node).strides
+    extent, stride = last_step(node.shape, strides)
+    shorter = min(extent, max([n for n, each in zip(node.shape, strides) if each == 1], default=0))
+    return 0 if stride in (0, 1) else next((side for side in (lanes, lanes // 2) if 4 <= side <= shorter), 0)
+
+
+def reduced_runs(node: UOp) -> tuple[tuple[int, bool], ...]:
+    """A REDUCE's operand as alternating runs of axes: the size of each, and whether it is reduced."""
+    long = [(n, axis in node.arg.axes) for axis, n in enumerate(node.src[0].shape) if n > 1]
+    return tuple([(math.prod(n for n, _ in run), flag) for flag, run in groupby(long, lambda each: each[1])])

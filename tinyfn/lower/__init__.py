@@ -1,0 +1,31 @@
+"""Lowering: from a body of tensor operations to a program of kernels. Every backend shares it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from tinyfn.ir.body import Body
+from tinyfn.ir.inline import inline
+from tinyfn.ir.liveness import drop_dead
+from tinyfn.lower.complex_pairs import split_complex
+from tinyfn.lower.graph import simplified, with_products
+from tinyfn.lower.memory import plan
+from tinyfn.lower.placement import place
+from tinyfn.lower.program import Program
+from tinyfn.lower.target import Target
+
+# Each gives the same function. After them, a complex value is a last axis of two reals.
+GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
+    "inline": lambda body, target: drop_dead(inline(body)),
+    "place": place,
+    "split complex": lambda body, target: split_complex(body),
+    "simplify": lambda body, target: drop_dead(simplified(body)),
+    "products": lambda body, target: drop_dead(with_products(body, target)),
+}
+
+
+def lower(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
+    """`donated` maps a result's number to that of the argument whose memory it takes over."""
+    for graph_pass in GRAPH_PASSES.values():
+        body = graph_pass(body, target)
+    return plan(body, target, donated)

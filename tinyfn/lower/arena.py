@@ -1,0 +1,110 @@
+"""Packs a program's temporary buffers into one block of memory, by when each is in use."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, Loop, Program, Step
+
+_ALIGNMENT = 64
+
+
+def _root(buffer: Buffer) -> Buffer:
+    while buffer.within:
+        buffer = buffer.within
+    return buffer
+
+
+class _Space:
+    """Hands out the lowest free interval that fits."""
+
+    def __init__(self) -> None:
+        self.holes: list[tuple[int, int]] = []  # Starts and ends, in order.
+        self.size = 0
+
+    def take(self, nbytes: int) -> int:
+        for k, (start, end) in enumerate(self.holes):
+            if end - start >= nbytes or end == self.size:
+                self.holes[k : k + 1] = [(start + nbytes, end)] if start + nbytes < end else []
+                break
+        else:
+            start = self.size
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def give_back(self, start: int, nbytes: int) -> None:
+        end, k = start + nbytes, bisect.bisect(self.holes, (start, 0))
+        if k < len(self.holes) and self.holes[k][0] == end:
+            end = self.holes.pop(k)[1]
+        if k and self.holes[k - 1][1] == start:
+            k -= 1
+            start = self.holes.pop(k)[0]
+        self.holes.insert(k, (start, end))
+
+
+class Arena:
+    """A loop or branch is one block, within which its own temporaries lie. Each thread has its own copy of it."""
+
+    def __init__(self, program: Program) -> None:
+        self.offsets: dict[Buffer | Step, int] = {}  # From the start of the enclosing block.
+        self.owners: dict[Buffer, Step | None] = {}  # That block's step.
+        self.sizes: dict[Step, int] = {}  # Of one copy.
+        self.on_stack: set[Buffer] = set()
+        self._touched: dict[Step, dict[Buffer, None]] = {}
+        self.nbytes = self._pack(program.steps, None, set(program.external), in_loop=False)
+
+    def touched(self, step: Step) -> Iterable[Buffer]:
+        """The buffers with memory of their own that a step reads or writes."""
+        if step not in self._touched:
+            inner = [buffer for steps in _lists(step) for each in steps for buffer in self.touched(each)]
+            self._touched[step] = dict.fromkeys([*map(_root, _own(step)), *inner])
+        return self._touched[step]
+
+    def _pack(self, steps: Sequence[Step], owner: Step | None, placed: set[Buffer], in_loop: bool) -> int:
+        first: dict[Buffer, int] = {}
+        last: dict[Buffer, int] = {}
+        for time, step in enumerate(steps):
+            for buffer in self.touched(step):
+                if buffer not in placed:
+                    first.setdefault(buffer, time)
+                    last[buffer] = time
+        born, dead = defaultdict(list), defaultdict(list)
+        here = [b for b, time in first.items() if time < last[b] or not _lists(steps[time]) or b in _own(steps[time])]
+        for buffer in here:
+            self.owners[buffer] = owner
+            if buffer.nbytes <= SMALL_BYTES and (in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))):
+                self.on_stack.add(buffer)
+            else:
+                born[first[buffer]].append(buffer)
+                dead[last[buffer]].append(buffer)
+        placed.update(here)
+        space = _Space()
+        for time, step in enumerate(steps):
+            for buffer in born[time]:
+                self.offsets[buffer] = space.take(_rounded(buffer))
+            if lists := _lists(step):
+                is_loop = isinstance(step, Loop)
+                size = self.sizes[step] = max(self._pack(each, step, placed, in_loop or is_loop) for each in lists)
+                size = max(size * (step.threads if isinstance(step, Loop) else 1), _ALIGNMENT)
+                self.offsets[step] = space.take(size)
+                space.give_back(self.offsets[step], size)
+            for buffer in dead[time]:
+                space.give_back(self.offsets[buffer], _rounded(buffer))
+        return space.size
+
+
+def _rounded(buffer: Buffer) -> int:
+    return max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+
+
+def _lists(step: Step) -> Sequence[Sequence[Step]]:
+    return step.branches if isinstance(step, Branch) else [step.steps] if isinstance(step, Loop) else []
+
+
+def _own(step: Step) -> Sequence[Buffer]:
+    """The buffers that a step uses outside of its lists of steps."""
+    if isinstance(step, Loop):
+        return [*step.handed_over, *(buffer for each in step.after for buffer in _own(each))]
+    return [step.index] if isinstance(step, Branch) else [step.destination, step.source] if isinstance(step, Copy) else step.buffers

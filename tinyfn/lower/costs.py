@@ -1,0 +1,26 @@
+"""Rough costs, in cycles of one core."""
+
+from __future__ import annotations
+
+from tinyfn.ir.ops import TRANSCENDENTAL, Op
+from tinyfn.lower.target import Target
+
+# For one vector register. Any other operation takes 1.
+SLOW: dict[Op, int] = {
+    **dict.fromkeys(TRANSCENDENTAL, 20),
+    **dict.fromkeys((Op.DIV, Op.SQRT, Op.FLOORDIV, Op.MOD), 6),
+    **dict.fromkeys((Op.SIN, Op.COS, Op.TAN), 40),
+    **dict.fromkeys((Op.POW, Op.THREEFRY), 90),
+    **dict.fromkeys((Op.REM, Op.ATAN2), 300),
+    Op.RSQRT: 12,
+}
+WORTH_THREADS = 6000
+_PART = 60_000  # Long enough that claiming it costs nothing, and short enough to even out the threads.
+
+
+def parts_for(cycles: float, target: Target) -> int:
+    """Into how many parts to cut some work, for the threads to share."""
+    if cycles < WORTH_THREADS or target.threads == 1:
+        return 1
+    threads = min(target.threads, int(2 * cycles // WORTH_THREADS))
+    return threads * min(max(int(cycles // (threads * _PART)), 1), 8)

@@ -1,0 +1,87 @@
+"""Runs the rewrites of tensor graphs over a body and the bodies inside it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tinyfn.ir import build
+from tinyfn.ir.body import Body, Flags, Role, omit, per_body
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import Rules, rebuild, rewrite
+from tinyfn.ir.uop import UOp, dependents
+from tinyfn.lower import decompose, loops, simplify
+from tinyfn.lower.products import lower_contraction
+from tinyfn.lower.target import Target
+
+_FIRST_ORDER = Rules(simplify.rules, decompose.rules)
+
+
+def _first_order(node: UOp) -> UOp | None:
+    return simplify.without_empty(node) or _FIRST_ORDER(node)
+
+
+def _any_node(node: UOp) -> UOp | None:
+    if node.op not in NESTED:
+        return _first_order(node)
+    bodies = tuple(map(simplified, node.arg.bodies))
+    if bodies != node.arg.bodies:
+        return UOp(node.op, node.dtype, node.src, node.arg.but(bodies=bodies))
+    return loops.rules(node)
+
+
+@per_body
+def simplified(body: Body) -> Body:
+    return Body(body.params, rewrite(body.results, _any_node))
+
+
+def _use_counts(body: Body) -> Counter[UOp]:
+    return Counter([*body.results, *(source for node in body.nodes for source in node.src)])
+
+
+@per_body
+def with_products(body: Body, target: Target, invariant: Flags | None = None) -> Body:
+    """With no CONTRACT, and no work in a loop that could precede it. In a loop, some parameters are `invariant`."""
+    if not body.inner and Op.CONTRACT not in body.ops:
+        return body
+    uses = _use_counts(body)
+    changing = dependents(body.nodes, omit(body.params, invariant)) if invariant else None
+    transposes = {x.src[0]: x.arg for x in body.nodes if x.op is Op.PERMUTE and uses[x.src[0]] == 1}
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op is Op.CONTRACT:
+            # It is computed in the layout that its only user wants, and that transpose cancels.
+            lhs, rhs, out = node.arg
+            order = transposes.get(node, range(node.ndim))
+            wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]))
+            reused = [changing is not None and node in changing and x not in changing for x in node.src]
+            return build.permute(lower_contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim))))
+        if node.op not in NESTED:
+            return node.with_src(src)
+        flags = None if node.op is Op.COND else tuple([role is Role.WHOLE for role in node.arg.inputs])
+        inside = target.one_thread if node.op is Op.MAP else target
+        bodies = tuple(with_products(each, inside, flags) for each in node.arg.bodies)
+        node = UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+        return node if node.op is Op.COND else loops.hoist_invariants(node)
+
+    return Body(body.params, rewrite(rebuild(body.results, make, {}), _first_order))
+
+
+def with_multiply_adds(body: Body) -> Body:
+    """Only a product with one user is contracted, so that no value is rounded in one place and exact in another."""
+    uses = _use_counts(body)
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if (node.op is Op.ADD or node.op is Op.SUB) and node.dtype.is_float:
+            for side in (1, 0):
+                if src[side].op is Op.MUL and uses[node.src[side]] == 1:
+                    (a, b), c = src[side].src, src[1 - side]
+                    if node.op is Op.SUB:
+                        a, c = (_negated(a), c) if side else (a, _negated(c))
+                    return a.apply(Op.FMA, b, c)
+        return node.with_src(src)
+
+    return Body(body.params, rebuild(body.results, make, {}))
+
+
+def _negated(x: UOp) -> UOp:
+    return x.like(-x.arg.value) if x.op is Op.CONST else -x

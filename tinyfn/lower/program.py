@@ -1,0 +1,75 @@
+"""What lowering hands to a backend: kernels, and the steps that launch them on buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tinyfn.ir.args import Host, Type
+from tinyfn.ir.uop import UOp
+
+SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
+
+
+@dataclass(eq=False)
+class Kernel:
+    buffers: Sequence[UOp]  # PARAMs: the inputs, then the outputs.
+    root: UOp
+    parts: int  # Above 1, every statement is a THREAD loop, and each part takes its share of each.
+    largest: int  # The size of its largest tensor, which bounds every index.
+    in_place: Sequence[tuple[int, int]]  # An input and an output that may be one buffer.
+    updated: int | None  # The input that its only output must equal beforehand.
+
+
+@dataclass(eq=False)
+class Buffer:
+    nbytes: int
+    within: Buffer | None = None  # It is this buffer, or a row of it:
+    row_of: Loop | None = None  # the one that this loop is at.
+
+
+@dataclass(eq=False)
+class Launch:
+    kernel: Kernel
+    buffers: Sequence[Buffer]
+
+
+@dataclass(eq=False)
+class Copy:
+    destination: Buffer
+    source: Buffer
+
+
+@dataclass(eq=False)
+class HostCall:
+    host: Host
+    operands: Sequence[Type]
+    buffers: Sequence[Buffer]  # Its operands, then its results.
+
+
+@dataclass(eq=False)
+class Branch:
+    index: Buffer
+    type: Type
+    branches: Sequence[Sequence[Step]]
+
+
+@dataclass(eq=False)
+class Loop:
+    length: int = 0
+    reverse: bool = False
+    condition: Buffer | None = None  # With one, it runs while this is true, whatever its length.
+    threads: int = 1  # Above 1, its steps are independent.
+    steps: list[Step] = field(default_factory=list)
+    # After each step every key takes over the memory of its value, in place of a copy.
+    handed_over: dict[Buffer, Buffer] = field(default_factory=dict)
+    after: list[Step] = field(default_factory=list)  # Runs once, before each buffer has its own memory back.
+
+
+Step = Launch | Copy | HostCall | Branch | Loop
+
+
+@dataclass(eq=False)
+class Program:
+    external: Sequence[Buffer]  # The arguments, then the results that are not donated ones.
+    steps: Sequence[Step]

@@ -1,0 +1,130 @@
+"""Chooses the loops of a nest for a SIMD target: which one is a vector, and which the threads share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Looping, RangeKind
+from tinyfn.ir.index import Index
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, toposort
+from tinyfn.lower.costs import SLOW, parts_for
+from tinyfn.lower.target import Target
+
+SHUFFLED_STRIDE = 4  # Up to this stride, a vector is loaded whole and its lanes are picked out.
+_FREE = {Op.RANGE, Op.AFFINE, Op.BOUNDED, Op.CONST, Op.PARAM, Op.SCRATCH, Op.ACCUMULATOR, Op.BITCAST}
+_LATENCY = 4  # Of a step that waits for the one before.
+
+
+class Nest(NamedTuple):
+    """For each point of `parallel`: `inner` at each point of `serial`, and then `outer`."""
+
+    parallel: Sequence[UOp]
+    serial: Sequence[UOp]
+    inner: Sequence[UOp]
+    outer: Sequence[UOp] = ()
+    in_order: Sequence[UOp] = ()  # The ranges whose steps cannot run at once.
+
+
+class Schedule(NamedTuple):
+    vector: UOp | None
+    lanes: int
+    cycles: float
+
+
+def _access_cost(node: UOp, vector: UOp, lanes: int, reach: dict[UOp, int]) -> float:
+    """Of a LOAD or STORE, relative to a contiguous one."""
+    terms = dict(Index.of(node.src[1]).terms)
+    stride = terms.pop(vector, 0)
+    scattered = any(reach[atom] & reach[vector] for atom in terms)
+    if scattered or not -1 <= stride <= SHUFFLED_STRIDE:
+        return lanes * (2 if node.op is Op.LOAD else 4)
+    return 1 if stride in (0, 1) else abs(stride) * (2 if node.op is Op.LOAD else 4)
+
+
+def choose(nest: Nest, target: Target) -> Schedule:
+    """The cheapest range to vectorise, if any beats scalar code. Each node runs in the outermost loop that it can."""
+    ranges = [*nest.parallel, *nest.serial]
+    bits = {x: 1 << position for position, x in enumerate(ranges)}
+    reach: dict[UOp, int] = {}  # The ranges that a node depends on, as bits.
+    work = []
+    for node in toposort([*nest.inner, *nest.outer]):
+        found = bits.get(node, 0)
+        if node.op is Op.ACCUMULATE or node.op is Op.ACROSS:
+            found = (1 << len(ranges if node.op is Op.ACCUMULATE else nest.parallel)) - 1
+        for source in node.src:
+            found |= reach[source]
+        reach[node] = found
+        if node.op not in _FREE:
+            work.append(node)
+
+    def cycles(vector: UOp | None, lanes: int) -> float:
+        trips = [1]
+        for x in ranges:
+            trips.append(trips[-1] * (-(-x.arg.extent // lanes) if x is vector else x.arg.extent))
+        total = 0.0
+        for node in work:
+            cost: float = _LATENCY / 2 if node.op is Op.ACCUMULATE else SLOW.get(node.op, 1)
+            if vector is None or not reach[node] & bits[vector]:
+                cost *= 2 * _LATENCY if node.op is Op.ACROSS and vector in nest.serial else 0.5
+            elif node.op is Op.LOAD or node.op is Op.STORE:
+                cost = _access_cost(node, vector, lanes, reach)
+            else:
+                cost *= max(lanes * node.dtype.itemsize / target.vector_bytes, 0.5)
+            total += cost * trips[reach[node].bit_length()]
+        return total + sum(trips[1:]) / 2
+
+    options = [(x, min(target.lanes, 1 << (x.arg.extent - 1).bit_length())) for x in ranges if x not in nest.in_order]
+    best = min((Schedule(*option, cycles(*option)) for option in [*options[::-1], (None, 1)]), key=lambda s: s.cycles)
+    if best.vector is None:
+        return best
+    # Several registers a step hide the latency of a sum, and spare a short range its loop.
+    extent, weight = best.vector.arg.extent, sum(SLOW.get(node.op, 1) for node in work)
+    several = 2 if extent == 2 * best.lanes else 1
+    if any(x.op is Op.ACCUMULATE for x in nest.inner):
+        fitting = [n for n in (4, 2) if n * weight <= 64 and (not extent % (n * best.lanes) or extent > 64 * best.lanes)]
+        several = max([several, *fitting])
+    return best._replace(lanes=best.lanes * several)
+
+
+def loop(ranges: Sequence[UOp], statements: Sequence[UOp], kind: RangeKind, lanes: int = 1, count: Index | None = None) -> UOp:
+    count = count or Index((), math.prod(x.arg.extent for x in ranges))
+    sources = (UOp(Op.TUPLE, dtypes.void, tuple(ranges)), count.node, *statements)
+    return UOp(Op.LOOP, dtypes.void, sources, Looping(kind, lanes))
+
+
+def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:
+    for x in reversed(ranges):
+        statements = [loop([x], statements, RangeKind.SERIAL, schedule.lanes if schedule and x is schedule.vector else 1)]
+    return list(statements)
+
+
+def apply(nest: Nest, schedule: Schedule, threads: int = 1) -> list[UOp]:
+    """The nest as statements. With several threads, they are one loop for those to share."""
+    starts = [UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.lanes) for x in nest.inner if x.op is Op.ACCUMULATE]
+    statements = [*starts, *in_loops(nest.serial, nest.inner, schedule), *nest.outer]
+    ranges = list(nest.parallel)
+    if threads == 1:
+        return in_loops(ranges, statements, schedule)
+    # Outer loops are joined until they have enough steps. That takes a division, so the innermost stays apart.
+    shared: list[UOp] = []
+    for x in ranges if nest.serial else ranges[:-1]:
+        if x is schedule.vector or math.prod(each.arg.extent for each in shared) >= 8 * threads:
+            break
+        shared.append(x)
+    steps = math.prod(x.arg.extent for x in shared)
+    if ranges and steps < 4 * threads and steps % threads:
+        shared = [max(ranges, key=lambda x: x.arg.extent // (schedule.lanes if x is schedule.vector else 1))]
+    inner = in_loops([x for x in ranges if x not in shared], statements, schedule)
+    return [loop(shared, inner, RangeKind.THREAD, schedule.lanes if shared == [schedule.vector] else 1)]
+
+
+def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
+    """The statements of independent nests, and the number of parts that they are cut into."""
+    schedules = [choose(nest, target) for nest in nests]
+    parts = parts_for(sum(s.cycles for s, nest in zip(schedules, nests) if nest.parallel), target)
+    threads = min(parts, target.threads)
+    return [x for nest, schedule in zip(nests, schedules) for x in apply(nest, schedule, threads)], parts

@@ -1,0 +1,149 @@
+"""Blocks matrix products and transposes for the caches, the registers and the threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Product, RangeKind, Stage, Strided, Tile
+from tinyfn.ir.body import Body
+from tinyfn.ir.index import Index, clamped, combine, less, row_major
+from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lower import schedule
+from tinyfn.lower.costs import SLOW, parts_for
+from tinyfn.lower.products import merged
+from tinyfn.lower.rangeify import Elements, load, new_range, over_ranges, position_in, store
+from tinyfn.lower.schedule import Nest, in_loops, loop
+from tinyfn.lower.target import Target
+from tinyfn.lower.views import stored_as, viewed
+
+_DEPTH = 256  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
+_BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
+_SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
+
+
+class _Ranges:
+    """Numbers the ranges of one nest."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def new(self, extent: int) -> list[UOp]:
+        self.count += 1
+        return [new_range(self.count - 1, extent)] if extent > 1 else []
+
+    def strided(self, loops: Sequence[Strided]) -> tuple[list[UOp], list[Index]]:
+        """Ranges for `loops`, and the offsets that they give in each operand and in the result."""
+        ranges = [self.new(each.extent) for each in loops]
+        offsets = [combine([(position_in(x), each[k]) for x, each in zip(ranges, loops)]) for k in (1, 2, 3)]
+        return [x for each in ranges for x in each], offsets
+
+
+def _left(total: int, block: Index, size: int) -> Index:
+    """How many of `total` fall in a block, when all but the last have `size`."""
+    return Index((), size) if not total % size else clamped(block.times(-size).plus(total).node, size + 1)
+
+
+def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
+    """Enough rows that half of the registers hold sums, which hides the latency of each."""
+    vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
+    return min(8 if 16 * vectors <= target.registers else 4, 1 << (rows - 1).bit_length())
+
+
+def _blocks(node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: int, parts: int, target: Target) -> list[UOp]:
+    """Computes `count` columns from strip number `first` on, and each output's elements there."""
+    arg: Product = node.arg
+    rows, depth, strip = arg.rows, arg.depth, arg.strip
+    direct = [x for x, _ in outputs] == [node]
+    height, batches = _height(rows.extent, min(strip, count), node, target), math.prod(x.extent for x in arg.batch)
+
+    # Threads take separate rows, like the kernels around them, unless there are too few.
+    threads = min(parts, target.threads)
+    ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
+    by_rows = rows.extent >= 4 * height * ways or count <= strip
+    widest = _BLOCK_COLUMNS if by_rows else min(_BLOCK_COLUMNS, max(count // ways, strip))
+    width = count if count <= widest or count % strip else next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
+    tallest = _BLOCK_ROWS if direct else min(_BLOCK_ROWS, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+    down = -(-rows.extent // tallest)
+    down += -down % ways if by_rows else 0
+    tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
+
+    ranges = _Ranges()
+    batch, (lhs, rhs, out) = ranges.strided(arg.batch)
+    row_blocks, column_blocks = ranges.new(-(-rows.extent // tall)), ranges.new(count // width)
+    row_block, column_block = position_in(row_blocks), position_in(column_blocks)
+    here = _left(rows.extent, row_block, tall)
+    summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
+    deep = -(-depth.extent // max(round(depth.extent / _DEPTH), 1))
+    depth_blocks = ranges.new(-(-depth.extent // deep))
+    depth_block = position_in(depth_blocks)
+    lhs = combine([(lhs, 1), (row_block, tall * rows.lhs), (lhs_summed, 1), (depth_block, deep * depth.lhs)], arg.lhs_offset)
+    rhs = combine([(rhs, 1), (column_block, width // strip * arg.strip_stride), (rhs_summed, 1), (depth_block, deep * depth.rhs)], arg.rhs_offset + first * arg.strip_stride)
+    out = combine([(out, 1), (row_block, tall * rows.out), (column_block, width)], first * strip)
+    sums = outputs[0][1] if direct else UOp(Op.SCRATCH, node.dtype, (), tall * width)
+    adds = less(Index(), position_in(summed + depth_blocks))
+
+    def tiles(number: Index, columns: int) -> list[UOp]:
+        written = combine([(out if direct else Index(), 1), (number, strip)])
+        read = combine([(rhs, 1), (number, arg.strip_stride)])
+        a, b = map(stored_as, node.src)
+        sources = (sums, written.node, a, lhs.node, b, read.node, here.node, _left(depth.extent, depth_block, deep).node, adds)
+        tile = Tile(_height(tall, columns, node, target), columns, rows.out if direct else width, rows.lhs, depth.lhs, depth.rhs)
+        return in_loops(summed + depth_blocks, [UOp(Op.TILE, dtypes.void, sources, tile)])
+
+    strips = ranges.new(width // strip)
+    statements = in_loops(strips, tiles(position_in(strips), strip)) if width >= strip else []
+    statements += tiles(Index((), width // strip), width % strip) if width % strip else []
+    each_row = ranges.new(tall)
+
+    def epilogue(elements: Elements, axes: list[list[UOp]]) -> Nest:
+        row, column = position_in(each_row), position_in(axes[0])
+        position = combine([(out, 1), (row, rows.out), (column, 1)])
+        elements.define(node, position, load(sums, combine([(row, width), (column, 1)])))
+        return Nest(axes[0], (), [store(buffer, position, elements.at(x, position)) for x, buffer in outputs])
+
+    if not direct:
+        nest = over_ranges([width], epilogue, ranges.count)
+        finish = loop(each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=here)
+        statements.append(UOp(Op.NEST, dtypes.void, (finish,)))
+    blocks = batch + (row_blocks + column_blocks if by_rows else column_blocks + row_blocks)
+    return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
+
+
+def product(node: UOp, outputs: Sequence[tuple[UOp, UOp]], target: Target) -> tuple[list[UOp], int]:
+    """The statements for a PRODUCT and the elementwise operations after it, and their number of parts."""
+    arg: Product = node.arg
+    vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
+    after = sum(SLOW.get(x.op, 1) for x in Body((), [x for x, _ in outputs]).nodes)
+    parts = parts_for(vectors * (math.prod(x.extent for x in (arg.depth, *arg.summed)) + after), target)
+    strips, rest = divmod(arg.columns, arg.strip)
+    if not rest or (arg.columns <= _BLOCK_COLUMNS and (parts == 1 or arg.rows.extent >= 32)):
+        return _blocks(node, outputs, 0, arg.columns, parts, target), parts
+    whole = _blocks(node, outputs, 0, strips * arg.strip, parts, target)
+    return whole + _blocks(node, outputs, strips, rest, parts, target), parts
+
+
+def is_plain_copy(body: Body) -> bool:
+    """Whether the result is a strided view of a parameter."""
+    return all(x.op in VIEWS or x.op is Op.PARAM for x in body.nodes) and stored_as(viewed(body.results[0]).base).op is Op.PARAM
+
+
+def transpose(node: UOp, buffer: UOp, side: int, target: Target) -> tuple[list[UOp], int]:
+    """Copies squares. Where an axis is not a multiple of their side, its last square overlaps the one before."""
+    base, offset, strides = viewed(node)
+    loops = merged([Strided(n, a, 0, b) for n, a, b in zip(node.shape, strides, row_major(node.shape)) if n > 1])
+    along = loops.pop()
+    across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
+    ranges = _Ranges()
+    outer, (read, _, written) = ranges.strided(loops)
+    for axis in (across, along):
+        squares = ranges.new(-(-axis.extent // side))
+        start = clamped(position_in(squares).times(side).node, axis.extent - side + 1)
+        read, written = combine([(read, 1), (start, axis.lhs)]), combine([(written, 1), (start, axis.out)])
+        outer += squares
+    sources = (buffer, written.node, stored_as(base), read.plus(offset).node)
+    copy = UOp(Op.STAGE, dtypes.void, sources, Stage(side, across.out, along.lhs))
+    parts = parts_for(node.size / 2, target)
+    return [loop(outer, [copy], RangeKind.THREAD)] if parts > 1 else in_loops(outer, [copy]), parts
