@@ -5,8 +5,15 @@ from types import ModuleType
 
 from tinyfn import core, lax, numpy, tree, tree_util
 from tinyfn.core.array import Array, ShapeDtypeStruct
-from tinyfn.core.config import config, disable_jit, enable_x64
-from tinyfn.core.devices import Device, default_backend, device_count, devices, local_device_count, local_devices
+from tinyfn.core.config import config, disable_jit, enable_x64, log_compiles
+from tinyfn.core.devices import (
+    Device,
+    default_backend,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+)
 from tinyfn.core.placement import block_until_ready, device_get, device_put, typeof
 from tinyfn.core.promotion import float0
 from tinyfn.transforms import (
@@ -38,12 +45,12 @@ remat = checkpoint
 # Imported when they are first used.
 _SUBMODULES = [
     "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "dtypes", "errors", "flatten_util",
-    "image", "nn", "ops", "optim", "random", "scipy", "test_util", "typing",
+    "image", "nn", "ops", "optim", "random", "scipy", "sharding", "test_util", "typing",
 ]  # fmt: skip
 
 __all__ = [
     "Array", "Device", "ShapeDtypeStruct", "float0", "typeof", "config", "disable_jit", "enable_x64",
-    "default_backend", "device_count", "devices", "local_device_count", "local_devices",
+    "log_compiles", "default_backend", "device_count", "devices", "local_device_count", "local_devices",
     "block_until_ready", "device_get", "device_put", "effects_barrier", "pure_callback",
     "jit", "clear_caches", "eval_shape", "vmap", "checkpoint", "remat",
     "grad", "value_and_grad", "jvp", "vjp", "linearize", "linear_transpose", "jacfwd", "jacrev", "jacobian",

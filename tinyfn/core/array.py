@@ -12,6 +12,7 @@ from tinyfn.core import errors
 from tinyfn.core.devices import CPU, Device
 from tinyfn.core.methods import ArrayMethods
 from tinyfn.core.promotion import canonical, exact_dtype, public_dtype
+from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType, Scalar
@@ -76,6 +77,10 @@ class Array(ArrayMethods):
     def device(self) -> Device:
         return CPU
 
+    @property
+    def sharding(self) -> SingleDeviceSharding:
+        return SingleDeviceSharding(self.device)
+
     def devices(self) -> set[Device]:
         return {self.device}
 
@@ -116,7 +121,9 @@ class Array(ArrayMethods):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        return bool(self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False))
+        return bool(
+            self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False)
+        )
 
     def __int__(self) -> int:
         return int(self._scalar(errors.ConcretizationTypeError, "as a Python int", cuts_gradient=False))
@@ -267,6 +274,10 @@ class ShapeDtypeStruct:
         return Aval(self.shape, canonical(exact_dtype(self.dtype)), self.weak_type)
 
     @property
+    def sharding(self) -> SingleDeviceSharding:
+        return SingleDeviceSharding(CPU)
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -286,4 +297,6 @@ class ShapeDtypeStruct:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
+        return (
+            f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
+        )

@@ -14,6 +14,7 @@ class Settings(threading.local):
 
     enable_x64: bool = os.environ.get("TINYFN_ENABLE_X64", "").lower() in ("1", "true")
     disable_jit: bool = False
+    log_compiles: bool = False
 
 
 settings = Settings()
@@ -43,6 +44,11 @@ def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
     return _overriding("disable_jit", disable)
 
 
+def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
+    """Inside the block, each compilation of a jitted function is reported to the `tinyfn` logger."""
+    return _overriding("log_compiles", new_val)
+
+
 class Config:
     """`tinyfn.config`. A setting's name may start with `jax_` or `tinyfn_`."""
 
@@ -62,7 +68,9 @@ class Config:
     def _setting(name: str) -> str:
         short = name.removeprefix("jax_").removeprefix("tinyfn_")
         if short not in Settings.__annotations__:
-            raise AttributeError(f"unknown setting {name!r}. There are: {', '.join(Settings.__annotations__)}.")
+            raise AttributeError(
+                f"unknown setting {name!r}. There are: {', '.join(Settings.__annotations__)}."
+            )
         return short
 
 

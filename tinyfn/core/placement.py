@@ -10,6 +10,7 @@ from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import Device
 from tinyfn.core.pytree import broadcast_prefix, flatten
+from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.ir import dtypes
 
 
@@ -17,7 +18,7 @@ def device_put(x: Any, device: Any = None) -> Any:
     """The leaves of `x` as arrays on `device`, which may be a prefix of the tree."""
     leaves, structure = flatten(x)
     for place in broadcast_prefix(device, structure, "device_put: device"):
-        if place is not None and not isinstance(place, Device):
+        if place is not None and not isinstance(place, Device | SingleDeviceSharding):
             raise ValueError(f"device_put: device must be one of tinyfn.devices(), but is {place!r}.")
     return structure.unflatten([as_array(leaf, "device_put") for leaf in leaves])
 

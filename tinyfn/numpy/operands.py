@@ -13,6 +13,7 @@ from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import as_array, convert, normalize_axis, promote
 from tinyfn.core.devices import Device
 from tinyfn.core.promotion import default_dtype, inexact_dtype
+from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
@@ -165,5 +166,5 @@ def reject_out(caller: str, out: Any) -> None:
 
 
 def check_device(caller: str, device: Any) -> None:
-    if device is not None and not isinstance(device, Device):
+    if device is not None and not isinstance(device, Device | SingleDeviceSharding):
         raise ValueError(f"{caller}: `device` must be None or one of tinyfn.devices(), got {device!r}.")
