@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, param, results_of
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp
@@ -116,6 +116,8 @@ class _Fuser:
             self.compute(node, uses)
             if stored is not None:
                 self.need_stored(node.src[0], stored)
+            for effect in (x for x in node.src[1:] if x.dtype is dtypes.token):
+                self.need_stored(effect, top)
         elif node.op is Op.PARAM:
             self.earliest(uses, top)
         elif transposed_side(node, self.lanes) and node not in self.light:

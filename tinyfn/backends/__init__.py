@@ -1,0 +1,1 @@
+"""Backends: each describes a machine to lowering, and renders, compiles and launches its programs."""

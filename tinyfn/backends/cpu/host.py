@@ -1,0 +1,36 @@
+"""This machine, as LLVM and as lowering see it."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from tinyfn.lower.target import Target
+
+
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    def target(self, threads: int) -> Target:
+        features = self.features.split(",")
+        if "+avx512bw" in features:
+            return Target(vector_bytes=64, registers=32, cache_bytes=1 << 20, threads=threads)
+        registers = 16 if self.triple.startswith("x86") else 32
+        return Target(32 if "+avx" in features else 16, registers, cache_bytes=512 << 10, threads=threads)
+
+
+def _threads() -> int:
+    setting = os.environ.get("TINYFN_NUM_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.strip().isdecimal() or int(setting) < 1:
+        raise ValueError(f"TINYFN_NUM_THREADS must be a whole number from 1 up, but is {setting!r}.")
+    return int(setting)
+
+
+HOST = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+THREADS = _threads()

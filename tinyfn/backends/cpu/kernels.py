@@ -1,0 +1,217 @@
+"""Renders a kernel as an LLVM function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+from tinyfn.backends.cpu import tiles
+from tinyfn.backends.cpu.access import Access, Lanes, Offset, address, number
+from tinyfn.backends.cpu.arithmetic import compute, resize
+from tinyfn.backends.cpu.writer import Module, Value, Writer, constant, element_type, integer
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import RangeKind
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, toposort
+from tinyfn.lower.program import Kernel
+from tinyfn.lower.target import Target
+
+# What the pool passes to a function that the threads share.
+TASK_PARAMETERS = "ptr %pointers, i64 %part, i64 %parts, i64 %worker"
+
+
+def pointer_at(out: Writer, table: str, position: int) -> Value:
+    return out.here(f"load ptr, {out.here(f'getelementptr ptr, ptr {table}, i64 {position}', 'ptr')}", "ptr")
+
+
+def share(out: Writer, steps: int) -> list[Value]:
+    """The first step of this part, and that of the next."""
+    part, parts = Value("%part", "i64"), Value("%parts", "i64")
+    return [out.binary("udiv", out.binary("mul", x, integer(steps)), parts) for x in (part, out.binary("add", part, integer(1)))]
+
+
+class _Renderer:
+    def __init__(self, out: Writer, kernel: Kernel, target: Target) -> None:
+        self.out, self.target = out, target
+        self.lanes = Lanes(index_type="i32" if kernel.largest < 1 << 30 else "i64")
+        self.sums: dict[UOp, Value] = {}
+        self.levels: dict[UOp, int] = dict.fromkeys(kernel.buffers, 0)
+        self.floor = 0  # No load is hoisted above this level.
+
+    # Expressions. An index becomes an Offset, and anything else a Value.
+
+    def evaluate(self, *roots: UOp) -> None:
+        """A result is forgotten with its sources, even if it is hoisted: a range may stand for a constant."""
+        for node in toposort(roots, self.out.known):
+            result = self.index(node) if node.dtype is dtypes.index else self.expression(node)
+            self.bind(node, result, max([result.level, *(self.levels[x] for x in node.src)]))
+
+    def bind(self, node: UOp, result: Value | Offset, level: int) -> None:
+        self.levels[node] = level
+        self.out.remember(node, result, level)
+
+    def value(self, node: UOp) -> Value:
+        known = self.out.known[node]
+        return number(self.out, known, self.lanes) if isinstance(known, Offset) else known
+
+    def index(self, node: UOp) -> Offset:
+        out = self.out
+        if node.op is Op.BOUNDED:
+            return out.known[node.src[0]]
+        if node.op is Op.AFFINE:
+            parts = [(out.known[atom], weight) for atom, weight in zip(node.src, node.arg[0])]
+            terms = tuple([(value, each * weight) for part, weight in parts for value, each in part.terms])
+            return Offset(terms, node.arg[1] + sum(p.constant * w for p, w in parts), sum(p.stride * w for p, w in parts))
+        x = self.value(node.src[0])
+        if node.op is Op.CLAMP:
+            dtype = node.src[0].dtype
+            x = resize(out, x, f"i{max(int(x.element[1:]), 32 if node.arg < 1 << 31 else 64)}", dtype.is_signed)
+            x = out.call("@llvm.smax", x, integer(0, x.element)) if dtype.is_signed else x
+            x = resize(out, out.call("@llvm.umin", x, integer(node.arg - 1, x.element)), self.lanes.index_type if x.lanes > 1 else "i64", False)
+        else:
+            x = out.binary("udiv" if node.op is Op.FLOORDIV else "urem", x, integer(node.arg, x.element))
+        return Offset(((x, 1),))
+
+    def expression(self, node: UOp) -> Value:
+        out = self.out
+        if node.op is Op.CONST:
+            return constant(node.arg.value, node.dtype)
+        if node.op is Op.LOAD:
+            return self.access(node).load(self.value(node.src[2]) if node.src[2:] else None, self.floor)
+        if node.op is Op.SCRATCH:
+            return out.allocate(node.arg * node.dtype.itemsize)
+        if node.op is Op.ACCUMULATOR:
+            return self.sums[node]._replace(level=out.level)
+        operands = [self.value(x) for x in node.src]
+        if node.op is Op.ACROSS:
+            x = operands[0]
+            while x.lanes > self.lanes.count:
+                halves = [out.shuffle(x, range(start, start + x.lanes // 2)) for start in (0, x.lanes // 2)]
+                x = compute(out, node.src[0].arg.combiner, node.dtype, node.dtype, halves)
+            return x
+        if node.op is Op.LT and node.src[0].dtype is dtypes.index and any(x.lanes > 1 for x in operands):
+            operands = [resize(out, x, self.lanes.index_type, signed=True) for x in operands]
+        return compute(out, node.op, node.src[-1].dtype, node.dtype, operands)
+
+    def access(self, node: UOp) -> Access:
+        buffer, offset = node.src[:2]
+        return Access(self.out, self.out.known[buffer], buffer.dtype, self.out.known[offset], self.lanes)
+
+    # Statements
+
+    def run(self, statements: Sequence[UOp]) -> None:
+        for op, run in groupby(statements, lambda node: node.op):
+            nodes = list(run)
+            if op is Op.STORE:  # One may overwrite what another reads.
+                self.evaluate(*(x for node in nodes for x in node.src))
+            for node in nodes:
+                getattr(self, op.name.lower())(node)
+
+    def nest(self, node: UOp) -> None:
+        floor = self.floor
+        with self.out.scope():
+            self.floor = self.out.level
+            self.run(node.src)
+        self.floor = floor
+
+    def define(self, node: UOp) -> None:
+        total = node.src[0]
+        self.sums[total] = self.out.splat(constant(build.identity(total.arg.combiner, total.dtype), total.dtype), node.arg)
+
+    def accumulate(self, node: UOp) -> None:
+        out, (total, term) = self.out, node.src
+        fused = total.arg.combiner is Op.ADD and term.op is Op.MUL and term.dtype.is_float
+        operands = term.src if fused else (term,)
+        self.evaluate(*operands)
+        old = self.sums[total]._replace(level=out.level)
+        new = compute(out, Op.FMA if fused else total.arg.combiner, total.dtype, total.dtype, [*map(self.value, operands), old])
+        self.sums[total] = new if self.lanes.live == self.lanes.count else out.select(self.lanes.mask, new, old)
+
+    def store(self, node: UOp) -> None:
+        def write() -> None:
+            access, value = self.access(node), self.value(node.src[2])
+            if node.arg is not None:
+                value = compute(self.out, node.arg, access.dtype, access.dtype, [access.load(None, None), value])
+            access.store(value)
+
+        if not node.src[3:]:
+            return write()
+        with self.out.when(self.value(node.src[3])):
+            return write()
+
+    def pointers(self, node: UOp, count: int) -> list[Value]:
+        self.evaluate(*node.src)
+        pairs = zip(node.src[: 2 * count : 2], node.src[1::2])
+        return [address(self.out, self.out.known[x], element_type(x.dtype), self.out.known[offset]) for x, offset in pairs]
+
+    def tile(self, node: UOp) -> None:
+        pointers, (rows, depth, adds) = self.pointers(node, 3), map(self.value, node.src[6:])
+        routine = tiles.multiply(self.out.module, node.src[0].dtype, *node.arg[:2], self.target.vector_bytes)
+        self.out.line(f"call void {routine}({', '.join(map(str, [*pointers, rows, depth, *map(integer, node.arg[2:]), adds]))})")
+
+    def stage(self, node: UOp) -> None:
+        arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
+        self.out.line(f"call void {tiles.transpose(self.out.module, node.arg.side)}({', '.join(map(str, arguments))})")
+
+    @contextmanager
+    def between(self, start: Value, end: Value, step: int) -> Iterator[Offset]:
+        """The position in a loop that takes at least one step. A single step needs no loop."""
+        if start.is_constant and end.is_constant and int(end.text) - int(start.text) <= step:
+            with self.out.scope():
+                yield Offset((), int(start.text))
+            self.sums.update({key: x._replace(level=self.out.level) for key, x in self.sums.items()})
+        else:
+            with self.out.loop(start, end, step, self.sums) as counter:
+                yield Offset(((counter, 1),))
+
+    def steps(self, node: UOp, start: Value, end: Value, live: int) -> None:
+        out, ranges, lanes, outside, sums = self.out, node.src[0].src, node.arg.lanes, self.lanes, list(self.sums)
+        with self.between(start, end, lanes) as position:
+            if lanes > 1:
+                self.lanes, position = outside._replace(count=lanes, live=live), position._replace(stride=1)
+            for x in reversed(ranges[1:]):
+                whole, extent = number(out, position, self.lanes), integer(x.arg.extent)
+                self.bind(x, Offset(((out.binary("urem", whole, extent), 1),)), out.level)
+                position = Offset(((out.binary("udiv", whole, extent), 1),))
+            for x in ranges[:1]:
+                self.bind(x, position, out.level)
+            self.run(node.src[2:])
+        self.lanes = outside
+        for key in self.sums.keys() - sums:
+            del self.sums[key]
+
+    def loop(self, node: UOp) -> None:
+        out, (kind, lanes) = self.out, node.arg
+        self.evaluate(node.src[1])
+        count = self.value(node.src[1])
+        whole, rest = divmod(int(count.text), lanes) if count.is_constant else (1, 0)
+        first, last = integer(whole * lanes), integer(whole * lanes + rest)
+        if kind is RangeKind.SERIAL:
+            if whole:
+                self.steps(node, integer(0), first if rest else count, lanes)
+            if rest:
+                self.steps(node, first, last, rest)
+            return
+        start, end = share(out, whole)
+        if whole:
+            with out.when(out.binary("icmp ult", start, end)):
+                self.steps(node, *(out.binary("mul", x, integer(lanes)) for x in (start, end)), lanes)
+        if rest:
+            with out.when(out.binary("icmp eq", Value("%part", "i64"), integer(0))):
+                self.steps(node, first, last, rest)
+
+
+def render_kernel(module: Module, kernel: Kernel, target: Target, in_loop: bool) -> str:
+    """The function's name. Inside a loop, a kernel without loops of its own is inlined."""
+
+    def define(name: str) -> str:
+        out = Writer(module)
+        shared = kernel.parts > 1
+        pointers = [pointer_at(out, "%pointers", k) if shared else Value(f"%buffer{k}", "ptr") for k in range(len(kernel.buffers))]
+        out.known.update(zip(kernel.buffers, pointers))
+        _Renderer(out, kernel, target).run(kernel.root.src)
+        inlined = " alwaysinline" * (in_loop and not shared and not out.has_loops)
+        return out.finish(f"internal void {name}({TASK_PARAMETERS if shared else ', '.join(map(str, pointers))}){inlined}")
+
+    return module.function(kernel, "kernel", define)

@@ -1,0 +1,169 @@
+"""Renders a program as an LLVM module, whose `main` runs all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.backends.cpu.arithmetic import resize
+from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, pointer_at, render_kernel, share
+from tinyfn.backends.cpu.writer import Module, Value, Writer, integer
+from tinyfn.lower.arena import Arena
+from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
+from tinyfn.lower.target import Target
+
+_PARTS_PER_THREAD = 16  # The steps of a loop may differ in cost.
+
+
+class Rendered(NamedTuple):
+    """`main` takes a table of the external buffers and the arena, and a function that makes the n-th host call."""
+
+    text: str
+    arena_bytes: int
+    host_calls: Sequence[HostCall]
+
+
+class _Function:
+    """`main`, or the steps of a loop that the threads share. A buffer from outside comes through a table."""
+
+    def __init__(self, module: Module, arena: Arena, target: Target, outside: Sequence[Buffer], host_calls: list[HostCall]) -> None:
+        self.out, self.arena, self.target, self.host_calls = Writer(module), arena, target, host_calls
+        self.outside = {buffer: position for position, buffer in enumerate(outside)}
+        self.blocks: dict[Step | None, Value] = {}  # Where the temporaries of each loop and branch start.
+        self.rows: dict[Loop, Value] = {}
+        self.stack: dict[Buffer, Value] = {}
+        self.variables: dict[Buffer, Value] = {}  # Holds the address of a buffer that is being handed over.
+        self.table_size = 0
+
+    def at(self, pointer: Value, offset: int) -> Value:
+        return self.out.here(f"getelementptr i8, {pointer}, i64 {offset}", "ptr")
+
+    def address(self, buffer: Buffer) -> Value:
+        out = self.out
+        if buffer in self.variables:
+            return out.here(f"load ptr, {self.variables[buffer]}", "ptr")
+        if buffer.within and not buffer.row_of:
+            return self.address(buffer.within)
+        if buffer.within and buffer.row_of in self.rows:
+            return out.here(f"getelementptr [{buffer.nbytes} x i8], {self.address(buffer.within)}, {self.rows[buffer.row_of]}", "ptr")
+        if buffer not in self.arena.owners or self.arena.owners[buffer] not in self.blocks:
+            return pointer_at(out, "%pointers", self.outside.setdefault(buffer, len(self.outside)))
+        if buffer not in self.arena.on_stack:
+            return self.at(self.blocks[self.arena.owners[buffer]], self.arena.offsets[buffer])
+        if buffer not in self.stack:
+            self.stack[buffer] = out.allocate(buffer.nbytes)
+        return self.stack[buffer]
+
+    def table(self, pointers: Sequence[Value]) -> str:
+        self.table_size = max(self.table_size, len(pointers))
+        for position, pointer in enumerate(pointers):
+            self.out.line(f"store {pointer}, {self.at(Value('%table', 'ptr'), 8 * position)}")
+        return "ptr %table"
+
+    def in_parallel(self, function: str, pointers: Sequence[Value], parts: int) -> None:
+        self.out.module.declare("void @tinyfn_parallel(ptr, ptr, i64)")
+        self.out.line(f"call void @tinyfn_parallel(ptr {function}, {self.table(pointers)}, i64 {parts})")
+
+    def run(self, steps: Sequence[Step], owner: Step | None) -> None:
+        out = self.out
+        for step in steps:
+            if isinstance(step, Launch):
+                name = render_kernel(out.module, step.kernel, self.target, in_loop=bool(self.rows))
+                pointers = list(map(self.address, step.buffers))
+                if step.kernel.parts > 1:
+                    self.in_parallel(name, pointers, step.kernel.parts)
+                else:
+                    out.line(f"call void {name}({', '.join(map(str, pointers))})")
+            elif isinstance(step, Copy):
+                destination, source = self.address(step.destination), self.address(step.source)
+                out.line(f"call void @llvm.memcpy({destination}, {source}, i64 {step.source.nbytes}, i1 false)")
+            elif isinstance(step, HostCall):
+                self.host_call(step)
+            else:
+                block = self.at(self.blocks[owner], self.arena.offsets[step])
+                if isinstance(step, Loop) and step.threads > 1:
+                    self.shared_loop(step, block)
+                else:
+                    self.blocks[step] = block
+                    self.branch(step) if isinstance(step, Branch) else self.loop(step)
+
+    def host_call(self, step: HostCall) -> None:
+        out, table = self.out, self.table(list(map(self.address, step.buffers)))
+        failed = out.here(f"call i32 %callback(i64 {len(self.host_calls)}, {table})", "i32")
+        self.host_calls.append(step)
+        stop, go_on = out.name(), out.name()
+        out.line(f"br {out.here(f'icmp ne {failed}, 0', 'i1')}, label {stop}, label {go_on}")
+        out.start(stop)
+        out.line("ret void")
+        out.start(go_on)
+
+    def branch(self, step: Branch) -> None:
+        out, element = self.out, f"i{step.type.dtype.bits}"
+        index = resize(out, out.here(f"load {element}, {self.address(step.index)}", element), "i64", signed=False)
+        blocks, after = [out.name() for _ in step.branches], out.name()
+        cases = " ".join(f"i64 {number}, label {block}" for number, block in enumerate(blocks[:-1]))
+        out.line(f"switch {index}, label {blocks[-1]} [{cases}]")
+        for block, steps in zip(blocks, step.branches):
+            out.start(block)
+            self.run(steps, step)
+            out.line(f"br label {after}")
+        out.start(after)
+
+    def loop(self, step: Loop) -> None:
+        out = self.out
+        for buffer in step.handed_over:
+            variable = out.allocate(8)
+            out.line(f"store {self.address(buffer)}, {variable}")
+            self.variables[buffer] = variable
+
+        def body(row: Value) -> None:
+            self.rows[step] = row
+            self.run(step.steps, step)
+            for buffer, address in [(buffer, self.address(other)) for buffer, other in step.handed_over.items()]:
+                out.line(f"store {address}, {self.variables[buffer]}")
+            del self.rows[step]
+
+        if step.condition:
+            test, again, after = out.name(), out.name(), out.name()
+            out.line(f"br label {test}")
+            out.start(test)
+            flag = out.here(f"load i8, {self.address(step.condition)}", "i8")
+            out.line(f"br {out.here(f'icmp ne {flag}, 0', 'i1')}, label {again}, label {after}")
+            out.start(again)
+            body(integer(0))
+            out.line(f"br label {test}")
+            out.start(after)
+        else:
+            with out.loop(integer(0), integer(step.length)) as count:
+                body(out.binary("sub", integer(step.length - 1), count) if step.reverse else count)
+        self.run(step.after, step)
+        for buffer in step.handed_over:
+            del self.variables[buffer]
+
+    def shared_loop(self, step: Loop, blocks: Value) -> None:
+        inner = _Function(self.out.module, self.arena, self.target, [Buffer(0)], self.host_calls)
+
+        def define(name: str) -> str:
+            first = pointer_at(inner.out, "%pointers", 0)
+            inner.blocks[step] = inner.out.here(f"getelementptr [{self.arena.sizes[step]} x i8], {first}, i64 %worker", "ptr")
+            start, end = share(inner.out, step.length)
+            with inner.out.loop(start, end) as inner.rows[step]:
+                inner.run(step.steps, step)
+            return inner.finish(f"internal void {name}({TASK_PARAMETERS})")
+
+        name = self.out.module.function(step, "loop", define)
+        pointers = [blocks, *map(self.address, list(inner.outside)[1:])]
+        self.in_parallel(name, pointers, min(step.length, _PARTS_PER_THREAD * step.threads))
+
+    def finish(self, signature: str) -> str:
+        self.out.allocate(8 * self.table_size, "%table")
+        return self.out.finish(signature)
+
+
+def render(program: Program, target: Target) -> Rendered:
+    module, arena = Module(), Arena(program)
+    main = _Function(module, arena, target, program.external, [])
+    main.blocks[None] = pointer_at(main.out, "%pointers", len(program.external))
+    main.run(program.steps, None)
+    text = main.finish("void @tinyfn_main(ptr %pointers, ptr %callback)")
+    return Rendered(module.text + "\n" + text, arena.nbytes, main.host_calls)

@@ -1,0 +1,216 @@
+; The thread pool, and the way from Python into a program. runtime.py fills in the names after a dollar sign.
+;
+; A job is a function and a number of parts. Each thread has a share of the parts, the same one from job to
+; job, so its data stays in its cache. A thread that has finished takes parts from the others, so a job never
+; waits for a thread that is asleep, or that a fork left behind. A job is read only after one of its parts has
+; been claimed: until that part is reported done, no other job can replace it.
+
+@job = internal global { ptr, ptr, i64 } zeroinitializer, align 128
+@unfinished = internal global i64 0, align 128
+@shares = internal global [$threads x [16 x i64]] zeroinitializer, align 128  ; The next part, and the end << 32.
+@busy = internal global i64 0, align 128
+@started = internal global i64 0
+@sleepers = internal global i64 0, align 128
+@mutex = internal global [16 x i64] zeroinitializer, align 128
+@wake = internal global [16 x i64] zeroinitializer, align 128
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+declare i64 @PyList_Size(ptr)
+declare ptr @PyList_GetItem(ptr, i64)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+
+; Calls a program on the data of a list of NumPy arrays, without the GIL.
+define void @tinyfn_run(ptr %program, ptr %arrays, ptr %callback) {
+entry:
+  %count = call i64 @PyList_Size(ptr %arrays)
+  %table = alloca ptr, i64 %count
+  br label %read
+read:
+  %k = phi i64 [0, %entry], [%next, %read]
+  %array = call ptr @PyList_GetItem(ptr %arrays, i64 %k)
+  %field = getelementptr i8, ptr %array, i64 $data_offset
+  %data = load ptr, ptr %field
+  %slot = getelementptr ptr, ptr %table, i64 %k
+  store ptr %data, ptr %slot
+  %next = add i64 %k, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %read, label %run
+run:
+  %state = call ptr @PyEval_SaveThread()
+  call void %program(ptr %table, ptr %callback)
+  call void @PyEval_RestoreThread(ptr %state)
+  ret void
+}
+
+; Forgets the workers. The next job starts new ones.
+define void @tinyfn_reset() {
+  call void @llvm.memset(ptr @shares, i8 0, i64 $share_bytes, i1 false)
+  store i64 0, ptr @busy
+  store i64 0, ptr @started
+  store i64 0, ptr @sleepers
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @wake, ptr null)
+  ret void
+}
+
+define internal i1 @has_parts(i64 %word) {
+  %next = and i64 %word, 4294967295
+  %end = lshr i64 %word, 32
+  %any = icmp ult i64 %next, %end
+  ret i1 %any
+}
+
+; Runs parts until none is left: first from the worker's own share, then from each of the others.
+define internal void @work(i64 %worker) {
+entry:
+  br label %visit
+visit:
+  %k = phi i64 [0, %entry], [%k.next, %leave]
+  %sum = add i64 %worker, %k
+  %owner = urem i64 %sum, $threads
+  %share = getelementptr [16 x i64], ptr @shares, i64 %owner
+  br label %look
+look:
+  %word = load atomic i64, ptr %share monotonic, align 8
+  %any = call i1 @has_parts(i64 %word)
+  br i1 %any, label %claim, label %leave
+claim:
+  %claimed = add i64 %word, 1
+  %exchange = cmpxchg ptr %share, i64 %word, i64 %claimed acquire monotonic
+  %won = extractvalue { i64, i1 } %exchange, 1
+  br i1 %won, label %run, label %look
+run:
+  %job = load { ptr, ptr, i64 }, ptr @job
+  %function = extractvalue { ptr, ptr, i64 } %job, 0
+  %pointers = extractvalue { ptr, ptr, i64 } %job, 1
+  %parts = extractvalue { ptr, ptr, i64 } %job, 2
+  %part = and i64 %word, 4294967295
+  call void %function(ptr %pointers, i64 %part, i64 %parts, i64 %worker)
+  atomicrmw sub ptr @unfinished, i64 1 release
+  br label %look
+leave:
+  %k.next = add i64 %k, 1
+  %more = icmp ult i64 %k.next, $threads
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
+; A worker watches its share for a while after each job, and then sleeps.
+define internal ptr @worker(ptr %argument) {
+entry:
+  %worker = ptrtoint ptr %argument to i64
+  %share = getelementptr [16 x i64], ptr @shares, i64 %worker
+  br label %watch
+watch:
+  %spins = phi i64 [0, %entry], [%spins.next, %idle], [0, %work], [0, %woken]
+  %word = load atomic i64, ptr %share monotonic, align 8
+  %any = call i1 @has_parts(i64 %word)
+  br i1 %any, label %work, label %idle
+work:
+  call void @work(i64 %worker)
+  br label %watch
+idle:
+  $pause
+  %spins.next = add i64 %spins, 1
+  %patient = icmp ult i64 %spins.next, $spins
+  br i1 %patient, label %watch, label %tired
+tired:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  %last = load atomic i64, ptr %share seq_cst, align 8
+  %late = call i1 @has_parts(i64 %last)
+  br i1 %late, label %woken, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr @wake, ptr @mutex)
+  br label %woken
+woken:
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %watch
+}
+
+; Calls `function(pointers, part, parts, worker)` for every part. While the pool has another job, the caller
+; does all of them itself.
+define void @tinyfn_parallel(ptr %function, ptr %pointers, i64 %parts) {
+entry:
+  %thread = alloca ptr
+  %was.busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %free = icmp eq i64 %was.busy, 0
+  br i1 %free, label %recruit, label %alone
+alone:
+  %part = phi i64 [0, %entry], [%part.next, %alone]
+  call void %function(ptr %pointers, i64 %part, i64 %parts, i64 0)
+  %part.next = add i64 %part, 1
+  %more.parts = icmp ult i64 %part.next, %parts
+  br i1 %more.parts, label %alone, label %return
+recruit:
+  %started = load i64, ptr @started
+  %number = add i64 %started, 1
+  %short = icmp ult i64 %number, $threads
+  br i1 %short, label %start, label %post
+start:
+  %argument = inttoptr i64 %number to ptr
+  call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %argument)
+  store i64 %number, ptr @started
+  br label %recruit
+post:
+  %job.0 = insertvalue { ptr, ptr, i64 } poison, ptr %function, 0
+  %job.1 = insertvalue { ptr, ptr, i64 } %job.0, ptr %pointers, 1
+  %job.2 = insertvalue { ptr, ptr, i64 } %job.1, i64 %parts, 2
+  store { ptr, ptr, i64 } %job.2, ptr @job
+  store atomic i64 %parts, ptr @unfinished monotonic, align 8
+  %sharing = call i64 @llvm.umin(i64 %parts, i64 $threads)
+  br label %deal
+deal:
+  %k = phi i64 [0, %post], [%k.next, %deal]
+  %first = phi i64 [0, %post], [%end, %deal]
+  %k.next = add i64 %k, 1
+  %scaled = mul i64 %k.next, %parts
+  %end = udiv i64 %scaled, %sharing
+  %high = shl i64 %end, 32
+  %word = or i64 %high, %first
+  %share = getelementptr [16 x i64], ptr @shares, i64 %k
+  store atomic i64 %word, ptr %share release, align 8
+  %more.shares = icmp ult i64 %k.next, %sharing
+  br i1 %more.shares, label %deal, label %dealt
+dealt:
+  fence seq_cst
+  %sleepers = load atomic i64, ptr @sleepers monotonic, align 8
+  %awake = icmp eq i64 %sleepers, 0
+  br i1 %awake, label %work, label %rouse
+rouse:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  store atomic i64 0, ptr @sleepers monotonic, align 8
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @wake)
+  br label %work
+work:
+  call void @work(i64 0)
+  br label %wait
+wait:
+  %spins = phi i64 [0, %work], [%spins.next, %idle], [%spins.next, %yield]
+  %unfinished = load atomic i64, ptr @unfinished acquire, align 8
+  %finished = icmp eq i64 %unfinished, 0
+  br i1 %finished, label %release, label %idle
+idle:
+  $pause
+  %spins.next = add i64 %spins, 1
+  %patient = icmp ult i64 %spins.next, $spins
+  br i1 %patient, label %wait, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %wait
+release:
+  store atomic i64 0, ptr @busy release, align 8
+  br label %return
+return:
+  ret void
+}
