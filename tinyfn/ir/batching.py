@@ -18,7 +18,19 @@ import numpy as np
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import Host, Type
 from tinyfn.ir.batching_rules import RULES, Axis
-from tinyfn.ir.body import Body, Flags, Nested, Role, bundle, omit, params, per_body, pick, results_of, several
+from tinyfn.ir.body import (
+    Body,
+    Flags,
+    Nested,
+    Role,
+    bundle,
+    omit,
+    params,
+    per_body,
+    pick,
+    results_of,
+    several,
+)
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
@@ -90,7 +102,9 @@ def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[
         return src
     if op is Op.SCATTER and node.arg.combiner is Op.ADD:
         return src[:2] if mapped.isdisjoint(src[2:]) else src[:1]
-    if op is Op.CONTRACT or (op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE):
+    if op is Op.CONTRACT or (
+        op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE
+    ):
         return ()
     return None
 
@@ -145,7 +159,9 @@ class _Pusher:
     def while_active(self, node: UOp) -> UOp:
         """`node` per member, with zeros for those that are not active: their values may be NaN."""
         members = self.in_form(node, Form.MAPPED)
-        return members if self.active is None else self.axis.select(self.active, members, build.zeros(members))
+        return (
+            members if self.active is None else self.axis.select(self.active, members, build.zeros(members))
+        )
 
     def push_node(self, node: UOp) -> UOp:
         src = tuple([self.new[source] for source in node.src])
@@ -167,10 +183,19 @@ class _Pusher:
             lhs, rhs, out = node.arg
             a, b = node.src
             if not all(flags) and self.active is None:
-                return node.with_src(tuple([self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]))
+                return node.with_src(
+                    tuple(
+                        [self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]
+                    )
+                )
             labels = self.axis.insert(lhs, -1), self.axis.insert(rhs, -1)
             return build.contract(self.while_active(a), self.while_active(b), *labels, out)
-        summed = tuple([self.in_form(source, Form.SUMMED) for source in _summable_sources(node, self.mapped, self.how.masked) or ()])
+        summed = tuple(
+            [
+                self.in_form(source, Form.SUMMED)
+                for source in _summable_sources(node, self.mapped, self.how.masked) or ()
+            ]
+        )
         if node.op is Op.SCATTER and len(summed) == 1:
             starts = [self.axis.move_to(self.in_form(start, Form.MAPPED), 0) for start in node.src[2:]]
             updates = self.axis.move_to(self.while_active(node.src[1]), 0)
@@ -182,9 +207,12 @@ class _Pusher:
         inputs, outputs = spread_members(node, flags)
         summed = {user.arg for user in self.users[node] if user in self.summed}
         forms = tuple(
-            Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED for o, flag in enumerate(outputs)
+            Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED
+            for o, flag in enumerate(outputs)
         )
-        operands = [self.in_form(x, Form.MAPPED if flag else Form.SHARED) for x, flag in zip(node.src, inputs)]
+        operands = [
+            self.in_form(x, Form.MAPPED if flag else Form.SHARED) for x, flag in zip(node.src, inputs)
+        ]
         if node.op is Op.COND and inputs[0]:
             return self.diverging_branches(arg, operands, Pushing(self.axis, inputs, forms, True))
         if node.op is Op.WHILE and inputs[0]:
@@ -200,7 +228,9 @@ class _Pusher:
             return build.moveaxis(x, 0, 1) if role is Role.SLICE and mapped and not self.axis.last else x
 
         operands = [*map(swap_rows, operands, arg.inputs, inputs), *mask]
-        results = several(node.op, arg.but(bodies=bodies, inputs=arg.inputs + (Role.WHOLE,) * len(mask)), operands)
+        results = several(
+            node.op, arg.but(bodies=bodies, inputs=arg.inputs + (Role.WHOLE,) * len(mask)), operands
+        )
         return [*map(swap_rows, results, arg.outputs, outputs)]
 
     def restrict(self, members: UOp) -> UOp:
@@ -218,7 +248,9 @@ class _Pusher:
                     operands[tokens[0]] = result
                 elif combined:
                     earlier = combined[o]
-                    results[o] = earlier + result if form is Form.SUMMED else self.axis.select(takers, result, earlier)
+                    results[o] = (
+                        earlier + result if form is Form.SUMMED else self.axis.select(takers, result, earlier)
+                    )
             combined = results
         return combined
 
@@ -250,26 +282,38 @@ class _Pusher:
             tokens = [i for i, x in enumerate(operands) if x.dtype is dtypes.token]
             return _unless_empty(call, [*operands, self.active], tokens)
         is_token = [type.dtype is dtypes.token for type in host.results]
-        types = tuple(t if token else Type((axis.size, *t.shape), t.dtype) for t, token in zip(host.results, is_token))
+        types = tuple(
+            t if token else Type((axis.size, *t.shape), t.dtype) for t, token in zip(host.results, is_token)
+        )
         if host.batched:
             operands = [axis.move_to(self.while_active(source), 0) for source in node.src]
             results = several(Op.CALL, Host(host.function, types, True), operands)
         else:
-            operands = [axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)]
+            operands = [
+                axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
+            ]
             active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
-            results = several(Op.CALL, Host(functools.partial(_call_each, host, flags), types), [active, *operands])
+            results = several(
+                Op.CALL, Host(functools.partial(_call_each, host, flags), types), [active, *operands]
+            )
         return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
 
 
 def _unless_empty(body: Body, operands: list[UOp], tokens: list[int]) -> list[UOp]:
     """Applies `body`, whose last operand is a mask, or gives zeros at no cost if the mask is empty."""
-    if len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING and not body.inner and Op.CALL not in body.ops:
+    if (
+        len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING
+        and not body.inner
+        and Op.CALL not in body.ops
+    ):
         return body(*operands)
     operands = [build.cast(build.reduce(operands[-1], Op.OR, [0]), dtypes.int32), *operands]
     inputs = params(operands)
     nothing = [inputs[1 + tokens[0]] if x.dtype is dtypes.token else build.zeros(x) for x in body.results]
     bodies = Body(inputs, nothing), Body(inputs, body(*inputs[1:]))
-    return several(Op.COND, Nested(bodies, (Role.WHOLE,) * len(inputs), (Role.WHOLE,) * len(nothing)), operands)
+    return several(
+        Op.COND, Nested(bodies, (Role.WHOLE,) * len(inputs), (Role.WHOLE,) * len(nothing)), operands
+    )
 
 
 def _call_each(host: Host, mapped: Flags, active: NDArray, *operands: NDArray) -> list[NDArray]:

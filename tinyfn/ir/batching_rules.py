@@ -79,7 +79,9 @@ def _pad(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
 
 
 def _contract(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    lhs, rhs, out = (axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, (*mapped, True)))
+    lhs, rhs, out = (
+        axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, (*mapped, True))
+    )
     return build.contract(src[0], src[1], lhs, rhs, out)
 
 
@@ -124,8 +126,12 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.FLIP: lambda axis, node, src, _: build.flip(src[0], axis.all_of_member(node.arg)),
     Op.WINDOW: _along_axis,
     Op.PAD: _pad,
-    Op.CONCAT: lambda axis, node, src, mapped: build.concat(axis.all_mapped(src, mapped), axis.of_member(node.arg)),
-    Op.REDUCE: lambda axis, node, src, _: build.reduce(src[0], node.arg.combiner, axis.all_of_member(node.arg.axes)),
+    Op.CONCAT: lambda axis, node, src, mapped: build.concat(
+        axis.all_mapped(src, mapped), axis.of_member(node.arg)
+    ),
+    Op.REDUCE: lambda axis, node, src, _: build.reduce(
+        src[0], node.arg.combiner, axis.all_of_member(node.arg.axes)
+    ),
     Op.CUMULATE: _along_axis,
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,

@@ -134,12 +134,16 @@ class Nested:
     def carries(self) -> list[tuple[int, int]]:
         """The position of each carry among the inputs and among the outputs."""
         inputs = [i for i, role in enumerate(self.inputs) if role is Role.CARRY]
-        return list(zip(inputs, [o for o, role in enumerate(self.outputs) if role is Role.CARRY], strict=True))
+        return list(
+            zip(inputs, [o for o, role in enumerate(self.outputs) if role is Role.CARRY], strict=True)
+        )
 
     def but(self, **changes: Any) -> Nested:
         return replace(self, **changes)
 
-    def spread(self, inputs: Iterable[bool], reach: Callable[[Body, Flags], Iterable[bool]]) -> tuple[Flags, Flags]:
+    def spread(
+        self, inputs: Iterable[bool], reach: Callable[[Body, Flags], Iterable[bool]]
+    ) -> tuple[Flags, Flags]:
         """Which inputs and outputs end up with a property that flows forward, carries included.
 
         `reach` says which results of a body have the property, given which parameters do.
@@ -179,7 +183,9 @@ def once(*bodies: Body, rule: Any = None) -> Nested:
     return Nested(bodies, (Role.WHOLE,) * len(first.params), (Role.WHOLE,) * len(first.results), rule=rule)
 
 
-def while_loop(step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]) -> list[UOp]:
+def while_loop(
+    step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]
+) -> list[UOp]:
     """Repeats `carries = step(*carries, *shared)` while the first carry is true."""
     roles = (Role.CARRY,) * len(carries)
     arg = Nested((Body.of(step, [*carries, *shared]),), roles + (Role.WHOLE,) * len(shared), roles)

@@ -110,7 +110,9 @@ def moveaxis(x: UOp, source: int, destination: int) -> UOp:
 
 def expand(x: UOp, shape: Shape, axes: Axes) -> UOp:
     """Axis k of `x` becomes axis `axes[k]` of `shape`, and is stretched if its size is 1."""
-    kept = [(extent, axis) for extent, axis in zip(x.shape, axes, strict=True) if extent != 1 or shape[axis] == 1]
+    kept = [
+        (extent, axis) for extent, axis in zip(x.shape, axes, strict=True) if extent != 1 or shape[axis] == 1
+    ]
     if len(kept) < x.ndim:
         x, axes = reshape(x, tuple([extent for extent, _ in kept])), tuple([axis for _, axis in kept])
     if x.op is Op.EXPAND and x.shape == tuple([shape[axis] for axis in axes]):
@@ -144,7 +146,9 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 
 def shrink(x: UOp, slices: Sequence[Slice]) -> UOp:
-    if len(slices) == x.ndim and all(s.size == n and s.start == 0 and s.step == 1 for s, n in zip(slices, x.shape)):
+    if len(slices) == x.ndim and all(
+        s.size == n and s.start == 0 and s.step == 1 for s, n in zip(slices, x.shape)
+    ):
         return x
     return _move(Op.SHRINK, x, tuple(slices))
 

@@ -151,7 +151,9 @@ def _tan(x: UOp) -> UOp:
 def _power(x: UOp, y: UOp) -> UOp:
     """For float32, through float64, whose spare bits absorb the error that the exponent multiplies."""
     magnitude = abs(cast(x, dtypes.float64))
-    result = cast(exp(cast(y, dtypes.float64) * _log_edges(magnitude, _log_of_normal(magnitude, None, None))), x.dtype)
+    result = cast(
+        exp(cast(y, dtypes.float64) * _log_edges(magnitude, _log_of_normal(magnitude, None, None))), x.dtype
+    )
     result = where(y.eq(0) | abs(x).eq(1) & (y.eq(y) | x.eq(1)), 1, result)
     whole = y.apply(Op.FLOOR).eq(y)
     odd = whole & (y * 0.5).apply(Op.FLOOR).ne(y * 0.5)

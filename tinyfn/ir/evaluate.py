@@ -63,7 +63,9 @@ def evaluate(body: Body, arguments: Sequence[NDArray], run_nested: RunNested | N
             operands = [values[slot] for slot in slots]
         else:
             operands = [_full(values[slot], shape) for slot, shape in zip(slots, shapes)]
-        values.append((run_nested or interpret)(function, operands) if type(function) is UOp else function(*operands))
+        values.append(
+            (run_nested or interpret)(function, operands) if type(function) is UOp else function(*operands)
+        )
         for slot in dead:
             values[slot] = None
     return [_full(values[slot], shape) for slot, shape in results]

@@ -23,7 +23,11 @@ class Index(NamedTuple):
 
     @staticmethod
     def of(node: UOp) -> Index:
-        return Index(tuple(zip(node.src, node.arg[0])), node.arg[1]) if node.op is Op.AFFINE else Index(((node, 1),))
+        return (
+            Index(tuple(zip(node.src, node.arg[0])), node.arg[1])
+            if node.op is Op.AFFINE
+            else Index(((node, 1),))
+        )
 
     @property
     def node(self) -> UOp:
@@ -62,7 +66,9 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
         offset += part.offset * factor
         for atom, weight in part.terms:
             weights[atom] = weights.get(atom, 0) + weight * factor
-    return Index(tuple(sorted([term for term in weights.items() if term[1]], key=lambda term: -abs(term[1]))), offset)
+    return Index(
+        tuple(sorted([term for term in weights.items() if term[1]], key=lambda term: -abs(term[1]))), offset
+    )
 
 
 def _atom(op: Op, source: UOp, arg: int) -> Index:
@@ -88,7 +94,9 @@ def clamped(value: UOp, extent: int) -> Index:
 def bounded(index: Index, extent: int) -> tuple[Index, list[UOp]]:
     """`index`, taken to be in `range(extent)`, and the conditions for that to be so."""
     low, high = index.bounds
-    conditions = [less(Index((), -1), index)] * (low < 0) + [less(index, Index((), extent))] * (high >= extent)
+    conditions = [less(Index((), -1), index)] * (low < 0) + [less(index, Index((), extent))] * (
+        high >= extent
+    )
     if not conditions:
         return index, []
     return _atom(Op.BOUNDED, index.node, extent) if extent > 1 else Index(), conditions
@@ -131,7 +139,9 @@ def divide(index: Index, divisor: int, on_straddle: OnStraddle | None = None) ->
         if factor > 1 and fine.bounds[1] < factor:
             more, remainder = divide(coarse, divisor // factor)
             return combine([(quotient, 1), (more, 1)]), combine([(remainder, factor), (fine, 1)])
-    return combine([(quotient, 1), (_atom(Op.FLOORDIV, rest.node, divisor), 1)]), _atom(Op.MOD, rest.node, divisor)
+    return combine([(quotient, 1), (_atom(Op.FLOORDIV, rest.node, divisor), 1)]), _atom(
+        Op.MOD, rest.node, divisor
+    )
 
 
 def row_major(shape: Iterable[int]) -> tuple[int, ...]:
@@ -143,7 +153,9 @@ def row_major(shape: Iterable[int]) -> tuple[int, ...]:
     return tuple(strides[::-1])
 
 
-def restrided(flat: Index, shape: Iterable[int], strides: Iterable[int], on_straddle: OnStraddle | None) -> Index:
+def restrided(
+    flat: Index, shape: Iterable[int], strides: Iterable[int], on_straddle: OnStraddle | None
+) -> Index:
     """From a row-major position in `shape`, to the offset of that element under other strides."""
     merged: list[tuple[int, int]] = []
     for extent, stride in zip(shape, strides):

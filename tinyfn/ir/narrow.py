@@ -38,7 +38,9 @@ def narrow(x: UOp, dtype: DType) -> UOp:
     mantissa, bias, beyond, nan = _layout(dtype)
     dropped = 23 - mantissa
     magnitude = bitcast(abs(x), int32)
-    result = (magnitude + ((1 << dropped - 1) - 1 - (127 - bias << 23)) + (magnitude >> dropped & 1)) >> dropped
+    result = (
+        magnitude + ((1 << dropped - 1) - 1 - (127 - bias << 23)) + (magnitude >> dropped & 1)
+    ) >> dropped
     if bias != 127:  # Adding this float rounds a subnormal into the lowest bits.
         rounder = x.like(2.0 ** (1 - bias + dropped))
         subnormal = bitcast(abs(x) + rounder, int32) - bitcast(rounder, int32)

@@ -148,7 +148,9 @@ def _reduce(node: UOp, x: NDArray) -> NDArray:
 def _cumulate(node: UOp, x: NDArray) -> NDArray:
     combiner, axis, reverse = node.arg
     flipped = (axis,) if reverse else ()
-    running = _UFUNCS[combiner].accumulate(np.flip(_widened(x, node.dtype), flipped), axis, _accumulator(node))
+    running = _UFUNCS[combiner].accumulate(
+        np.flip(_widened(x, node.dtype), flipped), axis, _accumulator(node)
+    )
     return np.flip(running, flipped).astype(node.dtype.storage)
 
 
@@ -181,7 +183,11 @@ def _window(node: UOp, x: NDArray) -> NDArray:
     if not node.size:
         return np.empty(node.shape, x.dtype)
     windows = sliding_window_view(x, (size - 1) * dilation + 1, axis)
-    return np.moveaxis(windows[(slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))], -1, axis + 1)
+    return np.moveaxis(
+        windows[(slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))],
+        -1,
+        axis + 1,
+    )
 
 
 def _as_positions(start: NDArray) -> NDArray:
@@ -208,7 +214,9 @@ def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArr
     flat = [_as_positions(start).ravel() for start in starts]
     fits = np.logical_and.reduce([(0 <= s) & (s <= x.shape[a] - sizes[a]) for s, a in zip(flat, axes)])
     front = range(len(axes))
-    blocks = np.moveaxis(updates.reshape(len(fits), *sizes)[fits], [1 + a for a in axes], [1 + a for a in front])
+    blocks = np.moveaxis(
+        updates.reshape(len(fits), *sizes)[fits], [1 + a for a in axes], [1 + a for a in front]
+    )
     positions = _block_positions([start[fits] for start in flat], [sizes[a] for a in axes])
     if combiner is None:
         out = x.copy()

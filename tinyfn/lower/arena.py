@@ -71,10 +71,16 @@ class Arena:
                     first.setdefault(buffer, time)
                     last[buffer] = time
         born, dead = defaultdict(list), defaultdict(list)
-        here = [b for b, time in first.items() if time < last[b] or not _lists(steps[time]) or b in _own(steps[time])]
+        here = [
+            b
+            for b, time in first.items()
+            if time < last[b] or not _lists(steps[time]) or b in _own(steps[time])
+        ]
         for buffer in here:
             self.owners[buffer] = owner
-            if buffer.nbytes <= SMALL_BYTES and (in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))):
+            if buffer.nbytes <= SMALL_BYTES and (
+                in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))
+            ):
                 self.on_stack.add(buffer)
             else:
                 born[first[buffer]].append(buffer)
@@ -86,7 +92,9 @@ class Arena:
                 self.offsets[buffer] = space.take(_rounded(buffer))
             if lists := _lists(step):
                 is_loop = isinstance(step, Loop)
-                size = self.sizes[step] = max(self._pack(each, step, placed, in_loop or is_loop) for each in lists)
+                size = self.sizes[step] = max(
+                    self._pack(each, step, placed, in_loop or is_loop) for each in lists
+                )
                 size = max(size * (step.threads if isinstance(step, Loop) else 1), _ALIGNMENT)
                 self.offsets[step] = space.take(size)
                 space.give_back(self.offsets[step], size)
@@ -107,4 +115,10 @@ def _own(step: Step) -> Sequence[Buffer]:
     """The buffers that a step uses outside of its lists of steps."""
     if isinstance(step, Loop):
         return [*step.handed_over, *(buffer for each in step.after for buffer in _own(each))]
-    return [step.index] if isinstance(step, Branch) else [step.destination, step.source] if isinstance(step, Copy) else step.buffers
+    return (
+        [step.index]
+        if isinstance(step, Branch)
+        else [step.destination, step.source]
+        if isinstance(step, Copy)
+        else step.buffers
+    )

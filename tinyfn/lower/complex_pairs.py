@@ -193,7 +193,11 @@ def _elementwise_combiners(node: UOp) -> UOp | None:
     for power in range((x.shape[axis] - 1).bit_length()):
         by = -(1 << power) if reverse else 1 << power
         shifted = build.pad_axis(x, 0, axis, by, -by)
-        x = where(build.pad_axis(const(True, dtypes.bool_, x.shape), False, axis, by, -by), x.apply(combiner, shifted), x)
+        x = where(
+            build.pad_axis(const(True, dtypes.bool_, x.shape), False, axis, by, -by),
+            x.apply(combiner, shifted),
+            x,
+        )
     return x
 
 
@@ -207,11 +211,15 @@ def _one_block_at_a_time(node: UOp) -> UOp:
 
     body = Body.of(step, [x, Type(sizes, x.dtype), *(Type((), start.dtype) for start in starts)])
     rows = [build.reshape(updates, (count, *sizes)), *(build.reshape(start, (count,)) for start in starts)]
-    return several(Op.SCAN, Nested((body,), (Role.CARRY,) + (Role.SLICE,) * len(rows), (Role.CARRY,), count), [x, *rows])[0]
+    return several(
+        Op.SCAN, Nested((body,), (Role.CARRY,) + (Role.SLICE,) * len(rows), (Role.CARRY,), count), [x, *rows]
+    )[0]
 
 
 def _call_on_complex(host: Host, operand_types: Sequence[Type], *operands: Any) -> list[Any]:
-    viewed = [x.view(t.dtype.storage)[..., 0] if t.dtype.is_complex else x for x, t in zip(operands, operand_types)]
+    viewed = [
+        x.view(t.dtype.storage)[..., 0] if t.dtype.is_complex else x for x, t in zip(operands, operand_types)
+    ]
     return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in call_host(host, viewed)]
 
 
@@ -228,13 +236,19 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
     if node.op is Op.CONST:
         return _joined([const(part, real, node.shape) for part in (node.arg.value.real, node.arg.value.imag)])
     if node.op is Op.CAST:
-        return build.cast(src[0], real) if flags[0] else _joined([build.cast(src[0], real), const(0, real, node.shape)])
+        return (
+            build.cast(src[0], real)
+            if flags[0]
+            else _joined([build.cast(src[0], real), const(0, real, node.shape)])
+        )
     if node.op is Op.CONTRACT:
         (a, b), (c, d) = map(_parts, src)
         ac, bd, ad, bc = (build.contract(x, y, *node.arg) for x, y in ((a, c), (b, d), (a, d), (b, c)))
         return _joined([ac - bd, ad + bc])
     if node.op in ELEMENTWISE:
-        result = _FORMULAS[node.op](*(part for x, flag in zip(src, flags) for part in (_parts(x) if flag else [x])))
+        result = _FORMULAS[node.op](
+            *(part for x, flag in zip(src, flags) for part in (_parts(x) if flag else [x]))
+        )
         return result if isinstance(result, UOp) else _joined(result)
     if node.op is Op.CUMULATE or node.op is Op.WINDOW:
         return UOp(node.op, real, src, node.arg)
@@ -243,7 +257,9 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
 
 @per_body
 def _has_complex(body: Body) -> bool:
-    return any(node.dtype.is_complex for node in (*body.params, *body.nodes)) or any(map(_has_complex, body.inner))
+    return any(node.dtype.is_complex for node in (*body.params, *body.nodes)) or any(
+        map(_has_complex, body.inner)
+    )
 
 
 @per_body
@@ -251,4 +267,7 @@ def split_complex(body: Body) -> Body:
     if not _has_complex(body):
         return body
     fresh = params(map(_as_real, body.params))
-    return Body(fresh, rebuild(rewrite(body.results, _elementwise_combiners), _on_pairs, dict(zip(body.params, fresh))))
+    return Body(
+        fresh,
+        rebuild(rewrite(body.results, _elementwise_combiners), _on_pairs, dict(zip(body.params, fresh))),
+    )

@@ -32,7 +32,9 @@ def narrow_floats_compute_in_float32(node: UOp) -> UOp | None:
     if node.op is Op.SCATTER and node.arg.combiner is None:
         return None
     wide = tuple([build.cast(x, dtypes.float32) if x.dtype is source else x for x in node.src])
-    return build.cast(UOp(node.op, dtypes.float32 if node.dtype is source else node.dtype, wide, node.arg), node.dtype)
+    return build.cast(
+        UOp(node.op, dtypes.float32 if node.dtype is source else node.dtype, wide, node.arg), node.dtype
+    )
 
 
 @rules.rule(Pat(Op.REDUCE, "x", name="node"))
@@ -62,7 +64,12 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
         part = build.shrink_axis(x, axis, start, count * length)
         split = build.reshape(part, (*x.shape[:axis], count, length, *x.shape[axis + 1 :]))
         reduced = build.reduce(split, combiner, [axis + 1, *(a + 1 for a in inner)])
-        return finish(build.reshape(reduced, tuple([count if a == axis else 1 if a in inner else n for a, n in enumerate(x.shape)])))
+        return finish(
+            build.reshape(
+                reduced,
+                tuple([count if a == axis else 1 if a in inner else n for a, n in enumerate(x.shape)]),
+            )
+        )
 
     total = runs(0, extent // run, run)
     return total.apply(combiner, runs(extent - extent % run, 1, extent % run)) if extent % run else total
@@ -71,7 +78,11 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
 @rules.rule(Pat(Op.CUMULATE, "x", name="node"))
 def long_running_sums_in_float64(node: UOp, x: UOp) -> UOp | None:
     """The error of a running sum grows with its length, and a wider addition takes no longer."""
-    if node.dtype is not dtypes.float32 or node.arg.combiner is not Op.ADD or x.shape[node.arg.axis] <= _STRIDED_RUN:
+    if (
+        node.dtype is not dtypes.float32
+        or node.arg.combiner is not Op.ADD
+        or x.shape[node.arg.axis] <= _STRIDED_RUN
+    ):
         return None
     return build.cast(build.cumulate(build.cast(x, dtypes.float64), *node.arg), x.dtype)
 
@@ -82,7 +93,9 @@ def bitonic_sort(node: UOp, x: UOp) -> UOp:
     axis, length = node.arg, x.shape[node.arg]
     levels = (length - 1).bit_length()
     front = build.moveaxis(x, axis, 0)
-    rows = build.pad_axis(build.reshape(front, (length, x.size // length)), x.dtype.highest, 0, 0, (1 << levels) - length)
+    rows = build.pad_axis(
+        build.reshape(front, (length, x.size // length)), x.dtype.highest, 0, 0, (1 << levels) - length
+    )
 
     def stage(rows: UOp, run: UOp, distance: UOp) -> list[UOp]:
         position = build.iota(dtypes.int32, rows.shape[:1], 0)

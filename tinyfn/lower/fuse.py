@@ -80,7 +80,9 @@ def _light_nodes(nodes: Iterable[UOp]) -> set[UOp]:
         elif node.op is Op.EXPAND:
             cost[node] = cost.get(node.src[0], 0)
         elif node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
-            total = sum([cost.get(x, 0 if x.size == 1 else math.inf) for x in node.src]) + (node.op not in VIEWS)
+            total = sum([cost.get(x, 0 if x.size == 1 else math.inf) for x in node.src]) + (
+                node.op not in VIEWS
+            )
             if total <= _LIGHT:
                 cost[node] = total
     return set(cost)
@@ -91,7 +93,9 @@ class _Fuser:
         self.lanes = target.lanes
         self.light = _light_nodes(body.nodes)
         self.uses: dict[UOp, _Uses] = defaultdict(dict)
-        self.stored = dict.fromkeys(body.results, -1)  # The level of the earliest task that needs it in memory.
+        self.stored = dict.fromkeys(
+            body.results, -1
+        )  # The level of the earliest task that needs it in memory.
         self.views: dict[Hashable, int] = {}
         self.groups: list[_Group] = []
         self.tiny: dict[tuple[int, int], _Group] = {}
@@ -139,7 +143,9 @@ class _Fuser:
     def is_cheap_view(self, node: UOp, uses: _Uses) -> bool:
         if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses):
             return False
-        return last_step(node.shape, view_strides(node)[1])[1] in (0, 1) or sum(uses.values()) <= 2 * node.size
+        return (
+            last_step(node.shape, view_strides(node)[1])[1] in (0, 1) or sum(uses.values()) <= 2 * node.size
+        )
 
     def is_computed_once(self, node: UOp, uses: _Uses) -> bool:
         """Whether computing `node` at each use repeats little work."""
@@ -238,7 +244,9 @@ class _Fuser:
 
         for node in sorted(set(group.members), key=order.__getitem__):
             src = node.src[:1] if node.op is Op.BARRIER else node.src
-            inner = [new[x] if x in new and not self.reads_stored(node, k) else read(x) for k, x in enumerate(src)]
+            inner = [
+                new[x] if x in new and not self.reads_stored(node, k) else read(x) for k, x in enumerate(src)
+            ]
             new[node] = inner[0] if node.op is Op.BARRIER else node.with_src(tuple(inner))
         outputs = tuple(sorted(group.outputs, key=order.__getitem__))
         return Task(Body(inputs.values(), [new[x] for x in outputs]), tuple(inputs), outputs, group.level)

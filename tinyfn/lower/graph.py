@@ -54,7 +54,9 @@ def with_products(body: Body, target: Target, invariant: Flags | None = None) ->
             order = transposes.get(node, range(node.ndim))
             wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]))
             reused = [changing is not None and node in changing and x not in changing for x in node.src]
-            return build.permute(lower_contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim))))
+            return build.permute(
+                lower_contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim)))
+            )
         if node.op not in NESTED:
             return node.with_src(src)
         flags = None if node.op is Op.COND else tuple([role is Role.WHOLE for role in node.arg.inputs])

@@ -34,7 +34,11 @@ def _elementwise(outputs: Outputs) -> list[Nest]:
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
         position = position_in(axes[0])
         stores = [
-            store(buffer, restrided(position, x.shape, strides, elements.straddled).plus(start), elements.at(x, position))
+            store(
+                buffer,
+                restrided(position, x.shape, strides, elements.straddled).plus(start),
+                elements.at(x, position),
+            )
             for x, buffer, strides, start in writes[math.prod(each.arg.extent for each in axes[0])]
         ]
         return Nest(axes[0], (), stores)
@@ -50,7 +54,9 @@ def _reduction(reductions: Sequence[UOp], outputs: Outputs) -> Nest:
     runs, size = reduced_runs(reductions[0]), reductions[0].size
 
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
-        kept, reduced = ([x for ranges, run in zip(axes, runs) if run[1] is flag for x in ranges] for flag in (False, True))
+        kept, reduced = (
+            [x for ranges, run in zip(axes, runs) if run[1] is flag for x in ranges] for flag in (False, True)
+        )
         inside, outside = position_in([x for ranges in axes for x in ranges]), position_in(kept)
         inner = []
         for number, node in enumerate(reductions):
@@ -71,7 +77,10 @@ def _cumulation(node: UOp, buffer: UOp) -> Nest:
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
         rows, steps, columns = map(position_in, axes)
         steps = steps.times(-1).plus(length - 1) if reverse else steps
-        position, total = combine([(rows, length * after), (steps, after), (columns, 1)]), _accumulator(0, node)
+        position, total = (
+            combine([(rows, length * after), (steps, after), (columns, 1)]),
+            _accumulator(0, node),
+        )
         step = UOp(Op.ACCUMULATE, dtypes.void, (total, elements.at(node.src[0], position)))
         return Nest(axes[0] + axes[2], axes[1], [step, store(buffer, position, total)], in_order=axes[1])
 
@@ -91,13 +100,18 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
             parts.append((clamped(first, room), strides[axis]))
             fits.append(build.cast(build.cast(first, dtypes.int64), dtypes.uint64) < room)
         value = elements.at(updates, combine([(block, math.prod(sizes)), (within, 1)]))
-        write, ranges = store(buffer, combine(parts), value, all_of(fits), node.arg.combiner), axes[0] + axes[1]
+        write, ranges = (
+            store(buffer, combine(parts), value, all_of(fits), node.arg.combiner),
+            axes[0] + axes[1],
+        )
         return Nest(*((ranges, ()) if node.arg.unique else ((), ranges)), [write], in_order=axes[0])
 
     return over_ranges([starts[0].size, math.prod(sizes)], nest)
 
 
-def _in_place(inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None) -> list[tuple[int, int]]:
+def _in_place(
+    inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None
+) -> list[tuple[int, int]]:
     """An output may overwrite an input whose elements are each read only where that element is written."""
     offsets: dict[UOp, set[UOp | None]] = defaultdict(set)
     for node in toposort([root]):
@@ -130,9 +144,18 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     elif anchors:
         statements, parts = scheduled([_reduction(anchors, outputs)], target)
     elif first.op is Op.SCATTER or first.op is Op.CUMULATE:
-        statements, parts = scheduled([(_scatter if first.op is Op.SCATTER else _cumulation)(first, buffers[0])], target)
+        statements, parts = scheduled(
+            [(_scatter if first.op is Op.SCATTER else _cumulation)(first, buffers[0])], target
+        )
     else:
         statements, parts = scheduled(_elementwise(outputs), target)
     root = UOp(Op.KERNEL, dtypes.void, tuple(statements))
     largest = max(node.size for node in body.nodes)
-    return Kernel((*body.params, *buffers), root, parts, largest, _in_place(body.params, buffers, root, updated), updated)
+    return Kernel(
+        (*body.params, *buffers),
+        root,
+        parts,
+        largest,
+        _in_place(body.params, buffers, root, updated),
+        updated,
+    )

@@ -30,7 +30,9 @@ class Ends:
     def take(self, source: UOp, role: Role, unique: bool = False) -> UOp:
         """The parameter for `source`. Equal inputs share one, apart from carries."""
         if unique or role is Role.CARRY or (source, role) not in self._known:
-            self.params.append(param(len(self.params), Type(source.shape[role is Role.SLICE :], source.dtype)))
+            self.params.append(
+                param(len(self.params), Type(source.shape[role is Role.SLICE :], source.dtype))
+            )
             self.sources.append(source)
             self.inputs.append(role)
             self._known[source, role] = self.params[-1]
@@ -47,7 +49,11 @@ class Ends:
 
     def apply(self, node: UOp) -> list[UOp]:
         body = Body(self.params, self.results)
-        return several(node.op, node.arg.but(bodies=(body,), inputs=tuple(self.inputs), outputs=tuple(self.outputs)), self.sources)
+        return several(
+            node.op,
+            node.arg.but(bodies=(body,), inputs=tuple(self.inputs), outputs=tuple(self.outputs)),
+            self.sources,
+        )
 
 
 @rules.rule(Pat((Op.COND, *_STEPPED), name="node"))
@@ -132,7 +138,9 @@ def fewer_outputs(node: UOp) -> UOp | None:
 
     def one_product(term: UOp) -> _Outside:
         a, b = map(stacked, term.src)
-        return lambda results: build.contract(a(results), b(results), (-1, *term.arg.lhs), (-1, *term.arg.rhs), term.arg.out)
+        return lambda results: build.contract(
+            a(results), b(results), (-1, *term.arg.lhs), (-1, *term.arg.rhs), term.arg.out
+        )
 
     def summed(x: UOp) -> _Outside:
         """A product with small factors is cheaper to do once, on all the steps' factors."""
@@ -184,7 +192,9 @@ def _added_to(total: UOp, terms: Sequence[UOp]) -> UOp:
 
 def may_not_return(node: UOp) -> bool:
     risky = {Op.WHILE, Op.CALL}
-    return node.op in risky or (isinstance(node.arg, Nested) and any(risky & body.ops for body in node.arg.bodies))
+    return node.op in risky or (
+        isinstance(node.arg, Nested) and any(risky & body.ops for body in node.arg.bodies)
+    )
 
 
 def changing(arg: Nested) -> set[UOp]:
@@ -197,7 +207,9 @@ def hoist_invariants(node: UOp) -> UOp:
     """Computes before a loop what is equal at every step. Views stay inside, unless they would be copied."""
     arg: Nested = node.arg
     moving = changing(arg)
-    stored = {x for user in arg.body.nodes if user.op is Op.PRODUCT or user.dtype is dtypes.void for x in user.src}
+    stored = {
+        x for user in arg.body.nodes if user.op is Op.PRODUCT or user.dtype is dtypes.void for x in user.src
+    }
     inside, hoisted = set(arg.body.results), []
     for x in reversed(arg.body.nodes):
         if x not in inside or x.op is Op.PARAM:
@@ -212,6 +224,13 @@ def hoist_invariants(node: UOp) -> UOp:
     if not hoisted:
         return node
     body = Body.between([*arg.body.params, *hoisted], arg.body.results)
-    fixed = [(x, source) for x, source, role in zip(arg.body.params, node.src, arg.inputs) if role is Role.WHOLE]
+    fixed = [
+        (x, source) for x, source, role in zip(arg.body.params, node.src, arg.inputs) if role is Role.WHOLE
+    ]
     before = Body.between([x for x, _ in fixed], hoisted)(*(source for _, source in fixed))
-    return UOp(node.op, node.dtype, (*node.src, *before), arg.but(bodies=(body,), inputs=arg.inputs + (Role.WHOLE,) * len(hoisted)))
+    return UOp(
+        node.op,
+        node.dtype,
+        (*node.src, *before),
+        arg.but(bodies=(body,), inputs=arg.inputs + (Role.WHOLE,) * len(hoisted)),
+    )

@@ -22,13 +22,22 @@ def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
     body = with_multiply_adds(body)
     results = [stored_as(x) for x in body.results]
     tasks = in_order(fuse(body, target), set(results))
-    return [task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)], results
+    return [
+        task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)
+    ], results
 
 
 class _Planner:
     """Plans one body. Each result wishes to be computed in its home, and so does what it is updated from."""
 
-    def __init__(self, body: Body, target: Target, inputs: Sequence[Buffer], writable: Iterable[Buffer], homes: Sequence[Buffer]) -> None:
+    def __init__(
+        self,
+        body: Body,
+        target: Target,
+        inputs: Sequence[Buffer],
+        writable: Iterable[Buffer],
+        homes: Sequence[Buffer],
+    ) -> None:
         self.target = target
         self.tasks, results = tasks_of(body, target)
         self.steps: list[Step] = []
@@ -50,7 +59,11 @@ class _Planner:
         self.reserved = set(self.wishes.values())
         for self.now, task in enumerate(self.tasks):
             self.run(task)
-        self.moves = [(home, self.buffer(x)) for x, home in zip(results, homes) if x.size and self.buffers[x] is not home]
+        self.moves = [
+            (home, self.buffer(x))
+            for x, home in zip(results, homes)
+            if x.size and self.buffers[x] is not home
+        ]
 
     def buffer(self, x: UOp) -> Buffer:
         return self.buffers[x] if x.size else Buffer(0)
@@ -60,7 +73,11 @@ class _Planner:
         if isinstance(task.work, Body):
             updated = kernel_of(task.work, self.target).updated
             return [] if updated is None else [(task.inputs[updated], task.outputs[0])]
-        return [] if task.work.op is Op.CALL else [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
+        return (
+            []
+            if task.work.op is Op.CALL
+            else [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
+        )
 
     def fresh(self, nbytes: int) -> Buffer:
         buffer = Buffer(nbytes)
@@ -77,7 +94,9 @@ class _Planner:
         if wish and (wish in dying or (self.busy[wish] < self.now and not (insist and dying))):
             buffer = wish
         else:
-            buffer = next((b for b in dying if insist or b not in self.reserved), None) or self.fresh(x.type.nbytes)
+            buffer = next((b for b in dying if insist or b not in self.reserved), None) or self.fresh(
+                x.type.nbytes
+            )
         self.buffers[x] = buffer
         self.busy[buffer] = self.last_read.get(x, self.now + 1)
         return buffer
@@ -91,7 +110,11 @@ class _Planner:
         if isinstance(task.work, Body):
             kernel = kernel_of(task.work, self.target)
             outputs = [
-                self.assign(x, [inputs[i] for i, k in kernel.in_place if k == o and inputs.count(inputs[i]) == 1], kernel.updated is not None)
+                self.assign(
+                    x,
+                    [inputs[i] for i, k in kernel.in_place if k == o and inputs.count(inputs[i]) == 1],
+                    kernel.updated is not None,
+                )
                 for o, x in enumerate(task.outputs)
             ]
             if kernel.updated is not None:
@@ -111,7 +134,9 @@ class _Planner:
         for o, x in enumerate(outputs):
             returned = [stored_as(body.results[o]) for body in node.arg.bodies]
             passed = [inputs[each.arg.number] for each in returned if each.op is Op.PARAM]
-            homes.append(self.assign(x, [b for b in passed + dying if b.nbytes == x.type.nbytes], bool(passed)))
+            homes.append(
+                self.assign(x, [b for b in passed + dying if b.nbytes == x.type.nbytes], bool(passed))
+            )
         branches = [_Planner(body, self.target, inputs, dying, homes).finished() for body in node.arg.bodies]
         self.steps.append(Branch(inputs[0], node.src[0].type, branches))
 
@@ -124,10 +149,17 @@ class _Planner:
 
         carries = {i: Buffer(inputs[i].nbytes) for i, _ in arg.carries}
         carried = {o: carries[i] for i, o in arg.carries}
-        inner = [carries.get(i) or (row(x) if role is Role.SLICE else x) for i, (x, role) in enumerate(zip(inputs, arg.inputs))]
+        inner = [
+            carries.get(i) or (row(x) if role is Role.SLICE else x)
+            for i, (x, role) in enumerate(zip(inputs, arg.inputs))
+        ]
         homes = [carried.get(o) or row(self.assign(x)) for o, x in enumerate(outputs)]
-        body = _Planner(arg.body, self.target.one_thread if node.op is Op.MAP else self.target, inner, (), homes)
-        loop.handed_over = body.hand_over([buffer for buffer in carries.values() if buffer.nbytes > SMALL_BYTES])
+        body = _Planner(
+            arg.body, self.target.one_thread if node.op is Op.MAP else self.target, inner, (), homes
+        )
+        loop.handed_over = body.hand_over(
+            [buffer for buffer in carries.values() if buffer.nbytes > SMALL_BYTES]
+        )
         loop.steps, loop.condition = body.finished(), carries[0] if node.op is Op.WHILE else None
         for i, o in arg.carries:
             carry, initial = carries[i], inputs[i]
@@ -172,6 +204,8 @@ class _Planner:
 
 def plan(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
     arguments = [Buffer(x.type.nbytes) for x in body.params]
-    homes = [arguments[donated[o]] if o in donated else Buffer(x.type.nbytes) for o, x in enumerate(body.results)]
+    homes = [
+        arguments[donated[o]] if o in donated else Buffer(x.type.nbytes) for o, x in enumerate(body.results)
+    ]
     results = [home for o, home in enumerate(homes) if o not in donated]
     return Program(arguments + results, _Planner(body, target, arguments, (), homes).finished())

@@ -36,11 +36,15 @@ def in_order(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
         overwritten = _overwritten(task)
         if any(len(readers[x]) > 1 for x in overwritten):
             return False
-        freed = sum(x.type.nbytes for x in task.inputs if x in made and len(readers[x]) == 1 and x not in results)
+        freed = sum(
+            x.type.nbytes for x in task.inputs if x in made and len(readers[x]) == 1 and x not in results
+        )
         return sum(x.type.nbytes for x in task.outputs if x not in results) <= freed + _NEGLIGIBLE_BYTES
 
     for first in range(len(tasks)):
-        stack = [first] + [n for x in _overwritten(tasks[first]) for n in readers[x] if not waiting[n] and n != first]
+        stack = [first] + [
+            n for x in _overwritten(tasks[first]) for n in readers[x] if not waiting[n] and n != first
+        ]
         while stack:
             number = stack.pop()
             if number in ordered:

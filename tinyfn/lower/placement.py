@@ -17,7 +17,9 @@ from tinyfn.lower.target import Target
 
 _WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
-_WORK_WORTH_SKIPPING = 2048  # A branch that costs one member this much is worth blocks small enough to skip it.
+_WORK_WORTH_SKIPPING = (
+    2048  # A branch that costs one member this much is worth blocks small enough to skip it.
+)
 _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most of a vector.
 _Part = Callable[[Nested, Sequence[UOp]], list[UOp]]  # Computes a MAP's results from its operands.
 
@@ -57,7 +59,9 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
         if node.op in NESTED:
             inputs = spread_members(node, tuple([x in found for x in node.src]))[0]
             for inner in (_profile(each, inputs) for each in node.arg.bodies):
-                costly = node.op is Op.WHILE or (node.op is Op.COND and (inner.loops or inner.work > _WORK_WORTH_SKIPPING))
+                costly = node.op is Op.WHILE or (
+                    node.op is Op.COND and (inner.loops or inner.work > _WORK_WORTH_SKIPPING)
+                )
                 total = total.then(inner, _WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
                 total = total.then(_Profile(loops=node.op is not Op.COND, diverges=costly and inputs[0]))
             continue
@@ -69,7 +73,9 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
             products = int((node.size * node.src[0].size * node.src[1].size) ** 0.5)
             work += products // 2
             last += (size if all(x in found for x in node.src) else 0) + products // 8 * (node.size >= 256)
-        elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL) and not found.isdisjoint(node.src[1 + (node.op is Op.SCATTER) :]):
+        elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL) and not found.isdisjoint(
+            node.src[1 + (node.op is Op.SCATTER) :]
+        ):
             last += 4 * size
     largest = max([x.size for x in found], default=1)
     return total.then(_Profile(work, largest, False, False, first, last))
@@ -79,7 +85,9 @@ def _member_profile(arg: Nested) -> _Profile:
     """With the cost of transposing the mapped inputs and outputs, should the members' axis come last."""
     profile = _profile(arg.body, tuple([role is Role.SLICE for role in arg.inputs]))
     ends = zip((*arg.body.params, *arg.body.results), (*arg.inputs, *arg.outputs))
-    return profile.then(_Profile(waste_if_last=sum(x.size for x, role in ends if role is Role.SLICE and x.size > 1)))
+    return profile.then(
+        _Profile(waste_if_last=sum(x.size for x, role in ends if role is Role.SLICE and x.size > 1))
+    )
 
 
 def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
@@ -87,7 +95,10 @@ def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
     if Op.CALL in arg.body.ops or not (profile.loops or profile.diverges):
         return arg.length
     if profile.diverges:  # Two vectors of scalars, so that one's latency hides behind the other.
-        return min(arg.length, 1 << (max(2 * target.lanes // max(profile.largest // target.lanes, 1), 1)).bit_length() - 1)
+        return min(
+            arg.length,
+            1 << (max(2 * target.lanes // max(profile.largest // target.lanes, 1), 1)).bit_length() - 1,
+        )
     if profile.work * arg.length < _WORK_WORTH_THREADS or arg.length < target.threads:
         return arg.length
     block = -(-arg.length // target.threads)
@@ -123,13 +134,18 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
         block = arg.block or (_block_size(arg, own, target) if outermost else arg.length)
         if block >= arg.length:
             return bundle(push(arg, src, last and arg.length >= target.lanes))
-        return bundle(_looped(arg, src, block, last and block >= target.lanes, 1 if arg.block else target.threads))
+        return bundle(
+            _looped(arg, src, block, last and block >= target.lanes, 1 if arg.block else target.threads)
+        )
 
     return Body(body.params, rebuild(body.results, make, {}))
 
 
 def _members(arg: Nested, operands: Sequence[UOp], first: int, count: int) -> list[UOp]:
-    return [build.shrink_axis(x, 0, first, count) if role is Role.SLICE else x for x, role in zip(operands, arg.inputs)]
+    return [
+        build.shrink_axis(x, 0, first, count) if role is Role.SLICE else x
+        for x, role in zip(operands, arg.inputs)
+    ]
 
 
 def _repeated(arg: Nested, operands: Sequence[UOp], steps: int, part: _Part, op: Op) -> list[UOp]:
@@ -138,14 +154,21 @@ def _repeated(arg: Nested, operands: Sequence[UOp], steps: int, part: _Part, op:
     sliced = [role is Role.SLICE for role in arg.inputs]
     types = [Type((size, *x.shape[1:]), x.dtype) if flag else x.type for x, flag in zip(operands, sliced)]
     body = Body.of(lambda *xs: part(arg.but(length=size), xs), types)
-    rows = [build.reshape(x, (steps, *type.shape)) if flag else x for x, type, flag in zip(operands, types, sliced)]
+    rows = [
+        build.reshape(x, (steps, *type.shape)) if flag else x
+        for x, type, flag in zip(operands, types, sliced)
+    ]
 
     def with_carried_effects(roles: Sequence[Role], values: Sequence[UOp]) -> tuple[Role, ...]:
         return tuple([Role.CARRY if x.dtype is dtypes.token else role for role, x in zip(roles, values)])
 
-    outputs = (Role.SLICE,) * len(arg.outputs) if op is Op.MAP else with_carried_effects(arg.outputs, body.results)
+    outputs = (
+        (Role.SLICE,) * len(arg.outputs) if op is Op.MAP else with_carried_effects(arg.outputs, body.results)
+    )
     kind = RangeKind.THREAD if op is Op.MAP else RangeKind.SERIAL
-    results = several(op, Nested((body,), with_carried_effects(arg.inputs, body.params), outputs, steps, kind=kind), rows)
+    results = several(
+        op, Nested((body,), with_carried_effects(arg.inputs, body.params), outputs, steps, kind=kind), rows
+    )
     return [
         build.reshape(x, type.shape) if role is Role.SLICE else build.reduce(x, Op.ADD, [0] * (op is Op.MAP))
         for x, role, type in zip(results, arg.outputs, arg.results)
@@ -170,11 +193,15 @@ def _looped(arg: Nested, operands: Sequence[UOp], block: int, last: bool, thread
     if threads == 1:
         results = in_turn(whole, taken)
     else:
-        results = _repeated(whole, taken, *((threads, in_turn) if shares else (count // block, pushed)), Op.MAP)
+        results = _repeated(
+            whole, taken, *((threads, in_turn) if shares else (count // block, pushed)), Op.MAP
+        )
     if count == arg.length:
         return results
     token = [x for x in results if x.dtype is dtypes.token]
-    rest = [token[0] if x.dtype is dtypes.token else x for x in _members(arg, operands, count, arg.length - count)]
+    rest = [
+        token[0] if x.dtype is dtypes.token else x for x in _members(arg, operands, count, arg.length - count)
+    ]
     more = pushed(arg.but(length=arg.length - count), rest)
     return [
         build.concat([a, b], 0) if role is Role.SLICE else b if a in token else a + b

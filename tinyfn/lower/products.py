@@ -43,7 +43,9 @@ def _spelt_out(node: UOp, extents: dict[int, int]) -> UOp:
     lhs, rhs, out = node.arg
     large, small = (lhs, rhs) if node.src[0].size >= node.src[1].size else (rhs, lhs)
     summed = [label for label in large if label not in out]
-    if math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION or node.size >= max(x.size for x in node.src):
+    if math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION or node.size >= max(
+        x.size for x in node.src
+    ):
         order = [*summed, *out]
     else:
         order = [label for label in small if label not in large] + list(large)
@@ -51,7 +53,9 @@ def _spelt_out(node: UOp, extents: dict[int, int]) -> UOp:
 
     def spread(x: UOp, labels: Axes) -> UOp:
         places = sorted(map(order.index, labels))
-        return build.expand(build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places))
+        return build.expand(
+            build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places)
+        )
 
     terms = spread(node.src[0], lhs).apply(Op.AND if node.dtype.is_bool else Op.MUL, spread(node.src[1], rhs))
     kept = [label for label in order if label in out]
@@ -74,7 +78,12 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     summed = [label for label in lhs if label not in out and extents[label] > 1]
     per_batch = size([label for label in extents if not (label in lhs and label in rhs and label in out)])
     candidates = [label for label in long if usable(label)]
-    if not node.dtype.is_float or size(summed) <= UNROLLED_REDUCTION // 2 or per_batch < _FEWEST_PRODUCTS or not candidates:
+    if (
+        not node.dtype.is_float
+        or size(summed) <= UNROLLED_REDUCTION // 2
+        or per_batch < _FEWEST_PRODUCTS
+        or not candidates
+    ):
         return _spelt_out(node, extents)
     column = candidates[-1]
     if column != long[-1]:
@@ -97,22 +106,30 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
         return _spelt_out(node, extents)
     if in_place:
-        while [right_strides[label] for label in columns] != list(row_major(extents[label] for label in columns)):
+        while [right_strides[label] for label in columns] != list(
+            row_major(extents[label] for label in columns)
+        ):
             long.append(columns.pop(0))
     width = size(columns)
     strip = min(STRIP_VECTORS.get(target.registers, 2) * target.vector_bytes // node.dtype.itemsize, width)
     strip_stride = strip
     # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
     span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
-    crowded = width > strip and (reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING))
+    crowded = width > strip and (
+        reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
+    )
     if crowded or not in_place:
         outer = [label for label in rhs if label not in summed and label not in columns]
         ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))
         strips = -(-width // strip) if crowded or not width % strip else 1
         each = strip if strips > 1 else width
-        flat = build.pad_axis(build.reshape(ordered, (size(outer), size(summed), width)), 0, 2, 0, strips * each - width)
+        flat = build.pad_axis(
+            build.reshape(ordered, (size(outer), size(summed), width)), 0, 2, 0, strips * each - width
+        )
         packed = build.permute(build.reshape(flat, (size(outer), size(summed), strips, each)), (0, 2, 1, 3))
-        strides = row_major([*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each])
+        strides = row_major(
+            [*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each]
+        )
         right, right_strides = dense(packed), dict(zip([*outer, -1, *summed], strides))
         strip_stride = right_strides[-1] if strips > 1 else strip
 
@@ -120,11 +137,24 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
 
     def loops(labels: Sequence[int]) -> list[Strided]:
         strides = left_strides, right_strides, out_strides
-        return merged([Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels])
+        return merged(
+            [Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels]
+        )
 
     kept = loops(long)
     row, _ = _longest([loop for loop in kept if not loop.rhs])
     depth, more_depth = _longest(loops(summed))
     batch = tuple([loop for loop in kept if loop is not row])
-    arg = Product(node.shape, left.offset, right.offset, batch, tuple(more_depth), row, depth, width, strip, strip_stride)
+    arg = Product(
+        node.shape,
+        left.offset,
+        right.offset,
+        batch,
+        tuple(more_depth),
+        row,
+        depth,
+        width,
+        strip,
+        strip_stride,
+    )
     return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg)

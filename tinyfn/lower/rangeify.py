@@ -31,7 +31,9 @@ def all_of(conditions: Sequence[UOp]) -> list[UOp]:
     return [functools.reduce(UOp.__and__, conditions)] if conditions else []
 
 
-def store(buffer: UOp, offset: Index, value: UOp, mask: Sequence[UOp] = (), combiner: Op | None = None) -> UOp:
+def store(
+    buffer: UOp, offset: Index, value: UOp, mask: Sequence[UOp] = (), combiner: Op | None = None
+) -> UOp:
     return UOp(Op.STORE, dtypes.void, (buffer, offset.node, value, *mask), combiner)
 
 
@@ -113,7 +115,11 @@ class Elements:
                 parts.append((inside, strides[axis]))
                 conditions += within
         value = self.at(x, combine(parts))
-        return UOp(Op.WHERE, x.dtype, (*all_of(conditions), value, self.at(filler, Index()))) if conditions else value
+        return (
+            UOp(Op.WHERE, x.dtype, (*all_of(conditions), value, self.at(filler, Index())))
+            if conditions
+            else value
+        )
 
     def _gathered(self, node: UOp, position: Index) -> UOp:
         x, *starts = node.src

@@ -77,20 +77,34 @@ def choose(nest: Nest, target: Target) -> Schedule:
             total += cost * trips[reach[node].bit_length()]
         return total + sum(trips[1:]) / 2
 
-    options = [(x, min(target.lanes, 1 << (x.arg.extent - 1).bit_length())) for x in ranges if x not in nest.in_order]
-    best = min((Schedule(*option, cycles(*option)) for option in [*options[::-1], (None, 1)]), key=lambda s: s.cycles)
+    options = [
+        (x, min(target.lanes, 1 << (x.arg.extent - 1).bit_length())) for x in ranges if x not in nest.in_order
+    ]
+    best = min(
+        (Schedule(*option, cycles(*option)) for option in [*options[::-1], (None, 1)]), key=lambda s: s.cycles
+    )
     if best.vector is None:
         return best
     # Several registers a step hide the latency of a sum, and spare a short range its loop.
     extent, weight = best.vector.arg.extent, sum(SLOW.get(node.op, 1) for node in work)
     several = 2 if extent == 2 * best.lanes else 1
     if any(x.op is Op.ACCUMULATE for x in nest.inner):
-        fitting = [n for n in (4, 2) if n * weight <= 64 and (not extent % (n * best.lanes) or extent > 64 * best.lanes)]
+        fitting = [
+            n
+            for n in (4, 2)
+            if n * weight <= 64 and (not extent % (n * best.lanes) or extent > 64 * best.lanes)
+        ]
         several = max([several, *fitting])
     return best._replace(lanes=best.lanes * several)
 
 
-def loop(ranges: Sequence[UOp], statements: Sequence[UOp], kind: RangeKind, lanes: int = 1, count: Index | None = None) -> UOp:
+def loop(
+    ranges: Sequence[UOp],
+    statements: Sequence[UOp],
+    kind: RangeKind,
+    lanes: int = 1,
+    count: Index | None = None,
+) -> UOp:
     count = count or Index((), math.prod(x.arg.extent for x in ranges))
     sources = (UOp(Op.TUPLE, dtypes.void, tuple(ranges)), count.node, *statements)
     return UOp(Op.LOOP, dtypes.void, sources, Looping(kind, lanes))
@@ -98,13 +112,19 @@ def loop(ranges: Sequence[UOp], statements: Sequence[UOp], kind: RangeKind, lane
 
 def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:
     for x in reversed(ranges):
-        statements = [loop([x], statements, RangeKind.SERIAL, schedule.lanes if schedule and x is schedule.vector else 1)]
+        statements = [
+            loop(
+                [x], statements, RangeKind.SERIAL, schedule.lanes if schedule and x is schedule.vector else 1
+            )
+        ]
     return list(statements)
 
 
 def apply(nest: Nest, schedule: Schedule, threads: int = 1) -> list[UOp]:
     """The nest as statements. With several threads, they are one loop for those to share."""
-    starts = [UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.lanes) for x in nest.inner if x.op is Op.ACCUMULATE]
+    starts = [
+        UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.lanes) for x in nest.inner if x.op is Op.ACCUMULATE
+    ]
     statements = [*starts, *in_loops(nest.serial, nest.inner, schedule), *nest.outer]
     ranges = list(nest.parallel)
     if threads == 1:

@@ -171,7 +171,9 @@ def shrink(node: UOp, x: UOp) -> UOp:
         both = [Slice(a.start + b.start * a.step, b.size, a.step * b.step) for a, b in zip(x.arg, slices)]
         return build.shrink(x.src[0], both)
     if x.op is Op.EXPAND:
-        return build.expand(build.shrink(x.src[0], [slices[axis] for axis in x.arg.axes]), node.shape, x.arg.axes)
+        return build.expand(
+            build.shrink(x.src[0], [slices[axis] for axis in x.arg.axes]), node.shape, x.arg.axes
+        )
     if x.op is Op.CONCAT:
         axis = x.arg
         start, size, step = slices[axis]
@@ -198,8 +200,12 @@ def gather(node: UOp) -> UOp | None:
         return node.like(x.arg.value)
     if any(start.op is not Op.CONST for start in starts):
         return None
-    first = {axis: min(max(start.arg.value, 0), x.shape[axis] - sizes[axis]) for axis, start in zip(axes, starts)}
-    return build.broadcast(build.shrink(x, [Slice(first.get(a, 0), n) for a, n in enumerate(sizes)]), node.shape)
+    first = {
+        axis: min(max(start.arg.value, 0), x.shape[axis] - sizes[axis]) for axis, start in zip(axes, starts)
+    }
+    return build.broadcast(
+        build.shrink(x, [Slice(first.get(a, 0), n) for a, n in enumerate(sizes)]), node.shape
+    )
 
 
 # Across elements
@@ -218,7 +224,11 @@ def contract_without_transposing(node: UOp, a: UOp, b: UOp) -> UOp | None:
         return None
 
     def absorbed(x: UOp, labels: tuple[int, ...]) -> tuple[UOp, tuple[int, ...]]:
-        return (x.src[0], tuple([labels[x.arg.index(k)] for k in range(x.ndim)])) if x.op is Op.PERMUTE else (x, labels)
+        return (
+            (x.src[0], tuple([labels[x.arg.index(k)] for k in range(x.ndim)]))
+            if x.op is Op.PERMUTE
+            else (x, labels)
+        )
 
     (a, lhs), (b, rhs) = absorbed(a, node.arg.lhs), absorbed(b, node.arg.rhs)
     return build.contract(a, b, *Contract(lhs, rhs, node.arg.out))

@@ -52,20 +52,33 @@ def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
     return min(8 if 16 * vectors <= target.registers else 4, 1 << (rows - 1).bit_length())
 
 
-def _blocks(node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: int, parts: int, target: Target) -> list[UOp]:
+def _blocks(
+    node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: int, parts: int, target: Target
+) -> list[UOp]:
     """Computes `count` columns from strip number `first` on, and each output's elements there."""
     arg: Product = node.arg
     rows, depth, strip = arg.rows, arg.depth, arg.strip
     direct = [x for x, _ in outputs] == [node]
-    height, batches = _height(rows.extent, min(strip, count), node, target), math.prod(x.extent for x in arg.batch)
+    height, batches = (
+        _height(rows.extent, min(strip, count), node, target),
+        math.prod(x.extent for x in arg.batch),
+    )
 
     # Threads take separate rows, like the kernels around them, unless there are too few.
     threads = min(parts, target.threads)
     ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
     by_rows = rows.extent >= 4 * height * ways or count <= strip
     widest = _BLOCK_COLUMNS if by_rows else min(_BLOCK_COLUMNS, max(count // ways, strip))
-    width = count if count <= widest or count % strip else next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
-    tallest = _BLOCK_ROWS if direct else min(_BLOCK_ROWS, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+    width = (
+        count
+        if count <= widest or count % strip
+        else next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
+    )
+    tallest = (
+        _BLOCK_ROWS
+        if direct
+        else min(_BLOCK_ROWS, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+    )
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
     tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
@@ -79,8 +92,19 @@ def _blocks(node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: in
     deep = -(-depth.extent // max(round(depth.extent / _DEPTH), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
-    lhs = combine([(lhs, 1), (row_block, tall * rows.lhs), (lhs_summed, 1), (depth_block, deep * depth.lhs)], arg.lhs_offset)
-    rhs = combine([(rhs, 1), (column_block, width // strip * arg.strip_stride), (rhs_summed, 1), (depth_block, deep * depth.rhs)], arg.rhs_offset + first * arg.strip_stride)
+    lhs = combine(
+        [(lhs, 1), (row_block, tall * rows.lhs), (lhs_summed, 1), (depth_block, deep * depth.lhs)],
+        arg.lhs_offset,
+    )
+    rhs = combine(
+        [
+            (rhs, 1),
+            (column_block, width // strip * arg.strip_stride),
+            (rhs_summed, 1),
+            (depth_block, deep * depth.rhs),
+        ],
+        arg.rhs_offset + first * arg.strip_stride,
+    )
     out = combine([(out, 1), (row_block, tall * rows.out), (column_block, width)], first * strip)
     sums = outputs[0][1] if direct else UOp(Op.SCRATCH, node.dtype, (), tall * width)
     adds = less(Index(), position_in(summed + depth_blocks))
@@ -89,8 +113,25 @@ def _blocks(node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: in
         written = combine([(out if direct else Index(), 1), (number, strip)])
         read = combine([(rhs, 1), (number, arg.strip_stride)])
         a, b = map(stored_as, node.src)
-        sources = (sums, written.node, a, lhs.node, b, read.node, here.node, _left(depth.extent, depth_block, deep).node, adds)
-        tile = Tile(_height(tall, columns, node, target), columns, rows.out if direct else width, rows.lhs, depth.lhs, depth.rhs)
+        sources = (
+            sums,
+            written.node,
+            a,
+            lhs.node,
+            b,
+            read.node,
+            here.node,
+            _left(depth.extent, depth_block, deep).node,
+            adds,
+        )
+        tile = Tile(
+            _height(tall, columns, node, target),
+            columns,
+            rows.out if direct else width,
+            rows.lhs,
+            depth.lhs,
+            depth.rhs,
+        )
         return in_loops(summed + depth_blocks, [UOp(Op.TILE, dtypes.void, sources, tile)])
 
     strips = ranges.new(width // strip)
@@ -106,7 +147,9 @@ def _blocks(node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: in
 
     if not direct:
         nest = over_ranges([width], epilogue, ranges.count)
-        finish = loop(each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=here)
+        finish = loop(
+            each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=here
+        )
         statements.append(UOp(Op.NEST, dtypes.void, (finish,)))
     blocks = batch + (row_blocks + column_blocks if by_rows else column_blocks + row_blocks)
     return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
@@ -127,13 +170,18 @@ def product(node: UOp, outputs: Sequence[tuple[UOp, UOp]], target: Target) -> tu
 
 def is_plain_copy(body: Body) -> bool:
     """Whether the result is a strided view of a parameter."""
-    return all(x.op in VIEWS or x.op is Op.PARAM for x in body.nodes) and stored_as(viewed(body.results[0]).base).op is Op.PARAM
+    return (
+        all(x.op in VIEWS or x.op is Op.PARAM for x in body.nodes)
+        and stored_as(viewed(body.results[0]).base).op is Op.PARAM
+    )
 
 
 def transpose(node: UOp, buffer: UOp, side: int, target: Target) -> tuple[list[UOp], int]:
     """Copies squares. Where an axis is not a multiple of their side, its last square overlaps the one before."""
     base, offset, strides = viewed(node)
-    loops = merged([Strided(n, a, 0, b) for n, a, b in zip(node.shape, strides, row_major(node.shape)) if n > 1])
+    loops = merged(
+        [Strided(n, a, 0, b) for n, a, b in zip(node.shape, strides, row_major(node.shape)) if n > 1]
+    )
     along = loops.pop()
     across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
     ranges = _Ranges()

@@ -51,7 +51,11 @@ def address(out: Writer, pointer: Value, element: str, offset: Offset) -> Value:
     """Of the first lane, apart from the terms that are vectors."""
     for value, weight in sorted(offset.terms, key=lambda term: term[0].level):
         if value.lanes == 1:
-            pointer = out.offset(pointer, f"[{abs(weight)} x {element}]", value if weight > 0 else out.binary("sub", integer(0), value))
+            pointer = out.offset(
+                pointer,
+                f"[{abs(weight)} x {element}]",
+                value if weight > 0 else out.binary("sub", integer(0), value),
+            )
     return out.offset(pointer, element, integer(offset.constant))
 
 
@@ -66,17 +70,25 @@ class Access:
         self.is_scalar = not self.scattered and not self.stride
 
     def _pointers(self) -> Value:
-        return self.out.offset(self.first, self.element, number(self.out, Offset(self.scattered, 0, self.stride), self.lanes))
+        return self.out.offset(
+            self.first, self.element, number(self.out, Offset(self.scattered, 0, self.stride), self.lanes)
+        )
 
     def _mask(self, mask: Value | None) -> Value:
         if mask is None:
             return self.lanes.mask
-        return self.out.splat(mask, self.lanes.count) if self.lanes.live == self.lanes.count else self.out.binary("and", mask, self.lanes.mask)
+        return (
+            self.out.splat(mask, self.lanes.count)
+            if self.lanes.live == self.lanes.count
+            else self.out.binary("and", mask, self.lanes.mask)
+        )
 
     def _span(self) -> tuple[Value, list[int]]:
         """Where the live lanes start in memory, and how far from there each is."""
         lowest = min(self.stride * (self.lanes.live - 1), 0)
-        return self.out.offset(self.first, self.element, integer(lowest)), [self.stride * lane - lowest for lane in range(self.lanes.live)]
+        return self.out.offset(self.first, self.element, integer(lowest)), [
+            self.stride * lane - lowest for lane in range(self.lanes.live)
+        ]
 
     def load(self, mask: Value | None, level: int | None) -> Value:
         """It is hoisted no further than `level`. With None, it is neither moved nor shared."""
@@ -97,10 +109,19 @@ class Access:
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
         else:
-            contiguous, mask, type = self.stride == 1 and not self.scattered, self._mask(mask), vector(element, count)
+            contiguous, mask, type = (
+                self.stride == 1 and not self.scattered,
+                self._mask(mask),
+                vector(element, count),
+            )
             pointer = self.first if contiguous else out.splat(self._pointers(), count)
             operands = f"{pointer.type} {align} {pointer.text}, {mask}, {type} zeroinitializer"
-            value = emit(f"call {type} @llvm.masked.{'load' if contiguous else 'gather'}({operands})", count, pointer, mask)
+            value = emit(
+                f"call {type} @llvm.masked.{'load' if contiguous else 'gather'}({operands})",
+                count,
+                pointer,
+                mask,
+            )
         return out.binary("icmp ne", value, integer(0, "i8")) if self.dtype.is_bool else value
 
     def store(self, value: Value) -> None:
@@ -111,7 +132,9 @@ class Access:
         value = out.splat(value, self.lanes.count)
         if self.scattered or not -1 <= self.stride <= SHUFFLED_STRIDE:
             pointers = self._pointers()
-            return out.line(f"call void @llvm.masked.scatter({value}, {pointers.type} {align} {pointers.text}, {self.lanes.mask})")
+            return out.line(
+                f"call void @llvm.masked.scatter({value}, {pointers.type} {align} {pointers.text}, {self.lanes.mask})"
+            )
         pointer, places = self._span()
         lane_at = {place: lane for lane, place in enumerate(places)}
         picks = [lane_at.get(place) for place in range(max(places) + 1)]

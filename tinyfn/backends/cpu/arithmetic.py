@@ -16,15 +16,31 @@ from tinyfn.ir.ops import Op
 
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
 _FLOAT |= {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq", Op.NE: "fcmp une"}
-_FLOAT_INTRINSICS = {Op.ABS: "fabs", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.ROUND: "roundeven", Op.SQRT: "sqrt", Op.FMA: "fmuladd"}
-_INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.EQ: "icmp eq", Op.NE: "icmp ne"}
+_FLOAT_INTRINSICS = {
+    Op.ABS: "fabs",
+    Op.FLOOR: "floor",
+    Op.CEIL: "ceil",
+    Op.ROUND: "roundeven",
+    Op.SQRT: "sqrt",
+    Op.FMA: "fmuladd",
+}
+_INTEGER = {
+    Op.ADD: "add",
+    Op.SUB: "sub",
+    Op.MUL: "mul",
+    Op.AND: "and",
+    Op.OR: "or",
+    Op.XOR: "xor",
+    Op.EQ: "icmp eq",
+    Op.NE: "icmp ne",
+}
 _BOOLEAN = {Op.ADD: "or", Op.MAX: "or", Op.MIN: "and"}
 _C_LIBRARY = {Op.SIN: "sin", Op.COS: "cos", Op.TAN: "tan", Op.POW: "pow", Op.ATAN2: "atan2", Op.REM: "fmod"}
 
 
 @functools.cache
 def _formula(formula: Formula, dtype: DType, count: int) -> Body:
-    return Body.of(formula, [Type((), dtype)] * count)
+    return Body.of(lambda *xs: [formula(*xs)], [Type((), dtype)] * count)
 
 
 @functools.cache
@@ -39,7 +55,9 @@ def _expand(out: Writer, formula: Formula, dtype: DType, operands: Sequence[Valu
         if node.op is Op.CONST:
             values[node] = constant(node.arg.value, node.dtype)
         elif node.op is not Op.PARAM:
-            values[node] = compute(out, node.op, node.src[-1].dtype, node.dtype, [values[x] for x in node.src])
+            values[node] = compute(
+                out, node.op, node.src[-1].dtype, node.dtype, [values[x] for x in node.src]
+            )
     return values[body.results[0]]
 
 
@@ -51,7 +69,9 @@ def _lane_by_lane(out: Writer, function: str, operands: Sequence[Value]) -> Valu
         return out.here(f"call {element} {name}({', '.join(map(str, operands))})", element)
     result = {0: operands[0]}
     with out.loop(integer(0), integer(lanes), carried=result) as lane:
-        one = _lane_by_lane(out, function, [out.here(f"extractelement {x}, {lane}", element) for x in operands])
+        one = _lane_by_lane(
+            out, function, [out.here(f"extractelement {x}, {lane}", element) for x in operands]
+        )
         result[0] = out.here(f"insertelement {result[0]}, {one}, {lane}", element, lanes)
     return result[0]
 
@@ -64,16 +84,24 @@ def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
         inner = Writer(out.module)
         arguments = [Value(inner.name(), element_type(dtype), lanes) for _ in operands]
         formula = FORMULAS.get((op, dtype))
-        result = _expand(inner, formula, dtype, arguments) if formula else _lane_by_lane(inner, _C_LIBRARY[op], arguments)
+        result = (
+            _expand(inner, formula, dtype, arguments)
+            if formula
+            else _lane_by_lane(inner, _C_LIBRARY[op], arguments)
+        )
         if formula and op in (Op.SIN, Op.COS, Op.TAN):
-            huge = inner.binary("fcmp ogt", inner.call("@llvm.fabs", *arguments), constant(TRIGONOMETRIC_LIMIT, dtype))
+            huge = inner.binary(
+                "fcmp ogt", inner.call("@llvm.fabs", *arguments), constant(TRIGONOMETRIC_LIMIT, dtype)
+            )
             bits = inner.here(f"bitcast {huge} to i{lanes}", f"i{lanes}")
             inner.line(f"br {inner.here(f'icmp eq {bits}, 0', 'i1')}, label %usual, label %rare")
             inner.start("%usual")
             inner.line(f"ret {result}")
             inner.start("%rare")
             result = inner.select(huge, _lane_by_lane(inner, _C_LIBRARY[op], arguments), result)
-        return inner.finish(f"internal {result.type} {name}({', '.join(map(str, arguments))})", f"ret {result}")
+        return inner.finish(
+            f"internal {result.type} {name}({', '.join(map(str, arguments))})", f"ret {result}"
+        )
 
     return out.call(out.module.function((op, dtype, lanes), op.name.lower(), define), *operands)
 
@@ -89,7 +117,11 @@ def _float(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Valu
     if op is Op.MAX or op is Op.MIN:
         chosen = out.select(out.binary("fcmp ogt" if op is Op.MAX else "fcmp olt", a, b), a, b)
         return out.select(out.binary("fcmp uno", a, a), a, chosen)
-    return _routine(out, op, dtype, operands) if op in _C_LIBRARY else _expand(out, FORMULAS[op, dtype], dtype, operands)
+    return (
+        _routine(out, op, dtype, operands)
+        if op in _C_LIBRARY
+        else _expand(out, FORMULAS[op, dtype], dtype, operands)
+    )
 
 
 def _divide(out: Writer, op: Op, dtype: DType, a: Value, b: Value) -> Value:
@@ -99,9 +131,15 @@ def _divide(out: Writer, op: Op, dtype: DType, a: Value, b: Value) -> Value:
         return out.binary(opcode, a, b)
     by_zero = unsafe = out.binary("icmp eq", b, zero)
     if dtype.is_signed:  # The lowest value over -1 wraps to itself, as it does over 1.
-        overflows = out.binary("and", out.binary("icmp eq", a, constant(dtype.lowest, dtype)), out.binary("icmp eq", b, minus_one))
+        overflows = out.binary(
+            "and",
+            out.binary("icmp eq", a, constant(dtype.lowest, dtype)),
+            out.binary("icmp eq", b, minus_one),
+        )
         unsafe = out.binary("or", by_zero, overflows)
-    return out.select(by_zero, minus_one if op is Op.DIV else a, out.binary(opcode, a, out.select(unsafe, one, b)))
+    return out.select(
+        by_zero, minus_one if op is Op.DIV else a, out.binary(opcode, a, out.select(unsafe, one, b))
+    )
 
 
 def _shift(out: Writer, op: Op, dtype: DType, a: Value, count: Value) -> Value:
@@ -111,7 +149,9 @@ def _shift(out: Writer, op: Op, dtype: DType, a: Value, count: Value) -> Value:
     most = integer(dtype.bits - 1, a.element)
     if opcode == "ashr":
         return out.binary(opcode, a, out.call("@llvm.umin", count, most))
-    return out.select(out.binary("icmp ugt", count, most), integer(0, a.element), out.binary(opcode, a, count))
+    return out.select(
+        out.binary("icmp ugt", count, most), integer(0, a.element), out.binary(opcode, a, count)
+    )
 
 
 def _integer(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
@@ -143,7 +183,9 @@ def _integer(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
 
 
 def resize(out: Writer, x: Value, element: str, signed: bool) -> Value:
-    return out.convert("trunc" if int(x.element[1:]) > int(element[1:]) else "sext" if signed else "zext", x, element)
+    return out.convert(
+        "trunc" if int(x.element[1:]) > int(element[1:]) else "sext" if signed else "zext", x, element
+    )
 
 
 def _cast(out: Writer, x: Value, source: DType, dtype: DType) -> Value:
@@ -153,12 +195,22 @@ def _cast(out: Writer, x: Value, source: DType, dtype: DType) -> Value:
     if dtype.is_bool:
         return compute(out, Op.NE, source, dtype, [x, constant(0, source)])
     if not source.is_float:
-        return out.convert("us"[source.is_signed] + "itofp", x, element) if dtype.is_float else resize(out, x, element, source.is_signed)
+        return (
+            out.convert("us"[source.is_signed] + "itofp", x, element)
+            if dtype.is_float
+            else resize(out, x, element, source.is_signed)
+        )
     if dtype.is_float:
         return out.convert("fpext" if dtype.bits > source.bits else "fptrunc", x, element)
     whole = out.convert(f"fpto{'us'[dtype.is_signed]}i", x, element)
-    for test, limit, value in (("olt", dtype.lowest, dtype.lowest), ("oge", dtype.highest + 1, dtype.highest), ("uno", 0, 0)):
-        whole = out.select(out.binary(f"fcmp {test}", x, constant(float(limit.real), source)), constant(value, dtype), whole)
+    for test, limit, value in (
+        ("olt", dtype.lowest, dtype.lowest),
+        ("oge", dtype.highest + 1, dtype.highest),
+        ("uno", 0, 0),
+    ):
+        whole = out.select(
+            out.binary(f"fcmp {test}", x, constant(float(limit.real), source)), constant(value, dtype), whole
+        )
     return whole
 
 
@@ -170,6 +222,8 @@ def compute(out: Writer, op: Op, source: DType, dtype: DType, operands: Sequence
         return _cast(out, operands[0], source, dtype)
     if op is Op.BITCAST:
         if source.is_bool or dtype.is_bool:
-            return _cast(out, operands[0], *(each if each.is_bool else dtypes.uint8 for each in (source, dtype)))
+            return _cast(
+                out, operands[0], *(each if each.is_bool else dtypes.uint8 for each in (source, dtype))
+            )
         return out.convert("bitcast", operands[0], element_type(dtype))
     return (_float if source.is_float else _integer)(out, op, source, operands)

@@ -43,7 +43,9 @@ class Native:
         def callback(number: int, pointers: Any) -> int:
             try:
                 step = self._host_calls[number]
-                arrays = [_viewed(pointers[k], type) for k, type in enumerate([*step.operands, *step.host.results])]
+                arrays = [
+                    _viewed(pointers[k], type) for k, type in enumerate([*step.operands, *step.host.results])
+                ]
                 count = len(step.operands)
                 for array, result in zip(arrays[count:], call_host(step.host, arrays[:count])):
                     array[...] = result

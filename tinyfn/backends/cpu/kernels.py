@@ -28,7 +28,10 @@ def pointer_at(out: Writer, table: str, position: int) -> Value:
 def share(out: Writer, steps: int) -> list[Value]:
     """The first step of this part, and that of the next."""
     part, parts = Value("%part", "i64"), Value("%parts", "i64")
-    return [out.binary("udiv", out.binary("mul", x, integer(steps)), parts) for x in (part, out.binary("add", part, integer(1)))]
+    return [
+        out.binary("udiv", out.binary("mul", x, integer(steps)), parts)
+        for x in (part, out.binary("add", part, integer(1)))
+    ]
 
 
 class _Renderer:
@@ -62,13 +65,24 @@ class _Renderer:
         if node.op is Op.AFFINE:
             parts = [(out.known[atom], weight) for atom, weight in zip(node.src, node.arg[0])]
             terms = tuple([(value, each * weight) for part, weight in parts for value, each in part.terms])
-            return Offset(terms, node.arg[1] + sum(p.constant * w for p, w in parts), sum(p.stride * w for p, w in parts))
+            return Offset(
+                terms,
+                node.arg[1] + sum(p.constant * w for p, w in parts),
+                sum(p.stride * w for p, w in parts),
+            )
         x = self.value(node.src[0])
         if node.op is Op.CLAMP:
             dtype = node.src[0].dtype
-            x = resize(out, x, f"i{max(int(x.element[1:]), 32 if node.arg < 1 << 31 else 64)}", dtype.is_signed)
+            x = resize(
+                out, x, f"i{max(int(x.element[1:]), 32 if node.arg < 1 << 31 else 64)}", dtype.is_signed
+            )
             x = out.call("@llvm.smax", x, integer(0, x.element)) if dtype.is_signed else x
-            x = resize(out, out.call("@llvm.umin", x, integer(node.arg - 1, x.element)), self.lanes.index_type if x.lanes > 1 else "i64", False)
+            x = resize(
+                out,
+                out.call("@llvm.umin", x, integer(node.arg - 1, x.element)),
+                self.lanes.index_type if x.lanes > 1 else "i64",
+                False,
+            )
         else:
             x = out.binary("udiv" if node.op is Op.FLOORDIV else "urem", x, integer(node.arg, x.element))
         return Offset(((x, 1),))
@@ -117,7 +131,9 @@ class _Renderer:
 
     def define(self, node: UOp) -> None:
         total = node.src[0]
-        self.sums[total] = self.out.splat(constant(build.identity(total.arg.combiner, total.dtype), total.dtype), node.arg)
+        self.sums[total] = self.out.splat(
+            constant(build.identity(total.arg.combiner, total.dtype), total.dtype), node.arg
+        )
 
     def accumulate(self, node: UOp) -> None:
         out, (total, term) = self.out, node.src
@@ -125,14 +141,24 @@ class _Renderer:
         operands = term.src if fused else (term,)
         self.evaluate(*operands)
         old = self.sums[total]._replace(level=out.level)
-        new = compute(out, Op.FMA if fused else total.arg.combiner, total.dtype, total.dtype, [*map(self.value, operands), old])
-        self.sums[total] = new if self.lanes.live == self.lanes.count else out.select(self.lanes.mask, new, old)
+        new = compute(
+            out,
+            Op.FMA if fused else total.arg.combiner,
+            total.dtype,
+            total.dtype,
+            [*map(self.value, operands), old],
+        )
+        self.sums[total] = (
+            new if self.lanes.live == self.lanes.count else out.select(self.lanes.mask, new, old)
+        )
 
     def store(self, node: UOp) -> None:
         def write() -> None:
             access, value = self.access(node), self.value(node.src[2])
             if node.arg is not None:
-                value = compute(self.out, node.arg, access.dtype, access.dtype, [access.load(None, None), value])
+                value = compute(
+                    self.out, node.arg, access.dtype, access.dtype, [access.load(None, None), value]
+                )
             access.store(value)
 
         if not node.src[3:]:
@@ -143,16 +169,23 @@ class _Renderer:
     def pointers(self, node: UOp, count: int) -> list[Value]:
         self.evaluate(*node.src)
         pairs = zip(node.src[: 2 * count : 2], node.src[1::2])
-        return [address(self.out, self.out.known[x], element_type(x.dtype), self.out.known[offset]) for x, offset in pairs]
+        return [
+            address(self.out, self.out.known[x], element_type(x.dtype), self.out.known[offset])
+            for x, offset in pairs
+        ]
 
     def tile(self, node: UOp) -> None:
         pointers, (rows, depth, adds) = self.pointers(node, 3), map(self.value, node.src[6:])
         routine = tiles.multiply(self.out.module, node.src[0].dtype, *node.arg[:2], self.target.vector_bytes)
-        self.out.line(f"call void {routine}({', '.join(map(str, [*pointers, rows, depth, *map(integer, node.arg[2:]), adds]))})")
+        self.out.line(
+            f"call void {routine}({', '.join(map(str, [*pointers, rows, depth, *map(integer, node.arg[2:]), adds]))})"
+        )
 
     def stage(self, node: UOp) -> None:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
-        self.out.line(f"call void {tiles.transpose(self.out.module, node.arg.side)}({', '.join(map(str, arguments))})")
+        self.out.line(
+            f"call void {tiles.transpose(self.out.module, node.arg.side)}({', '.join(map(str, arguments))})"
+        )
 
     @contextmanager
     def between(self, start: Value, end: Value, step: int) -> Iterator[Offset]:
@@ -166,7 +199,13 @@ class _Renderer:
                 yield Offset(((counter, 1),))
 
     def steps(self, node: UOp, start: Value, end: Value, live: int) -> None:
-        out, ranges, lanes, outside, sums = self.out, node.src[0].src, node.arg.lanes, self.lanes, list(self.sums)
+        out, ranges, lanes, outside, sums = (
+            self.out,
+            node.src[0].src,
+            node.arg.lanes,
+            self.lanes,
+            list(self.sums),
+        )
         with self.between(start, end, lanes) as position:
             if lanes > 1:
                 self.lanes, position = outside._replace(count=lanes, live=live), position._replace(stride=1)
@@ -208,10 +247,15 @@ def render_kernel(module: Module, kernel: Kernel, target: Target, in_loop: bool)
     def define(name: str) -> str:
         out = Writer(module)
         shared = kernel.parts > 1
-        pointers = [pointer_at(out, "%pointers", k) if shared else Value(f"%buffer{k}", "ptr") for k in range(len(kernel.buffers))]
+        pointers = [
+            pointer_at(out, "%pointers", k) if shared else Value(f"%buffer{k}", "ptr")
+            for k in range(len(kernel.buffers))
+        ]
         out.known.update(zip(kernel.buffers, pointers))
         _Renderer(out, kernel, target).run(kernel.root.src)
         inlined = " alwaysinline" * (in_loop and not shared and not out.has_loops)
-        return out.finish(f"internal void {name}({TASK_PARAMETERS if shared else ', '.join(map(str, pointers))}){inlined}")
+        return out.finish(
+            f"internal void {name}({TASK_PARAMETERS if shared else ', '.join(map(str, pointers))}){inlined}"
+        )
 
     return module.function(kernel, "kernel", define)

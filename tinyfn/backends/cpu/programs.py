@@ -26,7 +26,14 @@ class Rendered(NamedTuple):
 class _Function:
     """`main`, or the steps of a loop that the threads share. A buffer from outside comes through a table."""
 
-    def __init__(self, module: Module, arena: Arena, target: Target, outside: Sequence[Buffer], host_calls: list[HostCall]) -> None:
+    def __init__(
+        self,
+        module: Module,
+        arena: Arena,
+        target: Target,
+        outside: Sequence[Buffer],
+        host_calls: list[HostCall],
+    ) -> None:
         self.out, self.arena, self.target, self.host_calls = Writer(module), arena, target, host_calls
         self.outside = {buffer: position for position, buffer in enumerate(outside)}
         self.blocks: dict[Step | None, Value] = {}  # Where the temporaries of each loop and branch start.
@@ -45,7 +52,10 @@ class _Function:
         if buffer.within and not buffer.row_of:
             return self.address(buffer.within)
         if buffer.within and buffer.row_of in self.rows:
-            return out.here(f"getelementptr [{buffer.nbytes} x i8], {self.address(buffer.within)}, {self.rows[buffer.row_of]}", "ptr")
+            return out.here(
+                f"getelementptr [{buffer.nbytes} x i8], {self.address(buffer.within)}, {self.rows[buffer.row_of]}",
+                "ptr",
+            )
         if buffer not in self.arena.owners or self.arena.owners[buffer] not in self.blocks:
             return pointer_at(out, "%pointers", self.outside.setdefault(buffer, len(self.outside)))
         if buffer not in self.arena.on_stack:
@@ -76,7 +86,9 @@ class _Function:
                     out.line(f"call void {name}({', '.join(map(str, pointers))})")
             elif isinstance(step, Copy):
                 destination, source = self.address(step.destination), self.address(step.source)
-                out.line(f"call void @llvm.memcpy({destination}, {source}, i64 {step.source.nbytes}, i1 false)")
+                out.line(
+                    f"call void @llvm.memcpy({destination}, {source}, i64 {step.source.nbytes}, i1 false)"
+                )
             elif isinstance(step, HostCall):
                 self.host_call(step)
             else:
@@ -99,7 +111,9 @@ class _Function:
 
     def branch(self, step: Branch) -> None:
         out, element = self.out, f"i{step.type.dtype.bits}"
-        index = resize(out, out.here(f"load {element}, {self.address(step.index)}", element), "i64", signed=False)
+        index = resize(
+            out, out.here(f"load {element}, {self.address(step.index)}", element), "i64", signed=False
+        )
         blocks, after = [out.name() for _ in step.branches], out.name()
         cases = " ".join(f"i64 {number}, label {block}" for number, block in enumerate(blocks[:-1]))
         out.line(f"switch {index}, label {blocks[-1]} [{cases}]")
@@ -119,7 +133,9 @@ class _Function:
         def body(row: Value) -> None:
             self.rows[step] = row
             self.run(step.steps, step)
-            for buffer, address in [(buffer, self.address(other)) for buffer, other in step.handed_over.items()]:
+            for buffer, address in [
+                (buffer, self.address(other)) for buffer, other in step.handed_over.items()
+            ]:
                 out.line(f"store {address}, {self.variables[buffer]}")
             del self.rows[step]
 
@@ -145,7 +161,9 @@ class _Function:
 
         def define(name: str) -> str:
             first = pointer_at(inner.out, "%pointers", 0)
-            inner.blocks[step] = inner.out.here(f"getelementptr [{self.arena.sizes[step]} x i8], {first}, i64 %worker", "ptr")
+            inner.blocks[step] = inner.out.here(
+                f"getelementptr [{self.arena.sizes[step]} x i8], {first}, i64 %worker", "ptr"
+            )
             start, end = share(inner.out, step.length)
             with inner.out.loop(start, end) as inner.rows[step]:
                 inner.run(step.steps, step)

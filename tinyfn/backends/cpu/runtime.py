@@ -40,9 +40,15 @@ def runtime() -> Runtime:
     with _loading:
         if not _loaded:
             names = ["tinyfn_run", "tinyfn_reset", "tinyfn_parallel"]
-            run, reset, parallel = map(keep_forever(load(compile_text(source(HOST), HOST), names, {})).__getitem__, names)
+            run, reset, parallel = map(
+                keep_forever(load(compile_text(source(HOST), HOST), names, {})).__getitem__, names
+            )
             forget_workers = ctypes.PYFUNCTYPE(None)(reset)
             forget_workers()
             os.register_at_fork(after_in_child=forget_workers)
-            _loaded.append(Runtime(ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(run), parallel))
+            _loaded.append(
+                Runtime(
+                    ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(run), parallel
+                )
+            )
     return _loaded[0]

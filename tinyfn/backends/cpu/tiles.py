@@ -22,7 +22,11 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
             pointer = out.offset(row, element, integer(start))
             if start + lanes <= columns:
                 return out.here(f"load {type}, {pointer}, {align}", element, lanes)
-            return out.here(f"call {type} @llvm.masked.load(ptr {align} {pointer.text}, {last}, {type} zeroinitializer)", element, lanes)
+            return out.here(
+                f"call {type} @llvm.masked.load(ptr {align} {pointer.text}, {last}, {type} zeroinitializer)",
+                element,
+                lanes,
+            )
 
         def store(row: Value, start: int, value: Value) -> None:
             pointer = out.offset(row, element, integer(start))
@@ -32,9 +36,15 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
 
         with out.loop(integer(0), rows, height) as first:
             final = out.binary("sub", rows, integer(1))
-            numbers = [first] + [out.call("@llvm.umin", out.binary("add", first, integer(k)), final) for k in range(1, height)]
+            numbers = [first] + [
+                out.call("@llvm.umin", out.binary("add", first, integer(k)), final) for k in range(1, height)
+            ]
             lefts = [out.offset(lhs, element, out.binary("mul", row, lhs_row)) for row in numbers]
-            sums = {(k, start): Value("zeroinitializer", element, lanes) for k in range(height) for start in starts}
+            sums = {
+                (k, start): Value("zeroinitializer", element, lanes)
+                for k in range(height)
+                for start in starts
+            }
             with out.loop(integer(0), depth, carried=sums) as step:
                 right = out.offset(rhs, element, out.binary("mul", step, rhs_depth))
                 factors = {start: load(right, start) for start in starts}
@@ -46,8 +56,16 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
             targets = [out.offset(result, element, out.binary("mul", row, result_row)) for row in numbers]
             before = out.block
             with out.when(adds):
-                added, inside = {key: out.binary("fadd", load(targets[key[0]], key[1]), x) for key, x in sums.items()}, out.block
-            totals = {key: out.here(f"phi {type} [{x.text}, {before}], [{added[key].text}, {inside}]", element, lanes) for key, x in sums.items()}
+                added, inside = (
+                    {key: out.binary("fadd", load(targets[key[0]], key[1]), x) for key, x in sums.items()},
+                    out.block,
+                )
+            totals = {
+                key: out.here(
+                    f"phi {type} [{x.text}, {before}], [{added[key].text}, {inside}]", element, lanes
+                )
+                for key, x in sums.items()
+            }
             for (k, start), total in totals.items():
                 store(targets[k], start, total)
         return out.finish(f"internal void {name}({', '.join(map(str, arguments))})")
@@ -60,14 +78,22 @@ def transpose(module: Module, side: int) -> str:
 
     def define(name: str) -> str:
         out = Writer(module)
-        result, source, result_row, source_row = arguments = [Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")]
+        result, source, result_row, source_row = arguments = [
+            Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")
+        ]
 
         def row(pointer: Value, stride: Value, k: int) -> Value:
             return out.offset(pointer, "float", out.binary("mul", stride, integer(k)))
 
-        rows = [out.here(f"load <{side} x float>, {row(source, source_row, k)}, align 4", "float", side) for k in range(side)]
+        rows = [
+            out.here(f"load <{side} x float>, {row(source, source_row, k)}, align 4", "float", side)
+            for k in range(side)
+        ]
         for bit in (1 << power for power in range(side.bit_length() - 1)):
-            picks = [[(lane & ~bit | half) + (side if lane & bit else 0) for lane in range(side)] for half in (0, bit)]
+            picks = [
+                [(lane & ~bit | half) + (side if lane & bit else 0) for lane in range(side)]
+                for half in (0, bit)
+            ]
             rows = [out.shuffle(rows[k & ~bit], picks[bool(k & bit)], rows[k | bit]) for k in range(side)]
         for k, value in enumerate(rows):
             out.line(f"store {value}, {row(result, result_row, k)}, align 4")

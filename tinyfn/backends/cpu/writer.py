@@ -140,8 +140,15 @@ class Writer:
             return x
         if x.is_constant:
             return Value(f"splat ({x})", x.element, lanes)
-        first = self.pure(f"insertelement {vector(x.element, lanes)} poison, {x}, i64 0", x.element, lanes, x.level)
-        return self.pure(f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer", x.element, lanes, x.level)
+        first = self.pure(
+            f"insertelement {vector(x.element, lanes)} poison, {x}, i64 0", x.element, lanes, x.level
+        )
+        return self.pure(
+            f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer",
+            x.element,
+            lanes,
+            x.level,
+        )
 
     def lined_up(self, *operands: Value) -> tuple[list[Value], int, int]:
         """The operands with equally many lanes, that number, and the level at which all exist."""
@@ -153,7 +160,11 @@ class Writer:
         return self.pure(f"{opcode} {a}, {b.text}", "i1" if "cmp" in opcode else a.element, lanes, level)
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
-        return x if x.element == element else self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
+        return (
+            x
+            if x.element == element
+            else self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
+        )
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         (condition, a, b), lanes, level = self.lined_up(condition, a, b)
@@ -163,19 +174,31 @@ class Writer:
         """Of a pure function, whose result is like its first operand."""
         arguments, lanes, level = self.lined_up(*operands)
         first = arguments[0]
-        return self.pure(f"call {first.type} {function}({', '.join(map(str, arguments))}{flags})", first.element, lanes, level)
+        return self.pure(
+            f"call {first.type} {function}({', '.join(map(str, arguments))}{flags})",
+            first.element,
+            lanes,
+            level,
+        )
 
     def shuffle(self, a: Value, picks: Sequence[int | None], b: Value | None = None) -> Value:
         """Lanes of `a` and then of `b`, which is zeros by default."""
         if len(picks) == 1:
             return self.pure(f"extractelement {a}, i32 {picks[0]}", a.element, 1, a.level)
         b = b or Value("zeroinitializer", a.element, a.lanes)
-        return self.pure(f"shufflevector {a}, {b}, {constants(picks)}", a.element, len(picks), max(a.level, b.level))
+        return self.pure(
+            f"shufflevector {a}, {b}, {constants(picks)}", a.element, len(picks), max(a.level, b.level)
+        )
 
     def offset(self, pointer: Value, element: str, count: Value) -> Value:
         if count.text == "0":
             return pointer
-        return self.pure(f"getelementptr {element}, {pointer}, {count}", "ptr", count.lanes, max(pointer.level, count.level))
+        return self.pure(
+            f"getelementptr {element}, {pointer}, {count}",
+            "ptr",
+            count.lanes,
+            max(pointer.level, count.level),
+        )
 
     @contextmanager
     def scope(self) -> Iterator[list[str]]:
@@ -197,7 +220,9 @@ class Writer:
             self.start(after)
 
     @contextmanager
-    def loop(self, start: Value, end: Value, step: int = 1, carried: dict[Any, Value] | None = None) -> Iterator[Value]:
+    def loop(
+        self, start: Value, end: Value, step: int = 1, carried: dict[Any, Value] | None = None
+    ) -> Iterator[Value]:
         """Runs at least once. The block replaces the values in `carried`, and they pass from step to step."""
         self.has_loops, carried = True, {} if carried is None else carried
         before, head, after, following = self.block, self.name(), self.name(), self.name()
@@ -205,14 +230,29 @@ class Writer:
             self.line(f"br label {head}")
             self.start(head)
             initial, counter = dict(carried), Value(self.name(), "i64", 1, self.level)
-            carried.update(inside := {key: x._replace(text=self.name(), level=self.level) for key, x in initial.items()})
+            carried.update(
+                inside := {key: x._replace(text=self.name(), level=self.level) for key, x in initial.items()}
+            )
             yield counter
-            phis = [(counter, start.text, following), *((inside[k], x.text, carried[k].text) for k, x in initial.items())]
-            lines[2:2] = [f"{x.text} = phi {x.type} [{first}, {before}], [{then}, {self.block}]" for x, first, then in phis]
+            phis = [
+                (counter, start.text, following),
+                *((inside[k], x.text, carried[k].text) for k, x in initial.items()),
+            ]
+            lines[2:2] = [
+                f"{x.text} = phi {x.type} [{first}, {before}], [{then}, {self.block}]"
+                for x, first, then in phis
+            ]
             self.line(f"{following} = add nuw nsw {counter}, {step}")
-            self.line(f"br {self.here(f'icmp ult i64 {following}, {end.text}', 'i1')}, label {head}, label {after}")
+            self.line(
+                f"br {self.here(f'icmp ult i64 {following}, {end.text}', 'i1')}, label {head}, label {after}"
+            )
             self.start(after)
         carried.update({key: carried[key]._replace(level=self.level) for key in initial})
 
     def finish(self, signature: str, last: str = "ret void") -> str:
-        return "\n  ".join([f"define {signature} nounwind {{\nentry:", *self._allocations, *self._scopes[0].lines, last]) + "\n}"
+        return (
+            "\n  ".join(
+                [f"define {signature} nounwind {{\nentry:", *self._allocations, *self._scopes[0].lines, last]
+            )
+            + "\n}"
+        )
