@@ -1,8 +1,13 @@
-"""Gives each run an empty compile cache, so that it neither reads nor fills the user's."""
+"""Verifies every stage of everything that is compiled, and gives each run its own empty compile cache."""
 
 import tempfile
 
 import pytest
+
+from tinyfn import lower
+from tinyfn.lower.verify import verify_stage
+
+lower.observers.append(verify_stage)
 
 
 def pytest_configure(config):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
@@ -14,6 +15,8 @@ from tinyfn.lower.placement import place
 from tinyfn.lower.program import Program
 from tinyfn.lower.target import Target
 
+T = TypeVar("T", Body, Program)
+
 # Each gives the same function. After them, a complex value is a last axis of two reals.
 GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "inline": lambda body, target: drop_dead(inline(body)),
@@ -22,10 +25,18 @@ GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "simplify": lambda body, target: drop_dead(simplified(body)),
     "products": lambda body, target: drop_dead(with_products(body, target)),
 }
+# Each is shown the name and the result of every stage.
+observers: list[Callable[[str, Body | Program], None]] = []
+
+
+def _observed(stage: str, result: T) -> T:
+    for observer in observers:
+        observer(stage, result)
+    return result
 
 
 def lower(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
     """`donated` maps a result's number to that of the argument whose memory it takes over."""
-    for graph_pass in GRAPH_PASSES.values():
-        body = graph_pass(body, target)
-    return plan(body, target, donated)
+    for stage, graph_pass in GRAPH_PASSES.items():
+        body = _observed(stage, graph_pass(body, target))
+    return _observed("plan", plan(body, target, donated))

@@ -110,7 +110,7 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
 
 
 def _in_place(
-    inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None
+    inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None, nests: int
 ) -> list[tuple[int, int]]:
     """An output may overwrite an input whose elements are each read only where that element is written."""
     offsets: dict[UOp, set[UOp | None]] = defaultdict(set)
@@ -122,6 +122,8 @@ def _in_place(
                 offsets[buffer].add(None)
     if updated is not None:
         return [] if offsets[inputs[updated]] else [(updated, 0)]
+    if nests > 1:  # Equal offsets in two of them are not the same moment.
+        return []
     return [
         (i, o)
         for o, y in enumerate(outputs)
@@ -150,12 +152,13 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     else:
         statements, parts = scheduled(_elementwise(outputs), target)
     root = UOp(Op.KERNEL, dtypes.void, tuple(statements))
+    nests = len({x.size for y in body.results if y.op is Op.CONCAT for x in y.src})
     largest = max(node.size for node in body.nodes)
     return Kernel(
         (*body.params, *buffers),
         root,
         parts,
         largest,
-        _in_place(body.params, buffers, root, updated),
+        _in_place(body.params, buffers, root, updated, nests),
         updated,
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from tinyfn.core import driver
 from tinyfn.core.array import Array, Tracer
+from tinyfn.core.compile_log import logged_compilation
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.pytree import flatten
@@ -99,7 +100,8 @@ class Jitted:
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
         compiled = entry.compiled.get(donated)
         if compiled is None:
-            compiled = entry.compiled[donated] = driver.compile_body(staged.body, donated)
+            with logged_compilation(repr(self)):
+                compiled = entry.compiled[donated] = driver.compile_body(staged.body, donated)
         buffers = [x._stored() for x in arrays + staged.captured]
         for number in donated:
             arrays[number].delete()

@@ -1,0 +1,41 @@
+"""Runs bodies as native code for this machine, or for a lesser one that it can stand in for."""
+
+import os
+
+import numpy as np
+
+from tinyfn.backends.cpu.executable import Native
+from tinyfn.backends.cpu.host import HOST, THREADS
+from tinyfn.ir.evaluate import evaluate
+from tinyfn.lower import lower
+
+EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))
+MACHINES = {"host": HOST}
+if "+avx2" in HOST.features.split(","):
+    MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")
+    MACHINES["sse2"] = HOST._replace(cpu="x86-64", features="")
+_GUARD = 64  # Bytes on each side of every buffer, which nothing may write.
+
+
+def _guarded(x):
+    block = np.full(x.nbytes + 2 * _GUARD, 0xA5, np.uint8)
+    inside = block[_GUARD:-_GUARD].view(x.dtype).reshape(x.shape)
+    inside[...] = x
+    return block, inside
+
+
+def run_native(body, arguments, machine=HOST, threads=THREADS):
+    """Also checks that the arguments are unchanged, and that nothing is written beside a buffer."""
+    target = machine.target(threads)
+    unset = [np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in body.results]
+    blocks, buffers = zip(*map(_guarded, [*arguments, *unset]))
+    Native(lower(body, target, {}), target, machine)(buffers)
+    assert all((block[:_GUARD] == 0xA5).all() and (block[-_GUARD:] == 0xA5).all() for block in blocks)
+    assert all(a.tobytes() == b.tobytes() for a, b in zip(arguments, buffers))
+    return buffers[len(arguments) :]
+
+
+def assert_native_is_exact(body, arguments, machine=HOST):
+    """For data that no order of summation rounds."""
+    for found, expected in zip(run_native(body, arguments, machine), evaluate(body, arguments), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
