@@ -1,0 +1,125 @@
+"""The thread pool, the buffer pool and the disk cache, as programs meet them."""
+
+import concurrent.futures
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import tinyfn
+import tinyfn.numpy as fnp
+from tinyfn.backends.cache import cached
+from tinyfn.backends.cpu import runtime
+from tinyfn.backends.cpu.compiler import compile_text
+from tinyfn.backends.cpu.host import Machine
+from tinyfn.backends.cpu.programs import render
+from tinyfn.core.pytree import flatten
+from tinyfn.lower import lower
+from tinyfn.transforms.staging import abstract, stage
+
+PRODUCT = """
+import os, numpy as np, tinyfn
+a = np.random.default_rng(0).integers(-3, 4, (300, 300)).astype(np.float32)
+f = tinyfn.jit(lambda a: (a @ a + 1).sum(0))
+def check():
+    assert (np.asarray(f(a)) == (a @ a + 1).sum(0)).all()
+"""
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", PRODUCT + textwrap.dedent(code)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("threads", ["1", "3", "16"])
+def test_any_number_of_threads_gives_the_answer(threads):
+    done = python("for _ in range(50): check()", TINYFN_NUM_THREADS=threads)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_bad_number_of_threads_is_named():
+    assert "TINYFN_NUM_THREADS must be a whole number" in python("", TINYFN_NUM_THREADS="many").stderr
+
+
+def test_a_forked_child_has_a_working_pool():
+    done = python(
+        """
+        check()
+        if not (child := os.fork()):
+            check()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        check()
+        """,
+        TINYFN_NUM_THREADS="2",
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_python_threads_may_call_at_once():
+    f = tinyfn.jit(lambda a: (a @ a).T @ a)
+
+    def difference(seed):
+        a = np.random.default_rng(seed).integers(-2, 3, (150, 150)).astype(np.float32)
+        return max(abs(np.asarray(f(a)) - (a @ a).T @ a).max() for _ in range(10))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(difference, range(12))) == [0] * 12
+
+
+@pytest.mark.parametrize("keep", [lambda x: np.asarray(x)[5:], lambda x: x.reshape(2, -1), np.from_dlpack])
+def test_a_view_keeps_its_memory_from_being_reused(keep):
+    fill = tinyfn.jit(lambda value: fnp.full(100_000, value))
+    view = keep(fill(1.0))
+    others = [fill(2.0) for _ in range(3)]
+    assert (np.asarray(view) == 1).all()
+    assert all((np.asarray(x) == 2).all() for x in others)
+
+
+def test_donation_reuses_memory_that_nothing_else_sees():
+    increment = tinyfn.jit(lambda x: x + 1, donate_argnums=0)
+    x = increment(fnp.zeros(100_000))
+    address = np.asarray(x).ctypes.data
+    y = increment(x)
+    assert np.asarray(y).ctypes.data == address
+    view = np.asarray(y)
+    assert (np.asarray(increment(y)) == 3).all()
+    assert (view == 2).all()
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    assert python("check()", TINYFN_CACHE_DIR=str(tmp_path)).returncode == 0
+    done = python("tinyfn.backends.cpu.compiler._generate = None\ncheck()", TINYFN_CACHE_DIR=str(tmp_path))
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_damaged_or_unwritable_cache_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setenv("TINYFN_CACHE_DIR", str(tmp_path))
+    assert cached("source", lambda: b"first") == b"first"
+    assert cached("source", lambda: b"unused") == b"first"
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-1])
+    assert cached("source", lambda: b"second") == b"second"
+    monkeypatch.setenv("TINYFN_CACHE_DIR", str(path / "below a file"))
+    assert cached("source", lambda: b"third") == b"third"
+
+
+@pytest.mark.parametrize(
+    ("triple", "magic"), [("aarch64-unknown-linux-gnu", b"\x7fELF"), ("arm64-apple-darwin", b"\xcf\xfa\xed\xfe")]
+)
+def test_a_program_compiles_for_arm(triple, magic):
+    """It is not run."""
+
+    def loss(w, x):
+        step = lambda h, row: (fnp.sin(h @ w + row).astype(fnp.bfloat16).astype(h.dtype), h.T)
+        return fnp.pad(tinyfn.lax.scan(step, x[0], x)[1], 1)[:, ::2].max(1).sum()
+
+    inputs = np.zeros((70, 70), np.float32), np.zeros((3, 33, 70), np.float32)
+    staged = stage("test", tinyfn.grad(loss), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
+    machine = Machine(triple, "generic", "+neon")
+    target = machine.target(threads=4)
+    for text in (render(lower(staged.body, target, {}), target).text, runtime.source(machine)):
+        assert compile_text(text, machine).startswith(magic)
