@@ -27,7 +27,9 @@ def _guarded(x):
 def run_native(body, arguments, machine=HOST, threads=THREADS):
     """Also checks that the arguments are unchanged, and that nothing is written beside a buffer."""
     target = machine.target(threads)
-    unset = [np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in body.results]
+    unset = [
+        np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in body.results
+    ]
     blocks, buffers = zip(*map(_guarded, [*arguments, *unset]))
     Native(lower(body, target, {}), target, machine)(buffers)
     assert all((block[:_GUARD] == 0xA5).all() and (block[-_GUARD:] == 0xA5).all() for block in blocks)

@@ -48,7 +48,9 @@ def switch(m, f, g, x, y):
 
 
 def scan(m, f, g, x, y):
-    last, rows = m.lax.scan(lambda c, row: (f(c, row), g(c, y)), x, m.numpy.stack([y, x, x * y]), reverse=True)
+    last, rows = m.lax.scan(
+        lambda c, row: (f(c, row), g(c, y)), x, m.numpy.stack([y, x, x * y]), reverse=True
+    )
     return last + rows.mean(0) * rows[0]
 
 
@@ -67,7 +69,9 @@ def until(m, f, g, x, y):
         return c[0] + 1, f(c[1], y)
 
     if m is jax:
-        return g(jax.lax.fori_loop(0, 3, lambda _, c: jax.lax.cond(going(c), step, lambda c: c, c), (0, x))[1], y)
+        return g(
+            jax.lax.fori_loop(0, 3, lambda _, c: jax.lax.cond(going(c), step, lambda c: c, c), (0, x))[1], y
+        )
     return g(m.lax.while_loop(going, step, (0, x))[1], y)
 
 
@@ -113,7 +117,9 @@ STRUCTURES = [cond, switch, scan, fori, until, mapped, inner_gradient, checkpoin
 
 
 def first_order(parts):
-    return st.tuples(st.sampled_from(list(UNARY)), parts) | st.tuples(st.sampled_from(list(BINARY)), parts, parts)
+    return st.tuples(st.sampled_from(list(UNARY)), parts) | st.tuples(
+        st.sampled_from(list(BINARY)), parts, parts
+    )
 
 
 def structured(parts):
@@ -132,10 +138,16 @@ PROGRAMS = structured(structured(EXPRESSIONS) | EXPRESSIONS)
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(PROGRAMS, st.lists(st.sampled_from(list(TRANSFORMS)), min_size=1, max_size=3, unique=True), st.integers(0, 99))
+@given(
+    PROGRAMS,
+    st.lists(st.sampled_from(list(TRANSFORMS)), min_size=1, max_size=3, unique=True),
+    st.integers(0, 99),
+)
 def test_compiled_evaluated_and_jax_agree(program, transforms, seed):
     def transformed(m):
-        return functools.reduce(lambda f, name: TRANSFORMS[name](m, f), transforms, functools.partial(run, m, program))
+        return functools.reduce(
+            lambda f, name: TRANSFORMS[name](m, f), transforms, functools.partial(run, m, program)
+        )
 
     inputs = tuple(np.random.default_rng(seed).standard_normal((2, SIZE)))
     with jax.enable_x64(True), tinyfn.enable_x64():

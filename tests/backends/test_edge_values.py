@@ -8,8 +8,8 @@ import pytest
 from native import EVERYTHING, MACHINES, run_native
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.body import Body, params
 from tinyfn.ir.args import Type
+from tinyfn.ir.body import Body, params
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.ir.ops import COMPARISONS, TRANSCENDENTAL, Op
 
@@ -42,7 +42,9 @@ def operations(dtype):
 
 
 def compare(body, arguments, machine):
-    for node, found, expected in zip(body.results, run_native(body, arguments, MACHINES[machine]), evaluate(body, arguments)):
+    for node, found, expected in zip(
+        body.results, run_native(body, arguments, MACHINES[machine]), evaluate(body, arguments)
+    ):
         if not node.dtype.is_float:
             np.testing.assert_array_equal(found, expected, err_msg=str(node))
             continue
@@ -52,7 +54,9 @@ def compare(body, arguments, machine):
         np.testing.assert_allclose(found, expected, *tolerances, err_msg=str(node))
         if node.op not in (Op.MAX, Op.MIN):  # Which of two zeros wins is left open.
             numbers = ~np.isnan(expected)
-            np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]), err_msg=str(node))
+            np.testing.assert_array_equal(
+                np.signbit(found[numbers]), np.signbit(expected[numbers]), err_msg=str(node)
+            )
 
 
 @on_machines
@@ -60,7 +64,11 @@ def compare(body, arguments, machine):
 def test_operations(dtype, machine):
     pairs = [np.array(side) for side in zip(*itertools.product(edge_values(dtype), repeat=2))]
     inputs = params([Type(pairs[0].shape, dtype)] * 2)
-    compare(Body(inputs, [build.elementwise(op, *inputs[: 1 + (op >= Op.ADD)]) for op in operations(dtype)]), pairs, machine)
+    compare(
+        Body(inputs, [build.elementwise(op, *inputs[: 1 + (op >= Op.ADD)]) for op in operations(dtype)]),
+        pairs,
+        machine,
+    )
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.int32, dtypes.uint8], ids=str)

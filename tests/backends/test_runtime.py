@@ -108,7 +108,8 @@ def test_a_damaged_or_unwritable_cache_is_passed_over(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("triple", "magic"), [("aarch64-unknown-linux-gnu", b"\x7fELF"), ("arm64-apple-darwin", b"\xcf\xfa\xed\xfe")]
+    ("triple", "magic"),
+    [("aarch64-unknown-linux-gnu", b"\x7fELF"), ("arm64-apple-darwin", b"\xcf\xfa\xed\xfe")],
 )
 def test_a_program_compiles_for_arm(triple, magic):
     """It is not run."""

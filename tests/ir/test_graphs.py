@@ -80,7 +80,9 @@ def test_the_verifier_knows_what_each_stage_removes():
         verify_stage("products", body)
 
 
-@pytest.mark.parametrize(("extent", "looped", "message"), [(4, True, "buffer of 3"), (3, False, "outside their loops")])
+@pytest.mark.parametrize(
+    ("extent", "looped", "message"), [(4, True, "buffer of 3"), (3, False, "outside their loops")]
+)
 def test_the_verifier_checks_kernels(extent, looped, message):
     step = new_range(0, extent)
     statements = in_loops([step] * looped, [store(X, Index.of(step), const(0, X.dtype))])

@@ -25,7 +25,9 @@ def test_division_and_bounds(seed):
     rng = random.Random(seed)
     extents = [rng.randint(2, 6) for _ in range(3)]
     weights = [rng.choice([-12, -3, -1, 1, 2, 3, 4, 6, 12, 24]) for _ in extents]
-    index = combine([(Index.of(new_range(k, n)), w) for k, (n, w) in enumerate(zip(extents, weights))], rng.randint(-9, 9))
+    index = combine(
+        [(Index.of(new_range(k, n)), w) for k, (n, w) in enumerate(zip(extents, weights))], rng.randint(-9, 9)
+    )
     first, second = rng.choice([2, 3, 4, 6, 12, 25]), rng.choice([2, 3, 5])
     quotient, remainder = divide(index, first)
     results = [quotient, remainder, *divide(quotient, second)]
@@ -38,6 +40,8 @@ def test_division_and_bounds(seed):
 def test_a_transpose_needs_no_division_when_the_ranges_are_its_axes():
     transposed = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1)
     ranges = [new_range(k, n) for k, n in enumerate(transposed.shape)]
-    offset = restrided(position_in(ranges), transposed.shape, [s // transposed.itemsize for s in transposed.strides], None)
+    offset = restrided(
+        position_in(ranges), transposed.shape, [s // transposed.itemsize for s in transposed.strides], None
+    )
     assert {atom.op for atom, _ in offset.terms} == {Op.RANGE}
     assert all(value(offset, point) == transposed[point] for point in np.ndindex(transposed.shape))

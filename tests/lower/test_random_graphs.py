@@ -53,7 +53,9 @@ class Graph:
         return build.cast((build.cast(x, dtypes.int32) & 7) - 3, self.dtype)
 
     def starts(self, shape, extent):
-        return build.cast(self.like(shape), dtypes.int32) * max(extent // 3, 1) + self.rng.randrange(extent + 1)
+        return build.cast(self.like(shape), dtypes.int32) * max(extent // 3, 1) + self.rng.randrange(
+            extent + 1
+        )
 
     def elementwise(self, x):
         y, op = self.like(x.shape), self.rng.choice([Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.WHERE])
@@ -87,17 +89,23 @@ class Graph:
         return build.window(x, self.rng.randrange(x.ndim), *(self.rng.choice([1, 1, 2, 3]) for _ in range(3)))
 
     def pad(self, x):
-        amounts = [[self.rng.choice(each) for each in ([0, 0, 1, 3], [0, 0, 2], [0, 0, 0, 1, 2])] for _ in x.shape]
+        amounts = [
+            [self.rng.choice(each) for each in ([0, 0, 1, 3], [0, 0, 2], [0, 0, 0, 1, 2])] for _ in x.shape
+        ]
         return build.pad(x, self.like(()), amounts)
 
     def concat(self, x):
         axis = self.rng.randrange(x.ndim)
         sizes = [self.rng.choice([x.shape[axis], 1, 3]) for _ in range(self.rng.randint(1, 2))]
-        return build.concat([x, *(self.like((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in sizes)], axis)
+        return build.concat(
+            [x, *(self.like((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in sizes)], axis
+        )
 
     def reduce(self, x):
         axes = self.some(x.ndim)
-        total = self.small(build.reduce(x, self.rng.choice([Op.ADD, Op.ADD, Op.MAX]) if x.size else Op.ADD, axes))
+        total = self.small(
+            build.reduce(x, self.rng.choice([Op.ADD, Op.ADD, Op.MAX]) if x.size else Op.ADD, axes)
+        )
         return total if self.rng.random() < 0.5 else self.small(x - build.unreduce(total, x.shape, axes))
 
     def cumulate(self, x):
@@ -122,7 +130,10 @@ class Graph:
         return self.small(build.contract(x, self.like(tuple(extents[a] for a in rhs)), lhs, rhs, out))
 
     def blocks(self, x):
-        axes, shape = self.some(x.ndim) or (0,), tuple(self.rng.choice(EXTENTS) for _ in range(self.rng.randrange(3)))
+        axes, shape = (
+            self.some(x.ndim) or (0,),
+            tuple(self.rng.choice(EXTENTS) for _ in range(self.rng.randrange(3))),
+        )
         sizes = [min(n, self.rng.choice([1, 1, 2, n])) if a in axes else n for a, n in enumerate(x.shape)]
         shape = shape if math.prod(shape) * math.prod(sizes) <= LARGEST else ()
         return [self.starts(shape, x.shape[a]) for a in axes], axes, tuple(sizes)
@@ -139,7 +150,10 @@ class Graph:
     def inner(self, inputs, types):
         """Values of these types, from a graph over `inputs`. Some are the inputs themselves, in any order."""
         graph = Graph(self.rng, self.dtype, inputs, self.depth + 1).grown(self.rng.randrange(5))
-        return [graph.like(x.shape) if self.rng.random() < 0.7 else graph.elementwise(graph.like(x.shape)) for x in types]
+        return [
+            graph.like(x.shape) if self.rng.random() < 0.7 else graph.elementwise(graph.like(x.shape))
+            for x in types
+        ]
 
     def loop(self, x):
         rng, length = self.rng, self.rng.choice([0, 1, 2, 3, 5])
@@ -150,7 +164,9 @@ class Graph:
             def step(_, count, *values):
                 return [count + 1 < length, count + 1, *self.inner(values, carries)]
 
-            results = while_loop(step, [const(length > 0, dtypes.bool_), const(0, dtypes.int32), *carries], [shared])[2:]
+            results = while_loop(
+                step, [const(length > 0, dtypes.bool_), const(0, dtypes.int32), *carries], [shared]
+            )[2:]
         else:
             body = Body.of(lambda *xs: self.inner(xs, [*carries, x, shared]), [*carries, x, shared])
             roles = (Role.CARRY,) * len(carries) + (Role.SLICE, Role.WHOLE)
@@ -169,9 +185,24 @@ class Graph:
         return first
 
     def grown(self, steps):
-        anywhere = [self.elementwise] * 4 + [self.reshape, self.permute, self.expand, self.reduce, self.reduce]
+        anywhere = [self.elementwise] * 4 + [
+            self.reshape,
+            self.permute,
+            self.expand,
+            self.reduce,
+            self.reduce,
+        ]
         anywhere += [self.contract, self.contract] + [self.loop, self.branch] * (self.depth < 2)
-        along = [self.shrink, self.flip, self.window, self.pad, self.concat, self.cumulate, self.gather, self.scatter]
+        along = [
+            self.shrink,
+            self.flip,
+            self.window,
+            self.pad,
+            self.concat,
+            self.cumulate,
+            self.gather,
+            self.scatter,
+        ]
         for _ in range(steps):
             x = self.pick()
             made = self.rng.choice(anywhere + (along + along + [self.sort]) * bool(x.ndim))(x)

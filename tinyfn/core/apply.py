@@ -46,7 +46,9 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
         (node,), (buffer,) = body.results, evaluate(body, [x._stored() for x in operands])
         return Array(Aval(node.shape, node.dtype, weak), driver.dense(buffer))
     lift = trace.lift
-    nodes = [lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments]
+    nodes = [
+        lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments
+    ]
     return trace.record(build(*nodes), weak)
 
 
@@ -62,7 +64,9 @@ def _eager_body(build: Callable[..., UOp], *key: Any) -> Body:
     return Body(params, [build(*nodes)])
 
 
-def apply_several(op: Op, arg: Nested | Host, operands: Sequence[Array], weak: Sequence[bool] = ()) -> list[Array]:
+def apply_several(
+    op: Op, arg: Nested | Host, operands: Sequence[Array], weak: Sequence[bool] = ()
+) -> list[Array]:
     """Applies a node with several results, and threads its effects. The token is not returned."""
     operands = [current_token() if x is TOKEN else x for x in operands]
     types = arg.results

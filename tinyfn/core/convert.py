@@ -14,7 +14,7 @@ from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
 
 ArrayLike = Array | np.ndarray[Any, Any] | np.generic | bool | int | float | complex
-_PYTHON_SCALARS = (bool, int, float, complex)
+_PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
 
 
 def as_array(x: Any, caller: str = "tinyfn") -> Array:
@@ -44,7 +44,9 @@ def from_numpy(x: Any, dtype: DType | None = None) -> Array:
 
 def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
     """A Python scalar as a constant of `dtype`."""
-    if dtype.is_integer and not -(1 << max(dtype.bits, 32) - 1) <= value <= max(dtype.highest.real, 2**31 - 1):
+    if dtype.is_integer and not -(1 << max(dtype.bits, 32) - 1) <= value <= max(
+        dtype.highest.real, 2**31 - 1
+    ):
         raise OverflowError(f"the Python number {value} does not fit {dtype}. Use a float, or enable_x64.")
     return Literal(value, dtype, weak)
 

@@ -84,7 +84,9 @@ def _at_or_above(node: DType | type) -> frozenset[DType | type]:
 def _join(types: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
     all_weak = all(weak for _, weak in types)
     nodes: list[DType | type] = [
-        (complex if dtype.is_complex else float if dtype.is_float else int) if weak and not all_weak else dtype
+        (complex if dtype.is_complex else float if dtype.is_float else int)
+        if weak and not all_weak
+        else dtype
         for dtype, weak in types
     ]
     common = frozenset.intersection(*map(_at_or_above, nodes))

@@ -9,7 +9,18 @@ from tinyfn.ir.body import Body, Role
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp, toposort
 
-_SYMBOLS = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!=", Op.AND: "&", Op.OR: "|"}
+_SYMBOLS = {
+    Op.ADD: "+",
+    Op.SUB: "-",
+    Op.MUL: "*",
+    Op.DIV: "/",
+    Op.LT: "<",
+    Op.LE: "<=",
+    Op.EQ: "==",
+    Op.NE: "!=",
+    Op.AND: "&",
+    Op.OR: "|",
+}
 
 
 def indented(lines: Sequence[str] | Iterator[str]) -> str:
@@ -28,7 +39,9 @@ def _details(node: UOp) -> list[str]:
         return []
     if not hasattr(node.arg, "_fields"):
         return [str(node.arg)]
-    return [f"{name}={value!r}" for name, value in node.arg._asdict().items() if name != "shape" and value != ()]
+    return [
+        f"{name}={value!r}" for name, value in node.arg._asdict().items() if name != "shape" and value != ()
+    ]
 
 
 def format_body(body: Body) -> str:
@@ -41,12 +54,22 @@ def format_body(body: Body) -> str:
             names[node] = f"{names[node.src[0]]}.{node.arg}"
         elif node.op in NESTED:
             names[node], arg = f"v{len(lines)}", node.arg
-            operands = [names[x] if role is Role.WHOLE else f"{role.value} {names[x]}" for x, role in zip(node.src, arg.inputs)]
-            results = ", ".join(str(x) if role is Role.WHOLE else f"{role.value} {x}" for x, role in zip(arg.results, arg.outputs))
-            lines.append(f"{names[node]}: ({results}) = {_applied(node, operands)}\n{indented(map(format_body, arg.bodies))}")
+            operands = [
+                names[x] if role is Role.WHOLE else f"{role.value} {names[x]}"
+                for x, role in zip(node.src, arg.inputs)
+            ]
+            results = ", ".join(
+                str(x) if role is Role.WHOLE else f"{role.value} {x}"
+                for x, role in zip(arg.results, arg.outputs)
+            )
+            lines.append(
+                f"{names[node]}: ({results}) = {_applied(node, operands)}\n{indented(map(format_body, arg.bodies))}"
+            )
         elif node.op is not Op.PARAM:
             names[node] = f"v{len(lines)}"
-            lines.append(f"{names[node]}: {node.type} = {_applied(node, [names[x] for x in node.src], *_details(node))}")
+            lines.append(
+                f"{names[node]}: {node.type} = {_applied(node, [names[x] for x in node.src], *_details(node))}"
+            )
     lines.append(f"return {', '.join(names[x] for x in body.results)}")
     return f"body({', '.join(f'{names[x]}: {x.type}' for x in body.params)}):\n{indented(lines)}"
 
@@ -65,7 +88,9 @@ def _inline(node: UOp, operands: list[str]) -> str | None:
         case Op.CONST:
             return f"{node.arg.value:.7g}" if node.dtype.is_inexact else str(node.arg.value)
         case Op.AFFINE:
-            terms = [atom if weight == 1 else f"{weight}*{atom}" for atom, weight in zip(operands, node.arg[0])]
+            terms = [
+                atom if weight == 1 else f"{weight}*{atom}" for atom, weight in zip(operands, node.arg[0])
+            ]
             return " + ".join(terms + [str(node.arg[1])] * (bool(node.arg[1]) or not terms))
         case Op.LOAD:
             return f"{operands[0]}[{' if '.join(operands[1:])}]"
@@ -88,10 +113,12 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
         operands = [names[x] for x in sources]
         if is_loop:
             kind, lanes = statement.arg
-            yield f"{kind.value} loop {', '.join(operands[:-1]) or '_'} < {operands[-1]}{f', {lanes} lanes' * (lanes > 1)}:"
+            ranges, vector = ", ".join(operands[:-1]) or "_", f", {lanes} lanes" * (lanes > 1)
+            yield f"{kind.value} loop {ranges} < {operands[-1]}{vector}:"
             yield indented(_statements(statement.src[2:], dict(names)))
         elif statement.op is Op.STORE:
-            yield f"{operands[0]}[{operands[1]}] {f'{statement.arg.name.lower()}' if statement.arg else ''}= {' if '.join(operands[2:])}"
+            combiner = statement.arg.name.lower() if statement.arg else ""
+            yield f"{operands[0]}[{operands[1]}] {combiner}= {' if '.join(operands[2:])}"
         else:
             yield _applied(statement, operands, *_details(statement))
 

@@ -27,7 +27,9 @@ def _elementwise_faults(node: UOp) -> Iterator[str]:
         yield "its condition is not boolean"
     if any(x.dtype is not source for x in operands):
         yield "its operands differ in dtype"
-    if node.op not in _CHANGE_DTYPE and node.dtype is not (dtypes.bool_ if node.op in COMPARISONS else source):
+    if node.op not in _CHANGE_DTYPE and node.dtype is not (
+        dtypes.bool_ if node.op in COMPARISONS else source
+    ):
         yield "its dtype does not follow from its operands'"
     if node.op in (_EXACT_ONLY if source.is_inexact else _INEXACT_ONLY):
         yield f"it is not defined on {source}"
@@ -37,7 +39,10 @@ def _nested_faults(node: UOp) -> Iterator[str]:
     arg: Nested = node.arg
     for body in arg.bodies:
         verify(body)
-        types = [Type((arg.length, *x.shape), x.dtype) if role is Role.SLICE else x.type for x, role in zip(body.params, arg.inputs)]
+        types = [
+            Type((arg.length, *x.shape), x.dtype) if role is Role.SLICE else x.type
+            for x, role in zip(body.params, arg.inputs)
+        ]
         if len(body.params) != len(arg.inputs) or types != [x.type for x in node.src]:
             yield f"it passes {[x.type for x in node.src]} to a body that takes {types}"
         if [x.type for x in body.results] != [x.type for x in arg.body.results]:

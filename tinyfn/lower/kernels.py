@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Accumulator
 from tinyfn.ir.body import Body, params, per_body
-from tinyfn.ir.index import Index, clamped, combine, restrided, row_major
+from tinyfn.ir.index import clamped, combine, restrided, row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower import tiling
@@ -100,11 +100,9 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
             parts.append((clamped(first, room), strides[axis]))
             fits.append(build.cast(build.cast(first, dtypes.int64), dtypes.uint64) < room)
         value = elements.at(updates, combine([(block, math.prod(sizes)), (within, 1)]))
-        write, ranges = (
-            store(buffer, combine(parts), value, all_of(fits), node.arg.combiner),
-            axes[0] + axes[1],
-        )
-        return Nest(*((ranges, ()) if node.arg.unique else ((), ranges)), [write], in_order=axes[0])
+        write = store(buffer, combine(parts), value, all_of(fits), node.arg.combiner)
+        parallel, serial = (axes[0] + axes[1], []) if node.arg.unique else ([], axes[0] + axes[1])
+        return Nest(parallel, serial, [write], in_order=axes[0])
 
     return over_ranges([starts[0].size, math.prod(sizes)], nest)
 

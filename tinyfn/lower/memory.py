@@ -57,8 +57,9 @@ class _Planner:
                 if y in self.wishes and self.last_read[x] == time:
                     self.wishes.setdefault(x, self.wishes[y])
         self.reserved = set(self.wishes.values())
-        for self.now, task in enumerate(self.tasks):
+        for task in self.tasks:
             self.run(task)
+            self.now += 1
         self.moves = [
             (home, self.buffer(x))
             for x, home in zip(results, homes)

@@ -20,7 +20,11 @@ def format_program(program: Program) -> str:
     def lines(steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
             if isinstance(step, Launch | HostCall):
-                callee = kernels.setdefault(step.kernel, f"kernel{len(kernels)}") if isinstance(step, Launch) else "python"
+                callee = (
+                    kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
+                    if isinstance(step, Launch)
+                    else "python"
+                )
                 yield f"{callee}({', '.join(map(name, step.buffers))})"
             elif isinstance(step, Copy):
                 yield f"{name(step.destination)} = {name(step.source)}"
@@ -28,14 +32,19 @@ def format_program(program: Program) -> str:
                 for number, branch in enumerate(step.branches):
                     yield f"if {name(step.index)} == {number}:\n{indented(lines(branch))}"
             else:
-                yield f"while {name(step.condition)}:" if step.condition else f"for {step.length} rows{' on all threads' * (step.threads > 1)}:"
+                yield (
+                    f"while {name(step.condition)}:"
+                    if step.condition
+                    else f"for {step.length} rows{' on all threads' * (step.threads > 1)}:"
+                )
                 swaps = [f"{name(a)} takes over {name(b)}" for a, b in step.handed_over.items()]
                 yield indented([*lines(step.steps), *swaps])
                 yield from lines(step.after)
 
     main = f"main:\n{indented(lines(program.steps))}"
-    defined = [
-        f"{text}({', '.join(f'p{x.arg.number}: {x.type}' for x in kernel.buffers)}):\n{indented([format_kernel(kernel.root)])}"
-        for kernel, text in kernels.items()
-    ]
-    return "\n\n".join([main, *defined])
+    return "\n\n".join([main, *map(_defined, kernels.values(), kernels)])
+
+
+def _defined(name: str, kernel: Kernel) -> str:
+    buffers = ", ".join(f"p{x.arg.number}: {x.type}" for x in kernel.buffers)
+    return f"{name}({buffers}):\n{indented([format_kernel(kernel.root)])}"

@@ -39,7 +39,7 @@ class _Selection:
         return chosen, {name: kwargs[name] for name in sorted(kwargs) if name in self.names}
 
 
-def _typed(value: Any) -> Hashable:
+def _typed(value: Any) -> tuple[Any, ...]:
     """Tells apart values that are equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
     if type(value) is tuple:
         return tuple(map(_typed, value))

@@ -25,13 +25,13 @@ class Offset(NamedTuple):
 class Lanes(NamedTuple):
     """The vector loop that is open. In its last step, only the first lanes may be live."""
 
-    count: int = 1
+    width: int = 1
     live: int = 1
     index_type: str = "i64"  # Of a lane of an index.
 
     @property
     def mask(self) -> Value:
-        return constants([int(lane < self.live) for lane in range(self.count)], "i1")
+        return constants([int(lane < self.live) for lane in range(self.width)], "i1")
 
 
 def number(out: Writer, offset: Offset, lanes: Lanes) -> Value:
@@ -42,7 +42,7 @@ def number(out: Writer, offset: Offset, lanes: Lanes) -> Value:
         term = value if weight == 1 else out.binary("mul", value, integer(weight, value.element))
         total = term if total.text == "0" else out.binary("add", total, term)
     if offset.stride:
-        steps = constants([offset.stride * lane for lane in range(lanes.count)], lanes.index_type)
+        steps = constants([offset.stride * lane for lane in range(lanes.width)], lanes.index_type)
         total = out.binary("add", resize(out, total, lanes.index_type, signed=True), steps)
     return total
 
@@ -78,8 +78,8 @@ class Access:
         if mask is None:
             return self.lanes.mask
         return (
-            self.out.splat(mask, self.lanes.count)
-            if self.lanes.live == self.lanes.count
+            self.out.splat(mask, self.lanes.width)
+            if self.lanes.live == self.lanes.width
             else self.out.binary("and", mask, self.lanes.mask)
         )
 
@@ -92,7 +92,7 @@ class Access:
 
     def load(self, mask: Value | None, level: int | None) -> Value:
         """It is hoisted no further than `level`. With None, it is neither moved nor shared."""
-        out, element, count, align = self.out, self.element, self.lanes.count, f"align {self.dtype.itemsize}"
+        out, element, count, align = self.out, self.element, self.lanes.width, f"align {self.dtype.itemsize}"
 
         def emit(instruction: str, lanes: int, *operands: Value) -> Value:
             if level is None:
@@ -129,7 +129,7 @@ class Access:
         value = out.convert("zext", value, self.element)
         if self.is_scalar:
             return out.line(f"store {value}, {self.first}, {align}")
-        value = out.splat(value, self.lanes.count)
+        value = out.splat(value, self.lanes.width)
         if self.scattered or not -1 <= self.stride <= SHUFFLED_STRIDE:
             pointers = self._pointers()
             return out.line(

@@ -23,7 +23,8 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctyp
 
 
 def _viewed(address: int, type: Type) -> NDArray:
-    return np.ndarray(type.shape, type.dtype.storage, (ctypes.c_char * type.nbytes).from_address(address))
+    memory = memoryview((ctypes.c_char * type.nbytes).from_address(address))
+    return np.ndarray(type.shape, type.dtype.storage, memory)
 
 
 class Native:

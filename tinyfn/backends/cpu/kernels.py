@@ -100,7 +100,7 @@ class _Renderer:
         operands = [self.value(x) for x in node.src]
         if node.op is Op.ACROSS:
             x = operands[0]
-            while x.lanes > self.lanes.count:
+            while x.lanes > self.lanes.width:
                 halves = [out.shuffle(x, range(start, start + x.lanes // 2)) for start in (0, x.lanes // 2)]
                 x = compute(out, node.src[0].arg.combiner, node.dtype, node.dtype, halves)
             return x
@@ -149,7 +149,7 @@ class _Renderer:
             [*map(self.value, operands), old],
         )
         self.sums[total] = (
-            new if self.lanes.live == self.lanes.count else out.select(self.lanes.mask, new, old)
+            new if self.lanes.live == self.lanes.width else out.select(self.lanes.mask, new, old)
         )
 
     def store(self, node: UOp) -> None:
@@ -176,7 +176,9 @@ class _Renderer:
 
     def tile(self, node: UOp) -> None:
         pointers, (rows, depth, adds) = self.pointers(node, 3), map(self.value, node.src[6:])
-        routine = tiles.multiply(self.out.module, node.src[0].dtype, *node.arg[:2], self.target.vector_bytes)
+        routine = tiles.multiply(
+            self.out.module, node.src[0].dtype, node.arg.height, node.arg.columns, self.target.vector_bytes
+        )
         self.out.line(
             f"call void {routine}({', '.join(map(str, [*pointers, rows, depth, *map(integer, node.arg[2:]), adds]))})"
         )
@@ -208,7 +210,7 @@ class _Renderer:
         )
         with self.between(start, end, lanes) as position:
             if lanes > 1:
-                self.lanes, position = outside._replace(count=lanes, live=live), position._replace(stride=1)
+                self.lanes, position = outside._replace(width=lanes, live=live), position._replace(stride=1)
             for x in reversed(ranges[1:]):
                 whole, extent = number(out, position, self.lanes), integer(x.arg.extent)
                 self.bind(x, Offset(((out.binary("urem", whole, extent), 1),)), out.level)
@@ -235,7 +237,8 @@ class _Renderer:
         start, end = share(out, whole)
         if whole:
             with out.when(out.binary("icmp ult", start, end)):
-                self.steps(node, *(out.binary("mul", x, integer(lanes)) for x in (start, end)), lanes)
+                start, end = (out.binary("mul", x, integer(lanes)) for x in (start, end))
+                self.steps(node, start, end, lanes)
         if rest:
             with out.when(out.binary("icmp eq", Value("%part", "i64"), integer(0))):
                 self.steps(node, first, last, rest)

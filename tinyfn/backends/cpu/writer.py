@@ -90,7 +90,7 @@ class Writer:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.known: dict[Hashable, Any] = {}  # What the open scopes have computed.
+        self.known: dict[Any, Any] = {}  # What the open scopes have computed.
         self.block = "%entry"
         self.has_loops = False
         self._scopes = [_Scope()]
