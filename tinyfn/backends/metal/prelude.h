@@ -1,0 +1,66 @@
+// The renderer's vocabulary in the Metal Shading Language, version 3.1.
+#include <metal_stdlib>
+using namespace metal;
+#pragma clang fp contract(off)
+
+typedef long i64;
+typedef unsigned long u64;
+typedef unsigned int u32;
+typedef unsigned short u16;
+
+#define FUNCTION static inline
+#define GLOBAL device
+#define SHARED threadgroup
+#define PRIVATE thread
+#define SHARED_ARRAY(type, name, size) alignas(16) threadgroup type name[size]
+#define PRIVATE_ARRAY(type, name, size) alignas(16) type name[size]
+#define KERNEL(name, threads, Arguments)                                  \
+  [[max_total_threads_per_threadgroup(threads)]] kernel void name(        \
+      constant Arguments& arguments [[buffer(0)]],                        \
+      uint group_id [[threadgroup_position_in_grid]],                     \
+      uint thread_id [[thread_index_in_threadgroup]])
+#define GROUP_ID group_id
+#define THREAD_ID thread_id
+#define SYNC() threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device)
+#define ASSUME_GLOBAL(pointer)
+#define MATH32(name) precise::name
+
+template <class To, class From> FUNCTION To reinterpret(From x) { return as_type<To>(x); }
+FUNCTION u32 shuffle_xor(u32 x, int bits) { return simd_shuffle_xor(x, (ushort)bits); }
+FUNCTION int count_ones(u64 x) { return popcount((u32)x) + popcount((u32)(x >> 32)); }
+FUNCTION int leading_zeros(u64 x) { return x >> 32 ? clz((u32)(x >> 32)) : 32 + clz((u32)x); }
+// Returns what was there. Metal's exchange may fail for no reason, so then it is tried again.
+FUNCTION u32 compare_and_swap(device u32* p, u32 expected, u32 x) {
+  u32 found = expected;
+  while (found == expected && !atomic_compare_exchange_weak_explicit(
+             (device atomic_uint*)p, &found, x, memory_order_relaxed, memory_order_relaxed)) {}
+  return found;
+}
+FUNCTION void atomic_add(device u32* p, u32 x) {
+  atomic_fetch_add_explicit((device atomic_uint*)p, x, memory_order_relaxed);
+}
+FUNCTION void atomic_add(device float* p, float x) {
+  atomic_fetch_add_explicit((device atomic_float*)p, x, memory_order_relaxed);
+}
+
+// Matrix instructions
+// Sums is 8 x 8. Element (i, k) of `a` is at i * AI + k * AK, and element (k, j) of `b` at j * BJ + k * BK.
+// One step of each pair is 1.
+typedef simdgroup_matrix<float, 8, 8> Sums;
+FUNCTION void clear(thread Sums& c) { c = make_filled_simdgroup_matrix<float, 8, 8>(0.0f); }
+FUNCTION void unload(const thread Sums& c, threadgroup float* out, int) { simdgroup_store(c, out, 8); }
+template <class T, int AI, int AK, int BJ, int BK>
+FUNCTION void multiply(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b) {
+  simdgroup_matrix<T, 8, 8> left, right;
+  simdgroup_load(left, (const threadgroup T*)a, AK == 1 ? AI : AK, ulong2(0, 0), AK != 1);
+  simdgroup_load(right, (const threadgroup T*)b, BJ == 1 ? BK : BJ, ulong2(0, 0), BJ != 1);
+  simdgroup_multiply_accumulate(c, left, right, c);
+}
+template <int AI, int AK, int BJ, int BK>
+FUNCTION void multiply_float16(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b, int) {
+  multiply<half, AI, AK, BJ, BK>(c, a, b);
+}
+template <int AI, int AK, int BJ, int BK>
+FUNCTION void multiply_bfloat16(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b, int) {
+  multiply<bfloat, AI, AK, BJ, BK>(c, a, b);
+}
