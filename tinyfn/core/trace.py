@@ -118,14 +118,14 @@ class Trace:
         if self.stager is self and self.peek is None:
             return None
         needed = toposort([node], self.values)
-        for leaf in needed:
-            if leaf.op is Op.PARAM:
-                if self.peek is None or (value := self.peek(leaf)) is None:
-                    return None
-                self.values[leaf] = value
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]
         with self.suspended():
+            for leaf in needed:
+                if leaf.op is Op.PARAM:
+                    if self.peek is None or (value := self.peek(leaf)) is None:
+                        return None
+                    self.values[leaf] = value
             self.values.update(zip(fresh, replay(fresh, self.values)))
         return self.values[node]
 
