@@ -88,13 +88,13 @@ def test_the_version_is_the_jax_release_that_the_tests_compare_with():
 def test_a_part_that_tinyfn_lacks_is_never_taken_from_jax():
     assert installed("""
         import importlib, sys
-        for name in ("jax._src", "jax.experimental.pallas", "jax.scipy.signal"):
+        for name in ("jax._src", "jax.experimental.pallas", "jax.scipy.absent"):
             try:
                 importlib.import_module(name)
             except ModuleNotFoundError as error:
                 print(error.name)
         print("jaxlib" in sys.modules)
-    """) == ["jax._src", "jax.experimental", "jax.scipy.signal", "False"]
+    """) == ["jax._src", "jax.experimental", "jax.scipy.absent", "False"]
 
 
 def test_installing_twice_changes_nothing():
