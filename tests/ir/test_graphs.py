@@ -17,7 +17,7 @@ from tinyfn.ir.rewrite import Pat, Rules, rewrite
 from tinyfn.ir.uop import UOp, const
 from tinyfn.ir.verify import IllFormed, verify, verify_kernel
 from tinyfn.lower.rangeify import new_range, store
-from tinyfn.lower.schedule import in_loops
+from tinyfn.lower.simd.schedule import in_loops
 from tinyfn.lower.verify import verify_stage
 
 X, N = params([Type((3,), dtypes.float32), Type((3,), dtypes.int32)])
@@ -77,7 +77,7 @@ def test_the_verifier_knows_what_each_stage_removes():
     body = Body([X], [build.contract(X, X, (0,), (0,), ())])
     verify_stage("simplify", body)
     with pytest.raises(IllFormed, match="CONTRACT"):
-        verify_stage("products", body)
+        verify_stage("specialise", body)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ class Contract(NamedTuple):
     lhs: Axes
     rhs: Axes
     out: Axes
+    coarse: bool = False  # float32 operands may be rounded to 11 bits, where that is faster.
 
 
 class Gather(NamedTuple):
@@ -140,10 +141,26 @@ class Product(NamedTuple):
     strip_stride: int  # and how far apart strips are.
 
 
+class GridProduct(NamedTuple):
+    """A PRODUCT for a SIMT machine, where any loops may make up the rows, the columns and the depth."""
+
+    shape: Shape
+    lhs_offset: int
+    rhs_offset: int
+    batch: tuple[Strided, ...]
+    rows: tuple[Strided, ...]
+    columns: tuple[Strided, ...]
+    depth: tuple[Strided, ...]
+    coarse: bool
+
+
 class RangeKind(Enum):
     OUTER = "outer"  # The members of a vmap.
     THREAD = "thread"  # Independent, so any interval of it may run on any thread.
     SERIAL = "serial"
+    GROUP = "group"  # On a SIMT machine: one step for each group,
+    LOCAL = "local"  # and for each thread of a group.
+    UNROLL = "unroll"
 
 
 class Range(NamedTuple):
@@ -154,6 +171,21 @@ class Range(NamedTuple):
 class Looping(NamedTuple):
     kind: RangeKind
     lanes: int = 1  # How many steps run at once, as a vector.
+
+
+class Scratch(NamedTuple):
+    number: int
+    size: int
+    shared: bool = False  # By the threads of a group.
+
+
+class Multiply(NamedTuple):
+    """MULTIPLY's sources are FRAGMENTS and which one, a buffer and an offset for each operand, and the lane."""
+
+    lhs_row: int
+    lhs_depth: int
+    rhs_column: int
+    rhs_depth: int
 
 
 class Accumulator(NamedTuple):

@@ -180,7 +180,7 @@ class _Pusher:
 
     def push_sum(self, node: UOp, flags: Flags) -> UOp:
         if node.op is Op.CONTRACT:
-            lhs, rhs, out = node.arg
+            lhs, rhs, out, coarse = node.arg
             a, b = node.src
             if not all(flags) and self.active is None:
                 return node.with_src(
@@ -189,7 +189,7 @@ class _Pusher:
                     )
                 )
             labels = self.axis.insert(lhs, -1), self.axis.insert(rhs, -1)
-            return build.contract(self.while_active(a), self.while_active(b), *labels, out)
+            return build.contract(self.while_active(a), self.while_active(b), *labels, out, coarse)
         summed = tuple(
             [
                 self.in_form(source, Form.SUMMED)

@@ -82,7 +82,7 @@ def _contract(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     lhs, rhs, out = (
         axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, (*mapped, True))
     )
-    return build.contract(src[0], src[1], lhs, rhs, out)
+    return build.contract(src[0], src[1], lhs, rhs, out, node.arg.coarse)
 
 
 def _gather(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:

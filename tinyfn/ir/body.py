@@ -114,7 +114,7 @@ class Nested:
     outputs: tuple[Role, ...]
     length: int = 1
     reverse: bool = False  # SCAN: from the last row to the first.
-    kind: RangeKind = RangeKind.SERIAL  # MAP: OUTER until lowering places it.
+    kind: RangeKind = RangeKind.SERIAL  # MAP: OUTER until placed. THREAD: one thread runs the body alone.
     block: int | None = None  # MAP: at most this many members are in memory at once.
     rule: Any = None  # FUNCTION: a custom derivative or a checkpoint. Only transforms look inside.
     ordinal: int = 0  # Keeps equal applications apart where a custom reverse rule need not be linear.

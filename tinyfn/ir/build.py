@@ -203,11 +203,15 @@ def cumulate(x: UOp, combiner: Op, axis: int, reverse: bool = False) -> UOp:
     return UOp(Op.CUMULATE, x.dtype, (x,), args.Cumulate(combiner, axis, reverse)) if x.shape[axis] > 1 else x
 
 
-def contract(lhs: UOp, rhs: UOp, lhs_labels: Axes, rhs_labels: Axes, out_labels: Axes) -> UOp:
+def contract(
+    lhs: UOp, rhs: UOp, lhs_labels: Axes, rhs_labels: Axes, out_labels: Axes, coarse: bool = False
+) -> UOp:
     """An einsum of two operands. Each label appears in at least two of the three lists, once in each."""
     numbers = {label: n for n, label in enumerate(dict.fromkeys((*lhs_labels, *rhs_labels)))}
-    renumbered = (tuple([numbers[label] for label in each]) for each in (lhs_labels, rhs_labels, out_labels))
-    return UOp(Op.CONTRACT, lhs.dtype, (lhs, rhs), args.Contract(*renumbered))
+    left, right, out = (
+        tuple([numbers[label] for label in each]) for each in (lhs_labels, rhs_labels, out_labels)
+    )
+    return UOp(Op.CONTRACT, lhs.dtype, (lhs, rhs), args.Contract(left, right, out, coarse))
 
 
 def gather(x: UOp, starts: Sequence[UOp], axes: Axes, sizes: Shape) -> UOp:

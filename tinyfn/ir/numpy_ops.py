@@ -155,7 +155,7 @@ def _cumulate(node: UOp, x: NDArray) -> NDArray:
 
 
 def _contract(node: UOp, lhs: NDArray, rhs: NDArray) -> NDArray:
-    left, right, out = node.arg
+    left, right, out, _ = node.arg
     extents = dict(zip(left + right, lhs.shape + rhs.shape))
     batch = [label for label in out if label in left and label in right]
     rows = [label for label in out if label not in right]

@@ -99,6 +99,10 @@ class Op(IntEnum):
     LOAD = auto()  # A buffer, an offset, and perhaps a mask.
     ACCUMULATOR = auto()
     ACROSS = auto()  # An accumulator's total, once its loops have ended.
+    SHUFFLE = auto()  # The value in the thread whose number differs from this one's in the given bits.
+    FRAGMENTS = (
+        auto()
+    )  # So many blocks of sums, in whatever form the matrix unit holds them. They start at zero.
 
     # Inside kernels: statements.
     KERNEL = auto()
@@ -109,6 +113,13 @@ class Op(IntEnum):
     ACCUMULATE = auto()
     TILE = auto()  # Multiplies some rows by a strip of columns, in register tiles.
     STAGE = auto()  # A transposing copy of a block.
+    LET = auto()  # A range, its value, and statements that run if the value is below the range's extent.
+    IF = auto()
+    SYNC = auto()  # No thread of a group goes on until all are here.
+    MOVE = auto()  # So many aligned elements: a buffer and an offset to write, and to read.
+    ATOMIC = auto()  # A STORE with a combiner, while other threads update the same element.
+    MULTIPLY = auto()  # One instruction of the matrix unit.
+    UNLOAD = auto()  # FRAGMENTS, which one, a buffer and an offset to write it to, and the lane.
 
     def __repr__(self) -> str:
         return self.name

@@ -21,6 +21,7 @@ _SYMBOLS = {
     Op.AND: "&",
     Op.OR: "|",
 }
+_HEADS = {Op.LET: 2, Op.IF: 1}  # How many of its sources come before its statements.
 
 
 def indented(lines: Sequence[str] | Iterator[str]) -> str:
@@ -84,7 +85,7 @@ def _inline(node: UOp, operands: list[str]) -> str | None:
         case Op.ACCUMULATOR:
             return f"total{node.arg.number}"
         case Op.SCRATCH:
-            return "scratch"
+            return f"{'shared' if node.arg.shared else 'scratch'}{node.arg.number}"
         case Op.CONST:
             return f"{node.arg.value:.7g}" if node.dtype.is_inexact else str(node.arg.value)
         case Op.AFFINE:
@@ -103,7 +104,11 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
             yield from _statements(statement.src, names)
             continue
         is_loop = statement.op is Op.LOOP
-        sources = (*statement.src[0].src, statement.src[1]) if is_loop else statement.src
+        sources = (
+            (*statement.src[0].src, statement.src[1])
+            if is_loop
+            else statement.src[: _HEADS.get(statement.op)]
+        )
         for node in toposort(sources, names):
             operands = [names[x] for x in node.src]
             text = _inline(node, operands)
@@ -116,6 +121,9 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
             ranges, vector = ", ".join(operands[:-1]) or "_", f", {lanes} lanes" * (lanes > 1)
             yield f"{kind.value} loop {ranges} < {operands[-1]}{vector}:"
             yield indented(_statements(statement.src[2:], dict(names)))
+        elif statement.op in _HEADS:
+            yield f"{statement.op.name.lower()} {' = '.join(operands)}:"
+            yield indented(_statements(statement.src[len(sources) :], dict(names)))
         elif statement.op is Op.STORE:
             combiner = statement.arg.name.lower() if statement.arg else ""
             yield f"{operands[0]}[{operands[1]}] {combiner}= {' if '.join(operands[2:])}"

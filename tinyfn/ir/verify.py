@@ -66,7 +66,7 @@ def _faults(node: UOp, body: Body) -> Iterator[str]:
     elif node.op is Op.GET:
         if node.type != node.src[0].arg.results[node.arg]:
             yield "its type is not that of the result"
-    elif node.op is not Op.CALL:
+    elif node.op is not Op.CALL and node.op is not Op.PRODUCT:
         data = node.src[: {Op.GATHER: 1, Op.BARRIER: 1, Op.SCATTER: 2}.get(node.op)]
         if any(x.dtype is not node.dtype for x in data):
             yield "its dtype is not its operands'"
@@ -89,12 +89,14 @@ def verify_kernel(root: UOp) -> None:
         free[node] = frozenset([node] * (node.op is Op.RANGE)).union(*(free[x] for x in node.src))
         if node.op is Op.LOOP:
             free[node] -= set(node.src[0].src)
+        elif node.op is Op.LET:
+            free[node] -= {node.src[0]}
         elif node.op in ELEMENTWISE:
             for fault in _elementwise_faults(node):
                 raise IllFormed(f"{node} of {list(node.src)}: {fault}")
         elif exact and (node.op is Op.STORE or (node.op is Op.LOAD and len(node.src) == 2)):
             buffer, (low, high) = node.src[0], Index.of(node.src[1]).bounds
-            size = buffer.arg if buffer.op is Op.SCRATCH else buffer.size
+            size = buffer.arg.size if buffer.op is Op.SCRATCH else buffer.size
             if low < 0 or (high >= size and not _divides(node.src[1])):
                 raise IllFormed(f"{node} reaches from {low} to {high} in a buffer of {size}")
     if free[root]:

@@ -9,7 +9,7 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.lower.complex_pairs import split_complex
-from tinyfn.lower.graph import simplified, with_products
+from tinyfn.lower.graph import simplified, specialised
 from tinyfn.lower.memory import plan
 from tinyfn.lower.placement import place
 from tinyfn.lower.program import Program
@@ -23,7 +23,7 @@ GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "place": place,
     "split complex": lambda body, target: split_complex(body),
     "simplify": lambda body, target: drop_dead(simplified(body)),
-    "products": lambda body, target: drop_dead(with_products(body, target)),
+    "specialise": lambda body, target: drop_dead(specialised(body, target)),
 }
 # Each is shown the name and the result of every stage.
 observers: list[Callable[[str, Body | Program], None]] = []

@@ -7,14 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, Loop, Program, Step
+from tinyfn.lower.target import Target
 
 _ALIGNMENT = 64
-
-
-def _root(buffer: Buffer) -> Buffer:
-    while buffer.within:
-        buffer = buffer.within
-    return buffer
 
 
 class _Space:
@@ -45,9 +40,14 @@ class _Space:
 
 
 class Arena:
-    """A loop or branch is one block, within which its own temporaries lie. Each thread has its own copy of it."""
+    """A loop or branch is one block, within which its own temporaries lie.
 
-    def __init__(self, program: Program) -> None:
+    On a CPU, each thread has a copy of that block, and a loop's small buffers are on the stack. On a GPU, all
+    that a thread uses alone is in its own memory.
+    """
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self._simt = bool(target.simt)
         self.offsets: dict[Buffer | Step, int] = {}  # From the start of the enclosing block.
         self.owners: dict[Buffer, Step | None] = {}  # That block's step.
         self.sizes: dict[Step, int] = {}  # Of one copy.
@@ -59,7 +59,7 @@ class Arena:
         """The buffers with memory of their own that a step reads or writes."""
         if step not in self._touched:
             inner = [buffer for steps in _lists(step) for each in steps for buffer in self.touched(each)]
-            self._touched[step] = dict.fromkeys([*map(_root, _own(step)), *inner])
+            self._touched[step] = dict.fromkeys([*(buffer.root for buffer in _own(step)), *inner])
         return self._touched[step]
 
     def _pack(self, steps: Sequence[Step], owner: Step | None, placed: set[Buffer], in_loop: bool) -> int:
@@ -78,9 +78,8 @@ class Arena:
         ]
         for buffer in here:
             self.owners[buffer] = owner
-            if buffer.nbytes <= SMALL_BYTES and (
-                in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))
-            ):
+            looped = in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))
+            if looped and buffer.nbytes <= SMALL_BYTES and not self._simt:
                 self.on_stack.add(buffer)
             else:
                 born[first[buffer]].append(buffer)
@@ -95,7 +94,8 @@ class Arena:
                 size = self.sizes[step] = max(
                     self._pack(each, step, placed, in_loop or is_loop) for each in lists
                 )
-                size = max(size * (step.threads if isinstance(step, Loop) else 1), _ALIGNMENT)
+                threads = step.threads if isinstance(step, Loop) else 1
+                size = max(0 if self._simt and threads > 1 else size * threads, _ALIGNMENT)
                 self.offsets[step] = space.take(size)
                 space.give_back(self.offsets[step], size)
             for buffer in dead[time]:

@@ -75,18 +75,6 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
     return total.apply(combiner, runs(extent - extent % run, 1, extent % run)) if extent % run else total
 
 
-@rules.rule(Pat(Op.CUMULATE, "x", name="node"))
-def long_running_sums_in_float64(node: UOp, x: UOp) -> UOp | None:
-    """The error of a running sum grows with its length, and a wider addition takes no longer."""
-    if (
-        node.dtype is not dtypes.float32
-        or node.arg.combiner is not Op.ADD
-        or x.shape[node.arg.axis] <= _STRIDED_RUN
-    ):
-        return None
-    return build.cast(build.cumulate(build.cast(x, dtypes.float64), *node.arg), x.dtype)
-
-
 @rules.rule(Pat(Op.SORT, "x", name="node"))
 def bitonic_sort(node: UOp, x: UOp) -> UOp:
     """Batcher's network, one stage per step of a loop. The other axes come last, so that they vectorise."""

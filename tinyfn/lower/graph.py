@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from tinyfn.ir import build
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, Flags, Role, omit, per_body
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower import decompose, loops, simplify
-from tinyfn.lower.products import lower_contraction
+from tinyfn.lower.machines import scheduler
+from tinyfn.lower.placement import suits_one_thread
 from tinyfn.lower.target import Target
 
 _FIRST_ORDER = Rules(simplify.rules, decompose.rules)
@@ -39,10 +41,11 @@ def _use_counts(body: Body) -> Counter[UOp]:
 
 
 @per_body
-def with_products(body: Body, target: Target, invariant: Flags | None = None) -> Body:
+def specialised(body: Body, target: Target, invariant: Flags | None = None) -> Body:
     """With no CONTRACT, and no work in a loop that could precede it. In a loop, some parameters are `invariant`."""
-    if not body.inner and Op.CONTRACT not in body.ops:
+    if not body.inner and body.ops.isdisjoint(scheduler(target).ops):
         return body
+    machine = scheduler(target)
     uses = _use_counts(body)
     changing = dependents(body.nodes, omit(body.params, invariant)) if invariant else None
     transposes = {x.src[0]: x.arg for x in body.nodes if x.op is Op.PERMUTE and uses[x.src[0]] == 1}
@@ -50,22 +53,27 @@ def with_products(body: Body, target: Target, invariant: Flags | None = None) ->
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op is Op.CONTRACT:
             # It is computed in the layout that its only user wants, and that transpose cancels.
-            lhs, rhs, out = node.arg
+            lhs, rhs, out, coarse = node.arg
             order = transposes.get(node, range(node.ndim))
-            wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]))
+            wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]), coarse)
             reused = [changing is not None and node in changing and x not in changing for x in node.src]
             return build.permute(
-                lower_contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim)))
+                machine.contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim)))
             )
         if node.op not in NESTED:
             return node.with_src(src)
         flags = None if node.op is Op.COND else tuple([role is Role.WHOLE for role in node.arg.inputs])
-        inside = target.one_thread if node.op is Op.MAP else target
-        bodies = tuple(with_products(each, inside, flags) for each in node.arg.bodies)
+        if target.simt and node.op in (Op.SCAN, Op.WHILE) and suits_one_thread(node.arg):
+            node = UOp(node.op, node.dtype, node.src, node.arg.but(kind=RangeKind.THREAD))
+        inside = target.one_thread if node.arg.kind is RangeKind.THREAD else target
+        bodies = tuple(specialised(each, inside, flags) for each in node.arg.bodies)
         node = UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
         return node if node.op is Op.COND else loops.hoist_invariants(node)
 
-    return Body(body.params, rewrite(rebuild(body.results, make, {}), _first_order))
+    return Body(
+        body.params,
+        rewrite(rebuild(body.results, make, {}), lambda x: _first_order(x) or machine.decompose(x, target)),
+    )
 
 
 def with_multiply_adds(body: Body) -> Body:

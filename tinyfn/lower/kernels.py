@@ -12,14 +12,12 @@ from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.index import clamped, combine, restrided, row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
-from tinyfn.lower import tiling
+from tinyfn.lower.machines import scheduler
+from tinyfn.lower.nests import Nest, Outputs
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.rangeify import Elements, all_of, over_ranges, position_in, store
-from tinyfn.lower.schedule import Nest, scheduled
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import reduced_runs, stored_as, transposed_side
-
-Outputs = Sequence[tuple[UOp, UOp]]  # Each result, and its buffer.
+from tinyfn.lower.views import is_plain_copy, reduced_runs, stored_as, transposed_side
 
 
 def _elementwise(outputs: Outputs) -> list[Nest]:
@@ -108,7 +106,7 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
 
 
 def _in_place(
-    inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None, nests: int
+    inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None, in_step: bool
 ) -> list[tuple[int, int]]:
     """An output may overwrite an input whose elements are each read only where that element is written."""
     offsets: dict[UOp, set[UOp | None]] = defaultdict(set)
@@ -120,14 +118,14 @@ def _in_place(
                 offsets[buffer].add(None)
     if updated is not None:
         return [] if offsets[inputs[updated]] else [(updated, 0)]
-    if nests > 1:  # Equal offsets in two of them are not the same moment.
+    if not in_step:
         return []
     return [
         (i, o)
         for o, y in enumerate(outputs)
         for i, x in enumerate(inputs)
         if len(offsets[y]) == 1 and None not in offsets[y] and offsets[x] == offsets[y]
-        if x.size == y.size and x.dtype.itemsize == y.dtype.itemsize
+        if x.size == y.size and x.dtype is y.dtype
     ]
 
 
@@ -135,28 +133,31 @@ def _in_place(
 def kernel_of(body: Body, target: Target) -> Kernel:
     buffers = params(body.results, first=len(body.params))
     outputs, first = list(zip(body.results, buffers)), body.results[0]
+    machine = scheduler(target)
     anchors = [node for node in body.nodes if node.op is Op.REDUCE or node.op is Op.PRODUCT]
     updated = stored_as(first.src[0]).arg.number if first.op is Op.SCATTER else None
     if anchors and anchors[0].op is Op.PRODUCT:
-        statements, parts = tiling.product(anchors[0], outputs, target)
-    elif len(outputs) == 1 and tiling.is_plain_copy(body) and (side := transposed_side(first, target.lanes)):
-        statements, parts = tiling.transpose(first, buffers[0], side, target)
+        statements, parts = machine.product(anchors[0], outputs, target)
+    elif len(outputs) == 1 and is_plain_copy(body) and (side := transposed_side(first, target.lanes)):
+        statements, parts = machine.transpose(first, buffers[0], side, target)
     elif anchors:
-        statements, parts = scheduled([_reduction(anchors, outputs)], target)
+        statements, parts = machine.nests([_reduction(anchors, outputs)], target)
     elif first.op is Op.SCATTER or first.op is Op.CUMULATE:
-        statements, parts = scheduled(
+        statements, parts = machine.nests(
             [(_scatter if first.op is Op.SCATTER else _cumulation)(first, buffers[0])], target
         )
     else:
-        statements, parts = scheduled(_elementwise(outputs), target)
+        statements, parts = machine.nests(_elementwise(outputs), target)
     root = UOp(Op.KERNEL, dtypes.void, tuple(statements))
     nests = len({x.size for y in body.results if y.op is Op.CONCAT for x in y.src})
+    # Equal offsets are not the same moment in two nests, or in the threads that share a reduction.
+    in_step = nests <= 1 and not (target.simt and anchors)
     largest = max(node.size for node in body.nodes)
     return Kernel(
         (*body.params, *buffers),
         root,
         parts,
         largest,
-        _in_place(body.params, buffers, root, updated, nests),
+        _in_place(body.params, buffers, root, updated, in_step),
         updated,
     )

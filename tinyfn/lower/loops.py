@@ -139,7 +139,7 @@ def fewer_outputs(node: UOp) -> UOp | None:
     def one_product(term: UOp) -> _Outside:
         a, b = map(stacked, term.src)
         return lambda results: build.contract(
-            a(results), b(results), (-1, *term.arg.lhs), (-1, *term.arg.rhs), term.arg.out
+            a(results), b(results), (-1, *term.arg.lhs), (-1, *term.arg.rhs), term.arg.out, term.arg.coarse
         )
 
     def summed(x: UOp) -> _Outside:

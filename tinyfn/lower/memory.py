@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, Nested, Role, per_body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -67,7 +68,7 @@ class _Planner:
         ]
 
     def buffer(self, x: UOp) -> Buffer:
-        return self.buffers[x] if x.size else Buffer(0)
+        return self.buffers[x] if x.size else Buffer.like(x)
 
     def updates(self, task: Task) -> list[tuple[UOp, UOp]]:
         """Each output that starts as a copy of an input, after that input."""
@@ -80,8 +81,8 @@ class _Planner:
             else [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
         )
 
-    def fresh(self, nbytes: int) -> Buffer:
-        buffer = Buffer(nbytes)
+    def fresh(self, model: UOp | Buffer) -> Buffer:
+        buffer = Buffer.like(model)
         self.own.add(buffer)
         return buffer
 
@@ -95,9 +96,7 @@ class _Planner:
         if wish and (wish in dying or (self.busy[wish] < self.now and not (insist and dying))):
             buffer = wish
         else:
-            buffer = next((b for b in dying if insist or b not in self.reserved), None) or self.fresh(
-                x.type.nbytes
-            )
+            buffer = next((b for b in dying if insist or b not in self.reserved), None) or self.fresh(x)
         self.buffers[x] = buffer
         self.busy[buffer] = self.last_read.get(x, self.now + 1)
         return buffer
@@ -127,7 +126,10 @@ class _Planner:
         elif task.work.op is Op.COND:
             self.branch(task.work, inputs, task.outputs)
         else:
+            first = len(self.steps)
             self.loop(task.work, inputs, task.outputs)
+            if task.work.op is not Op.MAP and task.work.arg.kind is RangeKind.THREAD:
+                self.steps[first:] = [Loop(1, threads=self.target.threads, steps=self.steps[first:])]
 
     def branch(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
         dying = [buffer for buffer in inputs if self.is_dying(buffer)]
@@ -135,20 +137,18 @@ class _Planner:
         for o, x in enumerate(outputs):
             returned = [stored_as(body.results[o]) for body in node.arg.bodies]
             passed = [inputs[each.arg.number] for each in returned if each.op is Op.PARAM]
-            homes.append(
-                self.assign(x, [b for b in passed + dying if b.nbytes == x.type.nbytes], bool(passed))
-            )
+            homes.append(self.assign(x, [b for b in passed + dying if b.fits(x)], bool(passed)))
         branches = [_Planner(body, self.target, inputs, dying, homes).finished() for body in node.arg.bodies]
-        self.steps.append(Branch(inputs[0], node.src[0].type, branches))
+        self.steps.append(Branch(inputs[0], branches))
 
     def loop(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
         arg: Nested = node.arg
         loop = Loop(arg.length, arg.reverse, threads=self.target.threads if node.op is Op.MAP else 1)
 
         def row(buffer: Buffer) -> Buffer:
-            return Buffer(buffer.nbytes // arg.length, buffer, loop)
+            return Buffer(buffer.dtype, buffer.size // arg.length, buffer, loop)
 
-        carries = {i: Buffer(inputs[i].nbytes) for i, _ in arg.carries}
+        carries = {i: Buffer.like(inputs[i]) for i, _ in arg.carries}
         carried = {o: carries[i] for i, o in arg.carries}
         inner = [
             carries.get(i) or (row(x) if role is Role.SLICE else x)
@@ -156,7 +156,11 @@ class _Planner:
         ]
         homes = [carried.get(o) or row(self.assign(x)) for o, x in enumerate(outputs)]
         body = _Planner(
-            arg.body, self.target.one_thread if node.op is Op.MAP else self.target, inner, (), homes
+            arg.body,
+            self.target.one_thread if arg.kind is RangeKind.THREAD else self.target,
+            inner,
+            (),
+            homes,
         )
         loop.handed_over = body.hand_over(
             [buffer for buffer in carries.values() if buffer.nbytes > SMALL_BYTES]
@@ -171,7 +175,7 @@ class _Planner:
                 self.copy(carry, initial)
         for i, o in arg.carries:
             if not carries[i].within:  # Its final value can replace any input that nothing needs any more.
-                free = [buffer for buffer in inputs if buffer.nbytes == carries[i].nbytes]
+                free = [buffer for buffer in inputs if buffer.fits(carries[i])]
                 loop.after.append(Copy(self.assign(outputs[o], free), carries[i]))
         self.steps.append(loop)
 
@@ -182,7 +186,7 @@ class _Planner:
         taken: set[Buffer] = set()
         for home, source in moved.items():
             if source in taken or not (source in self.own or source in moved):
-                moved[home] = self.fresh(home.nbytes)
+                moved[home] = self.fresh(home)
                 self.copy(moved[home], source)
             taken.add(moved[home])
         for first in [home for home in moved if home not in taken]:
@@ -195,7 +199,7 @@ class _Planner:
     def finished(self) -> list[Step]:
         """The steps, with those that bring every result home. A source that is also a home is saved first."""
         overwritten = {home for home, _ in self.moves}
-        saved = {source: self.fresh(source.nbytes) for _, source in self.moves if source in overwritten}
+        saved = {source: self.fresh(source) for _, source in self.moves if source in overwritten}
         for source, buffer in saved.items():
             self.copy(buffer, source)
         for home, source in self.moves:
@@ -204,9 +208,7 @@ class _Planner:
 
 
 def plan(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
-    arguments = [Buffer(x.type.nbytes) for x in body.params]
-    homes = [
-        arguments[donated[o]] if o in donated else Buffer(x.type.nbytes) for o, x in enumerate(body.results)
-    ]
+    arguments = [Buffer.like(x) for x in body.params]
+    homes = [arguments[donated[o]] if o in donated else Buffer.like(x) for o, x in enumerate(body.results)]
     results = [home for o, home in enumerate(homes) if o not in donated]
     return Program(arguments + results, _Planner(body, target, arguments, (), homes).finished())

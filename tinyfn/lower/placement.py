@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind, Type
 from tinyfn.ir.batching import push, spread_members, varying
 from tinyfn.ir.body import Body, Flags, Nested, Role, bundle, per_body, several
-from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.target import Target
@@ -21,6 +22,11 @@ _WORK_WORTH_SKIPPING = (
     2048  # A branch that costs one member this much is worth blocks small enough to skip it.
 )
 _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most of a vector.
+_THREAD_VALUES, _THREAD_ROWS = (
+    64,
+    4096,
+)  # The sizes that a SIMT thread holds in registers, and in its own memory.
+_THREAD_OPERANDS = 200
 _Part = Callable[[Nested, Sequence[UOp]], list[UOp]]  # Computes a MAP's results from its operands.
 
 
@@ -90,10 +96,26 @@ def _member_profile(arg: Nested) -> _Profile:
     )
 
 
+@per_body
+def _is_small(body: Body) -> bool:
+    """A loop's stacked rows are written one at a time, so they may be longer."""
+    limits = {Op.GET: _THREAD_ROWS, **dict.fromkeys((Op.PARAM, Op.CONST, *VIEWS), math.inf)}
+    small = all(node.size <= limits.get(node.op, _THREAD_VALUES) for node in body.nodes)
+    return small and all(x.size <= _THREAD_ROWS for x in body.results) and all(map(_is_small, body.inner))
+
+
+def suits_one_thread(arg: Nested) -> bool:
+    """Whether one thread of a SIMT machine runs a body sooner than kernels for its operations could be launched."""
+    few = len(arg.inputs) + len(arg.outputs) <= _THREAD_OPERANDS
+    return few and _is_small(arg.body) and Op.CALL not in arg.body.ops and Op.MAP not in arg.body.ops
+
+
 def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
     """How many members to run together, on one thread."""
     if Op.CALL in arg.body.ops or not (profile.loops or profile.diverges):
         return arg.length
+    if target.simt:
+        return 1 if profile.loops and suits_one_thread(arg) else arg.length
     if profile.diverges:  # Two vectors of scalars, so that one's latency hides behind the other.
         return min(
             arg.length,
@@ -134,6 +156,8 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
         block = arg.block or (_block_size(arg, own, target) if outermost else arg.length)
         if block >= arg.length:
             return bundle(push(arg, src, last and arg.length >= target.lanes))
+        if target.simt and not arg.block:
+            return bundle(_repeated(arg, src, arg.length, _alone, Op.MAP))
         return bundle(
             _looped(arg, src, block, last and block >= target.lanes, 1 if arg.block else target.threads)
         )
@@ -175,13 +199,15 @@ def _repeated(arg: Nested, operands: Sequence[UOp], steps: int, part: _Part, op:
     ]
 
 
+def _alone(arg: Nested, operands: Sequence[UOp]) -> list[UOp]:
+    """One member runs the body as it is written, with real branches."""
+    results = arg.body(*(build.reshape(x, each.shape) for x, each in zip(operands, arg.body.params)))
+    return [build.reshape(x, type.shape) for x, type in zip(results, arg.results)]
+
+
 def _looped(arg: Nested, operands: Sequence[UOp], block: int, last: bool, threads: int) -> list[UOp]:
     def pushed(arg: Nested, xs: Sequence[UOp]) -> list[UOp]:
-        if arg.length > 1:
-            return push(arg, xs, last)
-        # One member runs the body as it is written, with real branches.
-        results = arg.body(*(build.reshape(x, each.shape) for x, each in zip(xs, arg.body.params)))
-        return [build.reshape(x, type.shape) for x, type in zip(results, arg.results)]
+        return push(arg, xs, last) if arg.length > 1 else _alone(arg, xs)
 
     def in_turn(arg: Nested, xs: Sequence[UOp]) -> list[UOp]:
         return _repeated(arg, xs, arg.length // block, pushed, Op.SCAN)

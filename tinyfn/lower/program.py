@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tinyfn.ir.args import Host, Type
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
 
 SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
@@ -15,7 +16,7 @@ SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
 class Kernel:
     buffers: Sequence[UOp]  # PARAMs: the inputs, then the outputs.
     root: UOp
-    parts: int  # Above 1, every statement is a THREAD loop, and each part takes its share of each.
+    parts: int  # How many groups run it, or into how many shares each of its THREAD loops is cut.
     largest: int  # The size of its largest tensor, which bounds every index.
     in_place: Sequence[tuple[int, int]]  # An input and an output that may be one buffer.
     updated: int | None  # The input that its only output must equal beforehand.
@@ -23,9 +24,26 @@ class Kernel:
 
 @dataclass(eq=False)
 class Buffer:
-    nbytes: int
+    dtype: DType
+    size: int
     within: Buffer | None = None  # It is this buffer, or a row of it:
     row_of: Loop | None = None  # the one that this loop is at.
+
+    @staticmethod
+    def like(x: UOp | Buffer) -> Buffer:
+        return Buffer(x.dtype, x.size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def root(self) -> Buffer:
+        """The buffer that owns the memory."""
+        return self.within.root if self.within else self
+
+    def fits(self, x: UOp | Buffer) -> bool:
+        return self.dtype is x.dtype and self.size == x.size
 
 
 @dataclass(eq=False)
@@ -50,7 +68,6 @@ class HostCall:
 @dataclass(eq=False)
 class Branch:
     index: Buffer
-    type: Type
     branches: Sequence[Sequence[Step]]
 
 
@@ -59,7 +76,7 @@ class Loop:
     length: int = 0
     reverse: bool = False
     condition: Buffer | None = None  # With one, it runs while this is true, whatever its length.
-    threads: int = 1  # Above 1, its steps are independent.
+    threads: int = 1  # Above 1, its steps are independent, and each runs on one thread.
     steps: list[Step] = field(default_factory=list)
     # After each step every key takes over the memory of its value, in place of a copy.
     handed_over: dict[Buffer, Buffer] = field(default_factory=dict)

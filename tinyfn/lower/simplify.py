@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tinyfn.ir import build, numpy_ops
-from tinyfn.ir.args import Contract, Expand, Slice
+from tinyfn.ir.args import Expand, Slice
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, TENSOR_OPS, VIEWS, Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.uop import UOp, const
@@ -231,4 +231,4 @@ def contract_without_transposing(node: UOp, a: UOp, b: UOp) -> UOp | None:
         )
 
     (a, lhs), (b, rhs) = absorbed(a, node.arg.lhs), absorbed(b, node.arg.rhs)
-    return build.contract(a, b, *Contract(lhs, rhs, node.arg.out))
+    return build.contract(a, b, lhs, rhs, node.arg.out, node.arg.coarse)

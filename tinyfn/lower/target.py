@@ -11,7 +11,9 @@ from tinyfn.ir.dtypes import DType
 class MatrixUnit(NamedTuple):
     """An instruction with which a warp adds a (rows x depth) @ (depth x columns) product to float32 sums."""
 
-    dtype: DType  # Of the operands. float32 stands for a format with fewer bits, which `precision=` may allow.
+    dtype: (
+        DType  # Of the operands. float32 stands for a format with fewer bits, which `precision=` may allow.
+    )
     rows: int
     columns: int
     depth: int
@@ -42,8 +44,8 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """How many 32-bit values a vector register holds."""
-        return self.vector_bytes // 4
+        """How many neighbouring 32-bit values one instruction should work on."""
+        return min(self.simt.warp, 32) if self.simt else self.vector_bytes // 4
 
     @property
     def one_thread(self) -> Target:

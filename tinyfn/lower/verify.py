@@ -9,7 +9,7 @@ from tinyfn.ir.body import Body, Role
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
 from tinyfn.ir.uop import UOp
 from tinyfn.ir.verify import IllFormed, verify, verify_kernel
-from tinyfn.lower.program import Branch, Copy, Launch, Loop, Program, Step
+from tinyfn.lower.program import Branch, Buffer, Copy, Launch, Loop, Program, Step
 
 
 def _is_unsimplified(node: UOp) -> bool:
@@ -25,7 +25,7 @@ _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "place": lambda node: node.op is Op.MAP and node.arg.kind is RangeKind.OUTER,
     "split complex": lambda node: node.dtype.is_complex,
     "simplify": _is_unsimplified,
-    "products": lambda node: node.op is Op.CONTRACT,
+    "specialise": lambda node: node.op is Op.CONTRACT,
 }
 
 
@@ -40,10 +40,10 @@ def _verify_steps(steps: Sequence[Step]) -> None:
     for step in steps:
         if isinstance(step, Launch):
             verify_kernel(step.kernel.root)
-            if [x.type.nbytes for x in step.kernel.buffers] != [x.nbytes for x in step.buffers]:
-                raise IllFormed("a kernel is launched on buffers of the wrong sizes")
-        elif isinstance(step, Copy) and step.source.nbytes != step.destination.nbytes:
-            raise IllFormed("a copy joins buffers of different sizes")
+            if not all(map(Buffer.fits, step.buffers, step.kernel.buffers)):
+                raise IllFormed("a kernel is launched on buffers of the wrong types")
+        elif isinstance(step, Copy) and not step.source.fits(step.destination):
+            raise IllFormed("a copy joins buffers of different types")
         elif isinstance(step, Branch | Loop):
             for inner in step.branches if isinstance(step, Branch) else (step.steps, step.after):
                 _verify_steps(inner)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tinyfn.ir.args import Shape
+from tinyfn.ir.args import Shape, Strided
+from tinyfn.ir.body import Body
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.contractions import merged
 
 
 def view_strides(node: UOp, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
@@ -109,3 +111,20 @@ def reduced_runs(node: UOp) -> tuple[tuple[int, bool], ...]:
     """A REDUCE's operand as alternating runs of axes: the size of each, and whether it is reduced."""
     long = [(n, axis in node.arg.axes) for axis, n in enumerate(node.src[0].shape) if n > 1]
     return tuple([(math.prod(n for n, _ in run), flag) for flag, run in groupby(long, lambda each: each[1])])
+
+
+def is_plain_copy(body: Body) -> bool:
+    """Whether the result is a strided view of a parameter."""
+    return (
+        all(x.op in VIEWS or x.op is Op.PARAM for x in body.nodes)
+        and stored_as(viewed(body.results[0]).base).op is Op.PARAM
+    )
+
+
+def transposed_loops(node: UOp) -> tuple[list[Strided], Strided, Strided]:
+    """A transpose's outer loops, the loop that is contiguous in what it reads, and the one in what it writes."""
+    steps = zip(node.shape, viewed(node).strides, row_major(node.shape))
+    loops = merged([Strided(n, read, 0, written) for n, read, written in steps if n > 1])
+    along = loops.pop()
+    across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
+    return loops, across, along

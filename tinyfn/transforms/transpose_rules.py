@@ -74,10 +74,10 @@ def _concat(ct: UOp, node: UOp, k: int) -> UOp:
 
 
 def _contract(ct: UOp, node: UOp, k: int) -> UOp:
-    lhs, rhs, out = node.arg
+    lhs, rhs, out, coarse = node.arg
     if k == 0:
-        return build.contract(ct, node.src[1], out, rhs, lhs)
-    return build.contract(node.src[0], ct, lhs, out, rhs)
+        return build.contract(ct, node.src[1], out, rhs, lhs, coarse)
+    return build.contract(node.src[0], ct, lhs, out, rhs, coarse)
 
 
 def _last_start(start: UOp, room: int) -> int:

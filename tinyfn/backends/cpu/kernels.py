@@ -94,7 +94,7 @@ class _Renderer:
         if node.op is Op.LOAD:
             return self.access(node).load(self.value(node.src[2]) if node.src[2:] else None, self.floor)
         if node.op is Op.SCRATCH:
-            return out.allocate(node.arg * node.dtype.itemsize)
+            return out.allocate(node.arg.size * node.dtype.itemsize)
         if node.op is Op.ACCUMULATOR:
             return self.sums[node]._replace(level=out.level)
         operands = [self.value(x) for x in node.src]

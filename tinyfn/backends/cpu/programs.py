@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tinyfn.backends.cpu.arithmetic import resize
 from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, pointer_at, render_kernel, share
 from tinyfn.backends.cpu.writer import Module, Value, Writer, integer
+from tinyfn.ir import dtypes
 from tinyfn.lower.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
@@ -110,7 +111,7 @@ class _Function:
         out.start(go_on)
 
     def branch(self, step: Branch) -> None:
-        out, element = self.out, f"i{step.type.dtype.bits}"
+        out, element = self.out, f"i{step.index.dtype.bits}"
         index = resize(
             out, out.here(f"load {element}, {self.address(step.index)}", element), "i64", signed=False
         )
@@ -157,7 +158,9 @@ class _Function:
             del self.variables[buffer]
 
     def shared_loop(self, step: Loop, blocks: Value) -> None:
-        inner = _Function(self.out.module, self.arena, self.target, [Buffer(0)], self.host_calls)
+        inner = _Function(
+            self.out.module, self.arena, self.target, [Buffer(dtypes.uint8, 0)], self.host_calls
+        )
 
         def define(name: str) -> str:
             first = pointer_at(inner.out, "%pointers", 0)
@@ -179,7 +182,7 @@ class _Function:
 
 
 def render(program: Program, target: Target) -> Rendered:
-    module, arena = Module(), Arena(program)
+    module, arena = Module(), Arena(program, target)
     main = _Function(module, arena, target, program.external, [])
     main.blocks[None] = pointer_at(main.out, "%pointers", len(program.external))
     main.run(program.steps, None)

@@ -56,7 +56,9 @@ class Driver(Protocol):
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
         """Fills `data`, which is contiguous and not empty."""
 
-    def copy(self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int) -> None:
+    def copy(
+        self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
+    ) -> None:
         """From this or another GPU of the same vendor: after the earlier work of both, and before the later."""
 
     def load(self, code: bytes, names: Sequence[str]) -> Sequence[Any]:

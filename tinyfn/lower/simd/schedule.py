@@ -7,26 +7,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Looping, RangeKind
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.index import Index
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.costs import SLOW, parts_for
+from tinyfn.lower.nests import Nest, loop
 from tinyfn.lower.target import Target
 
 SHUFFLED_STRIDE = 4  # Up to this stride, a vector is loaded whole and its lanes are picked out.
 _FREE = {Op.RANGE, Op.AFFINE, Op.BOUNDED, Op.CONST, Op.PARAM, Op.SCRATCH, Op.ACCUMULATOR, Op.BITCAST}
 _LATENCY = 4  # Of a step that waits for the one before.
-
-
-class Nest(NamedTuple):
-    """For each point of `parallel`: `inner` at each point of `serial`, and then `outer`."""
-
-    parallel: Sequence[UOp]
-    serial: Sequence[UOp]
-    inner: Sequence[UOp]
-    outer: Sequence[UOp] = ()
-    in_order: Sequence[UOp] = ()  # The ranges whose steps cannot run at once.
 
 
 class Schedule(NamedTuple):
@@ -80,6 +71,7 @@ def choose(nest: Nest, target: Target) -> Schedule:
     options = [
         (x, min(target.lanes, 1 << (x.arg.extent - 1).bit_length())) for x in ranges if x not in nest.in_order
     ]
+    options = options if target.lanes > 1 else []
     best = min(
         (Schedule(*option, cycles(*option)) for option in [*options[::-1], (None, 1)]), key=lambda s: s.cycles
     )
@@ -96,18 +88,6 @@ def choose(nest: Nest, target: Target) -> Schedule:
         ]
         several = max([several, *fitting])
     return best._replace(lanes=best.lanes * several)
-
-
-def loop(
-    ranges: Sequence[UOp],
-    statements: Sequence[UOp],
-    kind: RangeKind,
-    lanes: int = 1,
-    count: Index | None = None,
-) -> UOp:
-    count = count or Index((), math.prod(x.arg.extent for x in ranges))
-    sources = (UOp(Op.TUPLE, dtypes.void, tuple(ranges)), count.node, *statements)
-    return UOp(Op.LOOP, dtypes.void, sources, Looping(kind, lanes))
 
 
 def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:

@@ -3,42 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Product, RangeKind, Stage, Strided, Tile
+from tinyfn.ir.args import Product, RangeKind, Scratch, Stage, Tile
 from tinyfn.ir.body import Body
-from tinyfn.ir.index import Index, clamped, combine, less, row_major
-from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.index import Index, clamped, combine, less
+from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower import schedule
 from tinyfn.lower.costs import SLOW, parts_for
-from tinyfn.lower.products import merged
-from tinyfn.lower.rangeify import Elements, load, new_range, over_ranges, position_in, store
-from tinyfn.lower.schedule import Nest, in_loops, loop
+from tinyfn.lower.nests import Nest, Outputs, Ranges, loop
+from tinyfn.lower.rangeify import Elements, load, over_ranges, position_in, store
+from tinyfn.lower.simd import schedule
+from tinyfn.lower.simd.schedule import in_loops
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import stored_as, viewed
+from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
 _DEPTH = 256  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
 _SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
-
-
-class _Ranges:
-    """Numbers the ranges of one nest."""
-
-    def __init__(self) -> None:
-        self.count = 0
-
-    def new(self, extent: int) -> list[UOp]:
-        self.count += 1
-        return [new_range(self.count - 1, extent)] if extent > 1 else []
-
-    def strided(self, loops: Sequence[Strided]) -> tuple[list[UOp], list[Index]]:
-        """Ranges for `loops`, and the offsets that they give in each operand and in the result."""
-        ranges = [self.new(each.extent) for each in loops]
-        offsets = [combine([(position_in(x), each[k]) for x, each in zip(ranges, loops)]) for k in (1, 2, 3)]
-        return [x for each in ranges for x in each], offsets
 
 
 def _left(total: int, block: Index, size: int) -> Index:
@@ -52,9 +34,7 @@ def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
     return min(8 if 16 * vectors <= target.registers else 4, 1 << (rows - 1).bit_length())
 
 
-def _blocks(
-    node: UOp, outputs: Sequence[tuple[UOp, UOp]], first: int, count: int, parts: int, target: Target
-) -> list[UOp]:
+def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
     """Computes `count` columns from strip number `first` on, and each output's elements there."""
     arg: Product = node.arg
     rows, depth, strip = arg.rows, arg.depth, arg.strip
@@ -83,7 +63,7 @@ def _blocks(
     down += -down % ways if by_rows else 0
     tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
 
-    ranges = _Ranges()
+    ranges = Ranges()
     batch, (lhs, rhs, out) = ranges.strided(arg.batch)
     row_blocks, column_blocks = ranges.new(-(-rows.extent // tall)), ranges.new(count // width)
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
@@ -106,7 +86,7 @@ def _blocks(
         arg.rhs_offset + first * arg.strip_stride,
     )
     out = combine([(out, 1), (row_block, tall * rows.out), (column_block, width)], first * strip)
-    sums = outputs[0][1] if direct else UOp(Op.SCRATCH, node.dtype, (), tall * width)
+    sums = outputs[0][1] if direct else UOp(Op.SCRATCH, node.dtype, (), Scratch(0, tall * width))
     adds = less(Index(), position_in(summed + depth_blocks))
 
     def tiles(number: Index, columns: int) -> list[UOp]:
@@ -155,7 +135,7 @@ def _blocks(
     return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
 
 
-def product(node: UOp, outputs: Sequence[tuple[UOp, UOp]], target: Target) -> tuple[list[UOp], int]:
+def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int]:
     """The statements for a PRODUCT and the elementwise operations after it, and their number of parts."""
     arg: Product = node.arg
     vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
@@ -168,23 +148,10 @@ def product(node: UOp, outputs: Sequence[tuple[UOp, UOp]], target: Target) -> tu
     return whole + _blocks(node, outputs, strips, rest, parts, target), parts
 
 
-def is_plain_copy(body: Body) -> bool:
-    """Whether the result is a strided view of a parameter."""
-    return (
-        all(x.op in VIEWS or x.op is Op.PARAM for x in body.nodes)
-        and stored_as(viewed(body.results[0]).base).op is Op.PARAM
-    )
-
-
 def transpose(node: UOp, buffer: UOp, side: int, target: Target) -> tuple[list[UOp], int]:
     """Copies squares. Where an axis is not a multiple of their side, its last square overlaps the one before."""
-    base, offset, strides = viewed(node)
-    loops = merged(
-        [Strided(n, a, 0, b) for n, a, b in zip(node.shape, strides, row_major(node.shape)) if n > 1]
-    )
-    along = loops.pop()
-    across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
-    ranges = _Ranges()
+    (base, offset, _), (loops, across, along) = viewed(node), transposed_loops(node)
+    ranges = Ranges()
     outer, (read, _, written) = ranges.strided(loops)
     for axis in (across, along):
         squares = ranges.new(-(-axis.extent // side))

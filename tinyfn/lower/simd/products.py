@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from tinyfn.ir import build
-from tinyfn.ir.args import Axes, Product, Strided
+from tinyfn.ir.args import Product, Strided
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.contractions import extents_of, merged, spelt_out
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import dense, viewed
@@ -20,17 +21,6 @@ _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
 STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors wide a tile is.
 
 
-def merged(loops: list[Strided]) -> list[Strided]:
-    """Joins the loops that step through every array as a single one would."""
-    joined: list[Strided] = []
-    for loop in loops:
-        if joined and all(outer == inner * loop.extent for outer, inner in zip(joined[-1][1:], loop[1:])):
-            joined[-1] = loop._replace(extent=joined[-1].extent * loop.extent)
-        else:
-            joined.append(loop)
-    return joined
-
-
 def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
     if not loops:
         return Strided(1, 0, 0, 0), []
@@ -38,35 +28,10 @@ def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
     return loops[position], loops[:position] + loops[position + 1 :]
 
 
-def _spelt_out(node: UOp, extents: dict[int, int]) -> UOp:
-    """The larger operand keeps its layout."""
-    lhs, rhs, out = node.arg
-    large, small = (lhs, rhs) if node.src[0].size >= node.src[1].size else (rhs, lhs)
-    summed = [label for label in large if label not in out]
-    if math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION or node.size >= max(
-        x.size for x in node.src
-    ):
-        order = [*summed, *out]
-    else:
-        order = [label for label in small if label not in large] + list(large)
-    shape = tuple([extents[label] for label in order])
-
-    def spread(x: UOp, labels: Axes) -> UOp:
-        places = sorted(map(order.index, labels))
-        return build.expand(
-            build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places)
-        )
-
-    terms = spread(node.src[0], lhs).apply(Op.AND if node.dtype.is_bool else Op.MUL, spread(node.src[1], rhs))
-    kept = [label for label in order if label in out]
-    total = build.reduce(terms, Op.OR if node.dtype.is_bool else Op.ADD, map(order.index, summed))
-    return build.permute(total, tuple(map(kept.index, out)))
-
-
 def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     """`reused` says which operands stay the same throughout a loop, so that copying them is free."""
-    (a, b), (lhs, rhs, out) = node.src, node.arg
-    extents = dict(zip(lhs + rhs, a.shape + b.shape))
+    (a, b), (lhs, rhs, out, _) = node.src, node.arg
+    extents = extents_of(node)
 
     def size(labels: Sequence[int]) -> int:
         return math.prod(extents[label] for label in labels)
@@ -80,15 +45,16 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     candidates = [label for label in long if usable(label)]
     if (
         not node.dtype.is_float
+        or target.lanes == 1
         or size(summed) <= UNROLLED_REDUCTION // 2
         or per_batch < _FEWEST_PRODUCTS
         or not candidates
     ):
-        return _spelt_out(node, extents)
+        return spelt_out(node)
     column = candidates[-1]
     if column != long[-1]:
         if per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs:
-            return _spelt_out(node, extents)  # Many small products, which vectorise across the batch.
+            return spelt_out(node)  # Many small products, which vectorise across the batch.
         order = (*(label for label in out if label != column), column)
         moved = lower_contraction(build.contract(a, b, lhs, rhs, order), target, reused)
         return build.permute(moved, tuple(map(order.index, out)))
@@ -104,7 +70,7 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     right_strides = dict(zip(rhs, right.strides))
     in_place = right_strides[column] == 1
     if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
-        return _spelt_out(node, extents)
+        return spelt_out(node)
     if in_place:
         while [right_strides[label] for label in columns] != list(
             row_major(extents[label] for label in columns)

@@ -1,0 +1,105 @@
+"""A program loaded on a GPU."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.backends.gpu.driver import Dispatch, Memory
+from tinyfn.backends.gpu.memory import Block, Gpu
+from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, Repeat, Script, Stretch
+from tinyfn.ir.args import Type
+from tinyfn.ir.evaluate import call_host
+from tinyfn.ir.numpy_ops import NDArray
+
+_MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
+
+
+class _Instance:
+    """A table, and the launches that name it. One call uses it at a time."""
+
+    def __init__(self, gpu: Gpu, script: Script, functions: dict[str, Any]) -> None:
+        self.driver, self.functions = gpu.driver, functions
+        self.table = Block(gpu, (script.slots,), np.dtype(np.uint64))
+        self.work: dict[Stretch, list[Any]] = {}
+        self.pending: list[Any] = []
+        self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.
+
+    def queue(self, stretch: Stretch) -> None:
+        """The second time that it runs, a stretch is recorded."""
+        work = self.work.get(stretch)
+        if work is None:
+            table = self.table.memory.address
+            work = self.work[stretch] = [
+                Dispatch(
+                    self.functions[name], groups, threads, struct.pack(f"<{len(words) + 1}Q", table, *words)
+                )
+                for (name, groups, threads), words in stretch.launches
+            ]
+        elif len(work) > 1:
+            work = self.work[stretch] = [self.driver.record(work)]
+        self.pending += work
+        if len(self.pending) >= _MOST_PENDING:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self.pending = self.pending, []
+        if pending:
+            self.driver.submit(pending, self.memories)
+
+    def read(self, fixed: Fixed, type: Type | None = None) -> NDArray:
+        self.flush()
+        data = np.empty(type.shape, type.dtype.storage) if type else np.empty((), fixed.buffer.dtype.storage)
+        if data.size:
+            self.driver.download(self.memories[-1], fixed.offset, data)
+        return data
+
+    def call(self, action: Call) -> None:
+        operands = list(map(self.read, action.buffers, action.step.operands))
+        self.flush()
+        for fixed, result in zip(action.buffers[len(operands) :], call_host(action.step.host, operands)):
+            if result.size:
+                self.driver.upload(self.memories[-1], fixed.offset, np.ascontiguousarray(result))
+
+    def run(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            if isinstance(action, Stretch):
+                self.queue(action)
+            elif isinstance(action, Choose):
+                self.run(action.branches[int(self.read(action.number))])
+            elif not isinstance(action, Repeat):
+                self.call(action)
+            elif action.condition:
+                while self.read(action.condition):
+                    self.run(action.actions)
+            else:
+                for _ in range(action.times):
+                    self.run(action.actions)
+
+
+class Loaded:
+    def __init__(self, script: Script, gpu: Gpu) -> None:
+        self._script, self._gpu, compiler = script, gpu, gpu.driver.compiler
+        names = [function.name for function in script.source.functions.values()]
+        loaded = (
+            gpu.driver.load(compiler.compile(script.source.text(compiler.prelude)), names) if names else ()
+        )
+        self._functions = dict(zip(names, loaded))
+        self._idle: list[_Instance] = []
+
+    def __call__(self, buffers: Sequence[Block]) -> None:
+        """Queues the program on its external buffers. It waits only where the host needs a value."""
+        arena = Block(self._gpu, (self._script.arena_bytes,), np.dtype(np.uint8))
+        try:
+            instance = self._idle.pop()
+        except IndexError:
+            instance = _Instance(self._gpu, self._script, self._functions)
+        instance.memories = [block.memory for block in (instance.table, *buffers, arena)]
+        addresses = np.array([memory.address for memory in instance.memories[1:]], np.uint64)
+        self._gpu.driver.upload(instance.table.memory, 0, addresses)
+        instance.run(self._script.actions)
+        instance.flush()
+        self._idle.append(instance)

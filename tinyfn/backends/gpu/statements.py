@@ -1,0 +1,250 @@
+"""Renders a kernel's statements in C. The vendor's compiler does the hoisting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+from tinyfn.backends.gpu.expressions import Expressions, c_type, literal, value_type
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import RangeKind
+from tinyfn.ir.index import Index
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, toposort
+from tinyfn.lower.program import Kernel
+
+MOST_GROUPS = 1 << 22  # A grid holds fewer than 2**32 threads. Beyond this, each group takes several turns.
+_WIDEST_MOVE = 16
+
+
+class Code:
+    """The body of a function."""
+
+    def __init__(self) -> None:
+        self.declarations: list[str] = []
+        self.lines: list[str] = []
+        self._depth, self._count = 1, 0
+
+    def name(self, stem: str = "v") -> str:
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def block(self, head: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @property
+    def text(self) -> str:
+        return "".join(f"  {line}\n" for line in self.declarations) + "".join(
+            f"{line}\n" for line in self.lines
+        )
+
+
+def _space(buffer: UOp) -> str:
+    return "GLOBAL" if buffer.op is Op.PARAM else "SHARED" if buffer.arg.shared else "PRIVATE"
+
+
+class Statements:
+    def __init__(self, code: Code, expressions: Expressions, kernel: Kernel, pointers: Sequence[str]) -> None:
+        self.code, self.expressions = code, expressions
+        self.index = "i32" if kernel.largest < 1 << 29 and kernel.parts < 1 << 21 else "i64"
+        self.names = dict(zip(kernel.buffers, pointers))
+        self.declared: dict[UOp, str] = {}
+        self.changing: set[UOp] = (
+            set()
+        )  # What was computed from scratch or an accumulator since the last write.
+
+    # Expressions
+
+    def evaluate(self, *roots: UOp) -> list[str]:
+        for node in toposort(roots, self.names):
+            if node.op in (Op.SCRATCH, Op.ACCUMULATOR, Op.FRAGMENTS):
+                self.names[node] = self.declared.get(node) or self.declare(node)
+            elif node.op is Op.CONST:
+                self.names[node] = literal(node.arg.value, node.dtype)
+            else:
+                text, self.names[node] = (
+                    self.expression(node, [self.names[x] for x in node.src]),
+                    self.code.name(),
+                )
+                type = self.index if node.dtype is dtypes.index else value_type(node.dtype)
+                self.code.line(f"const {type} {self.names[node]} = {text};")
+                if any(x in self.changing or x in self.declared for x in node.src):
+                    self.changing.add(node)
+        return [self.names[x] for x in roots]
+
+    def declare(self, node: UOp) -> str:
+        name = self.declared[node] = self.code.name(node.op.name.lower())
+        if node.op is Op.SCRATCH:
+            self.code.declarations.append(
+                f"{_space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
+            )
+        else:
+            self.code.declarations.append(
+                f"Sums {name}[{node.arg}];"
+                if node.op is Op.FRAGMENTS
+                else f"{value_type(node.dtype)} {name};"
+            )
+        return name
+
+    def expression(self, node: UOp, operands: list[str]) -> str:
+        match node.op:
+            case Op.AFFINE:
+                terms = [
+                    atom if weight == 1 else f"{atom} * {weight}"
+                    for atom, weight in zip(operands, node.arg[0])
+                ]
+                return " + ".join(terms + [str(node.arg[1])] * (bool(node.arg[1]) or not terms))
+            case Op.FLOORDIV | Op.MOD:
+                return (
+                    f"(u{self.index[1:]}){operands[0]} {'/' if node.op is Op.FLOORDIV else '%'} {node.arg}u"
+                )
+            case Op.CLAMP:
+                (x,) = operands
+                return f"{x} < 1 ? 0 : (u64){x} < {node.arg}u ? ({self.index}){x} : {node.arg - 1}"
+            case Op.BOUNDED | Op.ACROSS:
+                return operands[0]
+            case Op.LOAD:
+                element = f"{operands[0]}[{operands[1]}]"
+                return f"{operands[2]} ? {element} : ({c_type(node.dtype)})0" if operands[2:] else element
+            case Op.SHUFFLE:
+                return f"reinterpret<{c_type(node.dtype)}>(shuffle_xor(reinterpret<u32>({operands[0]}), {node.arg}))"
+        return self.expressions.compute(node.op, node.src[-1].dtype, node.dtype, operands)
+
+    # Statements
+
+    def run(self, statements: Sequence[UOp]) -> None:
+        for op, run in groupby(statements, lambda node: node.op):
+            nodes = list(run)
+            if op is Op.STORE:  # One may overwrite what another reads.
+                self.evaluate(*(x for node in nodes for x in node.src))
+            for node in nodes:
+                getattr(self, f"render_{op.name.lower()}")(node)
+                if op is not Op.STORE:
+                    self.forget()
+            self.forget()
+
+    def forget(self) -> None:
+        for node in self.changing:
+            self.names.pop(node, None)
+        self.changing.clear()
+
+    def inside(self, head: str, statements: Sequence[UOp], bound: dict[UOp, str] | None = None) -> None:
+        self.forget()
+        outside = self.names
+        self.names = outside | (bound or {})
+        with self.code.block(head):
+            self.run(statements)
+        self.names = outside
+
+    def render_loop(self, node: UOp) -> None:
+        code, kind, ranges, count = self.code, node.arg.kind, node.src[0].src, node.src[1].arg[1]
+        step, statements = code.name("r"), node.src[2:]
+        if kind is RangeKind.GROUP and count > MOST_GROUPS:
+            head = f"for ({self.index} {step} = GROUP_ID; {step} < {count}; {step} += {MOST_GROUPS})"
+            statements += (UOp(Op.SYNC, dtypes.void),)
+        elif kind is RangeKind.GROUP or kind is RangeKind.LOCAL:
+            code.line(f"const {self.index} {step} = {'GROUP' if kind is RangeKind.GROUP else 'THREAD'}_ID;")
+            head = ""
+        else:
+            head = f"for ({self.index} {step} = 0; {step} < {count}; {step}++)"
+        if kind is RangeKind.UNROLL:
+            code.line("#pragma unroll")
+        if kind is RangeKind.LOCAL:
+            statements = (
+                *(UOp(Op.DEFINE, dtypes.void, (x,)) for x in toposort([node]) if x.op is Op.FRAGMENTS),
+                *statements,
+            )
+        bound, stride = {}, 1
+        for x in reversed(ranges):
+            bound[x] = (
+                step
+                if len(ranges) == 1
+                else f"({self.index})((u{self.index[1:]}){step} / {stride}u % {x.arg.extent}u)"
+            )
+            stride *= x.arg.extent
+        self.inside(head, statements, bound)
+
+    def render_let(self, node: UOp) -> None:
+        (value,), extent = self.evaluate(node.src[1]), node.src[0].arg.extent
+        guard = f"if ({value} < {extent})" if Index.of(node.src[1]).bounds[1] >= extent else ""
+        self.inside(guard, node.src[2:], {node.src[0]: value})
+
+    def render_if(self, node: UOp) -> None:
+        self.inside(f"if ({self.evaluate(node.src[0])[0]})", node.src[1:])
+
+    def render_sync(self, node: UOp) -> None:
+        self.code.line("SYNC();")
+
+    def render_define(self, node: UOp) -> None:
+        total, (name,) = node.src[0], self.evaluate(*node.src)
+        if total.op is Op.FRAGMENTS:
+            self.code.line(" ".join(f"clear({name}[{k}]);" for k in range(total.arg)))
+        else:
+            self.code.line(
+                f"{name} = {literal(build.identity(total.arg.combiner, total.dtype), total.dtype)};"
+            )
+
+    def render_accumulate(self, node: UOp) -> None:
+        total, term = node.src
+        fused = total.arg.combiner is Op.ADD and term.op is Op.MUL and term.dtype.is_float
+        operands = self.evaluate(*(term.src if fused else (term,)), total)
+        combined = self.expressions.compute(
+            Op.FMA if fused else total.arg.combiner, total.dtype, total.dtype, operands
+        )
+        self.code.line(f"{operands[-1]} = {combined};")
+
+    def render_store(self, node: UOp) -> None:
+        (buffer, offset, value, *mask), dtype = self.evaluate(*node.src), node.src[0].dtype
+        element = f"{buffer}[{offset}]"
+        value = self.expressions.compute(node.arg, dtype, dtype, [element, value]) if node.arg else value
+        self.code.line("".join(f"if ({x}) " for x in mask) + f"{element} = {value};")
+
+    def render_atomic(self, node: UOp) -> None:
+        (buffer, offset, value, *mask), dtype, code = self.evaluate(*node.src), node.src[0].dtype, self.code
+        type, word = c_type(dtype), f"u{dtype.bits}"
+        address = f"(GLOBAL {word}*){buffer} + {offset}"
+        with code.block("".join(f"if ({x})" for x in mask)):
+            if node.arg is Op.ADD and dtype.itemsize == 4:
+                added = type if dtype.is_float else word
+                return code.line(f"atomic_add((GLOBAL {added}*){buffer} + {offset}, ({added}){value});")
+            with code.block(f"for ({word} expected = 0;;)"):
+                code.line(f"const {type} old = reinterpret<{type}>(expected);")
+                code.line(
+                    f"const {type} updated = {self.expressions.compute(node.arg, dtype, dtype, ['old', value])};"
+                )
+                code.line(
+                    f"const {word} found = compare_and_swap({address}, expected, reinterpret<{word}>(updated));"
+                )
+                code.line("if (found == expected) break;")
+                code.line("expected = found;")
+
+    def render_move(self, node: UOp) -> None:
+        destination, to, source, start = self.evaluate(*node.src)
+        nbytes = node.arg * node.src[0].dtype.itemsize
+        if node.arg == 1:
+            return self.code.line(f"{destination}[{to}] = {source}[{start}];")
+        type = f"Bytes{min(nbytes, _WIDEST_MOVE)}"
+        for k in range(-(-nbytes // _WIDEST_MOVE)):
+            written, read = (
+                f"({_space(node.src[0])} {type}*)({destination} + {to})",
+                f"({_space(node.src[2])} {type}*)({source} + {start})",
+            )
+            self.code.line(f"({written})[{k}] = ({read})[{k}];")
+
+    def render_multiply(self, node: UOp) -> None:
+        sums, which, a, left, b, top, lane = self.evaluate(*node.src)
+        function = f"multiply_{node.src[2].dtype}<{', '.join(map(str, node.arg))}>"
+        self.code.line(f"{function}({sums}[{which}], {a} + {left}, {b} + {top}, {lane});")
+
+    def render_unload(self, node: UOp) -> None:
+        sums, which, slab, offset, lane = self.evaluate(*node.src)
+        self.code.line(f"unload({sums}[{which}], {slab} + {offset}, {lane});")

@@ -1,0 +1,1 @@
+"""Schedules for machines with a few threads and vector registers."""

@@ -1,0 +1,1 @@
+"""Schedules for machines with many scalar threads, in groups that share memory."""
