@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-__all__ = ["linalg", "sparse", "special", "stats"]
+__all__ = ["fft", "integrate", "linalg", "ndimage", "optimize", "signal", "sparse", "special", "stats"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,0 +1,83 @@
+"""The discrete cosine transform, as the Fourier transform of a signal followed by its mirror image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.operands import to_axes, to_sizes
+from tinyfn.scipy.special.arguments import widened
+
+__all__ = ["dct", "dctn", "idct", "idctn"]
+
+_Sizes = Sequence[int] | None
+
+
+def _factors(n: int, norm: str | None) -> NDArray:
+    """What turns each frequency of the signal padded to `2 n` into its cosine's coefficient."""
+    scales = np.full(n, {"ortho": math.sqrt(2 / n), "forward": 1 / n}.get(norm or "", 2.0))
+    if norm == "ortho":
+        scales[0] /= math.sqrt(2)
+    return scales * np.exp(-0.5j * np.pi * np.arange(n) / n)
+
+
+def _forward(x: Array, n: int, norm: str | None) -> Array:
+    spectrum = fnp.fft.rfft(x[..., :n], 2 * n)[..., :n]
+    return (spectrum * fnp.asarray(_factors(n, norm), spectrum.dtype)).real
+
+
+def _inverse(y: Array, n: int, norm: str | None) -> Array:
+    y = y[..., :n]
+    factors = fnp.asarray(2 / _factors(n, norm)[: y.shape[-1]], fnp.result_type(y, 1j))
+    return fnp.fft.irfft(y * factors, 2 * n)[..., :n]
+
+
+def _transform(
+    caller: str, one: Callable[..., Array], x: ArrayLike, type: int, s: _Sizes, axes: _Sizes, norm: str | None
+) -> Array:
+    if type != 2:
+        raise NotImplementedError(f"{caller} does not support type={type}, only type 2.")
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(f"{caller}: norm must be 'backward', 'ortho' or 'forward', but got {norm!r}.")
+    y = widened(as_inexact(caller, x)[0])
+    if fnp.iscomplexobj(y):
+        return lax.complex(*(_transform(caller, one, part, type, s, axes, norm) for part in (y.real, y.imag)))
+    along = to_axes(caller, range(-len(s), 0) if axes is None and s is not None else axes, y.ndim)
+    sizes = [y.shape[axis] for axis in along] if s is None else to_sizes(caller, s)
+    if len(sizes) != len(along) or min(sizes, default=1) < 1:
+        raise ValueError(f"{caller} needs a positive length for each of the axes {along}, but got {sizes}.")
+    for axis, n in zip(along, sizes):
+        y = fnp.moveaxis(one(fnp.moveaxis(y, axis, -1), n, norm), -1, axis)
+    return y
+
+
+def dct(x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The cosine transform of type 2 along `axis`, after cutting or padding it to `n`."""
+    return _transform("dct", _forward, x, type, None if n is None else [n], [axis], norm)
+
+
+def idct(x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse of `dct`."""
+    return _transform("idct", _inverse, x, type, None if n is None else [n], [axis], norm)
+
+
+def dctn(
+    x: ArrayLike, type: int = 2, s: _Sizes = None, axes: _Sizes = None, norm: str | None = None
+) -> Array:
+    """`dct` along each of `axes`, with the lengths `s`."""
+    return _transform("dctn", _forward, x, type, s, axes, norm)
+
+
+def idctn(
+    x: ArrayLike, type: int = 2, s: _Sizes = None, axes: _Sizes = None, norm: str | None = None
+) -> Array:
+    """The inverse of `dctn`."""
+    return _transform("idctn", _inverse, x, type, s, axes, norm)

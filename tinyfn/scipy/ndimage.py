@@ -1,0 +1,70 @@
+"""Reads an array between its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.numpy.operands import floating
+
+__all__ = ["map_coordinates"]
+
+
+def _folded(index: Array, period: int, turn: int) -> Array:
+    index = index % period
+    return fnp.minimum(index, turn - index)
+
+
+# From any index and the size of its axis, to the element that is read.
+_EDGES: dict[str, Callable[[Array, int], Array]] = {
+    "constant": lambda index, n: fnp.clip(index, 0, n - 1),
+    "nearest": lambda index, n: fnp.clip(index, 0, n - 1),
+    "wrap": lambda index, n: index % n,
+    "mirror": lambda index, n: _folded(index, max(2 * n - 2, 1), 2 * n - 2),
+    "reflect": lambda index, n: _folded(index, 2 * n, 2 * n - 1),
+}
+
+
+def map_coordinates(
+    input: ArrayLike,
+    coordinates: Sequence[ArrayLike] | Array,
+    order: int,
+    mode: str = "constant",
+    cval: ArrayLike = 0.0,
+) -> Array:
+    """`input` at fractional `coordinates`, an array for each axis: the nearest element, or linear in each.
+
+    Beyond its edges `input` is `cval`, or goes on by `mode`: "nearest", "wrap", "mirror" (about the last
+    element) or "reflect" (about the edge). "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
+    """
+    x, places = fnp.asarray(input), [floating("map_coordinates", fnp.asarray(c)) for c in coordinates]
+    if len(places) != x.ndim:
+        raise ValueError(f"map_coordinates: shape {x.shape} needs {x.ndim} coordinates, got {len(places)}.")
+    if mode not in _EDGES:
+        raise NotImplementedError(f"map_coordinates does not support mode={mode!r}. Use {', '.join(_EDGES)}.")
+    if order not in (0, 1):
+        raise NotImplementedError(f"map_coordinates does not support order={order}. Use 0 or 1.")
+
+    def element(indices: Sequence[Array]) -> Array:
+        value = x[tuple(_EDGES[mode](index, n) for index, n in zip(indices, x.shape))]
+        if mode == "constant":
+            for index, n in zip(indices, x.shape):
+                value = fnp.where((index >= 0) & (index < n), value, fnp.asarray(cval).astype(x.dtype))
+        return value
+
+    def blended(*indices: Array) -> Array:
+        """The interpolation along the axes that have no index yet."""
+        if len(indices) == x.ndim:
+            return element(indices)
+        place = places[len(indices)]
+        below = fnp.floor(place)
+        low, high = (blended(*indices, below.astype("int32") + step) for step in (0, 1))
+        return low * (1 - (place - below)) + high * (place - below)
+
+    if order == 0:
+        return element([lax.round(place).astype("int32") for place in places]).astype(x.dtype)
+    result = blended()
+    return (lax.round(result) if x._aval.dtype.is_integer else result).astype(x.dtype)

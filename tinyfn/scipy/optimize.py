@@ -1,0 +1,140 @@
+"""Minimisation by BFGS, as one loop that can be jitted and mapped."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import tinyfn.numpy as fnp
+from tinyfn import lax, tree
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.numpy.operands import floating, strong
+from tinyfn.transforms import value_and_grad
+
+__all__ = ["OptimizeResults", "minimize"]
+
+# Wolfe's conditions: a step must gain this share of what the slope promises, and flatten the slope to this.
+_DECREASE, _CURVATURE = 1e-4, 0.9
+_CONVERGED, _OUT_OF_STEPS, _NO_STEP_FOUND = 0, 1, 3
+
+
+class OptimizeResults(NamedTuple):
+    """`status` is 0 on convergence, 1 if `maxiter` ran out, and 3 if the line search found no step."""
+
+    x: Array
+    success: Array
+    status: Array
+    fun: Array
+    jac: Array
+    hess_inv: Array
+    nfev: Array
+    njev: Array
+    nit: Array
+
+
+class _Point(NamedTuple):
+    x: Array
+    value: Array
+    gradient: Array
+
+
+def _line_search(
+    at: Callable[[Array], _Point], start: _Point, direction: Array, limit: int
+) -> tuple[_Point, Array, Array]:
+    """The last point tried, whether it meets Wolfe's conditions, and how many were tried.
+
+    The step doubles until it is too long, and is then bisected (Lewis and Overton, 2013).
+    """
+    slope = start.gradient @ direction
+    noise = fnp.finfo(start.value.dtype).eps * abs(start.value)
+
+    def attempt(state: Any) -> Any:
+        _, _, count, step, low, high = state
+        point = at(start.x + step * direction)
+        new_slope = point.gradient @ direction
+        # Near the minimum, values differ only by rounding, and the slope has to tell if the step overshot.
+        level = (abs(point.value - start.value) <= 4 * noise) & (new_slope <= -_CURVATURE * slope)
+        falls = level | (point.value < start.value + _DECREASE * step * slope)
+        low, high = fnp.where(falls, step, low), fnp.where(falls, high, step)
+        step = fnp.where(high < math.inf, (low + high) / 2, 2 * step)
+        return point, falls & (new_slope >= _CURVATURE * slope), count + 1, step, low, high
+
+    one = fnp.ones_like(slope)
+    first = (start, False, fnp.zeros((), int), one, 0 * one, math.inf * one)
+    return lax.while_loop(lambda state: ~state[1] & (state[2] < limit), attempt, first)[:3]
+
+
+def _updated(inverse: Array, old: _Point, new: _Point) -> Array:
+    """The nearest inverse Hessian that takes the change in the gradient to the step."""
+    step, change = new.x - old.x, new.gradient - old.gradient
+    curvature = step @ change
+    image, scaled = inverse @ change, step / curvature
+    cross = fnp.outer(scaled, image)
+    update = (curvature + change @ image) * fnp.outer(scaled, scaled) - (cross + cross.T)
+    return fnp.where(curvature > 0, inverse + update, inverse)
+
+
+def _bfgs(
+    fun: Callable[[Array], Array], x: Array, maxiter: int, norm: float, gtol: float, line_search_maxiter: int
+) -> OptimizeResults:
+    def at(x: Array) -> _Point:
+        value, gradient = value_and_grad(fun)(x)
+        return _Point(x, strong(value), gradient)
+
+    def converged(point: _Point) -> Array:
+        return fnp.linalg.norm(point.gradient, norm) < gtol
+
+    def unfinished(state: Any) -> Array:
+        point, _, found, steps, _ = state
+        return found & ~converged(point) & (steps < maxiter)
+
+    def iterate(state: Any) -> Any:
+        old, inverse, _, steps, evaluations = state
+        new, found, count = _line_search(at, old, -(inverse @ old.gradient), line_search_maxiter)
+        new = tree.map(lambda a, b: fnp.where(found, a, b), new, old)
+        return new, _updated(inverse, old, new), found, steps + 1, evaluations + count
+
+    first = (at(x), fnp.eye(len(x), dtype=x.dtype), True, fnp.zeros((), int), fnp.ones((), int))
+    point, inverse, found, steps, evaluations = lax.while_loop(unfinished, iterate, first)
+    success = converged(point)
+    status = fnp.where(success, _CONVERGED, fnp.where(found, _OUT_OF_STEPS, _NO_STEP_FOUND))
+    return OptimizeResults(
+        point.x, success, status, point.value, point.gradient, inverse, evaluations, evaluations, steps
+    )
+
+
+def minimize(
+    fun: Callable[..., Array],
+    x0: ArrayLike,
+    args: tuple[Any, ...] = (),
+    *,
+    method: str,
+    tol: float | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> OptimizeResults:
+    """A local minimum of `fun(x, *args)` over vectors `x`, starting from `x0`. `method` must be "BFGS".
+
+    It stops when the gradient's `norm` (inf) is below `gtol` (`tol`, or 1e-5), after `maxiter` steps (200
+    for each unknown), or when `line_search_maxiter` (30) tries find no step. These four go in `options`.
+    """
+    x = strong(floating("minimize", x0))
+    if method.lower() != "bfgs":
+        raise ValueError(f"minimize does not support method={method!r}. Use 'BFGS'.")
+    if x.ndim != 1:
+        raise ValueError(f"minimize: x0 must be a vector, but has shape {x.shape}. See flatten_util.")
+    if not isinstance(args, tuple):
+        raise TypeError(f"minimize: args must be a tuple, but is {type(args).__name__}.")
+    gtol = 1e-5 if tol is None else tol
+    chosen: dict[str, Any] = {
+        "maxiter": 200 * len(x),
+        "norm": math.inf,
+        "gtol": gtol,
+        "line_search_maxiter": 30,
+    }
+    for name, value in (options or {}).items():
+        if name not in chosen:
+            raise TypeError(f"minimize does not support the option {name!r}. There are: {', '.join(chosen)}.")
+        chosen[name] = chosen[name] if value is None else value
+    return _bfgs(lambda x: fun(x, *args), x, **chosen)

@@ -1,0 +1,132 @@
+"""Convolution and correlation of arrays of any rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.operands import to_axes
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
+
+_Part = list[range]  # For each axis, the positions of the full convolution that are wanted.
+
+
+def _operands(caller: str, in1: ArrayLike, in2: ArrayLike) -> list[Array]:
+    a, b = as_inexact(caller, in1, in2)
+    if a.ndim != b.ndim or not a.size or not b.size:
+        raise ValueError(f"{caller} needs non-empty arrays of one rank, but got {a.shape} and {b.shape}.")
+    return [a, b]
+
+
+def _part(caller: str, first: Sequence[int], second: Sequence[int], mode: str) -> _Part:
+    sizes = list(zip(first, second))
+    if mode == "full":
+        return [range(m + n - 1) for m, n in sizes]
+    if mode == "same":
+        return [range((n - 1) // 2, (n - 1) // 2 + m) for m, n in sizes]
+    if mode != "valid":
+        raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
+    if any(m < n for m, n in sizes) and any(m > n for m, n in sizes):
+        raise ValueError(f"{caller}: with mode='valid', one of {first} and {second} must fit in the other.")
+    return [range(min(m, n) - 1, max(m, n)) for m, n in sizes]
+
+
+def _direct(a: Array, b: Array, part: _Part, precision: lax.PrecisionLike) -> Array:
+    signal, kernel = (a, b) if a.size >= b.size else (b, a)
+    padding = [(k - 1 - kept.start, kept.stop - n) for kept, n, k in zip(part, signal.shape, kernel.shape)]
+    return lax.conv_general_dilated(
+        signal[None, None], fnp.flip(kernel)[None, None], (1,) * a.ndim, padding, precision=precision
+    )[0, 0]
+
+
+def fftconvolve(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
+) -> Array:
+    """`convolve` by Fourier transforms, which is faster for large kernels. Axes not in `axes` are batches."""
+    a, b = _operands("fftconvolve", in1, in2)
+    along = to_axes("fftconvolve", axes, a.ndim)
+    first, second = (tuple(x.shape[axis] for axis in along) for x in (a, b))
+    part = dict(zip(along, _part("fftconvolve", first, second, mode)))
+    sizes = [1 << (m + n - 2).bit_length() for m, n in zip(first, second)]
+    forward, back = (fnp.fft.fftn, fnp.fft.ifftn) if fnp.iscomplexobj(a) else (fnp.fft.rfftn, fnp.fft.irfftn)
+    full = back(forward(a, sizes, along) * forward(b, sizes, along), sizes, along) if along else a * b
+    return full[
+        tuple(slice(part[k].start, part[k].stop) if k in part else slice(None) for k in range(a.ndim))
+    ]
+
+
+def _convolve(caller: str, a: Array, b: Array, mode: str, method: str, precision: lax.PrecisionLike) -> Array:
+    if method not in ("auto", "direct", "fft"):
+        raise ValueError(f"{caller}: method must be 'auto', 'direct' or 'fft', but got {method!r}.")
+    part = _part(caller, a.shape, b.shape, mode)
+    return fftconvolve(a, b, mode) if method == "fft" else _direct(a, b, part, precision)
+
+
+def convolve(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    """The convolution over every axis: at each overlap, centred in the shape of `in1`, or at complete ones.
+
+    It is summed directly unless `method` is "fft".
+    """
+    a, b = _operands("convolve", in1, in2)
+    return _convolve("convolve", a, b, mode, method, precision)
+
+
+def correlate(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    """The inner product of `in2`, conjugated, with `in1` at each shift. Options are as for `convolve`."""
+    a, b = _operands("correlate", in1, in2)
+    return _convolve("correlate", a, fnp.flip(b).conj(), mode, method, precision)
+
+
+def _matrices(caller: str, in1: ArrayLike, in2: ArrayLike, boundary: str, fillvalue: float) -> list[Array]:
+    if boundary != "fill" or fillvalue != 0:
+        raise NotImplementedError(
+            f"{caller} does not support boundary={boundary!r} with fillvalue={fillvalue}. "
+            "Extend in1 with tinyfn.numpy.pad, and use mode='valid'."
+        )
+    a, b = _operands(caller, in1, in2)
+    if a.ndim != 2:
+        raise ValueError(f"{caller} needs two matrices, but got shapes {a.shape} and {b.shape}.")
+    return [a, b]
+
+
+def convolve2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    """`convolve` of two matrices, with zeros beyond their edges."""
+    a, b = _matrices("convolve2d", in1, in2, boundary, fillvalue)
+    return _convolve("convolve2d", a, b, mode, "direct", precision)
+
+
+def correlate2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    """`correlate` of two matrices. As in SciPy, "same" centres an even kernel one place later than there."""
+    a, b = _matrices("correlate2d", in1, in2, boundary, fillvalue)
+    return fnp.flip(_convolve("correlate2d", fnp.flip(a), b.conj(), mode, "direct", precision))
