@@ -227,6 +227,7 @@ TRANSFORMS = {
     "while_loop": lambda lib, f, x: lib.lax.while_loop(lambda x: x["z"][0] < 0, f, x),
     "fori_loop": lambda lib, f, x: lib.lax.fori_loop(0, 2, lambda i, x: f(x), x),
     "cond": lambda lib, f, x: lib.lax.cond(True, f, f, x),
+    "device_put": lambda lib, f, x: lib.device_put(f(lib.device_get(x))),
     "pure_callback": lambda lib, f, x: lib.pure_callback(f, x, x),
 }
 

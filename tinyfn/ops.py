@@ -53,6 +53,7 @@ def _segments(
 ) -> Array:
     combiner, scatter = _SCATTERS[name]
     x, ids = as_array(data, name), checked(name, INTEGER, segment_ids)
+    x = x if x.ndim else lax.broadcast(x, ids.shape)
     if x.shape[: ids.ndim] != ids.shape:
         raise ValueError(
             f"{name}: data of shape {x.shape} must begin with the shape of segment_ids, {ids.shape}."

@@ -51,3 +51,18 @@ def test_arrays_that_do_not_broadcast_are_not_equivalent():
 
 def test_array_repr_shows_the_values():
     assert fnp.array_repr(fnp.array([0.25, 1 / 3]), precision=2) == "Array([0.25, 0.33], dtype=float32)"
+
+
+def test_the_extra_columns_of_a_complete_qr_have_the_derivative_of_finite_differences():
+    with tinyfn.enable_x64():
+        a = np.random.default_rng(0).normal(size=(2, 5, 2))
+        tinyfn.test_util.check_grads(lambda a: fnp.linalg.qr(a, "complete").Q, (a,), 2)
+
+
+def test_a_list_of_float8_arrays_is_stacked():
+    assert fnp.array([fnp.float8_e4m3fn(1.5), fnp.ones(1, fnp.float8_e4m3fn)[0]]).tolist() == [1.5, 1]
+
+
+def test_an_exponential_that_is_out_of_reach_has_no_derivative():
+    slope = tinyfn.grad(lambda a: tinyfn.scipy.linalg.expm(a, max_squarings=2).sum())(-100 * fnp.eye(2))
+    assert np.isnan(slope).all()

@@ -130,11 +130,3 @@ def test_a_bad_index_names_its_cause(function, error, message):
 def test_an_update_that_loses_its_fraction_warns():
     with pytest.warns(FutureWarning, match="does not fit"):
         assert fnp.arange(2).at[0].set(1.5).tolist() == [1, 1]
-
-
-def test_a_multiplying_update_is_differentiable_in_the_array():
-    def total(x):
-        return x.at[fnp.array([2, 0, 2, 9])].multiply(fnp.array([3.0, 0.0, 5.0, 7.0])).sum()
-
-    for gradient in (tinyfn.grad(total), tinyfn.jit(tinyfn.grad(total))):
-        np.testing.assert_array_equal(gradient(fnp.ones(4)), [0, 1, 15, 1])

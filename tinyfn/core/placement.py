@@ -9,14 +9,14 @@ import numpy as np
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import Device
-from tinyfn.core.pytree import broadcast_prefix, flatten
+from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.ir import dtypes
 
 
 def device_put(x: Any, device: Any = None) -> Any:
     """The leaves of `x` as arrays on `device`, which may be a prefix of the tree."""
-    leaves, structure = flatten(x)
+    leaves, structure = flatten_sorted(x)
     for place in broadcast_prefix(device, structure, "device_put: device"):
         if place is not None and not isinstance(place, Device | SingleDeviceSharding):
             raise ValueError(f"device_put: device must be one of tinyfn.devices(), but is {place!r}.")
@@ -25,7 +25,7 @@ def device_put(x: Any, device: Any = None) -> Any:
 
 def device_get(x: Any) -> Any:
     """`x` with its arrays as NumPy arrays. Random keys and other leaves stay as they are."""
-    leaves, structure = flatten(x)
+    leaves, structure = flatten_sorted(x)
     numeric = [isinstance(leaf, Array) and leaf._aval.dtype is not dtypes.key for leaf in leaves]
     return structure.unflatten([np.asarray(leaf) if flag else leaf for leaf, flag in zip(leaves, numeric)])
 

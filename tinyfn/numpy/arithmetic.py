@@ -308,7 +308,7 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor of integers."""
-    x1, x2, dtype, _ = pair("gcd", x1, x2)
+    x1, x2, dtype, weak = pair("gcd", x1, x2)
     if not dtype.is_integer:
         raise ValueError(f"gcd and lcm need integers, got {dtype}.")
 
@@ -318,7 +318,8 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 
     shape = build.broadcast_shapes("gcd", x1.shape, x2.shape)
     start = tuple([apply(build.broadcast, convert(x, dtype), shape) for x in (x1, x2)])
-    return absolute(lax.while_loop(lambda state: (state[1] != 0).any(), euclid, start)[0])
+    divisor, _ = lax.while_loop(lambda state: (state[1] != 0).any(), euclid, start)
+    return convert(absolute(divisor), dtype, weak)
 
 
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:

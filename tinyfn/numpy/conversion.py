@@ -49,7 +49,7 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
         types |= {aval_of(x if isinstance(x, np.ndarray) else _from_anything(x, None))[1:] for x in others}
     if dtype is None:
         dtype = default_dtype(float) if not types else join(types)[0] if len(types) > 1 else min(types)[0]
-    if Tracer in kinds or dtype is dtypes.key:
+    if Tracer in kinds or dtype is dtypes.key or (dtype.is_narrow_float and kinds & {Array, Literal}):
         return _from_nested(nested, dtype)
     with np.errstate(all="ignore"):
         buffer = np.array(nested, dtype.storage, order="C")

@@ -278,9 +278,7 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Ar
     return _banded("tri", Op.LE, N, M, k, dtype)
 
 
-def meshgrid(
-    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
-) -> tuple[Array, ...]:
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
     """Coordinate grids from vectors. With "xy" the first two axes are swapped; with "ij" they are not."""
     if not copy:
         raise ValueError("meshgrid: copy=False is not supported, as arrays have no views.")
@@ -296,7 +294,7 @@ def meshgrid(
     for x, axis in zip(vectors, axes):
         shape = tuple([1 if sparse and other != axes[axis] else len(vectors[other]) for other in axes])
         grids.append(apply(build.expand, x, shape, (axis,), weak=x._aval.weak))
-    return tuple(grids)
+    return grids
 
 
 def indices(dimensions: Any, dtype: DTypeLike = None, sparse: bool = False) -> Any:

@@ -14,7 +14,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy.arithmetic import aligned, imag, real
-from tinyfn.numpy.operands import floating, inexact, inexact_pair, strong, unary
+from tinyfn.numpy.operands import floating, inexact, inexact_pair, strong, unary, wrong_dtype
 from tinyfn.numpy.ufuncs import binary_ufunc
 
 
@@ -109,8 +109,8 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @binary_ufunc(-math.inf)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2 ** x1 + 2 ** x2)`, without overflow."""
-    x1, x2, _, _ = inexact_pair("logaddexp2", x1, x2)
-    return apply(_log_of_sum, x1, x2, math.log(2))
+    x1, x2, _, weak = inexact_pair("logaddexp2", x1, x2)
+    return apply(_log_of_sum, x1, x2, math.log(2), weak=weak)
 
 
 def sin(x: ArrayLike, /) -> Array:
@@ -145,7 +145,9 @@ def arctan(x: ArrayLike, /) -> Array:
 
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle of the point with y = `x1` and x = `x2`, in [-pi, pi]."""
-    x1, x2, _, weak = inexact_pair("arctan2", x1, x2)
+    x1, x2, dtype, weak = inexact_pair("arctan2", x1, x2)
+    if dtype.is_complex:
+        raise wrong_dtype("arctan2", dtype, "For the argument of a complex number, use angle.")
     return apply(build.elementwise, Op.ATAN2, x1, x2, weak=weak)
 
 
@@ -195,10 +197,10 @@ def _hypot(x: UOp, y: UOp) -> UOp:
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow or underflow on the way."""
-    x1, x2, dtype, _ = inexact_pair("hypot", x1, x2)
+    x1, x2, dtype, weak = inexact_pair("hypot", x1, x2)
     if dtype.is_complex:
         raise ValueError(f"hypot does not accept dtype {dtype}. Take absolute values first.")
-    return apply(_hypot, x1, x2)
+    return apply(_hypot, x1, x2, weak=weak)
 
 
 _SINC_SERIES_BELOW = 0.5  # Nearer to zero, the derivatives of sin(t) / t cancel badly.
@@ -217,7 +219,8 @@ def _sinc(x: UOp) -> UOp:
 
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at 0 and smooth there."""
-    return apply(_sinc, inexact("sinc", x))
+    x = inexact("sinc", x)
+    return apply(_sinc, x, weak=x._aval.weak)
 
 
 @transforms.custom_jvp
@@ -236,12 +239,12 @@ def i0(x: ArrayLike) -> Array:
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
-    return strong(inexact("deg2rad", x)) * (math.pi / 180)
+    return inexact("deg2rad", x) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
-    return strong(inexact("rad2deg", x)) * (180 / math.pi)
+    return inexact("rad2deg", x) * (180 / math.pi)
 
 
 radians, degrees = deg2rad, rad2deg

@@ -121,7 +121,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
     x1, x2 = _floats("heaviside", x1, x2)
-    return strong(where(x1 < 0, 0, where(x1 > 0, 1, where(isnan(x1), x1, x2))))
+    return where(x1 < 0, 0, where(x1 > 0, 1, where(isnan(x1), x1, x2)))
 
 
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:

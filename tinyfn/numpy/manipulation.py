@@ -29,7 +29,9 @@ def _permuted(a: Array, order: Sequence[int]) -> Array:
 
 def shape(a: Any) -> Shape:
     """The size of each axis."""
-    return tuple(a.shape) if hasattr(a, "shape") else aval_of(a, "shape").shape
+    if hasattr(a, "shape"):
+        return tuple(a.shape)
+    return asarray(a).shape if isinstance(a, list | tuple) else aval_of(a, "shape").shape
 
 
 def ndim(a: Any) -> int:

@@ -276,17 +276,20 @@ def var(
     a = convert(a, _working(source if dtype is None else result))
     axes = to_axes("var", axis, a.ndim)
     center = _mean(a, axes, keepdims=True, where=where) if mean is None else astype(mean, a._aval.dtype)
-    away = a - center
+    whole = dtype is not None and not to_dtype(dtype).is_inexact
+    away = a - (astype(center, dtype) if whole and mean is None else center)
     if where is not None:  # Masked first, so that what is left out cannot put NaN in a gradient.
         away = apply(build.where, to_mask("var", where), away, 0)
     squares = (away * away.conj()).real if a._aval.dtype.is_complex else away * away
     total, freedom = sum(squares, axes, keepdims=keepdims), _count(a, axes, keepdims, where) - ddof
     if isinstance(freedom, Array):
         defined = freedom > 0
-        return convert(
-            apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan), result
-        )
-    return convert(total / (freedom if freedom > 0 else math.nan), result)
+        variance = apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan)
+    else:
+        variance = total / (freedom if freedom > 0 else math.nan)
+    if whole:  # Rounded as an integer would be, but in a type that can hold NaN.
+        return convert(apply(build.elementwise, Op.FLOOR, variance), default_dtype(float), weak=True)
+    return convert(variance, result)
 
 
 def std(

@@ -257,7 +257,7 @@ def repeat(
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
     """
     unsupported("repeat", out_sharding=out_sharding)
-    a, axis = along("repeat", a, axis)
+    a, axis = along("repeat", a if np.ndim(a) else ravel(a), axis)
     n, counts = a.shape[axis], _integers("repeat", repeats)
     if counts.shape not in ((), (1,), (n,)):
         raise ValueError(f"repeat: {n} slices need one count or {n}, got shape {counts.shape}.")

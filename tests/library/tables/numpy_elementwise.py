@@ -41,6 +41,9 @@ COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 ROUNDINGS = "floor ceil trunc rint round"
 
 ARITHMETIC = [
+    every("deg2rad rad2deg sinc log2 log10", 0.5),
+    every("hypot logaddexp2 heaviside", (0.5, 2)),
+    every("gcd lcm", (4, 6)),
     every("add subtract multiply", (X, Y), (Z, W), (HALF, 1.5), (2, ints(4)), (ints(4), 0.5), (EMPTY, 1)),
     every(
         "add subtract multiply",

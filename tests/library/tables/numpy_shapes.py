@@ -1,8 +1,10 @@
 """Creation, conversion, dtypes, rearranging, joining and padding."""
 
+import io
+
 import numpy as np
 from library.numpy_rows import every
-from library.rows import EMPTY, FLOAT_EDGES, INT_EDGES, bfloat16, bools, f32, floats, i32, ints, row
+from library.rows import EMPTY, FLOAT_EDGES, INT_EDGES, bfloat16, bools, each, f32, floats, i32, ints, row
 
 X, V, T, S = floats(3, 4), floats(4, seed=1), floats(2, 3, 4), floats()
 Z = floats(4, dtype=np.complex64)
@@ -125,7 +127,7 @@ DTYPE_QUERIES = [
     ),
     every("can_cast", ("int8", "int32"), ("float32", "int32"), ("float32", "float16", "same_kind")),
     every("iscomplexobj isrealobj isscalar", X, Z, 1, 1j, S, np.float32(1)),
-    every("shape ndim size", X, 1.0, EMPTY),
+    every("shape ndim size", X, 1.0, EMPTY, [[1, 2]]),
     every("size", (T, 1), (T, (0, -1))),
     every("iterable", X, S, 1),
     every("array_str", X, jit=False),
@@ -185,7 +187,7 @@ REARRANGING = [
     every("roll", (X, ints()), (X, i32(-5, 9), (0, 1)), (X, ints(dtype=np.uint8), 1)),
     every("tile", (X, 2), (V, (2, 3)), (T, (2, 1)), (S, 3), (X, 0)),
     every("resize", (X, (5, 3)), (X, 5), (EMPTY, 2), (X, (0, 2))),
-    every("repeat", (X, 2), (X, 2, 0), (S, 3), (X, 0, 1), (X, i32(1, 0, 2), 0), jit=False),
+    every("repeat", (X, 2), (X, 2, 0), (S, 3), (S, 3, 0), (X, 0, 1), (X, i32(1, 0, 2), 0), jit=False),
     every(
         "repeat",
         (X, 3, -1),
@@ -257,6 +259,29 @@ JOINING = [
 
 MODES = "constant edge wrap reflect symmetric linear_ramp maximum minimum mean median empty"
 
+
+def reloaded(lib, save, x):
+    file = io.BytesIO()
+    save(file, x)
+    file.seek(0)
+    return lib.numpy.load(file)
+
+
+def printed(lib, x):
+    before = lib.numpy.get_printoptions()["precision"]
+    with lib.numpy.printoptions(precision=5):
+        lib.numpy.set_printoptions(precision=2)
+        return before, str(x), lib.numpy.array_repr(x).partition("(")[2]  # The class's name differs.
+
+
+FILES_AND_PRINTING = [
+    each("numpy.save load", lambda lib, x: reloaded(lib, lib.numpy.save, x), X).but(jit=False),
+    row("numpy.savez", lambda lib, x: reloaded(lib, lib.numpy.savez, x)["arr_0"], X).but(jit=False),
+    each(
+        "numpy.array_repr get_printoptions printoptions set_printoptions", lambda lib, x: printed(lib, x), V
+    ).but(jit=False),
+]
+
 PADDING = [
     *[
         every("pad", (X, ((1, 2), (5, 0)), mode), (ints(3), 7, mode), (V[:1], 2, mode))
@@ -275,4 +300,4 @@ PADDING = [
     ),
 ]
 
-ROWS = [*CREATION, *CONVERSION, *DTYPE_QUERIES, *REARRANGING, *JOINING, *PADDING]
+ROWS = [*FILES_AND_PRINTING, *CREATION, *CONVERSION, *DTYPE_QUERIES, *REARRANGING, *JOINING, *PADDING]

@@ -20,6 +20,7 @@ ROWS = [
     over(SEGMENTS, [(floats(7, 2), IDS, 5), (ints(7), IDS, 5)]),
     each(SEGMENTS, floats(7, 2), IDS, 5, bucket_size=3),
     row("ops.segment_sum", floats(7), IDS),
+    row("ops.segment_sum", floats(), IDS, 5),
     row("ops.segment_sum", floats(7), IDS, 4, mode="clip"),
     row("ops.segment_prod", floats(3), i32(0, 2, 3), 4, indices_are_sorted=True, unique_indices=True),
     over("ops.segment_sum", [(EMPTY, i32(), 2), (floats(7), IDS, 0)]),

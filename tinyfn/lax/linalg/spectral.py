@@ -308,9 +308,21 @@ def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[
     dq, dr = q @ (rotation - change) + scaled, (change - rotation) @ r[..., :k]
     if da.shape[-1] > k:
         dr = lax.concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
-    if (
-        full
-    ):  # Only the span of the extra columns is determined. They turn no more than keeps them orthogonal.
-        dq = lax.concatenate([dq, -(q @ (adjoint(dq) @ results[0][..., k:]))], da.ndim - 1)
+    if full:
+        dq = lax.concatenate([dq, _extra_columns_change(q, dq)], da.ndim - 1)
         dr = resized(dr, *da.shape[-2:])
     return results, [dq, dr]
+
+
+def _extra_columns_change(q: Array, dq: Array) -> Array:
+    """The tangent of the columns that complete the k columns `q`, as Householder's reflections choose them.
+
+    k reflections differ from the identity by a matrix of rank k. So if `moved` is that difference in the
+    first k columns, it is `moved @ z` in the others, where the adjoint of `z` takes the top k rows of
+    `moved` to the rest.
+    """
+    k, moved = q.shape[-1], q - identity_like(q)
+    top = adjoint(moved[..., :k, :])
+    z = solve(top, adjoint(moved[..., k:, :]))
+    dz = solve(top, adjoint(dq[..., k:, :]) - adjoint(dq[..., :k, :]) @ z)
+    return dq @ z + moved @ dz

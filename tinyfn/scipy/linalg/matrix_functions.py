@@ -44,7 +44,7 @@ def _exponential(a: Array, triangular: bool, max_squarings: int) -> Array:
         return lax.cond(k < squarings, lambda x: x @ x, lambda x: x, x)
 
     result = lax.fori_loop(0, max_squarings, square, solve(even - odd, even + odd))
-    return fnp.where(needed < max_squarings + 1, result, math.nan)
+    return result * fnp.where(needed < max_squarings + 1, 1, math.nan)  # So the derivative is NaN too.
 
 
 def expm_frechet(A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True) -> Any:
