@@ -44,11 +44,18 @@ def qualified(library: str, module: str) -> str:
     return f"{library}.{module}".rstrip(".")
 
 
+def public_names(module: ModuleType) -> list[str]:
+    """JAX's modules only re-export. Ours export their `__all__`, or without one what they define."""
+    names = dir(module)
+    if module.__name__.startswith("tinyfn"):
+        defined = [n for n in names if getattr(getattr(module, n), "__module__", None) == module.__name__]
+        names = getattr(module, "__all__", defined)
+    return [name for name in names if not name.startswith("_")]
+
+
 def public_functions(module: ModuleType) -> set[str]:
     found = set()
-    for name in dir(module):
-        if name.startswith("_"):
-            continue
+    for name in public_names(module):
         value = getattr(module, name)
         if callable(value) and not inspect.isclass(value) and not typing.get_origin(value):
             found.add(name)

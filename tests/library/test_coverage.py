@@ -24,7 +24,10 @@ TARGETS = {
 ARRAY_MODULES = [
     *TARGETS,
     *["lax.linalg", "nn.initializers", "scipy.stats", "scipy.linalg", "scipy.sparse.linalg", "ops", "image"],
+    *["scipy.fft", "scipy.integrate", "scipy.ndimage", "scipy.optimize", "scipy.signal"],
 ]
+# JAX has these only to raise, so tests/numpy/test_interchange.py compares them with NumPy.
+NOT_IN_JAX = {"numpy.fromfile", "numpy.fromiter"}
 
 
 @pytest.mark.parametrize("module", TARGETS)
@@ -37,7 +40,7 @@ def test_enough_of_the_module_exists(module):
 def test_every_public_function_has_a_row(module):
     names = {f"{module}.{name}" for name in tool.functions_of("tinyfn", module)}
     assert names
-    untested = names - {row.name for row in all_rows().values()}
+    untested = names - NOT_IN_JAX - {row.name for row in all_rows().values()}
     assert not untested, f"no row in tests/library/tables for: {' '.join(sorted(untested))}"
 
 
