@@ -1,0 +1,1 @@
+"""AMD GPUs: HIP compiled by hiprtc, and run through the HIP runtime."""

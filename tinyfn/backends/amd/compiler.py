@@ -1,0 +1,69 @@
+"""HIP to a code object, through hiprtc."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tinyfn.backends.cache import cached
+from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.ir.dtypes import bfloat16, float16
+from tinyfn.lower.target import MatrixUnit, Simt, Target
+
+SHARED_BYTES = 64 << 10
+MATRIX_UNITS = (MatrixUnit(float16, 16, 16, 16), MatrixUnit(bfloat16, 16, 16, 16))
+
+WITH_MFMA = ("gfx90a", "gfx940", "gfx941", "gfx942", "gfx950")
+WITH_WMMA = ("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151")
+WITHOUT_MATRIX_UNITS = ("gfx900", "gfx906", "gfx908", "gfx1030", "gfx1031", "gfx1032", "gfx1200", "gfx1201")
+# hiprtc ends the process when it is given an architecture that it does not know.
+ARCHITECTURES = WITH_MFMA + WITH_WMMA + WITHOUT_MATRIX_UNITS
+
+
+@cache
+def _hiprtc() -> tuple[Any, tuple[int, int]]:
+    try:
+        hiprtc = importlib.import_module("hip").hiprtc
+        return hiprtc, checked(hiprtc.hiprtcVersion)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise RuntimeError(
+            "AMD's compiler, hiprtc, is missing. Install ROCm, set ROCM_PATH if it is not in /opt/rocm, and "
+            "run: pip install 'tinyfn[amd]'"
+        ) from error
+
+
+class Compiler:
+    """For an architecture such as "gfx942". The default number of cores is that of one half of an MI250."""
+
+    def __init__(self, architecture: str, cores: int = 104) -> None:
+        if architecture not in ARCHITECTURES:
+            raise ValueError(f"tinyfn compiles for {', '.join(ARCHITECTURES)}, and not for {architecture!r}")
+        self.architecture = architecture
+        wave = 64 if architecture.startswith("gfx9") else 32
+        units = () if architecture in WITHOUT_MATRIX_UNITS else MATRIX_UNITS
+        self.target = Target.of_gpu(Simt(wave, cores, SHARED_BYTES, units))
+        self.prelude = Path(__file__).with_name("prelude.h").read_text()
+        self._options = (f"--offload-arch={architecture}", "-std=c++17", "-O3", "-ffp-contract=off")
+
+    def compile(self, source: str) -> bytes:
+        _, version = _hiprtc()
+        return cached(f"hiprtc {version} {self._options}\n{source}", lambda: self.build(source)[0])
+
+    def build(self, source: str, *more_options: str) -> tuple[bytes, str]:
+        """The code object and the compiler's log, without the cache."""
+        hiprtc, _ = _hiprtc()
+        options = [option.encode() for option in self._options + more_options]
+        program = checked(hiprtc.hiprtcCreateProgram, source.encode(), b"kernels.hip", 0, [], [])
+        try:
+            (status,) = hiprtc.hiprtcCompileProgram(program, len(options), options)
+            log = bytearray(checked(hiprtc.hiprtcGetProgramLogSize, program) + 1)
+            checked(hiprtc.hiprtcGetProgramLog, program, log)
+            if status:
+                raise RuntimeError(f"hiprtc failed with {status.name}:\n{text_of(log)}")
+            code = bytearray(checked(hiprtc.hiprtcGetCodeSize, program))
+            checked(hiprtc.hiprtcGetCode, program, code)
+            return bytes(code), text_of(log)
+        finally:
+            checked(hiprtc.hiprtcDestroyProgram, program.createRef())

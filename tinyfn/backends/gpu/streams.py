@@ -1,0 +1,251 @@
+"""The driver for an API of streams, events and graphs. CUDA and HIP differ in little but their spelling."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tinyfn.backends.gpu.bindings import checked
+from tinyfn.backends.gpu.driver import Compiler, Dispatch, Driver, Memory
+from tinyfn.ir.numpy_ops import NDArray
+
+# Uploads pass through a ring of page-locked blocks, since a copy from other memory may wait for the stream.
+STAGING_BLOCKS = 4
+STAGING_BYTES = 4 << 20
+STAGING_ALIGNMENT = 256
+
+# Both vendors give these flags the same values.
+STREAM_NON_BLOCKING = 1
+EVENT_WITHOUT_TIMING = 2
+
+Call = Callable[..., tuple[Any, ...]]
+
+
+class Api(NamedTuple):
+    """The calls that take the same arguments from either vendor."""
+
+    allocate: Call
+    free: Call
+    allocate_pinned: Call
+    copy_in: Call
+    copy_out: Call
+    copy_within: Call
+    copy_between: Call
+    create_stream: Call
+    synchronize_stream: Call
+    wait_for_event: Call
+    create_event: Call
+    record_event: Call
+    synchronize_event: Call
+    destroy_event: Call
+    load_module: Call
+    find_function: Call
+    unload_module: Call
+    launch: Call
+    begin_capture: Call
+    end_capture: Call
+    instantiate_graph: Call
+    destroy_graph: Call
+    launch_graph: Call
+    destroy_instance: Call
+    relaxed_capture: Any  # The mode in which a capture forbids no other call.
+
+
+@dataclass(eq=False)
+class Module:
+    code: bytes  # HIP may read it for as long as the module is loaded.
+
+
+class Function(NamedTuple):
+    handle: Any
+    module: Module
+
+
+@dataclass(eq=False)
+class Recording:
+    instance: Any
+    functions: list[Function]  # A graph does not keep its modules loaded.
+
+
+class StagingBlock(NamedTuple):
+    address: int
+    drained: Any  # An event that follows the last copy out of the block.
+
+
+class StreamDriver(ABC):
+    """One GPU, with all its work on one stream. Nothing is made on the GPU before it is needed."""
+
+    api: Api
+
+    def __init__(self, ordinal: int, name: str, compiler: Compiler) -> None:
+        self.ordinal, self.name, self.compiler = ordinal, name, compiler
+        self._lock = threading.RLock()
+        self._staging: deque[StagingBlock] = deque()
+        self._staged_bytes = STAGING_BYTES  # How much of the last block is taken.
+        self._garbage: deque[tuple[Call, Any, bytes]] = deque()
+
+    @abstractmethod
+    def _enter(self) -> Any:
+        """Makes this the calling thread's GPU, and returns what `_leave` needs to undo that."""
+
+    @abstractmethod
+    def _leave(self, previous: Any) -> None:
+        """Other libraries in the process rely on the thread's GPU, so it is put back."""
+
+    @property
+    @abstractmethod
+    def _identity(self) -> Any:
+        """How a copy between GPUs names this one."""
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        previous = self._enter()
+        try:
+            yield
+        finally:
+            self._leave(previous)
+
+    def _create_stream(self) -> Any:
+        with self._current():
+            return checked(self.api.create_stream, STREAM_NON_BLOCKING)
+
+    @cached_property
+    def _streams(self) -> tuple[Any, Any]:
+        """One for work, and one that only captures graphs, so that no other work can land in a graph."""
+        return self._create_stream(), self._create_stream()
+
+    @property
+    def stream(self) -> Any:
+        with self._lock:
+            return self._streams[0]
+
+    def allocate(self, nbytes: int) -> Memory:
+        with self._current():
+            return Memory(int(checked(self.api.allocate, max(nbytes, 1))), nbytes)
+
+    def free(self, memory: Memory) -> None:
+        with self._lock, self._current():
+            checked(self.api.free, memory.address)
+
+    def upload(self, memory: Memory, offset: int, data: NDArray) -> None:
+        source = data.ctypes.data
+        with self._lock, self._current():
+            for start in range(0, data.nbytes, STAGING_BYTES):
+                nbytes = min(STAGING_BYTES, data.nbytes - start)
+                staged = self._stage(nbytes)
+                ctypes.memmove(staged, source + start, nbytes)
+                checked(self.api.copy_in, memory.address + offset + start, staged, nbytes, self.stream)
+
+    def _stage(self, nbytes: int) -> int:
+        """The address of page-locked bytes that no pending copy reads. Waits only if the whole ring is pending."""
+        api, ring = self.api, self._staging
+        if self._staged_bytes + nbytes > STAGING_BYTES:
+            if ring:
+                checked(api.record_event, ring[-1].drained, self.stream)
+            if len(ring) < STAGING_BLOCKS:
+                address = int(checked(api.allocate_pinned, STAGING_BYTES, 0))
+                ring.append(StagingBlock(address, checked(api.create_event, EVENT_WITHOUT_TIMING)))
+            else:
+                checked(api.synchronize_event, ring[0].drained)
+                ring.rotate(-1)
+            self._staged_bytes = 0
+        address = ring[-1].address + self._staged_bytes
+        self._staged_bytes += nbytes + -nbytes % STAGING_ALIGNMENT
+        return address
+
+    def download(self, memory: Memory, offset: int, data: NDArray) -> None:
+        with self._current():
+            checked(self.api.copy_out, data.ctypes.data, memory.address + offset, data.nbytes, self.stream)
+        self.synchronize()
+
+    def copy(
+        self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
+    ) -> None:
+        assert isinstance(peer, StreamDriver)
+        to, origin = memory.address + offset, source.address + start
+        if peer is self:
+            with self._current():
+                checked(self.api.copy_within, to, origin, nbytes, self.stream)
+            return
+        self._follow(peer)
+        with self._current():
+            checked(self.api.copy_between, to, self._identity, origin, peer._identity, nbytes, self.stream)
+        peer._follow(self)
+
+    @contextmanager
+    def _event(self) -> Iterator[Any]:
+        """An event after all the work so far. A stream that waits for it is unaffected by its destruction."""
+        with self._current():
+            event = checked(self.api.create_event, EVENT_WITHOUT_TIMING)
+            try:
+                checked(self.api.record_event, event, self.stream)
+                yield event
+            finally:
+                checked(self.api.destroy_event, event)
+
+    def _follow(self, peer: StreamDriver) -> None:
+        with peer._event() as event, self._current():
+            checked(self.api.wait_for_event, self.stream, event, 0)
+
+    def precede(self, stream: int) -> None:
+        """Makes another library's stream on this GPU wait for all the work so far."""
+        with self._event() as event:
+            checked(self.api.wait_for_event, stream, event, 0)
+
+    def load(self, code: bytes, names: Sequence[str]) -> Sequence[Function]:
+        with self._current():
+            handle, module = checked(self.api.load_module, code), Module(code)
+            weakref.finalize(module, self._garbage.append, (self.api.unload_module, handle, code))
+            return [
+                Function(checked(self.api.find_function, handle, name.encode()), module) for name in names
+            ]
+
+    def _launch(self, dispatch: Dispatch, stream: Any) -> None:
+        parameters = ctypes.c_char_p(dispatch.arguments)  # Its own address is a list of one pointer.
+        shape = (dispatch.groups, 1, 1, dispatch.threads, 1, 1)
+        checked(self.api.launch, dispatch.function.handle, *shape, 0, stream, ctypes.addressof(parameters), 0)
+
+    def record(self, dispatches: Sequence[Dispatch]) -> Recording:
+        api = self.api
+        with self._lock, self._current():
+            stream = self._streams[1]
+            checked(api.begin_capture, stream, api.relaxed_capture)
+            try:
+                for dispatch in dispatches:
+                    self._launch(dispatch, stream)
+            finally:
+                graph = checked(api.end_capture, stream)
+            try:
+                instance = checked(api.instantiate_graph, graph, 0)
+            finally:
+                checked(api.destroy_graph, graph)
+        recording = Recording(instance, [dispatch.function for dispatch in dispatches])
+        weakref.finalize(recording, self._garbage.append, (api.destroy_instance, instance, b""))
+        return recording
+
+    def submit(self, work: Sequence[Dispatch | Recording], memories: Sequence[Memory]) -> None:
+        with self._lock, self._current():
+            stream = self._streams[0]
+            for item in work:
+                if isinstance(item, Recording):
+                    checked(self.api.launch_graph, item.instance, stream)
+                else:
+                    self._launch(item, stream)
+
+    def synchronize(self) -> None:
+        """Also releases the modules and graphs that were garbage before the wait, and so have no work left."""
+        with self._lock:
+            garbage = [self._garbage.popleft() for _ in range(len(self._garbage))]
+        with self._current():
+            checked(self.api.synchronize_stream, self.stream)
+            for release, handle, _ in garbage:
+                with self._lock:
+                    checked(release, handle)

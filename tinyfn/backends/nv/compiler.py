@@ -1,0 +1,74 @@
+"""CUDA C++ to a cubin, through NVRTC."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tinyfn.backends.cache import cached
+from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.ir.dtypes import bfloat16, float16, float32
+from tinyfn.lower.target import MatrixUnit, Simt, Target
+
+WARP = 32
+STATIC_SHARED_BYTES = 48 << 10  # More has to be dynamic, and asked for by each kernel.
+FIRST_WITH_MATRIX_UNITS = 80
+MATRIX_UNITS = (
+    MatrixUnit(float16, 16, 8, 16),
+    MatrixUnit(bfloat16, 16, 8, 16),
+    MatrixUnit(float32, 16, 8, 8),
+)
+
+
+@cache
+def _nvrtc() -> tuple[Any, tuple[int, int]]:
+    try:
+        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+        return nvrtc, checked(nvrtc.nvrtcVersion)
+    except (ImportError, RuntimeError) as error:
+        raise RuntimeError("NVIDIA's compiler, NVRTC, is missing. Run: pip install 'tinyfn[nv]'") from error
+
+
+class Compiler:
+    """For an architecture such as "sm_90". The default number of cores is an A100's."""
+
+    def __init__(self, architecture: str, cores: int = 108) -> None:
+        if not re.fullmatch(r"sm_\d+", architecture):
+            raise ValueError(f"{architecture!r} is not an NVIDIA architecture, such as 'sm_90'")
+        self.architecture, self._capability = architecture, int(architecture.removeprefix("sm_"))
+        units = MATRIX_UNITS if self._capability >= FIRST_WITH_MATRIX_UNITS else ()
+        self.target = Target.of_gpu(Simt(WARP, cores, STATIC_SHARED_BYTES, units))
+        self.prelude = Path(__file__).with_name("prelude.h").read_text()
+        # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
+        self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false")
+
+    def compile(self, source: str) -> bytes:
+        _, version = _nvrtc()
+        return cached(f"NVRTC {version} {self._options}\n{source}", lambda: self.build(source)[0])
+
+    def build(self, source: str, *more_options: str) -> tuple[bytes, str]:
+        """The cubin and the compiler's log, without the cache."""
+        nvrtc, (major, minor) = _nvrtc()
+        known = checked(nvrtc.nvrtcGetSupportedArchs)
+        if self._capability not in known:
+            raise RuntimeError(
+                f"NVRTC {major}.{minor} compiles for sm_{min(known)} to sm_{max(known)}, and not for "
+                f"{self.architecture}. For a newer GPU, upgrade nvidia-cuda-nvrtc; for an older one, set "
+                "TINYFN_PLATFORMS=cpu."
+            )
+        options = [option.encode() for option in self._options + more_options]
+        program = checked(nvrtc.nvrtcCreateProgram, source.encode(), b"kernels.cu", 0, [], [])
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+            log = bytes(checked(nvrtc.nvrtcGetProgramLogSize, program) + 1)
+            checked(nvrtc.nvrtcGetProgramLog, program, log)
+            if status:
+                raise RuntimeError(f"NVRTC failed with {status.name}:\n{text_of(log)}")
+            cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize, program))
+            checked(nvrtc.nvrtcGetCUBIN, program, cubin)
+            return cubin, text_of(log)
+        finally:
+            checked(nvrtc.nvrtcDestroyProgram, program)

@@ -1,0 +1,87 @@
+"""NVIDIA GPUs, through the CUDA driver API."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from cuda.bindings import driver as cuda
+
+from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.gpu.driver import Driver
+from tinyfn.backends.gpu.streams import Api, StreamDriver
+from tinyfn.backends.nv.compiler import Compiler
+
+OLDEST_DRIVER = 13000  # CUDA 13.0: an older driver cannot load what NVRTC 13 makes.
+NAME_BYTES = 256
+
+
+class CudaDriver(StreamDriver):
+    """Works in the GPU's primary context, which other libraries share."""
+
+    api = Api(
+        allocate=cuda.cuMemAlloc,
+        free=cuda.cuMemFree,
+        allocate_pinned=cuda.cuMemHostAlloc,
+        copy_in=cuda.cuMemcpyHtoDAsync,
+        copy_out=cuda.cuMemcpyDtoHAsync,
+        copy_within=cuda.cuMemcpyDtoDAsync,
+        copy_between=cuda.cuMemcpyPeerAsync,
+        create_stream=cuda.cuStreamCreate,
+        synchronize_stream=cuda.cuStreamSynchronize,
+        wait_for_event=cuda.cuStreamWaitEvent,
+        create_event=cuda.cuEventCreate,
+        record_event=cuda.cuEventRecord,
+        synchronize_event=cuda.cuEventSynchronize,
+        destroy_event=cuda.cuEventDestroy,
+        load_module=cuda.cuModuleLoadData,
+        find_function=cuda.cuModuleGetFunction,
+        unload_module=cuda.cuModuleUnload,
+        launch=cuda.cuLaunchKernel,
+        begin_capture=cuda.cuStreamBeginCapture,
+        end_capture=cuda.cuStreamEndCapture,
+        instantiate_graph=cuda.cuGraphInstantiate,
+        destroy_graph=cuda.cuGraphDestroy,
+        launch_graph=cuda.cuGraphLaunch,
+        destroy_instance=cuda.cuGraphExecDestroy,
+        relaxed_capture=cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
+    )
+
+    def __init__(self, ordinal: int) -> None:
+        self._device = checked(cuda.cuDeviceGet, ordinal)
+        major, minor, cores = (
+            checked(
+                cuda.cuDeviceGetAttribute,
+                cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"],
+                self._device,
+            )
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
+        name = text_of(checked(cuda.cuDeviceGetName, NAME_BYTES, self._device))
+        super().__init__(ordinal, name, Compiler(f"sm_{major}{minor}", cores))
+
+    @cached_property
+    def _identity(self) -> Any:
+        return checked(cuda.cuDevicePrimaryCtxRetain, self._device)
+
+    def _enter(self) -> None:
+        checked(cuda.cuCtxPushCurrent, self._identity)
+
+    def _leave(self, previous: None) -> None:
+        checked(cuda.cuCtxPopCurrent)
+
+
+def drivers() -> list[Driver]:
+    try:
+        checked(cuda.cuInit, 0)
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"no NVIDIA GPU can be used ({error}). Check that `nvidia-smi` lists one, and that "
+            "CUDA_VISIBLE_DEVICES does not hide it; or set TINYFN_PLATFORMS=cpu."
+        ) from error
+    if (version := checked(cuda.cuDriverGetVersion)) < OLDEST_DRIVER:
+        raise RuntimeError(
+            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and tinyfn needs "
+            "13.0. Install driver 580 or later, or set TINYFN_PLATFORMS=cpu."
+        )
+    return [CudaDriver(ordinal) for ordinal in range(checked(cuda.cuDeviceGetCount))]
