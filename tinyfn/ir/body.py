@@ -192,6 +192,12 @@ def while_loop(
     return several(Op.WHILE, arg, [*carries, *shared])
 
 
+def may_not_return(node: UOp) -> bool:
+    """Such a node may not be moved to where it would run although the program does not reach it."""
+    risky = {Op.WHILE, Op.CALL}
+    return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
+
+
 def pick(items: Iterable[T], flags: Iterable[Any]) -> tuple[T, ...]:
     return tuple([item for item, flag in zip(items, flags, strict=True) if flag])
 

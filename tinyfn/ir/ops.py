@@ -100,9 +100,7 @@ class Op(IntEnum):
     ACCUMULATOR = auto()
     ACROSS = auto()  # An accumulator's total, once its loops have ended.
     SHUFFLE = auto()  # The value in the thread whose number differs from this one's in the given bits.
-    FRAGMENTS = (
-        auto()
-    )  # So many blocks of sums, in whatever form the matrix unit holds them. They start at zero.
+    FRAGMENTS = auto()  # So many blocks of sums, in the matrix unit's own form. They start at zero.
 
     # Inside kernels: statements.
     KERNEL = auto()

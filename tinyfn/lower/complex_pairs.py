@@ -230,7 +230,9 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
     if node.op is Op.CALL and any(x.dtype.is_complex for x in (*node.src, *node.arg.results)):
         call = functools.partial(_call_on_complex, node.arg, [x.type for x in node.src])
         return bundle(several(Op.CALL, Host(call, tuple(map(_as_real, node.arg.results))), src))
-    if node.op in (Op.GET, Op.BARRIER) or not (node.dtype.is_complex or any(flags)):
+    if node.op is Op.BARRIER:
+        return UOp(node.op, src[0].dtype, src)
+    if node.op is Op.GET or not (node.dtype.is_complex or any(flags)):
         return node.with_src(src)
     real = dtypes.REAL_PART.get(node.dtype, node.dtype)
     if node.op is Op.CONST:

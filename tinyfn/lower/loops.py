@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body, Nested, Role, bundle, omit, param, pick, several
+from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, omit, param, pick, several
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.sums import add_up
@@ -188,13 +188,6 @@ def _added_to(total: UOp, terms: Sequence[UOp]) -> UOp:
     for term in reversed(terms):
         total = add_up([total, term])
     return total
-
-
-def may_not_return(node: UOp) -> bool:
-    risky = {Op.WHILE, Op.CALL}
-    return node.op in risky or (
-        isinstance(node.arg, Nested) and any(risky & body.ops for body in node.arg.bodies)
-    )
 
 
 def changing(arg: Nested) -> set[UOp]:

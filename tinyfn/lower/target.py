@@ -11,9 +11,7 @@ from tinyfn.ir.dtypes import DType
 class MatrixUnit(NamedTuple):
     """An instruction with which a warp adds a (rows x depth) @ (depth x columns) product to float32 sums."""
 
-    dtype: (
-        DType  # Of the operands. float32 stands for a format with fewer bits, which `precision=` may allow.
-    )
+    dtype: DType  # Of the operands. float32 stands for a shorter format, which `precision=` may allow.
     rows: int
     columns: int
     depth: int

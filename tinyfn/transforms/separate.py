@@ -9,7 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.body import Body, Flags, Nested, Role, bundle, merge, omit, params, per_body, pick, several
+from tinyfn.ir.body import (
+    Body,
+    Flags,
+    Nested,
+    Role,
+    bundle,
+    may_not_return,
+    merge,
+    omit,
+    params,
+    per_body,
+    pick,
+    several,
+)
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
@@ -178,11 +191,6 @@ def _invariant(roots: Sequence[UOp], linear: set[UOp], arg: Nested) -> set[UOp]:
             # A view is free to repeat, and may be far larger than what it shows.
             (constant if node.op in VIEWS else found).add(node)
     return found
-
-
-def may_not_return(node: UOp) -> bool:
-    risky = {Op.WHILE, Op.CALL}
-    return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
 
 
 def _saved(roots: Sequence[UOp], linear: set[UOp], rule: Checkpoint) -> list[UOp]:
