@@ -1,0 +1,1 @@
+"""Runs the GPU backends with no GPU, beneath their unchanged host code. `run` is the way in."""
