@@ -26,6 +26,7 @@ class Status(enum.IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_INITIALIZED = 3
+    INVALID_CONFIGURATION = 9  # Only HIP has it.
     NO_DEVICE = 100
     INVALID_DEVICE = 101
     INVALID_IMAGE = 200
