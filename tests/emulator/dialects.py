@@ -45,7 +45,7 @@ def _metal(source: str) -> str:
         raise CompileError("Metal has no long long")
     source = re.sub(r"\[\[max_total_threads_per_threadgroup\(\w+\)\]\] kernel\b", 'extern "C"', source)
     source = re.sub(r"\[\[(.*?)\]\]", _metal_input, source)
-    return re.sub(r"\bthreadgroup (\w+ \w+\[)", r"static __attribute__((aligned(256))) \1", source)
+    return re.sub(r"\bthreadgroup (\w+ \w+\[)", r"EMULATED_SHARED \1", source)
 
 
 def translate(source: str, architecture: str) -> Translation:

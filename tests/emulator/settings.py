@@ -20,7 +20,6 @@ class Architecture(NamedTuple):
 ARCHITECTURES = {
     "sm_80": Architecture("nv", 32, 108, 48 << 10),
     "sm_75": Architecture("nv", 32, 40, 48 << 10),
-    "sm_90": Architecture("nv", 32, 132, 48 << 10),
     "gfx942": Architecture("amd", 64, 304, 64 << 10),
     "gfx1030": Architecture("amd", 32, 40, 64 << 10),
     "gfx1100": Architecture("amd", 32, 48, 64 << 10),

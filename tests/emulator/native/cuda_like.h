@@ -5,7 +5,7 @@
 #define __device__
 #define __global__
 #define __launch_bounds__(threads)
-#define __shared__ static __attribute__((aligned(256)))  // The gap keeps an overrun out of the next array.
+#define __shared__ EMULATED_SHARED
 #define __syncthreads() emulator::barrier(__LINE__)
 #define blockIdx (emulator::Position{emulator::group()})
 #define threadIdx (emulator::Position{emulator::thread_number()})

@@ -1,6 +1,13 @@
 // What the runtime offers to kernels. Every module includes it, so it includes nothing and stays short.
 #pragma once
 
+// A gap keeps an overrun out of the next array. AddressSanitizer makes its own, but not after one so aligned.
+#ifdef __SANITIZE_ADDRESS__
+#define EMULATED_SHARED static
+#else
+#define EMULATED_SHARED static __attribute__((aligned(256)))
+#endif
+
 namespace emulator {
 typedef void Collective(void* const* lanes);  // Takes the operands of each lane of a warp.
 
