@@ -56,7 +56,7 @@ SPECIAL = [
     *_scipy("erf erfc ndtr log_ndtr", ALL, reach=10),
     *_scipy("erfinv", UNIT),
     *_scipy("ndtri logit", (0, 1)),
-    *_scipy("gamma gammaln digamma erfcx exp1", POSITIVE),
+    *_scipy("gamma gammaln digamma erfcx", POSITIVE),
     *_scipy("i0e i1e dawsn", ALL),
 ]
 

@@ -73,7 +73,8 @@ class Expressions:
     def _formula(self, name: str, formula: Formula, dtype: DType, operands: Sequence[str]) -> str:
         if name not in self.functions:
             body = Body.of(lambda *xs: [formula(*xs)], [Type((), dtype)] * len(operands))
-            names, lines = {x: f"p{number}" for number, x in enumerate(body.params)}, []
+            names = {x: f"p{number}" for number, x in enumerate(body.params)}
+            lines: list[str] = []
             for node in body.nodes:
                 if node.op is Op.CONST:
                     names[node] = literal(node.arg.value, node.dtype)
@@ -86,7 +87,9 @@ class Expressions:
                 ", ".join(f"{c_type(dtype)} {names[x]}" for x in body.params),
             )
             lines.append(f"  return {names[result]};\n")
-            self.functions[name] = f"FUNCTION {c_type(result.dtype)} {name}({parameters}) {{\n{''.join(lines)}}}\n"
+            self.functions[name] = (
+                f"FUNCTION {c_type(result.dtype)} {name}({parameters}) {{\n{''.join(lines)}}}\n"
+            )
         return f"{name}({', '.join(operands)})"
 
     def _cast(self, x: str, source: DType, dtype: DType) -> str:

@@ -163,7 +163,7 @@ class Script:
             following[slot] = Place(slot, -row.nbytes if step.reverse else row.nbytes)
         self._point(body, following)
         self._point(actions, first)
-        actions.append(Repeat(body, step.length, step.condition and self._fixed(step.condition)))
+        actions.append(Repeat(body, step.length, self._fixed(step.condition) if step.condition else None))
         self._actions(step.after, step, actions)
         for buffer in step.handed_over:
             del self._slots[buffer]

@@ -159,7 +159,8 @@ def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
     grid = Grid()
     parts = [_independent(grid, nest) for nest in nests]
     counts = [-(-points(ranges) // GROUP_SIZE) for ranges, _ in parts]
-    groups, statements, start = grid.new(sum(counts)), [], 0
+    groups, start = grid.new(sum(counts)), 0
+    statements: list[UOp] = []
     for (ranges, inner), count in zip(parts, counts):
         own = groups if len(parts) == 1 else grid.new(count)
         inner = at_point(ranges, combine([(position_in(own), GROUP_SIZE), (grid.thread, 1)]), inner)

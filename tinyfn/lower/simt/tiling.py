@@ -39,7 +39,10 @@ class _Operand:
             if last[self.field] == 1
             else 1
         )
-        while any(n % width for n in (last.extent, self.buffer.size, arg[1 + side], *others)):
+        while any(
+            n % width
+            for n in (last.extent, self.buffer.size, (arg.lhs_offset, arg.rhs_offset)[side], *others)
+        ):
             width //= 2
         self.width = width = max(width, 1)
         self.loops[self.along_depth][-1] = Strided(
