@@ -3,7 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench
+# The GPU that check-device checks: nv, amd or metal.
+GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocminfo),amd,nv))
+EMULATED := $(addprefix test-emulated-,nv amd metal)
+ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py \
+	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
+
+.PHONY: demo test test-all test-emulated $(EMULATED) check-device lint bench
 
 demo: $(VENV)/installed-examples
 	$(BIN)/python examples/digits.py
@@ -14,6 +20,15 @@ test: $(VENV)/installed-dev
 # Every row of the tables that compare the library with JAX, where `test` takes a sample.
 test-all: export TINYFN_TEST_ALL = 1
 test-all: test
+
+# The tests that every backend must pass, on emulated GPUs. They need Linux and g++.
+test-emulated: $(EMULATED)
+
+$(EMULATED): test-emulated-%: $(VENV)/installed-vendors
+	$(BIN)/python tests/emulator/run $* $(BIN)/python -m pytest -q -n auto --dist worksteal $(ON_EVERY_BACKEND)
+
+check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
+	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from toolchains import missing
 
 from emulator.settings import ARCHITECTURES
 
@@ -23,13 +24,13 @@ run(drivers()[0], body, 1, 64, x=np.zeros(64, np.int32))
 
 def emulated(vendor, *python_arguments, options=()):
     if sys.platform != "linux" or not shutil.which("g++"):
-        pytest.skip("the emulator needs Linux and g++")
+        missing("the emulator needs Linux and g++")
     if vendor in BINDINGS and not importlib.util.find_spec(BINDINGS[vendor]):
-        pytest.skip(f"the emulator needs the real bindings: pip install '.[{vendor}]'")
+        missing(f"the emulator needs the real bindings: pip install '.[{vendor}]'")
     command = [sys.executable, HERE / "run", *options, vendor, sys.executable, *python_arguments]
     result = subprocess.run(command, capture_output=True, text=True, cwd=HERE)
     if "--asan needs" in result.stderr:
-        pytest.skip(result.stderr.strip())
+        missing(result.stderr.strip())
     return result
 
 

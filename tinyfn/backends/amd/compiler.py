@@ -29,8 +29,8 @@ def _hiprtc() -> tuple[Any, tuple[int, int]]:
         return hiprtc, checked(hiprtc.hiprtcVersion)
     except (ImportError, OSError, RuntimeError) as error:
         raise RuntimeError(
-            "AMD's compiler, hiprtc, is missing. Install ROCm, set ROCM_PATH if it is not in /opt/rocm, and "
-            "run: pip install 'tinyfn[amd]'"
+            "AMD's compiler, hiprtc, is missing. Install ROCm, put its lib folder on LD_LIBRARY_PATH, set "
+            "ROCM_PATH if it is not in /opt/rocm, and run: pip install 'tinyfn[amd]'"
         ) from error
 
 

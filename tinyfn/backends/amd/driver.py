@@ -75,8 +75,8 @@ def drivers() -> list[Driver]:
         count = checked(hip.hipGetDeviceCount)
     except (OSError, RuntimeError) as error:
         raise RuntimeError(
-            f"no AMD GPU can be used ({error}). Check that `rocminfo` lists one, and set ROCM_PATH if ROCm "
-            "is not in /opt/rocm; or set TINYFN_PLATFORMS=cpu."
+            f"no AMD GPU can be used ({error}). Check that `rocminfo` lists one, and that ROCm's lib folder "
+            "is on LD_LIBRARY_PATH; or set TINYFN_PLATFORMS=cpu."
         ) from error
     gpus = [_properties(ordinal) for ordinal in range(count)]
     # Features follow the name, as in "gfx942:sramecc+:xnack-". Code that names none runs under any.

@@ -1,6 +1,8 @@
 // The renderer's vocabulary in the Metal Shading Language, version 3.1.
 #include <metal_stdlib>
 using namespace metal;
+// Apple documents the first. A compiler too old to know it has the second.
+#pragma METAL fp contract(off)
 #pragma clang fp contract(off)
 
 typedef long i64;

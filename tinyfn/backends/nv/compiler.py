@@ -16,6 +16,7 @@ from tinyfn.lower.target import MatrixUnit, Simt, Target
 WARP = 32
 STATIC_SHARED_BYTES = 48 << 10  # More has to be dynamic, and asked for by each kernel.
 FIRST_WITH_MATRIX_UNITS = 80
+UNUSED_IS_FINE = "--diag-suppress=177"  # Or warnings about the prelude would bury an error.
 MATRIX_UNITS = (
     MatrixUnit(float16, 16, 8, 16),
     MatrixUnit(bfloat16, 16, 8, 16),
@@ -43,7 +44,7 @@ class Compiler:
         self.target = Target.of_gpu(Simt(WARP, cores, STATIC_SHARED_BYTES, units))
         self.prelude = Path(__file__).with_name("prelude.h").read_text()
         # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
-        self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false")
+        self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false", UNUSED_IS_FINE)
 
     def compile(self, source: str) -> bytes:
         _, version = _nvrtc()
