@@ -130,8 +130,7 @@ class ComputeEncoder(Encoder):
         _validate(count == len(buffers), "the count is that of the resources")
         _validate(usage == _READ | _WRITE, "only buffers that are both read and written are emulated")
         self._own(*buffers)
-        declared, key = list(buffers), self._key
-        self.work.append(lambda: [machine.set_key(buffer.address, key) for buffer in declared])
+        self.work.append(partial(_make_resident, list(buffers), self._key))
 
     def setComputePipelineState_(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -147,6 +146,11 @@ class ComputeEncoder(Encoder):
         _validate(0 < grid[0] * group[0] < 1 << 32, "a grid has threads, and 32 bits can count them")
         _validate(len(arguments) >= pipeline.kernel.argument_bytes, "buffer 0 holds the kernel's arguments")
         self.work.append(partial(_dispatch, pipeline, grid[0], group[0], arguments, self._key))
+
+
+def _make_resident(buffers: Sequence[Buffer], key: int) -> None:
+    for buffer in buffers:
+        machine.set_key(buffer.address, key)
 
 
 def _dispatch(pipeline: Pipeline, groups: int, threads: int, arguments: bytes, key: int) -> None:

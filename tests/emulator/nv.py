@@ -80,7 +80,8 @@ def _count_architectures(out: Word) -> None:
 
 
 def _list_architectures(out: Word) -> None:
-    (ctypes.c_int * len(_CAPABILITIES)).from_address(out)[:] = _CAPABILITIES
+    for k, capability in enumerate(_CAPABILITIES):
+        put_int(out + 4 * k, capability)
 
 
 def install() -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from emulator.compiler import read_binary
 from emulator.library import Int, Status, Text, Unsigned, Word, put_int, put_word, require, word_at
@@ -94,7 +94,7 @@ class Streams:
     def _get(self, handle: int, kind: type[T], anywhere: bool = False) -> T:
         device, thing = self._objects.get(handle, (None, None))
         require(isinstance(thing, kind) and (anywhere or device == self.device), Status.INVALID_HANDLE)
-        return thing
+        return cast(T, thing)
 
     def _take(self, handle: int, kind: type[T]) -> T:
         thing = self._get(handle, kind)
@@ -131,8 +131,12 @@ class Streams:
         def check() -> None:
             require(all(self.heaps[device].holds(address, nbytes) for device, address in spans))
 
+        def move() -> None:
+            check()  # The memory may have been freed since.
+            ctypes.memmove(to, source, nbytes)
+
         check()
-        self._stream(stream).add(lambda: (check(), ctypes.memmove(to, source, nbytes)))
+        self._stream(stream).add(move)
 
     def copy_in(self, to: Word, source: Word, nbytes: Word, stream: Word) -> None:
         data = source if self._pinned.holds(source, nbytes) else ctypes.string_at(source, nbytes)

@@ -108,7 +108,7 @@ class MetalDriver:
     def upload(self, memory: Memory, offset: int, data: NDArray) -> None:
         """Earlier work may still use `memory`, so the bytes wait their turn in a buffer of their own."""
         staged = self._device.newBufferWithBytes_length_options_(
-            memoryview(_bytes_of(data)), data.nbytes, Metal.MTLResourceStorageModeShared
+            _bytes_of(data).data, data.nbytes, Metal.MTLResourceStorageModeShared
         )
         self.copy(memory, offset, self, self._memory(staged, data.nbytes), 0, data.nbytes)
 

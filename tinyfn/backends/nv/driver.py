@@ -52,7 +52,7 @@ class CudaDriver(StreamDriver):
         major, minor, cores = (
             checked(
                 cuda.cuDeviceGetAttribute,
-                cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"],
+                getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
                 self._device,
             )
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
