@@ -147,7 +147,7 @@ def metal_errors(source):
     """Metal copies a plain struct between address spaces. C++ for OpenCL does not, so those become vectors."""
     clang = os.environ.get("TINYFN_CLANG") or shutil.which("clang")
     if not clang or sys.platform == "darwin":
-        missing("checking Metal's source needs LLVM's clang 14 or later, on PATH or in TINYFN_CLANG")
+        missing("checking Metal's source needs LLVM's clang, on PATH or in TINYFN_CLANG")
     source = re.sub(r"\[\[.*?\]\]", "", source.replace("]] kernel void", "]] __kernel void"))
     source = re.sub(
         r"struct alignas\((\d+)\) (\w+) .*", r"typedef u8 \2 __attribute__((ext_vector_type(\1)));", source

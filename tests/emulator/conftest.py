@@ -24,3 +24,10 @@ def drivers():
 @pytest.fixture
 def driver(drivers):
     return drivers[0]
+
+
+@pytest.fixture
+def peers(drivers):
+    if len(drivers) < 2:
+        pytest.skip("there is only one GPU")
+    return drivers[:2]

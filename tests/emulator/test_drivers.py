@@ -13,13 +13,6 @@ from tinyfn.backends.gpu.streams import STAGING_BLOCKS, STAGING_BYTES
 STEP = "x[THREAD_ID] = x[THREAD_ID] * 2 + 1;"
 
 
-@pytest.fixture
-def peers(drivers):
-    if len(drivers) < 2:
-        pytest.skip("there is only one GPU")
-    return drivers[:2]
-
-
 def test_memory_is_aligned(driver):
     assert [driver.allocate(nbytes).address % 256 for nbytes in (0, 1, 300)] == [0, 0, 0]
 

@@ -63,8 +63,8 @@ def test_what_was_never_written_is_nan(driver):
     assert np.isnan(get(driver, driver.allocate(8), np.float32)).all()
 
 
-def test_another_devices_memory_is_out_of_reach(drivers, capfd):
-    here, there = drivers[:2]
+def test_another_devices_memory_is_out_of_reach(peers, capfd):
+    here, there = peers
     x = there.allocate(4)
     here.submit([dispatch(load(here, "*x = 1;", x="int"), 1, 1, x)], [])
     with pytest.raises(RuntimeError):
@@ -103,6 +103,7 @@ def test_a_copy_beyond_an_allocation_is_refused(driver):
         driver.upload(driver.allocate(256), 4, np.zeros(256, np.uint8))
 
 
+@pytest.mark.skipif(SETTINGS.memory > 1 << 30, reason="it fills the device, so --memory has to be small")
 def test_freed_memory_can_be_had_again(drivers):
     driver, taken = drivers[-1], []
     with pytest.raises(MemoryError):
