@@ -1,5 +1,6 @@
 """Verifies every stage of everything that is compiled, and gives each run its own empty compile cache."""
 
+import os
 import tempfile
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tinyfn import lower
 from tinyfn.lower.verify import verify_stage
 
+os.environ.setdefault("TINYFN_NUM_CPU_DEVICES", "4")
 lower.observers.append(verify_stage)
 
 

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from tinyfn import core, lax, numpy, tree, tree_util
 from tinyfn.core.array import Array, ShapeDtypeStruct
-from tinyfn.core.config import config, disable_jit, enable_x64, log_compiles
+from tinyfn.core.config import config, default_device, disable_jit, enable_x64, log_compiles
 from tinyfn.core.devices import (
     Device,
     default_backend,
@@ -13,9 +13,23 @@ from tinyfn.core.devices import (
     devices,
     local_device_count,
     local_devices,
+    process_count,
+    process_index,
 )
-from tinyfn.core.placement import block_until_ready, device_get, device_put, typeof
+from tinyfn.core.mesh import make_mesh, set_mesh
+from tinyfn.core.placement import (
+    block_until_ready,
+    device_get,
+    device_put,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+    reshard,
+    typeof,
+)
 from tinyfn.core.promotion import float0
+from tinyfn.core.sharding import NamedSharding
+from tinyfn.core.sharding import PartitionSpec as P
 from tinyfn.transforms import (
     checkpoint,
     clear_caches,
@@ -38,14 +52,16 @@ from tinyfn.transforms import (
     vmap,
 )
 from tinyfn.transforms.callbacks import effects_barrier, pure_callback
+from tinyfn.transforms.pmap import pmap
+from tinyfn.transforms.shard_map import shard_map
 
 __version__ = "0.1.0"
 remat = checkpoint
 
 # Imported when they are first used.
 _SUBMODULES = [
-    "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "dtypes", "errors", "flatten_util",
-    "image", "nn", "ops", "optim", "random", "scipy", "sharding", "test_util", "typing",
+    "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "distributed", "dtypes", "errors",
+    "flatten_util", "image", "nn", "ops", "optim", "random", "scipy", "sharding", "test_util", "typing",
 ]  # fmt: skip
 
 __all__ = [
@@ -55,6 +71,9 @@ __all__ = [
     "jit", "clear_caches", "eval_shape", "vmap", "checkpoint", "remat",
     "grad", "value_and_grad", "jvp", "vjp", "linearize", "linear_transpose", "jacfwd", "jacrev", "jacobian",
     "hessian", "custom_jvp", "custom_vjp", "custom_gradient", "closure_convert",
+    "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
+    "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES

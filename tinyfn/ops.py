@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, scalar
 from tinyfn.core.errors import ConcretizationTypeError, TracerIntegerConversionError
+from tinyfn.core.placement import placing
 from tinyfn.ir import build
 from tinyfn.ir.ops import Op
 from tinyfn.lax.indexed import Mode
-from tinyfn.lax.operands import INTEGER, checked, unsupported
+from tinyfn.lax.operands import INTEGER, checked
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
@@ -71,6 +73,7 @@ def _segments(
     return totals if bucket_size is None else apply(build.reduce, totals, combiner, (0,))
 
 
+@placing
 def segment_sum(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -79,13 +82,13 @@ def segment_sum(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Row k of the result is the sum of the rows of `data` whose id is k. Ids out of range are dropped."""
-    unsupported("segment_sum", out_sharding=out_sharding)
     return _segments("segment_sum", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
+@placing
 def segment_prod(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -94,13 +97,13 @@ def segment_prod(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`segment_sum` for products. An empty segment gives 1."""
-    unsupported("segment_prod", out_sharding=out_sharding)
     return _segments("segment_prod", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
+@placing
 def segment_max(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -109,13 +112,13 @@ def segment_max(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`segment_sum` for the largest element. An empty segment gives the dtype's lowest value."""
-    unsupported("segment_max", out_sharding=out_sharding)
     return _segments("segment_max", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
+@placing
 def segment_min(
     data: ArrayLike,
     segment_ids: ArrayLike,
@@ -124,8 +127,7 @@ def segment_min(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`segment_sum` for the smallest element. An empty segment gives the dtype's highest value."""
-    unsupported("segment_min", out_sharding=out_sharding)
     return _segments("segment_min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)

@@ -1,5 +1,12 @@
-"""The types of `Array.sharding`."""
+"""Meshes of devices, and the ways to lay an array out on one."""
 
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding
+from tinyfn.core.mesh import AxisType, Mesh, get_mesh, set_mesh
+from tinyfn.core.placement import reshard
+from tinyfn.core.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-__all__ = ["Sharding", "SingleDeviceSharding"]
+get_abstract_mesh = get_mesh
+
+__all__ = [
+    "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
+    "get_abstract_mesh", "get_mesh", "reshard", "set_mesh",
+]  # fmt: skip

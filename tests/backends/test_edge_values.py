@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from native import EVERYTHING, MACHINES, run_native
+from native import EVERYTHING, MACHINES, PROCESSOR, run_native
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
@@ -13,7 +13,11 @@ from tinyfn.ir.body import Body, params
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.ir.ops import COMPARISONS, TRANSCENDENTAL, Op
 
-REAL = [dtype for dtype in dtypes.NUMERIC if not dtype.is_complex]
+REAL = [
+    x
+    for x in dtypes.NUMERIC
+    if not x.is_complex and (PROCESSOR.target.has_float64 or x is not dtypes.float64)
+]
 ANY = [Op.ADD, Op.MUL, Op.MAX, Op.MIN, *sorted(COMPARISONS)]
 BITS = [Op.NOT, Op.AND, Op.OR, Op.XOR]
 NUMBERS = [Op.NEG, Op.ABS, Op.SUB, Op.DIV, Op.REM]

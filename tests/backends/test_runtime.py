@@ -122,5 +122,5 @@ def test_a_program_compiles_for_arm(triple, magic):
     staged = stage("test", tinyfn.grad(loss), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
     machine = Machine(triple, "generic", "+neon")
     target = machine.target(threads=4)
-    for text in (render(lower(staged.body, target, {}), target).text, runtime.source(machine)):
+    for text in (render(lower(staged.body, target, {}), target).text, runtime.source(machine, 4)):
         assert compile_text(text, machine).startswith(magic)

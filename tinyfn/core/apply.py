@@ -10,9 +10,8 @@ from tinyfn.core import driver
 from tinyfn.core.array import Array, Aval, Tracer, known
 from tinyfn.core.trace import TOKEN, Trace, current_token, owner, set_token, stack
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Host, Param
-from tinyfn.ir.body import Body, Nested, per_body, several
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.args import Host, Param, Type
+from tinyfn.ir.body import Body, Nested, params, per_body, several
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp
 
@@ -43,8 +42,8 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
     trace = owner(operands)
     if trace is None:
         body = _eager_body(build, *key)
-        (node,), (buffer,) = body.results, evaluate(body, [x._stored() for x in operands])
-        return Array(Aval(node.shape, node.dtype, weak), driver.dense(buffer))
+        (node,), (storage,) = body.results, driver.run_eagerly(body, operands)
+        return Array(Aval(node.shape, node.dtype, weak), storage)
     lift = trace.lift
     nodes = [
         lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments
@@ -74,7 +73,8 @@ def apply_several(
     trace = owner(operands)
     results: list[Array]
     if trace is None:
-        buffers = driver.run_eagerly(op, arg, [x._stored() for x in operands], [x._aval for x in operands])
+        inputs = params(Type(*x._aval[:2]) for x in operands)
+        buffers = driver.run_eagerly(Body(inputs, several(op, arg, inputs)), operands)
         results = [Array(Aval(*type, w), buffer) for type, w, buffer in zip(types, weak, buffers)]
     else:
         if isinstance(arg, Nested) and _has_reverse_rule(arg):

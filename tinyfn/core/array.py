@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tinyfn.core import errors
-from tinyfn.core.devices import CPU, Device
+from tinyfn.core.devices import Device, first_device
 from tinyfn.core.methods import ArrayMethods
 from tinyfn.core.promotion import canonical, exact_dtype, public_dtype
-from tinyfn.core.sharding import SingleDeviceSharding
+from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
+from tinyfn.core.storage import Placed, Storage, to_host, wait_for
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType, Scalar
@@ -39,9 +40,9 @@ class Array(ArrayMethods):
 
     __slots__ = ("_aval", "_buffer", "__weakref__")
     __array_priority__ = 100  # NumPy's operators defer to ours.
-    _buffer: NDArray | None  # C-contiguous and aligned. None once deleted.
+    _buffer: Storage | None  # Dense and aligned. None once deleted.
 
-    def __init__(self, aval: Aval, buffer: NDArray) -> None:
+    def __init__(self, aval: Aval, buffer: Storage) -> None:
         self._aval = aval
         self._buffer = buffer
 
@@ -74,18 +75,57 @@ class Array(ArrayMethods):
         return self.size * self.itemsize
 
     @property
-    def device(self) -> Device:
-        return CPU
+    def sharding(self) -> Sharding:
+        return (
+            self._buffer.sharding
+            if isinstance(self._buffer, Placed)
+            else SingleDeviceSharding(first_device())
+        )
 
     @property
-    def sharding(self) -> SingleDeviceSharding:
-        return SingleDeviceSharding(self.device)
+    def device(self) -> Any:
+        """The device that holds the array, or its sharding if several do."""
+        return next(iter(self.devices())) if self.sharding.num_devices == 1 else self.sharding
 
     def devices(self) -> set[Device]:
-        return {self.device}
+        return self.sharding.device_set
+
+    @property
+    def committed(self) -> bool:
+        """Whether it was put on its devices, so that operations on it run there."""
+        return isinstance(self._buffer, Placed) and self._buffer.committed
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return self.sharding.is_fully_addressable
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return self.sharding.is_fully_replicated
+
+    @property
+    def addressable_shards(self) -> list[Shard]:
+        """The blocks that this process's devices hold."""
+        storage, sharding = self._stored(), self.sharding
+        if not isinstance(storage, Placed):
+            return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+        aval, indices = (
+            self._aval._replace(shape=sharding.shard_shape(self.shape)),
+            sharding.devices_indices_map(self.shape),
+        )
+        shards = []
+        for device, block in zip(sharding.mesh.local_devices, storage.blocks):
+            replica = [other for other, index in indices.items() if index == indices[device]].index(device)
+            data = Array(aval, Placed(SingleDeviceSharding(device), aval.shape, [block], storage.committed))
+            shards.append(Shard(device, indices[device], replica, data))
+        return shards
+
+    def addressable_data(self, index: int) -> Array:
+        return self.addressable_shards[index].data
 
     def block_until_ready(self) -> Array:
         """Waits for the array's contents. On the CPU they are always there."""
+        wait_for(self._buffer)
         return self
 
     def delete(self) -> None:
@@ -95,7 +135,7 @@ class Array(ArrayMethods):
     def is_deleted(self) -> bool:
         return self._buffer is None
 
-    def _stored(self) -> NDArray:
+    def _stored(self) -> Storage:
         if self._buffer is None:
             raise RuntimeError(
                 f"this {self._aval} array was deleted, or donated to a jitted function. "
@@ -107,7 +147,7 @@ class Array(ArrayMethods):
         """The contents, for `use` in Python. A tracer that has none raises `error`."""
         if self._aval.dtype is dtypes.key:
             raise TypeError(f"a random key cannot be used {use}. To get its words, use random.key_data.")
-        return self._stored()
+        return to_host(self._stored())
 
     def _scalar(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> Any:
         value = self._read(error, use, cuts_gradient)
@@ -161,7 +201,12 @@ class Array(ArrayMethods):
         return self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack_device__()
 
     def __reduce__(self) -> tuple[Callable[..., Array], tuple[Any, ...]]:
-        return _unpickle, (self._aval.dtype.name, self.shape, self.weak_type, self._stored().tobytes())
+        return _unpickle, (
+            self._aval.dtype.name,
+            self.shape,
+            self.weak_type,
+            to_host(self._stored()).tobytes(),
+        )
 
     def __copy__(self) -> Array:
         return Array(self._aval, self._stored())
@@ -176,17 +221,33 @@ class Array(ArrayMethods):
         return format(value if value.ndim else value.item(), spec)
 
     def __str__(self) -> str:
-        return repr(self) if self._buffer is None or self._aval.dtype is dtypes.key else str(self._buffer)
+        if self._buffer is None or self._aval.dtype is dtypes.key or not self._is_readable():
+            return repr(self)
+        return str(to_host(self._buffer))
+
+    def _is_readable(self) -> bool:
+        return not isinstance(self._buffer, Placed) or self.is_fully_addressable or self.is_fully_replicated
 
     def __repr__(self) -> str:
         if self._buffer is None:
             return f"Array(<deleted> {self._aval})"
-        shown = self._buffer
+        if not self._is_readable():
+            return f"Array(shape={self.shape}, dtype={self._aval.dtype}, sharding={self.sharding})"
+        shown = to_host(self._buffer)
         if self._aval.dtype is dtypes.key:
             shown = np.stack([shown >> 32, shown & 0xFFFFFFFF], -1)
         text = np.array2string(shown, separator=", ", prefix="Array(")
         shape = f", shape={self.shape}" if not self.size else ""
         return f"Array({text}{shape}, dtype={self._aval.dtype}{', weak_type=True' * self.weak_type})"
+
+
+class Shard(NamedTuple):
+    """One device's block of an array."""
+
+    device: Device
+    index: tuple[slice, ...]  # type: ignore[assignment]
+    replica_id: int  # Among the devices that hold the same block.
+    data: Array
 
 
 def _unpickle(dtype_name: str, shape: Shape, weak: bool, data: bytes) -> Array:
@@ -220,7 +281,7 @@ class Tracer(Array):
     def is_deleted(self) -> bool:
         return False
 
-    def _stored(self) -> NDArray:
+    def _stored(self) -> Storage:
         return self._read(errors.ConcretizationTypeError, "as stored data")
 
     def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
@@ -260,10 +321,11 @@ def known(x: Array) -> Array | None:
 class ShapeDtypeStruct:
     """The shape and dtype of an array, without its contents."""
 
-    def __init__(self, shape: Any, dtype: Any, *, weak_type: bool = False) -> None:
+    def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
         self.shape: Shape = tuple(map(int, shape))
         self.dtype = public_dtype(exact_dtype(dtype))
         self.weak_type = weak_type
+        self._sharding = None if sharding is None else to_sharding(sharding, "ShapeDtypeStruct: sharding")
 
     @classmethod
     def _of(cls, aval: Aval) -> ShapeDtypeStruct:
@@ -274,8 +336,8 @@ class ShapeDtypeStruct:
         return Aval(self.shape, canonical(exact_dtype(self.dtype)), self.weak_type)
 
     @property
-    def sharding(self) -> SingleDeviceSharding:
-        return SingleDeviceSharding(CPU)
+    def sharding(self) -> Sharding:
+        return self._sharding or SingleDeviceSharding(first_device())
 
     @property
     def ndim(self) -> int:

@@ -15,23 +15,34 @@ class Settings(threading.local):
     enable_x64: bool = os.environ.get("TINYFN_ENABLE_X64", "").lower() in ("1", "true")
     disable_jit: bool = False
     log_compiles: bool = False
+    default_device: Any = None
 
 
 settings = Settings()
 
 
+def _converted(name: str, value: Any) -> Any:
+    if Settings.__annotations__[name] == "bool":
+        return bool(value)
+    if not (value is None or isinstance(value, str) or hasattr(value, "platform")):
+        raise ValueError(
+            f"{name} must be one of tinyfn.devices(), a backend's name or None, but is {value!r}."
+        )
+    return value
+
+
 @contextmanager
-def _overriding(name: str, value: bool) -> Iterator[None]:
+def _overriding(name: str, value: Any) -> Iterator[None]:
     overrides = vars(settings)
-    previous = overrides.get(name)
-    overrides[name] = bool(value)
+    previous = dict(overrides)
+    overrides[name] = _converted(name, value)
     try:
         yield
     finally:
-        if previous is None:
-            del overrides[name]
+        if name in previous:
+            overrides[name] = previous[name]
         else:
-            overrides[name] = previous
+            del overrides[name]
 
 
 def enable_x64(new_val: bool = True) -> AbstractContextManager[None]:
@@ -49,13 +60,18 @@ def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
     return _overriding("log_compiles", new_val)
 
 
+def default_device(new_val: Any) -> AbstractContextManager[None]:
+    """Inside the block, new arrays and operations with no committed operand go to this device."""
+    return _overriding("default_device", new_val)
+
+
 class Config:
     """`tinyfn.config`. A setting's name may start with `jax_` or `tinyfn_`."""
 
     def update(self, name: str, value: Any) -> None:
-        setattr(Settings, self._setting(name), bool(value))
+        setattr(Settings, self._setting(name), _converted(self._setting(name), value))
 
-    def read(self, name: str) -> bool:
+    def read(self, name: str) -> Any:
         return getattr(settings, self._setting(name))
 
     __getattr__ = read

@@ -9,9 +9,14 @@ import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct, Tracer
+from tinyfn.core.config import settings
+from tinyfn.core.devices import current_device, is_on_host
 from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join
+from tinyfn.core.sharding import SingleDeviceSharding
+from tinyfn.core.storage import from_host
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.numpy_ops import NDArray
 
 ArrayLike = Array | np.ndarray[Any, Any] | np.generic | bool | int | float | complex
 _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
@@ -39,7 +44,16 @@ def from_numpy(x: Any, dtype: DType | None = None) -> Array:
         buffer = np.array(x, dtype.storage, order="C")
     if isinstance(x, np.generic) and buffer == buffer:  # A constant would lose a NaN's payload.
         return Literal(buffer.item(), dtype, False)
-    return Array(Aval(buffer.shape, dtype), buffer)
+    return on_current_device(buffer, dtype)
+
+
+def on_current_device(buffer: NDArray, dtype: DType) -> Array:
+    """An array that takes over `buffer`."""
+    if settings.default_device is None or is_on_host():
+        return Array(Aval(buffer.shape, dtype), buffer)
+    return Array(
+        Aval(buffer.shape, dtype), from_host(buffer, SingleDeviceSharding(current_device()), committed=False)
+    )
 
 
 def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:

@@ -1,39 +1,175 @@
-"""The devices that arrays live on."""
+"""The devices that arrays live on: which there are, and which one is the default."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tinyfn.backends.cpu import host
+from tinyfn.backends.cpu.processor import cpu
+from tinyfn.backends.interface import Processor
+from tinyfn.core.config import settings
+
+if TYPE_CHECKING:
+    from tinyfn.backends.mpi import Job
+
+# For each GPU backend, a file that exists where such a GPU does.
+_SIGNS = {"nv": "/dev/nvidiactl", "amd": "/dev/kfd", "metal": "/System/Library/Frameworks/Metal.framework"}
+_ALIASES = {"cuda": "nv", "rocm": "amd"}
 
 
 @dataclass(frozen=True)
 class Device:
     """One place where arrays are stored and computed."""
 
-    platform: str
+    backend: str  # "cpu", "nv", "amd" or "metal".
     id: int
-    process_index: int = 0
+    process_index: int
+    local_hardware_id: int  # Among the devices of its process and backend.
+    device_kind: str = field(compare=False)
 
     @property
-    def device_kind(self) -> str:
-        return self.platform
+    def platform(self) -> str:
+        return "cpu" if self.backend == "cpu" else "gpu"
 
     def __repr__(self) -> str:
-        return f"{self.platform.capitalize()}Device(id={self.id})"
+        return f"{self.backend.capitalize()}Device(id={self.id})"
 
 
-CPU = Device("cpu", 0)
+class _Process:
+    """This process's place in its job."""
+
+    job: Job | None = None
+    threads = host.THREADS
+    neighbours = slice(None)  # Its share of the machine's GPUs.
+
+
+process = _Process()
+_found: dict[str, list[Device]] = {}
+
+
+@functools.cache
+def _gpus(backend: str) -> Sequence[Processor]:
+    from tinyfn.backends.gpu.processor import Gpu
+
+    try:
+        module = importlib.import_module(f"tinyfn.backends.{backend}.driver")
+    except ImportError as error:
+        where = "macOS, and " * (backend == "metal" and sys.platform != "darwin")
+        raise RuntimeError(
+            f"the {backend} backend needs {where}its extra ({error}). Run: pip install 'tinyfn[{backend}]'"
+        ) from error
+    drivers = module.drivers()
+    return [Gpu(driver) for driver in drivers[process.neighbours] or drivers]
+
+
+def _named(backend: str, where: str) -> str:
+    name = _ALIASES.get(backend, backend)
+    if name != "cpu" and name not in _SIGNS:
+        raise RuntimeError(f"{where} is {backend!r}, but the backends are cpu, {', '.join(_SIGNS)}.")
+    return name
+
+
+@functools.cache
+def _default_backend() -> str:
+    """A GPU that is present but cannot be used is reported, and never passed over in silence."""
+    if chosen := os.environ.get("TINYFN_PLATFORMS", "").split(",")[0].strip().lower():
+        return _named(chosen, "TINYFN_PLATFORMS")
+    for backend in (name for name, sign in _SIGNS.items() if os.path.exists(sign)):
+        try:
+            _gpus(backend)
+            return backend
+        except RuntimeError as error:
+            warnings.warn(
+                f"using the CPU, as {error}\nTo choose the CPU, set TINYFN_PLATFORMS=cpu.", stacklevel=2
+            )
+    return "cpu"
+
+
+def _listed(backend: str) -> list[Device]:
+    if backend not in _found:
+        count = host.whole_number("TINYFN_NUM_CPU_DEVICES") or 1
+        kinds = ["cpu"] * count if backend == "cpu" else [gpu.name for gpu in _gpus(backend)]
+        everyones = process.job.everyones(kinds) if process.job else [kinds]
+        if process.job:
+            process.job.allow_for(max(map(len, everyones)))
+        places = [(index, k, kind) for index, each in enumerate(everyones) for k, kind in enumerate(each)]
+        _found[backend] = [Device(backend, number, *place) for number, place in enumerate(places)]
+    return _found[backend]
+
+
+def join(job: Job) -> None:
+    """Lists the devices of every process. Processes on one machine share out its cores and its GPUs."""
+    if _found:
+        raise RuntimeError("distributed.initialize() must come before anything that lists or uses devices.")
+    places = job.everyones((os.uname().nodename, host.cores()))
+    own = places[job.index]
+    here = [index for index, place in enumerate(places) if place[0] == own[0]]
+    process.job, process.neighbours = job, slice(here.index(job.index), None, len(here))
+    process.threads = host.whole_number("TINYFN_NUM_THREADS") or max(host.THREADS // places.count(own), 1)
+    _listed("cpu")
+    _listed(_default_backend())
+
+
+def processor_of(device: Device, among: Sequence[Device] = ()) -> Processor:
+    """CPU devices that run a program together share out the cores. Alone, any of them has all."""
+    if device.process_index != process_index():
+        raise ValueError(
+            f"{device} belongs to process {device.process_index}, and this is {process_index()}."
+        )
+    if device.backend != "cpu":
+        return _gpus(device.backend)[device.local_hardware_id]
+    if len(among) <= 1:
+        return cpu(process.threads, 0)
+    return cpu(max(process.threads // len(among), 1), 1 + among.index(device))
+
+
+def processors() -> list[Processor]:
+    """Those that have been used."""
+    return [cpu(process.threads, 0), *(gpu for name in _found if name != "cpu" for gpu in _gpus(name))]
+
+
+@functools.cache
+def first_device() -> Device:
+    return local_devices()[0]
+
+
+def current_device() -> Device:
+    """Where operations run when no operand is committed to a device."""
+    chosen = settings.default_device
+    return (
+        first_device()
+        if chosen is None
+        else local_devices(backend=chosen)[0]
+        if type(chosen) is str
+        else chosen
+    )
+
+
+def is_on_host() -> bool:
+    """Whether that is the first CPU device, whose arrays are plain NumPy arrays."""
+    if settings.default_device is None:
+        return _default_backend() == "cpu"
+    return current_device() == local_devices(backend="cpu")[0]
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of `backend`, or of the default one."""
-    if backend not in (None, "cpu"):
-        raise RuntimeError(f"unknown backend {backend!r}. The available one is 'cpu'.")
-    return [CPU]
+    """The devices of every process: those of `backend`, which may be "gpu", or of the default one."""
+    if backend == "gpu" and _default_backend() == "cpu":
+        raise RuntimeError("there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd or metal.")
+    return list(_listed(_default_backend() if backend in (None, "gpu") else _named(str(backend), "backend")))
 
 
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
     """The devices of one process; by default, this one."""
-    return [device for device in devices(backend) if process_index in (None, device.process_index)]
+    index = _own_index() if process_index is None else process_index
+    return [device for device in devices(backend) if device.process_index == index]
 
 
 def device_count(backend: str | None = None) -> int:
@@ -45,4 +181,17 @@ def local_device_count(backend: str | None = None) -> int:
 
 
 def default_backend() -> str:
-    return devices()[0].platform
+    """The platform of the default devices: "cpu" or "gpu"."""
+    return first_device().platform
+
+
+def process_index(backend: Any = None) -> int:
+    """This process's number in its job. Every backend has the same processes."""
+    return process.job.index if process.job else 0
+
+
+def process_count(backend: Any = None) -> int:
+    return process.job.count if process.job else 1
+
+
+_own_index = process_index

@@ -1,75 +1,82 @@
-"""Compiles bodies and runs them, and decides what an eager node is worth compiling for."""
+"""Runs a body on arrays: with NumPy where compiling is not worth it, and otherwise as compiled code."""
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyfn.backends.cpu.buffers import POOL, allocator, owns_memory
-from tinyfn.backends.cpu.executable import Native
-from tinyfn.backends.cpu.host import HOST, THREADS
+import numpy as np
+
+from tinyfn.backends.cpu.processor import cpu
+from tinyfn.core import executable
+from tinyfn.core.array import Array
+from tinyfn.core.devices import Device, current_device, is_on_host, process, processors
+from tinyfn.core.on_devices import Commitments, OnDevices
+from tinyfn.core.sharding import SingleDeviceSharding
+from tinyfn.core.storage import Placed, Storage, to_host
 from tinyfn.ir.args import Type
 from tinyfn.ir.batching import push
 from tinyfn.ir.body import Body, Nested, params, per_body, several
+from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower import lower
 
-TARGET = HOST.target(THREADS)
-
-
-def dense(buffer: NDArray) -> NDArray:
-    """Native code reads arrays in row-major order."""
-    return buffer if buffer.flags.c_contiguous else buffer.copy()
+Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
+Whereabouts = (
+    tuple[Commitments, Device] | None
+)  # With the default device. None: plain NumPy arrays, on the CPU.
 
 
-class Executable:
-    """A body as a function from a list of buffers to another. It may overwrite the donated ones."""
-
-    def __init__(self, body: Body, donated: tuple[int, ...]) -> None:
-        computed = list(dict.fromkeys(x for x in body.results if x.op is not Op.PARAM))
-        spare: dict[Type, list[int]] = {}
-        for number in sorted(set(donated) - {x.arg.number for x in body.results if x.op is Op.PARAM}):
-            spare.setdefault(body.params[number].type, []).append(number)
-        reused = {o: spare[x.type].pop(0) for o, x in enumerate(computed) if spare.get(x.type)}
-        fresh = [x for o, x in enumerate(computed) if o not in reused]
-        places = {x: k for k, x in enumerate([*body.params, *fresh])} | {
-            computed[o]: k for o, k in reused.items()
-        }
-        self._overwritten = list(reused.values())
-        self._allocators = [allocator(x.shape, x.dtype.storage) for x in fresh]
-        self._results = [places[x] for x in body.results]
-        self._native = Native(lower(Body(body.params, computed), TARGET, reused), TARGET)
-
-    def __call__(self, buffers: list[NDArray]) -> list[NDArray]:
-        """A donated buffer is overwritten only if `buffers` holds the last reference to it."""
-        for number in self._overwritten:
-            if sys.getrefcount(buffers[number]) > 2 or not owns_memory(buffers[number]):
-                buffers[number] = buffers[number].copy()
-        buffers = buffers + [allocate() for allocate in self._allocators]
-        self._native(buffers)
-        return [buffers[k] for k in self._results]
+def whereabouts(operands: Sequence[Array]) -> Whereabouts:
+    """All that compiled code depends on, besides the operands' types."""
+    for x in operands:
+        if type(x._buffer) is not np.ndarray:
+            break
+    else:
+        if is_on_host():
+            return None
+    stored = [x._stored() for x in operands]
+    return tuple(
+        [x.sharding if isinstance(x, Placed) and x.committed else None for x in stored]
+    ), current_device()
 
 
-@functools.lru_cache(maxsize=1024)
-def _compiled(body: Body, donated: tuple[int, ...]) -> Executable:
-    return Executable(body, donated)
+def _on_host(body: Body, donated: tuple[int, ...] = ()) -> executable.Executable:
+    return executable.executable(body, donated, cpu(process.threads, 0))
 
 
-def compile_body(body: Body, donated: tuple[int, ...] = ()) -> Executable:
-    """Custom rules go first: each trace makes new ones, which would hide that two bodies are equal."""
-    return _compiled(inline(body), donated)
+_on_devices = functools.lru_cache(maxsize=1024)(OnDevices)
+
+
+def compile_body(body: Body, where: Whereabouts, donated: tuple[int, ...] = ()) -> Compiled:
+    if where is not None or meshes_of(body):
+        return _on_devices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
+    native = _on_host(body, donated)
+
+    def run(operands: Sequence[Array]) -> list[Storage]:
+        buffers = [x._buffer for x in operands]
+        for number in donated:
+            operands[number].delete()
+        return native(buffers)
+
+    return run
 
 
 def clear_cache() -> None:
-    _compiled.cache_clear()
-    POOL.clear()
+    _on_devices.cache_clear()
+    executable.clear_cache()
+    for processor in processors():
+        processor.release()
+
+
+def _dense(buffer: NDArray) -> NDArray:
+    """Native code reads arrays in row-major order."""
+    return buffer if buffer.flags.c_contiguous else buffer.copy()
 
 
 @per_body
@@ -88,24 +95,30 @@ def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
     """Loops and jitted functions are compiled. Branches and maps are not worth it."""
     arg: Nested = node.arg
     if node.op is Op.COND:
-        return evaluate_eagerly(arg.bodies[int(operands[0])], operands)
+        return _evaluated(arg.bodies[int(operands[0])], operands)
     body = (
         arg.body
         if node.op is Op.FUNCTION
         else _alone(arg.body, node.op, arg, tuple([x.type for x in node.src]))
     )
     if node.op is Op.MAP and not arg.block:
-        return evaluate_eagerly(body, operands)
-    return compile_body(body)(list(map(dense, operands)))
+        return _evaluated(body, operands)
+    return _on_host(body)(list(map(_dense, operands)))
 
 
-def evaluate_eagerly(body: Body, arguments: Sequence[NDArray]) -> list[NDArray]:
-    return [
-        dense(result)
-        for result in evaluate(_without_rules(body) if body.inner else body, arguments, _run_nested)
-    ]
+def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
+    return list(map(_dense, evaluate(_without_rules(body) if body.inner else body, arguments, _run_nested)))
 
 
-def run_eagerly(op: Op, arg: Any, operands: Sequence[NDArray], types: Sequence[Any]) -> list[NDArray]:
-    inputs = params(types)
-    return evaluate_eagerly(Body(inputs, several(op, arg, inputs)), operands)
+def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program."""
+    where = whereabouts(operands)
+    if not meshes_of(body):
+        if where is None:
+            return _evaluated(body, [x._buffer for x in operands])
+        committed = {each for each in where[0] if each}
+        home = next(iter(committed), None) or SingleDeviceSharding(where[1])
+        if len(committed) <= 1 and isinstance(home, SingleDeviceSharding) and home.device.backend == "cpu":
+            results = _evaluated(body, [to_host(x._stored()) for x in operands])
+            return [Placed(home, x.shape, [x], bool(committed)) for x in results]
+    return compile_body(body, where)(operands)

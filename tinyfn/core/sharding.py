@@ -1,32 +1,186 @@
-"""How an array is laid out over devices. Every array is whole on one device."""
+"""How an array is laid out over devices."""
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 from tinyfn.core.devices import Device
+from tinyfn.core.mesh import Mesh, get_mesh
+from tinyfn.ir.args import Layout, NamedAxis, Shape, Shard
 
 
-class _EmptyMesh:
-    """The mesh of an array that is not split. Code that supports sharding asks it whether there is any."""
+class _Unconstrained:
+    def __repr__(self) -> str:
+        return "UNCONSTRAINED"
 
-    empty = True
-    axis_names = explicit_axes = ()
-    are_all_axes_explicit = False
+
+class PartitionSpec:
+    """For each axis of an array: the name of the mesh axis that splits it, a tuple of such names, or None."""
+
+    UNCONSTRAINED = _Unconstrained()
+
+    def __init__(self, *partitions: Any) -> None:
+        entries = [tuple(x) if isinstance(x, list) else x for x in partitions]
+        self._entries = tuple([(x or (None,))[0] if type(x) is tuple and len(x) < 2 else x for x in entries])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._entries[index]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __eq__(self, other: object) -> bool:
+        return self._entries == (other._entries if isinstance(other, PartitionSpec) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._entries)
+
+    def __repr__(self) -> str:
+        return f"P({', '.join(map(repr, self._entries))})"
+
+    def _names(self) -> list[tuple[Hashable, ...] | None]:
+        return [
+            None if x is self.UNCONSTRAINED else () if x is None else x if type(x) is tuple else (x,)
+            for x in self._entries
+        ]
 
 
 class Sharding:
     """The base class of every layout."""
 
+    mesh: Mesh
+    spec: PartitionSpec
 
-@dataclass(frozen=True)
-class SingleDeviceSharding(Sharding):
-    """The whole array is on `device`."""
+    def _constraint(self, shape: Shape, what: str = "the array") -> Shard:
+        """Raises unless an array of `shape` can be laid out this way."""
+        names = self.spec._names()
+        if any(names[len(shape) :]):
+            raise ValueError(f"{what} has shape {shape}, which has too few axes for {self.spec}.")
+        names = (names + [()] * len(shape))[: len(shape)]
+        layout = tuple([each and tuple([self.mesh._axes[name] for name in each]) for each in names])
+        for number, (extent, axes) in enumerate(zip(shape, layout)):
+            if extent % (ways := math.prod(axis.size for axis in axes or ())):
+                raise ValueError(
+                    f"{what} has shape {shape}, and {self.spec} splits its axis {number} {ways} ways over "
+                    f"{self.mesh}. But {extent} is not divisible by {ways}."
+                )
+        return Shard(self.mesh, layout)
 
-    device: Device
-    mesh: ClassVar[_EmptyMesh] = _EmptyMesh()
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def _layout(self, shape: Shape) -> Layout:
+        return tuple([axes or () for axes in self._constraint(shape).layout])
 
     @property
     def device_set(self) -> set[Device]:
-        return {self.device}
+        return set(self.mesh._flat)
+
+    @property
+    def addressable_devices(self) -> set[Device]:
+        return set(self.mesh.local_devices)
+
+    @property
+    def num_devices(self) -> int:
+        return self.mesh.size
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return len(self.mesh.local_devices) == self.mesh.size
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return all(self.mesh.shape[name] == 1 for names in self.spec._names() for name in names or ())
+
+    def shard_shape(self, global_shape: Shape) -> Shape:
+        """The shape of each device's block."""
+        layout = self._layout(tuple(global_shape))
+        return tuple([n // math.prod(axis.size for axis in axes) for n, axes in zip(global_shape, layout)])
+
+    def devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
+        """Which block of the array each device holds."""
+        layout, sizes = self._layout(tuple(global_shape)), self.shard_shape(global_shape)
+
+        def part(axes: tuple[NamedAxis, ...], size: int, coordinates: dict[Hashable, int]) -> slice:
+            number = functools.reduce(lambda n, axis: n * axis.size + coordinates[axis.name], axes, 0)
+            return slice(number * size, (number + 1) * size) if any(x.size > 1 for x in axes) else slice(None)
+
+        places = {
+            device: dict(zip(self.mesh.axis_names, self.mesh._coordinates(device)))
+            for device in self.mesh._flat
+        }
+        return {
+            device: tuple([part(*each, at) for each in zip(layout, sizes)]) for device, at in places.items()
+        }
+
+    def addressable_devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
+        blocks = self.devices_indices_map(global_shape)
+        return {device: blocks[device] for device in self.mesh.local_devices}
+
+    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
+        """Whether each device would hold the same block of an array with `ndim` axes."""
+        shape = (self.num_devices * other.num_devices,) * ndim
+        return self.devices_indices_map(shape) == other.devices_indices_map(shape)
+
+
+@dataclass(frozen=True)
+class SingleDeviceSharding(Sharding):
+    """The whole array is on `device`. Its mesh has no axes."""
+
+    device: Device
+
+    def __post_init__(self) -> None:
+        vars(self).update(mesh=_mesh_of(self.device), spec=PartitionSpec())
+
+
+@functools.cache
+def _mesh_of(device: Device) -> Mesh:
+    return Mesh(device, ())
+
+
+@dataclass(frozen=True)
+class NamedSharding(Sharding):
+    """The array is split over `mesh` as `spec` says, and repeated along the mesh axes that it leaves out."""
+
+    mesh: Mesh
+    spec: PartitionSpec
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.mesh, Mesh) or not isinstance(self.spec, PartitionSpec):
+            raise TypeError(
+                f"NamedSharding needs a Mesh and a PartitionSpec, but got {self.mesh!r} and {self.spec!r}."
+            )
+        used = [name for names in self.spec._names() for name in names or ()]
+        for name in used:
+            if name not in self.mesh._axes:
+                raise ValueError(f"{self.spec} names the axis {name!r}, which is not in {self.mesh}.")
+            if used.count(name) > 1:
+                raise ValueError(f"{self.spec} uses the mesh axis {name!r} more than once.")
+
+    def update(self, *, mesh: Mesh | None = None, spec: Any = None) -> NamedSharding:
+        """A copy with another mesh or spec."""
+        return NamedSharding(mesh or self.mesh, self.spec if spec is None else PartitionSpec(*spec))
+
+
+def sharding_of(mesh: Mesh, layout: Layout) -> Sharding:
+    if mesh.empty:
+        return SingleDeviceSharding(mesh._flat[0])
+    end = max((number + 1 for number, axes in enumerate(layout) if axes), default=0)
+    return NamedSharding(mesh, PartitionSpec(*(tuple([axis.name for axis in axes]) for axes in layout[:end])))
+
+
+def to_sharding(place: Any, what: str) -> Sharding:
+    """From a device, a sharding, or a PartitionSpec over the current mesh."""
+    if isinstance(place, Device):
+        return SingleDeviceSharding(place)
+    if isinstance(place, PartitionSpec):
+        if get_mesh().empty:
+            raise ValueError(f"{what} is {place}, which needs a mesh. Use set_mesh, or pass a NamedSharding.")
+        return NamedSharding(get_mesh(), place)
+    if not isinstance(place, Sharding):
+        raise ValueError(
+            f"{what} must be one of tinyfn.devices(), a Sharding or a PartitionSpec, but is {place!r}."
+        )
+    return place

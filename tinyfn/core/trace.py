@@ -20,6 +20,7 @@ from tinyfn.core.errors import UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Const, Param
 from tinyfn.ir.body import Body, results_of
+from tinyfn.ir.collectives import axes_of
 from tinyfn.ir.externals import hoist_externals
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import substitute
@@ -118,6 +119,8 @@ class Trace:
         if self.stager is self and self.peek is None:
             return None
         needed = toposort([node], self.values)
+        if self.stager is self and any(map(axes_of, needed)):
+            return None
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]
         with self.suspended():
@@ -191,7 +194,7 @@ def replay(
     weak = weak or [False] * len(results)
     trace = owner(arrays)
     if trace is None:
-        buffers = driver.evaluate_eagerly(Body.between(list(inputs), results), [x._stored() for x in arrays])
+        buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
         return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
     placed = substitute(results, dict(zip(inputs, map(trace.lift, arrays))))
     return [trace.record(node, w) for node, w in zip(placed, weak)]

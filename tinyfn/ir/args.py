@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -114,6 +114,56 @@ class Host(NamedTuple):
     batched: bool = False  # It accepts extra leading axes, equal on every operand and result.
 
 
+class NamedAxis(NamedTuple):
+    """The members of a MAP, as collectives refer to them. With a mesh, each is on its own devices."""
+
+    name: Hashable
+    size: int
+    mesh: Any = None  # Compared and hashed; only the driver looks inside.
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
+Layout = tuple[
+    tuple[NamedAxis, ...], ...
+]  # For each axis of an array, the mesh axes that split it, major first.
+
+
+class Shard(NamedTuple):
+    mesh: Any
+    layout: tuple[tuple[NamedAxis, ...] | None, ...]  # None leaves an axis to the compiler.
+
+
+class Across(Enum):
+    """What a COLLECTIVE gives each member."""
+
+    INDEX = "index"  # Its own number.
+    SUM = "sum"
+    GATHER = "gather"  # Every member's operand, stacked.
+    SCATTER = "scatter"  # Its own row of the sum.
+    ALL_TO_ALL = "all to all"  # Its own row of every member's operand, stacked.
+    PERMUTE = "permute"  # The operand of one other member.
+    SHARE = "share"  # Its share of a value that all hold: the shares add up to that value.
+    VARY = "vary"  # Its operand, which from here on counts as differing between members.
+    SUM_BACK = "sum back"  # Its operand. The transpose is SUM,
+    SHARE_BACK = "share back"  # or SHARE.
+
+
+class Collective(NamedTuple):
+    kind: Across
+    axis: NamedAxis
+    sources: Axes = ()  # PERMUTE: for each member, the one that it hears from.
+
+
+class Exchange(NamedTuple):
+    """For CALL: a GATHER, ALL_TO_ALL or PERMUTE between devices, which only moves bytes."""
+
+    collective: Collective
+    results: tuple[Type, ...]
+    number: int  # Devices check that they have come to the same exchange.
+
+
 class Strided(NamedTuple):
     """One loop of a PRODUCT, and how far a step of it moves in each operand and in the result."""
 
@@ -156,6 +206,7 @@ class GridProduct(NamedTuple):
 
 class RangeKind(Enum):
     OUTER = "outer"  # The members of a vmap.
+    DEVICE = "device"  # One axis of a mesh.
     THREAD = "thread"  # Independent, so any interval of it may run on any thread.
     SERIAL = "serial"
     GROUP = "group"  # On a SIMT machine: one step for each group,

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.args import Host, Type
+from tinyfn.ir import build, collectives, dtypes, origins
+from tinyfn.ir.args import Host, NamedAxis, Type
 from tinyfn.ir.batching_rules import RULES, Axis
 from tinyfn.ir.body import (
     Body,
@@ -57,7 +57,7 @@ class Pushing(NamedTuple):
 
 def push(arg: Nested, operands: Sequence[UOp], last: bool = False) -> list[UOp]:
     """The results of a MAP. Inside, the members' axis comes first in every value, or `last`."""
-    axis = Axis(arg.length, last)
+    axis = Axis(arg.length, last, arg.axis)
     mapped = tuple(role is Role.SLICE for role in arg.inputs)
     forms = tuple(Form.MAPPED if role is Role.SLICE else Form.SUMMED for role in arg.outputs)
     pushed = push_body(arg.body, Pushing(axis, mapped, forms, False))
@@ -66,26 +66,29 @@ def push(arg: Nested, operands: Sequence[UOp], last: bool = False) -> list[UOp]:
 
 
 @per_body
-def varying(body: Body, mapped: Flags) -> frozenset[UOp]:
+def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozenset[UOp]:
     """The nodes that differ between members, given the parameters that do. Tokens never do."""
     found = set(pick(body.params, mapped))
     outputs: dict[UOp, Flags] = {}
     for node in body.nodes:
-        if node.dtype is dtypes.token or found.isdisjoint(node.src):
+        is_collective = named is not None and named in collectives.axes_of(node)
+        if node.dtype is dtypes.token or (found.isdisjoint(node.src) and not is_collective):
             continue
         if node.op in NESTED:
-            outputs[node] = spread_members(node, tuple(source in found for source in node.src))[1]
+            outputs[node] = spread_members(node, tuple(source in found for source in node.src), named)[1]
+        elif is_collective and not collectives.varies(node, [source in found for source in node.src]):
+            continue
         if node.op is not Op.GET or node.src[0] not in outputs or outputs[node.src[0]][node.arg]:
             found.add(node)
     return frozenset(found)
 
 
-def spread_members(node: UOp, mapped: Flags) -> tuple[Flags, Flags]:
+def spread_members(node: UOp, mapped: Flags, named: NamedAxis | None = None) -> tuple[Flags, Flags]:
     """Which inputs and outputs of a nested node differ between members, given the sources that do."""
 
     def reach(body: Body, flags: Flags) -> list[bool]:
         diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
-        found = varying(body, flags)
+        found = varying(body, flags, None if named == node.arg.axis else named)
         return [x.dtype is not dtypes.token and (diverges or x in found) for x in body.results]
 
     return node.arg.spread(mapped, reach)
@@ -131,7 +134,7 @@ def push_body(body: Body, how: Pushing) -> Body:
 class _Pusher:
     def __init__(self, body: Body, how: Pushing) -> None:
         self.body, self.how, self.axis = body, how, how.axis
-        self.mapped = varying(body, how.mapped)
+        self.mapped = varying(body, how.mapped, how.axis.named)
         self.summed = _only_summed(body, how, self.mapped)
         self.users = users_of(body.nodes)
         types = [self.axis.type(x) if flag else x.type for x, flag in zip(body.params, how.mapped)]
@@ -166,8 +169,10 @@ class _Pusher:
     def push_node(self, node: UOp) -> UOp:
         src = tuple([self.new[source] for source in node.src])
         flags = tuple([source in self.mapped for source in node.src])
-        if node.op in NESTED and (any(flags) or self.active is not None):
+        if node.op in NESTED and (node in self.mapped or self.active is not None):
             return bundle(self.push_nested(node, flags))
+        if node.op is Op.COLLECTIVE and node.arg.axis == self.axis.named:
+            return self.push_collective(node)
         if node.op is Op.CALL and (any(flags) or self.active is not None):
             return bundle(self.push_call(node, flags))
         if node.op is Op.GET or node not in self.mapped:
@@ -177,6 +182,14 @@ class _Pusher:
         if node.op in ELEMENTWISE:
             return node.with_src(tuple([self.in_form(source, Form.MAPPED) for source in node.src]))
         return RULES[node.op](self.axis, node, src, flags)
+
+    def push_collective(self, node: UOp) -> UOp:
+        """Every member takes part, active or not."""
+        members = self.axis.move_to(self.in_form(node.src[0], Form.MAPPED), 0)
+        result = collectives.on_stack(node, members)
+        if node in self.mapped:
+            return self.axis.take_from(result, 0)
+        return build.reshape(build.shrink_axis(result, 0, 0, 1), node.shape)
 
     def push_sum(self, node: UOp, flags: Flags) -> UOp:
         if node.op is Op.CONTRACT:
@@ -204,7 +217,7 @@ class _Pusher:
 
     def push_nested(self, node: UOp, flags: Flags) -> list[UOp]:
         arg: Nested = node.arg
-        inputs, outputs = spread_members(node, flags)
+        inputs, outputs = spread_members(node, flags, self.axis.named)
         summed = {user.arg for user in self.users[node] if user in self.summed}
         forms = tuple(
             Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED
@@ -220,7 +233,8 @@ class _Pusher:
         mask = [] if self.active is None else [self.active]
         if node.op is Op.WHILE and self.active is not None:
             operands[0] &= build.reduce(self.active, Op.OR, [0])
-        how = Pushing(self.axis, inputs, forms, bool(mask))
+        axis = self.axis._replace(named=None) if arg.axis == self.axis.named else self.axis
+        how = Pushing(axis, inputs, forms, bool(mask))
         bodies = tuple(push_body(body, how) for body in arg.bodies)
 
         def swap_rows(x: UOp, role: Role, mapped: bool) -> UOp:
@@ -301,11 +315,8 @@ class _Pusher:
 
 def _unless_empty(body: Body, operands: list[UOp], tokens: list[int]) -> list[UOp]:
     """Applies `body`, whose last operand is a mask, or gives zeros at no cost if the mask is empty."""
-    if (
-        len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING
-        and not body.inner
-        and Op.CALL not in body.ops
-    ):
+    is_cheap = len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING and not body.inner
+    if (is_cheap and Op.CALL not in body.ops) or Op.COLLECTIVE in body.ops:  # Other devices may not skip it.
         return body(*operands)
     operands = [build.cast(build.reduce(operands[-1], Op.OR, [0]), dtypes.int32), *operands]
     inputs = params(operands)

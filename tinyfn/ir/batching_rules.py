@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Axes, Slice, Type
+from tinyfn.ir.args import Across, Axes, NamedAxis, Slice, Type
 from tinyfn.ir.body import Flags
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
@@ -19,6 +19,7 @@ class Axis(NamedTuple):
 
     size: int
     last: bool
+    named: NamedAxis | None = None
 
     def insert(self, entries: Sequence[T], entry: T) -> tuple[T, ...]:
         """Something with one entry per axis of a member, with `entry` for this axis."""
@@ -117,6 +118,21 @@ def _along_axis(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     return UOp(node.op, node.dtype, src, node.arg._replace(axis=axis.of_member(node.arg.axis)))
 
 
+def _collective(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    """Over another map's members. Where the operand or the result has a row for each of those, that stays first."""
+    kind, x = node.arg.kind, axis.all_mapped(src[:1], mapped)[0]
+    if not axis.last and kind in (Across.SCATTER, Across.ALL_TO_ALL):
+        x = axis.move_to(x, 1)
+    result = node.with_src((x, *src[1:]))
+    return (
+        axis.take_from(result, 1) if not axis.last and kind in (Across.GATHER, Across.ALL_TO_ALL) else result
+    )
+
+
+def _shard(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
+    return UOp(Op.SHARD, node.dtype, src, node.arg._replace(layout=axis.insert(node.arg.layout, None)))
+
+
 # Each takes the axis, the node, its new sources, and which of them are mapped: at least one is.
 RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.RESHAPE: lambda axis, node, src, _: build.reshape(src[0], axis.type(node).shape),
@@ -137,5 +153,7 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.SORT: lambda axis, node, src, _: build.sort(src[0], axis.of_member(node.arg)),
+    Op.COLLECTIVE: _collective,
+    Op.SHARD: _shard,
     Op.BARRIER: lambda axis, node, src, mapped: build.barrier(axis.all_mapped(src, mapped)[0], src[1:]),
 }

@@ -13,7 +13,7 @@ from enum import Enum
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Param, RangeKind, Type
+from tinyfn.ir.args import NamedAxis, Param, RangeKind, Type
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import InternTable, UOp, toposort
@@ -116,6 +116,7 @@ class Nested:
     reverse: bool = False  # SCAN: from the last row to the first.
     kind: RangeKind = RangeKind.SERIAL  # MAP: OUTER until placed. THREAD: one thread runs the body alone.
     block: int | None = None  # MAP: at most this many members are in memory at once.
+    axis: NamedAxis | None = None  # MAP: the collectives inside that have this axis are over its members.
     rule: Any = None  # FUNCTION: a custom derivative or a checkpoint. Only transforms look inside.
     ordinal: int = 0  # Keeps equal applications apart where a custom reverse rule need not be linear.
 
@@ -194,7 +195,7 @@ def while_loop(
 
 def may_not_return(node: UOp) -> bool:
     """Such a node may not be moved to where it would run although the program does not reach it."""
-    risky = {Op.WHILE, Op.CALL}
+    risky = {Op.WHILE, Op.CALL, Op.COLLECTIVE}
     return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
 
 

@@ -119,11 +119,18 @@ def _scatter(src: Sources, arg: args.Scatter) -> Shape:
     return x.shape
 
 
+def _collective(src: Sources, arg: args.Collective) -> Shape:
+    shape = src[0].shape
+    if arg.kind is args.Across.GATHER:
+        return (arg.axis.size, *shape)
+    return shape[1:] if arg.kind is args.Across.SCATTER else shape
+
+
 # An operation that is not listed has the shape ().
 SHAPE_RULES: dict[Op, Callable[[Sources, Any], Shape]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL, Op.PRODUCT), lambda src, arg: arg.shape),
-    **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER), lambda src, arg: src[0].shape),
+    **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER, Op.SHARD), lambda src, arg: src[0].shape),
     Op.IOTA: lambda src, extent: (extent,),
     Op.RESHAPE: _reshape,
     Op.PERMUTE: _permute,
@@ -136,5 +143,6 @@ SHAPE_RULES: dict[Op, Callable[[Sources, Any], Shape]] = {
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
+    Op.COLLECTIVE: _collective,
     Op.GET: lambda src, position: src[0].arg.results[position].shape,
 }

@@ -67,7 +67,7 @@ def _faults(node: UOp, body: Body) -> Iterator[str]:
         if node.type != node.src[0].arg.results[node.arg]:
             yield "its type is not that of the result"
     elif node.op is not Op.CALL and node.op is not Op.PRODUCT:
-        data = node.src[: {Op.GATHER: 1, Op.BARRIER: 1, Op.SCATTER: 2}.get(node.op)]
+        data = node.src[: {Op.GATHER: 1, Op.BARRIER: 1, Op.COLLECTIVE: 1, Op.SCATTER: 2}.get(node.op)]
         if any(x.dtype is not node.dtype for x in data):
             yield "its dtype is not its operands'"
 

@@ -1,5 +1,6 @@
 """Operations close to the IR: they do not promote dtypes, and take axes in full."""
 
+from tinyfn.core.placement import with_sharding_constraint
 from tinyfn.lax import linalg
 from tinyfn.lax.bessel import bessel_i0e, bessel_i1e
 from tinyfn.lax.bits import (
@@ -18,6 +19,22 @@ from tinyfn.lax.bits import (
     shift_left,
     shift_right_arithmetic,
     shift_right_logical,
+)
+from tinyfn.lax.collectives import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pcast,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    pshuffle,
+    psum,
+    psum_scatter,
+    pswapaxes,
+    pvary,
 )
 from tinyfn.lax.control_flow import associative_scan, cond, fori_loop, map, scan, switch, while_loop
 from tinyfn.lax.convolution import (
@@ -175,6 +192,8 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "all_gather",
+    "all_to_all",
     "approx_max_k",
     "approx_min_k",
     "argmax",
@@ -185,6 +204,8 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "axis_index",
+    "axis_size",
     "batch_matmul",
     "bessel_i0e",
     "bessel_i1e",
@@ -284,10 +305,20 @@ __all__ = [
     "optimization_barrier",
     "pad",
     "padtype_to_pads",
+    "pcast",
     "platform_dependent",
+    "pmax",
+    "pmean",
+    "pmin",
     "polygamma",
     "population_count",
     "pow",
+    "ppermute",
+    "pshuffle",
+    "psum",
+    "psum_scatter",
+    "pswapaxes",
+    "pvary",
     "ragged_dot",
     "random_gamma_grad",
     "real",
@@ -344,5 +375,6 @@ __all__ = [
     "transpose",
     "unstack",
     "while_loop",
+    "with_sharding_constraint",
     "zeta",
 ]

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.placement import placing
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import rev, transpose
-from tinyfn.lax.operands import NUMBER_OR_BOOL, distinct_axes, integers, matched, unsupported
-from tinyfn.lax.products import PrecisionLike, dot_general, factors
+from tinyfn.lax.operands import NUMBER_OR_BOOL, distinct_axes, integers, matched
+from tinyfn.lax.products import PrecisionLike, apply_product, dot_general, factors
 from tinyfn.lax.windows import Padding, Slide, dilated, slides, windowed
 
 
@@ -113,6 +114,7 @@ def _spatial(shape: Sequence[int], spec: Sequence[int]) -> Shape:
     return tuple([shape[axis] for axis in spec[2:]])
 
 
+@placing
 def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -125,7 +127,7 @@ def conv_general_dilated(
     batch_group_count: int = 1,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Slides the kernel `rhs`, unflipped, over `lhs`, in any layout and any number of dimensions.
 
@@ -135,7 +137,6 @@ def conv_general_dilated(
     each block of output features sees only its own block of input features, or of the batch.
     """
     name = "conv_general_dilated"
-    unsupported(name, out_sharding=out_sharding)
     x, kernel = matched(name, NUMBER_OR_BOOL, lhs, rhs)
     x, kernel, dtype = factors(name, x, kernel, precision, preferred_element_type)
     numbers = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
@@ -162,7 +163,9 @@ def conv_general_dilated(
             "them must be 1."
         )
     grouped = _BATCH if by_batch > 1 else _INPUT
-    return apply(_convolve, x, kernel, numbers, moves, groups, grouped, dtype, weak=x._aval.weak)
+    return apply_product(
+        precision, _convolve, x, kernel, numbers, moves, groups, grouped, dtype, weak=x._aval.weak
+    )
 
 
 def conv(

@@ -8,16 +8,17 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, scalar
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build
 from tinyfn.lax.bits import convert_element_type
 from tinyfn.lax.movement import stack
-from tinyfn.lax.operands import as_shape, unsupported
+from tinyfn.lax.operands import as_shape
 
 
-def full(shape: Sequence[int], fill_value: ArrayLike, dtype: Any = None, *, sharding: None = None) -> Array:
+@placing
+def full(shape: Sequence[int], fill_value: ArrayLike, dtype: Any = None, *, sharding: Any = None) -> Array:
     """An array of `shape` in which every element is the scalar `fill_value`."""
-    unsupported("full", sharding=sharding)
     value = (
         as_array(fill_value, "full") if dtype is None else convert_element_type(fill_value, to_dtype(dtype))
     )
@@ -26,24 +27,24 @@ def full(shape: Sequence[int], fill_value: ArrayLike, dtype: Any = None, *, shar
     return apply(build.broadcast, value, as_shape("full", shape), weak=value._aval.weak)
 
 
+@placing
 def full_like(
     x: Any,
     fill_value: ArrayLike,
     dtype: Any = None,
     shape: Sequence[int] | None = None,
-    sharding: None = None,
+    sharding: Any = None,
 ) -> Array:
     """`full`, with the shape and dtype of `x` unless others are given."""
-    unsupported("full_like", sharding=sharding)
     aval = aval_of(x, "full_like")
     value = convert_element_type(fill_value, aval.dtype if dtype is None else dtype)
     value = convert(value, value._aval.dtype, aval.weak and dtype is None)
     return full(aval.shape if shape is None else shape, value)
 
 
-def empty(shape: Sequence[int], dtype: Any, *, out_sharding: None = None) -> Array:
+@placing
+def empty(shape: Sequence[int], dtype: Any, *, out_sharding: Any = None) -> Array:
     """An array whose contents the caller does not rely on."""
-    unsupported("empty", out_sharding=out_sharding)
     return full(shape, scalar(0, to_dtype(dtype)))
 
 
@@ -52,9 +53,9 @@ def iota(dtype: Any, size: int) -> Array:
     return broadcasted_iota(dtype, (size,), 0)
 
 
-def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int, *, out_sharding: None = None) -> Array:
+@placing
+def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int, *, out_sharding: Any = None) -> Array:
     """An array of `shape` in which each element is its own position along `dimension`."""
-    unsupported("broadcasted_iota", out_sharding=out_sharding)
     sizes, element = as_shape("iota", shape), to_dtype(dtype)
     if not (element.is_integer or element.is_inexact):
         raise TypeError(f"iota counts in a numeric dtype, not {element}.")

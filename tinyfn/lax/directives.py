@@ -10,7 +10,7 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import as_array
-from tinyfn.core.devices import CPU
+from tinyfn.core.devices import current_device
 from tinyfn.ir import build
 from tinyfn.ir.ops import Op
 from tinyfn.tree_util import tree_flatten, tree_map
@@ -41,10 +41,11 @@ def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:
     """Calls the function named after the platform in use, such as `cpu=`, or else `default`, on `args`."""
-    function = per_platform.get(CPU.platform, default)
+    name = {"nv": "cuda", "amd": "rocm"}.get(current_device().backend, current_device().backend)
+    function = per_platform.get(name, default)
     if function is None:
         raise NotImplementedError(
-            f"platform_dependent got functions for {sorted(per_platform)}, but runs on {CPU.platform}. "
-            f"Add {CPU.platform}= or default=."
+            f"platform_dependent got functions for {sorted(per_platform)}, but runs on {name}. "
+            f"Add {name}= or default=."
         )
     return function(*args)

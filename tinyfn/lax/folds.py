@@ -10,6 +10,7 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array
+from tinyfn.core.placement import placing
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
 from tinyfn.core.trace import Trace
 from tinyfn.ir import build
@@ -17,7 +18,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import COMBINERS, Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import concatenate, reshape, transpose
-from tinyfn.lax.operands import ANY, distinct_axes, matched, unsupported
+from tinyfn.lax.operands import ANY, distinct_axes, matched
 from tinyfn.lax.reductions import first_extreme, positions
 from tinyfn.lax.slicing import slice_in_dim
 from tinyfn.lax.windows import Padding, Slide, slides, windowed
@@ -86,18 +87,18 @@ def _fold(
     return structure.unflatten([reshape(x, shape) for x in rows])
 
 
+@placing
 def reduce(
     operands: Any,
     init_values: Any,
     computation: _Computation,
     dimensions: Sequence[int],
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Any:
     """Combines `init_values` and the elements over `dimensions` by `computation`, which must be associative.
 
     `operands` may be a tree of arrays of one shape. `computation` then takes and returns trees of scalars.
     """
-    unsupported("reduce", out_sharding=out_sharding)
     arrays, starts, structure = _operands("reduce", operands, init_values)
     axes = tuple(sorted(distinct_axes("reduce", dimensions, arrays[0].ndim)))
     if (combiner := _combiner("reduce", computation, arrays, structure)) is None:

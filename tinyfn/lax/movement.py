@@ -10,21 +10,22 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
+from tinyfn.core.placement import placing
 from tinyfn.ir import build
 from tinyfn.ir.args import Shape
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import ANY, as_shape, distinct_axes, integers, matched, unsupported
+from tinyfn.lax.operands import ANY, as_shape, distinct_axes, integers, matched
 
 
+@placing
 def reshape(
     operand: ArrayLike,
     new_sizes: Sequence[int],
     dimensions: Sequence[int] | None = None,
     *,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The same elements in row-major order, in another shape. `dimensions` transposes them first."""
-    unsupported("reshape", out_sharding=out_sharding)
     x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
     shape = as_shape("reshape", new_sizes)
     return x if x.shape == shape else apply(build.reshape, x, shape, weak=x._aval.weak)
@@ -84,15 +85,15 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
         raise ValueError(*error.args) from None
 
 
+@placing
 def broadcast_in_dim(
     operand: ArrayLike,
     shape: Sequence[int],
     broadcast_dimensions: Sequence[int],
     *,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Repeats `operand` to fill `shape`. Its axis k becomes axis `broadcast_dimensions[k]`."""
-    unsupported("broadcast_in_dim", out_sharding=out_sharding)
     x, sizes = as_array(operand, "broadcast_in_dim"), as_shape("broadcast_in_dim", shape)
     axes = distinct_axes("broadcast_in_dim", broadcast_dimensions, len(sizes), TypeError)
     if len(axes) != x.ndim or any(size not in (1, sizes[axis]) for size, axis in zip(x.shape, axes)):
@@ -105,9 +106,9 @@ def broadcast_in_dim(
     return apply(build.expand, x, sizes, tuple(sorted(axes)), weak=x._aval.weak)
 
 
-def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
+@placing
+def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeats `operand` along new leading axes of the given `sizes`."""
-    unsupported("broadcast", out_sharding=out_sharding)
     x = as_array(operand, "broadcast")
     return apply(build.broadcast, x, as_shape("broadcast", sizes) + x.shape, weak=x._aval.weak)
 

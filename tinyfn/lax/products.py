@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.operands import INTEGER, NUMBER_OR_BOOL, checked, distinct_axes, unsupported
 
@@ -21,7 +23,7 @@ DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[
 
 
 class Precision(enum.Enum):
-    """How much accuracy a product may give up for speed. On the CPU none gives up any."""
+    """How much accuracy a product may give up for speed. HIGH allows TF32 on a GPU; the others give up none."""
 
     DEFAULT = 0
     HIGH = 1
@@ -44,6 +46,30 @@ def check_precision(precision: PrecisionLike) -> None:
     if precision is not None:
         for each in precision if isinstance(precision, tuple | list) else [precision]:
             Precision(each)
+
+
+def _coarsely(product: Callable[..., UOp], *arguments: Any) -> UOp:
+    """`product(*arguments)`, with its own contractions marked as coarse."""
+    operands = [
+        x for each in arguments for x in (each if isinstance(each, list) else [each]) if isinstance(x, UOp)
+    ]
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        return UOp(
+            node.op, node.dtype, src, node.arg._replace(coarse=True) if node.op is Op.CONTRACT else node.arg
+        )
+
+    return rebuild([product(*arguments)], make, dict(zip(operands, operands)))[0]
+
+
+def apply_product(
+    precision: PrecisionLike, product: Callable[..., UOp], *arguments: Any, weak: bool = False
+) -> Array:
+    """Like `apply`. Only an explicit HIGH gives up any of float32's accuracy."""
+    levels = precision if isinstance(precision, tuple | list) else [precision]
+    if precision is not None and all(Precision(each) is Precision.HIGH for each in levels):
+        return apply(_coarsely, product, *arguments, weak=weak)
+    return apply(product, *arguments, weak=weak)
 
 
 def factors(
@@ -71,6 +97,7 @@ def _dot(lhs: UOp, rhs: UOp, lhs_shared: Axes, rhs_shared: Axes, batch_rank: int
     return build.cast(build.contract(lhs, rhs, left, right, out), dtype)
 
 
+@placing
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -78,13 +105,12 @@ def dot_general(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     *,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Sums products over pairs of axes, given as `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`.
 
     The result has the batch axes, then the other axes of `lhs`, then the other axes of `rhs`.
     """
-    unsupported("dot_general", out_sharding=out_sharding)
     a, b, dtype = factors("dot_general", lhs, rhs, precision, preferred_element_type)
     (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
     if len(lhs_summed) != len(rhs_summed) or len(lhs_batch) != len(rhs_batch):
@@ -93,7 +119,7 @@ def dot_general(
         )
     left = distinct_axes("dot_general", (*lhs_batch, *lhs_summed), a.ndim, TypeError)
     right = distinct_axes("dot_general", (*rhs_batch, *rhs_summed), b.ndim, TypeError)
-    return apply(_dot, a, b, left, right, len(lhs_batch), dtype, weak=a._aval.weak)
+    return apply_product(precision, _dot, a, b, left, right, len(lhs_batch), dtype, weak=a._aval.weak)
 
 
 def dot(
@@ -103,7 +129,7 @@ def dot(
     dimension_numbers: DotDimensionNumbers | None = None,
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The product of vectors or matrices; or, with `dimension_numbers`, `dot_general`."""
     a, b = as_array(lhs, "dot"), as_array(rhs, "dot")
@@ -134,6 +160,7 @@ def _ragged_dot(lhs: UOp, rhs: UOp, sizes: UOp, dtype: DType) -> UOp:
     return build.cast(build.contract(build.where(inside, lhs, 0), rhs, (0, 1, 2), (0, 2, 3), (1, 3)), dtype)
 
 
+@placing
 def ragged_dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -141,14 +168,14 @@ def ragged_dot(
     precision: PrecisionLike = None,
     preferred_element_type: Any = None,
     group_offset: None = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next by `rhs[1]`, and so on."""
-    unsupported("ragged_dot", group_offset=group_offset, out_sharding=out_sharding)
+    unsupported("ragged_dot", group_offset=group_offset)
     a, b, dtype = factors("ragged_dot", lhs, rhs, precision, preferred_element_type)
     sizes = checked("ragged_dot", INTEGER, group_sizes)
     if a.ndim != 2 or b.ndim != 3 or sizes.shape != b.shape[:1]:
         raise TypeError(
             f"ragged_dot needs shapes (m, k), (g, k, n) and (g,), got {a.shape}, {b.shape}, {sizes.shape}."
         )
-    return apply(_ragged_dot, a, b, sizes, dtype)
+    return apply_product(precision, _ragged_dot, a, b, sizes, dtype)

@@ -8,13 +8,14 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes, unsupported
+from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes
 
 
 def _reduce(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axes: Iterable[int]) -> Array:
@@ -27,9 +28,9 @@ def _reduce(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axes: Ite
     )
 
 
-def reduce_sum(operand: ArrayLike, axes: Iterable[int], *, out_sharding: None = None) -> Array:
+@placing
+def reduce_sum(operand: ArrayLike, axes: Iterable[int], *, out_sharding: Any = None) -> Array:
     """The sum over `axes`, in the operand's own dtype."""
-    unsupported("reduce_sum", out_sharding=out_sharding)
     return _reduce("reduce_sum", Op.ADD, NUMBER, operand, axes)
 
 

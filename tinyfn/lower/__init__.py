@@ -9,6 +9,7 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.lower.complex_pairs import split_complex
+from tinyfn.lower.exchanges import with_exchanges
 from tinyfn.lower.graph import simplified, specialised
 from tinyfn.lower.memory import plan
 from tinyfn.lower.placement import place
@@ -22,6 +23,7 @@ GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "inline": lambda body, target: drop_dead(inline(body)),
     "place": place,
     "split complex": lambda body, target: split_complex(body),
+    "exchange": lambda body, target: with_exchanges(body),
     "simplify": lambda body, target: drop_dead(simplified(body)),
     "specialise": lambda body, target: drop_dead(specialised(body, target)),
 }

@@ -11,6 +11,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind, Type
 from tinyfn.ir.batching import push, spread_members, varying
 from tinyfn.ir.body import Body, Flags, Nested, Role, bundle, per_body, several
+from tinyfn.ir.collectives import free_axes
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
@@ -107,12 +108,12 @@ def _is_small(body: Body) -> bool:
 def suits_one_thread(arg: Nested) -> bool:
     """Whether one thread of a SIMT machine runs a body sooner than kernels for its operations could be launched."""
     few = len(arg.inputs) + len(arg.outputs) <= _THREAD_OPERANDS
-    return few and _is_small(arg.body) and Op.CALL not in arg.body.ops and Op.MAP not in arg.body.ops
+    return few and _is_small(arg.body) and arg.body.ops.isdisjoint((Op.CALL, Op.MAP))
 
 
 def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
     """How many members to run together, on one thread."""
-    if Op.CALL in arg.body.ops or not (profile.loops or profile.diverges):
+    if not arg.body.ops.isdisjoint((Op.CALL, Op.COLLECTIVE)) or not (profile.loops or profile.diverges):
         return arg.length
     if target.simt:
         return 1 if profile.loops and suits_one_thread(arg) else arg.length
@@ -154,7 +155,7 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
         last = shared.waste_if_first > shared.waste_if_last
         own = _member_profile(arg)._replace(work=shared.work, largest=shared.largest)
         block = arg.block or (_block_size(arg, own, target) if outermost else arg.length)
-        if block >= arg.length:
+        if block >= arg.length or arg.axis in free_axes(arg.body):
             return bundle(push(arg, src, last and arg.length >= target.lanes))
         if target.simt and not arg.block:
             return bundle(_repeated(arg, src, arg.length, _alone, Op.MAP))

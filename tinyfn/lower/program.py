@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tinyfn.ir.args import Host, Type
+from tinyfn.ir.args import Exchange, Host, Type
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
 
@@ -60,7 +60,7 @@ class Copy:
 
 @dataclass(eq=False)
 class HostCall:
-    host: Host
+    host: Host | Exchange
     operands: Sequence[Type]
     buffers: Sequence[Buffer]  # Its operands, then its results.
 

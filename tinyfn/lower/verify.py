@@ -22,8 +22,9 @@ def _is_unsimplified(node: UOp) -> bool:
 # What each stage removes for good.
 _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "inline": lambda node: node.op in (Op.FUNCTION, Op.EXTERNAL),
-    "place": lambda node: node.op is Op.MAP and node.arg.kind is RangeKind.OUTER,
+    "place": lambda node: node.op is Op.MAP and node.arg.kind is not RangeKind.THREAD,
     "split complex": lambda node: node.dtype.is_complex,
+    "exchange": lambda node: node.op in (Op.COLLECTIVE, Op.SHARD),
     "simplify": _is_unsimplified,
     "specialise": lambda node: node.op is Op.CONTRACT,
 }

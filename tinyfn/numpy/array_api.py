@@ -8,9 +8,9 @@ import numpy as np
 
 from tinyfn.core import devices
 from tinyfn.core.promotion import canonical, default_dtype
+from tinyfn.core.sharding import to_sharding
 from tinyfn.ir import dtypes
 from tinyfn.numpy.datatypes import isdtype
-from tinyfn.numpy.operands import check_device
 
 __array_api_version__ = "2024.12"
 
@@ -23,19 +23,19 @@ class NamespaceInfo:
         return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
 
     def default_device(self) -> devices.Device:
-        return devices.devices()[0]
+        return devices.current_device()
 
     def devices(self) -> list[Any]:
         return devices.devices()
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, np.dtype[Any]]:
-        check_device("default_dtypes", device)
+        to_sharding(device or self.default_device(), "default_dtypes: device")
         kinds = {"real floating": float, "complex floating": complex, "integral": int, "indexing": int}
         return {name: default_dtype(kind).storage for name, kind in kinds.items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, np.dtype[Any]]:
         """The standard's dtypes that are available now, by name: all, or those of `kind`."""
-        check_device("dtypes", device)
+        to_sharding(device or self.default_device(), "dtypes: device")
         usable = [x for x in dtypes.NUMERIC if canonical(x) is x and not x.is_narrow_float]
         return {x.name: x.storage for x in usable if kind is None or isdtype(x.storage, kind)}
 

@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import promote
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
-from tinyfn.lax.products import PrecisionLike, check_precision
+from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.operands import DTypeLike, reject_out
 from tinyfn.numpy.products import contracted, working_dtype
 
@@ -169,6 +168,7 @@ def _einsum(operands: Sequence[UOp], inputs: tuple[Axes, ...], output: Axes, pat
     return build.cast(build.permute(result, tuple(map(labels.index, output))), dtype)
 
 
+@placing
 def einsum(
     subscripts: Any,
     /,
@@ -177,14 +177,13 @@ def einsum(
     optimize: Any = "auto",
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Multiplies the operands and sums over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`.
 
     Operands may also alternate with lists of integer labels. Three or more are contracted pairwise, in
     the order that opt_einsum's strategy `optimize` finds, or along a path from `einsum_path`.
     """
-    unsupported("einsum", out_sharding=out_sharding)
     reject_out("einsum", out)
     check_precision(precision)
     given, terms, output = _terms(subscripts, operands)
@@ -194,7 +193,9 @@ def einsum(
     _, dtype, weak = arrays[0]._aval
     if preferred_element_type is not None:
         dtype, weak = to_dtype(preferred_element_type), False
-    return apply(_einsum, arrays, inputs, labels, _path(inputs, labels, shapes, optimize), dtype, weak=weak)
+    return apply_product(
+        precision, _einsum, arrays, inputs, labels, _path(inputs, labels, shapes, optimize), dtype, weak=weak
+    )
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Axes], Any]:

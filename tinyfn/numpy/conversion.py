@@ -11,15 +11,16 @@ import optree
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, Tracer
-from tinyfn.core.convert import as_array, aval_of, convert, from_numpy
+from tinyfn.core.array import Array, Literal, Tracer
+from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, join, to_dtype
+from tinyfn.core.storage import copied
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
-from tinyfn.numpy.operands import DTypeLike, check_device
+from tinyfn.numpy.operands import DTypeLike
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
@@ -53,7 +54,7 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
         return _from_nested(nested, dtype)
     with np.errstate(all="ignore"):
         buffer = np.array(nested, dtype.storage, order="C")
-    return Array(Aval(buffer.shape, dtype), buffer)
+    return on_current_device(buffer, dtype)
 
 
 def _from_anything(x: Any, dtype: DType | None) -> Array:
@@ -91,9 +92,10 @@ def _cast(x: Array, dtype: DType) -> Array:
 def _copied(x: Array) -> Array:
     if type(x) is Literal:
         return Literal(x._value, *x._aval[1:])
-    return x if isinstance(x, Tracer) else Array(x._aval, x._stored().copy())
+    return x if isinstance(x, Tracer) else Array(x._aval, copied(x._stored()))
 
 
+@placing
 def array(
     object: Any,
     dtype: DTypeLike = None,
@@ -102,11 +104,9 @@ def array(
     ndmin: int = 0,
     *,
     device: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """An array from a scalar, another array, or nested lists of them, with at least `ndmin` axes."""
-    unsupported("array", out_sharding=out_sharding)
-    check_device("array", device)
     if order not in (None, "K", "C"):
         raise NotImplementedError(f"array: order={order!r} is not supported; arrays are always row-major.")
     x = _from_anything(object, None if dtype is None else to_dtype(dtype))
@@ -117,6 +117,7 @@ def array(
     return x
 
 
+@placing
 def asarray(
     a: Any,
     dtype: DTypeLike = None,
@@ -124,13 +125,12 @@ def asarray(
     *,
     copy: bool | None = None,
     device: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Like `array`, but an Array of the right dtype is returned as it is."""
-    unsupported("asarray", out_sharding=out_sharding)
     if copy is False and not (isinstance(a, Array) and (dtype is None or to_dtype(dtype) is a._aval.dtype)):
         raise ValueError(f"asarray: this {type(a).__name__} must be copied, but copy=False. Use copy=None.")
-    return array(a, dtype, copy, order, device=device)
+    return array(a, dtype, copy, order)
 
 
 def copy(a: Any, order: str | None = None) -> Array:
@@ -138,9 +138,9 @@ def copy(a: Any, order: str | None = None) -> Array:
     return array(as_array(a, "copy"), order=order)
 
 
+@placing
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
     """`x` converted to `dtype`. Floats become integers by truncation, and saturate."""
-    check_device("astype", device)
     x = as_array(x, "astype")
     result = _cast(x, to_dtype(float if dtype is None else dtype))
     return _copied(result) if copy and result._buffer is x._buffer else result

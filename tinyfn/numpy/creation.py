@@ -14,56 +14,54 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, normalize_axis, promote
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.placement import placed_like, placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, join, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.conversion import asarray, astype, stacked
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
-from tinyfn.numpy.operands import DTypeLike, check_device, inexact, to_shape, unary
+from tinyfn.numpy.operands import DTypeLike, inexact, to_shape, unary
 
 
 def _float_unless(dtype: DTypeLike) -> DType:
     return default_dtype(float) if dtype is None else to_dtype(dtype)
 
 
-def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike, device: Any) -> Array:
-    check_device(caller, device)
+def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike) -> Array:
     return apply(build.broadcast, Literal(value, _float_unless(dtype), False), to_shape(caller, shape))
 
 
-def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
+@placing
+def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of zeros; floats by default."""
-    unsupported("zeros", out_sharding=out_sharding)
-    return _constant("zeros", 0, shape, dtype, device)
+    return _constant("zeros", 0, shape, dtype)
 
 
-def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
+@placing
+def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of ones; floats by default."""
-    unsupported("ones", out_sharding=out_sharding)
-    return _constant("ones", 1, shape, dtype, device)
+    return _constant("ones", 1, shape, dtype)
 
 
-def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None) -> Array:
+@placing
+def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array whose contents should not be relied on."""
-    unsupported("empty", out_sharding=out_sharding)
-    return _constant("empty", 0, shape, dtype, device)
+    return _constant("empty", 0, shape, dtype)
 
 
+@placing
 def full(
     shape: Any,
     fill_value: ArrayLike,
     dtype: DTypeLike = None,
     *,
     device: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`fill_value`, broadcast to `shape`."""
-    unsupported("full", out_sharding=out_sharding)
-    check_device("full", device)
     value = asarray(fill_value) if dtype is None else _converted(fill_value, to_dtype(dtype))
     return broadcast_to(value, to_shape("full", shape))
 
@@ -72,8 +70,7 @@ def _converted(value: Any, dtype: DType) -> Array:
     return astype(value, dtype) if type(value) is float and dtype.is_integer else asarray(value, dtype)
 
 
-def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any, device: Any) -> Array:
-    check_device(caller, device)
+def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any) -> Array:
     if not isinstance(a, Array | np.ndarray | np.generic | ShapeDtypeStruct) and hasattr(a, "shape"):
         a = ShapeDtypeStruct(a.shape, a.dtype)
     model = aval_of(a, caller)
@@ -81,30 +78,34 @@ def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any, device:
         model.shape if shape is None else to_shape(caller, shape),
         *(model[1:] if dtype is None else (to_dtype(dtype), False)),
     )
-    return broadcast_to(convert(_converted(value, aval.dtype), aval.dtype, aval.weak), aval.shape)
+    return placed_like(
+        broadcast_to(convert(_converted(value, aval.dtype), aval.dtype, aval.weak), aval.shape), a
+    )
 
 
+@placing
 def zeros_like(
-    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: None = None
+    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """Zeros with the shape and dtype of `a`, unless others are given."""
-    unsupported("zeros_like", out_sharding=out_sharding)
-    return _like("zeros_like", a, 0, dtype, shape, device)
+    return _like("zeros_like", a, 0, dtype, shape)
 
 
+@placing
 def ones_like(
-    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: None = None
+    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
 ) -> Array:
     """Ones with the shape and dtype of `a`, unless others are given."""
-    unsupported("ones_like", out_sharding=out_sharding)
-    return _like("ones_like", a, 1, dtype, shape, device)
+    return _like("ones_like", a, 1, dtype, shape)
 
 
+@placing
 def empty_like(prototype: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
     """`empty`, with the shape and dtype of `prototype` unless others are given."""
-    return _like("empty_like", prototype, 0, dtype, shape, device)
+    return _like("empty_like", prototype, 0, dtype, shape)
 
 
+@placing
 def full_like(
     a: Any,
     fill_value: ArrayLike,
@@ -112,11 +113,10 @@ def full_like(
     shape: Any = None,
     *,
     device: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless others are given."""
-    unsupported("full_like", out_sharding=out_sharding)
-    return _like("full_like", a, fill_value, dtype, shape, device)
+    return _like("full_like", a, fill_value, dtype, shape)
 
 
 def _bound(x: Any) -> Any:
@@ -136,6 +136,7 @@ def _progression(dtype: DType, count: int, start: int, step: int) -> UOp:
     return build.cast(scaled + start if start else scaled, dtype)
 
 
+@placing
 def arange(
     start: ArrayLike,
     stop: ArrayLike | None = None,
@@ -143,11 +144,9 @@ def arange(
     dtype: DTypeLike = None,
     *,
     device: Any = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The numbers from `start` up to but without `stop`, `step` apart. All three must be static."""
-    unsupported("arange", out_sharding=out_sharding)
-    check_device("arange", device)
     given = [x for x in (start, stop, step) if x is not None]
     result = join(aval_of(x, "arange")[1:] for x in given)[0] if dtype is None else to_dtype(dtype)
     first, last = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
@@ -180,6 +179,7 @@ def _ends(caller: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, 
     return asarray(start, working), asarray(stop, working), result
 
 
+@placing
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -192,7 +192,6 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` also their spacing."""
-    check_device("linspace", device)
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"linspace: num must not be negative, got {num}.")
@@ -260,11 +259,11 @@ def _banded(caller: str, op: Op, N: int, M: int | None, k: Any, dtype: DTypeLike
     return convert(apply(band, shape, op, to_offset(caller, k)), _float_unless(dtype))
 
 
+@placing
 def eye(
     N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None, *, device: Any = None
 ) -> Array:
     """An `N` by `M` matrix with ones on diagonal `k` and zeros elsewhere."""
-    check_device("eye", device)
     return _banded("eye", Op.EQ, N, M, k, dtype)
 
 

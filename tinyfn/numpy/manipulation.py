@@ -10,11 +10,11 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
+from tinyfn.core.placement import placing
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.operands import Axis, along, to_axes, to_shape, to_sizes
 
@@ -45,11 +45,11 @@ def size(a: Any, axis: Axis = None) -> int:
     return math.prod(sizes[each] for each in to_axes("size", axis, len(sizes)))
 
 
+@placing
 def reshape(
-    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: None = None
+    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None
 ) -> Array:
     """The same elements in another shape. One size may be -1, and is then worked out."""
-    unsupported("reshape", out_sharding=out_sharding)
     a, sizes = as_array(a, "reshape"), to_sizes("reshape", shape)
     if -1 in sizes:
         rest = -math.prod(sizes)
@@ -64,9 +64,9 @@ def reshape(
     return reshaped(asarray(a, copy=True) if copy else a, sizes)
 
 
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: None = None) -> Array:
+@placing
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """The elements as a vector."""
-    unsupported("ravel", out_sharding=out_sharding)
     a = as_array(a, "ravel")
     return reshape(a, a.size, order)
 
@@ -177,9 +177,9 @@ def broadcast_shapes(*shapes: Any) -> Shape:
         raise ValueError(*error.args) from None
 
 
-def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> Array:
+@placing
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
     """Repeats `array` along new leading axes and along its axes of size 1."""
-    unsupported("broadcast_to", out_sharding=out_sharding)
     x, sizes = as_array(array, "broadcast_to"), to_shape("broadcast_to", shape)
     if x.shape == sizes:
         return x

@@ -11,9 +11,7 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import as_array, convert, normalize_axis, promote
-from tinyfn.core.devices import Device
 from tinyfn.core.promotion import default_dtype, inexact_dtype
-from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
@@ -163,8 +161,3 @@ def reject_out(caller: str, out: Any) -> None:
         raise NotImplementedError(
             f"{caller}: `out` is not supported, as arrays are immutable. Use the result."
         )
-
-
-def check_device(caller: str, device: Any) -> None:
-    if device is not None and not isinstance(device, Device | SingleDeviceSharding):
-        raise ValueError(f"{caller}: `device` must be None or one of tinyfn.devices(), got {device!r}.")

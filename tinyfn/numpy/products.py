@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
-from tinyfn.lax.products import PrecisionLike, check_precision
+from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.arithmetic import conjugate, multiply
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import moveaxis, ravel, reshaped
@@ -38,7 +37,6 @@ def contracted(a: UOp, b: UOp, left: Axes, right: Axes, out: Axes, dtype: DType)
 def _operands(
     caller: str, a: Any, b: Any, precision: PrecisionLike, preferred: DTypeLike
 ) -> tuple[Array, Array, DType, bool]:
-    """Products are always computed at the full precision of their dtype, which meets any `precision`."""
     check_precision(precision)
     a, b, dtype, weak = pair(caller, a, b)
     if dtype is dtypes.key:
@@ -68,20 +66,20 @@ def _matmul(a: UOp, b: UOp, dtype: DType) -> UOp:
     return contracted(a, b, left + rows + summed, right + summed + columns, out, dtype)
 
 
+@placing
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`a @ b`: matrix products over the last two axes, broadcast over the others."""
-    unsupported("matmul", out_sharding=out_sharding)
     a, b, dtype, weak = _operands("matmul", a, b, precision, preferred_element_type)
     if not (a._aval.shape and b._aval.shape):
         raise ValueError(f"matmul does not take scalars, got shapes {a.shape} and {b.shape}. Use *.")
-    return apply(_matmul, a, b, dtype, weak=weak)
+    return apply_product(precision, _matmul, a, b, dtype, weak=weak)
 
 
 def _summed_over(
@@ -94,19 +92,19 @@ def _summed_over(
     shared = dict(zip(second, first))
     left, right = tuple(range(a.ndim)), tuple([shared.get(axis, a.ndim + axis) for axis in range(b.ndim)])
     out = tuple([label for label in left + right if label not in first])
-    return apply(contracted, a, b, left, right, out, dtype, weak=weak)
+    return apply_product(precision, contracted, a, b, left, right, out, dtype, weak=weak)
 
 
+@placing
 def dot(
     a: ArrayLike,
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Sums over the last axis of `a` and the second to last (or only) axis of `b`. Scalars multiply."""
-    unsupported("dot", out_sharding=out_sharding)
     a, b = as_array(a, "dot"), as_array(b, "dot")
     first, second = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
     return _summed_over("dot", a, b, first, second, precision, preferred_element_type)
@@ -128,6 +126,7 @@ def vdot(
     return _summed_over("vdot", ravel(conjugate(a)), ravel(b), 0, 0, precision, preferred_element_type)
 
 
+@placing
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -135,10 +134,9 @@ def tensordot(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Sums over paired axes: a list for each operand, or the last `axes` of `a` and the first of `b`."""
-    unsupported("tensordot", out_sharding=out_sharding)
     a, b = as_array(a, "tensordot"), as_array(b, "tensordot")
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(a.ndim, b.ndim):

@@ -13,11 +13,11 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote, zeros
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.placement import placing
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.creation import arange
 from tinyfn.numpy.index_plan import index_array
@@ -244,19 +244,19 @@ def _repeated(x: UOp, count: int, axis: int) -> UOp:
     )
 
 
+@placing
 def repeat(
     a: ArrayLike,
     repeats: Any,
     axis: int | None = None,
     *,
     total_repeat_length: int | None = None,
-    out_sharding: None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Repeats each slice along `axis`, by one count or by a count for each.
 
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
     """
-    unsupported("repeat", out_sharding=out_sharding)
     a, axis = along("repeat", a if np.ndim(a) else ravel(a), axis)
     n, counts = a.shape[axis], _integers("repeat", repeats)
     if counts.shape not in ((), (1,), (n,)):

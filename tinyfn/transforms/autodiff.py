@@ -15,6 +15,7 @@ from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_n
 from tinyfn.ir.body import merge, omit, pick, unpick
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.linearization import DerivativeTrace, LinearMap, MaybeArrays
+from tinyfn.transforms.replication import with_shared_cotangents
 from tinyfn.transforms.separate import Separator
 from tinyfn.transforms.staging import abstract, flatten_arrays, positions, stage, with_replaced, wraps
 
@@ -126,6 +127,7 @@ def _linearized(
     name: str, fun: Function, primals: Sequence[Any], has_aux: bool, use: Function
 ) -> tuple[Any, ...]:
     leaves, structure = flatten_arrays(tuple(primals), name, "arguments")
+    fun = with_shared_cotangents(fun, has_aux) if use is _pull else fun
     traced = _trace(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
     linear = traced.trace.linear_map(traced.outputs[: len(traced.tangents)], traced.tangents)
     result, aux, residuals = traced.compute(linear.residuals)

@@ -77,10 +77,10 @@ def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
     def call(*buffers: NDArray) -> list[NDArray]:
         given: Any = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
         callback(*given[0], **given[1])
-        return [TOKEN._stored()]
+        return [np.zeros((), np.uint8)]
 
     apply_several(Op.CALL, Host(call, (Type((), dtypes.token),)), [*pick(leaves, is_array), TOKEN])
 
 
 def effects_barrier() -> None:
-    """Waits for the effects of earlier calls. On the CPU a call returns only after them."""
+    """Waits for the effects of earlier calls. A call returns only after its own, so there are none."""

@@ -13,7 +13,11 @@ from tinyfn.core.array import Array, Tracer
 from tinyfn.core.compile_log import logged_compilation
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
-from tinyfn.core.pytree import flatten
+from tinyfn.core.mesh import scope
+from tinyfn.core.on_devices import MeshMismatch
+from tinyfn.core.placement import constrained
+from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.sharding import to_sharding
 from tinyfn.core.trace import TOKEN, stack
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
 
@@ -53,7 +57,7 @@ class _Entry:
         self.tracers = [x for x in staged.captured if type(x) is Tracer]
         # Its own handles, so that deleting or donating a captured array does not break later calls.
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
-        self.compiled: dict[tuple[int, ...], driver.Executable] = {}
+        self.compiled: dict[Hashable, driver.Compiled] = {}
 
 
 _ENTRIES: weakref.WeakKeyDictionary[Any, dict[Hashable, _Entry]] = weakref.WeakKeyDictionary()
@@ -89,7 +93,7 @@ class Jitted:
             arrays = [x if type(x) is Array else as_array(x) for x in leaves]
         except TypeError:
             raise self._not_an_array(leaves, args, kwargs) from None
-        key = (structure, fixed, settings.enable_x64, *[x._aval for x in arrays])
+        key = (structure, fixed, settings.enable_x64, scope.now, *[x._aval for x in arrays])
         entry = self._entries.get(key)
         if entry is None or (entry.tracers and not all(x._trace.is_open for x in entry.tracers)):
             call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
@@ -98,14 +102,20 @@ class Jitted:
         if stack.top is not None:
             return staged.apply(arrays)
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
-        compiled = entry.compiled.get(donated)
+        arrays += staged.captured
+        where = driver.whereabouts(arrays)
+        compiled = entry.compiled.get((where, donated))
         if compiled is None:
-            with logged_compilation(repr(self)):
-                compiled = entry.compiled[donated] = driver.compile_body(staged.body, donated)
-        buffers = [x._stored() for x in arrays + staged.captured]
-        for number in donated:
-            arrays[number].delete()
-        return staged.structure.unflatten(map(Array, staged.avals, compiled(buffers)))
+            try:
+                with logged_compilation(repr(self)):
+                    compiled = entry.compiled[where, donated] = driver.compile_body(
+                        staged.body, where, donated
+                    )
+            except MeshMismatch as error:
+                raise MeshMismatch(
+                    error.body, error.places, argument_names(self._fun, args, kwargs)
+                ) from None
+        return staged.structure.unflatten(map(Array, staged.avals, compiled(arrays)))
 
     def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
         """The function with its static arguments bound, their key, and the arguments with None in their place."""
@@ -153,10 +163,39 @@ class Jitted:
         self._entries.clear()
 
 
+def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any:
+    leaves, structure = flatten_sorted(tree)
+    places = broadcast_prefix(shardings, structure, what)
+    return structure.unflatten(
+        x if place is None else constrained(as_array(x), to_sharding(place, what), f"{what}: {name}")
+        for x, place, name in zip(leaves, places, names)
+    )
+
+
+def _with_shardings(
+    fun: Callable[..., Any], static: _Selection, inputs: Any, outputs: Any
+) -> Callable[..., Any]:
+    """`inputs` is a prefix of the positional arguments that are not static."""
+
+    @wraps(fun)
+    def laid_out(*args: Any, **kwargs: Any) -> Any:
+        fixed = static.within(args, {})[0]
+        names = argument_names(fun, [None if n in fixed else x for n, x in enumerate(args)], {})
+        traced = tuple([x for n, x in enumerate(args) if n not in fixed])
+        prefix = tuple(inputs) if isinstance(inputs, list) else inputs
+        given = iter(_laid_out(traced, prefix, "jit: in_shardings", names))
+        result = fun(*(x if n in fixed else next(given) for n, x in enumerate(args)), **kwargs)
+        return _laid_out(result, outputs, "jit: out_shardings", leaf_names(flatten(result)[1], "result"))
+
+    return laid_out
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: Numbers = None,
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
@@ -167,12 +206,15 @@ def jit(
     """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
 
     Static arguments stay Python values, and each new one traces again. A donated argument's memory may
-    be reused for a result, and the argument is deleted. `keep_unused` and `inline` cannot change
+    be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
+    positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
     anything: every argument is kept, and every inner `jit` is inlined.
     """
     if fun is None:
         return functools.partial(
             jit,
+            in_shardings=in_shardings,
+            out_shardings=out_shardings,
             static_argnums=static_argnums,
             static_argnames=static_argnames,
             donate_argnums=donate_argnums,
@@ -184,6 +226,8 @@ def jit(
     )
     if both := static.numbers & donated.numbers or static.names & donated.names:
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
+    if in_shardings is not None or out_shardings is not None:
+        fun = _with_shardings(fun, static, in_shardings, out_shardings)
     return Jitted(fun, static, donated)
 
 

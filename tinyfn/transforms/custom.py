@@ -24,6 +24,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff import Function, zero_tangent
 from tinyfn.transforms.late_rules import LateTracing
+from tinyfn.transforms.replication import scope_for_rules, with_whole_cotangents
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
 from tinyfn.transforms.staging import (
     Staged,
@@ -248,12 +249,14 @@ class _CustomFunction:
             return function(*structure.unflatten(leaves))
         avals = [x._aval for x in leaves]
         staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
-        call = _Call(name, [args[n] for n in fixed], structure, avals, staged, LateTracing(self.fun, staged))
+        late = LateTracing(self.fun, staged, scope_for_rules(staged.body))
+        call = _Call(name, [args[n] for n in fixed], structure, avals, staged, late)
         forward = self._jvp and functools.partial(call.forward, *self._jvp)
         reverse = self._vjp and functools.partial(
             call.reverse, with_replaced(self._vjp[0], args, {}, numbers), self._vjp[1]
         )
-        return staged.apply(leaves, Custom(len(leaves), forward, reverse))
+        apply = functools.partial(staged.apply, rule=Custom(len(leaves), forward, reverse))
+        return with_whole_cotangents(apply, leaves, staged) if reverse else apply(leaves)
 
 
 class custom_jvp(_CustomFunction):

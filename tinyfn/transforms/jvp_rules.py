@@ -149,6 +149,8 @@ _JOINT: dict[Op, Callable[[UOp, Tangents], UOp | None]] = {
     **dict.fromkeys(_LINEAR, _linear),
     **dict.fromkeys((Op.FLOOR, Op.CEIL, Op.ROUND, Op.BITCAST, Op.STOP_GRADIENT), lambda out, tangents: None),
     Op.BARRIER: lambda out, tangents: tangents[0],
+    Op.COLLECTIVE: lambda out, tangents: tangents[0] and out.with_src((tangents[0], *out.src[1:])),
+    Op.SHARD: _linear,
     Op.REDUCE: _reduce,
     Op.CUMULATE: _cumulate,
     Op.SCATTER: _scatter,

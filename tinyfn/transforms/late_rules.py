@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tinyfn.core.array import Array, Aval, Tracer
+from tinyfn.core.mesh import Scope, current_scope, in_scope
 from tinyfn.core.trace import TOKEN, Trace
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import External
@@ -28,6 +29,7 @@ class LateTracing:
 
     function: Any
     staged: Staged
+    scope: Scope = field(default_factory=current_scope)
 
     def run(
         self,
@@ -41,7 +43,7 @@ class LateTracing:
 
         Any other effects happen before the results are used.
         """
-        with Trace("a custom rule", self.function) as trace:
+        with Trace("a custom rule", self.function) as trace, in_scope(self.scope):
             tracers = [trace.argument(aval) for _, aval in inputs]
             bound = {x._node: node for x, (node, _) in zip(tracers, inputs)}
             for array, node in zip(self.staged.captured, captured):

@@ -8,10 +8,11 @@ from typing import Any
 from tinyfn.core.apply import apply, apply_several
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.mesh import Binding, binding
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import Trace
 from tinyfn.ir import build
-from tinyfn.ir.args import RangeKind
+from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.batching import varying
 from tinyfn.ir.body import Body, Nested, Role, once, pick, several
 from tinyfn.ir.ops import Op
@@ -48,7 +49,11 @@ def vmap(
         axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
         axes += [0] * (len(leaves) - len(axes))
         stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
-        with Trace("vmap", fun, staging=False) as trace:
+        # A collective belongs inside the map even if its operand is shared, so a named map takes every operation.
+        named = None if axis_name is None else NamedAxis(axis_name, size)
+        bound = binding(*[Binding(axis_name, named)] if named else [])
+        with Trace("vmap", fun, staging=named is not None) as trace, bound:
+            trace.peek = lambda param: None
             members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
             member: Any = structure.unflatten(
                 [x if a is None else next(members) for x, a in zip(leaves, axes)]
@@ -60,10 +65,10 @@ def vmap(
         body = Body(trace.params, results)
         for number, (x, place) in enumerate(zip(outputs, places)):
             is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
-            if place is None and inside[number] and x._node in varying(body, is_mapped):
+            if place is None and inside[number] and x._node in varying(body, is_mapped, named):
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
-        stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size))
+        stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size, named))
         placed = [
             _place(next(stacked), at) if flag else _repeat(x, at, size)
             for x, at, flag in zip(outputs, places, inside)
@@ -113,6 +118,7 @@ def _apply(
     outputs: Sequence[Array],
     size: int,
     block: int | None,
+    named: NamedAxis | None,
 ) -> list[Array]:
     if not body.results:
         return []
@@ -122,7 +128,7 @@ def _apply(
         block = None
     inputs = (Role.SLICE,) * len(stacks) + (Role.WHOLE,) * len(shared)
     roles = (Role.SLICE,) * len(outputs) + (Role.WHOLE,) * (len(body.results) - len(outputs))
-    arg = Nested((body,), inputs, roles, size, kind=RangeKind.OUTER, block=block)
+    arg = Nested((body,), inputs, roles, size, kind=RangeKind.OUTER, block=block, axis=named)
     return apply_several(Op.MAP, arg, [*stacks, *shared], [x._aval.weak for x in outputs])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, collectives, dtypes
 from tinyfn.ir.args import Slice
 from tinyfn.ir.build import elementwise, where
 from tinyfn.ir.ops import Op
@@ -137,6 +137,8 @@ TRANSPOSES: dict[Op, Callable[[UOp, UOp, int], UOp | None]] = {
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
+    Op.COLLECTIVE: lambda ct, node, k: collectives.transposed(node, ct),
+    Op.SHARD: lambda ct, node, k: node.with_src((ct,)),
 }
 
 
@@ -151,6 +153,6 @@ def is_linear_in(node: UOp, flags: Sequence[bool]) -> bool:
         return not any(flags[1:])
     if op is Op.SCATTER:
         return node.arg.combiner in (None, Op.ADD) and not any(flags[2:])
-    if op is Op.DIV or op is Op.GATHER:
+    if op in (Op.DIV, Op.GATHER, Op.COLLECTIVE):
         return not any(flags[1:])
     return op in TRANSPOSES and not (op is Op.WHERE and flags[0])

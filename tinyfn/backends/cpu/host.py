@@ -23,14 +23,18 @@ class Machine(NamedTuple):
         return Target(32 if "+avx" in features else 16, registers, cache_bytes=512 << 10, threads=threads)
 
 
-def _threads() -> int:
-    setting = os.environ.get("TINYFN_NUM_THREADS")
-    if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not setting.strip().isdecimal() or int(setting) < 1:
-        raise ValueError(f"TINYFN_NUM_THREADS must be a whole number from 1 up, but is {setting!r}.")
-    return int(setting)
+def whole_number(variable: str) -> int | None:
+    """The value of an environment variable, if it is set."""
+    setting = os.environ.get(variable)
+    if setting and (not setting.strip().isdecimal() or int(setting) < 1):
+        raise ValueError(f"{variable} must be a whole number from 1 up, but is {setting!r}.")
+    return int(setting) if setting else None
+
+
+def cores() -> set[int]:
+    """Those that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 HOST = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-THREADS = _threads()
+THREADS = whole_number("TINYFN_NUM_THREADS") or len(cores())

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tinyfn.backends.gpu.driver import Dispatch, Memory
-from tinyfn.backends.gpu.memory import Block, Gpu
+from tinyfn.backends.gpu.memory import Block, Pool, Span
 from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, Repeat, Script, Stretch
-from tinyfn.ir.args import Type
+from tinyfn.backends.interface import Exchanger
+from tinyfn.ir.args import Exchange, Type
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.numpy_ops import NDArray
 
@@ -21,12 +22,13 @@ _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU star
 class _Instance:
     """A table, and the launches that name it. One call uses it at a time."""
 
-    def __init__(self, gpu: Gpu, script: Script, functions: dict[str, Any]) -> None:
-        self.driver, self.functions = gpu.driver, functions
-        self.table = Block(gpu, (script.slots,), np.dtype(np.uint64))
+    def __init__(self, pool: Pool, script: Script, functions: dict[str, Any]) -> None:
+        self.driver, self.functions = pool.driver, functions
+        self.table = Block(pool, (script.slots,), np.dtype(np.uint64))
         self.work: dict[Stretch, list[Any]] = {}
         self.pending: list[Any] = []
         self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.
+        self.exchanger: Exchanger | None = None
 
     def queue(self, stretch: Stretch) -> None:
         """The second time that it runs, a stretch is recorded."""
@@ -58,6 +60,14 @@ class _Instance:
         return data
 
     def call(self, action: Call) -> None:
+        if isinstance(action.step.host, Exchange):
+            assert self.exchanger
+            self.flush()
+            spans = [
+                Span(self.driver, self.memories[-1], offset, buffer.nbytes)
+                for offset, buffer in action.buffers
+            ]
+            return self.exchanger(action.step.host, *spans)
         operands = list(map(self.read, action.buffers, action.step.operands))
         self.flush()
         for fixed, result in zip(action.buffers[len(operands) :], call_host(action.step.host, operands)):
@@ -81,25 +91,27 @@ class _Instance:
 
 
 class Loaded:
-    def __init__(self, script: Script, gpu: Gpu) -> None:
-        self._script, self._gpu, compiler = script, gpu, gpu.driver.compiler
+    def __init__(self, script: Script, pool: Pool) -> None:
+        self._script, self._pool, compiler = script, pool, pool.driver.compiler
         names = [function.name for function in script.source.functions.values()]
         loaded = (
-            gpu.driver.load(compiler.compile(script.source.text(compiler.prelude)), names) if names else ()
+            pool.driver.load(compiler.compile(script.source.text(compiler.prelude)), names) if names else ()
         )
         self._functions = dict(zip(names, loaded))
         self._idle: list[_Instance] = []
 
-    def __call__(self, buffers: Sequence[Block]) -> None:
+    def __call__(self, buffers: Sequence[Block], exchanger: Exchanger | None = None) -> None:
         """Queues the program on its external buffers. It waits only where the host needs a value."""
-        arena = Block(self._gpu, (self._script.arena_bytes,), np.dtype(np.uint8))
+        arena = Block(self._pool, (self._script.arena_bytes,), np.dtype(np.uint8))
         try:
             instance = self._idle.pop()
         except IndexError:
-            instance = _Instance(self._gpu, self._script, self._functions)
+            instance = _Instance(self._pool, self._script, self._functions)
         instance.memories = [block.memory for block in (instance.table, *buffers, arena)]
         addresses = np.array([memory.address for memory in instance.memories[1:]], np.uint64)
-        self._gpu.driver.upload(instance.table.memory, 0, addresses)
+        self._pool.driver.upload(instance.table.memory, 0, addresses)
+        instance.exchanger = exchanger
         instance.run(self._script.actions)
         instance.flush()
+        instance.exchanger = None
         self._idle.append(instance)

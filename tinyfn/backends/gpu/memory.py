@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tinyfn.backends.gpu.driver import Driver, Memory
 from tinyfn.ir.args import Shape
-from tinyfn.ir.numpy_ops import NDArray
 
 _SMALLEST = 256
 
 
-class Gpu:
+class Pool:
     """Work runs in order, so memory can be lent again as soon as its array is garbage, with work still pending."""
 
     def __init__(self, driver: Driver) -> None:
@@ -42,39 +42,35 @@ class Gpu:
             while memories:
                 self.driver.free(memories.pop())
 
-    def upload(self, data: NDArray) -> Block:
-        block = Block(self, data.shape, data.dtype)
-        if data.size:
-            self.driver.upload(block.memory, 0, data)
-        return block
-
 
 class Block:
     """A dense array in a GPU's memory."""
 
-    def __init__(self, gpu: Gpu, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.gpu, self.shape, self.dtype, self.nbytes = gpu, shape, dtype, math.prod(shape) * dtype.itemsize
+    def __init__(self, pool: Pool, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.pool, self.shape, self.dtype, self.nbytes = pool, shape, dtype, math.prod(shape) * dtype.itemsize
         try:
-            self.memory = gpu.take(self.nbytes)
+            self.memory = pool.take(self.nbytes)
         except MemoryError as error:
             raise MemoryError(
-                f"{gpu.driver.name} has no room for {self.nbytes:,} more bytes, for an array of shape {shape}. "
+                f"{pool.driver.name} has no room for {self.nbytes:,} more bytes, for an array of shape {shape}. "
                 "Delete or donate arrays, use a smaller batch, or bound memory with checkpoint or vmap's batch_size."
             ) from error
 
     def __del__(self) -> None:
         if memory := getattr(self, "memory", None):
-            self.gpu.idle.setdefault(memory.nbytes, []).append(memory)
+            self.pool.idle.setdefault(memory.nbytes, []).append(memory)
 
-    def download(self) -> NDArray:
-        data = np.empty(self.shape, self.dtype)
-        if data.size:
-            self.gpu.driver.download(self.memory, 0, data)
-        return data
+    @property
+    def span(self) -> Span:
+        return Span(self.pool.driver, self.memory, 0, self.nbytes)
 
-    def copy(self, gpu: Gpu | None = None) -> Block:
-        """On this GPU, or on another of the same vendor."""
-        block = Block(gpu or self.gpu, self.shape, self.dtype)
-        if self.nbytes:
-            block.gpu.driver.copy(block.memory, 0, self.gpu.driver, self.memory, 0, self.nbytes)
-        return block
+
+@dataclass(frozen=True)
+class Span:
+    driver: Driver
+    memory: Memory
+    offset: int
+    nbytes: int
+
+    def __getitem__(self, part: slice) -> Span:
+        return Span(self.driver, self.memory, self.offset + part.start, part.stop - part.start)

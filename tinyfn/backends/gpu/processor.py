@@ -1,0 +1,74 @@
+"""A GPU as a device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tinyfn.backends.gpu.driver import Driver
+from tinyfn.backends.gpu.executable import Loaded
+from tinyfn.backends.gpu.memory import Block, Pool, Span
+from tinyfn.backends.gpu.script import Script
+from tinyfn.ir.args import Type
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.lower.program import Program
+
+
+class Gpu:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.pool = driver, Pool(driver)
+        self.name, self.target = driver.name, driver.compiler.target
+
+    def upload(self, data: NDArray) -> Block:
+        block = Block(self.pool, data.shape, data.dtype)
+        if data.size:
+            self.driver.upload(block.memory, 0, data)
+        return block
+
+    def download(self, buffer: Block) -> NDArray:
+        return self.read(buffer.span).view(buffer.dtype).reshape(buffer.shape)
+
+    def allocator(self, type: Type) -> Callable[[], Block]:
+        return functools.partial(Block, self.pool, type.shape, type.dtype.storage)
+
+    def clone(self, buffer: Block) -> Block:
+        block = Block(self.pool, buffer.shape, buffer.dtype)
+        self.copy(block.span, buffer.span)
+        return block
+
+    def can_overwrite(self, buffer: Block) -> bool:
+        return True
+
+    def load(self, program: Program) -> Loaded:
+        return Loaded(Script(program, self.target), self.pool)
+
+    def copy(self, destination: Span, source: Span) -> None:
+        if source.nbytes:
+            self.driver.copy(
+                destination.memory,
+                destination.offset,
+                source.driver,
+                source.memory,
+                source.offset,
+                source.nbytes,
+            )
+
+    def read(self, span: Span) -> NDArray:
+        data = np.empty(span.nbytes, np.uint8)
+        if data.size:
+            self.driver.download(span.memory, span.offset, data)
+        return data
+
+    def receive(self, span: Span, fill: Callable[[NDArray], None]) -> None:
+        data = np.empty(span.nbytes, np.uint8)
+        fill(data)
+        self.driver.upload(span.memory, span.offset, data)
+
+    def synchronize(self) -> None:
+        self.driver.synchronize()
+
+    def release(self) -> None:
+        if self.pool.idle:
+            self.pool.clear()

@@ -1,0 +1,52 @@
+"""What the driver needs from a device, be it some of the CPU's cores or a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from tinyfn.ir.args import Exchange, Type
+from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.lower.program import Program
+from tinyfn.lower.target import Target
+
+Buffer = Any  # A dense array in a device's memory.
+Span = Any  # Consecutive bytes of one. It has `nbytes`, and can be sliced.
+Exchanger = Callable[[Exchange, Span, Span], None]  # From the operand's bytes into the result's.
+Launcher = Callable[[list[Buffer], Exchanger | None], None]  # Runs a program on its external buffers.
+
+
+class Processor(Protocol):
+    name: str
+    target: Target
+
+    def upload(self, data: NDArray) -> Buffer:
+        """`data` is contiguous and never changes, so the result may share its memory."""
+
+    def download(self, buffer: Buffer) -> NDArray: ...
+
+    def allocator(self, type: Type) -> Callable[[], Buffer]:
+        """Makes uninitialised buffers."""
+
+    def clone(self, buffer: Buffer) -> Buffer:
+        """A copy on this processor, of a buffer on any of the same backend."""
+
+    def can_overwrite(self, buffer: Buffer) -> bool:
+        """Whether only references to `buffer` itself lead to its memory."""
+
+    def load(self, program: Program) -> Launcher: ...
+
+    def copy(self, destination: Span, source: Span) -> None:
+        """Into this processor's memory, from its own or from another's of the same backend."""
+
+    def read(self, span: Span) -> NDArray:
+        """As an array of bytes on the host."""
+
+    def receive(self, span: Span, fill: Callable[[NDArray], None]) -> None:
+        """Has `fill` write an array of bytes on the host, which ends up in `span`."""
+
+    def synchronize(self) -> None:
+        """Waits for all earlier work."""
+
+    def release(self) -> None:
+        """Frees the memory that is kept for reuse."""

@@ -1,0 +1,129 @@
+"""Runs one program on every device of a mesh at once, and carries out its exchanges.
+
+Each device of this process has a Python thread. A sender shows where its bytes are, and the receiver copies them.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from tinyfn.backends.interface import Exchanger, Processor, Span
+from tinyfn.ir.args import Across, Exchange, NamedAxis
+
+T = TypeVar("T")
+Transfers = Sequence[tuple[int, Span]]  # With the position in the mesh of the device at the other end.
+ENDED = -1  # In place of an exchange's number: the sender will take part in no more.
+_COPIED = -2
+
+
+class Seat(NamedTuple):
+    """A device of a mesh."""
+
+    process: int
+    ordinal: int  # Among its process's devices.
+    processor: Processor | None  # None in another process.
+
+
+class Link(Protocol):
+    """A library that moves bytes between some of the devices."""
+
+    def reaches(self, position: int) -> bool: ...
+
+    def transfer(self, position: int, number: int, sends: Transfers, receives: Transfers) -> None: ...
+
+
+class OutOfStep(RuntimeError):
+    def __init__(self, who: str, number: int) -> None:
+        super().__init__(
+            f"{who} {'ended without joining a collective' if number == ENDED else 'came to another collective'}. "
+            "Every device must reach the same collectives in the same order, so a branch or a loop around one "
+            "needs a condition that is equal on all of them."
+        )
+
+
+@functools.cache
+def _threads(process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """A task waits for the others, so each needs a thread at once. A fork has none of its parent's."""
+    return concurrent.futures.ThreadPoolExecutor(1 << 16, "tinyfn-device")
+
+
+class Team:
+    def __init__(self, seats: Sequence[Seat], axes: Sequence[NamedAxis], link: Link | None) -> None:
+        self._seats, self._link = seats, link
+        self.local = [position for position, seat in enumerate(seats) if seat.processor]
+        grid = np.arange(len(seats)).reshape([axis.size for axis in axes])
+        lines = {
+            axis: np.moveaxis(grid, k, -1).reshape(-1, axis.size).tolist() for k, axis in enumerate(axes)
+        }
+        self._peers = {(axis, position): line for axis in axes for line in lines[axis] for position in line}
+        # A library has one order of messages, so programs that use one take turns.
+        self._turn: Any = threading.RLock() if link else contextlib.nullcontext()
+
+    def run(self, tasks: Sequence[Callable[[Exchanger], T]]) -> list[T]:
+        """Runs a task for each local device. If one fails, those that wait for it stop."""
+        mail: dict[tuple[int, int], SimpleQueue[Any]] = {
+            (a, b): SimpleQueue() for a in self.local for b in self.local
+        }
+
+        def work(position: int, task: Callable[[Exchanger], T]) -> T | BaseException:
+            try:
+                return task(functools.partial(self._exchange, mail, position))
+            except BaseException as error:
+                return error
+            finally:
+                for other in self.local:
+                    mail[position, other].put((ENDED, None))
+
+        with self._turn:
+            others = [_threads(os.getpid()).submit(work, *pair) for pair in zip(self.local[1:], tasks[1:])]
+            outcomes = [work(self.local[0], tasks[0]), *(future.result() for future in others)]
+        if errors := [x for x in outcomes if isinstance(x, BaseException)]:
+            raise min(errors, key=lambda error: isinstance(error, OutOfStep))
+        return outcomes  # type: ignore[return-value]
+
+    def _transfers(
+        self, position: int, what: Exchange, operand: Span, result: Span
+    ) -> tuple[Transfers, Transfers]:
+        kind, axis, sources = what.collective
+        peers = self._peers[axis, position]
+        if kind is Across.PERMUTE:
+            own = peers.index(position)
+            return [(peers[sources.index(own)], operand)], [(peers[sources[own]], result)]
+        size = result.nbytes // axis.size
+        rows = [slice(k * size, (k + 1) * size) for k in range(axis.size)]
+        sends = [(peer, operand if kind is Across.GATHER else operand[row]) for peer, row in zip(peers, rows)]
+        return sends, [(peer, result[row]) for peer, row in zip(peers, rows)]
+
+    def _exchange(self, mail: Any, position: int, what: Exchange, operand: Span, result: Span) -> None:
+        sends, receives = self._transfers(position, what, operand, result)
+        processor, link = self._seats[position].processor, self._link
+        assert processor
+
+        def heard(peer: int, expected: int) -> Span:
+            number, span = mail[peer, position].get()
+            if number != expected:
+                raise OutOfStep(f"device {peer} of the mesh", number)
+            return span
+
+        near_sends, near_receives = ([x for x in each if x[0] in self.local] for each in (sends, receives))
+        for peer, span in near_sends:
+            mail[position, peer].put((what.number, span))
+        shown = [heard(peer, what.number) for peer, _ in near_receives]
+        for (peer, span), source in zip(near_receives, shown):
+            if not (link and link.reaches(peer)):
+                processor.copy(span, source)
+            mail[position, peer].put((_COPIED, None))
+        if link:
+            linked = ([x for x in each if link.reaches(x[0])] for each in (sends, receives))
+            link.transfer(position, what.number, *linked)
+        for peer, _ in near_sends:
+            heard(peer, _COPIED)

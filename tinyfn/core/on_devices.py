@@ -1,0 +1,160 @@
+"""Runs a body where its operands are: on one device of any backend, or on every device of a mesh."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinyfn.backends.interface import Buffer
+from tinyfn.backends.team import Link, Seat, Team
+from tinyfn.core.array import Array
+from tinyfn.core.devices import Device, process, processor_of
+from tinyfn.core.executable import executable
+from tinyfn.core.mesh import Mesh
+from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of
+from tinyfn.core.storage import Placed, Storage, moved
+from tinyfn.ir.args import Layout
+from tinyfn.ir.body import Body
+from tinyfn.ir.collectives import meshes_of
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import users_of
+from tinyfn.lower.partition import partition
+
+Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
+
+
+class MeshMismatch(ValueError):
+    """`numbers` are those of the operands that disagree. None stands for a mesh that the function itself names."""
+
+    def __init__(
+        self, body: Body, places: Sequence[tuple[int | None, Mesh]], names: Sequence[str] = ()
+    ) -> None:
+        self.body, self.places = body, places
+
+        def described(number: int | None, mesh: Mesh) -> str:
+            where = mesh._flat[0] if mesh.empty else mesh
+            if number is None:
+                return f"the function uses {where}"
+            name = (
+                names[number]
+                if number < len(names)
+                else "an array that it captured"
+                if names
+                else "an operand"
+            )
+            return f"{name}, {body.params[number].type}, is on {where}"
+
+        super().__init__(
+            f"a computation runs on one device or one mesh, but {', and '.join(described(*x) for x in places)}. "
+            "Move arrays with device_put."
+        )
+
+
+def _mesh(body: Body, commitments: Commitments) -> Mesh | None:
+    """An array that is whole on each device of another mesh is as good as one on that mesh."""
+    places: list[tuple[int | None, Mesh]] = [(None, mesh) for mesh in meshes_of(body)]
+    given = [(number, each) for number, each in enumerate(commitments) if each]
+    places += [
+        (number, each.mesh) for number, each in sorted(given, key=lambda pair: pair[1].is_fully_replicated)
+    ]
+    for number, mesh in places:
+        sharding = None if number is None else commitments[number]
+        is_whole = sharding is not None and sharding.is_fully_replicated
+        if mesh != places[0][1] and not (is_whole and set(mesh._flat) == set(places[0][1]._flat)):
+            raise MeshMismatch(body, [places[0], (number, mesh)])
+    return places[0][1] if places else None
+
+
+@functools.cache
+def _team(mesh: Mesh) -> Team:
+    local = mesh.local_devices
+    seats = [
+        Seat(
+            device.process_index,
+            device.local_hardware_id,
+            processor_of(device, local) if device in local else None,
+        )
+        for device in mesh._flat
+    ]
+    link: Link | None = None
+    if process.job and len(local) < mesh.size:
+        from tinyfn.backends.mpi import MpiLink
+
+        link = MpiLink(process.job, seats)
+    return Team(seats, list(mesh._axes.values()), link)
+
+
+class OnDevices:
+    def __init__(
+        self, body: Body, donated: tuple[int, ...], commitments: Commitments, default: Device
+    ) -> None:
+        found = _mesh(body, commitments)
+        mesh = found or SingleDeviceSharding(default).mesh
+        local = mesh.local_devices
+        if not local:
+            raise ValueError(f"none of the devices of {mesh} belongs to this process.")
+        self._donated, self._committed, self._shapes = (
+            donated,
+            found is not None,
+            [x.shape for x in body.results],
+        )
+        layouts = self._layouts(body, commitments, mesh)
+        if mesh.empty and not meshes_of(body):
+            own, results = body, [((),) * x.ndim for x in body.results]
+        else:
+            own, results = partition(body, layouts, list(mesh._axes.values()))
+        # A result that is laid out as an operand is gets that operand's spelling of it.
+        spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
+        self._inputs = [
+            each if each and each.mesh == mesh else sharding_of(mesh, layout)
+            for each, layout in zip(commitments, layouts)
+        ]
+        self._outputs = [spelt.get(layout) or sharding_of(mesh, layout) for layout in results]
+        processors = [processor_of(device, local) for device in local]
+        self._executables = [executable(own, donated, processor) for processor in processors]
+        self._coordinates = [
+            [processor.upload(np.array(k, np.int32)) for k in mesh._coordinates(device)]
+            for device, processor in zip(local, processors)
+        ]
+        self._team = _team(mesh) if mesh.size > 1 else None
+
+    @staticmethod
+    def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
+        """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
+        users = users_of(body.nodes) if Op.SHARD in body.ops else {}
+        layouts = []
+        for x, sharding in zip(body.params, commitments):
+            if sharding and sharding.mesh == mesh:
+                layouts.append(sharding._layout(x.shape))
+            elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
+                layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
+            else:
+                layouts.append(((),) * x.ndim)
+        return layouts
+
+    def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
+        storage = x._stored()
+        if isinstance(storage, Placed):
+            if storage.sharding is sharding or storage.sharding == sharding:
+                return storage.blocks
+            return moved(storage, sharding).blocks
+        placed = moved(storage, sharding, committed=False)
+        if not self._committed and sharding == x.sharding:
+            x._buffer = placed
+        return placed.blocks
+
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        blocks = list(map(self._blocks, operands, self._inputs))
+        buffers = [
+            [each[k] for each in blocks] + coordinates for k, coordinates in enumerate(self._coordinates)
+        ]
+        del blocks
+        for number in self._donated:
+            operands[number].delete()
+        if self._team:
+            results = self._team.run([functools.partial(*pair) for pair in zip(self._executables, buffers)])
+        else:
+            results = [self._executables[0](buffers[0])]
+        return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]

@@ -1,0 +1,251 @@
+"""Operations across the members of a named axis of `vmap`, `pmap` or `shard_map`. Each takes a pytree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import as_array, convert, normalize_axis
+from tinyfn.core.mesh import checked_axes, current_scope
+from tinyfn.ir import build, collectives, dtypes
+from tinyfn.ir.args import Across, Axes, NamedAxis
+from tinyfn.ir.collectives import across
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import unsupported
+from tinyfn.lower.partition.blocks import MeshAxes, joined, rows_of, ways
+from tinyfn.tree_util import tree_map
+
+AxisName = Hashable | Sequence[Hashable]  # Several names act as one axis, the first being the major one.
+
+
+def _axes(caller: str, axis_name: AxisName, groups: None = None) -> MeshAxes:
+    unsupported(caller, axis_index_groups=groups)
+    bound = {each.name: each.axis for each in current_scope().bindings}
+    names = axis_name if isinstance(axis_name, tuple | list) else [axis_name]
+    for name in names:
+        if name not in bound:
+            known = {name: axis.size for name, axis in bound.items() if name is not None}
+            raise NameError(
+                f"{caller}: the axis name {name!r} is unbound. vmap's or pmap's axis_name or a shard_map's mesh "
+                f"has to give it. The names here, with their sizes, are {known}."
+            )
+    if len(set(names)) < len(names):
+        raise ValueError(f"{caller}: the axis names {axis_name} are not all different.")
+    return tuple([bound[name] for name in names])
+
+
+def _each(caller: str, tree: Any, function: Callable[[Array], Array]) -> Any:
+    return tree_map(lambda x: function(as_array(x, caller)), tree)
+
+
+def _in_turn(x: UOp, kind: Across, axes: MeshAxes) -> UOp:
+    return functools.reduce(lambda x, axis: across(x, kind, axis), axes, x)
+
+
+def _index(axes: MeshAxes) -> UOp:
+    return functools.reduce(
+        lambda n, axis: n * axis.size + collectives.index(axis), axes[1:], collectives.index(axes[0])
+    )
+
+
+def _stacked(x: UOp, axes: MeshAxes) -> UOp:
+    return build.reshape(_in_turn(x, Across.GATHER, axes[::-1]), (ways(axes), *x.shape))
+
+
+def axis_size(axis_name: AxisName) -> int:
+    """How many members the axis has."""
+    return ways(_axes("axis_size", axis_name))
+
+
+def axis_index(axis_name: AxisName) -> Array:
+    """This member's position along the axis."""
+    return apply(_index, _axes("axis_index", axis_name))
+
+
+def psum(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+    """The sum over the members. Booleans are counted, and a Python number stays one."""
+    axes = _axes("psum", axis_name, axis_index_groups)
+
+    def total(leaf: Any) -> Any:
+        if type(leaf) in (bool, int, float, complex):
+            return leaf * ways(axes)
+        x = as_array(leaf, "psum")
+        x = convert(x, dtypes.int32) if x._aval.dtype.is_bool else x
+        return apply(_in_turn, x, Across.SUM, axes, weak=x._aval.weak)
+
+    return tree_map(total, x)
+
+
+def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+    """The mean over the members."""
+    count = ways(_axes("pmean", axis_name, axis_index_groups))
+    return tree_map(lambda total: total / count, psum(x, axis_name))
+
+
+def _extreme(x: UOp, combiner: Op, axes: MeshAxes) -> UOp:
+    return functools.reduce(
+        lambda x, axis: build.reduce(across(x, Across.GATHER, axis), combiner, [0]), axes, x
+    )
+
+
+def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+    """The largest of the members' values, element by element."""
+    axes = _axes("pmax", axis_name, axis_index_groups)
+    return _each("pmax", x, lambda x: apply(_extreme, x, Op.MAX, axes, weak=x._aval.weak))
+
+
+def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+    """The smallest of the members' values, element by element."""
+    axes = _axes("pmin", axis_name, axis_index_groups)
+    return _each("pmin", x, lambda x: apply(_extreme, x, Op.MIN, axes, weak=x._aval.weak))
+
+
+def _as_varying(x: Array, axes: Sequence[NamedAxis]) -> Array:
+    checked = tuple([axis for axis in axes if axis in checked_axes()])
+    return apply(_in_turn, x, Across.VARY, checked, weak=x._aval.weak)
+
+
+def pcast(x: Any, axis_name: AxisName, *, to: str) -> Any:
+    """`x`, which shard_map now treats as differing between members: a gradient with respect to it is not summed."""
+    if to != "varying":
+        raise NotImplementedError(f"pcast supports only to='varying', but got {to!r}.")
+    axes = _axes("pcast", axis_name)
+    return _each("pcast", x, lambda x: _as_varying(x, axes))
+
+
+def pvary(x: Any, axis_name: AxisName) -> Any:
+    """`pcast(x, axis_name, to="varying")`."""
+    return pcast(x, axis_name, to="varying")
+
+
+def _put_rows(rows: UOp, axis: int, tiled: bool) -> UOp:
+    return joined(rows, axis) if tiled else build.moveaxis(rows, 0, axis)
+
+
+def _take_rows(caller: str, x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
+    """With a leading axis for each of `axes`."""
+    count = ways(axes)
+    if x.shape[axis] % count if tiled else x.shape[axis] != count:
+        needed = "a multiple of" if tiled else "equal, without tiled=True, to"
+        raise ValueError(
+            f"{caller}: axis {axis} of shape {x.shape} must be {needed} the {count} members of {axes}."
+        )
+    rows = rows_of(x, axis, count) if tiled else build.moveaxis(x, axis, 0)
+    return build.reshape(rows, (*(each.size for each in axes), *rows.shape[1:]))
+
+
+def _all_gather(x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
+    return _put_rows(_stacked(x, axes), axis, tiled)
+
+
+def all_gather(
+    x: Any,
+    axis_name: AxisName,
+    *,
+    axis_index_groups: None = None,
+    axis: int = 0,
+    tiled: bool = False,
+    to: str = "varying",
+) -> Any:
+    """Every member's value, stacked along a new `axis`; or with `tiled`, concatenated along that one."""
+    axes = _axes("all_gather", axis_name, axis_index_groups)
+    if to not in ("varying", "invarying"):
+        raise NotImplementedError(f"all_gather supports to='varying' and to='invarying', but got {to!r}.")
+
+    def gathered(x: Array) -> Array:
+        place = normalize_axis(axis, x.ndim + (not tiled), "all_gather")
+        result = apply(_all_gather, x, axes, place, bool(tiled), weak=x._aval.weak)
+        return _as_varying(result, axes) if to == "varying" else result
+
+    return _each("all_gather", x, gathered)
+
+
+def _psum_scatter(x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
+    return _in_turn(_take_rows("psum_scatter", x, axes, axis, tiled), Across.SCATTER, axes)
+
+
+def psum_scatter(
+    x: Any,
+    axis_name: AxisName,
+    *,
+    scatter_dimension: int = 0,
+    axis_index_groups: None = None,
+    tiled: bool = False,
+) -> Any:
+    """This member's row of the sum along `scatter_dimension`; or with `tiled`, its block."""
+    axes = _axes("psum_scatter", axis_name, axis_index_groups)
+
+    def scattered(x: Array) -> Array:
+        place = normalize_axis(scatter_dimension, x.ndim, "psum_scatter")
+        return apply(_psum_scatter, x, axes, place, bool(tiled), weak=x._aval.weak)
+
+    return _each("psum_scatter", x, scattered)
+
+
+def _all_to_all(x: UOp, axes: MeshAxes, split: int, concat: int, tiled: bool) -> UOp:
+    rows = _take_rows("all_to_all", x, axes, split, tiled)
+    for k, axis in enumerate(axes):
+        rows = build.moveaxis(across(build.moveaxis(rows, k, 0), Across.ALL_TO_ALL, axis), 0, k)
+    return _put_rows(build.reshape(rows, (ways(axes), *rows.shape[len(axes) :])), concat, tiled)
+
+
+def all_to_all(
+    x: Any,
+    axis_name: AxisName,
+    split_axis: int,
+    concat_axis: int,
+    *,
+    axis_index_groups: None = None,
+    tiled: bool = False,
+) -> Any:
+    """Sends part k of `split_axis` to member k, and joins what arrives along `concat_axis`."""
+    axes = _axes("all_to_all", axis_name, axis_index_groups)
+
+    def exchanged(x: Array) -> Array:
+        split, concat = (normalize_axis(axis, x.ndim, "all_to_all") for axis in (split_axis, concat_axis))
+        return apply(_all_to_all, x, axes, split, concat, bool(tiled), weak=x._aval.weak)
+
+    return _each("all_to_all", x, exchanged)
+
+
+def _permute(x: UOp, axes: MeshAxes, sources: Axes, silent: Axes) -> UOp:
+    """Over several axes at once, each member picks from all."""
+    own = _index(axes)
+    if len(axes) == 1:
+        moved = across(x, Across.PERMUTE, axes[0], sources)
+    else:
+        source = functools.reduce(
+            UOp.__add__, [build.where(own.eq(k), own.like(n), 0) for k, n in enumerate(sources)]
+        )
+        moved = build.reshape(build.gather(_stacked(x, axes), [source], (0,), (1, *x.shape)), x.shape)
+    return build.where(functools.reduce(UOp.__or__, map(own.eq, silent)), 0, moved) if silent else moved
+
+
+def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Any:
+    """Sends each source's value to its destination, given pairs of those. A member that gets none has zeros."""
+    axes = _axes("ppermute", axis_name)
+    count = ways(axes)
+    pairs = [(int(source) % count, int(destination) % count) for source, destination in perm]
+    heard = {destination: source for source, destination in pairs}
+    if len(set(heard.values())) != len(pairs):
+        raise ValueError(f"ppermute: no two pairs may share a source or a destination, but got {perm}.")
+    silent = tuple([k for k in range(count) if k not in heard])
+    heard.update(zip(silent, sorted(set(range(count)) - set(heard.values()))))
+    sources = tuple([heard[k] for k in range(count)])
+    return _each("ppermute", x, lambda x: apply(_permute, x, axes, sources, silent, weak=x._aval.weak))
+
+
+def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:
+    """Gives member k the value of member `perm[k]`."""
+    if sorted(perm) != list(range(axis_size(axis_name))):
+        raise ValueError(f"pshuffle: {perm} is not a permutation of the {axis_size(axis_name)} members.")
+    return ppermute(x, axis_name, [(source, k) for k, source in enumerate(perm)])
+
+
+def pswapaxes(x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: None = None) -> Any:
+    """Swaps the named axis with an axis of the array."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

@@ -1,0 +1,51 @@
+"""Turns a function of whole arrays on a mesh into the function that each device applies to its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Across, External, Layout, NamedAxis, Type
+from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.externals import hoist_externals
+from tinyfn.ir.liveness import drop_dead
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import rebuild, substitute
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.partition.blocks import Block, relaid
+from tinyfn.lower.partition.propagation import propagate
+
+
+def _coordinate(axis: NamedAxis) -> UOp:
+    return UOp(Op.EXTERNAL, dtypes.int32, (), External(axis, ()))
+
+
+@per_body
+def _with_coordinates(body: Body) -> Body:
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op in NESTED:
+            return UOp(
+                node.op, node.dtype, src, node.arg.but(bodies=tuple(map(_with_coordinates, node.arg.bodies)))
+            )
+        is_coordinate = node.op is Op.COLLECTIVE and node.arg.kind is Across.INDEX and node.arg.axis.mesh
+        return _coordinate(node.arg.axis) if is_coordinate else node.with_src(src)
+
+    return Body(body.params, rebuild(body.results, make, {})) if Op.COLLECTIVE in body.ops else body
+
+
+def partition(body: Body, layouts: Sequence[Layout], axes: Sequence[NamedAxis]) -> tuple[Body, list[Layout]]:
+    """One device's function, and the layouts of the results. `body` has no FUNCTION.
+
+    The device's function takes its block of each argument, and then its coordinate on each of `axes`.
+    """
+    inputs, blocks = propagate(drop_dead(body), tuple(layouts), tuple(axes))
+    # An open sum is most often a gradient, and a constant an optimiser's state. They go where their argument is.
+    homes = {x.type: layout for x, layout in zip(body.params, layouts)}
+    finished: list[Block] = [
+        relaid(block, homes.get(x.type, block.layout)) if block.partial or x.op is Op.CONST else block
+        for x, block in zip(body.results, blocks)
+    ]
+    results = hoist_externals(_with_coordinates(Body(inputs, [block.local for block in finished])).results)
+    coordinates = params([Type((), dtypes.int32)] * len(axes), first=len(inputs))
+    bound = substitute(results, dict(zip(map(_coordinate, axes), coordinates)))
+    return Body([*inputs, *coordinates], bound), [block.layout for block in finished]

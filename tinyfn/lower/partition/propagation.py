@@ -1,0 +1,325 @@
+"""Carries layouts forward through a body. Each operation takes the layout that moves the least data.
+
+A sum over a split axis stays open, as a term on each device, until something that is not linear needs it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tinyfn.ir import build, dtypes, origins
+from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
+from tinyfn.ir.batching import push
+from tinyfn.ir.body import Body, Nested, Role, once, params, per_body, results_of, several
+from tinyfn.ir.collectives import across, free_axes, index, meshes_of
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import UOp, const
+from tinyfn.lower.partition.blocks import (
+    Block,
+    MeshAxes,
+    axes_in,
+    block_shape,
+    moved_elements,
+    relaid,
+    reshaped_layout,
+    ways,
+    whole,
+    without,
+)
+from tinyfn.lower.partition.labels import Labelled, Labels, labels_of, on_blocks
+
+_Split = dict[int, MeshAxes]  # By label.
+_LINEAR = VIEWS | {Op.ADD, Op.SUB, Op.NEG}
+_NOT_CONSTANT = NESTED | {Op.PARAM, Op.CALL, Op.COLLECTIVE, Op.SHARD}
+
+
+@per_body
+def propagate(body: Body, layouts: tuple[Layout, ...], axes: MeshAxes) -> tuple[list[UOp], list[Block]]:
+    """One device's parameters, and its blocks of the results. `axes` are those that no MAP outside has taken."""
+    walk = _Propagation(body, layouts, axes)
+    for node in body.nodes:
+        walk.visit(node)
+    return walk.params, [walk.blocks[x] for x in body.results]
+
+
+def _hints(body: Body, layouts: Sequence[Layout]) -> dict[UOp, Layout]:
+    """For values that elementwise operations join to an argument or a constraint, the layout of that."""
+    neighbours: dict[UOp, list[UOp]] = {}
+    for node in (x for x in body.nodes if x.op in ELEMENTWISE):
+        for source in (x for x in node.src if x.op not in (Op.CONST, Op.EXPAND)):
+            neighbours.setdefault(node, []).append(source)
+            neighbours.setdefault(source, []).append(node)
+    hints = {x.src[0]: tuple([axes or () for axes in x.arg.layout]) for x in body.nodes if x.op is Op.SHARD}
+    hints = dict(zip(body.params, layouts)) | hints
+    reached = [x for x, layout in hints.items() if any(layout)]
+    for node in reached:
+        for other in neighbours.get(node, ()):
+            if other not in hints:
+                hints[other] = hints[node]
+                reached.append(other)
+    return hints
+
+
+def _layout(labelled: Labelled, split: _Split) -> Layout:
+    return tuple([() if label is None else split.get(label, ()) for label in labelled])
+
+
+def _merged(wishes: Sequence[tuple[Labelled, Layout]]) -> _Split:
+    """Grants each wish that fits with the earlier ones."""
+    split: _Split = {}
+    for labelled, layout in wishes:
+        for label, axes in zip(labelled, layout):
+            if axes and label is not None and label not in split:
+                if set(axes).isdisjoint(axes_in(tuple(split.values()))):
+                    split[label] = axes
+    return split
+
+
+def _reduced(labels: Labels, split: _Split) -> MeshAxes:
+    return axes_in(tuple([axes for label, axes in split.items() if label not in labels.result]))
+
+
+def _more_split(*layouts: Layout) -> Layout:
+    return max(layouts, key=lambda layout: ways(axes_in(layout)))
+
+
+class _Propagation:
+    def __init__(self, body: Body, layouts: Sequence[Layout], axes: MeshAxes) -> None:
+        self.axes, self.hints = axes, _hints(body, layouts)
+        self.params = params(
+            Type(block_shape(x.shape, each), x.dtype) for x, each in zip(body.params, layouts)
+        )
+        self.blocks = dict(zip(body.params, map(Block, self.params, layouts)))
+        self.results: dict[UOp, list[Block]] = {}
+        self.constants: set[UOp] = set()
+        self.replicated: set[UOp] = set()  # The elementwise nodes that every device would compute whole.
+        self.redone: dict[Layout, dict[UOp, UOp]] = {}
+
+    def visit(self, node: UOp) -> None:
+        if node.op not in _NOT_CONSTANT and self.constants.issuperset(node.src):
+            self.constants.add(node)
+        if node.op is Op.CALL or node.op in NESTED:
+            self.results[node] = self.call(node) if node.op is Op.CALL else self.nested(node)
+        elif node.op is Op.GET:
+            self.blocks[node] = self.results[node.src[0]][node.arg]
+        elif node.op is not Op.PARAM:
+            self.blocks[node] = self.first_order(node) if node.src else Block(node, whole(node.ndim))
+            origins.inherit(self.blocks[node].local, node)
+
+    # Operands
+
+    def get(self, node: UOp, layout: Layout, partial: MeshAxes = ()) -> UOp:
+        """A block of `node`. Broadcasts and replicated arithmetic are done again, on blocks of their operands."""
+        block = self.blocks[node]
+        if block[1:] == (layout, partial):
+            return block.local
+        if node.op is Op.CONST:
+            block = Block(const(node.arg.value, node.dtype, block_shape(node.shape, layout)), layout)
+        elif node.op is Op.EXPAND:
+            source = self.get(node.src[0], tuple([layout[axis] for axis in node.arg.axes]))
+            block = Block(build.expand(source, block_shape(node.shape, layout), node.arg.axes), layout)
+        elif node in self.replicated:
+            block = Block(self.again(node, layout), layout)
+        return relaid(block, layout, partial).local
+
+    def again(self, root: UOp, layout: Layout) -> UOp:
+        done, stack = self.redone.setdefault(layout, {}), [root]
+        while stack:
+            node = stack.pop()
+            if node in done:
+                continue
+            if node not in self.replicated:
+                done[node] = self.get(node, layout)
+            elif missing := [x for x in node.src if x not in done]:
+                stack += [node, *missing]
+            else:
+                done[node] = node.with_src(tuple([done[x] for x in node.src]))
+        return done[root]
+
+    def cost(self, node: UOp, layout: Layout) -> int:
+        if node.op is Op.EXPAND:
+            return self.cost(node.src[0], tuple([layout[axis] for axis in node.arg.axes]))
+        return moved_elements(self.blocks[node], layout) * node.dtype.itemsize
+
+    def gathered(self, nodes: Sequence[UOp]) -> list[UOp]:
+        return [self.get(x, whole(x.ndim)) for x in nodes]
+
+    def is_replicated(self, node: UOp) -> bool:
+        return not any(self.blocks[node].layout) and not self.blocks[node].partial
+
+    # Operations
+
+    def first_order(self, node: UOp) -> Block:
+        source, block = node.src[0], self.blocks[node.src[0]]
+        if node.op is Op.SHARD:
+            return self.constrained(node)
+        if node.op is Op.BARRIER:
+            return block._replace(local=node.with_src(tuple([self.blocks[x].local for x in node.src])))
+        if all(map(self.is_replicated, node.src)):
+            self.replicated.update([node] * (node.op in ELEMENTWISE))
+            return Block(node.with_src(tuple(self.gathered(node.src))), whole(node.ndim))
+        if node.op is Op.RESHAPE:
+            kept, layout = reshaped_layout(source.shape, block.layout, node.shape)
+            local = build.reshape(self.get(source, kept, block.partial), block_shape(node.shape, layout))
+            return Block(local, layout, block.partial)
+        return self.labelled(node, labels_of(node, self.constants))
+
+    def constrained(self, node: UOp) -> Block:
+        named = [axis for axes in node.arg.layout for axis in axes or ()]
+        others = without(self.blocks[node.src[0]].layout, named)
+        layout = tuple(
+            other if axes is None else tuple([axis for axis in axes if axis in self.axes])
+            for axes, other in zip(node.arg.layout, others)
+        )
+        return Block(self.get(node.src[0], layout), layout)
+
+    def cheapest(self, node: UOp, labels: Labels, still_open: MeshAxes) -> _Split:
+        wishes = [(each, self.blocks[x].layout) for x, each in zip(node.src, labels.operands)]
+        wishes = [(each, layout) for each, layout in wishes if any(layout)]
+        if node in self.hints and not still_open and any(self.blocks[x].partial for x in node.src):
+            wishes.append((labels.result, self.hints[node]))
+
+        def cost(split: _Split) -> int:
+            layouts = [_layout(each, split) for each in labels.operands]
+            summed = node.type.nbytes // ways(axes_in(_layout(labels.result, split)))
+            return sum(map(self.cost, node.src, layouts)) + 2 * summed * len(_reduced(labels, split))
+
+        return min((_merged([wish, *wishes]) for wish in wishes), key=cost, default={})
+
+    def labelled(self, node: UOp, labels: Labels) -> Block:
+        combiner = node.arg.combiner if node.op is Op.REDUCE else Op.ADD
+        is_linear = node.op in _LINEAR or (node.op is Op.REDUCE and combiner is Op.ADD)
+        opens = {self.blocks[x].partial for x in node.src}
+        still_open = opens.pop() if is_linear and len(opens) == 1 else ()
+        split = self.cheapest(node, labels, still_open)
+        layout, reduced = _layout(labels.result, split), _reduced(labels, split)
+        partials = [still_open] * len(node.src)
+        if node.op is Op.SCATTER:
+            partials[0] = reduced
+        operands = [
+            self.get(x, _layout(each, split), p) for x, each, p in zip(node.src, labels.operands, partials)
+        ]
+        local = on_blocks(node, labels, operands, block_shape(node.shape, layout))
+        if combiner is Op.ADD:
+            return Block(local, layout, still_open + reduced)
+        for axis in reduced:
+            local = build.reduce(across(local, Across.GATHER, axis), combiner, [0])
+        return Block(local, layout)
+
+    def call(self, node: UOp) -> list[Block]:
+        """The host sees whole arrays. An effect happens once, on the first device."""
+        operands = self.gathered(node.src)
+        if self.axes and [x.dtype for x in node.arg.results] == [dtypes.token]:
+            is_other = functools.reduce(UOp.__or__, [index(axis).ne(0) for axis in self.axes])
+            operands.insert(0, build.cast(is_other, dtypes.int32))
+            called = Body.of(lambda _, *xs: several(Op.CALL, node.arg, xs), operands)
+            skipped = Body(called.params, [x for x in called.params if x.dtype is dtypes.token])
+            results = several(Op.COND, once(called, skipped), operands)
+        else:
+            results = several(Op.CALL, node.arg, operands)
+        return [Block(x, whole(x.ndim)) for x in results]
+
+    # Nodes with bodies
+
+    def nested(self, node: UOp) -> list[Block]:
+        arg: Nested = node.arg
+        if arg.kind is RangeKind.DEVICE:
+            return self.over_devices(node)
+        has_effects = bool(self.axes) and any(x.dtype is dtypes.token for x in node.src)
+        is_plain = not has_effects and not any(map(meshes_of, arg.bodies))
+        if is_plain and not any(axes_in(self.blocks[x].layout) for x in node.src):
+            return [Block(x, whole(x.ndim)) for x in several(node.op, arg, self.gathered(node.src))]
+        if node.op is not Op.MAP:
+            return self.control_flow(node)
+        layouts = [self.blocks[x].layout for x in node.src]
+        by_member = not any(any(each[role is Role.SLICE :]) for each, role in zip(layouts, arg.inputs))
+        if is_plain and (by_member or arg.block) and arg.axis not in free_axes(arg.body):
+            return self.over_members(node)
+        return self.inlined(
+            Body.of(lambda *xs: push(arg, xs), node.src),
+            [*map(self.get, node.src, layouts)],
+            layouts,
+            self.axes,
+        )
+
+    @staticmethod
+    def inlined(
+        body: Body, operands: Sequence[UOp], layouts: Sequence[Layout], axes: MeshAxes
+    ) -> list[Block]:
+        inputs, blocks = propagate(body, tuple(layouts), axes)
+        placed = substitute([block.local for block in blocks], dict(zip(inputs, operands)))
+        return [block._replace(local=x) for block, x in zip(blocks, placed)]
+
+    def over_devices(self, node: UOp) -> list[Block]:
+        """Each device along the map's axis is one member, so the body simply becomes its code."""
+        arg: Nested = node.arg
+        assert arg.axis
+        axis: NamedAxis = arg.axis
+        if axis not in self.axes:
+            raise ValueError(
+                f"shard_map is over the mesh axis {axis}, which a shard_map around it has taken."
+            )
+        layouts, operands = [], []
+        for x, role in zip(node.src, arg.inputs):
+            layouts.append(without(self.blocks[x].layout[role is Role.SLICE :], [axis]))
+            local = self.get(x, ((axis,),) * (role is Role.SLICE) + layouts[-1])
+            operands.append(build.reshape(local, local.shape[role is Role.SLICE :]))
+        is_share = [
+            role is Role.WHOLE and x.op is Op.COLLECTIVE and x.arg[:2] == (Across.SHARE, axis)
+            for x, role in zip(arg.body.results, arg.outputs)
+        ]
+        body = Body(arg.body.params, [x.src[0] if flag else x for x, flag in zip(arg.body.results, is_share)])
+        blocks = self.inlined(body, operands, layouts, tuple([a for a in self.axes if a != axis]))
+        for o, (local, layout, partial) in enumerate(blocks):
+            if arg.outputs[o] is Role.SLICE:
+                blocks[o] = Block(build.reshape(local, (1, *local.shape)), ((axis,), *layout), partial)
+            elif not is_share[o] and local.dtype is not dtypes.token:
+                blocks[o] = Block(local, layout, (*partial, axis))
+        return blocks
+
+    def over_members(self, node: UOp) -> list[Block]:
+        """Each device maps over its own members, so lowering can still loop over blocks of them."""
+        arg: Nested = node.arg
+        sliced = [self.blocks[x].layout[:1] for x, role in zip(node.src, arg.inputs) if role is Role.SLICE]
+        (axes,) = _more_split(((),), *sliced)
+
+        def layout(x: UOp, role: Role) -> Layout:
+            return (axes, *whole(x.ndim - 1)) if role is Role.SLICE else whole(x.ndim)
+
+        operands = [self.get(x, layout(x, role)) for x, role in zip(node.src, arg.inputs)]
+        results = several(Op.MAP, arg.but(length=arg.length // ways(axes), axis=None), operands)
+        return [
+            Block(x, layout(x, role), axes * (role is Role.WHOLE)) for x, role in zip(results, arg.outputs)
+        ]
+
+    def control_flow(self, node: UOp) -> list[Block]:
+        """A carry, or a result of several branches, takes the most split of the layouts that it comes in."""
+        arg: Nested = node.arg
+        layouts = [self.blocks[x].layout[role is Role.SLICE :] for x, role in zip(node.src, arg.inputs)]
+        while True:
+            parts = [propagate(body, tuple(layouts), self.axes) for body in arg.bodies]
+            grown = {i: _more_split(layouts[i], parts[0][1][o].layout) for i, o in arg.carries}
+            if all(layouts[i] == layout for i, layout in grown.items()):
+                break
+            layouts = [grown.get(i, layout) for i, layout in enumerate(layouts)]
+        ends: list[tuple[Layout, MeshAxes]] = [
+            (_more_split(*(x.layout for x in each)), each[0].partial if len(each) == 1 else ())
+            for each in zip(*(blocks for _, blocks in parts))
+        ]
+        for i, o in arg.carries:
+            ends[o] = layouts[i], ()
+        bodies = tuple(
+            Body(inputs, [relaid(block, *end).local for block, end in zip(blocks, ends)])
+            for inputs, blocks in parts
+        )
+        operands = [
+            self.get(x, ((),) * (role is Role.SLICE) + layout)
+            for x, role, layout in zip(node.src, arg.inputs, layouts)
+        ]
+        results = results_of(UOp(node.op, node.dtype, tuple(operands), arg.but(bodies=bodies)))
+        return [
+            Block(x, ((),) * (role is Role.SLICE) + layout, partial)
+            for x, role, (layout, partial) in zip(results, arg.outputs, ends)
+        ]

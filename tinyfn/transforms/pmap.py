@@ -1,0 +1,177 @@
+"""pmap: a jitted shard_map over a mesh with one axis, which the function does not see."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.devices import Device
+from tinyfn.core.devices import devices as all_devices
+from tinyfn.core.mesh import Binding, Mesh, binding, current_scope
+from tinyfn.core.placement import make_array_from_process_local_data, placed
+from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
+from tinyfn.core.sharding import NamedSharding, PartitionSpec
+from tinyfn.core.storage import Placed
+from tinyfn.ir import build
+from tinyfn.ir.body import omit, pick
+from tinyfn.transforms.compiling import jit
+from tinyfn.transforms.mapping import vmap
+from tinyfn.transforms.shard_map import shard_map
+from tinyfn.transforms.staging import argument_names, positions, wraps
+
+Function = Callable[..., Any]
+_PMAP_AXIS = "pmap"
+
+
+def _along(axis: int | None) -> PartitionSpec:
+    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, _PMAP_AXIS)
+
+
+def _without_axis(x: Array, axis: int) -> Array:
+    return apply(build.reshape, x, x.shape[:axis] + x.shape[axis + 1 :], weak=x._aval.weak)
+
+
+class _Pmap:
+    def __init__(
+        self,
+        fun: Function,
+        name: Hashable,
+        in_axes: Any,
+        out_axes: Any,
+        static: Any,
+        donated: Any,
+        devices: Any,
+        backend: str | None,
+    ) -> None:
+        wraps(fun)(self)
+        self._fun, self._name, self._in_axes, self._out_axes = fun, name, in_axes, out_axes
+        self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
+        self._jitted: dict[Hashable, Function] = {}
+
+    def _mesh(self, size: int) -> Mesh:
+        """With `size` devices from each process."""
+        by_process: dict[int, list[Device]] = {}
+        for device in all_devices(self._backend) if self._devices is None else self._devices:
+            by_process.setdefault(device.process_index, []).append(device)
+        count = min(map(len, by_process.values()))
+        if not 0 < size <= count or (self._devices is not None and size != count):
+            raise ValueError(
+                f"pmap needs a device for each of the {size} entries of the mapped axis, but has {count}. "
+                "TINYFN_NUM_CPU_DEVICES sets how many the CPU offers."
+            )
+        return Mesh([device for each in by_process.values() for device in each[:size]], _PMAP_AXIS)
+
+    def _sharded(self, mesh: Mesh, axes: Sequence[int | None], call: Function, *arrays: Array) -> Any:
+        found: dict[str, Any] = {}
+
+        def member(*blocks: Array) -> tuple[list[Array], list[Array]]:
+            with binding(Binding(self._name, mesh._axes[_PMAP_AXIS])):
+                result = call([x if at is None else _without_axis(x, at) for x, at in zip(blocks, axes)])
+            leaves, found["structure"] = flatten_sorted(result)
+            found["places"] = broadcast_prefix(self._out_axes, found["structure"], "pmap: out_axes")
+            outputs, shared = (
+                [as_array(x, "pmap's result") for x in leaves],
+                [at is None for at in found["places"]],
+            )
+            return [
+                apply(build.reshape, x, (1, *x.shape), weak=x._aval.weak) for x in omit(outputs, shared)
+            ], [*pick(outputs, shared)]
+
+        specs = {"in_specs": tuple(map(_along, axes)), "out_specs": (_along(0), _along(None))}
+        stacked, shared = map(
+            iter, shard_map(wraps(self._fun)(member), mesh=mesh, check_vma=False, **specs)(*arrays)
+        )  # type: ignore[arg-type]
+
+        def moved(x: Array, at: int) -> Array:
+            return apply(
+                build.moveaxis, x, 0, normalize_axis(at, x.ndim, "pmap's out_axes"), weak=x._aval.weak
+            )
+
+        return found["structure"].unflatten(
+            [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        fixed = {n: args[n] for n in positions(self._static, len(args), "static_broadcasted_argnums")}
+        traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
+        leaves, structure = flatten_sorted((traced, kwargs))
+        arrays = [as_array(x, "pmap") for x in leaves]
+        axes = broadcast_prefix(self._in_axes, structure.child(0), "pmap: in_axes")
+        axes += [0] * (len(arrays) - len(axes))
+        axes = [
+            at if at is None else normalize_axis(at, x.ndim, "pmap's in_axes") for x, at in zip(arrays, axes)
+        ]
+        sizes = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
+        if len(sizes) != 1:
+            shapes = [
+                f"{name} {x.shape}" for name, x in zip(argument_names(self._fun, traced, kwargs), arrays)
+            ]
+            raise ValueError(
+                f"pmap needs mapped axes of one size, but got {', '.join(shapes) or 'no argument'}."
+            )
+
+        def call(members: Sequence[Array]) -> Any:
+            given: Any = structure.unflatten(members)
+            return self._fun(*(fixed.get(n, x) for n, x in enumerate(given[0])), **given[1])
+
+        if any(
+            each.axis.mesh for each in current_scope().bindings
+        ):  # This device does all of the inner work.
+            return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
+        mesh = self._mesh(sizes.pop())
+        key = mesh, structure, tuple(axes), tuple([(n, type(x), x) for n, x in fixed.items()])
+        if key not in self._jitted:
+            donated = positions(self._donated, len(args), "donate_argnums")
+            flags = [n in donated for n, x in enumerate(traced) for _ in flatten_sorted(x)[0]]
+            function = wraps(self._fun)(functools.partial(self._sharded, mesh, axes, call))
+            self._jitted[key] = jit(
+                function, donate_argnums=pick(range(len(flags)), flags), donate_argnames=()
+            )
+        if len(mesh.local_devices) < mesh.size:
+            return self._across_processes(self._jitted[key], mesh, arrays, axes)
+        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
+        return self._jitted[key](
+            *(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings))
+        )
+
+    @staticmethod
+    def _across_processes(
+        jitted: Function, mesh: Mesh, arrays: Sequence[Array], axes: Sequence[int | None]
+    ) -> Any:
+        """Each process passes and gets back only its own devices' entries."""
+        own = Mesh(mesh.local_devices, _PMAP_AXIS)
+
+        def local(x: Array) -> Array:
+            storage, sharding = x._stored(), NamedSharding(own, x.sharding.spec)
+            assert isinstance(storage, Placed)
+            names = [*x.sharding.spec, *[None] * x.ndim]
+            shape = tuple([n * own.size // mesh.size if name else n for n, name in zip(x.shape, names)])
+            return Array(x._aval._replace(shape=shape), Placed(sharding, shape, storage.blocks))
+
+        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
+        leaves, structure = flatten_sorted(
+            jitted(*make_array_from_process_local_data(shardings, list(arrays)))
+        )  # type: ignore[arg-type]
+        return structure.unflatten(map(local, leaves))
+
+
+def pmap(
+    fun: Function,
+    axis_name: Hashable | None = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: int | Iterable[int] = (),
+    devices: Sequence[Device] | None = None,
+    backend: str | None = None,
+    donate_argnums: int | Iterable[int] = (),
+) -> Function:
+    """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device."""
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    return _Pmap(
+        fun, axis_name, in_axes, out_axes, static_broadcasted_argnums, donate_argnums, devices, backend
+    )
