@@ -20,6 +20,8 @@ class Processor(Protocol):
     name: str
     target: Target
 
+    def __hash__(self) -> int: ...
+
     def upload(self, data: NDArray) -> Buffer:
         """`data` is contiguous and never changes, so the result may share its memory."""
 

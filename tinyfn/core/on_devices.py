@@ -21,6 +21,7 @@ from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import users_of
 from tinyfn.lower.partition import partition
+from tinyfn.lower.partition.blocks import whole
 
 Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
 
@@ -102,7 +103,7 @@ class OnDevices:
         )
         layouts = self._layouts(body, commitments, mesh)
         if mesh.empty and not meshes_of(body):
-            own, results = body, [((),) * x.ndim for x in body.results]
+            own, results = body, [whole(x.ndim) for x in body.results]
         else:
             own, results = partition(body, layouts, list(mesh._axes.values()))
         # A result that is laid out as an operand is gets that operand's spelling of it.
@@ -131,7 +132,7 @@ class OnDevices:
             elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
                 layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
             else:
-                layouts.append(((),) * x.ndim)
+                layouts.append(whole(x.ndim))
         return layouts
 
     def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
@@ -154,7 +155,9 @@ class OnDevices:
         for number in self._donated:
             operands[number].delete()
         if self._team:
-            results = self._team.run([functools.partial(*pair) for pair in zip(self._executables, buffers)])
+            results = self._team.run(
+                [functools.partial(run, own) for run, own in zip(self._executables, buffers)]
+            )
         else:
             results = [self._executables[0](buffers[0])]
         return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]

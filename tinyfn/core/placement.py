@@ -148,10 +148,10 @@ def make_array_from_callback(
     return make_array_from_single_device_arrays(shape, sharding, blocks)
 
 
-def make_array_from_process_local_data(sharding: Sharding, local_data: Any, global_shape: Any = None) -> Any:
+def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
     """Global arrays, from the parts that this process's devices hold, joined in order."""
     leaves, structure = flatten_sorted(local_data)
-    shapes = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
+    shapes: Any = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
     shardings = broadcast_prefix(sharding, structure, "make_array_from_process_local_data: sharding")
     return structure.unflatten(map(_from_local, shardings, map(as_array, leaves), shapes))
 
@@ -177,6 +177,6 @@ def _from_local(sharding: Sharding, x: Array, shape: Sequence[int] | None) -> Ar
             (part.start or 0) * count // sharding.num_devices if n == local else own.index(part.start or 0)
             for part, count, own, n, local in zip(index, parts, starts, whole, x.shape)
         ]
-        block = data[(*(slice(k * size, (k + 1) * size) for k, size in zip(numbers, sizes)), ...)]
+        block = np.asarray(data[tuple([slice(k * size, (k + 1) * size) for k, size in zip(numbers, sizes)])])
         blocks.append(processor_of(device).upload(block.copy()))
     return Array(x._aval._replace(shape=whole), Placed(sharding, whole, blocks))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,9 @@ class PartitionSpec:
 
     def __getitem__(self, index: Any) -> Any:
         return self._entries[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._entries)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -61,7 +64,9 @@ class Sharding:
         if any(names[len(shape) :]):
             raise ValueError(f"{what} has shape {shape}, which has too few axes for {self.spec}.")
         names = (names + [()] * len(shape))[: len(shape)]
-        layout = tuple([each and tuple([self.mesh._axes[name] for name in each]) for each in names])
+        layout = tuple(
+            [None if each is None else tuple([self.mesh._axes[name] for name in each]) for each in names]
+        )
         for number, (extent, axes) in enumerate(zip(shape, layout)):
             if extent % (ways := math.prod(axis.size for axis in axes or ())):
                 raise ValueError(

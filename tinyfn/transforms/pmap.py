@@ -50,7 +50,7 @@ class _Pmap:
         wraps(fun)(self)
         self._fun, self._name, self._in_axes, self._out_axes = fun, name, in_axes, out_axes
         self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
-        self._jitted: dict[Hashable, Function] = {}
+        self._jitted: dict[Any, Function] = {}
 
     def _mesh(self, size: int) -> Mesh:
         """With `size` devices from each process."""
@@ -84,7 +84,7 @@ class _Pmap:
         specs = {"in_specs": tuple(map(_along, axes)), "out_specs": (_along(0), _along(None))}
         stacked, shared = map(
             iter, shard_map(wraps(self._fun)(member), mesh=mesh, check_vma=False, **specs)(*arrays)
-        )  # type: ignore[arg-type]
+        )
 
         def moved(x: Array, at: int) -> Array:
             return apply(
@@ -155,7 +155,7 @@ class _Pmap:
         shardings = [NamedSharding(mesh, _along(at)) for at in axes]
         leaves, structure = flatten_sorted(
             jitted(*make_array_from_process_local_data(shardings, list(arrays)))
-        )  # type: ignore[arg-type]
+        )
         return structure.unflatten(map(local, leaves))
 
 

@@ -117,7 +117,7 @@ def shard_map(
     """
     if f is None:
         options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
-        return functools.partial(shard_map, out_specs=out_specs, **options)  # type: ignore[arg-type]
+        return functools.partial(shard_map, out_specs=out_specs, **options)
 
     @wraps(f)
     def mapped(*args: Any) -> Any:
