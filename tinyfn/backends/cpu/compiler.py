@@ -32,9 +32,10 @@ def _generator(machine: Machine) -> Any:
 
 @functools.cache
 def _linker() -> Any:
+    """JITLink keeps an object's sections together. The default may map them too far apart for their relocations."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return keep_forever(llvm.create_lljit_compiler(suppress_errors=True))
+    return keep_forever(llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True))
 
 
 def _generate(text: str, machine: Machine) -> bytes:
