@@ -11,7 +11,7 @@ ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py \
 
 .PHONY: demo test test-all test-emulated $(EMULATED) check-device lint bench
 
-demo: $(VENV)/installed-examples
+demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/installed-dev
