@@ -25,12 +25,13 @@ def test_importing_tinyfn_and_compiling_loads_none_of_its_peers():
     assert fresh_python(source) == []
 
 
-def test_every_exported_name_resolves_and_only_optim_is_not_jaxs():
+def test_every_exported_name_resolves_and_few_are_not_jaxs():
     assert sorted(dir(fn)) == sorted(set(fn.__all__))
     for name in fn.__all__:
         getattr(fn, name)
     missing = [name for name in fn.__all__ if not hasattr(jax, name)]
-    assert [name for name in missing if not importlib.util.find_spec(f"jax.{name}")] == ["optim"]
+    ours = {name for name in missing if not importlib.util.find_spec(f"jax.{name}")}
+    assert ours == {"load", "optim", "save"}
 
 
 def test_an_unknown_name_is_an_attribute_error():

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from tinyfn import core, lax, numpy, tree, tree_util
+from tinyfn.checkpoints import load, save
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.config import config, default_device, disable_jit, enable_x64, log_compiles
 from tinyfn.core.devices import (
@@ -73,7 +74,7 @@ __all__ = [
     "hessian", "custom_jvp", "custom_vjp", "custom_gradient", "closure_convert",
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
-    "make_array_from_single_device_arrays",
+    "make_array_from_single_device_arrays", "save", "load",
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES
