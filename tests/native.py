@@ -13,6 +13,7 @@ from tinyfn.lower import lower
 EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))
 PROCESSOR = processor_of(current_device())
 ON_GPU = current_device().platform == "gpu"
+HAS_FLOAT64 = PROCESSOR.target.has_float64
 MACHINES = {"host": HOST}
 if "+avx2" in HOST.features.split(",") and not ON_GPU:
     MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")

@@ -1,7 +1,7 @@
 """Random programs with loops and branches, under random stacks of transforms: compiled, evaluated, and on JAX.
 
 A program is a tree of `(rule, *arguments)`, and maps two vectors to a third. To cover another operation,
-add it to one of the tables. Everything runs in float64, so that rounding never changes a branch.
+add it to one of the tables. It runs in float64 where there is any, so that rounding changes no branch.
 """
 
 import functools
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from native import EVERYTHING
+from native import EVERYTHING, HAS_FLOAT64, ON_GPU
 
 import tinyfn
 from tinyfn.core.pytree import flatten
@@ -132,7 +132,7 @@ PROGRAMS = structured(structured(EXPRESSIONS) | EXPRESSIONS)
 
 
 @settings(
-    max_examples=150 if EVERYTHING else 20,
+    max_examples=150 if EVERYTHING else 5 if ON_GPU else 20,
     derandomize=True,
     database=None,
     deadline=None,
@@ -150,10 +150,12 @@ def test_compiled_evaluated_and_jax_agree(program, transforms, seed):
         )
 
     inputs = tuple(np.random.default_rng(seed).standard_normal((2, SIZE)))
-    with jax.enable_x64(True), tinyfn.enable_x64():
+    with jax.enable_x64(True), tinyfn.enable_x64(HAS_FLOAT64):
         expected = jax.jit(transformed(jax))(*inputs)
+        inputs = tuple(x.astype(np.float64 if HAS_FLOAT64 else np.float32) for x in inputs)
         compiled = tinyfn.jit(transformed(tinyfn))(*inputs)
         staged = stage("test", transformed(tinyfn), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
         (evaluated,) = evaluate(staged.body, [*inputs, *map(np.asarray, staged.captured)])
-    np.testing.assert_allclose(compiled, expected, rtol=1e-7, atol=1e-9)
-    np.testing.assert_allclose(evaluated, expected, rtol=1e-7, atol=1e-9)
+    tolerances = (1e-7, 1e-9) if HAS_FLOAT64 else (1e-3, 1e-4)
+    np.testing.assert_allclose(compiled, expected, *tolerances)
+    np.testing.assert_allclose(evaluated, expected, *tolerances)

@@ -1,4 +1,4 @@
-"""The thread pool, the buffer pool and the disk cache, as programs meet them."""
+"""The CPU's thread pool, the buffer pool and the disk cache, as programs meet them."""
 
 import concurrent.futures
 import os
@@ -8,6 +8,7 @@ import textwrap
 
 import numpy as np
 import pytest
+from native import ON_GPU
 
 import tinyfn
 import tinyfn.numpy as fnp
@@ -27,6 +28,13 @@ f = tinyfn.jit(lambda a: (a @ a + 1).sum(0))
 def check():
     assert (np.asarray(f(a)) == (a @ a + 1).sum(0)).all()
 """
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    monkeypatch.setenv("TINYFN_PLATFORMS", "cpu")
+    with tinyfn.default_device(tinyfn.devices("cpu")[0] if ON_GPU else None):
+        yield
 
 
 def python(code, **environment):

@@ -49,6 +49,7 @@ def install() -> None:
             "hipGetDevicePropertiesR0600": hip.properties,
             "hipGetDevice": hip.get_device,
             "hipSetDevice": hip.set_device,
+            "hipDeviceSynchronize": hip.synchronize_device,
             "hipMalloc": hip.allocate,
             "hipFree": hip.free,
             "hipHostMalloc": hip.allocate_pinned,

@@ -43,11 +43,11 @@ class Status(enum.IntEnum):
 
 
 class Refusal(Exception):
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: int) -> None:
         self.status = status
 
 
-def require(condition: object, status: Status = Status.INVALID_VALUE) -> None:
+def require(condition: object, status: int = Status.INVALID_VALUE) -> None:
     if not condition:
         raise Refusal(status)
 
@@ -85,7 +85,7 @@ def callback(function: Callable[..., None]) -> int:
     return ctypes.cast(_callbacks[-1], ctypes.c_void_p).value or 0
 
 
-def provide(name: str, functions: Mapping[str, Callable[..., None]]) -> None:
+def provide(name: str, functions: Mapping[str, Callable[..., None]], more_source: str = "") -> None:
     """Loads a library of that name. Whoever asks for the name afterwards gets this one."""
     arguments = ", ".join(f"p{k}" for k in range(_MOST_PARAMETERS))
     parameters = arguments.replace("p", "long p")
@@ -94,6 +94,6 @@ def provide(name: str, functions: Mapping[str, Callable[..., None]]) -> None:
         for k, function in enumerate(functions)
     )
     library = ctypes.CDLL(
-        str(toolchain.build(source, ("-nostdlib", "-Wl,-Bsymbolic", f"-Wl,-soname,{name}")))
+        str(toolchain.build(source + more_source, ("-nostdlib", "-Wl,-Bsymbolic", f"-Wl,-soname,{name}")))
     )
     (ctypes.c_size_t * len(functions)).in_dll(library, "table")[:] = list(map(callback, functions.values()))

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 
+from emulator import nccl
 from emulator.compiler import Compiler
 from emulator.library import Int, Status, Text, Unsigned, Word, callback, provide, put_int, put_word, require
 from emulator.settings import ARCHITECTURES
@@ -96,6 +97,7 @@ def install() -> None:
         b"cuDevicePrimaryCtxRetain": cuda.retain_context,
         b"cuCtxPushCurrent": cuda.push_context,
         b"cuCtxPopCurrent": cuda.pop_context,
+        b"cuCtxSynchronize": cuda.synchronize_device,
         b"cuMemAlloc": cuda.allocate,
         b"cuMemFree": cuda.free,
         b"cuMemHostAlloc": cuda.allocate_pinned,
@@ -126,6 +128,7 @@ def install() -> None:
         put_word(out, callback(driver[name]) if name in driver else 0)
 
     provide("libcuda.so.1", {"cuGetProcAddress_v2": find})
+    nccl.install(cuda)
     provide(
         "libnvrtc.so.13",
         {

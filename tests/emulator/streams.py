@@ -166,6 +166,15 @@ class Streams:
         require(stream.captured is None, Status.CAPTURE_UNSUPPORTED)
         stream.run_until(stream.submitted)
 
+    def synchronize_device(self) -> None:
+        own = [
+            handle
+            for handle, (device, x) in self._objects.items()
+            if device == self.device and type(x) is Stream
+        ]
+        for handle in (_DEFAULT_STREAMS[0], *own):
+            self.synchronize_stream(handle)
+
     def create_event(self, out: Word, flags: Unsigned) -> None:
         require(flags < 8)
         self._new(out, Event())

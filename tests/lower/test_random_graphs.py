@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 import pytest
-from native import EVERYTHING, MACHINES, assert_native_is_exact
+from native import EVERYTHING, HAS_FLOAT64, MACHINES, assert_native_is_exact
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Slice, Type
@@ -216,7 +216,8 @@ def test_compiled_graph_equals_the_evaluator(seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 2:
         monkeypatch.setattr(costs, "WORTH_THREADS", 10)
-    graph = Graph(rng, rng.choice([dtypes.float32] * 5 + [dtypes.float64, dtypes.int32, dtypes.int8]))
+    other_float = dtypes.float64 if HAS_FLOAT64 else dtypes.float32
+    graph = Graph(rng, rng.choice([dtypes.float32] * 5 + [other_float, dtypes.int32, dtypes.int8]))
     graph.values.append(graph.like(graph.shape()))
     graph.grown(rng.randint(1, 16))
     body = Body(graph.params, [graph.values[-1], *rng.choices(graph.values, k=rng.randrange(4))])

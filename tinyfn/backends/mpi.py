@@ -86,6 +86,8 @@ def _in_pieces(start: Callable[..., Any], data: NDArray, rank: int, tag: int) ->
 class MpiLink:
     """Reaches the devices of other processes. A GPU's bytes pass through the host."""
 
+    needs_everyone = False
+
     def __init__(self, job: Job, seats: Sequence[Seat]) -> None:
         self._job, self._seats = job, seats
 

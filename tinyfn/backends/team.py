@@ -23,6 +23,7 @@ T = TypeVar("T")
 Transfers = Sequence[tuple[int, Span]]  # With the position in the mesh of the device at the other end.
 ENDED = -1  # In place of an exchange's number: the sender will take part in no more.
 _COPIED = -2
+_LINK_TURN = threading.RLock()  # A library has one order of messages, so programs that use one take turns.
 
 
 class Seat(NamedTuple):
@@ -35,6 +36,8 @@ class Seat(NamedTuple):
 
 class Link(Protocol):
     """A library that moves bytes between some of the devices."""
+
+    needs_everyone: bool  # Its transfers name every device along the axis, if only with no bytes.
 
     def reaches(self, position: int) -> bool: ...
 
@@ -65,8 +68,7 @@ class Team:
             axis: np.moveaxis(grid, k, -1).reshape(-1, axis.size).tolist() for k, axis in enumerate(axes)
         }
         self._peers = {(axis, position): line for axis in axes for line in lines[axis] for position in line}
-        # A library has one order of messages, so programs that use one take turns.
-        self._turn: Any = threading.RLock() if link else contextlib.nullcontext()
+        self._turn: Any = _LINK_TURN if link else contextlib.nullcontext()
 
     def run(self, tasks: Sequence[Callable[[Exchanger], T]]) -> list[T]:
         """Runs a task for each local device. If one fails, those that wait for it stop."""
@@ -97,7 +99,11 @@ class Team:
         peers = self._peers[axis, position]
         if kind is Across.PERMUTE:
             own = peers.index(position)
-            return [(peers[sources.index(own)], operand)], [(peers[sources[own]], result)]
+            sent, received = {peers[sources.index(own)]: operand}, {peers[sources[own]]: result}
+            if self._link and self._link.needs_everyone:
+                nothing = dict.fromkeys(peers, result[0:0])
+                sent, received = nothing | sent, nothing | received
+            return list(sent.items()), list(received.items())
         size = result.nbytes // axis.size
         rows = [slice(k * size, (k + 1) * size) for k in range(axis.size)]
         sends = [(peer, operand if kind is Across.GATHER else operand[row]) for peer, row in zip(peers, rows)]
@@ -121,9 +127,11 @@ class Team:
         for (peer, span), source in zip(near_receives, shown):
             if not (link and link.reaches(peer)):
                 processor.copy(span, source)
-            mail[position, peer].put((_COPIED, None))
         if link:
             linked = ([x for x in each if link.reaches(x[0])] for each in (sends, receives))
             link.transfer(position, what.number, *linked)
+        # Only now: while one GPU waits in NCCL for another, allocating on it can block that other.
+        for peer, _ in near_receives:
+            mail[position, peer].put((_COPIED, None))
         for peer, _ in near_sends:
             heard(peer, _COPIED)

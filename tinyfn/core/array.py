@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tinyfn.core import errors
+from tinyfn.core import errors, interchange
 from tinyfn.core.devices import Device, first_device
 from tinyfn.core.methods import ArrayMethods
 from tinyfn.core.promotion import canonical, exact_dtype, public_dtype
@@ -195,10 +195,11 @@ class Array(ArrayMethods):
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack__(**options)
+        capsule = interchange.gpu_capsule(self, *map(options.get, ("stream", "dl_device", "copy")))
+        return capsule or self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack_device__()
+        return interchange.dlpack_device(self)
 
     def __reduce__(self) -> tuple[Callable[..., Array], tuple[Any, ...]]:
         return _unpickle, (

@@ -153,10 +153,10 @@ def current_device() -> Device:
 
 
 def is_on_host() -> bool:
-    """Whether that is the first CPU device, whose arrays are plain NumPy arrays."""
-    if settings.default_device is None:
-        return _default_backend() == "cpu"
-    return current_device() == local_devices(backend="cpu")[0]
+    """Whether that is the first device and a CPU, whose arrays are plain NumPy arrays."""
+    return _default_backend() == "cpu" and (
+        settings.default_device is None or current_device() == first_device()
+    )
 
 
 def devices(backend: str | None = None) -> list[Device]:

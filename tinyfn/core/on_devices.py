@@ -80,7 +80,11 @@ def _team(mesh: Mesh) -> Team:
         for device in mesh._flat
     ]
     link: Link | None = None
-    if process.job and len(local) < mesh.size:
+    if all(device.backend == "nv" for device in mesh._flat):
+        from tinyfn.backends.nv.nccl import NcclLink
+
+        link = NcclLink(process.job, seats)
+    elif process.job and len(local) < mesh.size:
         from tinyfn.backends.mpi import MpiLink
 
         link = MpiLink(process.job, seats)

@@ -11,10 +11,11 @@ import optree
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device
+from tinyfn.core.interchange import ON_NVIDIA, gpu_copy
 from tinyfn.core.placement import placing
-from tinyfn.core.promotion import default_dtype, join, to_dtype
+from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
 from tinyfn.core.storage import copied
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
@@ -172,8 +173,28 @@ def view(x: Array, dtype: DTypeLike = None, type: None = None) -> Array:
     return convert(x.reshape(shape), target)
 
 
+def _strided(flat: UOp, shape: tuple[int, ...], strides: tuple[int, ...], first: int) -> UOp:
+    dtype = dtypes.int32 if flat.size < 1 << 31 else dtypes.int64
+    terms = [
+        build.iota(dtype, shape, axis) * stride for axis, stride in enumerate(strides) if shape[axis] > 1
+    ]
+    return build.reshape(build.gather(flat, [sum(terms[1:], terms[0] + first)], (0,), (1,)), shape)
+
+
+def _from_gpu(source: Any) -> Array:
+    storage, (_, dtype, shape, strides, first) = gpu_copy(source)
+    x = Array(Aval(storage.shape, dtype), storage)
+    return convert(x if strides is None else apply(_strided, x, shape, strides, first), canonical(dtype))
+
+
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """An array from any object that speaks DLPack. Another library's data is copied, as it may change."""
+    if not isinstance(x, Array) and hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in ON_NVIDIA:
+        if copy is False:
+            raise ValueError(
+                f"from_dlpack: this {type(x).__name__} must be copied, but copy=False. Use copy=None."
+            )
+        return asarray(_from_gpu(x), device=device)
     return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy, device=device)
 
 

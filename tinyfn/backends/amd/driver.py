@@ -23,6 +23,7 @@ class HipDriver(StreamDriver):
         copy_between=hip.hipMemcpyPeerAsync,
         create_stream=hip.hipStreamCreateWithFlags,
         synchronize_stream=hip.hipStreamSynchronize,
+        synchronize_device=hip.hipDeviceSynchronize,
         wait_for_event=hip.hipStreamWaitEvent,
         create_event=hip.hipEventCreateWithFlags,
         record_event=hip.hipEventRecord,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.backends.gpu.driver import Driver, Memory
+from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.ir.args import Shape
 
 _SMALLEST = 256
@@ -20,27 +22,43 @@ class Pool:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.idle: dict[int, list[Memory]] = {}
+        # The collector finalises all that only a dead cycle reaches, even what a block then gives back.
+        self._owned: set[Memory] = set()
+        self.returned: set[Block] = set()  # By other libraries, whose work is in no order with ours.
 
     def take(self, nbytes: int) -> Memory:
         """Sizes are rounded up by at most an eighth, so that similar ones share memory."""
         nbytes = max(nbytes, _SMALLEST)
         nbytes += -nbytes % max(1 << nbytes.bit_length() - 4, _SMALLEST)
+        if not self.idle.get(nbytes):
+            self._reclaim()
         try:
             return self.idle[nbytes].pop()
         except LookupError:
             pass
         try:
-            return self.driver.allocate(nbytes)
+            memory = self.driver.allocate(nbytes)
         except MemoryError:
+            gc.collect()
             self.clear()
-        return self.driver.allocate(nbytes)
+            memory = self.driver.allocate(nbytes)
+        self._owned.add(memory)
+        return memory
+
+    def _reclaim(self) -> None:
+        if self.returned and isinstance(self.driver, StreamDriver):
+            returned, self.returned = self.returned, set()
+            self.driver.wait_for_others()
+            returned.clear()
 
     def clear(self) -> None:
+        self._reclaim()
         idle, self.idle = self.idle, {}
         self.driver.synchronize()
         for memories in list(idle.values()):
             while memories:
-                self.driver.free(memories.pop())
+                self._owned.remove(memory := memories.pop())
+                self.driver.free(memory)
 
 
 class Block:
@@ -71,6 +89,10 @@ class Span:
     memory: Memory
     offset: int
     nbytes: int
+
+    @property
+    def address(self) -> int:
+        return self.memory.address + self.offset
 
     def __getitem__(self, part: slice) -> Span:
         return Span(self.driver, self.memory, self.offset + part.start, part.stop - part.start)

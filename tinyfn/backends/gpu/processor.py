@@ -64,11 +64,12 @@ class Gpu:
     def receive(self, span: Span, fill: Callable[[NDArray], None]) -> None:
         data = np.empty(span.nbytes, np.uint8)
         fill(data)
-        self.driver.upload(span.memory, span.offset, data)
+        if data.size:
+            self.driver.upload(span.memory, span.offset, data)
 
     def synchronize(self) -> None:
         self.driver.synchronize()
 
     def release(self) -> None:
-        if self.pool.idle:
+        if self.pool.idle or self.pool.returned:
             self.pool.clear()

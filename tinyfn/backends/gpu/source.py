@@ -70,10 +70,10 @@ class Source:
     def members(self, loop: Loop, arena: Arena) -> tuple[Function, list[Buffer]]:
         """A kernel with a thread for each step of `loop`, and the buffers that it takes."""
         member = _Member(self, loop, arena)
-        member.code.line(f"const i64 member = (i64)GROUP_ID * {_MEMBERS_IN_GROUP} + THREAD_ID;")
-        with member.code.block(f"if (member < {loop.length})"):
+        groups = min(-(-loop.length // _MEMBERS_IN_GROUP), MOST_GROUPS)
+        first, threads = f"(i64)GROUP_ID * {_MEMBERS_IN_GROUP} + THREAD_ID", groups * _MEMBERS_IN_GROUP
+        with member.code.block(f"for (i64 member = {first}; member < {loop.length}; member += {threads})"):
             member.run(loop.steps)
-        groups = -(-loop.length // _MEMBERS_IN_GROUP)
         return self._define(
             loop, "members", groups, _MEMBERS_IN_GROUP, len(member.outside), member.code.text
         ), list(member.outside)

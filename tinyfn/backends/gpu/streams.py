@@ -41,6 +41,7 @@ class Api(NamedTuple):
     copy_between: Call
     create_stream: Call
     synchronize_stream: Call
+    synchronize_device: Call
     wait_for_event: Call
     create_event: Call
     record_event: Call
@@ -106,7 +107,7 @@ class StreamDriver(ABC):
         """How a copy between GPUs names this one."""
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         previous = self._enter()
         try:
             yield
@@ -114,7 +115,7 @@ class StreamDriver(ABC):
             self._leave(previous)
 
     def _create_stream(self) -> Any:
-        with self._current():
+        with self.current():
             return checked(self.api.create_stream, STREAM_NON_BLOCKING)
 
     @cached_property
@@ -128,16 +129,16 @@ class StreamDriver(ABC):
             return self._streams[0]
 
     def allocate(self, nbytes: int) -> Memory:
-        with self._current():
+        with self.current():
             return Memory(int(checked(self.api.allocate, max(nbytes, 1))), nbytes)
 
     def free(self, memory: Memory) -> None:
-        with self._lock, self._current():
+        with self._lock, self.current():
             checked(self.api.free, memory.address)
 
     def upload(self, memory: Memory, offset: int, data: NDArray) -> None:
         source = data.ctypes.data
-        with self._lock, self._current():
+        with self._lock, self.current():
             for start in range(0, data.nbytes, STAGING_BYTES):
                 nbytes = min(STAGING_BYTES, data.nbytes - start)
                 staged = self._stage(nbytes)
@@ -162,7 +163,7 @@ class StreamDriver(ABC):
         return address
 
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
-        with self._current():
+        with self.current():
             checked(self.api.copy_out, data.ctypes.data, memory.address + offset, data.nbytes, self.stream)
         self.synchronize()
 
@@ -172,18 +173,18 @@ class StreamDriver(ABC):
         assert isinstance(peer, StreamDriver)
         to, origin = memory.address + offset, source.address + start
         if peer is self:
-            with self._current():
+            with self.current():
                 checked(self.api.copy_within, to, origin, nbytes, self.stream)
             return
         self._follow(peer)
-        with self._current():
+        with self.current():
             checked(self.api.copy_between, to, self._identity, origin, peer._identity, nbytes, self.stream)
         peer._follow(self)
 
     @contextmanager
     def _event(self) -> Iterator[Any]:
         """An event after all the work so far. A stream that waits for it is unaffected by its destruction."""
-        with self._current():
+        with self.current():
             event = checked(self.api.create_event, EVENT_WITHOUT_TIMING)
             try:
                 checked(self.api.record_event, event, self.stream)
@@ -192,7 +193,7 @@ class StreamDriver(ABC):
                 checked(self.api.destroy_event, event)
 
     def _follow(self, peer: StreamDriver) -> None:
-        with peer._event() as event, self._current():
+        with peer._event() as event, self.current():
             checked(self.api.wait_for_event, self.stream, event, 0)
 
     def precede(self, stream: int) -> None:
@@ -201,7 +202,7 @@ class StreamDriver(ABC):
             checked(self.api.wait_for_event, stream, event, 0)
 
     def load(self, code: bytes, names: Sequence[str]) -> Sequence[Function]:
-        with self._current():
+        with self.current():
             handle, module = checked(self.api.load_module, code), Module(code)
             weakref.finalize(module, self._garbage.append, (self.api.unload_module, handle, code))
             return [
@@ -215,7 +216,7 @@ class StreamDriver(ABC):
 
     def record(self, dispatches: Sequence[Dispatch]) -> Recording:
         api = self.api
-        with self._lock, self._current():
+        with self._lock, self.current():
             stream = self._streams[1]
             checked(api.begin_capture, stream, api.relaxed_capture)
             try:
@@ -232,7 +233,7 @@ class StreamDriver(ABC):
         return recording
 
     def submit(self, work: Sequence[Dispatch | Recording], memories: Sequence[Memory]) -> None:
-        with self._lock, self._current():
+        with self._lock, self.current():
             stream = self._streams[0]
             for item in work:
                 if isinstance(item, Recording):
@@ -240,11 +241,16 @@ class StreamDriver(ABC):
                 else:
                     self._launch(item, stream)
 
+    def wait_for_others(self) -> None:
+        """Waits for the streams of other libraries too. That would spoil a capture, so it takes the lock."""
+        with self._lock, self.current():
+            checked(self.api.synchronize_device)
+
     def synchronize(self) -> None:
         """Also releases the modules and graphs that were garbage before the wait, and so have no work left."""
         with self._lock:
             garbage = [self._garbage.popleft() for _ in range(len(self._garbage))]
-        with self._current():
+        with self.current():
             checked(self.api.synchronize_stream, self.stream)
             for release, handle, _ in garbage:
                 with self._lock:

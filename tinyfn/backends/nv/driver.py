@@ -29,6 +29,7 @@ class CudaDriver(StreamDriver):
         copy_between=cuda.cuMemcpyPeerAsync,
         create_stream=cuda.cuStreamCreate,
         synchronize_stream=cuda.cuStreamSynchronize,
+        synchronize_device=cuda.cuCtxSynchronize,
         wait_for_event=cuda.cuStreamWaitEvent,
         create_event=cuda.cuEventCreate,
         record_event=cuda.cuEventRecord,

@@ -1,0 +1,95 @@
+"""Exchanges between NVIDIA GPUs, as groups of NCCL sends and receives on each GPU's own stream."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import importlib
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinyfn.backends.gpu.processor import Gpu
+from tinyfn.backends.gpu.streams import StreamDriver
+from tinyfn.backends.team import Seat, Transfers
+from tinyfn.ir.numpy_ops import NDArray
+
+if TYPE_CHECKING:
+    from tinyfn.backends.mpi import Job
+
+Ranks = tuple[Seat, ...]  # The GPUs of a communicator, in order.
+_ID_BYTES = 128
+
+# A communicator takes much memory, so meshes share them.
+_communicators: dict[tuple[Ranks, Seat], Any] = {}
+_ids: dict[Ranks, NDArray] = {}
+_lock = threading.Lock()
+
+
+@functools.cache
+def _nccl() -> Any:
+    try:
+        nccl = importlib.import_module("nccl.bindings.nccl")
+        nccl.get_version()  # This loads the library.
+    except (ImportError, OSError, RuntimeError) as error:
+        raise RuntimeError(
+            f"collectives between NVIDIA GPUs need NCCL ({error}). Run: pip install 'tinyfn[nccl]'"
+        ) from error
+    return nccl
+
+
+@functools.cache
+def _driver(seat: Seat) -> StreamDriver:
+    """A process must not end before its GPU has sent what others wait for."""
+    assert isinstance(seat.processor, Gpu) and isinstance(seat.processor.driver, StreamDriver)
+    atexit.register(seat.processor.synchronize)
+    return seat.processor.driver
+
+
+class NcclLink:
+    """NCCL waits for ever for an absent GPU. So all the GPUs of an exchange meet first, on the host."""
+
+    needs_everyone = True
+
+    def __init__(self, job: Job | None, seats: Sequence[Seat]) -> None:
+        self._job, self._seats = job, seats
+
+    def reaches(self, position: int) -> bool:
+        return True
+
+    def transfer(self, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
+        """Both lists name every GPU along the axis, in order, so a place in them is a rank."""
+        nccl, own, ranks = _nccl(), self._seats[position], tuple([self._seats[peer] for peer, _ in sends])
+        driver = _driver(own)
+        if self._job:
+            self._job.meet(own, [seat for seat in ranks if not seat.processor], number)
+        with driver.current():
+            if (ranks, own) not in _communicators:
+                name = bytearray(self._id(ranks, own).data)
+                _communicators[ranks, own] = nccl.comm_init_rank(len(ranks), name, ranks.index(own))
+            where = _communicators[ranks, own], int(driver.stream)
+            nccl.group_start()
+            try:
+                for start, transfers in ((nccl.send, sends), (nccl.recv, receives)):
+                    for rank, (_, span) in enumerate(transfers):
+                        if span.nbytes:
+                            start(span.address, span.nbytes, nccl.DataType.Uint8, rank, *where)
+            finally:
+                nccl.group_end()
+
+    def _id(self, ranks: Ranks, own: Seat) -> NDArray:
+        """The first rank's process makes it. That rank sends it to those of other processes."""
+        job, first = self._job, ranks[0]
+        if job and not first.processor:
+            job.receive(own, first, received := np.empty(_ID_BYTES, np.uint8))
+            return received
+        with _lock:
+            if ranks not in _ids:
+                _ids[ranks] = np.frombuffer(bytes(_nccl().get_unique_id()), np.uint8)
+        if job and own == first:
+            for seat in ranks:
+                if not seat.processor:
+                    job.finish(job.send(own, seat, _ids[ranks]))
+        return _ids[ranks]
