@@ -6,14 +6,18 @@ BIN := $(VENV)/bin
 # The GPU that check-device checks: nv, amd or metal.
 GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocminfo),amd,nv))
 EMULATED := $(addprefix test-emulated-,nv amd metal)
-ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py \
+ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py tests/lower/test_random_graphs.py \
 	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
+# Four GPUs, each so small that a test can fill it.
+EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 .PHONY: demo test test-all test-emulated $(EMULATED) check-device lint bench
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
+test: export TINYFN_PLATFORMS ?= cpu
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
@@ -25,7 +29,8 @@ test-all: test
 test-emulated: $(EMULATED)
 
 $(EMULATED): test-emulated-%: $(VENV)/installed-vendors
-	$(BIN)/python tests/emulator/run $* $(BIN)/python -m pytest -q -n auto --dist worksteal $(ON_EVERY_BACKEND)
+	$(EMULATE) $(ON_EVERY_BACKEND) tests/acceptance/test_sharding.py
+	$(if $(filter-out metal,$*),$(EMULATE) -p emulator.sample --one-in 8 tests/sharding)
 
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
@@ -42,6 +47,7 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/compile_scaling.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/sharding.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

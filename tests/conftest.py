@@ -9,6 +9,7 @@ from tinyfn import lower
 from tinyfn.lower.verify import verify_stage
 
 os.environ.setdefault("TINYFN_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 lower.observers.append(verify_stage)
 
 

@@ -42,6 +42,7 @@ def record(library, file):
 
 def run_file(library, file):
     if library == "tinyfn":
+        os.environ["TINYFN_NUM_CPU_DEVICES"] = "8"  # What Optax's tests of sharding ask of XLA.
         compat.install()
     outcomes, path = Outcomes(), record(library, file)
     options = ["-c", os.devnull, "--rootdir", str(OPTAX), "-p", "no:cacheprovider", "--tb=short"]

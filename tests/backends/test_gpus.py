@@ -1,6 +1,7 @@
 """What a program sees of a GPU: where arrays are, how they move, and what the host launches and waits for."""
 
 import collections
+import concurrent.futures
 import gc
 import os
 
@@ -106,6 +107,13 @@ def test_a_steady_loop_allocates_nothing_and_never_waits(calls):
         x = step(x)
     assert set(calls) <= {"launch", "replay"}
     close(x, X - X.mean(0))
+
+
+def test_python_threads_may_call_one_function_at_once():
+    f = fn.jit(lambda x: lax.fori_loop(0, 3, lambda _, x: x + x.max(0), x))
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: np.asarray(f(np.full((30, 20), k))), range(24)))
+    same(found, [np.full((30, 20), 8 * k) for k in range(24)])
 
 
 def test_float64_is_computed_or_refused_with_advice():

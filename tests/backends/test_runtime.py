@@ -21,6 +21,7 @@ from tinyfn.core.pytree import flatten
 from tinyfn.lower import lower
 from tinyfn.transforms.staging import abstract, stage
 
+pytestmark = pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default: set TINYFN_PLATFORMS=cpu")
 PRODUCT = """
 import os, numpy as np, tinyfn
 a = np.random.default_rng(0).integers(-3, 4, (300, 300)).astype(np.float32)
@@ -28,13 +29,6 @@ f = tinyfn.jit(lambda a: (a @ a + 1).sum(0))
 def check():
     assert (np.asarray(f(a)) == (a @ a + 1).sum(0)).all()
 """
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setenv("TINYFN_PLATFORMS", "cpu")
-    with tinyfn.default_device(tinyfn.devices("cpu")[0] if ON_GPU else None):
-        yield
 
 
 def python(code, **environment):

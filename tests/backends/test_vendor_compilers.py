@@ -137,6 +137,12 @@ def test_the_bfloat16_product_uses_matrix_instructions_and_spills_nothing(archit
     assert set(re.findall(pattern, log)) == {"0"}, log
 
 
+def test_two_groups_of_the_bfloat16_product_fit_in_an_amd_cores_shared_memory():
+    _, log = built(rendered(product(fn.numpy.bfloat16), "gfx942")[0], "gfx942", SPILLS["amd"][0])
+    (nbytes,) = re.findall(r"LDS Size \[bytes/block\]: (\d+)", log)
+    assert 2 * int(nbytes) <= 64 << 10
+
+
 @pytest.mark.parametrize("architecture", ["sm_90", "gfx942"])
 def test_the_float32_product_uses_no_matrix_instructions(architecture):
     binary, _ = built(rendered(product(np.float32), architecture)[0], architecture)

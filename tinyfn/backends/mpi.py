@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
@@ -14,6 +15,7 @@ from mpi4py import MPI
 from tinyfn.backends.team import ENDED, OutOfStep, Seat, Transfers
 from tinyfn.ir.numpy_ops import NDArray
 
+T = TypeVar("T")
 MOST_DEVICES = 64  # In one process. A tag names a pair of them, and MPI promises 32,767 tags.
 _MOST_BYTES = 1 << 30  # In one message, since a count is a C int.
 
@@ -29,6 +31,9 @@ class Job:
         self._world = MPI.COMM_WORLD.Dup()
         self.index, self.count = self._world.Get_rank(), self._world.Get_size()
         self._devices = 1  # The most that a process has.
+        self._programs = [0] * self.count  # How many programs with exchanges it has begun with each process.
+        self._failed = False  # A device of this process has, in the present program.
+        self._abandoned: list[Any] = []  # Requests keep their buffers alive, for MPI may yet use them.
         self._report = sys.excepthook
         if self.count > 1:
             sys.excepthook = self._abort
@@ -54,20 +59,35 @@ class Job:
     def _leave(self, process: int) -> None:
         if process != os.getpid() or MPI.Is_finalized():
             return
-        note, devices = np.array(ENDED, np.int64), range(self._devices)
+        note, devices = np.array([0, ENDED], np.int64), range(self._devices)
         tags = [_tag(a, b) for a in devices for b in devices]
         others = [rank for rank in range(self.count) if rank != self.index]
         MPI.Request.Waitall([self._world.Isend(note, rank, tag) for rank in others for tag in tags])
 
+    def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
+        """Counts a program that these other processes also run. If one of its tasks fails, the rest stop waiting."""
+        for index in processes:
+            self._programs[index] += 1
+        self._failed = False
+        return [functools.partial(self._watched, task) for task in tasks]
+
+    def _watched(self, task: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return task(*arguments)
+        except BaseException:
+            self._failed = True
+            raise
+
     def meet(self, own: Seat, others: Sequence[Seat], number: int) -> None:
-        """Returns once each of `others` has come to the same exchange."""
-        said, heard = np.array(number, np.int64), np.empty((), np.int64)
-        sent = [self._world.Isend(said, other.process, _tag(own.ordinal, other.ordinal)) for other in others]
-        for other in others:
-            self._world.Recv(heard, other.process, _tag(other.ordinal, own.ordinal))
-            if heard != number:
-                raise OutOfStep(f"process {other.process}", int(heard))
-        MPI.Request.Waitall(sent)
+        """Returns once each of `others` has come to the same exchange, in the same run of the program."""
+        notes = [np.array([self._programs[other.process], number], np.int64) for other in others]
+        sent = [request for other, note in zip(others, notes) for request in self.send(own, other, note)]
+        for other, note in zip(others, notes):
+            heard = np.empty_like(note)
+            self.receive(own, other, heard)
+            if heard.tolist() != note.tolist():
+                raise OutOfStep(f"process {other.process}", int(heard[1]))
+        self.finish(sent)
 
     def send(self, own: Seat, other: Seat, data: NDArray) -> list[Any]:
         return _in_pieces(self._world.Isend, data, other.process, _tag(own.ordinal, other.ordinal))
@@ -76,7 +96,12 @@ class Job:
         self.finish(_in_pieces(self._world.Irecv, data, other.process, _tag(other.ordinal, own.ordinal)))
 
     def finish(self, requests: list[Any]) -> None:
-        MPI.Request.Waitall(requests)
+        """MPI's own wait also spins, but it neither lets others use the core nor can be called off."""
+        while not MPI.Request.Testall(requests):
+            if self._failed:
+                self._abandoned += requests
+                raise OutOfStep("another device of this process", ENDED)
+            os.sched_yield()
 
 
 def _in_pieces(start: Callable[..., Any], data: NDArray, rank: int, tag: int) -> list[Any]:

@@ -11,7 +11,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ T = TypeVar("T")
 Transfers = Sequence[tuple[int, Span]]  # With the position in the mesh of the device at the other end.
 ENDED = -1  # In place of an exchange's number: the sender will take part in no more.
 _COPIED = -2
+_PATIENCE = 0.2  # Seconds that a device waits before it looks for a deadlock.
 _LINK_TURN = threading.RLock()  # A library has one order of messages, so programs that use one take turns.
 
 
@@ -59,6 +60,45 @@ def _threads(process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(1 << 16, "tinyfn-device")
 
 
+class _Mail:
+    """The notes that pass between the devices of this process, in one run of a program."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        pairs = [(a, b) for a in positions for b in positions]
+        self._queues: dict[tuple[int, int], SimpleQueue[Any]] = {pair: SimpleQueue() for pair in pairs}
+        self._sent, self._asked = dict.fromkeys(pairs, 0), dict.fromkeys(pairs, 0)
+        self._awaited: dict[int, int] = {}  # Whom each device asked for a note last.
+
+    def put(self, sender: int, receiver: int, number: int, span: Span | None = None) -> None:
+        self._sent[sender, receiver] += 1
+        self._queues[sender, receiver].put((number, span))
+
+    def get(self, sender: int, receiver: int, expected: int) -> Span:
+        self._asked[sender, receiver] += 1
+        self._awaited[receiver], before = sender, None
+        while True:
+            try:
+                number, span = self._queues[sender, receiver].get(timeout=_PATIENCE)
+                break
+            except Empty:  # The others move while it looks, so only a circle that is seen twice is real.
+                if (now := self._circle(receiver)) and now == before:
+                    raise OutOfStep(f"device {sender} of the mesh", expected) from None
+                before = now
+        if number != expected:
+            raise OutOfStep(f"device {sender} of the mesh", number)
+        return span
+
+    def _circle(self, receiver: int) -> dict[int, tuple[int, int]]:
+        """If `receiver` waits for devices that wait in a circle: for each, the sender and which of its notes."""
+        chain: dict[int, tuple[int, int]] = {}
+        while receiver not in chain:
+            sender = self._awaited.get(receiver)
+            if sender is None or (asked := self._asked[sender, receiver]) <= self._sent[sender, receiver]:
+                return {}
+            chain[receiver], receiver = (sender, asked), sender
+        return chain
+
+
 class Team:
     def __init__(self, seats: Sequence[Seat], axes: Sequence[NamedAxis], link: Link | None) -> None:
         self._seats, self._link = seats, link
@@ -72,9 +112,7 @@ class Team:
 
     def run(self, tasks: Sequence[Callable[[Exchanger], T]]) -> list[T]:
         """Runs a task for each local device. If one fails, those that wait for it stop."""
-        mail: dict[tuple[int, int], SimpleQueue[Any]] = {
-            (a, b): SimpleQueue() for a in self.local for b in self.local
-        }
+        mail = _Mail(self.local)
 
         def work(position: int, task: Callable[[Exchanger], T]) -> T | BaseException:
             try:
@@ -83,7 +121,7 @@ class Team:
                 return error
             finally:
                 for other in self.local:
-                    mail[position, other].put((ENDED, None))
+                    mail.put(position, other, ENDED)
 
         with self._turn:
             others = [_threads(os.getpid()).submit(work, *pair) for pair in zip(self.local[1:], tasks[1:])]
@@ -109,21 +147,14 @@ class Team:
         sends = [(peer, operand if kind is Across.GATHER else operand[row]) for peer, row in zip(peers, rows)]
         return sends, [(peer, result[row]) for peer, row in zip(peers, rows)]
 
-    def _exchange(self, mail: Any, position: int, what: Exchange, operand: Span, result: Span) -> None:
+    def _exchange(self, mail: _Mail, position: int, what: Exchange, operand: Span, result: Span) -> None:
         sends, receives = self._transfers(position, what, operand, result)
         processor, link = self._seats[position].processor, self._link
         assert processor
-
-        def heard(peer: int, expected: int) -> Span:
-            number, span = mail[peer, position].get()
-            if number != expected:
-                raise OutOfStep(f"device {peer} of the mesh", number)
-            return span
-
         near_sends, near_receives = ([x for x in each if x[0] in self.local] for each in (sends, receives))
         for peer, span in near_sends:
-            mail[position, peer].put((what.number, span))
-        shown = [heard(peer, what.number) for peer, _ in near_receives]
+            mail.put(position, peer, what.number, span)
+        shown = [mail.get(peer, position, what.number) for peer, _ in near_receives]
         for (peer, span), source in zip(near_receives, shown):
             if not (link and link.reaches(peer)):
                 processor.copy(span, source)
@@ -132,6 +163,6 @@ class Team:
             link.transfer(position, what.number, *linked)
         # Only now: while one GPU waits in NCCL for another, allocating on it can block that other.
         for peer, _ in near_receives:
-            mail[position, peer].put((_COPIED, None))
+            mail.put(position, peer, _COPIED)
         for peer, _ in near_sends:
-            heard(peer, _COPIED)
+            mail.get(peer, position, _COPIED)

@@ -126,6 +126,7 @@ class Binding(NamedTuple):
     name: Hashable
     axis: NamedAxis
     checked: bool = False  # Derivatives treat a value that is equal on all members as one value.
+    in_local_rule: bool = False  # But not those taken by the rule of a function with no collective.
 
 
 class Scope(NamedTuple):
@@ -163,7 +164,7 @@ def binding(*bindings: Binding) -> Any:
 
 
 def checked_axes() -> list[NamedAxis]:
-    return [each.axis for each in scope.now.bindings if each.checked] if scope.now else []
+    return [x.axis for x in scope.now.bindings if x.checked and not x.in_local_rule] if scope.now else []
 
 
 class set_mesh:

@@ -116,7 +116,10 @@ class OnDevices:
             each if each and each.mesh == mesh else sharding_of(mesh, layout)
             for each, layout in zip(commitments, layouts)
         ]
-        self._outputs = [spelt.get(layout) or sharding_of(mesh, layout) for layout in results]
+        self._outputs = [
+            (x.op is Op.SHARD and x.arg.sharding) or spelt.get(layout) or sharding_of(mesh, layout)
+            for x, layout in zip(body.results, results)
+        ]
         processors = [processor_of(device, local) for device in local]
         self._executables = [executable(own, donated, processor) for processor in processors]
         self._coordinates = [
@@ -124,6 +127,7 @@ class OnDevices:
             for device, processor in zip(local, processors)
         ]
         self._team = _team(mesh) if mesh.size > 1 else None
+        self._partners = {x.process_index for x in mesh._flat if x not in local and Op.COLLECTIVE in own.ops}
 
     @staticmethod
     def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
@@ -159,8 +163,9 @@ class OnDevices:
         for number in self._donated:
             operands[number].delete()
         if self._team:
+            tasks = [functools.partial(run, own) for run, own in zip(self._executables, buffers)]
             results = self._team.run(
-                [functools.partial(run, own) for run, own in zip(self._executables, buffers)]
+                process.job.begin(self._partners, tasks) if process.job and self._partners else tasks
             )
         else:
             results = [self._executables[0](buffers[0])]

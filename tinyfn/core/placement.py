@@ -13,8 +13,9 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import current_device, processor_of
+from tinyfn.core.mesh import get_mesh
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
+from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of, to_sharding
 from tinyfn.core.storage import Placed, moved, to_host, wait_for
 from tinyfn.ir import collectives, dtypes
 
@@ -114,9 +115,12 @@ def block_until_ready(x: Any) -> Any:
 
 
 def typeof(x: Any) -> ShapeDtypeStruct:
-    """The shape, dtype, weakness and sharding of an array or a scalar."""
+    """The shape, dtype, weakness and sharding of an array or a scalar. An uncommitted one is on the current mesh."""
     found = ShapeDtypeStruct._of(aval_of(x, "typeof"))
-    found._sharding = x.sharding if isinstance(x, Array) and x.committed else None
+    if isinstance(x, Array) and x.committed:
+        found._sharding = sharding_of(x.sharding.mesh, x.sharding._layout(x.shape))
+    elif not get_mesh().empty and not isinstance(x, Tracer):
+        found._sharding = sharding_of(get_mesh(), ())
     return found
 
 

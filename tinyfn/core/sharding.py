@@ -73,7 +73,7 @@ class Sharding:
                     f"{what} has shape {shape}, and {self.spec} splits its axis {number} {ways} ways over "
                     f"{self.mesh}. But {extent} is not divisible by {ways}."
                 )
-        return Shard(self.mesh, layout)
+        return Shard(self.mesh, layout, None if None in layout else self)
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019
     def _layout(self, shape: Shape) -> Layout:

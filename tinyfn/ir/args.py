@@ -133,6 +133,7 @@ Layout = tuple[
 class Shard(NamedTuple):
     mesh: Any
     layout: tuple[tuple[NamedAxis, ...] | None, ...]  # None leaves an axis to the compiler.
+    sharding: Any = None  # How the user spelt it, which a result keeps. Only the driver looks inside.
 
 
 class Across(Enum):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Across, Axes, NamedAxis, Slice, Type
+from tinyfn.ir.args import Across, Axes, NamedAxis, Shard, Slice, Type
 from tinyfn.ir.body import Flags
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
@@ -123,14 +123,14 @@ def _collective(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     kind, x = node.arg.kind, axis.all_mapped(src[:1], mapped)[0]
     if not axis.last and kind in (Across.SCATTER, Across.ALL_TO_ALL):
         x = axis.move_to(x, 1)
-    result = node.with_src((x, *src[1:]))
+    result = UOp(node.op, x.dtype, (x, *src[1:]), node.arg)
     return (
         axis.take_from(result, 1) if not axis.last and kind in (Across.GATHER, Across.ALL_TO_ALL) else result
     )
 
 
 def _shard(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    return UOp(Op.SHARD, node.dtype, src, node.arg._replace(layout=axis.insert(node.arg.layout, None)))
+    return UOp(Op.SHARD, node.dtype, src, Shard(node.arg.mesh, axis.insert(node.arg.layout, None)))
 
 
 # Each takes the axis, the node, its new sources, and which of them are mapped: at least one is.

@@ -57,11 +57,14 @@ def meshes_of(body: Body) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(mesh for mesh in found if mesh is not None))
 
 
+def is_marker(node: UOp) -> bool:
+    """Whether `node` is there only for its transpose."""
+    return node.op is Op.COLLECTIVE and node.arg.kind in (Across.SUM_BACK, Across.SHARE_BACK)
+
+
 def varies(node: UOp, flags: Sequence[bool]) -> bool:
     """Whether a collective's result differs between its members, given the sources that do."""
-    if node.arg.kind in _LOCAL or any(flags[1:]):
-        return flags[0]
-    return node.arg.kind not in _UNIFORM
+    return flags[0] if node.arg.kind in _LOCAL else node.arg.kind not in _UNIFORM or any(flags[1:])
 
 
 def transposed(node: UOp, cotangent: UOp) -> UOp:

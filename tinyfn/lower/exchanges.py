@@ -25,6 +25,7 @@ def _exchanged(x: UOp, collective: Collective, number: int) -> UOp:
     result = across(x, *collective)
     if collective.axis.size == 1:
         return build.reshape(x, result.shape)
+    number = abs(hash((number, x.type.nbytes, result.type.nbytes)))  # Processes may even be in other programs.
     return several(Op.CALL, Exchange(collective, (result.type,), number), [x])[0]
 
 
@@ -47,8 +48,8 @@ def _lowered(node: UOp, x: UOp, number: int) -> UOp:
     kind, axis, _ = node.arg
     if len(node.src) > 1 and kind in (Across.SUM, Across.SHARE):
         raise NotImplementedError(
-            f"a custom rule of a function with collectives over {axis} takes a derivative of its own. That "
-            "needs the whole derivative to be taken inside shard_map, or check_vma=False."
+            f"a custom_jvp rule inside a shard_map over {axis} takes a reverse derivative, or calls a custom_vjp. "
+            "That needs the whole derivative to be taken inside shard_map, or check_vma=False."
         )
     if not x.size:
         return build.zeros(node)

@@ -48,7 +48,7 @@ def _like(x: ArrayLike, model: ArrayLike) -> Array:
 
 
 def _zeros(params: Any, dtype: Any = None) -> Any:
-    return tree.map(lambda p: fnp.zeros(fnp.shape(p), as_array(p).dtype if dtype is None else dtype), params)
+    return tree.map(lambda p: fnp.zeros_like(p, as_array(p).dtype if dtype is None else dtype), params)
 
 
 def _next(count: Array) -> Array:

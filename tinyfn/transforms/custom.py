@@ -255,8 +255,8 @@ class _CustomFunction:
         reverse = self._vjp and functools.partial(
             call.reverse, with_replaced(self._vjp[0], args, {}, numbers), self._vjp[1]
         )
-        apply = functools.partial(staged.apply, rule=Custom(len(leaves), forward, reverse))
-        return with_whole_cotangents(apply, leaves, staged) if reverse else apply(leaves)
+        whole = with_whole_cotangents(reverse, staged.body) if reverse else None
+        return staged.apply(leaves, Custom(len(leaves), forward, whole))
 
 
 class custom_jvp(_CustomFunction):

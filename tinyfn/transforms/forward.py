@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tinyfn.ir import build, origins
 from tinyfn.ir.body import Body, Flags, Nested, bundle, params, per_body, pick, results_of, several, unpick
+from tinyfn.ir.collectives import is_marker
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.jvp_rules import tangent_of
@@ -38,7 +39,7 @@ class Differentiator:
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
                 results, several_tangents = self._several(out, incoming)
                 out, tangent = bundle(results), bundle(d or _ZERO for d in several_tangents)
-            primals[node] = out
+            primals[node] = out = out.src[0] if is_marker(node) else out
             origins.inherit(out, node)
             if tangent is not None and tangent is not _ZERO:
                 tangents[node] = tangent

@@ -11,7 +11,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices import Device
 from tinyfn.core.devices import devices as all_devices
-from tinyfn.core.mesh import Binding, Mesh, binding, current_scope
+from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, in_scope
 from tinyfn.core.placement import make_array_from_process_local_data, placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
@@ -67,9 +67,10 @@ class _Pmap:
 
     def _sharded(self, mesh: Mesh, axes: Sequence[int | None], call: Function, *arrays: Array) -> Any:
         found: dict[str, Any] = {}
+        outside = current_scope()
 
         def member(*blocks: Array) -> tuple[list[Array], list[Array]]:
-            with binding(Binding(self._name, mesh._axes[_PMAP_AXIS])):
+            with in_scope(outside), binding(Binding(self._name, mesh._axes[_PMAP_AXIS])):
                 result = call([x if at is None else _without_axis(x, at) for x, at in zip(blocks, axes)])
             leaves, found["structure"] = flatten_sorted(result)
             found["places"] = broadcast_prefix(self._out_axes, found["structure"], "pmap: out_axes")

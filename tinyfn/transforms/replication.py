@@ -3,34 +3,39 @@
 In the graph every device has its own copy, and the copies' cotangents add up to the value's. Users see whole
 cotangents, so markers convert where cotangents pass between the two: at vjp and at custom reverse rules. Which
 values are equal everywhere is known only when the trace closes, so until then each marker names those it depends on.
+A marker serves one derivative: it ends up on tangents alone, where no later derivative meets it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Tracer
 from tinyfn.core.mesh import Scope, checked_axes, current_scope
 from tinyfn.core.pytree import flatten_sorted
-from tinyfn.core.trace import TOKEN
+from tinyfn.core.trace import stack
+from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, NamedAxis
 from tinyfn.ir.batching import spread_members, varying
-from tinyfn.ir.body import Body, Flags, per_body
-from tinyfn.ir.collectives import across, axes_of, free_axes
-from tinyfn.ir.ops import NESTED
+from tinyfn.ir.body import Body, Flags, params, per_body, pick, several, unpick
+from tinyfn.ir.collectives import across, free_axes, index
+from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.staging import Staged, wraps
+from tinyfn.transforms.forward import instantiate
+from tinyfn.transforms.rules import Linear, Peek, TangentRule, Tangents
+from tinyfn.transforms.staging import wraps
 
 
-def _marked(tree: Any, kind: Across, unless: Callable[[NamedAxis, Array], list[Array]]) -> Any:
+def _marked(tree: Any, kind: Across) -> Any:
     leaves, structure = flatten_sorted(tree)
     for axis in checked_axes():
         leaves = [
-            apply(across, x, kind, axis, (), unless(axis, x), weak=x._aval.weak)
-            if isinstance(x, Tracer) and x._aval.dtype.is_inexact
+            apply(across, x, kind, axis, (), [x], weak=x._aval.weak)
+            if isinstance(x, Tracer) and x._trace is stack.top and x._aval.dtype.is_inexact
             else x
             for x in leaves
         ]
@@ -44,31 +49,98 @@ def with_shared_cotangents(fun: Callable[..., Any], has_aux: bool) -> Callable[.
 
     @wraps(fun)
     def marked(*args: Any) -> Any:
-        result = fun(*_marked(args, Across.SUM_BACK, lambda axis, x: [x]))
+        result = fun(*_marked(args, Across.SUM_BACK))
         if has_aux and isinstance(result, tuple | list) and len(result) == 2:
-            return _marked(result[0], Across.SHARE_BACK, lambda axis, x: [x]), result[1]
-        return _marked(result, Across.SHARE_BACK, lambda axis, x: [x])
+            return _marked(result[0], Across.SHARE_BACK), result[1]
+        return _marked(result, Across.SHARE_BACK)
 
     return marked
 
 
-def with_whole_cotangents(call: Callable[[Sequence[Array]], Any], leaves: list[Array], staged: Staged) -> Any:
-    """For a custom reverse rule. One with no collective needs this only if all that it is given is replicated."""
-    if not checked_axes():
-        return call(leaves)
-    everything = [*leaves, *(x for x in staged.captured if x is not TOKEN)]
+def _causes(body: Body, operands: Sequence[UOp], axis: NamedAxis) -> list[list[UOp]]:
+    """For each result, the values that would each make it differ between devices."""
+    count = len(operands)
+    causes = [[index(axis)] * (x in varying(body, (False,) * count, axis)) for x in body.results]
+    for number, operand in enumerate(operands):
+        found = varying(body, tuple([k == number for k in range(count)]), axis)
+        for each in pick(causes, [x in found for x in body.results]):
+            each.append(operand)
+    return causes
 
-    def unless(axis: NamedAxis, x: Array) -> list[Array]:
-        return [x] if axis in free_axes(staged.body) else everything
 
-    return _marked(call(_marked(leaves, Across.SHARE_BACK, unless)), Across.SUM_BACK, unless)
+def _differing(nodes: Sequence[UOp], src: Sequence[UOp], mapped: Flags, axis: NamedAxis) -> Flags:
+    body = Body.between(src, nodes)
+    return tuple([x in varying(body, mapped, axis) for x in body.results])
+
+
+@dataclass(frozen=True, eq=False)
+class _WholeCotangents:
+    """A custom reverse rule that gets the whole cotangent of a replicated result, and may return a whole one."""
+
+    rule: TangentRule
+    body: Body
+    varies: Mapping[NamedAxis, Flags | None]  # Which sources differ along each axis, once that is known.
+
+    def __call__(
+        self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None
+    ) -> tuple[list[UOp], list[UOp | None]]:
+        results, outgoing = self.rule(src, tangents, peek)
+        if not any(outgoing):
+            return results, outgoing
+        linear = next(filter(None, outgoing)).src[0]  # Its sources are the tangents, then the residuals.
+        count = linear.arg.rule.covered
+        given, residuals = list(linear.src[:count]), linear.src[count:]
+        primals, arguments = pick(results, outgoing), pick(src[: len(tangents)], tangents)
+        inputs = params([*linear.src, *primals])
+        returned = linear.arg.rule.transposed(inputs[: len(linear.src)], inputs[len(linear.src) :], None)
+        backward = Body(inputs, [ct or x for ct, x in zip(returned, inputs)])
+        stand_ins = [*arguments, *residuals, *primals]  # Each varies as that parameter of `backward` does.
+
+        sums = []
+        for axis in self.varies:
+            if axis in free_axes(self.body) | free_axes(backward):
+                before = [[x, *each] for x, each in zip(arguments, _causes(backward, stand_ins, axis))]
+                sums.append((axis, [[x] for x in primals]))
+            else:  # The rule is each device's own business, unless all that it is given is replicated.
+                before = [list(src)] * count
+                sums.append((axis, [list(src)] * len(primals)))
+            given = [self.mark(d, Across.SHARE_BACK, axis, unless, src) for d, unless in zip(given, before)]
+
+        # The rules may have been traced after the shard_map closed, so their own markers are still open.
+        forward = Body.between(src, [*results, *residuals])
+        for axis, mapped in self.varies.items():
+            if mapped is not None:
+                forward = decided(forward, mapped, axis)
+                backward = decided(backward, _differing(stand_ins, src, mapped, axis), axis)
+        values = forward(*src)
+
+        def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
+            return unpick(pick(backward(*src, *instantiate(cotangents, primals)), returned), returned)
+
+        arg = linear.arg.but(rule=Linear(count, transposed))
+        found = several(Op.FUNCTION, arg, [*given, *values[len(results) :]])
+        for axis, after in sums:
+            found = [self.mark(d, Across.SUM_BACK, axis, unless, src) for d, unless in zip(found, after)]
+        return values[: len(results)], unpick(found, outgoing)
+
+    def mark(self, d: UOp, kind: Across, axis: NamedAxis, unless: list[UOp], src: Sequence[UOp]) -> UOp:
+        unless = [x for x in unless if x.dtype is not dtypes.token]
+        if (mapped := self.varies[axis]) is None:
+            return across(d, kind, axis, (), unless)
+        return d if any(_differing(unless, src, mapped, axis)) else across(d, kind, axis)
+
+
+def with_whole_cotangents(rule: TangentRule, body: Body) -> TangentRule:
+    """For the reverse rule of the function `body`."""
+    axes = [each.axis for each in current_scope().bindings if each.checked]
+    return _WholeCotangents(rule, body, dict.fromkeys(axes)) if axes else rule
 
 
 def scope_for_rules(body: Body) -> Scope:
     """Derivatives that a function's rules take are each device's own, unless the function has collectives."""
     now = current_scope()
     return now._replace(
-        bindings=tuple([x._replace(checked=x.checked and x.axis in free_axes(body)) for x in now.bindings])
+        bindings=tuple([x._replace(in_local_rule=x.in_local_rule or x.axis not in free_axes(body)) for x in now.bindings])
     )
 
 
@@ -78,12 +150,14 @@ def decided(body: Body, mapped: Flags, axis: NamedAxis) -> Body:
     found = varying(body, mapped, axis)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
-        if axis not in axes_of(node):
-            return node.with_src(src)
         if node.op in NESTED:
-            inputs = spread_members(node, tuple([x in found for x in node.src]), axis)[0]
+            inputs, rule = spread_members(node, tuple([x in found for x in node.src]), axis)[0], node.arg.rule
+            if isinstance(reverse := getattr(rule, "reverse", None), _WholeCotangents) and axis in reverse.varies:
+                rule = replace(rule, reverse=replace(reverse, varies={**reverse.varies, axis: inputs}))
             bodies = tuple(decided(each, inputs, axis) for each in node.arg.bodies)
-            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies, rule=rule))
+        if node.op is not Op.COLLECTIVE or node.arg.axis != axis:
+            return node.with_src(src)
         is_idle = node.arg.kind is Across.VARY or not found.isdisjoint(node.src[1:])
         return src[0] if is_idle else node.with_src(src[:1])
 

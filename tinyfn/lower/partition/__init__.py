@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, External, Layout, NamedAxis, Type
@@ -33,17 +34,27 @@ def _with_coordinates(body: Body) -> Body:
     return Body(body.params, rebuild(body.results, make, {})) if Op.COLLECTIVE in body.ops else body
 
 
+def _homes(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
+    """An open sum is most often a gradient, and a constant an optimiser's state. They go where their argument is.
+
+    The results of each type are paired in order with the arguments of that type, again and again.
+    """
+    by_type: dict[Type, list[Layout]] = {}
+    for x, layout in zip(body.params, layouts):
+        by_type.setdefault(x.type, []).append(layout)
+    turns = {type: cycle(each) for type, each in by_type.items()}
+    return [next(turns[x.type]) if x.type in turns else None for x in body.results]
+
+
 def partition(body: Body, layouts: Sequence[Layout], axes: Sequence[NamedAxis]) -> tuple[Body, list[Layout]]:
     """One device's function, and the layouts of the results. `body` has no FUNCTION.
 
     The device's function takes its block of each argument, and then its coordinate on each of `axes`.
     """
     inputs, blocks = propagate(drop_dead(body), tuple(layouts), tuple(axes))
-    # An open sum is most often a gradient, and a constant an optimiser's state. They go where their argument is.
-    homes = {x.type: layout for x, layout in zip(body.params, layouts)}
     finished: list[Block] = [
-        relaid(block, homes.get(x.type, block.layout)) if block.partial or x.op is Op.CONST else block
-        for x, block in zip(body.results, blocks)
+        relaid(block, home or block.layout) if block.partial or x.op is Op.CONST else block
+        for x, block, home in zip(body.results, blocks, _homes(body, layouts))
     ]
     results = hoist_externals(_with_coordinates(Body(inputs, [block.local for block in finished])).results)
     coordinates = params([Type((), dtypes.int32)] * len(axes), first=len(inputs))

@@ -44,14 +44,18 @@ def propagate(body: Body, layouts: tuple[Layout, ...], axes: MeshAxes) -> tuple[
     return walk.params, [walk.blocks[x] for x in body.results]
 
 
-def _hints(body: Body, layouts: Sequence[Layout]) -> dict[UOp, Layout]:
+def _hints(body: Body, layouts: Sequence[Layout], free: MeshAxes) -> dict[UOp, Layout]:
     """For values that elementwise operations join to an argument or a constraint, the layout of that."""
     neighbours: dict[UOp, list[UOp]] = {}
     for node in (x for x in body.nodes if x.op in ELEMENTWISE):
         for source in (x for x in node.src if x.op not in (Op.CONST, Op.EXPAND)):
             neighbours.setdefault(node, []).append(source)
             neighbours.setdefault(source, []).append(node)
-    hints = {x.src[0]: tuple([axes or () for axes in x.arg.layout]) for x in body.nodes if x.op is Op.SHARD}
+    hints = {
+        x.src[0]: tuple([tuple([axis for axis in axes or () if axis in free]) for axes in x.arg.layout])
+        for x in body.nodes
+        if x.op is Op.SHARD
+    }
     hints = dict(zip(body.params, layouts)) | hints
     reached = [x for x, layout in hints.items() if any(layout)]
     for node in reached:
@@ -87,7 +91,7 @@ def _more_split(*layouts: Layout) -> Layout:
 
 class _Propagation:
     def __init__(self, body: Body, layouts: Sequence[Layout], axes: MeshAxes) -> None:
-        self.axes, self.hints = axes, _hints(body, layouts)
+        self.axes, self.hints = axes, _hints(body, layouts, axes)
         self.params = params(
             Type(block_shape(x.shape, each), x.dtype) for x, each in zip(body.params, layouts)
         )
@@ -178,15 +182,15 @@ class _Propagation:
     def cheapest(self, node: UOp, labels: Labels, still_open: MeshAxes) -> _Split:
         wishes = [(each, self.blocks[x].layout) for x, each in zip(node.src, labels.operands)]
         wishes = [(each, layout) for each, layout in wishes if any(layout)]
-        if node in self.hints and not still_open and any(self.blocks[x].partial for x in node.src):
-            wishes.append((labels.result, self.hints[node]))
+        # A hint comes first, so that it wins a tie: an updated weight then keeps its layout from step to step.
+        hinted = [(labels.result, self.hints[node])] if node in self.hints and not still_open else []
 
         def cost(split: _Split) -> int:
             layouts = [_layout(each, split) for each in labels.operands]
             summed = node.type.nbytes // ways(axes_in(_layout(labels.result, split)))
             return sum(map(self.cost, node.src, layouts)) + 2 * summed * len(_reduced(labels, split))
 
-        return min((_merged([wish, *wishes]) for wish in wishes), key=cost, default={})
+        return min((_merged([wish, *wishes, *hinted]) for wish in hinted + wishes), key=cost, default={})
 
     def labelled(self, node: UOp, labels: Labels) -> Block:
         combiner = node.arg.combiner if node.op is Op.REDUCE else Op.ADD

@@ -15,22 +15,18 @@ from tinyfn.lower.rangeify import load, position_in, store
 from tinyfn.lower.simt.grid import GROUP_SIZE, SYNC, Grid, Statements, at_point, below, statement
 from tinyfn.lower.target import Target
 
-_PACK = 4  # The elements that a thread moves at once.
+PACK = 4  # The elements that a thread moves at once.
 _WORTH_PACKING = 8 * GROUP_SIZE  # With fewer elements, more threads are better than wider accesses.
 _FEWEST_STEPS = 4  # A thread's share of a reduction is at least this long.
 _UNROLLED_STEPS = 4
 
 
-def _packed(
-    grid: Grid, ranges: Sequence[UOp], statements: Statements, size: int
-) -> tuple[Sequence[UOp], Statements]:
+def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[Sequence[UOp], Statements]:
     """Lets each thread take several steps of the last range, and move their elements in one aligned access."""
-    if size < _WORTH_PACKING or not ranges or ranges[-1].arg.extent % _PACK:
-        return ranges, statements
     last, nodes = ranges[-1], toposort(statements)
     moving = dependents(nodes, [last])
-    packs, steps = grid.new(last.arg.extent // _PACK), grid.new(_PACK)
-    first, step = position_in(packs).times(_PACK), position_in(steps)
+    packs, steps = grid.new(last.arg.extent // PACK), grid.new(PACK)
+    first, step = position_in(packs).times(PACK), position_in(steps)
     before, after, staged = [], [], {}
     for node in nodes:
         is_load = node.op is Op.LOAD
@@ -40,22 +36,28 @@ def _packed(
             continue
         buffer, offset = node.src[0], Index.of(node.src[1])
         rest = Index(tuple([term for term in offset.terms if term != (last, 1)]), offset.offset)
-        aligned = not any(
-            n % _PACK for n in (buffer.size, rest.offset, *(weight for _, weight in rest.terms))
-        )
+        aligned = not any(n % PACK for n in (buffer.size, rest.offset, *(weight for _, weight in rest.terms)))
         if rest != offset and aligned and moving.isdisjoint(atom for atom, _ in rest.terms):
-            staged[node] = pack = grid.scratch(buffer.dtype, _PACK)
+            staged[node] = pack = grid.scratch(buffer.dtype, PACK)
             ends = (pack, Index()), (buffer, combine([(rest, 1), (first, 1)]))
             if is_load:
-                before.append(statement(Op.MOVE, *ends[0], *ends[1], arg=_PACK))
+                before.append(statement(Op.MOVE, *ends[0], *ends[1], arg=PACK))
             else:
-                after.append(statement(Op.MOVE, *ends[1], *ends[0], arg=_PACK))
-    if not staged:
-        return ranges, statements
+                after.append(statement(Op.MOVE, *ends[1], *ends[0], arg=PACK))
     redirected = [store(staged[x], step, x.src[2]) if x in staged else x for x in statements]
     inner = substitute(redirected, {x: load(pack, step) for x, pack in staged.items() if x.op is Op.LOAD})
     each = loop(steps, at_point([last], combine([(first, 1), (step, 1)]), inner), RangeKind.UNROLL)
     return [*ranges[:-1], *packs], [*before, each, *after]
+
+
+def _packed_if_large(
+    grid: Grid, ranges: Sequence[UOp], statements: Statements, size: int
+) -> tuple[Sequence[UOp], Statements]:
+    if size >= _WORTH_PACKING and ranges and not ranges[-1].arg.extent % PACK:
+        packs, moves = packed(grid, ranges, statements)
+        if any(x.op is Op.MOVE for x in moves):
+            return packs, moves
+    return ranges, statements
 
 
 def _serially(ranges: Sequence[UOp], statements: Statements) -> Statements:
@@ -97,7 +99,9 @@ def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
     grid, outputs, length = Grid(), points(nest.parallel), points(nest.serial)
     totals = [x.src[0] for x in nest.inner if x.op is Op.ACCUMULATE]
     along = all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel)
-    serial, inner = _packed(grid, nest.serial, nest.inner, length * 4) if along else (nest.serial, nest.inner)
+    serial, inner = (
+        _packed_if_large(grid, nest.serial, nest.inner, length * 4) if along else (nest.serial, nest.inner)
+    )
     length, side_by_side = points(serial), 1 if along else min(1 << (outputs - 1).bit_length(), target.lanes)
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:
@@ -141,7 +145,7 @@ def _independent(grid: Grid, nest: Nest) -> tuple[Sequence[UOp], Statements]:
         return nest.parallel, [statement(Op.DEFINE, first.src[0], arg=1), *_serially(nest.serial, nest.inner)]
     if nest.serial:
         return nest.serial, [UOp(Op.ATOMIC, dtypes.void, first.src, first.arg)]
-    return _packed(grid, nest.parallel, nest.inner, points(nest.parallel))
+    return _packed_if_large(grid, nest.parallel, nest.inner, points(nest.parallel))
 
 
 def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:

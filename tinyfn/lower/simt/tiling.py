@@ -14,6 +14,7 @@ from tinyfn.lower.nests import Outputs, points
 from tinyfn.lower.rangeify import Elements, load, position_in, store
 from tinyfn.lower.simt.grid import GROUP_SIZE, SYNC, Grid, Statements, at_point, statement
 from tinyfn.lower.simt.products import size
+from tinyfn.lower.simt.schedule import PACK, packed
 from tinyfn.lower.target import MatrixUnit, Target
 from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
@@ -195,37 +196,27 @@ def _in_fragments(grid: Grid, a: _Operand, b: _Operand, unit: MatrixUnit, warp_s
         sources = (fragments, combine([(i, wide), (j, 1)]), a.tile, left, b.tile, top, lane)
         return [statement(Op.MULTIPLY, *sources, arg=Multiply(*a.strides, *b.strides))]
 
-    def unload(i: Index, slab: UOp) -> Statements:
+    def unload(number: Index, slab: UOp) -> Statements:
+        """One row of fragments. With a slab this small, two groups fit in 64 KB."""
+        owner, i = divide(number, high)
+
         def one(j: Index) -> Statements:
-            return [
-                statement(
-                    Op.UNLOAD,
-                    fragments,
-                    combine([(i, wide), (j, 1)]),
-                    slab,
-                    combine([(warp, wide * area), (j, area)]),
-                    lane,
-                )
-            ]
+            which, offset = combine([(i, wide), (j, 1)]), combine([(right, wide * area), (j, area)])
+            return [statement(Op.UNLOAD, fragments, which, slab, offset, lane)]
 
-        return grid.repeat(wide, one)
+        return [statement(Op.IF, owner.node.eq(down.node), *grid.repeat(wide, one))]
 
-    def row(i: Index, line: Index) -> Index:
-        return combine(zip((*divide(line, unit.rows), i), (high * unit.rows, 1, unit.rows)))
+    def row(number: Index, line: Index) -> Index:
+        return combine([(number, unit.rows), (line, 1)])
 
     def place(line: Index, column: Index) -> Index:
-        return combine(
-            zip(
-                (*divide(line, unit.rows), *divide(column, unit.columns)),
-                (across * wide * area, unit.columns, area, 1),
-            )
-        )
+        return combine(zip((line, *divide(column, unit.columns)), (unit.columns, area, 1)))
 
     add = grid.repeat(
         a.depth // unit.depth,
         lambda k: grid.repeat(high, lambda i: grid.repeat(wide, lambda j: multiply(k, i, j))),
     )
-    return _Sums([], add, high, unload, row, place)
+    return _Sums([], add, 2 * high, unload, row, place)
 
 
 def _tile_shape(node: UOp, target: Target) -> tuple[int, int]:
@@ -268,13 +259,17 @@ def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int
 
     slab = grid.scratch(node.dtype, high // sums.passes * wide, shared=True)
 
+    # A thread finishes several adjacent elements, so that it moves them in one access.
+    width = 1 if arg.columns[-1].extent % PACK or slab.arg.size % (PACK * GROUP_SIZE) else PACK
+
     def finish(number: Index, k: Index) -> Statements:
-        line, column = divide(combine([(k, GROUP_SIZE), (grid.thread, 1)]), wide)
+        line, column = divide(combine([(k, GROUP_SIZE), (grid.thread, 1)]), wide // width)
         (rows, by_row), (columns, by_column) = grid.strided(arg.rows), grid.strided(arg.columns)
         position, elements = combine([(out, 1), (by_row[2], 1), (by_column[2], 1)]), Elements(())
-        elements.define(node, position, load(slab, sums.place(line, column)))
+        elements.define(node, position, load(slab, sums.place(line, divide(position_in(columns), wide)[1])))
         stores = [store(buffer, position, elements.at(x, position)) for x, buffer in outputs]
-        inner = at_point(columns, combine([(across, wide), (column, 1)]), stores)
+        packs, inner = packed(grid, columns, stores) if width > 1 else (columns, stores)
+        inner = at_point(packs, combine([(across, wide // width), (column, 1)]), inner)
         return at_point(rows, combine([(down, high), (sums.row(number, line), 1)]), inner)
 
     def one_pass(number: Index) -> Statements:
@@ -283,7 +278,9 @@ def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int
         def if_now(k: Index) -> Statements:
             return [statement(Op.IF, k.node.eq(number.node), *sums.unload(k, slab))]
 
-        results = grid.repeat(slab.arg.size // GROUP_SIZE, lambda k: finish(number, k), RangeKind.SERIAL)
+        results = grid.repeat(
+            slab.arg.size // (GROUP_SIZE * width), lambda k: finish(number, k), RangeKind.SERIAL
+        )
         return [*grid.repeat(sums.passes, if_now), SYNC, *results, SYNC]
 
     steps = grid.repeat(-(-size(arg.depth) // a.depth), step, RangeKind.SERIAL)

@@ -1,0 +1,112 @@
+"""Random products, reductions and scatters on a GPU, in sizes and dtypes that the random graphs do not reach.
+
+A target with few cores takes the large tiles for small operands. The data are small whole numbers, so sums are exact.
+"""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+from native import EVERYTHING, HAS_FLOAT64, ON_GPU, PROCESSOR
+
+import tinyfn as fn
+import tinyfn.numpy as fnp
+from tinyfn.core import executable
+
+pytestmark = pytest.mark.skipif(not ON_GPU, reason="the default device is not a GPU: see tests/emulator/run")
+seeds = pytest.mark.parametrize("seed", range(150 if EVERYTHING else 12))
+WIDE = ["int64", "float64"] if HAS_FLOAT64 else ["int64"]
+
+
+@pytest.fixture
+def rng(seed, monkeypatch):
+    rng, target = random.Random(seed), PROCESSOR.target
+    cores = rng.choice([1, 1, 4, target.simt.cores])
+    few = dataclasses.replace(target, threads=1024 * cores, simt=target.simt._replace(cores=cores))
+    monkeypatch.setattr(PROCESSOR, "target", few)
+    executable.clear_cache()
+    with fn.enable_x64():
+        yield rng
+
+
+def data(rng, shape, dtype):
+    return np.random.default_rng(rng.getrandbits(32)).integers(-2, 3, shape).astype(fnp.dtype(dtype))
+
+
+def assert_equal(found, expected):
+    np.testing.assert_array_equal(found, expected.astype(found.dtype), strict=True)
+
+
+@seeds
+def test_a_product_and_its_epilogue(rng):
+    dtype = rng.choice(["bfloat16", "bfloat16", "float16", "float32", "float32", *WIDE[1:]])
+    sides = [8, 20, 33, 64, 72, 128, 130, 136]
+    extents = {
+        "b": rng.choice([1, 1, 2]),
+        "i": rng.choice(sides),
+        "j": rng.choice(sides),
+        "k": rng.choice(sides),
+    }
+    if rng.random() < 0.15:
+        extents |= {"i": 12, "j": 16, "k": 1280}
+    elif rng.random() < 0.3:
+        extents["b"], extents["j"] = 3, rng.choice([12, 20])
+    left = rng.choice(["bik", "bki", "ik", "ki"])
+    right, out = rng.choice(["bkj", "bjk", "kbj"]), rng.choice(["bij", "bji", "ibj"])
+    a, b, bias = (
+        data(rng, [extents[x] for x in each], dtype) for each in (left, right, out[rng.randrange(3) :])
+    )
+    spec, precision = f"{left},{right}->{out}", rng.choice([None, "high"])
+
+    def f(a, b, bias):
+        total = fnp.einsum(
+            spec, a, b, precision=precision, preferred_element_type=fnp.promote_types(dtype, "f4")
+        )
+        return fnp.maximum(total + bias, -5).astype(dtype)
+
+    exact = np.einsum(spec, a.astype(float), b.astype(float)) + bias.astype(float)
+    assert_equal(fn.jit(f)(a, b, bias), np.maximum(exact, -5))
+
+
+@seeds
+def test_reductions_running_totals_and_sorts(rng):
+    shape = rng.choice([(70_001,), (1 << 16,), (3, 9000), (5000, 7), (2100, 32), (4, 600, 20), (300, 260)])
+    dtype, axis = rng.choice(["int8", "int16", "float32", "float32", *WIDE]), rng.randrange(len(shape))
+    x = data(rng, shape, dtype)
+    x.flat[rng.randrange(x.size)] = 9
+
+    def f(m, x):
+        line = x.reshape(-1)[:3000]
+        return (
+            x.sum(axis),
+            x.max(axis),
+            x.argmax(axis),
+            (x > 8).any(axis),
+            m.cumsum(x, axis),
+            m.sort(line),
+            x.T,
+        )
+
+    for found, expected in zip(fn.jit(lambda x: f(fnp, x))(x), f(np, x), strict=True):
+        assert_equal(found, expected)
+
+
+@seeds
+def test_scatters_whose_places_collide(rng):
+    dtype, row = (
+        rng.choice(["int8", "uint16", "bfloat16", "int32", "float32", *WIDE]),
+        rng.choice([(), (5,), (64,)]),
+    )
+    x, updates = data(rng, (40, *row), dtype), data(rng, (300, *row), dtype)
+    places = np.array([rng.randrange(40) for _ in updates])
+
+    def f(x, places, updates):
+        return [getattr(x.at[places], name)(updates) for name in ("add", "min", "max", "set")]
+
+    expected = [x.copy() for _ in range(4)]
+    for each, combiner in zip(expected, (np.add, np.minimum, np.maximum)):
+        combiner.at(each, places, updates)
+    expected[-1][places] = updates
+    for found, each in zip(fn.jit(f)(x, places, updates), expected, strict=True):
+        assert_equal(found, each)
