@@ -8,6 +8,7 @@ GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocmin
 EMULATED := $(addprefix test-emulated-,nv amd metal)
 ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py tests/lower/test_random_graphs.py \
 	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
+ON_MESHES := $(addprefix tests/sharding/test_,collectives.py errors.py random_layouts.py shard_map.py sharded_jit.py)
 # Four GPUs, each so small that a test can fill it.
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
@@ -30,7 +31,7 @@ test-emulated: $(EMULATED)
 
 $(EMULATED): test-emulated-%: $(VENV)/installed-vendors
 	$(EMULATE) $(ON_EVERY_BACKEND) tests/acceptance/test_sharding.py
-	$(if $(filter-out metal,$*),$(EMULATE) -p emulator.sample --one-in 8 tests/sharding)
+	$(if $(filter-out metal,$*),$(EMULATE) -p emulator.sample --one-in 8 $(ON_MESHES))
 
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
