@@ -1,6 +1,7 @@
 """Runs bodies as native code on the default device, or for a lesser CPU that this one can stand in for."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tinyfn.backends.cpu.host import HOST, THREADS
 from tinyfn.core.devices import current_device, processor_of
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.lower import lower
+from tinyfn.lower.target import Knobs
 
 EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))
 PROCESSOR = processor_of(current_device())
@@ -18,6 +20,7 @@ MACHINES = {"host": HOST}
 if "+avx2" in HOST.features.split(",") and not ON_GPU:
     MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")
     MACHINES["sse2"] = HOST._replace(cpu="x86-64", features="")
+DEFAULT_KNOBS = Knobs()
 _GUARD = 64  # Bytes on each side of every buffer, which nothing may write.
 
 
@@ -28,19 +31,19 @@ def _guarded(x):
     return block, inside
 
 
-def _run_on_gpu(gpu, body, arguments):
+def _run_on_gpu(gpu, body, arguments, knobs):
     blocks = [gpu.upload(np.array(x, order="C")) for x in arguments]
     results = [gpu.allocator(x.type)() for x in body.results]
-    gpu.load(lower(body, gpu.target, {}))(blocks + results)
+    gpu.load(lower(body, replace(gpu.target, knobs=knobs), {}))(blocks + results)
     assert all(x.tobytes() == gpu.download(block).tobytes() for x, block in zip(arguments, blocks))
     return [gpu.download(block) for block in results]
 
 
-def run_native(body, arguments, machine=HOST, threads=THREADS):
+def run_native(body, arguments, machine=HOST, threads=THREADS, knobs=DEFAULT_KNOBS):
     """Also checks that the arguments are unchanged, and on the CPU that nothing is written beside a buffer."""
     if ON_GPU:
-        return _run_on_gpu(PROCESSOR, body, arguments)
-    target = machine.target(threads)
+        return _run_on_gpu(PROCESSOR, body, arguments, knobs)
+    target = replace(machine.target(threads), knobs=knobs)
     unset = [
         np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in body.results
     ]

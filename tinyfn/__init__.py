@@ -6,7 +6,16 @@ from types import ModuleType
 from tinyfn import core, lax, numpy, tree, tree_util
 from tinyfn.checkpoints import load, save
 from tinyfn.core.array import Array, ShapeDtypeStruct
-from tinyfn.core.config import config, default_device, disable_jit, enable_x64, log_compiles
+from tinyfn.core.config import (
+    checked,
+    config,
+    debug_nans,
+    default_device,
+    disable_jit,
+    enable_x64,
+    explain_cache_misses,
+    log_compiles,
+)
 from tinyfn.core.devices import (
     Device,
     default_backend,
@@ -31,6 +40,7 @@ from tinyfn.core.placement import (
 from tinyfn.core.promotion import float0
 from tinyfn.core.sharding import NamedSharding
 from tinyfn.core.sharding import PartitionSpec as P
+from tinyfn.core.watching import named_scope
 from tinyfn.transforms import (
     checkpoint,
     clear_caches,
@@ -53,16 +63,19 @@ from tinyfn.transforms import (
     vmap,
 )
 from tinyfn.transforms.callbacks import effects_barrier, pure_callback
+from tinyfn.transforms.inspection import make_ir
 from tinyfn.transforms.pmap import pmap
 from tinyfn.transforms.shard_map import shard_map
 
 __version__ = "0.1.0"
 remat = checkpoint
+make_jaxpr = make_ir
 
 # Imported when they are first used.
 _SUBMODULES = [
     "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "distributed", "dtypes", "errors",
-    "flatten_util", "image", "nn", "ops", "optim", "random", "scipy", "sharding", "test_util", "typing",
+    "flatten_util", "image", "kernels", "nn", "ops", "optim", "profiler",
+    "random", "scipy", "sharding", "test_util", "typing",
 ]  # fmt: skip
 
 __all__ = [
@@ -75,6 +88,7 @@ __all__ = [
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
+    "checked", "debug_nans", "explain_cache_misses", "named_scope", "make_ir", "make_jaxpr",
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES

@@ -12,7 +12,8 @@ from tinyfn.lower.target import Target
 
 Buffer = Any  # A dense array in a device's memory.
 Span = Any  # Consecutive bytes of one. It has `nbytes`, and can be sliced.
-Exchanger = Callable[[Exchange, Span, Span], None]  # From the operand's bytes into the result's.
+# From the operand's bytes into the result's. Given no exchange, it only raises if another device has failed.
+Exchanger = Callable[[Exchange | None, Span, Span], None]
 Launcher = Callable[[list[Buffer], Exchanger | None], None]  # Runs a program on its external buffers.
 
 

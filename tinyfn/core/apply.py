@@ -42,7 +42,7 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
     trace = owner(operands)
     if trace is None:
         body = _eager_body(build, *key)
-        (node,), (storage,) = body.results, driver.run_eagerly(body, operands)
+        (node,), (storage,) = body.results, driver.run_operation(body, operands)
         return Array(Aval(node.shape, node.dtype, weak), storage)
     lift = trace.lift
     nodes = [

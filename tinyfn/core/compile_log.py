@@ -1,4 +1,4 @@
-"""Reports compilations to the `tinyfn` logger, when `log_compiles` asks for that."""
+"""Reports to the `tinyfn` logger. Reports are warnings, so that they show with no set-up of logging."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tinyfn.backends import timeline
 from tinyfn.core.config import settings
 
 logger = logging.getLogger("tinyfn")
@@ -14,8 +15,9 @@ logger = logging.getLogger("tinyfn")
 
 @contextmanager
 def logged_compilation(what: str) -> Iterator[None]:
-    """The block compiles `what`. The report is a warning, so that it shows with no set-up of logging."""
+    """The block compiles `what`."""
     start = time.perf_counter()
-    yield
+    with timeline.on_host("compile", f"compile {what}"):
+        yield
     if settings.log_compiles:
         logger.warning("Finished the compilation of %s in %.3f s", what, time.perf_counter() - start)

@@ -15,7 +15,15 @@ class Settings(threading.local):
     enable_x64: bool = os.environ.get("TINYFN_ENABLE_X64", "").lower() in ("1", "true")
     disable_jit: bool = False
     log_compiles: bool = False
+    explain_cache_misses: bool = False
+    checked: bool = False
+    debug_nans: bool = False
+    profiling: bool = False  # Set by the profiler.
     default_device: Any = None
+
+    @property
+    def for_tracing(self) -> tuple[bool, ...]:
+        return self.enable_x64, self.checked, self.debug_nans, self.profiling
 
 
 settings = Settings()
@@ -58,6 +66,21 @@ def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
 def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
     """Inside the block, each compilation of a jitted function is reported to the `tinyfn` logger."""
     return _overriding("log_compiles", new_val)
+
+
+def explain_cache_misses(new_val: bool = True) -> AbstractContextManager[None]:
+    """Inside the block, a jitted function that is traced again tells the `tinyfn` logger what has changed."""
+    return _overriding("explain_cache_misses", new_val)
+
+
+def checked(new_val: bool = True) -> AbstractContextManager[None]:
+    """Inside the block, a new NaN, an index out of bounds or an integer division by zero raises."""
+    return _overriding("checked", new_val)
+
+
+def debug_nans(new_val: bool = True) -> AbstractContextManager[None]:
+    """Like `checked`, for NaNs alone."""
+    return _overriding("debug_nans", new_val)
 
 
 def default_device(new_val: Any) -> AbstractContextManager[None]:

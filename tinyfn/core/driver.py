@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinyfn.backends.cpu.processor import cpu
-from tinyfn.core import executable
+from tinyfn.core import executable, watching
 from tinyfn.core.array import Array
+from tinyfn.core.checking import raise_if_returned, with_checks
+from tinyfn.core.config import settings
 from tinyfn.core.devices import Device, current_device, is_on_host, process, processors
 from tinyfn.core.on_devices import Commitments, OnDevices
+from tinyfn.core.pytree import flatten
 from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.core.storage import Placed, Storage, to_host
+from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Type
 from tinyfn.ir.batching import push
 from tinyfn.ir.body import Body, Nested, params, per_body, several
@@ -40,35 +44,43 @@ def whereabouts(operands: Sequence[Array]) -> Whereabouts:
     else:
         if is_on_host():
             return None
+    return commitments(operands), current_device()
+
+
+def commitments(operands: Sequence[Array]) -> Commitments:
     stored = [x._stored() for x in operands]
-    return tuple(
-        [x.sharding if isinstance(x, Placed) and x.committed else None for x in stored]
-    ), current_device()
+    return tuple([x.sharding if isinstance(x, Placed) and x.committed else None for x in stored])
 
 
-def _on_host(body: Body, donated: tuple[int, ...] = ()) -> executable.Executable:
-    return executable.executable(body, donated, cpu(process.threads, 0))
+class _OnHost:
+    def __init__(self, body: Body, donated: tuple[int, ...]) -> None:
+        self.native, self._donated = executable.executable(body, donated, cpu(process.threads, 0)), donated
 
-
-_on_devices = functools.lru_cache(maxsize=1024)(OnDevices)
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        buffers = [x._buffer for x in operands]
+        for number in self._donated:
+            operands[number].delete()
+        return self.native(buffers)
 
 
 def compile_body(body: Body, where: Whereabouts, donated: tuple[int, ...] = ()) -> Compiled:
-    if where is not None or meshes_of(body):
-        return _on_devices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
-    native = _on_host(body, donated)
+    if where is None and not meshes_of(body):
+        return _OnHost(body, donated)
+    return OnDevices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
 
-    def run(operands: Sequence[Array]) -> list[Storage]:
-        buffers = [x._buffer for x in operands]
-        for number in donated:
-            operands[number].delete()
-        return native(buffers)
 
-    return run
+@functools.lru_cache(maxsize=1024)
+def _for_eager_use(body: Body, where: Whereabouts, context: Hashable) -> Any:
+    """No jitted function keeps this code alive. `context` is what else it depends on."""
+    return compile_body(body, where)
+
+
+def _compiled(body: Body, where: Whereabouts) -> Any:
+    return _for_eager_use(inline(body), where, (executable.variant(), meshes_of(body) and current_device()))
 
 
 def clear_cache() -> None:
-    _on_devices.cache_clear()
+    _for_eager_use.cache_clear()
     executable.clear_cache()
     for processor in processors():
         processor.release()
@@ -103,7 +115,7 @@ def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
     )
     if node.op is Op.MAP and not arg.block:
         return _evaluated(body, operands)
-    return _on_host(body)(list(map(_dense, operands)))
+    return _compiled(body, None).native(list(map(_dense, operands)))
 
 
 def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
@@ -111,6 +123,32 @@ def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
 
 
 def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    if not watching.is_watching():
+        return _run(body, operands)
+    with watching.running() as table:
+        faults = watching.faults()
+        if origin := origins.caller(complete=True):  # The line of an eager loop or branch itself.
+            table.update({x: origin for x in body.nodes if x.dtype is dtypes.void and x not in table})
+        return _run(with_checks(body, faults) if faults else body, operands)
+
+
+def run_operation(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    """One step of a library function, which may yet mask a NaN that it makes."""
+    if not (faults := watching.faults() if settings.checked or settings.debug_nans else None):
+        return _run(body, operands)
+    try:
+        return _run(with_checks(body, faults, origins.caller(complete=True)), operands)
+    except FloatingPointError as error:
+        raise_if_returned(error, _holds_nan)
+    return _run(body, operands)
+
+
+def _holds_nan(tree: Any) -> bool:
+    stored = [x._buffer for x in flatten(tree)[0] if isinstance(x, Array) and x._buffer is not None]
+    return any((data != data).any() for data in map(to_host, stored))
+
+
+def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:
     """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program."""
     where = whereabouts(operands)
     if not meshes_of(body):
@@ -121,4 +159,4 @@ def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
         if len(committed) <= 1 and isinstance(home, SingleDeviceSharding) and home.device.backend == "cpu":
             results = _evaluated(body, [to_host(x._stored()) for x in operands])
             return [Placed(home, x.shape, [x], bool(committed)) for x in results]
-    return compile_body(body, where)(operands)
+    return _compiled(body, where)(operands)

@@ -4,41 +4,84 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from tinyfn.backends.interface import Buffer, Exchanger, Processor
+from tinyfn.core.config import settings
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
 from tinyfn.ir.ops import Op
 from tinyfn.lower import lower
+from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.program import Program
 from tinyfn.lower.target import Target
 
 
+class Variant(NamedTuple):
+    """How to compile."""
+
+    timed: bool = False
+    choose: Chooser = kernel_of
+    owner: Hashable = None  # Code that names the user's lines is not shared with an equal function's.
+
+
+class _Current(threading.local):
+    variant = Variant()
+
+
+_current = _Current()
+
+
+def variant() -> Variant:
+    return _current.variant._replace(timed=True) if settings.profiling else _current.variant
+
+
+@contextmanager
+def compiling_as(new: Variant) -> Iterator[None]:
+    previous, _current.variant = _current.variant, new
+    try:
+        yield
+    finally:
+        _current.variant = previous
+
+
 @functools.lru_cache(maxsize=1)
-def _lowered(body: Body, target: Target, reused: tuple[tuple[int, int], ...]) -> Program:
+def _lowered(body: Body, target: Target, reused: tuple[tuple[int, int], ...], how: Variant) -> Program:
     """The devices of a mesh ask for the same program, one after another."""
-    return lower(body, target, dict(reused))
+    program = lower(body, target, dict(reused), how.choose)
+    program.timed = how.timed
+    return program
+
+
+def prepared(body: Body, donated: tuple[int, ...]) -> tuple[Body, dict[int, int]]:
+    """`body` with only the results that take computing, and for some of them a donated argument to overwrite."""
+    computed = list(dict.fromkeys(x for x in body.results if x.op is not Op.PARAM))
+    spare: dict[Type, list[int]] = {}
+    for number in sorted(set(donated) - {x.arg.number for x in body.results if x.op is Op.PARAM}):
+        spare.setdefault(body.params[number].type, []).append(number)
+    reused = {o: spare[x.type].pop(0) for o, x in enumerate(computed) if spare.get(x.type)}
+    return Body(body.params, computed), reused
 
 
 class Executable:
     """A function from a list of buffers to another. It may overwrite the donated ones."""
 
-    def __init__(self, body: Body, donated: tuple[int, ...], processor: Processor) -> None:
-        computed = list(dict.fromkeys(x for x in body.results if x.op is not Op.PARAM))
-        spare: dict[Type, list[int]] = {}
-        for number in sorted(set(donated) - {x.arg.number for x in body.results if x.op is Op.PARAM}):
-            spare.setdefault(body.params[number].type, []).append(number)
-        reused = {o: spare[x.type].pop(0) for o, x in enumerate(computed) if spare.get(x.type)}
+    def __init__(self, body: Body, donated: tuple[int, ...], processor: Processor, how: Variant) -> None:
+        own, reused = prepared(body, donated)
+        computed = own.results
         fresh = [x for o, x in enumerate(computed) if o not in reused]
         places = {x: k for k, x in enumerate([*body.params, *fresh])}
         places |= {computed[o]: k for o, k in reused.items()}
         self._processor, self._overwritten = processor, list(reused.values())
         self._allocators = [processor.allocator(x.type) for x in fresh]
         self._results = [places[x] for x in body.results]
-        self._launch = processor.load(
-            _lowered(Body(body.params, computed), processor.target, tuple(reused.items()))
-        )
+        self._launch = processor.load(_lowered(own, processor.target, tuple(reused.items()), how))
 
     def __call__(self, buffers: list[Buffer], exchanger: Exchanger | None = None) -> list[Buffer]:
         """A donated buffer is overwritten only if `buffers` holds the last reference to it."""
@@ -50,14 +93,22 @@ class Executable:
         return [buffers[k] for k in self._results]
 
 
-_cached = functools.lru_cache(maxsize=1024)(Executable)
+# Code lives for as long as a jitted function holds it, and for a while after, in case an equal one comes.
+_alive: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
+_recent: deque[Executable] = deque(maxlen=16)
 
 
 def executable(body: Body, donated: tuple[int, ...], processor: Processor) -> Executable:
     """Custom rules go first: each trace makes new ones, which would hide that two bodies are equal."""
-    return _cached(inline(body), donated, processor)
+    key = inline(body), donated, processor, variant()
+    found = _alive.get(key)
+    if found is None:
+        found = _alive[key] = Executable(*key)
+        _recent.append(found)
+    return found
 
 
 def clear_cache() -> None:
-    _cached.cache_clear()
+    _alive.clear()
+    _recent.clear()
     _lowered.cache_clear()

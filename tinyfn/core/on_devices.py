@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -91,25 +92,47 @@ def _team(mesh: Mesh) -> Team:
     return Team(seats, list(mesh._axes.values()), link)
 
 
+def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
+    """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
+    users = users_of(body.nodes) if Op.SHARD in body.ops else {}
+    layouts = []
+    for x, sharding in zip(body.params, commitments):
+        if sharding and sharding.mesh == mesh:
+            layouts.append(sharding._layout(x.shape))
+        elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
+            layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
+        else:
+            layouts.append(whole(x.ndim))
+    return layouts
+
+
+class Partitioned(NamedTuple):
+    mesh: Mesh
+    committed: bool  # The operands or the function chose the mesh.
+    body: Body  # Of one device.
+    operands: list[Layout]
+    results: list[Layout]
+
+
+def partitioned(body: Body, commitments: Commitments, default: Device) -> Partitioned:
+    found = _mesh(body, commitments)
+    mesh = found or SingleDeviceSharding(default).mesh
+    if not mesh.local_devices:
+        raise ValueError(f"none of the devices of {mesh} belongs to this process.")
+    layouts = _layouts(body, commitments, mesh)
+    if mesh.empty and not meshes_of(body):
+        own, results = body, [whole(x.ndim) for x in body.results]
+    else:
+        own, results = partition(body, layouts, list(mesh._axes.values()))
+    return Partitioned(mesh, found is not None, own, layouts, results)
+
+
 class OnDevices:
     def __init__(
         self, body: Body, donated: tuple[int, ...], commitments: Commitments, default: Device
     ) -> None:
-        found = _mesh(body, commitments)
-        mesh = found or SingleDeviceSharding(default).mesh
-        local = mesh.local_devices
-        if not local:
-            raise ValueError(f"none of the devices of {mesh} belongs to this process.")
-        self._donated, self._committed, self._shapes = (
-            donated,
-            found is not None,
-            [x.shape for x in body.results],
-        )
-        layouts = self._layouts(body, commitments, mesh)
-        if mesh.empty and not meshes_of(body):
-            own, results = body, [whole(x.ndim) for x in body.results]
-        else:
-            own, results = partition(body, layouts, list(mesh._axes.values()))
+        mesh, self._committed, own, layouts, results = partitioned(body, commitments, default)
+        local, self._donated, self._shapes = mesh.local_devices, donated, [x.shape for x in body.results]
         # A result that is laid out as an operand is gets that operand's spelling of it.
         spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
         self._inputs = [
@@ -128,20 +151,6 @@ class OnDevices:
         ]
         self._team = _team(mesh) if mesh.size > 1 else None
         self._partners = {x.process_index for x in mesh._flat if x not in local and Op.COLLECTIVE in own.ops}
-
-    @staticmethod
-    def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
-        """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
-        users = users_of(body.nodes) if Op.SHARD in body.ops else {}
-        layouts = []
-        for x, sharding in zip(body.params, commitments):
-            if sharding and sharding.mesh == mesh:
-                layouts.append(sharding._layout(x.shape))
-            elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
-                layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
-            else:
-                layouts.append(whole(x.ndim))
-        return layouts
 
     def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
         storage = x._stored()

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinyfn.core import driver
+from tinyfn.core import driver, watching
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.errors import UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
@@ -58,7 +58,7 @@ class Trace:
 
     def __enter__(self) -> Self:
         self._exits = ExitStack()
-        self.origins = self._exits.enter_context(origins.recording())
+        self.origins = self._exits.enter_context(watching.recording())
         self.is_open, stack.top = True, self
         return self
 
@@ -98,8 +98,11 @@ class Trace:
         return [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
 
     def record(self, node: UOp, weak: bool) -> Tracer:
-        if node not in self.origins and (origin := origins.caller()):
-            self.origins[node] = origin
+        table = self.origins
+        if node not in table and (origin := origins.caller(table.memos is not None)):
+            table[node] = origin
+            if table.memos is not None:
+                table.update({x: origin for x in toposort(node.src, table) if x.src})
         return Tracer(self, node, weak)
 
     @contextmanager
@@ -194,7 +197,8 @@ def replay(
     weak = weak or [False] * len(results)
     trace = owner(arrays)
     if trace is None:
-        buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
+        with watching.recording():
+            buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
         return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
     placed = substitute(results, dict(zip(inputs, map(trace.lift, arrays))))
     return [trace.record(node, w) for node, w in zip(placed, weak)]

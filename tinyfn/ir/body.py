@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tinyfn.ir import dtypes
+from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import NamedAxis, Param, RangeKind, Type
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
@@ -87,9 +87,11 @@ def per_body(function: Callable[Concatenate[Body, P], T]) -> Callable[Concatenat
     @functools.wraps(function)
     def memoised(body: Body, /, *args: P.args, **kwargs: P.kwargs) -> T:
         key = (function, args, *kwargs.items())
-        if key not in body.memo:
-            body.memo[key] = function(body, *args, **kwargs)
-        return body.memo[key]
+        table = origins.active.table
+        memo = body.memo if table is None or table.memos is None else table.memos.setdefault(body, {})
+        if key not in memo:
+            memo[key] = function(body, *args, **kwargs)
+        return memo[key]
 
     return memoised
 

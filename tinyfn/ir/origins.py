@@ -12,38 +12,69 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tinyfn.ir.uop import UOp
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRACING = tuple(
+    os.path.join(_PACKAGE, *x.split("/"), "") for x in ("ir", "core", "transforms", "lax/control_flow")
+)
+_PLUMBING = ("operator", "method", "wrapper", "__call__", "call")  # Functions that only pass a call on.
 
 
 class Origin(NamedTuple):
     file: str
     line: int
     function: str
+    scope: str = ""  # From `named_scope`.
+    # Only in a complete table:
+    operation: str = ""  # What the user called,
+    mode: str = ""  # with this `mode=`,
+    instruction: int = 0  # and where, which tells apart the calls on one line.
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line} ({self.function})"
+        return f"{self.file}:{self.line} ({self.function}{f', in {self.scope}' * bool(self.scope)})"
 
 
-Origins = dict[UOp, Origin]
+class Origins(dict[UOp, Origin]):
+    """A memoised pass copies no lines. So while a *complete* table is active, passes use its own memo."""
+
+    def __init__(self, complete: bool = False) -> None:
+        self.memos: dict[Any, Any] | None = {} if complete else None
 
 
 class _Active(threading.local):
     table: Origins | None = None
+    scope = ""
 
 
 active = _Active()
 
 
-def caller() -> Origin | None:
-    """The innermost line on the stack that is not tinyfn's own."""
+def own_frames() -> tuple[list[FrameType], FrameType | None]:
+    """tinyfn's frames at the top of the stack, outermost first, and the user's frame that called them."""
+    frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frames.append(frame)
         frame = frame.f_back
-    return frame and Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return frames[::-1], frame
+
+
+def caller(complete: bool = False) -> Origin | None:
+    """The innermost line on the stack that is not tinyfn's own."""
+    frames, user = own_frames()
+    if user is None:
+        return None
+    origin = Origin(user.f_code.co_filename, user.f_lineno, user.f_code.co_name, active.scope)
+    if not complete:
+        return origin
+    named = [frame for frame in frames if frame.f_code.co_name not in _PLUMBING]
+    called = next((frame for frame in named if not frame.f_code.co_filename.startswith(_TRACING)), named[0])
+    arguments = called.f_locals | called.f_locals.get("options", {})
+    mode = getattr(arguments.get("mode"), "name", arguments.get("mode")) or ""
+    return origin._replace(operation=called.f_code.co_name, mode=str(mode).lower(), instruction=user.f_lasti)
 
 
 @contextmanager
@@ -51,7 +82,7 @@ def recording(table: Origins | None = None) -> Iterator[Origins]:
     """Makes `table` the active one. By default the active one stays, or a new one starts."""
     previous = active.table
     if table is None:
-        table = {} if previous is None else previous
+        table = Origins() if previous is None else previous
     active.table = table
     try:
         yield table
@@ -59,8 +90,26 @@ def recording(table: Origins | None = None) -> Iterator[Origins]:
         active.table = previous
 
 
+def is_complete() -> bool:
+    return active.table is not None and active.table.memos is not None
+
+
 def inherit(new: UOp, old: UOp) -> None:
     """Says that `new` was made from `old`."""
     table = active.table
     if table and (origin := table.get(old)):
         table.setdefault(new, origin)
+
+
+def of_all(nodes: list[UOp]) -> dict[UOp, Origin]:
+    """For nodes in topological order. One that a rule made on the way has the line of a user, or of a source."""
+    table = active.table or {}
+    found = {node: table[node] for node in nodes if node in table}
+    for node in reversed(nodes):
+        if node in found:
+            for source in node.src:
+                found.setdefault(source, found[node])
+    for node in nodes:
+        if node not in found and (known := [found[x] for x in node.src if x in found]):
+            found[node] = known[-1]
+    return found

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
 
 from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
+from tinyfn.lower.blocking import in_blocks
 from tinyfn.lower.complex_pairs import split_complex
 from tinyfn.lower.exchanges import with_exchanges
 from tinyfn.lower.graph import simplified, specialised
+from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.memory import plan
 from tinyfn.lower.placement import place
 from tinyfn.lower.program import Program
 from tinyfn.lower.target import Target
-
-T = TypeVar("T", Body, Program)
 
 # Each gives the same function. After them, a complex value is a last axis of two reals.
 GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
@@ -25,20 +24,26 @@ GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "split complex": lambda body, target: split_complex(body),
     "exchange": lambda body, target: with_exchanges(body),
     "simplify": lambda body, target: drop_dead(simplified(body)),
+    "block": lambda body, target: drop_dead(in_blocks(body, target)),
     "specialise": lambda body, target: drop_dead(specialised(body, target)),
 }
 # Each is shown the name and the result of every stage.
 observers: list[Callable[[str, Body | Program], None]] = []
 
 
-def _observed(stage: str, result: T) -> T:
-    for observer in observers:
-        observer(stage, result)
-    return result
-
-
-def lower(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
+def stages(
+    body: Body, target: Target, donated: Mapping[int, int], choose: Chooser = kernel_of
+) -> Iterator[tuple[str, Body | Program]]:
     """`donated` maps a result's number to that of the argument whose memory it takes over."""
     for stage, graph_pass in GRAPH_PASSES.items():
-        body = _observed(stage, graph_pass(body, target))
-    return _observed("plan", plan(body, target, donated))
+        body = graph_pass(body, target)
+        yield stage, body
+    yield "plan", plan(body, target, donated, choose)
+
+
+def lower(body: Body, target: Target, donated: Mapping[int, int], choose: Chooser = kernel_of) -> Program:
+    for stage, result in stages(body, target, donated, choose):
+        for observer in observers:
+            observer(stage, result)
+    assert isinstance(result, Program)
+    return result

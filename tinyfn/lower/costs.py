@@ -20,6 +20,8 @@ _PART = 60_000  # Long enough that claiming it costs nothing, and short enough t
 
 def parts_for(cycles: float, target: Target) -> int:
     """Into how many parts to cut some work, for the threads to share."""
+    if target.knobs.parts and target.threads > 1:
+        return max(target.knobs.parts * target.threads, 1)
     if cycles < WORTH_THREADS or target.threads == 1:
         return 1
     threads = min(target.threads, int(2 * cycles // WORTH_THREADS))

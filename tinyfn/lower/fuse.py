@@ -35,6 +35,7 @@ class Task(NamedTuple):
     inputs: tuple[UOp, ...]
     outputs: tuple[UOp, ...]
     level: int
+    members: Sequence[UOp] = ()  # The nodes that a kernel was made from.
 
 
 class _Group:
@@ -249,7 +250,13 @@ class _Fuser:
             ]
             new[node] = inner[0] if node.op is Op.BARRIER else node.with_src(tuple(inner))
         outputs = tuple(sorted(group.outputs, key=order.__getitem__))
-        return Task(Body(inputs.values(), [new[x] for x in outputs]), tuple(inputs), outputs, group.level)
+        return Task(
+            Body(inputs.values(), [new[x] for x in outputs]),
+            tuple(inputs),
+            outputs,
+            group.level,
+            group.members,
+        )
 
 
 def fuse(body: Body, target: Target) -> Sequence[Task]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Accumulator
@@ -18,6 +18,8 @@ from tinyfn.lower.program import Kernel
 from tinyfn.lower.rangeify import Elements, all_of, over_ranges, position_in, store
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import is_plain_copy, reduced_runs, stored_as, transposed_side
+
+Chooser = Callable[[Body, Target], Kernel]  # `kernel_of`, or a search that tries it with other knobs.
 
 
 def _elementwise(outputs: Outputs) -> list[Nest]:
@@ -154,6 +156,7 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     in_step = nests <= 1 and not (target.simt and anchors)
     largest = max(node.size for node in body.nodes)
     return Kernel(
+        body,
         (*body.params, *buffers),
         root,
         parts,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from tinyfn.ir import origins
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, Nested, Role, per_body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fuse import Task, fuse
 from tinyfn.lower.graph import with_multiply_adds
-from tinyfn.lower.kernels import kernel_of
+from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.order import in_order
 from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
@@ -22,10 +23,19 @@ def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
     """A body's tasks in the order that they run, and the stored values that are its results."""
     body = with_multiply_adds(body)
     results = [stored_as(x) for x in body.results]
+    if origins.active.table and origins.is_complete():
+        origins.active.table.update(origins.of_all(body.nodes))
     tasks = in_order(fuse(body, target), set(results))
     return [
         task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)
     ], results
+
+
+def _origins(task: Task) -> list[origins.Origin]:
+    """That of a product or a reduction comes first, as it takes most of the time."""
+    table = origins.active.table if origins.is_complete() else None
+    nodes = sorted(task.members, key=lambda x: x.op < Op.REDUCE) if table else ()
+    return list(dict.fromkeys(table[x] for x in nodes if table and x in table and x.src))
 
 
 class _Planner:
@@ -35,11 +45,12 @@ class _Planner:
         self,
         body: Body,
         target: Target,
+        choose: Chooser,
         inputs: Sequence[Buffer],
         writable: Iterable[Buffer],
         homes: Sequence[Buffer],
     ) -> None:
-        self.target = target
+        self.target, self.choose = target, choose
         self.tasks, results = tasks_of(body, target)
         self.steps: list[Step] = []
         self.now = 0
@@ -108,7 +119,7 @@ class _Planner:
     def run(self, task: Task) -> None:
         inputs = [self.buffer(x) for x in task.inputs]
         if isinstance(task.work, Body):
-            kernel = kernel_of(task.work, self.target)
+            kernel = self.choose(task.work, self.target)
             outputs = [
                 self.assign(
                     x,
@@ -119,7 +130,7 @@ class _Planner:
             ]
             if kernel.updated is not None:
                 self.copy(outputs[0], inputs[kernel.updated])
-            self.steps.append(Launch(kernel, inputs + outputs))
+            self.steps.append(Launch(kernel, inputs + outputs, _origins(task)))
         elif task.work.op is Op.CALL:
             types = [x.type for x in task.work.src]
             self.steps.append(HostCall(task.work.arg, types, inputs + [self.assign(x) for x in task.outputs]))
@@ -138,7 +149,10 @@ class _Planner:
             returned = [stored_as(body.results[o]) for body in node.arg.bodies]
             passed = [inputs[each.arg.number] for each in returned if each.op is Op.PARAM]
             homes.append(self.assign(x, [b for b in passed + dying if b.fits(x)], bool(passed)))
-        branches = [_Planner(body, self.target, inputs, dying, homes).finished() for body in node.arg.bodies]
+        branches = [
+            _Planner(body, self.target, self.choose, inputs, dying, homes).finished()
+            for body in node.arg.bodies
+        ]
         self.steps.append(Branch(inputs[0], branches))
 
     def loop(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
@@ -158,6 +172,7 @@ class _Planner:
         body = _Planner(
             arg.body,
             self.target.one_thread if arg.kind is RangeKind.THREAD else self.target,
+            self.choose,
             inner,
             (),
             homes,
@@ -207,8 +222,8 @@ class _Planner:
         return self.steps
 
 
-def plan(body: Body, target: Target, donated: Mapping[int, int]) -> Program:
+def plan(body: Body, target: Target, donated: Mapping[int, int], choose: Chooser) -> Program:
     arguments = [Buffer.like(x) for x in body.params]
     homes = [arguments[donated[o]] if o in donated else Buffer.like(x) for o, x in enumerate(body.results)]
     results = [home for o, home in enumerate(homes) if o not in donated]
-    return Program(arguments + results, _Planner(body, target, arguments, (), homes).finished())
+    return Program(arguments + results, _Planner(body, target, choose, arguments, (), homes).finished())

@@ -154,6 +154,11 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
         arg, shared = inner(node.arg), profiles[node.arg.length]
         last = shared.waste_if_first > shared.waste_if_last
         own = _member_profile(arg)._replace(work=shared.work, largest=shared.largest)
+        if arg.kind is RangeKind.THREAD:  # A user's kernel.
+            fits = suits_one_thread(arg) if target.simt else arg.body.ops.isdisjoint((Op.CALL, Op.COLLECTIVE))
+            return bundle(
+                _repeated(arg, src, arg.length, _alone, Op.MAP) if fits and arg.length else push(arg, src)
+            )
         block = arg.block or (_block_size(arg, own, target) if outermost else arg.length)
         if block >= arg.length or arg.axis in free_axes(arg.body):
             return bundle(push(arg, src, last and arg.length >= target.lanes))

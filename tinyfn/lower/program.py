@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tinyfn.ir.args import Exchange, Host, Type
+from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.origins import Origin
 from tinyfn.ir.uop import UOp
 
 SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
@@ -14,6 +16,7 @@ SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
 
 @dataclass(eq=False)
 class Kernel:
+    body: Body  # What it computes.
     buffers: Sequence[UOp]  # PARAMs: the inputs, then the outputs.
     root: UOp
     parts: int  # How many groups run it, or into how many shares each of its THREAD loops is cut.
@@ -50,6 +53,7 @@ class Buffer:
 class Launch:
     kernel: Kernel
     buffers: Sequence[Buffer]
+    origins: Sequence[Origin] = ()  # Known only while a complete table is active.
 
 
 @dataclass(eq=False)
@@ -90,3 +94,4 @@ Step = Launch | Copy | HostCall | Branch | Loop
 class Program:
     external: Sequence[Buffer]  # The arguments, then the results that are not donated ones.
     steps: Sequence[Step]
+    timed: bool = False  # It reports the time of each step to the profiler.

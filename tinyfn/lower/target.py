@@ -27,6 +27,39 @@ class Simt(NamedTuple):
     atomic_bytes: int = 8  # The widest compare-and-swap.
 
 
+class Knobs(NamedTuple):
+    """The choices of a schedule that a timed search may vary. Zero leaves one to the cost model."""
+
+    parts: int = 0  # For each thread, of a kernel that threads share. -1 uses one thread.
+    vector: int = 0  # Which loop is vectorised, counted from the innermost. -1 is none.
+    registers: int = 0  # How many vectors a step of that loop works on.
+    depth: int = 0  # Of a block of a product,
+    rows: int = 0
+    columns: int = 0
+    height: int = 0  # and of a register tile.
+    tile: int = 0  # SIMT: the longest side of a product's tile,
+    pack: int = 0  # -1 for no wide accesses,
+    sharing: int = 0  # and how many threads share each result of a reduction.
+
+
+_SIMD_SETTINGS = {
+    "parts": (0, -1, 1, 4, 16),
+    "vector": (0, 1, 2, 3),
+    "registers": (0, 1, 2, 4),
+    "depth": (0, 128, 512, 1024),
+    "rows": (0, 32, 64, 256),
+    "columns": (0, 128, 256, 1024),
+    "height": (0, 4, 6, 8),
+}
+_SIMT_SETTINGS = {"tile": (0, 32, 64, 128), "pack": (0, -1), "sharing": (0, 1, 8, 32, 256)}
+
+
+def neighbours(knobs: Knobs, target: Target) -> list[Knobs]:
+    """Those with one knob turned."""
+    settings = _SIMT_SETTINGS if target.simt else _SIMD_SETTINGS
+    return [knobs._replace(**{name: value}) for name, values in settings.items() for value in values]
+
+
 @dataclass(frozen=True)
 class Target:
     vector_bytes: int  # Of a register; on a SIMT machine, of a thread's widest access.
@@ -35,6 +68,7 @@ class Target:
     threads: int
     simt: Simt | None = None
     has_float64: bool = True
+    knobs: Knobs = Knobs()  # noqa: RUF009
 
     @staticmethod
     def of_gpu(simt: Simt, has_float64: bool = True) -> Target:

@@ -26,6 +26,7 @@ _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "split complex": lambda node: node.dtype.is_complex,
     "exchange": lambda node: node.op in (Op.COLLECTIVE, Op.SHARD),
     "simplify": _is_unsimplified,
+    "block": lambda node: False,
     "specialise": lambda node: node.op is Op.CONTRACT,
 }
 

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from tinyfn.core import driver
+from tinyfn.backends import timeline
+from tinyfn.core import autotuning, driver, watching
 from tinyfn.core.array import Array, Tracer
-from tinyfn.core.compile_log import logged_compilation
+from tinyfn.core.checking import with_checks
+from tinyfn.core.compile_log import logged_compilation, logger
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
+from tinyfn.core.executable import Variant, compiling_as
 from tinyfn.core.mesh import scope
 from tinyfn.core.on_devices import MeshMismatch
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import to_sharding
 from tinyfn.core.trace import TOKEN, stack
+from tinyfn.ir import origins
+from tinyfn.transforms.inspection import Lowered, trace_completely
+from tinyfn.transforms.signatures import changes_between, typed
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
 
 Numbers = int | Sequence[int] | None
@@ -43,33 +51,30 @@ class _Selection:
         return chosen, {name: kwargs[name] for name in sorted(kwargs) if name in self.names}
 
 
-def _typed(value: Any) -> tuple[Any, ...]:
-    """Tells apart values that are equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
-    if type(value) is tuple:
-        return tuple(map(_typed, value))
-    return type(value), value.hex() if type(value) is float else value
-
-
 class _Entry:
     """A function traced for one signature."""
 
-    def __init__(self, staged: Staged) -> None:
+    def __init__(self, staged: Staged, table: origins.Origins) -> None:
         self.tracers = [x for x in staged.captured if type(x) is Tracer]
         # Its own handles, so that deleting or donating a captured array does not break later calls.
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
+        self.origins = table if table.memos is not None else None
         self.compiled: dict[Hashable, driver.Compiled] = {}
 
 
-_ENTRIES: weakref.WeakKeyDictionary[Any, dict[Hashable, _Entry]] = weakref.WeakKeyDictionary()
+_MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
+_ENTRIES: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Entry]] = weakref.WeakKeyDictionary()
 _ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()
 
 
 class Jitted:
     """What `jit` returns."""
 
-    def __init__(self, fun: Callable[..., Any], static: _Selection, donated: _Selection) -> None:
+    def __init__(
+        self, fun: Callable[..., Any], static: _Selection, donated: _Selection, tuning: float
+    ) -> None:
         wraps(fun)(self)
-        self._fun, self._static, self._donated = fun, static, donated
+        self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
         try:  # Shared, so that `jit(f)` in a loop traces once.
             self._entries = _ENTRIES.setdefault(fun, {})
         except TypeError:
@@ -88,41 +93,78 @@ class Jitted:
         function, fixed = self._fun, None
         if not self._static.is_empty:
             function, fixed, args, kwargs = self._without_static(args, kwargs)
-        leaves, structure = flatten((args, kwargs))
-        try:
-            arrays = [x if type(x) is Array else as_array(x) for x in leaves]
-        except TypeError:
-            raise self._not_an_array(leaves, args, kwargs) from None
-        key = (structure, fixed, settings.enable_x64, scope.now, *[x._aval for x in arrays])
+        arrays, structure = flatten((args, kwargs))
+        for x in arrays:
+            if type(x) is not Array:
+                arrays = self._as_arrays(arrays, args, kwargs)
+                break
+        key = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
         entry = self._entries.get(key)
-        if entry is None or (entry.tracers and not all(x._trace.is_open for x in entry.tracers)):
-            call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
-            entry = self._entries[key] = _Entry(stage("jit", call, structure, [x._aval for x in arrays]))
-        staged = entry.staged
         if stack.top is not None:
-            return staged.apply(arrays)
+            if entry is None or origins.is_complete() or not all(x._trace.is_open for x in entry.tracers):
+                entry = self._trace(function, key, args, kwargs)
+            return entry.staged.apply(arrays)
+        if entry is None or entry.tracers:
+            entry = self._trace(function, key, args, kwargs)
+        _, captured, outline, avals = entry.staged
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
-        arrays += staged.captured
+        arrays += captured
         where = driver.whereabouts(arrays)
-        compiled = entry.compiled.get((where, donated))
+        compiled = entry.compiled.get((where, donated, self._tuning))
         if compiled is None:
-            try:
-                with logged_compilation(repr(self)):
-                    compiled = entry.compiled[where, donated] = driver.compile_body(
-                        staged.body, where, donated
-                    )
-            except MeshMismatch as error:
-                raise MeshMismatch(
-                    error.body, error.places, argument_names(self._fun, args, kwargs)
-                ) from None
-        return staged.structure.unflatten(map(Array, staged.avals, compiled(arrays)))
+            compiled = entry.compiled[where, donated, self._tuning] = self._compile(
+                entry, where, donated, args, kwargs
+            )
+        return outline.unflatten(map(Array, avals, compiled(arrays)))
+
+    def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:
+        if (
+            self._entries
+            and key not in self._entries
+            and (settings.log_compiles or settings.explain_cache_misses)
+        ):
+            changes = changes_between(list(self._entries), key, argument_names(self._fun, args, kwargs))
+            logger.warning("Tracing %s again at %s: %s.", self, origins.caller(), "; ".join(changes))
+        call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
+        is_outermost = stack.top is None
+        with (
+            timeline.on_host("trace", f"trace {self}"),
+            (watching.running if is_outermost else watching.recording)() as table,
+        ):
+            entry = _Entry(stage("jit", call, key[0], key[4:]), table)
+        if is_outermost or table.memos is None:
+            self._entries[key] = entry
+        for oldest in list(itertools.islice(self._entries, max(len(self._entries) - _MOST_SIGNATURES, 0))):
+            self._entries.pop(oldest, None)
+        return entry
+
+    def _compile(
+        self, entry: _Entry, where: driver.Whereabouts, donated: tuple[int, ...], args: Any, kwargs: Any
+    ) -> driver.Compiled:
+        body, how = entry.staged.body, Variant(owner=entry.origins is not None and object())
+        try:
+            with logged_compilation(repr(self)), origins.recording(entry.origins):
+                body = with_checks(body, faults) if (faults := watching.faults()) else body
+                if self._tuning:
+                    how = how._replace(choose=autotuning.tuned(body, where, donated, self._tuning))
+                with compiling_as(how):
+                    return driver.compile_body(body, where, donated)
+        except MeshMismatch as error:
+            raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
+
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+        """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
+        function, _, rest, named = self._without_static(args, kwargs)
+        return Lowered(
+            trace_completely(wraps(self._fun)(function), rest, named), self._donated_leaves(rest, named)
+        )
 
     def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
         """The function with its static arguments bound, their key, and the arguments with None in their place."""
         by_number, by_name = self._static.within(args, kwargs)
         key = []
         for name, value in (*by_number.items(), *by_name.items()):
-            key.append((name, _typed(value)))
+            key.append((name, typed(value)))
             try:
                 hash(value)
             except TypeError:
@@ -145,12 +187,14 @@ class Jitted:
         per_leaf = [flag for flag, x in flags for _ in flatten(x)[0]]
         return tuple([number for number, flag in enumerate(per_leaf) if flag])
 
-    def _not_an_array(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> TypeError:
+    def _as_arrays(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
+        with contextlib.suppress(TypeError):
+            return list(map(as_array, leaves))
         for leaf, name in zip(leaves, argument_names(self._fun, args, kwargs)):
             try:
                 as_array(leaf, f"jit's argument {name}")
             except TypeError as error:
-                return TypeError(f"{error} Other values can be made static, with static_argnums.")
+                raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
         raise AssertionError("every leaf is an array")
 
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
@@ -202,13 +246,15 @@ def jit(
     donate_argnames: Names = None,
     keep_unused: bool = False,
     inline: bool = False,
+    autotune: bool | float = False,
 ) -> Any:
     """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
 
     Static arguments stay Python values, and each new one traces again. A donated argument's memory may
     be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
     positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
-    anything: every argument is kept, and every inner `jit` is inlined.
+    anything: every argument is kept, and every inner `jit` is inlined. `autotune` times other schedules for each
+    kernel when the function is compiled, for 30 seconds at most or for as many as it gives.
     """
     if fun is None:
         return functools.partial(
@@ -219,6 +265,7 @@ def jit(
             static_argnames=static_argnames,
             donate_argnums=donate_argnums,
             donate_argnames=donate_argnames,
+            autotune=autotune,
         )
     static, donated = (
         _Selection(fun, static_argnums, static_argnames),
@@ -228,7 +275,9 @@ def jit(
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
     if in_shardings is not None or out_shardings is not None:
         fun = _with_shardings(fun, static, in_shardings, out_shardings)
-    return Jitted(fun, static, donated)
+    if not autotune >= 0:
+        raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
+    return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
 
 
 def clear_caches() -> None:

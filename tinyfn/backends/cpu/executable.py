@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tinyfn.backends import timeline
 from tinyfn.backends.cpu.buffers import allocator
 from tinyfn.backends.cpu.compiler import compile_text, load
 from tinyfn.backends.cpu.host import HOST, Machine
@@ -18,10 +19,12 @@ from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, Type
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.lower.program import Program
+from tinyfn.lower.program import HostCall, Program
 from tinyfn.lower.target import Target
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
+# The devices of a mesh load one program, one after another.
+_rendered = functools.lru_cache(maxsize=1)(render)
 
 
 def _viewed(address: int, type: Type) -> NDArray:
@@ -29,42 +32,67 @@ def _viewed(address: int, type: Type) -> NDArray:
     return np.ndarray(type.shape, type.dtype.storage, memory)
 
 
-_rendered = functools.lru_cache(maxsize=1)(
-    render
-)  # The devices of a mesh load one program, one after another.
+def _call(step: HostCall, pointers: Any, exchanger: Exchanger | None) -> None:
+    arrays = [_viewed(pointers[k], type) for k, type in enumerate([*step.operands, *step.host.results])]
+    if isinstance(step.host, Exchange):
+        assert exchanger
+        return exchanger(step.host, *(x.reshape(-1).view(np.uint8) for x in arrays))
+    count = len(step.operands)
+    for array, result in zip(arrays[count:], call_host(step.host, arrays[:count])):
+        array[...] = result
 
 
 class Native:
+    """Each call has its own arena, so calls may overlap or nest."""
+
     def __init__(self, program: Program, target: Target, machine: Machine = HOST, pool: int = 0) -> None:
-        text, arena_bytes, self._host_calls = _rendered(program, target)
-        self._run, parallel = runtime(target.threads, pool)
-        self._library = load(compile_text(text, machine), ["tinyfn_main"], {"tinyfn_parallel": parallel})
-        self._main = self._library["tinyfn_main"]
-        self._arena = allocator((arena_bytes,), np.dtype(np.uint8))
+        text, arena_bytes, self._host_calls, self._timed = _rendered(program, target)
+        self._run, symbols = runtime(target.threads, pool)
+        self._library = load(compile_text(text, machine), ["tinyfn_main"], symbols)
+        self._header = np.array([self._library["tinyfn_main"], 0, 0], np.uint64)
+        self._arena = allocator((arena_bytes,), np.dtype(np.uint8)) if arena_bytes else None
+        self._is_plain = not self._host_calls and not program.timed
 
     def __call__(self, buffers: Sequence[NDArray], exchanger: Exchanger | None = None) -> None:
-        """Runs on the program's external buffers. Each call has its own arena, so calls may overlap or nest."""
-        if not self._host_calls:
-            return self._run(self._main, [*buffers, self._arena()], None)
+        """Runs on the program's external buffers."""
+        arena = self._arena() if self._arena else self._header
+        if self._is_plain and not exchanger:
+            return self._run([*buffers, arena, self._header])
         raised: list[BaseException] = []
 
         def callback(number: int, pointers: Any) -> int:
             try:
-                step = self._host_calls[number]
-                arrays = [
-                    _viewed(pointers[k], type) for k, type in enumerate([*step.operands, *step.host.results])
-                ]
-                if isinstance(step.host, Exchange):
-                    assert exchanger
-                    exchanger(step.host, *(x.reshape(-1).view(np.uint8) for x in arrays))
-                else:
-                    count = len(step.operands)
-                    for array, result in zip(arrays[count:], call_host(step.host, arrays[:count])):
-                        array[...] = result
+                if number >= 0:
+                    _call(self._host_calls[number], pointers, exchanger)
+                elif exchanger:
+                    exchanger(None, None, None)
             except BaseException as error:  # It cannot unwind through native code.
                 raised.append(error)
             return len(raised)
 
-        self._run(self._main, [*buffers, self._arena()], _Callback(callback))
+        native, header, log = _Callback(callback), self._header.copy(), self._log() if self._timed else None
+        header[1:] = ctypes.cast(native, ctypes.c_void_p).value, 0 if log is None else log.ctypes.data
+        self._run([*buffers, arena, header])
+        if log is not None:
+            self._report(log)
         if raised:
             raise raised.pop()
+
+    def _log(self) -> NDArray:
+        """Laid out as entry.ll describes."""
+        first = 1 + len(self._timed)
+        log = np.empty(
+            (first + max([timeline.MOST_EVENTS - len(x.events) for x in timeline.recording], default=0), 3),
+            np.int64,
+        )
+        log[:first] = 0
+        log[0] = timeline.now(), first, len(log)
+        return log
+
+    def _report(self, log: NDArray) -> None:
+        first = 1 + len(self._timed)
+        for recorded in timeline.recording:
+            for step, (runs, nanoseconds, _) in zip(self._timed, log[1:first].tolist()):
+                recorded.count(step, runs, nanoseconds)
+            for number, start, end in log[first : log[0, 1]].tolist():
+                recorded.add(self._timed[number], start, end)

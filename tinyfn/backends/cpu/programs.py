@@ -13,15 +13,36 @@ from tinyfn.lower.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
 
+_WORK_PER_POLL = 1 << 14  # A poll takes 25 ns.
 _PARTS_PER_THREAD = 16  # The steps of a loop may differ in cost.
 
 
 class Rendered(NamedTuple):
-    """`main` takes a table of the external buffers and the arena, and a function that makes the n-th host call."""
+    """`main` takes a table of the external buffers and the arena, and the state of its call (see entry.ll)."""
 
     text: str
     arena_bytes: int
     host_calls: Sequence[HostCall]
+    timed: Sequence[Step]  # By the number that the log gives them.
+
+
+def _work(steps: Sequence[Step]) -> int:
+    """Roughly, in elements. A `while` counts as the most that it does before it polls."""
+    total = 0
+    for step in steps:
+        if isinstance(step, Loop):
+            total += _WORK_PER_POLL if step.condition else step.length * _work(step.steps)
+        elif isinstance(step, Branch):
+            total += max(map(_work, step.branches))
+        else:
+            total += (
+                step.kernel.largest
+                if isinstance(step, Launch)
+                else step.source.size
+                if isinstance(step, Copy)
+                else _WORK_PER_POLL
+            )
+    return total
 
 
 class _Function:
@@ -42,6 +63,8 @@ class _Function:
         self.stack: dict[Buffer, Value] = {}
         self.variables: dict[Buffer, Value] = {}  # Holds the address of a buffer that is being handed over.
         self.table_size = 0
+        self.call = Value("%call", "ptr")
+        self.timed: list[Step] | None = None
 
     def at(self, pointer: Value, offset: int) -> Value:
         return self.out.here(f"getelementptr i8, {pointer}, i64 {offset}", "ptr")
@@ -72,8 +95,10 @@ class _Function:
         return "ptr %table"
 
     def in_parallel(self, function: str, pointers: Sequence[Value], parts: int) -> None:
-        self.out.module.declare("void @tinyfn_parallel(ptr, ptr, i64)")
-        self.out.line(f"call void @tinyfn_parallel(ptr {function}, {self.table(pointers)}, i64 {parts})")
+        self.out.module.declare("void @tinyfn_parallel(ptr, ptr, i64, ptr)")
+        self.out.line(
+            f"call void @tinyfn_parallel(ptr {function}, {self.table(pointers)}, i64 {parts}, {self.call})"
+        )
 
     def run(self, steps: Sequence[Step], owner: Step | None) -> None:
         out = self.out
@@ -99,16 +124,39 @@ class _Function:
                 else:
                     self.blocks[step] = block
                     self.branch(step) if isinstance(step, Branch) else self.loop(step)
+                    continue
+            if self.timed is not None:
+                out.module.declare("void @tinyfn_mark(ptr, i64)")
+                out.line(f"call void @tinyfn_mark({self.call}, i64 {len(self.timed)})")
+                self.timed.append(step)
 
     def host_call(self, step: HostCall) -> None:
         out, table = self.out, self.table(list(map(self.address, step.buffers)))
-        failed = out.here(f"call i32 %callback(i64 {len(self.host_calls)}, {table})", "i32")
+        out.module.declare("i1 @tinyfn_host(ptr, i64, ptr)")
+        self.stop_if(
+            out.here(f"call i1 @tinyfn_host({self.call}, i64 {len(self.host_calls)}, {table})", "i1")
+        )
         self.host_calls.append(step)
-        stop, go_on = out.name(), out.name()
-        out.line(f"br {out.here(f'icmp ne {failed}, 0', 'i1')}, label {stop}, label {go_on}")
+
+    def stop_if(self, condition: Value) -> None:
+        out, stop, go_on = self.out, self.out.name(), self.out.name()
+        out.line(f"br {condition}, label {stop}, label {go_on}")
         out.start(stop)
         out.line("ret void")
         out.start(go_on)
+
+    def poll(self) -> None:
+        self.out.module.declare("i1 @tinyfn_poll(ptr)")
+        self.stop_if(self.out.here(f"call i1 @tinyfn_poll({self.call})", "i1"))
+
+    def poll_at_times(self, step: Loop, count: Value) -> None:
+        """Lets an interrupt end a loop, after so many steps that asking costs nothing."""
+        out, every = self.out, 1 << (_WORK_PER_POLL // max(_work(step.steps), 1)).bit_length()
+        if step.condition or step.length >= every:
+            with out.when(
+                out.binary("icmp eq", out.binary("and", count, integer(every - 1)), integer(every - 1))
+            ):
+                self.poll()
 
     def branch(self, step: Branch) -> None:
         out, element = self.out, f"i{step.index.dtype.bits}"
@@ -133,6 +181,7 @@ class _Function:
 
         def body(row: Value) -> None:
             self.rows[step] = row
+            self.poll_at_times(step, row)
             self.run(step.steps, step)
             for buffer, address in [
                 (buffer, self.address(other)) for buffer, other in step.handed_over.items()
@@ -141,13 +190,19 @@ class _Function:
             del self.rows[step]
 
         if step.condition:
-            test, again, after = out.name(), out.name(), out.name()
+            before, test, again, after, count = out.block, out.name(), out.name(), out.name(), out.name()
+            latch, following = out.name(), out.name()
             out.line(f"br label {test}")
             out.start(test)
+            out.line(f"{count} = phi i64 [0, {before}], [{following}, {latch}]")
             flag = out.here(f"load i8, {self.address(step.condition)}", "i8")
             out.line(f"br {out.here(f'icmp ne {flag}, 0', 'i1')}, label {again}, label {after}")
             out.start(again)
-            body(integer(0))
+            with out.scope():
+                body(Value(count, "i64", 1, out.level))
+            out.line(f"br label {latch}")
+            out.start(latch)
+            out.line(f"{following} = add i64 {count}, 1")
             out.line(f"br label {test}")
             out.start(after)
         else:
@@ -159,22 +214,28 @@ class _Function:
 
     def shared_loop(self, step: Loop, blocks: Value) -> None:
         inner = _Function(
-            self.out.module, self.arena, self.target, [Buffer(dtypes.uint8, 0)], self.host_calls
+            self.out.module,
+            self.arena,
+            self.target,
+            [Buffer(dtypes.uint8, 0) for _ in range(2)],
+            self.host_calls,
         )
 
         def define(name: str) -> str:
-            first = pointer_at(inner.out, "%pointers", 0)
+            first, inner.call = (pointer_at(inner.out, "%pointers", k) for k in (0, 1))
             inner.blocks[step] = inner.out.here(
                 f"getelementptr [{self.arena.sizes[step]} x i8], {first}, i64 %worker", "ptr"
             )
             start, end = share(inner.out, step.length)
             with inner.out.loop(start, end) as inner.rows[step]:
+                inner.poll_at_times(step, inner.rows[step])
                 inner.run(step.steps, step)
             return inner.finish(f"internal void {name}({TASK_PARAMETERS})")
 
         name = self.out.module.function(step, "loop", define)
-        pointers = [blocks, *map(self.address, list(inner.outside)[1:])]
+        pointers = [blocks, self.call, *map(self.address, list(inner.outside)[2:])]
         self.in_parallel(name, pointers, min(step.length, _PARTS_PER_THREAD * step.threads))
+        self.stop_if(self.out.here(f"icmp ne {self.out.here(f'load i64, {self.call}', 'i64')}, 0", "i1"))
 
     def finish(self, signature: str) -> str:
         self.out.allocate(8 * self.table_size, "%table")
@@ -185,6 +246,7 @@ def render(program: Program, target: Target) -> Rendered:
     module, arena = Module(), Arena(program, target)
     main = _Function(module, arena, target, program.external, [])
     main.blocks[None] = pointer_at(main.out, "%pointers", len(program.external))
+    main.timed = [] if program.timed else None
     main.run(program.steps, None)
-    text = main.finish("void @tinyfn_main(ptr %pointers, ptr %callback)")
-    return Rendered(module.text + "\n" + text, arena.nbytes, main.host_calls)
+    text = main.finish("void @tinyfn_main(ptr %pointers, ptr %call)")
+    return Rendered(module.text + "\n" + text, arena.nbytes, main.host_calls, main.timed or ())

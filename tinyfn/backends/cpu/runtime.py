@@ -1,4 +1,4 @@
-"""Loads runtime.ll: once for each pool of threads, for the life of the process."""
+"""Loads entry.ll and pool.ll: once for each pool of threads, for the life of the process."""
 
 from __future__ import annotations
 
@@ -6,29 +6,55 @@ import ctypes
 import os
 import string
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
 from tinyfn.backends.cpu.host import HOST, Machine
+from tinyfn.ir.numpy_ops import NDArray
 
 _SPINS = 8192  # A pause takes 15 to 40 ns. Waking a thread that sleeps takes about 50 us.
+_POLL_NANOSECONDS = 100_000_000  # Taking the GIL may wait 5 ms for another thread.
+_FOR_PROGRAMS = ["tinyfn_parallel", "tinyfn_host", "tinyfn_poll", "tinyfn_mark"]
+_ONE_ARGUMENT = 8  # CPython's METH_O.
 
 
 class Runtime(NamedTuple):
-    run: Callable[..., None]
-    parallel: int
+    run: Callable[[list[NDArray]], None]
+    symbols: dict[str, int]
+
+
+class _Method(ctypes.Structure):
+    """CPython's PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _builtin(address: int) -> Callable[[list[NDArray]], None]:
+    """Calling it takes a tenth of the time of a call through ctypes."""
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_Method), ctypes.c_void_p, ctypes.c_void_p)
+    method = keep_forever(_Method(b"run", address, _ONE_ARGUMENT, None))
+    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(method, None, None)
 
 
 def source(machine: Machine, threads: int) -> str:
     pauses = {"x86": "call void @llvm.x86.sse2.pause()", "aar": "call void @llvm.aarch64.hint(i32 1)"}
-    return string.Template(Path(__file__).with_suffix(".ll").read_text("utf-8")).substitute(
+    text = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("entry.ll", "pool.ll"))
+    return string.Template(text).substitute(
         threads=threads,
         share_bytes=128 * threads,
         spins=_SPINS,
         pause=pauses.get(machine.triple.replace("arm64", "aarch64")[:3], ""),
         data_offset=object.__basicsize__,  # An ndarray's first field, in every version of NumPy's ABI.
+        clock=time.CLOCK_MONOTONIC,
+        poll_nanoseconds=_POLL_NANOSECONDS,
     )
 
 
@@ -39,13 +65,11 @@ _loading = threading.Lock()
 def runtime(threads: int, pool: int) -> Runtime:
     with _loading:
         if (threads, pool) not in _loaded:
-            names = ["tinyfn_run", "tinyfn_reset", "tinyfn_parallel"]
-            run, reset, parallel = map(
-                keep_forever(load(compile_text(source(HOST, threads), HOST), names, {})).__getitem__, names
-            )
-            forget_workers = ctypes.PYFUNCTYPE(None)(reset)
+            names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
+            library = keep_forever(load(compile_text(source(HOST, threads), HOST), names, {}))
+            forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
             forget_workers()
             os.register_at_fork(after_in_child=forget_workers)
-            signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-            _loaded[threads, pool] = Runtime(signature(run), parallel)
+            symbols = {name: library[name] for name in _FOR_PROGRAMS}
+            _loaded[threads, pool] = Runtime(_builtin(library["tinyfn_run"]), symbols)
     return _loaded[threads, pool]

@@ -72,9 +72,10 @@ def choose(nest: Nest, target: Target) -> Schedule:
         (x, min(target.lanes, 1 << (x.arg.extent - 1).bit_length())) for x in ranges if x not in nest.in_order
     ]
     options = options if target.lanes > 1 else []
-    best = min(
-        (Schedule(*option, cycles(*option)) for option in [*options[::-1], (None, 1)]), key=lambda s: s.cycles
-    )
+    ranked: list[tuple[UOp | None, int]] = [*options[::-1], (None, 1)]
+    if target.knobs.vector:
+        ranked = [ranked[min(target.knobs.vector, len(ranked)) - 1 if target.knobs.vector > 0 else -1]]
+    best = min((Schedule(*option, cycles(*option)) for option in ranked), key=lambda s: s.cycles)
     if best.vector is None:
         return best
     # Several registers a step hide the latency of a sum, and spare a short range its loop.
@@ -87,7 +88,7 @@ def choose(nest: Nest, target: Target) -> Schedule:
             if n * weight <= 64 and (not extent % (n * best.lanes) or extent > 64 * best.lanes)
         ]
         several = max([several, *fitting])
-    return best._replace(lanes=best.lanes * several)
+    return best._replace(lanes=best.lanes * (target.knobs.registers or several))
 
 
 def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:

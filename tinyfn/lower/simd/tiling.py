@@ -31,7 +31,9 @@ def _left(total: int, block: Index, size: int) -> Index:
 def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
     """Enough rows that half of the registers hold sums, which hides the latency of each."""
     vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
-    return min(8 if 16 * vectors <= target.registers else 4, 1 << (rows - 1).bit_length())
+    return min(
+        target.knobs.height or (8 if 16 * vectors <= target.registers else 4), 1 << (rows - 1).bit_length()
+    )
 
 
 def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
@@ -48,16 +50,15 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     threads = min(parts, target.threads)
     ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
     by_rows = rows.extent >= 4 * height * ways or count <= strip
-    widest = _BLOCK_COLUMNS if by_rows else min(_BLOCK_COLUMNS, max(count // ways, strip))
+    most_rows, most_columns = target.knobs.rows or _BLOCK_ROWS, target.knobs.columns or _BLOCK_COLUMNS
+    widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
     width = (
         count
         if count <= widest or count % strip
         else next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
     )
     tallest = (
-        _BLOCK_ROWS
-        if direct
-        else min(_BLOCK_ROWS, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+        most_rows if direct else min(most_rows, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
     )
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
@@ -69,7 +70,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
     here = _left(rows.extent, row_block, tall)
     summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
-    deep = -(-depth.extent // max(round(depth.extent / _DEPTH), 1))
+    deep = -(-depth.extent // max(round(depth.extent / (target.knobs.depth or _DEPTH)), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
     lhs = combine(

@@ -1,4 +1,4 @@
-; The thread pool, and the way from Python into a program. runtime.py fills in the names after a dollar sign.
+; The thread pool. runtime.py fills in the names after a dollar sign.
 ;
 ; A job is a function and a number of parts. Each thread has a share of the parts, the same one from job to
 ; job, so its data stays in its cache. A thread that has finished takes parts from the others, so a job never
@@ -22,33 +22,6 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
-declare i64 @PyList_Size(ptr)
-declare ptr @PyList_GetItem(ptr, i64)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-
-; Calls a program on the data of a list of NumPy arrays, without the GIL.
-define void @tinyfn_run(ptr %program, ptr %arrays, ptr %callback) {
-entry:
-  %count = call i64 @PyList_Size(ptr %arrays)
-  %table = alloca ptr, i64 %count
-  br label %read
-read:
-  %k = phi i64 [0, %entry], [%next, %read]
-  %array = call ptr @PyList_GetItem(ptr %arrays, i64 %k)
-  %field = getelementptr i8, ptr %array, i64 $data_offset
-  %data = load ptr, ptr %field
-  %slot = getelementptr ptr, ptr %table, i64 %k
-  store ptr %data, ptr %slot
-  %next = add i64 %k, 1
-  %more = icmp ult i64 %next, %count
-  br i1 %more, label %read, label %run
-run:
-  %state = call ptr @PyEval_SaveThread()
-  call void %program(ptr %table, ptr %callback)
-  call void @PyEval_RestoreThread(ptr %state)
-  ret void
-}
 
 ; Forgets the workers. The next job starts new ones.
 define void @tinyfn_reset() {
@@ -139,7 +112,7 @@ woken:
 
 ; Calls `function(pointers, part, parts, worker)` for every part. While the pool has another job, the caller
 ; does all of them itself.
-define void @tinyfn_parallel(ptr %function, ptr %pointers, i64 %parts) {
+define void @tinyfn_parallel(ptr %function, ptr %pointers, i64 %parts, ptr %call) {
 entry:
   %thread = alloca ptr
   %was.busy = atomicrmw xchg ptr @busy, i64 1 acquire
@@ -207,6 +180,7 @@ idle:
   br i1 %patient, label %wait, label %yield
 yield:
   call i32 @sched_yield()
+  call i1 @tinyfn_poll(ptr %call)  ; A worker may be in a loop that only an interrupt ends.
   br label %wait
 release:
   store atomic i64 0, ptr @busy release, align 8

@@ -1,0 +1,59 @@
+"""The modes that need the user's line behind every operation: checks, and the profiler."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from tinyfn.core.checking import BOUNDS, DIVISION, NAN
+from tinyfn.core.config import settings
+from tinyfn.ir import origins
+
+
+class _Pending(threading.local):
+    """A loop's body is traced before the loop runs, so its table waits here for that."""
+
+    table: origins.Origins | None = None
+
+
+_pending = _Pending()
+
+
+def is_watching() -> bool:
+    return settings.checked or settings.debug_nans or settings.profiling
+
+
+def faults() -> frozenset[str]:
+    return frozenset([NAN, BOUNDS, DIVISION] if settings.checked else [NAN] * settings.debug_nans)
+
+
+def recording() -> AbstractContextManager[origins.Origins]:
+    """For a trace."""
+    if origins.is_complete() or not is_watching():
+        return origins.recording()
+    _pending.table = origins.Origins(complete=True) if _pending.table is None else _pending.table
+    return origins.recording(_pending.table)
+
+
+@contextmanager
+def running() -> Iterator[origins.Origins]:
+    """For compiling or evaluating what was traced. The next trace starts a new table."""
+    try:
+        with recording() as table:
+            yield table
+    finally:
+        _pending.table = None
+
+
+@contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Labels the operations in a block or a decorated function, in the viewer, the profiler and checked mode."""
+    if not isinstance(name, str):
+        raise TypeError(f"named_scope needs a string, but got {name!r}.")
+    outer = origins.active.scope
+    origins.active.scope = f"{outer}/{name}" if outer else name
+    try:
+        yield
+    finally:
+        origins.active.scope = outer

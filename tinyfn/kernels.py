@@ -1,0 +1,92 @@
+"""Custom kernels: you say what happens at each point of a grid, and the compiler keeps to that division of work."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tinyfn import lax
+from tinyfn.core.apply import apply_several
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.pytree import flatten
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import RangeKind
+from tinyfn.ir.body import Nested, Role
+from tinyfn.ir.ops import Op
+from tinyfn.transforms.custom import custom_vjp
+from tinyfn.transforms.staging import stage, wraps
+
+__all__ = ["Kernel", "kernel", "load", "loop"]
+
+Grid = Sequence[int] | Callable[..., Sequence[int]]
+Carry = TypeVar("Carry")
+
+
+class Kernel:
+    """What `kernel` makes. Without a rule of its own, it is differentiated as it is written."""
+
+    def __init__(self, body: Callable[..., Any], grid: Grid) -> None:
+        wraps(body)(self)
+        self._body, self._grid = body, grid
+        self._call: Callable[..., Any] = self._launch
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """Sets the gradient rule, as on a `custom_vjp` function. Either half may call kernels."""
+        self._call = rule = custom_vjp(lambda *operands: self._launch(*operands))
+        rule.defvjp(fwd, bwd)
+
+    def __call__(self, *operands: Any) -> Any:
+        return self._call(*operands)
+
+    def _launch(self, *operands: Any) -> Any:
+        grid = tuple(map(operator.index, self._grid(*operands) if callable(self._grid) else self._grid))
+        if min(grid, default=0) < 0:
+            raise ValueError(f"a kernel's grid needs sizes from 0 up, but is {grid}.")
+
+        @wraps(self._body)
+        def at(number: Array) -> Any:
+            strides = [max(math.prod(grid[axis + 1 :]), 1) for axis in range(len(grid))]
+            point = [
+                lax.rem(lax.div(number, stride), max(extent, 1)) for stride, extent in zip(strides, grid)
+            ]
+            return self._body(tuple(point), *operands)
+
+        staged, count = stage("kernel", at, flatten((0,))[1], [Aval((), dtypes.int32)]), math.prod(grid)
+        inputs = (Role.SLICE,) + (Role.WHOLE,) * len(staged.captured)
+        outputs = tuple([Role.WHOLE if x.dtype is dtypes.token else Role.SLICE for x in staged.body.results])
+        arg = Nested((staged.body,), inputs, outputs, count, kind=RangeKind.THREAD, block=1)
+        stacked = apply_several(Op.MAP, arg, [lax.iota("int32", count), *staged.captured])
+        return staged.structure.unflatten([x.reshape(grid + x.shape[1:]) for x in stacked])
+
+
+def kernel(grid: Grid) -> Callable[[Callable[..., Any]], Kernel]:
+    """Decorates `body(point, *operands)`, which returns the tiles for one point of the grid.
+
+    `grid` gives the extent of each range, or is a function of the operands that does. Calling the kernel on the
+    operands gives arrays of shape `(*grid, *tile)`. Each point runs on one thread, from start to end.
+    """
+    return functools.partial(Kernel, grid=grid)
+
+
+def load(x: ArrayLike, *parts: Any) -> Array:
+    """A block of `x`. For each leading axis, give an index, or a pair of a start and a fixed size."""
+    x = as_array(x, "load")
+    if len(parts) > x.ndim:
+        raise IndexError(f"load got {len(parts)} indices for an array of shape {x.shape}.")
+    spans = [
+        *(part if isinstance(part, tuple) else (part, 1) for part in parts),
+        *((0, n) for n in x.shape[len(parts) :]),
+    ]
+    block = lax.dynamic_slice(
+        x, [start for start, _ in spans], [size for _, size in spans], allow_negative_indices=False
+    )
+    return lax.squeeze(block, [axis for axis, part in enumerate(parts) if not isinstance(part, tuple)])
+
+
+def loop(count: Any, step: Callable[[Array, Carry], Carry], initial: Carry) -> Carry:
+    """A serial range: `carry = step(i, carry)` for each `i` below `count`, which may depend on the point."""
+    return lax.fori_loop(0, count, step, initial)
