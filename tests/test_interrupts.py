@@ -30,7 +30,7 @@ def test_an_interrupt_stops_an_endless_loop(name):
             with fn.default_device("cpu"):
                 {ENDLESS[name]}
         except KeyboardInterrupt:
-            print("stopped", fn.jit(lambda x: (x @ x).sum())(np.ones((200, 200))))
+            print("stopped", float(fn.jit(lambda x: (x @ x).sum())(np.ones((200, 200)))))
         """,
         timeout=60,
     )

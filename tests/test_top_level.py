@@ -31,7 +31,7 @@ def test_every_exported_name_resolves_and_few_are_not_jaxs():
         getattr(fn, name)
     missing = [name for name in fn.__all__ if not hasattr(jax, name)]
     ours = {name for name in missing if not importlib.util.find_spec(f"jax.{name}")}
-    assert ours == {"load", "optim", "save"}
+    assert ours == {"checked", "kernels", "load", "make_ir", "optim", "save"}
 
 
 def test_an_unknown_name_is_an_attribute_error():
@@ -40,10 +40,10 @@ def test_an_unknown_name_is_an_attribute_error():
 
 
 def test_the_default_devices():
-    (device,) = fn.devices()
+    device, *others = fn.devices()
     assert fn.default_backend() == device.platform == "cpu"
-    assert fn.device_count() == fn.local_device_count() == 1
-    assert fn.local_devices() == [device] and fnp.ones(2).devices() == {device}
+    assert fn.device_count() == fn.local_device_count() == 1 + len(others)
+    assert fn.local_devices() == [device, *others] and fnp.ones(2).devices() == {device}
     with pytest.raises(RuntimeError, match="tpu"):
         fn.devices("tpu")
 
@@ -67,7 +67,7 @@ def test_typeof_matches_jax(value):
 def test_an_arrays_sharding_places_other_arrays():
     sharding = fnp.ones(2).sharding
     assert sharding == fn.sharding.SingleDeviceSharding(fn.devices()[0])
-    assert isinstance(sharding, fn.sharding.Sharding) and sharding.device_set == set(fn.devices())
+    assert isinstance(sharding, fn.sharding.Sharding) and sharding.device_set == {fn.devices()[0]}
     assert fn.device_put(1.0, sharding).sharding == fnp.zeros(3, device=sharding).sharding == sharding
 
 

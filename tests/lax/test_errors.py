@@ -69,7 +69,7 @@ def test_bad_arguments_raise_as_in_jax(name, arguments, message):
 def test_an_unsupported_argument_names_itself():
     with pytest.raises(NotImplementedError, match="accuracy"):
         lax.exp(X, accuracy="highest")
-    with pytest.raises(NotImplementedError, match="out_sharding"):
+    with pytest.raises(ValueError, match="out_sharding"):
         lax.reshape(X, (6,), out_sharding="x")
 
 

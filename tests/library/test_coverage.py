@@ -28,6 +28,8 @@ ARRAY_MODULES = [
 ]
 # JAX has these only to raise, so tests/numpy/test_interchange.py compares them with NumPy.
 NOT_IN_JAX = {"numpy.fromfile", "numpy.fromiter"}
+# These need a mesh or a named axis, so tests/sharding compares them.
+ACROSS_DEVICES = ("tinyfn.lax.collectives", "tinyfn.core.placement")
 
 
 @pytest.mark.parametrize("module", TARGETS)
@@ -40,6 +42,7 @@ def test_enough_of_the_module_exists(module):
 def test_every_public_function_has_a_row(module):
     names = {f"{module}.{name}" for name in tool.functions_of("tinyfn", module)}
     assert names
+    names = {name for name in names if resolve(tinyfn, name).__module__ not in ACROSS_DEVICES}
     untested = names - NOT_IN_JAX - {row.name for row in all_rows().values()}
     assert not untested, f"no row in tests/library/tables for: {' '.join(sorted(untested))}"
 

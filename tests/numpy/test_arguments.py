@@ -64,9 +64,9 @@ def test_a_mistake_raises_as_in_jax(mistake, message):
 
 
 @pytest.mark.parametrize("function", [fnp.zeros, fnp.arange, fnp.asarray, fnp.ravel, fnp.ones_like])
-def test_out_sharding_is_refused_unless_it_is_none(function):
+def test_out_sharding_must_be_a_place_or_none(function):
     assert function(2, out_sharding=None).size
-    with pytest.raises(NotImplementedError, match="out_sharding"):
+    with pytest.raises(ValueError, match="out_sharding"):
         function(2, out_sharding="x")
 
 

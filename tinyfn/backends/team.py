@@ -67,6 +67,7 @@ class _Mail:
         pairs = [(a, b) for a in positions for b in positions]
         self._queues: dict[tuple[int, int], SimpleQueue[Any]] = {pair: SimpleQueue() for pair in pairs}
         self._sent, self._asked = dict.fromkeys(pairs, 0), dict.fromkeys(pairs, 0)
+        self.failed = False
         self._awaited: dict[int, int] = {}  # Whom each device asked for a note last.
 
     def put(self, sender: int, receiver: int, number: int, span: Span | None = None) -> None:
@@ -118,6 +119,7 @@ class Team:
             try:
                 return task(functools.partial(self._exchange, mail, position))
             except BaseException as error:
+                mail.failed = True
                 return error
             finally:
                 for other in self.local:
@@ -125,7 +127,12 @@ class Team:
 
         with self._turn:
             others = [_threads(os.getpid()).submit(work, *pair) for pair in zip(self.local[1:], tasks[1:])]
-            outcomes = [work(self.local[0], tasks[0]), *(future.result() for future in others)]
+            try:
+                outcomes = [work(self.local[0], tasks[0]), *(future.result() for future in others)]
+            except KeyboardInterrupt:
+                mail.failed = True
+                concurrent.futures.wait(others)
+                raise
         if errors := [x for x in outcomes if isinstance(x, BaseException)]:
             raise min(errors, key=lambda error: isinstance(error, OutOfStep))
         return outcomes  # type: ignore[return-value]
@@ -147,7 +154,13 @@ class Team:
         sends = [(peer, operand if kind is Across.GATHER else operand[row]) for peer, row in zip(peers, rows)]
         return sends, [(peer, result[row]) for peer, row in zip(peers, rows)]
 
-    def _exchange(self, mail: _Mail, position: int, what: Exchange, operand: Span, result: Span) -> None:
+    def _exchange(
+        self, mail: _Mail, position: int, what: Exchange | None, operand: Span, result: Span
+    ) -> None:
+        if what is None:
+            if mail.failed:
+                raise OutOfStep("another device of the mesh", ENDED)
+            return
         sends, receives = self._transfers(position, what, operand, result)
         processor, link = self._seats[position].processor, self._link
         assert processor

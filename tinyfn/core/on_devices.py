@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyfn.backends.interface import Buffer
+from tinyfn.backends import timeline
+from tinyfn.backends.interface import Buffer, Exchanger
 from tinyfn.backends.team import Link, Seat, Team
 from tinyfn.core.array import Array
 from tinyfn.core.devices import Device, process, processor_of
-from tinyfn.core.executable import executable
+from tinyfn.core.executable import Executable, executable
 from tinyfn.core.mesh import Mesh
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of
 from tinyfn.core.storage import Placed, Storage, moved
@@ -127,6 +128,11 @@ def partitioned(body: Body, commitments: Commitments, default: Device) -> Partit
     return Partitioned(mesh, found is not None, own, layouts, results)
 
 
+def _run(device: str, code: Executable, buffers: list[Buffer], exchanger: Exchanger | None) -> list[Buffer]:
+    with timeline.on_device(device):
+        return code(buffers, exchanger)
+
+
 class OnDevices:
     def __init__(
         self, body: Body, donated: tuple[int, ...], commitments: Commitments, default: Device
@@ -149,6 +155,7 @@ class OnDevices:
             [processor.upload(np.array(k, np.int32)) for k in mesh._coordinates(device)]
             for device, processor in zip(local, processors)
         ]
+        self._names = [f"{device.backend}:{device.id}" for device in local]
         self._team = _team(mesh) if mesh.size > 1 else None
         self._partners = {x.process_index for x in mesh._flat if x not in local and Op.COLLECTIVE in own.ops}
 
@@ -171,11 +178,11 @@ class OnDevices:
         del blocks
         for number in self._donated:
             operands[number].delete()
+        tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, buffers)]
         if self._team:
-            tasks = [functools.partial(run, own) for run, own in zip(self._executables, buffers)]
             results = self._team.run(
                 process.job.begin(self._partners, tasks) if process.job and self._partners else tasks
             )
         else:
-            results = [self._executables[0](buffers[0])]
+            results = [tasks[0](None)]
         return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]

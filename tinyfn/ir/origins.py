@@ -62,6 +62,11 @@ def own_frames() -> tuple[list[FrameType], FrameType | None]:
     return frames[::-1], frame
 
 
+def _is_library(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_name == "__getitem__" or not code.co_filename.startswith(_TRACING)
+
+
 def caller(complete: bool = False) -> Origin | None:
     """The innermost line on the stack that is not tinyfn's own."""
     frames, user = own_frames()
@@ -71,7 +76,7 @@ def caller(complete: bool = False) -> Origin | None:
     if not complete:
         return origin
     named = [frame for frame in frames if frame.f_code.co_name not in _PLUMBING]
-    called = next((frame for frame in named if not frame.f_code.co_filename.startswith(_TRACING)), named[0])
+    called = next(filter(_is_library, named), named[0])
     arguments = called.f_locals | called.f_locals.get("options", {})
     mode = getattr(arguments.get("mode"), "name", arguments.get("mode")) or ""
     return origin._replace(operation=called.f_code.co_name, mode=str(mode).lower(), instruction=user.f_lasti)
@@ -103,7 +108,7 @@ def inherit(new: UOp, old: UOp) -> None:
 
 def of_all(nodes: list[UOp]) -> dict[UOp, Origin]:
     """For nodes in topological order. One that a rule made on the way has the line of a user, or of a source."""
-    table = active.table or {}
+    table = active.table or Origins()
     found = {node: table[node] for node in nodes if node in table}
     for node in reversed(nodes):
         if node in found:

@@ -38,7 +38,6 @@ class Knobs(NamedTuple):
     columns: int = 0
     height: int = 0  # and of a register tile.
     tile: int = 0  # SIMT: the longest side of a product's tile,
-    pack: int = 0  # -1 for no wide accesses,
     sharing: int = 0  # and how many threads share each result of a reduction.
 
 
@@ -51,7 +50,7 @@ _SIMD_SETTINGS = {
     "columns": (0, 128, 256, 1024),
     "height": (0, 4, 6, 8),
 }
-_SIMT_SETTINGS = {"tile": (0, 32, 64, 128), "pack": (0, -1), "sharing": (0, 1, 8, 32, 256)}
+_SIMT_SETTINGS = {"tile": (0, 32, 64, 128), "sharing": (0, 1, 8, 32, 256)}
 
 
 def neighbours(knobs: Knobs, target: Target) -> list[Knobs]:

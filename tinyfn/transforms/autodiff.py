@@ -13,6 +13,7 @@ from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.ir.body import merge, omit, pick, unpick
+from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.linearization import DerivativeTrace, LinearMap, MaybeArrays
 from tinyfn.transforms.replication import with_shared_cotangents
@@ -155,7 +156,7 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
     seeds, captured = staged.body.params[: len(avals)], staged.body.params[len(avals) :]
     separator = Separator(seeds)
     results = separator(staged.body.results[: len(staged.avals)])
-    linear = LinearMap(seeds, results, separator.linear, captured, {}, avals, staged.avals, {})
+    linear = LinearMap(seeds, results, separator.linear, captured, {}, avals, staged.avals, Origins())
     return Partial(functools.partial(_pull, linear, structure, staged.structure), staged.captured)
 
 

@@ -118,11 +118,7 @@ class Jitted:
         return outline.unflatten(map(Array, avals, compiled(arrays)))
 
     def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:
-        if (
-            self._entries
-            and key not in self._entries
-            and (settings.log_compiles or settings.explain_cache_misses)
-        ):
+        if self._entries and key not in self._entries and settings.explain_cache_misses:
             changes = changes_between(list(self._entries), key, argument_names(self._fun, args, kwargs))
             logger.warning("Tracing %s again at %s: %s.", self, origins.caller(), "; ".join(changes))
         call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))

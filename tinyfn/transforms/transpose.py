@@ -60,7 +60,7 @@ def transpose(
 
 
 def _not_linear(node: UOp) -> TypeError:
-    origin = (origins.active.table or {}).get(node)
+    origin = (origins.active.table or origins.Origins()).get(node)
     return TypeError(
         f"cannot transpose {node.op.name.lower()}{f' at {origin}' if origin else ''}: it is not linear in "
         "the tangents. A custom_jvp rule must be, and so must the function given to linear_transpose."

@@ -71,7 +71,7 @@ class Native:
             return len(raised)
 
         native, header, log = _Callback(callback), self._header.copy(), self._log() if self._timed else None
-        header[1:] = ctypes.cast(native, ctypes.c_void_p).value, 0 if log is None else log.ctypes.data
+        header[1:] = ctypes.cast(native, ctypes.c_void_p).value or 0, 0 if log is None else log.ctypes.data
         self._run([*buffers, arena, header])
         if log is not None:
             self._report(log)

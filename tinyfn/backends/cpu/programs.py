@@ -206,8 +206,8 @@ class _Function:
             out.line(f"br label {test}")
             out.start(after)
         else:
-            with out.loop(integer(0), integer(step.length)) as count:
-                body(out.binary("sub", integer(step.length - 1), count) if step.reverse else count)
+            with out.loop(integer(0), integer(step.length)) as row:
+                body(out.binary("sub", integer(step.length - 1), row) if step.reverse else row)
         self.run(step.after, step)
         for buffer in step.handed_over:
             del self.variables[buffer]

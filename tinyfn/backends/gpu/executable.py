@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinyfn.backends import timeline
 from tinyfn.backends.gpu.driver import Dispatch, Memory
 from tinyfn.backends.gpu.memory import Block, Pool, Span
 from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, Repeat, Script, Stretch
@@ -23,7 +24,7 @@ class _Instance:
     """A table, and the launches that name it. One call uses it at a time."""
 
     def __init__(self, pool: Pool, script: Script, functions: dict[str, Any]) -> None:
-        self.driver, self.functions = pool.driver, functions
+        self.driver, self.functions, self.timed = pool.driver, functions, script.timed
         self.table = Block(pool, (script.slots,), np.dtype(np.uint64))
         self.work: dict[Stretch, list[Any]] = {}
         self.pending: list[Any] = []
@@ -74,9 +75,25 @@ class _Instance:
             if result.size:
                 self.driver.upload(self.memories[-1], fixed.offset, np.ascontiguousarray(result))
 
+    def wait(self) -> int:
+        self.flush()
+        self.driver.synchronize()
+        return timeline.now()
+
+    def run_timed(self, action: Stretch | Call) -> None:
+        """On the host's clock, so the time includes a launch and a wait."""
+        start = self.wait()
+        self.queue(action) if isinstance(action, Stretch) else self.call(action)
+        end = self.wait()
+        for recorded in timeline.recording:
+            recorded.count(action.step, 1, end - start)
+            recorded.add(action.step, start, end)
+
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if isinstance(action, Stretch):
+            if self.timed and isinstance(action, Stretch | Call) and action.step:
+                self.run_timed(action)
+            elif isinstance(action, Stretch):
                 self.queue(action)
             elif isinstance(action, Choose):
                 self.run(action.branches[int(self.read(action.number))])

@@ -23,6 +23,7 @@ class Place(NamedTuple):
 @dataclass(eq=False)
 class Stretch:
     launches: list[tuple[Function, list[int]]] = field(default_factory=list)  # With their words.
+    step: Step | None = None  # In a timed program, each step has its own stretch.
 
 
 class Fixed(NamedTuple):
@@ -61,6 +62,7 @@ class Script:
         self.slots, self.arena_bytes = self._arena_slot + 1, self._arena.nbytes
         self._blocks: dict[Step | None, int] = {None: 0}
         self._rows: dict[Loop, list[Buffer]] = {}
+        self.timed = program.timed
         self.actions = self._actions(program.steps, None)
 
     def _new_slot(self) -> int:
@@ -127,6 +129,11 @@ class Script:
     ) -> list[Action]:
         actions = [] if actions is None else actions
         for step in steps:
+            if self.timed:
+                is_one_kernel = isinstance(step, Launch | Copy) or (
+                    isinstance(step, Loop) and step.threads > 1
+                )
+                actions.append(Stretch(step=step if is_one_kernel else None))
             if isinstance(step, Launch):
                 self._launch(actions, self.source.kernel(step.kernel), list(map(self._place, step.buffers)))
             elif isinstance(step, Copy):

@@ -106,7 +106,8 @@ def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:
         coalesces = along and sharing < target.lanes
-        if not coalesces and (outputs * sharing >= target.threads or length < 2 * sharing * _FEWEST_STEPS):
+        is_enough = outputs * sharing >= target.threads or length < 2 * sharing * _FEWEST_STEPS
+        if sharing >= target.knobs.sharing if target.knobs.sharing else is_enough and not coalesces:
             break
         sharing *= 2
     per_group = GROUP_SIZE // sharing

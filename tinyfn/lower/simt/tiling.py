@@ -223,7 +223,8 @@ def _tile_shape(node: UOp, target: Target) -> tuple[int, int]:
     """The largest tile that leaves a group for every core."""
     assert target.simt
     sides = size(node.arg.rows), size(node.arg.columns)
-    for most in (128, 64, 32)[node.dtype.itemsize > 4 :]:
+    options = (128, 64, 32)[node.dtype.itemsize > 4 :]
+    for most in [target.knobs.tile] if target.knobs.tile in options else options:
         high, wide = (min(most, max(32, 1 << (side - 1).bit_length())) for side in sides)
         if size(node.arg.batch) * -(-sides[0] // high) * -(-sides[1] // wide) >= target.simt.cores:
             break
