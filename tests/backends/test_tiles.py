@@ -99,6 +99,8 @@ def test_scatters_whose_places_collide(rng):
         rng.choice([(), (5,), (64,)]),
     )
     x, updates = data(rng, (40, *row), dtype), data(rng, (300, *row), dtype)
+    if fnp.issubdtype(x.dtype, fnp.floating):
+        x, updates = x / x.dtype.type(4), updates / x.dtype.type(4)
     places = np.array([rng.randrange(40) for _ in updates])
 
     def f(x, places, updates):
