@@ -69,14 +69,18 @@ def main():
     if options.measure:
         return measure(options.measure, options.batch, options.steps)
     with tempfile.TemporaryDirectory() as cache:
-        losses, seconds = np.transpose([[launch(name, cache) for name in RUNS] for _ in range(options.rounds)])
+        losses, seconds = np.transpose(
+            [[launch(name, cache) for name in RUNS] for _ in range(options.rounds)]
+        )
     if not np.allclose(losses, losses[0, 0], rtol=1e-3):
         raise RuntimeError(f"the runs' losses differ: {losses}")
     print(f"{'':22}{'ms a step':>10}{'fastest':>10}{'slowest':>10}")
     for name, each in zip(RUNS, 1000 * seconds):
         print(f"{name:22}{np.median(each):10.1f}{each.min():10.1f}{each.max():10.1f}")
     theirs, ours, one, two = np.median(seconds, axis=1)
-    print(f"two devices: {theirs / ours:.2f}x JAX's speed. Two processes: {one / two:.2f}x the throughput of one.")
+    print(
+        f"two devices: {theirs / ours:.2f}x JAX's speed. Two processes: {one / two:.2f}x the throughput of one."
+    )
 
 
 if __name__ == "__main__":

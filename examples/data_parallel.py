@@ -29,7 +29,9 @@ def initial_params(key):
 def predict(params, x):
     for (w, b), stride in zip(params, (1, 2)):
         layouts = ("NHWC", "HWIO", "NHWC")
-        x = nn.relu(fn.lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layouts) + b)
+        x = nn.relu(
+            fn.lax.conv_general_dilated(x, w, (stride, stride), "SAME", dimension_numbers=layouts) + b
+        )
     w, b = params[-1]
     return x.reshape(len(x), -1) @ w + b
 
@@ -65,7 +67,9 @@ def main():
     def batch(rows):
         """Each process loads only the rows that its own devices take."""
         own = np.split(rows, fn.process_count())[fn.process_index()]
-        return fn.make_array_from_process_local_data(NamedSharding(mesh, P("data")), (images[own], labels[own]))
+        return fn.make_array_from_process_local_data(
+            NamedSharding(mesh, P("data")), (images[own], labels[own])
+        )
 
     rng = np.random.default_rng(0)  # Every process draws the same rows.
     test, train = np.split(rng.permutation(len(labels)), [HELD_OUT])

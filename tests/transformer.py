@@ -7,7 +7,14 @@ import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import nn, optim
 
-WIDTH, HEADS, VOCAB, BATCH, LENGTH, STEPS = 16, 4, 32, 8, 7, 20  # Only activations have a size with a factor of 7.
+WIDTH, HEADS, VOCAB, BATCH, LENGTH, STEPS = (
+    16,
+    4,
+    32,
+    8,
+    7,
+    20,
+)  # Only activations have a size with a factor of 7.
 SHAPES = {
     "embed": (VOCAB, WIDTH),
     "gain": (WIDTH,),

@@ -19,7 +19,10 @@ COLLECTIVES = {
     "pmin": (lambda x, a: lax.pmin(x, a), lambda s: [s.min(0)] * 4),
     "axis_index": (lambda x, a: x * lax.axis_index(a), lambda s: [k * x for k, x in enumerate(s)]),
     "all_gather": (lambda x, a: lax.all_gather(x, a, axis=1), lambda s: [np.stack(s, 1)] * 4),
-    "tiled all_gather": (lambda x, a: lax.all_gather(x, a, axis=-1, tiled=True), lambda s: [np.hstack(s)] * 4),
+    "tiled all_gather": (
+        lambda x, a: lax.all_gather(x, a, axis=-1, tiled=True),
+        lambda s: [np.hstack(s)] * 4,
+    ),
     "psum_scatter": (lambda x, a: lax.psum_scatter(x, a), lambda s: s.sum(0)),
     "tiled psum_scatter": (
         lambda x, a: lax.psum_scatter(x, a, scatter_dimension=1, tiled=True),
@@ -30,7 +33,10 @@ COLLECTIVES = {
         lambda x, a: lax.all_to_all(x, a, 1, 0, tiled=True),
         lambda s: np.hsplit(np.vstack(s), 4),
     ),
-    "ppermute": (lambda x, a: lax.ppermute(x, a, [(0, 2), (2, 3), (3, 1)]), lambda s: [0 * s[0], s[3], s[0], s[2]]),
+    "ppermute": (
+        lambda x, a: lax.ppermute(x, a, [(0, 2), (2, 3), (3, 1)]),
+        lambda s: [0 * s[0], s[3], s[0], s[2]],
+    ),
     "pshuffle": (lambda x, a: lax.pshuffle(x, a, [1, 3, 0, 2]), lambda s: s[[1, 3, 0, 2]]),
     "pswapaxes": (lambda x, a: lax.pswapaxes(x, a, 0), lambda s: s.swapaxes(0, 1)),
 }
@@ -40,7 +46,9 @@ def by_shard_map(f, names, check_vma=True, **sizes):
     def block(x):
         return fn.tree.map(lambda y: y[None], f(x[0], names))
 
-    return fn.shard_map(block, mesh=mesh_of(**sizes), in_specs=P(names), out_specs=P(names), check_vma=check_vma)
+    return fn.shard_map(
+        block, mesh=mesh_of(**sizes), in_specs=P(names), out_specs=P(names), check_vma=check_vma
+    )
 
 
 def by_vmap_inside_pmap(f):
@@ -163,7 +171,9 @@ def test_a_jitted_function_follows_the_axis_that_it_is_called_under():
 
 PMAPS = {
     "axes": lambda m: m.pmap(lambda x, y: (x * y.sum(), y), in_axes=(1, None), out_axes=(1, None)),
-    "trees": lambda m: lambda x, y: m.pmap(lambda t, k: {"s": t["x"] + k}, in_axes=({"x": 0},))({"x": x}, k=y),
+    "trees": lambda m: (
+        lambda x, y: m.pmap(lambda t, k: {"s": t["x"] + k}, in_axes=({"x": 0},))({"x": x}, k=y)
+    ),
     "static": lambda m: lambda x, y: m.pmap(lambda x, n: x[:n], static_broadcasted_argnums=1)(x, 3),
     "captured": lambda m: lambda x, y: m.grad(lambda y: (m.pmap(lambda x: x * y)(x) ** 2).sum())(y),
     "grad inside": lambda m: m.pmap(m.grad(lambda x, y: m.lax.psum(x @ x * y, "i") * y), "i"),
@@ -179,7 +189,9 @@ def test_pmap_agrees_with_jax(name):
 
 def test_pmaps_nest():
     x = rand(0, 2, 2, 3)
-    nested = fn.pmap(fn.pmap(lambda x: lax.psum(x, "i") * lax.psum(x, "j") + lax.psum(x, ("i", "j")), "j"), "i")
+    nested = fn.pmap(
+        fn.pmap(lambda x: lax.psum(x, "i") * lax.psum(x, "j") + lax.psum(x, ("i", "j")), "j"), "i"
+    )
     close(nested(x), x.sum(0) * x.sum(1, keepdims=True) + x.sum((0, 1)))
 
 

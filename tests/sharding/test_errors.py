@@ -23,7 +23,9 @@ def collective(f):
 
 SIX, EIGHT = rand(0, 6), rand(0, 8)
 MISTAKES = {
-    r"device_put: x\['w'\] has shape \(6,\).*6 is not divisible by 4": lambda: place({"w": SIX}, mesh_of(i=4), "i"),
+    r"device_put: x\['w'\] has shape \(6,\).*6 is not divisible by 4": lambda: place(
+        {"w": SIX}, mesh_of(i=4), "i"
+    ),
     r"in_shardings: batch\['x'\] has shape \(6,\).*by 4": lambda: fn.jit(
         add, in_shardings=(None, on(mesh_of(i=4), "i"))
     )(SIX, {"x": SIX}),
@@ -36,9 +38,9 @@ MISTAKES = {
     r"'i' more than once": lambda: on(mesh_of(i=4), "i", "i"),
     r"of weights names 'k', but it maps over \['i'\]": lambda: mapped(add, P("k"), P())(EIGHT, {"x": EIGHT}),
     r"psum: the axis name 'k' is unbound.*{'i': 4}": collective(lambda x: lax.psum(x, "k")),
-    r"weights, float32\[8\], is on Mesh\('i': 4.*batch\['x'\], float32\[8\], is on Mesh\('i': 2": lambda: fn.jit(
-        add
-    )(place(EIGHT, mesh_of(i=4), "i"), {"x": place(EIGHT, mesh_of(i=2), "i")}),
+    r"weights, float32\[8\], is on Mesh\('i': 4.*batch\['x'\], float32\[8\], is on Mesh\('i': 2": lambda: (
+        fn.jit(add)(place(EIGHT, mesh_of(i=4), "i"), {"x": place(EIGHT, mesh_of(i=2), "i")})
+    ),
     r"one device or one mesh.*id=1.*id=2": lambda: (
         fn.device_put(SIX, fn.devices()[1]) + fn.device_put(SIX, fn.devices()[2])
     ),
@@ -65,7 +67,8 @@ def test_the_error_says_what_is_wrong(message):
 
 def test_devices_that_diverge_or_fail_raise_and_the_mesh_works_afterwards():
     """In the last divergence each device waits for one that waits for another, all the way round."""
-    printed = fresh_python("""
+    printed = fresh_python(
+        """
         from tinyfn import P, lax
 
         def fail(x):
@@ -91,5 +94,7 @@ def test_devices_that_diverge_or_fail_raise_and_the_mesh_works_afterwards():
                 print(*f(np.arange(4)).tolist())
             except (KeyError, RuntimeError) as error:
                 print(type(error).__name__)
-    """, timeout=90)
+    """,
+        timeout=90,
+    )
     assert printed == [*["OutOfStep"] * 3, "KeyError", "OutOfStep", "0", "1", "5", "5"]

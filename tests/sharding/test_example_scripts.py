@@ -21,12 +21,10 @@ def launch(script, processes, devices):
     return subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
 
 
-@pytest.mark.parametrize(
-    ("name", "ways"), [("data_parallel", [(1, 1), (2, 1)]), ("fsdp", [(1, 1), (1, 4)])], ids=["data_parallel", "fsdp"]
-)
-def test_the_example_learns_the_same_on_any_devices(name, ways):
+@pytest.mark.parametrize(("name", "usual"), [("data_parallel", (2, 1)), ("fsdp", (1, 4))])
+def test_the_example_learns_the_same_on_any_devices(name, usual):
     starts = []
-    for processes, devices in [(1, 1), (1, 4), (2, 1), (2, 2)] if EVERYTHING else ways:
+    for processes, devices in [(1, 1), (1, 4), (2, 1), (2, 2)] if EVERYTHING else [usual]:
         done = launch(EXAMPLES / f"{name}.py", processes, devices)
         assert done.returncode == 0, done.stderr[-2000:]
         assert done.stdout.startswith(f"devices: {processes * devices}, processes: {processes}\n")

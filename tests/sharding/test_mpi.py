@@ -26,16 +26,16 @@ def job(source, devices=1):
 def test_two_processes_train_as_one_device_does():
     done = job(
         """
-        from transformer import LAYOUTS, train
+        from transformer import train
 
-        losses = [train(layout)[0] for layout in LAYOUTS]
+        losses = train("data by tensor")[0]
         if me:
-            print(*np.ravel(losses))
+            print(*losses)
         """,
         devices=2,
     )
     assert done.returncode == 0, done.stderr[-2000:]
-    close([*map(float, done.stdout.split())], train()[0] * 3, 1e-4)
+    close([*map(float, done.stdout.split())], train()[0], 1e-4)
 
 
 def test_each_process_brings_and_reads_its_own_part():

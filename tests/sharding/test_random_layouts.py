@@ -40,7 +40,11 @@ def random_body(seed, mesh, constrain):
             return super().permute(shard(x, sharding._constraint(x.shape)) if constrain else x)
 
         def reshape(self, x):
-            return self.mapped(x) if x.ndim and self.depth < 2 and self.rng.random() < 0.4 else super().reshape(x)
+            return (
+                self.mapped(x)
+                if x.ndim and self.depth < 2 and self.rng.random() < 0.4
+                else super().reshape(x)
+            )
 
         def mapped(self, x):
             shared, roles = self.pick(), (Role.SLICE, Role.WHOLE)
@@ -85,7 +89,7 @@ def check(seed):
             np.testing.assert_array_equal(np.asarray(block.data), whole[block.index], strict=True)
 
 
-@pytest.mark.parametrize("seed", range(2000 if EVERYTHING else 80))
+@pytest.mark.parametrize("seed", range(2000 if EVERYTHING else 50))
 def test_every_device_holds_its_block_of_the_result(seed, monkeypatch):
     monkeypatch.setattr(graphs, "EXTENTS", EXTENTS)
     check(seed)

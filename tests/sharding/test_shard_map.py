@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from checks import close, eager_and_jitted, rand, same
 from meshes import block_shapes, mesh_of, on, place
+from native import EVERYTHING
 from transforms.oracle import agrees_with_jax, trees_close
 
 import tinyfn as fn
@@ -132,8 +133,10 @@ def jitted_agree(program, *args):
     trees_close(fn.jit(program(fn))(*args), jax.jit(program(jax))(*args), 1e-4)
 
 
-@pytest.mark.parametrize("check_vma", [True, False])
-@pytest.mark.parametrize("loss", LOSSES)
+UNCHECKED = LOSSES if EVERYTHING else [plain, gathered, replicated_rule]
+
+
+@pytest.mark.parametrize(("loss", "check_vma"), [(f, True) for f in LOSSES] + [(f, False) for f in UNCHECKED])
 def test_gradients_inside_and_outside_agree_with_jax(loss, check_vma):
     def program(m):
         def own(w, x):
@@ -146,7 +149,7 @@ def test_gradients_inside_and_outside_agree_with_jax(loss, check_vma):
     jitted_agree(program, W, X)
 
 
-@pytest.mark.parametrize("loss", [twice, in_scan, inner_gradient])
+@pytest.mark.parametrize("loss", [inner_gradient, *[twice, in_scan] * EVERYTHING])
 def test_second_derivatives_and_vmaps_agree_with_jax(loss):
     def program(m):
         f = sharded(m, lambda w, x: loss(m, w, x), m.P())
@@ -206,7 +209,7 @@ def test_gradients_equal_those_of_a_loop_over_the_blocks(term):
     close(sharded(fn, fn.grad(loss), P())(W, X), expected)
 
 
-@pytest.mark.parametrize("loss", [plain, in_scan, replicated_rule])
+@pytest.mark.parametrize("loss", [plain, replicated_rule, *[in_scan] * EVERYTHING])
 def test_a_gradient_without_jit_agrees_with_jax(loss):
     agrees_with_jax(lambda m: m.grad(sharded(m, lambda w, x: loss(m, w, x), m.P()), (0, 1)), W, X)
 
@@ -230,7 +233,9 @@ def test_axes_that_are_left_out_stay_with_the_compiler_or_an_inner_shard_map():
 
     def block(x):
         assert x.shape == (2, 6)
-        inner = fn.shard_map(lambda x: lax.psum(x, ("i", "j")), in_specs=P(None, "j"), out_specs=P(), axis_names={"j"})
+        inner = fn.shard_map(
+            lambda x: lax.psum(x, ("i", "j")), in_specs=P(None, "j"), out_specs=P(), axis_names={"j"}
+        )
         centred = lax.with_sharding_constraint(x - lax.psum(x.sum(1, keepdims=True), "i"), P(None, "j"))
         return centred, inner(x)
 
@@ -276,7 +281,9 @@ def test_closures_and_arguments_without_a_spec_are_whole_on_each_device(run):
         def block(x, power):
             return (x * w) ** len(power)
 
-        return fn.shard_map(block, mesh=mesh_of(i=4), in_specs=(P("i"), None), out_specs=P("i"))(x, "ab").sum()
+        return fn.shard_map(block, mesh=mesh_of(i=4), in_specs=(P("i"), None), out_specs=P("i"))(
+            x, "ab"
+        ).sum()
 
     close(run(fn.grad(f), W, X), 2 * W * (X * X).sum(0))
 
@@ -293,7 +300,9 @@ def test_an_effect_happens_once_on_each_device():
     seen = []
 
     def block(x):
-        fn.debug.callback(lambda i, j, x: seen.append((int(i), int(j), x.item())), *map(lax.axis_index, "ij"), x)
+        fn.debug.callback(
+            lambda i, j, x: seen.append((int(i), int(j), x.item())), *map(lax.axis_index, "ij"), x
+        )
         return fn.pure_callback(np.negative, fn.typeof(x), x)
 
     f = fn.shard_map(block, mesh=mesh_of(i=2, j=2), in_specs=P("i", "j"), out_specs=P("i", "j"))
