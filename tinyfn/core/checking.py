@@ -29,6 +29,8 @@ _ERRORS: dict[str, type[Exception]] = {
 }
 _UPDATES = "set add subtract multiply min max divide power apply"
 _INDEXING = frozenset(f"__getitem__ get take take_along_axis put put_along_axis gather {_UPDATES}".split())
+# Their scatters, in either pass, have starts that were first moved into bounds.
+_CLAMPING = ("dynamic_", "__getitem__", "get", "gather", "take")
 _DIVIDING = frozenset("floor_divide remainder mod fmod divmod div rem".split())
 _SPELLINGS = {"__getitem__": "indexing", **{name: f".at[].{name}" for name in ("get", "set")}}
 _ONLY_MOVES = VIEWS | {Op.PARAM, Op.BARRIER, Op.SHARD, Op.STOP_GRADIENT}
@@ -64,7 +66,7 @@ def _out_of_bounds(node: UOp, origin: Origin) -> UOp | None:
         return None
     x, starts = node.src[0], node.src[1 + (node.op is Op.SCATTER) :]
     sizes = node.arg.sizes if node.op is Op.GATHER else node.src[1].shape[starts[0].ndim :]
-    if origin.operation.startswith("dynamic_update"):  # It has moved each start into bounds.
+    if node.op is Op.SCATTER and origin.operation.startswith(_CLAMPING):
         starts = tuple([x.src[0].src[0] if x.op is Op.MIN and x.src[0].op is Op.MAX else x for x in starts])
     unsigned = [build.cast(build.cast(start, dtypes.int64), dtypes.uint64) for start in starts]
     return _either(
