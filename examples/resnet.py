@@ -96,7 +96,7 @@ def accuracy(state: Tree, stem: Array, images: Array, labels: Array) -> Array:
     return (predict(params, stem, images, running)[0].argmax(-1) == labels).mean()
 
 
-def train(target: float, epochs: int) -> str:
+def train(target: float, epochs: int, batches: int) -> str:
     pixels, classes = mnist_data()
     rng = np.random.default_rng(0)
     images, labels = np.float32(pixels.reshape(-1, SIDE, SIDE, 1) / 255), np.int32(classes)
@@ -105,10 +105,10 @@ def train(target: float, epochs: int) -> str:
     params, stem = initial_params(rng), whitening(images[rest])
     running = [(np.zeros(n, np.float32), np.ones(n, np.float32)) for n in WIDTHS[1:] for _ in range(3)]
     state = fn.device_put((params, fn.tree.map(np.zeros_like, params), running))
-    total = epochs * len(rest) // BATCH
+    total = epochs * min(batches, len(rest) // BATCH)
     with trange(1, epochs + 1, desc=fn.__name__, unit="epoch") as progress:
         for epoch in progress:
-            for rows, step in zip(rng.permutation(rest).reshape(-1, BATCH), steps):
+            for rows, step in zip(rng.permutation(rest).reshape(-1, BATCH)[:batches], steps):
                 rate = float(np.interp(step, [0, 0.2 * total, total], [0.2 * RATE, RATE, 0]))
                 state = train_step(state, stem, images[rows], labels[rows], step, rate)
             reached = float(accuracy(state, stem, images[test], labels[test]))
@@ -125,15 +125,16 @@ def main() -> None:
         "--target", type=float, default=0.98, help="the test accuracy to stop at (%(default)s)"
     )
     parser.add_argument("--epochs", type=int, default=6, help="the length of the schedule (%(default)s)")
+    parser.add_argument("--batches", type=int, default=80, help="in an epoch; 80 hold every image")
     parser.add_argument("--libraries", nargs="+", choices=["tinyfn", "jax"], default=["tinyfn", "jax"])
     args = parser.parse_args()
-    if args.epochs < 1:
-        parser.error("--epochs must be at least 1.")
+    if min(args.epochs, args.batches) < 1:
+        parser.error("--epochs and --batches must be at least 1.")
     for library in args.libraries:  # Each in a new process, with an empty compile cache.
         with tempfile.TemporaryDirectory() as cache:
             os.environ.update(RESNET_LIBRARY=library, TINYFN_CACHE_DIR=cache)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(pool.submit(train, args.target, args.epochs).result(), flush=True)
+                print(pool.submit(train, args.target, args.epochs, args.batches).result(), flush=True)
 
 
 if __name__ == "__main__":

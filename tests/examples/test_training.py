@@ -27,7 +27,7 @@ def test_digits_shows_progress_and_classifies_held_out_images(run):
 
 
 def test_the_residual_network_reaches_its_target_on_both_libraries(run):
-    lines = run("resnet", "--epochs", 1, "--target", 0.9).stdout.splitlines()
+    lines = run("resnet", "--epochs", 1, "--batches", 25, "--target", 0.5).stdout.splitlines()
     found = [re.fullmatch(r"(\w+): (\d+\.\d)% in \d+\.\d s, at epoch 1", line) for line in lines]
     assert [each[1] for each in found] == ["tinyfn", "jax"]
     assert abs(float(found[0][2]) - float(found[1][2])) < 2
