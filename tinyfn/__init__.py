@@ -1,7 +1,7 @@
 """tinyfn: JAX's programming model on a compiler small enough to read."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from tinyfn import core, lax, numpy, tree, tree_util
 from tinyfn.checkpoints import load, save
@@ -88,13 +88,15 @@ __all__ = [
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
-    "checked", "debug_nans", "explain_cache_misses", "named_scope", "make_ir", "make_jaxpr",
+    "checked", "debug_nans", "explain_cache_misses", "named_scope", "make_ir", "make_jaxpr", "viz",
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name == "viz":
+        return importlib.import_module("tinyfn.viewer").viz
     if name not in _SUBMODULES:
         raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
     return importlib.import_module(f"tinyfn.{name}")

@@ -34,7 +34,11 @@ def _applied(node: UOp, operands: list[str], *details: str) -> str:
     return f"{node.op.name.lower()}({', '.join([*operands, *details])})"
 
 
-def _details(node: UOp) -> list[str]:
+def format_constant(node: UOp) -> str:
+    return f"{node.arg.value:.7g}" if node.dtype.is_inexact else str(node.arg.value)
+
+
+def format_details(node: UOp) -> list[str]:
     """What the result's type does not already say."""
     if node.arg is None or node.op in (Op.RESHAPE, Op.IOTA, Op.EXTERNAL, Op.CALL):
         return []
@@ -50,7 +54,7 @@ def format_body(body: Body) -> str:
     lines: list[str] = []
     for node in body.nodes:
         if node.op is Op.CONST:
-            names[node] = f"{node.arg.value:.7g}" if node.dtype.is_inexact else str(node.arg.value)
+            names[node] = format_constant(node)
         elif node.op is Op.GET:
             names[node] = f"{names[node.src[0]]}.{node.arg}"
         elif node.op in NESTED:
@@ -69,7 +73,7 @@ def format_body(body: Body) -> str:
         elif node.op is not Op.PARAM:
             names[node] = f"v{len(lines)}"
             lines.append(
-                f"{names[node]}: {node.type} = {_applied(node, [names[x] for x in node.src], *_details(node))}"
+                f"{names[node]}: {node.type} = {_applied(node, [names[x] for x in node.src], *format_details(node))}"
             )
     lines.append(f"return {', '.join(names[x] for x in body.results)}")
     return f"body({', '.join(f'{names[x]}: {x.type}' for x in body.params)}):\n{indented(lines)}"
@@ -87,7 +91,7 @@ def _inline(node: UOp, operands: list[str]) -> str | None:
         case Op.SCRATCH:
             return f"{'shared' if node.arg.shared else 'scratch'}{node.arg.number}"
         case Op.CONST:
-            return f"{node.arg.value:.7g}" if node.dtype.is_inexact else str(node.arg.value)
+            return format_constant(node)
         case Op.AFFINE:
             terms = [
                 atom if weight == 1 else f"{weight}*{atom}" for atom, weight in zip(operands, node.arg[0])
@@ -114,7 +118,7 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
             text = _inline(node, operands)
             names[node] = text or f"v{sum(name[0] == 'v' and name[1:].isdigit() for name in names.values())}"
             if not text:
-                yield f"{names[node]} = {_applied(node, operands, *_details(node))}"
+                yield f"{names[node]} = {_applied(node, operands, *format_details(node))}"
         operands = [names[x] for x in sources]
         if is_loop:
             kind, lanes = statement.arg
@@ -128,7 +132,7 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
             combiner = statement.arg.name.lower() if statement.arg else ""
             yield f"{operands[0]}[{operands[1]}] {combiner}= {' if '.join(operands[2:])}"
         else:
-            yield _applied(statement, operands, *_details(statement))
+            yield _applied(statement, operands, *format_details(statement))
 
 
 def format_kernel(root: UOp) -> str:
