@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinyfn.core import driver
 from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.config import settings
 from tinyfn.core.trace import TOKEN, Trace, current_token, owner, set_token, stack
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Host, Param, Type
 from tinyfn.ir.body import Body, Nested, params, per_body, several
+from tinyfn.ir.evaluate import one_result
+from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp
 
 
 class _Avals(tuple[Aval, ...]):
     """A list of arrays, in the key of an eager operation."""
+
+
+class _Eager(NamedTuple):
+    body: Body
+    avals: Sequence[Aval]  # Of a strong and of a weak result.
+    on_host: Callable[..., NDArray] | None
 
 
 def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Array:
@@ -41,9 +50,10 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
             key.append(x)
     trace = owner(operands)
     if trace is None:
-        body = _eager_body(build, *key)
-        (node,), (storage,) = body.results, driver.run_operation(body, operands)
-        return Array(Aval(node.shape, node.dtype, weak), storage)
+        body, avals, on_host = _eager(build, *key)
+        if on_host and not (settings.checked or settings.debug_nans) and driver.whereabouts(operands) is None:
+            return Array(avals[weak], on_host(*[x._buffer for x in operands]))
+        return Array(avals[weak], driver.run_operation(body, operands)[0])
     lift = trace.lift
     nodes = [
         lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments
@@ -52,7 +62,7 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _eager_body(build: Callable[..., UOp], *key: Any) -> Body:
+def _eager(build: Callable[..., UOp], *key: Any) -> _Eager:
     params: list[UOp] = []
 
     def param(aval: Aval) -> UOp:
@@ -60,7 +70,12 @@ def _eager_body(build: Callable[..., UOp], *key: Any) -> Body:
         return params[-1]
 
     nodes = [param(x) if type(x) is Aval else [*map(param, x)] if type(x) is _Avals else x for x in key]
-    return Body(params, [build(*nodes)])
+    result = build(*nodes)
+    body = Body(params, [result])
+    is_simple = body.ops.isdisjoint(NESTED | {Op.CALL, Op.SHARD, Op.COLLECTIVE})
+    return _Eager(
+        body, [Aval(*result.type, weak) for weak in (False, True)], one_result(body) if is_simple else None
+    )
 
 
 def apply_several(

@@ -25,6 +25,17 @@ class Settings(threading.local):
     def for_tracing(self) -> tuple[bool, ...]:
         return self.enable_x64, self.checked, self.debug_nans, self.profiling
 
+    @property
+    def for_running(self) -> tuple[Any, ...]:
+        return (
+            self.enable_x64,
+            self.checked,
+            self.debug_nans,
+            self.profiling,
+            self.disable_jit,
+            self.default_device,
+        )
+
 
 settings = Settings()
 

@@ -46,6 +46,7 @@ class _Process:
     """This process's place in its job."""
 
     job: Job | None = None
+    has_gpus = False  # It has opened some.
     threads = host.THREADS
     neighbours = slice(None)  # Its share of the machine's GPUs.
 
@@ -65,7 +66,7 @@ def _gpus(backend: str) -> Sequence[Processor]:
         raise RuntimeError(
             f"the {backend} backend needs {where}its extra ({error}). Run: pip install 'tinyfn[{backend}]'"
         ) from error
-    drivers = module.drivers()
+    drivers, process.has_gpus = module.drivers(), True
     return [Gpu(driver) for driver in drivers[process.neighbours] or drivers]
 
 

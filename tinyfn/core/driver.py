@@ -52,7 +52,7 @@ def commitments(operands: Sequence[Array]) -> Commitments:
     return tuple([x.sharding if isinstance(x, Placed) and x.committed else None for x in stored])
 
 
-class _OnHost:
+class OnHost:
     def __init__(self, body: Body, donated: tuple[int, ...]) -> None:
         self.native, self._donated = executable.executable(body, donated, cpu(process.threads, 0)), donated
 
@@ -65,7 +65,7 @@ class _OnHost:
 
 def compile_body(body: Body, where: Whereabouts, donated: tuple[int, ...] = ()) -> Compiled:
     if where is None and not meshes_of(body):
-        return _OnHost(body, donated)
+        return OnHost(body, donated)
     return OnDevices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
 
 

@@ -79,18 +79,18 @@ class Executable:
         places = {x: k for k, x in enumerate([*body.params, *fresh])}
         places |= {computed[o]: k for o, k in reused.items()}
         self._processor, self._overwritten = processor, list(reused.values())
-        self._allocators = [processor.allocator(x.type) for x in fresh]
-        self._results = [places[x] for x in body.results]
-        self._launch = processor.load(_lowered(own, processor.target, tuple(reused.items()), how))
+        self.allocators = [processor.allocator(x.type) for x in fresh]
+        self.places = [places[x] for x in body.results]
+        self.launch = processor.load(_lowered(own, processor.target, tuple(reused.items()), how))
 
     def __call__(self, buffers: list[Buffer], exchanger: Exchanger | None = None) -> list[Buffer]:
         """A donated buffer is overwritten only if `buffers` holds the last reference to it."""
         for number in self._overwritten:
             if sys.getrefcount(buffers[number]) > 2 or not self._processor.can_overwrite(buffers[number]):
                 buffers[number] = self._processor.clone(buffers[number])
-        buffers = buffers + [allocate() for allocate in self._allocators]
-        self._launch(buffers, exchanger)
-        return [buffers[k] for k in self._results]
+        buffers = buffers + [allocate() for allocate in self.allocators]
+        self.launch(buffers, exchanger)
+        return [buffers[k] for k in self.places]
 
 
 # Code lives for as long as a jitted function holds it, and for a while after, in case an equal one comes.

@@ -12,7 +12,7 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
-from tinyfn.core.devices import current_device, processor_of
+from tinyfn.core.devices import current_device, process, processor_of
 from tinyfn.core.mesh import get_mesh
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of, to_sharding
@@ -108,7 +108,7 @@ def device_get(x: Any) -> Any:
 
 def block_until_ready(x: Any) -> Any:
     """Waits until every array in `x` is computed, and returns `x`. On the CPU they always are."""
-    for leaf in flatten(x)[0]:
+    for leaf in flatten(x)[0] if process.has_gpus else ():
         if isinstance(leaf, Array) and type(leaf._buffer) is Placed:
             wait_for(leaf._buffer)
     return x

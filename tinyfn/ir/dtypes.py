@@ -57,6 +57,8 @@ class DType:
         if self.is_inexact:
             if value in (1, -1):
                 return complex(value) if self.is_complex else float(value.real)
+            if self.bits >= 32 and not self.is_complex and abs(value) < 1e38:
+                return float(self.storage.type(value.real))
             with np.errstate(over="ignore"):
                 return self.storage.type(value if self.is_complex else float(value.real)).item()
         whole = int(value.real)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ def _function(node: UOp) -> Any:
         return lambda results: results[node.arg]
     if node.op is Op.CALL:
         return lambda *operands: call_host(node.arg, operands)
-    return node if node.op in NESTED else functools.partial(numpy_ops.STRUCTURAL[node.op], node)
+    return node if node.op in NESTED else numpy_ops.structural(node)
 
 
 @per_body
@@ -69,6 +69,36 @@ def evaluate(body: Body, arguments: Sequence[NDArray], run_nested: RunNested | N
         for slot in dead:
             values[slot] = None
     return [_full(values[slot], shape) for slot, shape in results]
+
+
+with np.errstate(all="ignore"):
+    _QUIET = contextvars.copy_context()  # Entering a copy of this takes a tenth of the time of `errstate`.
+
+
+@per_body
+def one_result(body: Body) -> Callable[..., NDArray]:
+    """A quicker `evaluate`, for a first-order body with one result. That is dense."""
+    (steps, ((last, shape),)), count = _plan(body), len(body.params)
+
+    def general(*values: Any) -> Any:
+        slots = list(values)
+        for function, operands, shapes, dead in steps:
+            taken = [slots[slot] for slot in operands]
+            slots.append(function(*(taken if shapes is None else map(_full, taken, shapes))))
+            for slot in dead:
+                slots[slot] = None
+        return slots[last]
+
+    is_single = len(steps) == 1 and steps[0].operands == tuple(range(count))
+    function = steps[0].function if is_single else general
+
+    def run(*arguments: NDArray) -> NDArray:
+        result = _QUIET.copy().run(function, *arguments)
+        if type(result) is not np.ndarray or result.shape != shape:
+            result = _full(result, shape)
+        return result if result.flags.c_contiguous else result.copy()
+
+    return run
 
 
 def call_host(host: Host, operands: Sequence[NDArray]) -> list[NDArray]:

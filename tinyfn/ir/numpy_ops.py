@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -138,11 +140,12 @@ def _accumulator(node: UOp) -> Any:
     return np.float32 if node.dtype.is_narrow_float else node.dtype.storage
 
 
-def _reduce(node: UOp, x: NDArray) -> NDArray:
-    combiner, axes = node.arg
-    initial = build.identity(combiner, node.dtype)
-    reduced = _UFUNCS[combiner].reduce(_widened(x, node.dtype), axes, _accumulator(node), initial=initial)
-    return reduced.astype(node.dtype.storage)
+def _reduce(node: UOp) -> Callable[[NDArray], NDArray]:
+    (combiner, axes), dtype, accumulator = node.arg, node.dtype, _accumulator(node)
+    reduce, initial = _UFUNCS[combiner].reduce, build.identity(combiner, dtype)
+    return lambda x: np.asarray(
+        reduce(_widened(x, dtype), axes, accumulator, None, False, initial), dtype.storage
+    )
 
 
 def _cumulate(node: UOp, x: NDArray) -> NDArray:
@@ -154,22 +157,25 @@ def _cumulate(node: UOp, x: NDArray) -> NDArray:
     return np.flip(running, flipped).astype(node.dtype.storage)
 
 
-def _contract(node: UOp, lhs: NDArray, rhs: NDArray) -> NDArray:
-    left, right, out, _ = node.arg
-    extents = dict(zip(left + right, lhs.shape + rhs.shape))
+def _contract(node: UOp) -> Callable[[NDArray, NDArray], NDArray]:
+    (left, right, out, _), dtype = node.arg, node.dtype
+    extents = dict(zip(left + right, node.src[0].shape + node.src[1].shape))
     batch = [label for label in out if label in left and label in right]
     rows = [label for label in out if label not in right]
     columns = [label for label in out if label not in left]
     summed = [label for label in left if label not in out]
 
-    def matrices(x: NDArray, labels: tuple[int, ...], *groups: list[int]) -> NDArray:
-        x = _widened(x, node.dtype).transpose([labels.index(label) for group in groups for label in group])
-        return x.reshape([math.prod(extents[label] for label in group) for group in groups])
+    def matrices(labels: tuple[int, ...], *groups: list[int]) -> Callable[[NDArray], NDArray]:
+        order = [labels.index(label) for group in groups for label in group]
+        shape = [math.prod(extents[label] for label in group) for group in groups]
+        return lambda x: _widened(x, dtype).transpose(order).reshape(shape)
 
-    product = matrices(lhs, left, batch, rows, summed) @ matrices(rhs, right, batch, summed, columns)
+    first, second = matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
     labels = batch + rows + columns
-    product = product.reshape([extents[label] for label in labels])
-    return product.transpose([labels.index(label) for label in out]).astype(node.dtype.storage, copy=False)
+    shape, order = [extents[label] for label in labels], [labels.index(label) for label in out]
+    return lambda a, b: (
+        (first(a) @ second(b)).reshape(shape).transpose(order).astype(dtype.storage, copy=False)
+    )
 
 
 def _pad(node: UOp, x: NDArray, value: NDArray) -> NDArray:
@@ -227,25 +233,37 @@ def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArr
     return out.astype(x.dtype, copy=False)
 
 
-def _expand(node: UOp, x: NDArray) -> NDArray:
-    return x.reshape([n if axis in node.arg.axes else 1 for axis, n in enumerate(node.shape)])
+def _expand(node: UOp) -> Callable[[NDArray], NDArray]:
+    shape = [n if axis in node.arg.axes else 1 for axis, n in enumerate(node.shape)]
+    return operator.methodcaller("reshape", shape)
 
 
-# Each takes the node and its operands at full size. Its result need only broadcast to the node's shape.
-STRUCTURAL: dict[Op, Callable[..., NDArray]] = {
-    Op.CONST: lambda node: np.array(node.arg.value, node.dtype.storage),
+def _constant(node: UOp) -> Callable[[], NDArray]:
+    return np.array(node.arg.value, node.dtype.storage).copy
+
+
+def structural(node: UOp) -> Callable[..., NDArray]:
+    """The function for any other first-order node. Its result may only broadcast to the node's shape."""
+    return _PREPARED[node.op](node) if node.op in _PREPARED else functools.partial(_DIRECT[node.op], node)
+
+
+# Small eager operations spend most of their time on what these work out once.
+_PREPARED: dict[Op, Callable[[UOp], Callable[..., NDArray]]] = {
+    Op.CONST: _constant,
+    Op.EXPAND: _expand,
+    Op.REDUCE: _reduce,
+    Op.CONTRACT: _contract,
+}
+_DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.IOTA: lambda node: np.arange(node.arg).astype(node.dtype.storage),
     Op.RESHAPE: lambda node, x: x.reshape(node.shape),
     Op.PERMUTE: lambda node, x: x.transpose(node.arg),
-    Op.EXPAND: _expand,
     Op.SHRINK: lambda node, x: x[tuple(slice(s.start, s.start + s.size * s.step, s.step) for s in node.arg)],
     Op.FLIP: lambda node, x: np.flip(x, node.arg),
     Op.WINDOW: _window,
     Op.PAD: _pad,
     Op.CONCAT: lambda node, *parts: np.concatenate(parts, node.arg),
-    Op.REDUCE: _reduce,
     Op.CUMULATE: _cumulate,
-    Op.CONTRACT: _contract,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.SORT: lambda node, x: np.sort(x, node.arg),

@@ -26,6 +26,7 @@ from tinyfn.core.sharding import to_sharding
 from tinyfn.core.trace import TOKEN, stack
 from tinyfn.ir import origins
 from tinyfn.transforms.inspection import Lowered, trace_completely
+from tinyfn.transforms.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.signatures import changes_between, typed
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
 
@@ -60,8 +61,14 @@ class _Entry:
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
         self.origins = table if table.memos is not None else None
         self.compiled: dict[Hashable, driver.Compiled] = {}
+        self.calls = 0
+        self.shortcut: Shortcut | None = None
 
 
+_Recent = tuple[
+    Any, Any, Shortcut
+]  # The settings and the scope of a recent call, and the shortcut for its signature.
+_CALLS_BEFORE_SHORTCUT = 3
 _MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
 _ENTRIES: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Entry]] = weakref.WeakKeyDictionary()
 _ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()
@@ -79,6 +86,8 @@ class Jitted:
             self._entries = _ENTRIES.setdefault(fun, {})
         except TypeError:
             self._entries = {}
+        self._is_plain = static.is_empty and donated.is_empty and not tuning
+        self._recent: _Recent = (None, None, missing)
         _ALL.add(self)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -88,6 +97,10 @@ class Jitted:
         return f"jit({self._fun!r})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
+        if context == recent_context and stack.top is None and scope.now is recent_scope:
+            if (result := recent(args, kwargs)) is not MISSED:
+                return result
         if settings.disable_jit:
             return self._fun(*args, **kwargs)
         function, fixed = self._fun, None
@@ -115,6 +128,10 @@ class Jitted:
             compiled = entry.compiled[where, donated, self._tuning] = self._compile(
                 entry, where, donated, args, kwargs
             )
+        entry.calls += 1
+        if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
+            entry.shortcut = entry.shortcut or shortcut(structure, key[4:], entry.staged, compiled.native)
+            self._recent = context, scope.now, entry.shortcut
         return outline.unflatten(map(Array, avals, compiled(arrays)))
 
     def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:
@@ -201,6 +218,7 @@ class Jitted:
     def clear_cache(self) -> None:
         """Forgets every trace of this function."""
         self._entries.clear()
+        self._recent = (None, None, missing)
 
 
 def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any:

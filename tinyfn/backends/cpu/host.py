@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -36,5 +39,27 @@ def cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-HOST = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-THREADS = whole_number("TINYFN_NUM_THREADS") or len(cores())
+def quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """How many cores' worth of time the container may use, under either version of Linux's control groups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            allowed, period = map(int, " ".join((root / name).read_text() for name in names).split())
+            return allowed / period if allowed > 0 else math.inf
+    return math.inf
+
+
+def _machine() -> Machine:
+    own = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    setting = os.environ.get("TINYFN_CPU", "").strip().lower()
+    options = {"": own}
+    if "+avx2" in own.features.split(","):
+        options["avx2"] = own._replace(cpu="haswell", features="+avx,+avx2,+fma")
+    if own.triple.startswith("x86"):
+        options["sse2"] = own._replace(cpu="x86-64", features="")
+    if setting not in options:
+        raise ValueError(f"TINYFN_CPU is {setting!r}, but on this machine it can be one of {list(options)}.")
+    return options[setting]
+
+
+HOST = _machine()
+THREADS = whole_number("TINYFN_NUM_THREADS") or math.ceil(min(len(cores()), quota()))
