@@ -14,6 +14,7 @@ from native import EVERYTHING, HAS_FLOAT64, ON_GPU
 
 import tinyfn
 from tinyfn.core.pytree import flatten
+from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.transforms.staging import abstract, stage
 
@@ -104,6 +105,32 @@ def in_blocks(m, f):
     return lambda x, y: m.vmap(f, (0, None), **options)(members(m, x, 5), y).mean(0)
 
 
+def mesh():
+    count = tinyfn.device_count()
+    return tinyfn.make_mesh((2 if count > 1 else 1, 2 if count > 3 else 1), ("i", "j"))
+
+
+def sharded(m, f):
+    """JAX stays on one device, here and below."""
+
+    def split(rows, *spec):
+        return rows if m is jax else m.lax.with_sharding_constraint(rows, m.NamedSharding(mesh(), m.P(*spec)))
+
+    return lambda x, y: m.vmap(f)(split(members(m, x, 4), ("j", "i")), split(members(m, y, 4), "i")).mean(0)
+
+
+def by_hand(m, f):
+    """`y` is marked as varying, so that a gradient inside `f` is each member's own."""
+
+    def block(rows, y):
+        return m.lax.pmean(m.vmap(f, (0, None))(rows, m.lax.pvary(y, ("i", "j"))).mean(0), ("i", "j"))
+
+    if m is jax:
+        return lambda x, y: m.vmap(f, (0, None))(members(m, x, 4), y).mean(0)
+    whole = m.shard_map(block, mesh=mesh(), in_specs=(m.P(("i", "j")), m.P()), out_specs=m.P())
+    return lambda x, y: whole(members(m, x, 4), y)
+
+
 TRANSFORMS = {
     "jvp": lambda m, f: lambda x, y: m.jvp(f, (x, y), (y, x))[1],
     "grad": lambda m, f: lambda x, y: sum(m.grad(lambda x, y: m.numpy.sin(f(x, y)).sum(), (0, 1))(x, y)),
@@ -111,6 +138,8 @@ TRANSFORMS = {
     "vmap": lambda m, f: lambda x, y: m.vmap(f, (0, None))(members(m, x, 3), y).mean(0),
     "wide vmap": lambda m, f: lambda x, y: m.vmap(f)(members(m, x, 70), members(m, y, 70)[::-1]).mean(0),
     "vmap in blocks": in_blocks,
+    "sharded": sharded,
+    "shard_map": by_hand,
     "checkpoint": lambda m, f: m.checkpoint(f),
 }
 STRUCTURES = [cond, switch, scan, fori, until, mapped, inner_gradient, checkpointed]
@@ -155,7 +184,8 @@ def test_compiled_evaluated_and_jax_agree(program, transforms, seed):
         inputs = tuple(x.astype(np.float64 if HAS_FLOAT64 else np.float32) for x in inputs)
         compiled = tinyfn.jit(transformed(tinyfn))(*inputs)
         staged = stage("test", transformed(tinyfn), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
-        (evaluated,) = evaluate(staged.body, [*inputs, *map(np.asarray, staged.captured)])
+        operands = [*inputs, *map(np.asarray, staged.captured)]
+        evaluated = [] if meshes_of(staged.body) else evaluate(staged.body, operands)  # It has one device.
     tolerances = (1e-7, 1e-9) if HAS_FLOAT64 else (1e-3, 1e-4)
-    np.testing.assert_allclose(compiled, expected, *tolerances)
-    np.testing.assert_allclose(evaluated, expected, *tolerances)
+    for found in (compiled, *evaluated):
+        np.testing.assert_allclose(found, expected, *tolerances)
