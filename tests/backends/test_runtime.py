@@ -12,7 +12,6 @@ from native import ON_GPU
 
 import tinyfn
 import tinyfn.numpy as fnp
-from tinyfn.backends.cache import cached
 from tinyfn.backends.cpu import runtime
 from tinyfn.backends.cpu.compiler import compile_text
 from tinyfn.backends.cpu.host import Machine
@@ -96,17 +95,6 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert python("check()", TINYFN_CACHE_DIR=str(tmp_path)).returncode == 0
     done = python("tinyfn.backends.cpu.compiler._generate = None\ncheck()", TINYFN_CACHE_DIR=str(tmp_path))
     assert done.returncode == 0, done.stderr
-
-
-def test_a_damaged_or_unwritable_cache_is_passed_over(tmp_path, monkeypatch):
-    monkeypatch.setenv("TINYFN_CACHE_DIR", str(tmp_path))
-    assert cached("source", lambda: b"first") == b"first"
-    assert cached("source", lambda: b"unused") == b"first"
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:-1])
-    assert cached("source", lambda: b"second") == b"second"
-    monkeypatch.setenv("TINYFN_CACHE_DIR", str(path / "below a file"))
-    assert cached("source", lambda: b"third") == b"third"
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,25 @@
-"""Compiled code on disk, found by the hash of its source. Any file in it may be deleted at any time."""
+"""Compiled code on disk, found by the hash of its source. Any file in it may be deleted at any time.
+
+The code will be run, so an entry counts only if nobody but this user could have written it. It begins with a
+checksum of its name and contents, so one that is damaged or renamed is made again.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
+import re
+import stat
 import threading
 from collections.abc import Callable
 from pathlib import Path
+
+_DEFAULT_MEGABYTES = 512
+_BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
+_TRIMS_PER_FILL = 64  # How often the folder is listed, on average, while as much as it may hold is written.
+_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+)?")  # An entry, or one that is being written.
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def _folder() -> Path:
@@ -15,22 +27,72 @@ def _folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("TINYFN_CACHE_DIR") or default))
 
 
-def cached(source: str, make: Callable[[], bytes]) -> bytes:
-    """A file begins with a checksum, so a damaged one is made again. A folder that cannot be written is skipped."""
-    name = hashlib.sha256(source.encode())
-    path = _folder() / name.hexdigest()
+def _most_bytes() -> int:
+    setting = os.environ.get("TINYFN_CACHE_MEGABYTES") or str(_DEFAULT_MEGABYTES)
+    if not setting.strip().isdecimal():
+        raise ValueError(f"TINYFN_CACHE_MEGABYTES must be a whole number, but is {setting!r}.")
+    return int(setting) << 20
 
-    def checksum(code: bytes) -> bytes:
-        return hashlib.sha256(name.digest() + code).digest()
 
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[: name.digest_size] == checksum(stored[name.digest_size :]):
-            return stored[name.digest_size :]
-    code = make()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        partial.write_bytes(checksum(code) + code)
+def _on_disk(nbytes: int) -> int:
+    return nbytes + -nbytes % _BLOCK_BYTES
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _read(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError), open(path, "rb", opener=_open_privately) as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+            if checksum == _checksum(path, code):
+                with contextlib.suppress(OSError):
+                    os.utime(file.fileno())
+                return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+    try:
+        with open(partial, "xb", opener=_open_privately) as file:
+            file.write(_checksum(path, code) + code)
         partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _trim(folder: Path, room: int) -> None:
+    """Keeps the entries that were used last, as far as they fit in `room` bytes."""
+    entries = []
+    for name in filter(_OWN_NAME.fullmatch, os.listdir(folder)):
+        with contextlib.suppress(OSError):
+            status = (folder / name).lstat()
+            entries.append((status.st_mtime_ns, status.st_size, name))
+    for _, nbytes, name in sorted(entries, reverse=True):
+        room -= _on_disk(nbytes)
+        if room < 0:
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+
+
+def cached(source: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns, or returned for the same source before. A disk that fails costs only the making."""
+    path, most = _folder() / hashlib.sha256(source.encode()).hexdigest(), _most_bytes()
+    if not most:
+        return make()
+    if (code := _read(path)) is None:
+        code = make()
+        with contextlib.suppress(OSError):
+            _write(path, code)
+            # The hash serves as a die, so that short processes share the trimming with no count between them.
+            if int(path.name, 16) % most < _TRIMS_PER_FILL * _on_disk(_CHECKSUM_BYTES + len(code)):
+                _trim(path.parent, most * 3 // 4)
     return code
