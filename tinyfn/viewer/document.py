@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tinyfn.core.pytree import leaf_names
 from tinyfn.ir import origins
+from tinyfn.ir.args import Exchange
 from tinyfn.ir.body import Body, Role
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.origins import Origin
@@ -182,6 +183,8 @@ class _Writer:
             label = "while" if step.condition else f"loop of {step.length}"
             return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
         label, _, detail = analysis.name_of(step).rpartition(" ")
+        if isinstance(step, HostCall) and not isinstance(step.host, Exchange):
+            return Node("call", "call", "into Python")
         if not isinstance(step, Launch):
             return Node("movement" if isinstance(step, Copy) else "call", label, detail)
         kernel = step.kernel

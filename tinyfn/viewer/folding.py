@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-MOST_AT_ONE_LEVEL = 48
+MOST_UNGROUPED = 48
+MOST_AT_ONE_LEVEL = 150  # dagre lays out so many in a moment.
 
 
 class Group(NamedTuple):
@@ -55,7 +56,7 @@ def folded(sources: Sequence[Sequence[int]], places: Sequence[Sequence[str]]) ->
     """Node n reads `sources[n]`, which come before it. `places[n]` says where it is from, the widest first."""
 
     def fold(members: list[int], depth: int) -> list[Item]:
-        if len(members) <= MOST_AT_ONE_LEVEL or all(len(places[n]) <= depth for n in members):
+        if len(members) <= MOST_UNGROUPED or all(len(places[n]) <= depth for n in members):
             return _in_parts([*members])
         labels = {n: "".join(places[n][depth : depth + 1]) for n in members}
         if len(set(labels.values())) == 1:
