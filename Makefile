@@ -13,7 +13,7 @@ ON_MESHES := $(addprefix tests/sharding/test_,collectives.py errors.py random_la
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-emulated $(EMULATED) check-device lint bench
+.PHONY: demo test test-all test-emulated $(EMULATED) check-device fuzz lint bench
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
@@ -36,6 +36,13 @@ $(EMULATED): test-emulated-%: $(VENV)/installed-vendors
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
 
+# Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal or emulated-nv and so on.
+BACKEND ?= cpu
+EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
+fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)
+	$(if $(EMULATED_GPU),$(BIN)/python tests/emulator/run $(EMULATED_GPU),TINYFN_PLATFORMS=$(BACKEND)) \
+		$(BIN)/python tests/run_fuzzer.py $(SECONDS:%=--seconds %) $(COUNT:%=--count %) $(SEED:%=--seed %) $(JOBS:%=--jobs %)
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -47,6 +54,7 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/compare.py benchmarks/kernels
 	$(BIN)/python benchmarks/compile_scaling.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/leaks.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/sharding.py
 

@@ -1,5 +1,7 @@
 """Runs bodies as native code on the default device, or for a lesser CPU that this one can stand in for."""
 
+import ctypes
+import mmap
 import os
 from dataclasses import replace
 
@@ -8,6 +10,7 @@ import numpy as np
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST, THREADS
 from tinyfn.core.devices import current_device, processor_of
+from tinyfn.core.executable import prepared
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.lower import lower
 from tinyfn.lower.target import Knobs
@@ -21,14 +24,26 @@ if "+avx2" in HOST.features.split(",") and not ON_GPU:
     MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")
     MACHINES["sse2"] = HOST._replace(cpu="x86-64", features="")
 DEFAULT_KNOBS = Knobs()
-_GUARD = 64  # Bytes on each side of every buffer, which nothing may write.
+_FILLER = 0xA5
+_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("mprotect", ctypes.CDLL(None))
+)
 
 
-def _guarded(x):
-    block = np.full(x.nbytes + 2 * _GUARD, 0xA5, np.uint8)
-    inside = block[_GUARD:-_GUARD].view(x.dtype).reshape(x.shape)
-    inside[...] = x
-    return block, inside
+class _Guarded:
+    """A copy of an array between two pages that may not be touched. It ends at one, or starts at the other."""
+
+    def __init__(self, x, at_start):
+        page = mmap.PAGESIZE
+        block = np.frombuffer(mmap.mmap(-1, x.nbytes + -x.nbytes % page + 2 * page), np.uint8)
+        for guard in (block, block[-page:]):
+            assert _protect(guard.ctypes.data, page, 0) == 0
+        usable = block[page:-page]
+        usable[:] = _FILLER
+        parts = np.split(usable, [x.nbytes if at_start else usable.size - x.nbytes])
+        inside, self.beside = parts if at_start else parts[::-1]
+        self.array = inside.view(x.dtype).reshape(x.shape)
+        self.array[...] = x
 
 
 def _run_on_gpu(gpu, body, arguments, knobs):
@@ -39,19 +54,42 @@ def _run_on_gpu(gpu, body, arguments, knobs):
     return [gpu.download(block) for block in results]
 
 
-def run_native(body, arguments, machine=HOST, threads=THREADS, knobs=DEFAULT_KNOBS):
-    """Also checks that the arguments are unchanged, and on the CPU that nothing is written beside a buffer."""
+def run_native(
+    body,
+    arguments,
+    machine=HOST,
+    threads=THREADS,
+    knobs=DEFAULT_KNOBS,
+    *,
+    cache_bytes=None,
+    donate=False,
+    guard_start=False,
+):
+    """Also checks that the arguments are unchanged, and on the CPU that nothing is touched beside a buffer."""
     if ON_GPU:
         return _run_on_gpu(PROCESSOR, body, arguments, knobs)
-    target = replace(machine.target(threads), knobs=knobs)
-    unset = [
-        np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in body.results
-    ]
-    blocks, buffers = zip(*map(_guarded, [*arguments, *unset]))
-    Native(lower(body, target, {}), target, machine)(buffers)
-    assert all((block[:_GUARD] == 0xA5).all() and (block[-_GUARD:] == 0xA5).all() for block in blocks)
-    assert all(a.tobytes() == b.tobytes() for a, b in zip(arguments, buffers))
-    return buffers[len(arguments) :]
+    target = machine.target(threads)
+    target = replace(target, knobs=knobs, cache_bytes=cache_bytes or target.cache_bytes)
+    own, reused = prepared(body, tuple(range(len(arguments)))) if donate else (body, {})
+    fresh = [x for o, x in enumerate(own.results) if o not in reused]
+    unset = [np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in fresh]
+    guarded = [_Guarded(x, guard_start) for x in [*arguments, *unset]]
+    buffers = [x.array for x in guarded]
+    native = Native(lower(own, target, reused), target, machine)
+    if native._arena:
+        guarded.append(_Guarded(np.full_like(native._arena(), 0xFF), guard_start))
+        native._arena = lambda: guarded[-1].array
+    native(buffers)
+    assert all((x.beside == _FILLER).all() for x in guarded)
+    assert all(
+        x.tobytes() == buffers[k].tobytes() for k, x in enumerate(arguments) if k not in reused.values()
+    )
+    if not donate:
+        return buffers[len(arguments) :]
+    found = dict(zip([*body.params, *fresh], buffers)) | {
+        own.results[o]: buffers[k] for o, k in reused.items()
+    }
+    return [found[x] for x in body.results]
 
 
 def assert_native_is_exact(body, arguments, machine=HOST):

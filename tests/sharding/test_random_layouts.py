@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from lower import test_random_graphs as graphs
+from fuzz import graphs
 from meshes import mesh_of, on
 from native import EVERYTHING
 

@@ -1,0 +1,1 @@
+"""Random programs, the oracles that check them, and the shrinking of those that fail."""
