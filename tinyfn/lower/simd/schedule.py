@@ -7,16 +7,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import RangeKind
+from tinyfn.ir.args import RangeKind, Scratch
+from tinyfn.ir.build import identity
 from tinyfn.ir.index import Index
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp, toposort
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import UOp, const, toposort
 from tinyfn.lower.costs import SLOW, parts_for
-from tinyfn.lower.nests import Nest, loop
+from tinyfn.lower.nests import Nest, loop, points
+from tinyfn.lower.rangeify import load, position_in, store
 from tinyfn.lower.target import Target
 
 SHUFFLED_STRIDE = 4  # Up to this stride, a vector is loaded whole and its lanes are picked out.
 _FREE = {Op.RANGE, Op.AFFINE, Op.BOUNDED, Op.CONST, Op.PARAM, Op.SCRATCH, Op.ACCUMULATOR, Op.BITCAST}
+_LONG_ROW, _MOST_TOTALS = 256, 8192  # In elements. The totals stay in the first level of cache.
+_STREAMS = 8  # So many rows can be read side by side, with the prefetcher following each.
 _LATENCY = 4  # Of a step that waits for the one before.
 
 
@@ -101,8 +106,36 @@ def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedul
     return list(statements)
 
 
+def _row_by_row(nest: Nest, schedule: Schedule, threads: int) -> Nest | None:
+    """A reduction down long rows keeps a row of totals, and so reads memory in order."""
+    totals = [x.src[0] for x in nest.inner if x.op is Op.ACCUMULATE]
+    column = schedule.vector
+    if not totals or nest.in_order or column is None or [column] != list(nest.parallel[-1:]):
+        return None
+    width, others = column.arg.extent, points(nest.parallel[:-1])
+    if not _LONG_ROW <= width <= _MOST_TOTALS // len(totals) or points(nest.serial) <= _STREAMS:
+        return None
+    if others % threads and others < 4 * threads:
+        return None
+    at = position_in([column])
+    rows = {x: UOp(Op.SCRATCH, x.dtype, (), Scratch(1 + k, width)) for k, x in enumerate(totals)}
+    start = [store(row, at, const(identity(x.arg.combiner, x.dtype), x.dtype)) for x, row in rows.items()]
+    steps = [
+        store(rows[x.src[0]], at, x.src[1], (), x.src[0].arg.combiner) if x.op is Op.ACCUMULATE else x
+        for x in nest.inner
+    ]
+    finish = substitute(nest.outer, {UOp(Op.ACROSS, x.dtype, (x,)): load(row, at) for x, row in rows.items()})
+    phases = [([column], start), ([*nest.serial, column], steps), ([column], finish)]
+    return Nest(
+        nest.parallel[:-1],
+        (),
+        [UOp(Op.NEST, dtypes.void, tuple(in_loops(*each, schedule))) for each in phases],
+    )
+
+
 def apply(nest: Nest, schedule: Schedule, threads: int = 1) -> list[UOp]:
     """The nest as statements. With several threads, they are one loop for those to share."""
+    nest = _row_by_row(nest, schedule, threads) or nest
     starts = [
         UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.lanes) for x in nest.inner if x.op is Op.ACCUMULATE
     ]

@@ -29,11 +29,13 @@ def _left(total: int, block: Index, size: int) -> Index:
 
 
 def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
-    """Enough rows that half of the registers hold sums, which hides the latency of each."""
+    """Enough rows that half of the registers hold sums, which hides the latency of each.
+
+    Six load less for each multiply-add than four, where the last tile does not waste that gain.
+    """
     vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
-    return min(
-        target.knobs.height or (8 if 16 * vectors <= target.registers else 4), 1 << (rows - 1).bit_length()
-    )
+    height = 8 if 16 * vectors <= target.registers else 6 if -rows % 6 <= rows // 32 else 4
+    return min(target.knobs.height or height, 1 << (rows - 1).bit_length())
 
 
 def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
@@ -106,7 +108,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
             adds,
         )
         tile = Tile(
-            _height(tall, columns, node, target),
+            height if columns == min(strip, count) else _height(tall, columns, node, target),
             columns,
             rows.out if direct else width,
             rows.lhs,
