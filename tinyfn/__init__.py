@@ -40,6 +40,7 @@ from tinyfn.core.placement import (
 from tinyfn.core.promotion import float0
 from tinyfn.core.sharding import NamedSharding
 from tinyfn.core.sharding import PartitionSpec as P
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.core.watching import named_scope
 from tinyfn.transforms import (
     checkpoint,
@@ -92,6 +93,7 @@ __all__ = [
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES
+_publish(globals())
 
 
 def __getattr__(name: str) -> Any:

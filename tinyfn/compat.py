@@ -74,6 +74,8 @@ def install() -> None:
     for setting in ("enable_x64", "disable_jit"):
         if value := os.environ.get(f"JAX_{setting.upper()}"):
             tinyfn.config.update(setting, value.lower() in ("1", "true", "t", "yes", "y", "on"))
+    if value := os.environ.get("JAX_TRACEBACK_FILTERING"):
+        tinyfn.config.update("traceback_filtering", value.lower())
     logger.parent = logging.getLogger("jax")  # Where programs written for JAX listen.
     sys.modules["jax"] = _top_level()
     sys.meta_path.insert(0, _Submodules())

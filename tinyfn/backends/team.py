@@ -8,7 +8,6 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from tinyfn.backends.interface import Exchanger, Processor, Span
+from tinyfn.backends.workers import start_all
 from tinyfn.ir.args import Across, Exchange, NamedAxis
 
 T = TypeVar("T")
@@ -52,12 +52,6 @@ class OutOfStep(RuntimeError):
             "Every device must reach the same collectives in the same order, so a branch or a loop around one "
             "needs a condition that is equal on all of them."
         )
-
-
-@functools.cache
-def _threads(process: int) -> concurrent.futures.ThreadPoolExecutor:
-    """A task waits for the others, so each needs a thread at once. A fork has none of its parent's."""
-    return concurrent.futures.ThreadPoolExecutor(1 << 16, "tinyfn-device")
 
 
 class _Mail:
@@ -126,7 +120,7 @@ class Team:
                     mail.put(position, other, ENDED)
 
         with self._turn:
-            others = [_threads(os.getpid()).submit(work, *pair) for pair in zip(self.local[1:], tasks[1:])]
+            others = start_all([functools.partial(work, *pair) for pair in zip(self.local[1:], tasks[1:])])
             try:
                 outcomes = [work(self.local[0], tasks[0]), *(future.result() for future in others)]
             except KeyboardInterrupt:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import optree
 
 from tinyfn import tree_util
+from tinyfn.core.tracebacks import warn
 
 Json = dict[str, Any]
 
@@ -132,7 +132,5 @@ def rebuild(root: Json, leaves: dict[str, Any], path: Path) -> Any:
 
     tree = visit(root)
     if lost:
-        warnings.warn(
-            f"load: in {path}, {' and '.join(sorted(lost))}. To keep them, pass like=.", stacklevel=4
-        )
+        warn(f"load: in {path}, {' and '.join(sorted(lost))}. To keep them, pass like=.")
     return tree

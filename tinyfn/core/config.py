@@ -8,6 +8,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+_FILTERINGS = (
+    "auto",
+    "off",
+    "tracebackhide",
+    "remove_frames",
+    "quiet_remove_frames",
+)  # JAX's. Only "off" differs.
+
 
 class Settings(threading.local):
     """Class attributes hold the process's values, and instance attributes a thread's overrides."""
@@ -20,6 +28,7 @@ class Settings(threading.local):
     debug_nans: bool = False
     profiling: bool = False  # Set by the profiler.
     default_device: Any = None
+    traceback_filtering: str = os.environ.get("TINYFN_TRACEBACK_FILTERING", "auto").lower()
 
     @property
     def for_tracing(self) -> tuple[bool, ...]:
@@ -43,7 +52,10 @@ settings = Settings()
 def _converted(name: str, value: Any) -> Any:
     if Settings.__annotations__[name] == "bool":
         return bool(value)
-    if not (value is None or isinstance(value, str) or hasattr(value, "platform")):
+    if name == "traceback_filtering":
+        if value not in _FILTERINGS:
+            raise ValueError(f"{name} must be one of {_FILTERINGS}, but is {value!r}.")
+    elif not (value is None or isinstance(value, str) or hasattr(value, "platform")):
         raise ValueError(
             f"{name} must be one of tinyfn.devices(), a backend's name or None, but is {value!r}."
         )

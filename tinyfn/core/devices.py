@@ -6,7 +6,6 @@ import functools
 import importlib
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from tinyfn.backends.cpu import host
 from tinyfn.backends.cpu.processor import cpu
 from tinyfn.backends.interface import Processor
 from tinyfn.core.config import settings
+from tinyfn.core.tracebacks import warn
 
 if TYPE_CHECKING:
     from tinyfn.backends.mpi import Job
@@ -87,9 +87,7 @@ def _default_backend() -> str:
             _gpus(backend)
             return backend
         except RuntimeError as error:
-            warnings.warn(
-                f"using the CPU, as {error}\nTo choose the CPU, set TINYFN_PLATFORMS=cpu.", stacklevel=2
-            )
+            warn(f"using the CPU, as {error}\nTo choose the CPU, set TINYFN_PLATFORMS=cpu.")
     return "cpu"
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinyfn.core.tracebacks import hide_frames, hiding_frames
+
 
 class _Lazy:
     """A module that is imported on first use. Each name is then an ordinary attribute."""
@@ -35,7 +37,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Array]
     def operator(self: Any, other: Any) -> Any:
         if isinstance(other, _OPERANDS):
             function = getattr(library, name)
-            return function(other, self) if reflected else function(self, other)
+            try:
+                return function(other, self) if reflected else function(self, other)
+            except Exception as error:
+                hide_frames(error)
+                raise
         if isinstance(other, list | tuple | set | dict):  # Python would repeat a list, or compare identities.
             raise TypeError(
                 f"{name} needs arrays or scalars, but got a {type(other).__name__}. "
@@ -48,7 +54,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Array]
 
 def _method(name: str) -> Callable[..., Array]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Array:
-        return getattr(library, name)(self, *args, **kwargs)
+        try:
+            return getattr(library, name)(self, *args, **kwargs)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     method.__name__, method.__doc__ = name, f"`tinyfn.numpy.{name}` of this array."
     return method
@@ -134,7 +144,11 @@ class ArrayMethods:
     var = _method("var")
 
     def __getitem__(self: Any, index: Any) -> Array:
-        return indexing.read(self, index)
+        try:
+            return indexing.read(self, index)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError("arrays are immutable. In place of `x[i] = y`, write `x = x.at[i].set(y)`.")
@@ -182,22 +196,27 @@ class ArrayMethods:
         """The imaginary part."""
         return library.imag(self)
 
+    @hiding_frames
     def astype(self: Any, dtype: Any, copy: bool = False, device: Any = None) -> Array:
         """The array converted to `dtype`."""
         return library.astype(self, dtype, copy=copy, device=device)
 
+    @hiding_frames
     def view(self: Any, dtype: Any = None, type: None = None) -> Array:
         """The same bytes as another dtype. The last axis grows or shrinks to fit."""
         return conversion.view(self, dtype, type)
 
+    @hiding_frames
     def reshape(self: Any, *shape: Any, order: str = "C", out_sharding: None = None) -> Array:
         """The same elements in another shape, given as a tuple or as separate sizes."""
         return library.reshape(self, shape[0] if len(shape) == 1 else shape, order, out_sharding=out_sharding)
 
+    @hiding_frames
     def transpose(self: Any, *axes: Any) -> Array:
         """The axes in another order, given as a tuple or one by one. By default they are reversed."""
         return library.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
+    @hiding_frames
     def clip(self: Any, min: Any = None, max: Any = None, out: None = None) -> Array:
         """The elements limited to `[min, max]`."""
         if out is not None:
@@ -206,10 +225,12 @@ class ArrayMethods:
             )
         return library.clip(self, min, max)
 
+    @hiding_frames
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
         """`tinyfn.numpy.compress(condition, self)`."""
         return library.compress(condition, self, *args, **kwargs)
 
+    @hiding_frames
     def nonzero(self: Any, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
         """`tinyfn.numpy.nonzero` of this array."""
         return library.nonzero(self, size=size, fill_value=fill_value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from tinyfn.core.config import settings
 from tinyfn.core.errors import TypePromotionError
+from tinyfn.core.tracebacks import warn
 from tinyfn.ir import dtypes as dt
 from tinyfn.ir.dtypes import DType
 
@@ -66,7 +66,7 @@ def to_dtype(dtype: Any) -> DType:
     exact = exact_dtype(dtype)
     result = canonical(exact)
     if result is not exact and not any(dtype is kind for kind in _OF_PYTHON):
-        warnings.warn(f"{exact} was requested, but becomes {result} without enable_x64.", stacklevel=3)
+        warn(f"{exact} was requested, but becomes {result} without enable_x64.")
     return result
 
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import NamedAxis, Param, RangeKind, Type
@@ -22,6 +22,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Flags = tuple[bool, ...]
 _TABLE = InternTable()
+
+
+class cached_property(Generic[T]):
+    """Python 3.11's holds a lock for the whole class, which a fork may leave taken for ever."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def param(number: int, type: Type | UOp) -> UOp:
@@ -66,16 +76,16 @@ class Body:
             return list(self.results)
         return substitute(self.results, dict(zip(self.params, arguments, strict=True)))
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[UOp]:
         return toposort(self.results)
 
-    @functools.cached_property
+    @cached_property
     def inner(self) -> list[Body]:
         """The bodies that this one's nodes apply."""
         return [body for node in self.nodes if node.op in NESTED for body in node.arg.bodies]
 
-    @functools.cached_property
+    @cached_property
     def ops(self) -> frozenset[Op]:
         """Every op in this body or below it."""
         return frozenset(node.op for node in self.nodes).union(*(body.ops for body in self.inner))
@@ -126,14 +136,14 @@ class Nested:
     def body(self) -> Body:
         return self.bodies[0]
 
-    @functools.cached_property
+    @cached_property
     def results(self) -> tuple[Type, ...]:
         return tuple(
             Type((self.length, *result.shape), result.dtype) if role is Role.SLICE else result.type
             for result, role in zip(self.body.results, self.outputs, strict=True)
         )
 
-    @functools.cached_property
+    @cached_property
     def carries(self) -> list[tuple[int, int]]:
         """The position of each carry among the inputs and among the outputs."""
         inputs = [i for i, role in enumerate(self.inputs) if role is Role.CARRY]

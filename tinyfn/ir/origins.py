@@ -14,13 +14,21 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, toposort
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRACING = tuple(
     os.path.join(_PACKAGE, *x.split("/"), "") for x in ("ir", "core", "transforms", "lax/control_flow")
 )
-_PLUMBING = ("operator", "method", "wrapper", "__call__", "call")  # Functions that only pass a call on.
+_PLUMBING = (
+    "operator",
+    "method",
+    "wrapper",
+    "__call__",
+    "_call",
+    "call",
+)  # Functions that only pass a call on.
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 
 
 class Origin(NamedTuple):
@@ -47,15 +55,21 @@ class Origins(dict[UOp, Origin]):
 class _Active(threading.local):
     table: Origins | None = None
     scope = ""
+    # A user's frame, and the line to give in its place.
+    stand_in: tuple[FrameType | None, Origin] | None = None
 
 
 active = _Active()
 
 
-def own_frames() -> tuple[list[FrameType], FrameType | None]:
+def is_own(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def own_frames(top: FrameType | None = None) -> tuple[list[FrameType], FrameType | None]:
     """tinyfn's frames at the top of the stack, outermost first, and the user's frame that called them."""
     frames: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = top or sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frames.append(frame)
         frame = frame.f_back
@@ -72,7 +86,12 @@ def caller(complete: bool = False) -> Origin | None:
     frames, user = own_frames()
     if user is None:
         return None
-    origin = Origin(user.f_code.co_filename, user.f_lineno, user.f_code.co_name, active.scope)
+    if active.stand_in and user is active.stand_in[0]:
+        return active.stand_in[1]
+    name = user.f_code.co_name
+    if name in _COMPREHENSIONS:
+        name = next((x for x in user.f_code.co_qualname.split(".")[::-1] if x[0] != "<"), name)
+    origin = Origin(user.f_code.co_filename, user.f_lineno, name, active.scope)
     if not complete:
         return origin
     named = [frame for frame in frames if frame.f_code.co_name not in _PLUMBING]
@@ -95,6 +114,17 @@ def recording(table: Origins | None = None) -> Iterator[Origins]:
         active.table = previous
 
 
+@contextmanager
+def on_behalf_of(node: UOp) -> Iterator[None]:
+    """A library function's custom rule is traced long after the user's call of it, whose line it should have."""
+    previous, origin = active.stand_in, active.table.get(node) if active.table else None
+    active.stand_in = (own_frames(sys._getframe(2))[1], origin) if origin else previous
+    try:
+        yield
+    finally:
+        active.stand_in = previous
+
+
 def is_complete() -> bool:
     return active.table is not None and active.table.memos is not None
 
@@ -103,6 +133,8 @@ def inherit(new: UOp, old: UOp) -> None:
     """Says that `new` was made from `old`."""
     table = active.table
     if table and (origin := table.get(old)):
+        if table.memos is not None:  # So were the nodes that a rule made on the way.
+            table.update({x: origin for x in toposort([new], table) if x.src})
         table.setdefault(new, origin)
 
 

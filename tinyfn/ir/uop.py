@@ -36,6 +36,7 @@ class InternTable:
 
 
 _TABLE = InternTable()
+_MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
 _float_bits = struct.Struct("dd").pack
 
 
@@ -62,6 +63,10 @@ class UOp:
             node = object.__new__(cls)
             rule = SHAPE_RULES.get(op)
             node.shape = rule(src, arg) if rule else ()
+            if node.shape and math.prod(filter(None, node.shape)) > _MOST_ELEMENTS:
+                raise ValueError(
+                    f"an array of shape {node.shape} is too large: it may have at most 2**56 elements."
+                )
             node.op, node.dtype, node.src, node.arg = op, dtype, src, arg
             node = _TABLE.add(key, node)
         return node

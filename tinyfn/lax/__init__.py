@@ -1,6 +1,7 @@
 """Operations close to the IR: they do not promote dtypes, and take axes in full."""
 
 from tinyfn.core.placement import with_sharding_constraint
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax import linalg
 from tinyfn.lax.bessel import bessel_i0e, bessel_i1e
 from tinyfn.lax.bits import (
@@ -378,3 +379,4 @@ __all__ = [
     "with_sharding_constraint",
     "zeta",
 ]
+_publish(globals())

@@ -1,5 +1,6 @@
 """The functions that neural networks are made of."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.nn import initializers
 from tinyfn.nn.activations import (
     celu,
@@ -71,3 +72,4 @@ __all__ = [
     "swish",
     "tanh",
 ]
+_publish(globals())

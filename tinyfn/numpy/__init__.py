@@ -11,6 +11,7 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.core.array import Array as ndarray
 from tinyfn.numpy import fft, linalg
 from tinyfn.numpy.arithmetic import (
@@ -162,3 +163,4 @@ __all__ = [
     "corrcoef", "cov", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd",
     "frompyfunc", "ufunc",
 ]
+_publish(globals())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from tinyfn.core.interchange import ON_NVIDIA, gpu_copy
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
 from tinyfn.core.storage import copied
+from tinyfn.core.tracebacks import warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
@@ -86,7 +86,7 @@ def _cast(x: Array, dtype: DType) -> Array:
         raise TypeError(f"cannot convert {source} to {dtype}. Use random.key_data or random.wrap_key_data.")
     if source.is_complex and not (dtype.is_complex or dtype.is_bool):
         message = f"converting {source} to {dtype} discards the imaginary part."
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        warn(message, np.exceptions.ComplexWarning)
     return convert(x, dtype)
 
 

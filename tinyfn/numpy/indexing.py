@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.convert import ArrayLike, convert, zeros
+from tinyfn.core.tracebacks import hiding_frames, warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
@@ -147,7 +147,7 @@ def write(
     wide, values, common, _ = pair("at", x, asarray(values) if isinstance(values, list | tuple) else values)
     if common is not dtype and (_kind(common) > _kind(dtype) or not (weak or values._aval.weak)):
         message = f"an update of {common} does not fit an array of {dtype}. Convert one of them with astype."
-        warnings.warn(message, FutureWarning, stacklevel=3)
+        warn(message, FutureWarning)
     extra = values.ndim - len(plan.shape)
     if extra > 0 and math.prod(values.shape[:extra]) == 1:
         values = reshaped(values, values.shape[extra:])
@@ -206,6 +206,7 @@ class Selection:
     def __repr__(self) -> str:
         return f"{self.array!r}.at[{self.index!r}]"
 
+    @hiding_frames
     def get(
         self,
         *,
@@ -234,29 +235,35 @@ class Selection:
     ) -> Array:
         return write(x, self.index, values, combiner, mode, unique_indices, wrap_negative_indices)
 
+    @hiding_frames
     def set(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] = values`."""
         return self._update(self.array, values, None, **options)
 
+    @hiding_frames
     def add(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] += values`."""
         return self._update(self.array, values, Op.ADD, **options)
 
+    @hiding_frames
     def subtract(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] -= values`."""
         _, promoted, _, _ = pair("subtract", self.array, values)
         return self._update(self.array, -promoted, Op.ADD, **options)
 
+    @hiding_frames
     def multiply(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] *= values`."""
         return self._update(self.array, values, Op.MUL, **options)
 
     mul = multiply
 
+    @hiding_frames
     def min(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] = minimum(x[index], values)`."""
         return self._update(self.array, values, Op.MIN, **options)
 
+    @hiding_frames
     def max(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] = maximum(x[index], values)`."""
         return self._update(self.array, values, Op.MAX, **options)
@@ -265,14 +272,17 @@ class Selection:
         shape, dtype, weak = self.array._aval
         return self._update(broadcast_to(Literal(1, dtype, weak), shape), values, Op.MUL, **options)
 
+    @hiding_frames
     def divide(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] /= values`."""
         return self.array / self._products(values, options)
 
+    @hiding_frames
     def power(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] **= values`."""
         return self.array ** self._products(values, options)
 
+    @hiding_frames
     def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
         """As after `x[index] = func(x[index])`, for an elementwise `func`."""
         x = self.array

@@ -11,6 +11,7 @@ from tinyfn import lax, transforms
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.tracebacks import hide_frames
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.numpy import reductions
@@ -56,7 +57,11 @@ class ufunc:
             raise NotImplementedError(
                 f"{self.__name__}: `where` is not supported. Use numpy.where on the result."
             )
-        return self._func(*args)
+        try:
+            return self._func(*args)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     def _operand(self, method: str, a: ArrayLike, dtype: DTypeLike = None, out: None = None) -> Array:
         caller = f"{self.__name__}.{method}"

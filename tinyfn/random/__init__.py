@@ -1,5 +1,6 @@
 """Random numbers from explicit keys. A key gives the same bits as it does in JAX."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.random.continuous import (
     cauchy,
     double_sided_maxwell,
@@ -83,3 +84,4 @@ __all__ = [
     "weibull_min",
     "wrap_key_data",
 ]
+_publish(globals())

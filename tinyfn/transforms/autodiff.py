@@ -12,6 +12,7 @@ from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp
@@ -110,6 +111,7 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     return (result, derivative, aux) if has_aux else (result, derivative)
 
 
+@hiding_frames
 def _push(
     linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], *tangents: Any
 ) -> Any:
@@ -117,6 +119,7 @@ def _push(
     return _tangent_tree(linear.forward([*map(as_array, residuals)], given), linear.output_avals, outputs)
 
 
+@hiding_frames
 def _pull(
     linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any
 ) -> Any:
@@ -200,6 +203,7 @@ def value_and_grad(
 ) -> Function:
     """A function for `fun`'s scalar result and its gradient. With `has_aux`, `((value, aux), gradient)`."""
 
+    @hiding_frames
     @wraps(fun)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         kind = "complex" if holomorphic else None if allow_int else "inexact"
@@ -233,6 +237,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
+    @hiding_frames
     @wraps(fun)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)

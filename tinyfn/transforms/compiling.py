@@ -14,7 +14,7 @@ from tinyfn.backends import timeline
 from tinyfn.core import autotuning, driver, watching
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.checking import with_checks
-from tinyfn.core.compile_log import logged_compilation, logger
+from tinyfn.core.compile_log import logged_compilation
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.executable import Variant, compiling_as
@@ -24,10 +24,11 @@ from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import to_sharding
 from tinyfn.core.trace import TOKEN, stack
+from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.transforms.inspection import Lowered, trace_completely
 from tinyfn.transforms.shortcuts import MISSED, Shortcut, missing, shortcut
-from tinyfn.transforms.signatures import changes_between, typed
+from tinyfn.transforms.signatures import explain_compiling, explain_tracing, typed
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
 
 Numbers = int | Sequence[int] | None
@@ -71,7 +72,7 @@ _Recent = tuple[
 _CALLS_BEFORE_SHORTCUT = 3
 _MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
 _ENTRIES: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Entry]] = weakref.WeakKeyDictionary()
-_ALL: weakref.WeakSet[Jitted] = weakref.WeakSet()
+_ALL: weakref.WeakValueDictionary[int, Jitted] = weakref.WeakValueDictionary()
 
 
 class Jitted:
@@ -88,7 +89,7 @@ class Jitted:
             self._entries = {}
         self._is_plain = static.is_empty and donated.is_empty and not tuning
         self._recent: _Recent = (None, None, missing)
-        _ALL.add(self)
+        _ALL[id(self)] = self
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -97,10 +98,17 @@ class Jitted:
         return f"jit({self._fun!r})"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
-        if context == recent_context and stack.top is None and scope.now is recent_scope:
-            if (result := recent(args, kwargs)) is not MISSED:
-                return result
+        try:
+            context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
+            if context == recent_context and stack.top is None and scope.now is recent_scope:
+                if (result := recent(args, kwargs)) is not MISSED:
+                    return result
+            return self._call(args, kwargs)
+        except Exception as error:
+            hide_frames(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if settings.disable_jit:
             return self._fun(*args, **kwargs)
         function, fixed = self._fun, None
@@ -131,13 +139,12 @@ class Jitted:
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
             entry.shortcut = entry.shortcut or shortcut(structure, key[4:], entry.staged, compiled.native)
-            self._recent = context, scope.now, entry.shortcut
+            self._recent = settings.for_running, scope.now, entry.shortcut
         return outline.unflatten(map(Array, avals, compiled(arrays)))
 
     def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:
-        if self._entries and key not in self._entries and settings.explain_cache_misses:
-            changes = changes_between(list(self._entries), key, argument_names(self._fun, args, kwargs))
-            logger.warning("Tracing %s again at %s: %s.", self, origins.caller(), "; ".join(changes))
+        if settings.explain_cache_misses and key not in self._entries:
+            explain_tracing(self._fun, list(self._entries), key)
         call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
         is_outermost = stack.top is None
         with (
@@ -154,6 +161,9 @@ class Jitted:
     def _compile(
         self, entry: _Entry, where: driver.Whereabouts, donated: tuple[int, ...], args: Any, kwargs: Any
     ) -> driver.Compiled:
+        if settings.explain_cache_misses and entry.compiled:
+            names = argument_names(self._fun, args, kwargs)
+            explain_compiling(self._fun, [*entry.compiled][-1], (where, donated, self._tuning), names)
         body, how = entry.staged.body, Variant(owner=entry.origins is not None and object())
         try:
             with logged_compilation(repr(self)), origins.recording(entry.origins):
@@ -165,11 +175,17 @@ class Jitted:
         except MeshMismatch as error:
             raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
 
+    @hiding_frames
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:
         """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
         function, _, rest, named = self._without_static(args, kwargs)
+        donated = self._donated_leaves(rest, named)
+        traced = trace_completely(wraps(self._fun)(function), rest, named)
+        outline = traced.structure.unflatten(range(traced.structure.num_leaves))  # Keeps no array alive.
         return Lowered(
-            trace_completely(wraps(self._fun)(function), rest, named), self._donated_leaves(rest, named)
+            traced,
+            donated,
+            lambda staged, table, where: self._compile(_Entry(staged, table), where, donated, *outline),
         )
 
     def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
@@ -210,6 +226,7 @@ class Jitted:
                 raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
         raise AssertionError("every leaf is an array")
 
+    @hiding_frames
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, found without computing it."""
         function, _, args, kwargs = self._without_static(args, kwargs)
@@ -289,13 +306,14 @@ def jit(
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
     if in_shardings is not None or out_shardings is not None:
         fun = _with_shardings(fun, static, in_shardings, out_shardings)
-    if not autotune >= 0:
+    if not (isinstance(autotune, int | float) and autotune >= 0):
         raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
     return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
 
 
 def clear_caches() -> None:
     """Forgets every trace and all loaded code. The cache on disk stays."""
-    for jitted in _ALL:
-        jitted.clear_cache()
+    for reference in _ALL.valuerefs():  # A copy, as other threads may be adding to it.
+        if (jitted := reference()) is not None:
+            jitted.clear_cache()
     driver.clear_cache()

@@ -18,8 +18,9 @@ from tinyfn.core.convert import as_array, convert
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import owner
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.args import Host
-from tinyfn.ir.body import Body, merge, omit, once, pick, several, unpick
+from tinyfn.ir.body import Body, cached_property, merge, omit, once, pick, several, unpick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff import Function, zero_tangent
@@ -200,7 +201,7 @@ class _CustomFunction:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.fun)
 
@@ -229,6 +230,7 @@ class _CustomFunction:
         cotangent)` returns a tuple with the cotangent of each other argument, or None for zero."""
         self._vjp = fwd, bwd
 
+    @hiding_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = f"{type(self).__name__} function {getattr(self.fun, '__name__', '')}".strip()
         if self._jvp is None and self._vjp is None:

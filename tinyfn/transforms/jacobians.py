@@ -11,6 +11,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import aval_of
 from tinyfn.core.pytree import flatten_sorted
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
@@ -59,6 +60,7 @@ def jacfwd(
 ) -> Function:
     """The Jacobian of `fun` in forward mode, which suits few inputs. The result's axes come first."""
 
+    @hiding_frames
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = select_arguments(
@@ -85,6 +87,7 @@ def jacrev(
 ) -> Function:
     """The Jacobian of `fun` in reverse mode, which suits few results. The result's axes come first."""
 
+    @hiding_frames
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = select_arguments(

@@ -11,6 +11,7 @@ from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.mesh import Binding, binding
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import Trace
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.batching import varying
@@ -43,6 +44,7 @@ def vmap(
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"vmap: batch_size must be positive, but is {batch_size}.")
 
+    @hiding_frames
     @wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten_sorted((args, kwargs))

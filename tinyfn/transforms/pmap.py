@@ -16,6 +16,7 @@ from tinyfn.core.placement import make_array_from_process_local_data, placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import Placed
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.body import omit, pick
 from tinyfn.transforms.compiling import jit
@@ -96,6 +97,7 @@ class _Pmap:
             [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
         )
 
+    @hiding_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         fixed = {n: args[n] for n in positions(self._static, len(args), "static_broadcasted_argnums")}
         traced = tuple([None if n in fixed else x for n, x in enumerate(args)])

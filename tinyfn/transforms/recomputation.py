@@ -10,6 +10,7 @@ from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Tracer
 from tinyfn.core.pytree import flatten_sorted
 from tinyfn.core.trace import stack
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import Body, once, params
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -32,6 +33,7 @@ def checkpoint(
     if fun is None:
         return functools.partial(checkpoint, policy=policy, static_argnums=static_argnums)
 
+    @hiding_frames
     @wraps(fun)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         static = positions(static_argnums, len(args), "checkpoint: static_argnums")

@@ -13,6 +13,7 @@ from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, get_mesh, in
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted, leaf_names
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
 from tinyfn.ir.batching import varying
@@ -119,6 +120,7 @@ def shard_map(
         options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
         return functools.partial(shard_map, out_specs=out_specs, **options)
 
+    @hiding_frames
     @wraps(f)
     def mapped(*args: Any) -> Any:
         grid = get_mesh() if mesh is None else mesh

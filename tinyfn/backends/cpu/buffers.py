@@ -35,12 +35,23 @@ class _Pool:
             block = self.idle[nbytes].pop()
             self.idle_bytes -= nbytes
         except LookupError:
-            raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
+            raw = self._fresh(nbytes + _ALIGNMENT, shape, dtype)
             block = (ctypes.c_char * nbytes).from_buffer(raw, -raw.ctypes.data % _ALIGNMENT)  # type: ignore[arg-type]
         array = np.ndarray(shape, dtype, block)
         loan = weakref.ref(array, self.returned)
         self.lent[id(loan)] = loan, block
         return array
+
+    def _fresh(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> NDArray:
+        for _ in range(2):
+            try:
+                return np.empty(nbytes, np.uint8)
+            except (MemoryError, ValueError):
+                self.clear()
+        raise MemoryError(
+            f"cannot allocate {math.prod(shape) * dtype.itemsize:,} bytes for an array of shape {shape} "
+            f"and dtype {dtype}."
+        )
 
     def returned(self, loan: Any) -> None:
         block = self.lent.pop(id(loan))[1]

@@ -5,15 +5,27 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import mmap
+import os
 from collections.abc import Mapping
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from tinyfn.backends.cache import cached
 from tinyfn.backends.cpu.host import Machine
 
 _NUMBERS = itertools.count()
+_OPTIONS = {"opt": 1, "reloc": "pic", "codemodel": "small"}
+_WORKING_BYTES = 16 << 20  # What LLVM may need for any module,
+_BYTES_PER_CHARACTER = 100  # and for its text.
+
+# llvmlite takes this around each call. A fork waits for it, since no thread in the child would ever release it.
+LLVM_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
+)
 
 
 def keep_forever(thing: Any) -> Any:
@@ -27,7 +39,7 @@ def _generator(machine: Machine) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.cpu, machine.features, opt=1, reloc="pic", codemodel="small")
+    return target.create_target_machine(machine.cpu, machine.features, **_OPTIONS)
 
 
 @functools.cache
@@ -38,8 +50,17 @@ def _linker() -> Any:
     return keep_forever(llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True))
 
 
+def _check_room(nbytes: int) -> None:
+    """LLVM ends the process when an allocation fails, so a cap on memory has to be met before it starts."""
+    try:
+        mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise MemoryError(f"cannot allocate {nbytes:,} bytes to compile and load a program.") from None
+
+
 def _generate(text: str, machine: Machine) -> bytes:
     """The renderer has hoisted, vectorised and unrolled. LLVM only puts a loop's small buffers in registers."""
+    _check_room(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text))
     generator = _generator(machine)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(generator.target_data)
@@ -53,11 +74,15 @@ def _generate(text: str, machine: Machine) -> bytes:
 
 
 def compile_text(text: str, machine: Machine) -> bytes:
-    return cached(f"{machine} {llvm.llvm_version_info}\n{text}", lambda: _generate(text, machine))
+    return cached(
+        f"{machine} {llvmlite.__version__} {llvm.llvm_version_info} {_OPTIONS}\n{text}",
+        lambda: _generate(text, machine),
+    )
 
 
 def load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Any:
     """Maps each of `exports` to its address. The code stays loaded for as long as the result lives."""
+    _check_room(_WORKING_BYTES + 4 * len(code))
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         library.import_symbol(name, address)

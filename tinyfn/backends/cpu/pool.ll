@@ -2,8 +2,8 @@
 ;
 ; A job is a function and a number of parts. Each thread has a share of the parts, the same one from job to
 ; job, so its data stays in its cache. A thread that has finished takes parts from the others, so a job never
-; waits for a thread that is asleep, or that a fork left behind. A job is read only after one of its parts has
-; been claimed: until that part is reported done, no other job can replace it.
+; waits for a thread that is asleep, that could not be started, or that a fork left behind. A job is read only
+; after one of its parts has been claimed: until that part is reported done, no other job can replace it.
 
 @job = internal global { ptr, ptr, i64 } zeroinitializer, align 128
 @unfinished = internal global i64 0, align 128
@@ -13,7 +13,10 @@
 @sleepers = internal global i64 0, align 128
 @mutex = internal global [16 x i64] zeroinitializer, align 128
 @wake = internal global [16 x i64] zeroinitializer, align 128
+@attributes = internal global [16 x i64] zeroinitializer, align 128
 
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -29,6 +32,8 @@ define void @tinyfn_reset() {
   store i64 0, ptr @busy
   store i64 0, ptr @started
   store i64 0, ptr @sleepers
+  call i32 @pthread_attr_init(ptr @attributes)
+  call i32 @pthread_attr_setstacksize(ptr @attributes, i64 $stack_bytes)
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
   ret void
@@ -131,7 +136,7 @@ recruit:
   br i1 %short, label %start, label %post
 start:
   %argument = inttoptr i64 %number to ptr
-  call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %argument)
+  call i32 @pthread_create(ptr %thread, ptr @attributes, ptr @worker, ptr %argument)
   store i64 %number, ptr @started
   br label %recruit
 post:

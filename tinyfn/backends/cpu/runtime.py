@@ -5,18 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import string
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
+from tinyfn.backends.cpu.compiler import LLVM_LOCK, compile_text, keep_forever, load
 from tinyfn.backends.cpu.host import HOST, Machine
 from tinyfn.ir.numpy_ops import NDArray
 
 _SPINS = 8192  # A pause takes 15 to 40 ns. Waking a thread that sleeps takes about 50 us.
 _POLL_NANOSECONDS = 100_000_000  # Taking the GIL may wait 5 ms for another thread.
+_STACK_BYTES = 4 << 20  # Of a worker. The default is as little as 128 KiB on some systems.
 _FOR_PROGRAMS = ["tinyfn_parallel", "tinyfn_host", "tinyfn_poll", "tinyfn_mark"]
 _ONE_ARGUMENT = 8  # CPython's METH_O.
 
@@ -51,6 +51,7 @@ def source(machine: Machine, threads: int) -> str:
         threads=threads,
         share_bytes=128 * threads,
         spins=_SPINS,
+        stack_bytes=_STACK_BYTES,
         pause=pauses.get(machine.triple.replace("arm64", "aarch64")[:3], ""),
         data_offset=object.__basicsize__,  # An ndarray's first field, in every version of NumPy's ABI.
         clock=time.CLOCK_MONOTONIC,
@@ -59,11 +60,10 @@ def source(machine: Machine, threads: int) -> str:
 
 
 _loaded: dict[tuple[int, int], Runtime] = {}
-_loading = threading.Lock()
 
 
 def runtime(threads: int, pool: int) -> Runtime:
-    with _loading:
+    with LLVM_LOCK:
         if (threads, pool) not in _loaded:
             names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
             library = keep_forever(load(compile_text(source(HOST, threads), HOST), names, {}))

@@ -1,5 +1,6 @@
 """Matrix factorisations and solves. Each takes stacks of matrices, in the last two axes."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax.linalg.direct import cholesky, lu, lu_pivots_to_permutation, triangular_solve
 from tinyfn.lax.linalg.spectral import eig, eigh, qr, svd
 from tinyfn.lax.linalg.structured import cholesky_update, householder_product, tridiagonal_solve
@@ -17,3 +18,4 @@ __all__ = [
     "triangular_solve",
     "tridiagonal_solve",
 ]
+_publish(globals())

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms. NumPy computes them on the host; they are differentiable and batchable."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from tinyfn.numpy.fft.transforms import (
     fft,
@@ -38,3 +39,4 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+_publish(globals())

@@ -1,5 +1,6 @@
 """NumPy's linear algebra. Matrices lie in the last two axes, and leading axes make stacks of them."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from tinyfn.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
 from tinyfn.numpy.linalg.products import (
@@ -59,3 +60,4 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+_publish(globals())

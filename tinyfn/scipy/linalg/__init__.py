@@ -4,6 +4,7 @@ Arrays are immutable and may be traced, so `overwrite_*` grants nothing and `che
 input that is not finite gives NaN.
 """
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.scipy.linalg.decompositions import (
     cho_factor,
     cholesky,
@@ -63,3 +64,4 @@ __all__ = [
     "svd",
     "toeplitz",
 ]
+_publish(globals())

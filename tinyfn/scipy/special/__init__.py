@@ -1,5 +1,6 @@
 """Special functions, under SciPy's names."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.scipy.special.bessel import i0, i0e, i1, i1e
 from tinyfn.scipy.special.exponentials import log_softmax, logsumexp, softmax
 from tinyfn.scipy.special.gammas import (
@@ -84,3 +85,4 @@ __all__ = [
     "xlogy",
     "zeta",
 ]
+_publish(globals())

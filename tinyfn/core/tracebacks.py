@@ -1,0 +1,73 @@
+"""Makes errors and warnings point at the user's line, by leaving out tinyfn's own frames."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from types import FunctionType, TracebackType
+from typing import Any, TypeVar
+
+from tinyfn.core.config import settings
+from tinyfn.ir import origins
+
+F = TypeVar("F", bound=Callable[..., Any])
+_NOTE = "tinyfn's own frames are hidden. To see them, set TINYFN_TRACEBACK_FILTERING=off."
+_CALLED_BY_US = ("contextlib", "functools", "numpy", "opt_einsum", "optree")
+
+
+def hide_frames(error: Exception) -> None:
+    """For an `except` block, whose bare `raise` then adds no frame. A failed assertion of ours keeps them all."""
+    if settings.traceback_filtering == "off":
+        return
+    kept, is_ours = [], False
+    for entry in _entries(error.__traceback__):
+        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        is_ours = origins.is_own(entry.tb_frame) or (is_ours and package in _CALLED_BY_US)
+        if not is_ours:
+            kept.append(entry)
+    if is_ours and isinstance(error, AssertionError):
+        return
+    shown = None
+    for entry in reversed(kept):
+        shown = TracebackType(shown, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = shown
+    if _NOTE not in getattr(error, "__notes__", ()):
+        vars(error).setdefault("__notes__", []).append(_NOTE)  # Unlike `add_note`, this suits a frozen class.
+
+
+def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def hiding_frames(function: F) -> F:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_frames(error)
+            raise
+
+    return wrapper  # type: ignore[return-value]
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Makes the functions that a public module re-exports hide their frames. They now belong to that module."""
+    made: dict[FunctionType, Any] = {}
+    for name in namespace["__all__"]:
+        function = namespace.get(name)
+        if type(function) is FunctionType and function.__module__.startswith("tinyfn."):
+            if function not in made and function.__code__ is not _WRAPPER:
+                wrapper = made[function] = hiding_frames(function)
+                wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name
+            namespace[name] = made.get(function, function)
+
+
+_WRAPPER = hiding_frames(print).__code__
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    warnings.warn(message, category, stacklevel=len(origins.own_frames()[0]) + 1)
