@@ -88,7 +88,12 @@ class _Writer:
             file, line, function, scope = lines[node.lines[0]][:4]
             return [*([scope] if scope else []), function, f"{os.path.basename(file)}:{line}"]
 
-        items = folded([node.sources for node in nodes], list(map(place, nodes)))
+        def after(number: int, node: Node) -> list[int]:
+            """Work on arguments alone keeps its place, or the first layer's group would take every layer's."""
+            is_free = all(nodes[n].kind == "argument" for n in node.sources)
+            return node.sources + [number - 1] * (is_free and number > 0)
+
+        items = folded([after(*each) for each in enumerate(nodes)], list(map(place, nodes)))
         sparse = [{name: x for name, x in vars(node).items() if x} for node in nodes]
         self.graphs.append({"nodes": sparse, "items": items})
         return len(self.graphs) - 1

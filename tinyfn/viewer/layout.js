@@ -3,7 +3,7 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 
-const HEAD = 40, PAD = 12, CAPTION = 18, TOGGLE = 24, CHARACTER = 7.3, MOST_CHARACTERS = 34;
+const HEAD = 40, PAD = 12, CAPTION = 18, TOGGLE = 24, CORNER = 18, CHARACTER = 7.3, MOST_CHARACTERS = 34;
 // dagre adds a node for each rank that an edge crosses. So in a large pane, longer edges are plain arcs.
 const FEW_CELLS = 20, LONGEST_ROUTED = 3;
 
@@ -104,12 +104,15 @@ function route(from, to, between) {
     const middle = cell.x + cell.width / 2, reach = cell.width / 2 - PAD;
     return middle + Math.max(-reach, Math.min(reach, (x - middle) * 0.6));
   };
-  const end = { x: towards(to, between.at(-1)), y: to.y };
-  const bends = between.map(({ x, y }, n) => {
-    const next = between[n + 1];
-    return `Q${x} ${y} ${next ? (x + next.x) / 2 : end.x} ${next ? (y + next.y) / 2 : end.y}`;
-  });
-  return `M${towards(from, between[0])} ${from.y + from.height}${bends.join("")}`;
+  const start = { x: towards(from, between[0]), y: from.y + from.height };
+  const points = [start, ...between, { x: towards(to, between.at(-1)), y: to.y }];
+  const near = (corner, other) => {
+    const [dx, dy] = [other.x - corner.x, other.y - corner.y];
+    const share = Math.min(0.5, CORNER / Math.hypot(dx, dy));
+    return `${corner.x + dx * share} ${corner.y + dy * share}`;
+  };
+  const bends = between.map((p, n) => `L${near(p, points[n])}Q${p.x} ${p.y} ${near(p, points[n + 2])}`);
+  return `M${start.x} ${start.y}${bends.join("")}L${points.at(-1).x} ${to.y}`;
 }
 
 function arc(from, to) {
