@@ -8,7 +8,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tinyfn import lax
+import numpy as np
+
+from tinyfn import lax, tree
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array
@@ -22,7 +24,7 @@ from tinyfn.transforms.staging import stage, wraps
 
 __all__ = ["Kernel", "kernel", "load", "loop"]
 
-Grid = Sequence[int] | Callable[..., Sequence[int]]
+Grid = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Carry = TypeVar("Carry")
 
 
@@ -30,6 +32,8 @@ class Kernel:
     """What `kernel` makes. Without a rule of its own, it is differentiated as it is written."""
 
     def __init__(self, body: Callable[..., Any], grid: Grid) -> None:
+        if not callable(body):
+            raise TypeError("kernel takes a grid, and then decorates a function: write @kernel(grid).")
         wraps(body)(self)
         self._body, self._grid = body, grid
         self._call: Callable[..., Any] = self._launch
@@ -43,7 +47,10 @@ class Kernel:
         return self._call(*operands)
 
     def _launch(self, *operands: Any) -> Any:
-        grid = tuple(map(operator.index, self._grid(*operands) if callable(self._grid) else self._grid))
+        # A NumPy array cannot be indexed by a point.
+        operands = tree.map(lambda x: as_array(x) if isinstance(x, np.ndarray) else x, operands)
+        given = self._grid(*operands) if callable(self._grid) else self._grid
+        grid = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
         if min(grid, default=0) < 0:
             raise ValueError(f"a kernel's grid needs sizes from 0 up, but is {grid}.")
 
@@ -73,10 +80,15 @@ def kernel(grid: Grid) -> Callable[[Callable[..., Any]], Kernel]:
 
 
 def load(x: ArrayLike, *parts: Any) -> Array:
-    """A block of `x`. For each leading axis, give an index, or a pair of a start and a fixed size."""
+    """A block of `x`. For each leading axis, give an index, a pair of a start and a fixed size, or `slice(None)`."""
     x = as_array(x, "load")
     if len(parts) > x.ndim:
         raise IndexError(f"load got {len(parts)} indices for an array of shape {x.shape}.")
+    parts = tuple(
+        [(0, n) if isinstance(p, slice) and p == slice(None) else p for p, n in zip(parts, x.shape)]
+    )
+    if any(isinstance(part, slice) for part in parts):
+        raise TypeError("load takes a part of an axis as (start, size), since its start may be traced.")
     spans = [
         *(part if isinstance(part, tuple) else (part, 1) for part in parts),
         *((0, n) for n in x.shape[len(parts) :]),

@@ -135,6 +135,6 @@ def trace(log_dir: str | os.PathLike[str]) -> Iterator[Profile]:
         stop_trace()
 
 
-def TraceAnnotation(name: str) -> AbstractContextManager[None]:
-    """The block appears in the trace under `name`."""
-    return timeline.on_host("annotation", name)
+def TraceAnnotation(name: str, **details: Any) -> AbstractContextManager[None]:
+    """The block appears in the trace under `name`, followed by any details."""
+    return timeline.on_host("annotation", " ".join([name, *(f"{key}={x}" for key, x in details.items())]))

@@ -54,3 +54,16 @@ def test_fused_attention_and_its_gradient_match_the_written_out_form():
     )
     for a, b in zip(found, expected):
         np.testing.assert_allclose(a, b, 1e-4, 1e-4)
+
+
+def test_a_grid_may_be_one_number_and_an_operand_a_numpy_array():
+    x = rand(0, 4, 4)
+    cross = kernels.kernel(len)(lambda point, x: x[point] + kernels.load(x, slice(None), *point))
+    close(cross(x), x + x.T)
+
+
+def test_a_missing_grid_and_a_partial_slice_are_refused():
+    with pytest.raises(TypeError, match=r"@kernel\(grid\)"):
+        kernels.kernel(lambda point, x: x)(rand(0, 2))
+    with pytest.raises(TypeError, match="start, size"):
+        kernels.load(rand(0, 4), slice(1, 3))

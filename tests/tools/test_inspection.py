@@ -113,4 +113,59 @@ def test_each_new_trace_is_explained(caplog):
             f(params, n=n)
     shape, static, structure = caplog.messages
     assert "params['w'] was float32[64,32], and is now float32[48,64]" in shape
-    assert "static argument n was 2, and is now 2.5" in static and "structure" in structure
+    assert "static argument n was 2, and is now 2.5" in static and structure.endswith(": params['b'] is new.")
+
+
+def test_a_new_function_object_a_new_container_and_a_new_device_are_explained(caplog):
+    f = fn.jit(lambda xs, n: xs[0] * n, static_argnums=1)
+    f([W], 2)
+    with fn.explain_cache_misses():
+        for _ in range(2):
+            fn.jit(fn.grad(lambda x: x * x))(1.0)
+        f([W], 3)
+        f((W,), 3)
+        f([fn.device_put(W, fn.devices("cpu")[1])], 3)
+    remade, static, container, device = caplog.messages
+    assert "new function object" in remade and "static argument n was 2" in static
+    assert "structure" in container and "xs[0] was uncommitted" in device
+
+
+def test_a_compiled_function_follows_the_profiler_checked_mode_and_autotuning(tmp_path, capsys):
+    compiled = fn.jit(layer).lower(W, X).compile()
+    with fn.profiler.trace(tmp_path) as profile:
+        compiled(W, X)
+    assert any("(layer)" in line for row in profile.rows for line in row.lines)
+    logarithm = fn.jit(lambda x: fnp.log(x)).lower(1.0).compile()
+    with fn.checked(), pytest.raises(FloatingPointError, match="log"):
+        logarithm(-1.0)
+    assert np.isnan(logarithm(-1.0))
+    fn.jit(lambda x: x + 1, autotune=0.01).lower(np.ones(5000)).compile()
+    assert "1/1 kernels" in capsys.readouterr().err
+
+
+def test_a_compiled_function_refuses_tracers_and_a_text_an_unknown_backend():
+    lowered = fn.jit(layer).lower(W, X)
+    with pytest.raises(TypeError, match="cannot be transformed"):
+        fn.jit(lowered.compile())(W, X)
+    with pytest.raises(ValueError, match="cuda"):
+        lowered.as_text(backend="cuda")
+
+
+def test_a_library_functions_derivative_has_the_line_and_scope_of_its_call(tmp_path):
+    @fn.named_scope("block")
+    def model(w):
+        with fn.named_scope("inner"):
+            return sum(fn.nn.gelu(fn.nn.softmax(x @ w)).sum() for x in (X, 2 * X))
+
+    with fn.profiler.trace(tmp_path) as profile:
+        fn.jit(fn.grad(model))(W)
+    lines = {line for row in profile.rows for line in row.lines[:1]}
+    assert lines and all(line.endswith("(model, in block/inner)") for line in lines)
+
+
+def test_the_profiler_shows_annotations_and_copies_between_host_and_gpu(tmp_path):
+    with fn.profiler.trace(tmp_path) as profile, fn.profiler.TraceAnnotation("train", step=3):
+        np.asarray(fn.jit(layer)(W, X))
+    names = {event["name"] for event in json.loads(profile.path.read_text())["traceEvents"]}
+    assert "train step=3" in names
+    assert ({f"upload {W.nbytes} bytes", "download 6144 bytes"} <= names) == (fn.default_backend() != "cpu")

@@ -37,7 +37,8 @@ class Differentiator:
             elif node.dtype.is_inexact:
                 tangent = tangent_of(out, incoming)
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
-                results, several_tangents = self._several(out, incoming)
+                with origins.on_behalf_of(node):
+                    results, several_tangents = self._several(out, incoming)
                 out, tangent = bundle(results), bundle(d or _ZERO for d in several_tangents)
             primals[node] = out = out.src[0] if is_marker(node) else out
             origins.inherit(out, node)

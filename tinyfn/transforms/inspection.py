@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from tinyfn import lower
 from tinyfn.backends.cpu.programs import render
 from tinyfn.core import driver
-from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
+from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import current_device, local_devices, processor_of
 from tinyfn.core.executable import prepared
@@ -27,6 +28,8 @@ from tinyfn.lower.program import Program
 from tinyfn.lower.target import Target
 from tinyfn.transforms.staging import Staged, abstract, positions, stage, with_replaced, wraps
 
+# Compiles a trace as its jitted function would, under the settings of the moment.
+Builder = Callable[[Staged, origins.Origins, driver.Whereabouts], driver.Compiled]
 _ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": []}  # For a backend whose GPU is not here.
 
 
@@ -99,8 +102,8 @@ class MemoryAnalysis(NamedTuple):
 class Lowered:
     """A jitted function on its way through the compiler. Nothing is compiled or run until `compile`."""
 
-    def __init__(self, traced: Traced, donated: tuple[int, ...]) -> None:
-        self._traced, self._donated = traced, donated
+    def __init__(self, traced: Traced, donated: tuple[int, ...], build: Builder) -> None:
+        self._traced, self._donated, self._build = traced, donated, build
         with origins.recording(traced.origins):
             self._local = partitioned(inline(traced.staged.body), traced.commitments, current_device())
         self._by_backend = functools.cache(self._lower)
@@ -154,6 +157,8 @@ class Lowered:
 
     def as_text(self, stage: str = "trace", *, backend: str | None = None) -> str:
         """The function after one of `stages`, for any backend. "source" is LLVM IR, CUDA, HIP or Metal."""
+        if backend is not None:
+            self._compiler(backend)  # Refuses an unknown one.
         if stage == "trace":
             return repr(self._traced)
         backend = backend or self._backend
@@ -190,13 +195,13 @@ class Compiled:
     def __init__(self, lowered: Lowered) -> None:
         self._lowered, traced = lowered, lowered._traced
         self._compiled = functools.cache(
-            lambda where: driver.compile_body(traced.staged.body, where, lowered._donated)
+            lambda where, modes: lowered._build(traced.staged, traced.origins, where)
         )
-        self._compiled((traced.commitments, current_device()))
+        self._compiled((traced.commitments, current_device()), settings.for_tracing)
         self.cost_analysis, self.out_info = lowered.cost_analysis, lowered.out_info
 
     def as_text(self) -> str:
-        """The source that was compiled."""
+        """The generated source, without the changes of autotuning or checked mode."""
         return self._lowered.as_text("source")
 
     def memory_analysis(self) -> MemoryAnalysis:
@@ -213,6 +218,10 @@ class Compiled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         traced = self._lowered._traced
         arrays = list(map(as_array, flatten((args, kwargs))[0]))
+        if any(isinstance(x, Tracer) for x in arrays):
+            raise TypeError(
+                "a compiled function cannot be transformed. Use the jitted function that it came from."
+            )
         expected = [x.type for x in traced.staged.body.params[: traced.structure.num_leaves]]
         if (
             _outline(args, kwargs) != _outline(*traced.structure.unflatten(range(len(expected))))
@@ -220,10 +229,10 @@ class Compiled:
         ):
             raise TypeError(
                 f"this was compiled for {expected} in {traced.structure}, but got {[x._aval for x in arrays]} in "
-                f"{flatten((args, kwargs))[1]}. The jitted function itself compiles for any arguments."
+                f"{flatten((args, kwargs))[1]}. Leave out static arguments, or call the jitted function itself."
             )
         arrays += traced.staged.captured
-        results = self._compiled((driver.commitments(arrays), current_device()))(arrays)
+        results = self._compiled((driver.commitments(arrays), current_device()), settings.for_tracing)(arrays)
         return traced.staged.structure.unflatten(map(Array, traced.staged.avals, results))
 
 

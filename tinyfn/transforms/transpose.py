@@ -74,7 +74,8 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
     if isinstance(arg.rule, Linear):
         if any(flags[arg.rule.covered :]):
             raise _not_linear(node)
-        return arg.rule.transposed(node.src, cotangents, peek)
+        with origins.on_behalf_of(node):
+            return arg.rule.transposed(node.src, cotangents, peek)
     inputs, outputs = spread_linearity(arg, flags)
     if node.op in (Op.COND, Op.WHILE) and inputs[0]:
         raise _not_linear(node)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tinyfn.backends import timeline
 from tinyfn.backends.gpu.driver import Driver
 from tinyfn.backends.gpu.executable import Loaded
 from tinyfn.backends.gpu.memory import Block, Pool, Span
@@ -24,11 +25,13 @@ class Gpu:
     def upload(self, data: NDArray) -> Block:
         block = Block(self.pool, data.shape, data.dtype)
         if data.size:
-            self.driver.upload(block.memory, 0, data)
+            with timeline.on_host("copy", f"upload {data.nbytes} bytes"):
+                self.driver.upload(block.memory, 0, data)
         return block
 
     def download(self, buffer: Block) -> NDArray:
-        return self.read(buffer.span).view(buffer.dtype).reshape(buffer.shape)
+        with timeline.on_host("copy", f"download {buffer.span.nbytes} bytes"):
+            return self.read(buffer.span).view(buffer.dtype).reshape(buffer.shape)
 
     def allocator(self, type: Type) -> Callable[[], Block]:
         return functools.partial(Block, self.pool, type.shape, type.dtype.storage)
