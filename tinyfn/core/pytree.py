@@ -8,6 +8,8 @@ from typing import Any
 
 import optree
 
+from tinyfn.core.tracebacks import hiding_frames
+
 NAMESPACE = "tinyfn"
 TreeDef = optree.PyTreeSpec
 
@@ -57,6 +59,7 @@ class Partial:
     def __init__(self, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
         self.func, self.args, self.keywords = func, args, keywords
 
+    @hiding_frames
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self.func(*self.args, *args, **{**self.keywords, **keywords})
 

@@ -31,7 +31,7 @@ def hide_frames(error: Exception) -> None:
     shown = None
     for entry in reversed(kept):
         shown = TracebackType(shown, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    error.__traceback__ = shown
+    error.with_traceback(shown)
     if _NOTE not in getattr(error, "__notes__", ()):
         vars(error).setdefault("__notes__", []).append(_NOTE)  # Unlike `add_note`, this suits a frozen class.
 

@@ -111,7 +111,6 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
     return (result, derivative, aux) if has_aux else (result, derivative)
 
 
-@hiding_frames
 def _push(
     linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], *tangents: Any
 ) -> Any:
@@ -119,7 +118,6 @@ def _push(
     return _tangent_tree(linear.forward([*map(as_array, residuals)], given), linear.output_avals, outputs)
 
 
-@hiding_frames
 def _pull(
     linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any
 ) -> Any:
