@@ -49,3 +49,18 @@ def test_written_out_attention_does_not_store_its_scores():
         )
     threads = fn.core.devices.process.threads
     assert memory.temp_size_in_bytes < threads * 2048 * 2048 * 4 / 4
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 700, 1000), (3, 301, 4200), (4, 1030, 300)])
+def test_a_few_rows_times_a_large_matrix(rows, depth, columns):
+    a, b = (np.round(rand(0, *shape)) for shape in [(rows, depth), (depth, columns)])
+    np.testing.assert_array_equal(fn.jit(fnp.matmul)(a, b), a @ b)
+    np.testing.assert_array_equal(fn.jit(lambda a, b: a @ b + 1)(a, b), a @ b + 1)
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (1024, 2048), (6, 50, 1000)])
+def test_reductions_down_long_rows(shape):
+    x = np.round(3 * rand(0, *shape))
+    found = fn.jit(lambda x: (x.sum(-2) + 1, (x * x).max(-2), (x > 9).any(-2), x * x))(x)
+    for a, b in zip(found, (x.sum(-2) + 1, (x * x).max(-2), (x > 9).any(-2), x * x)):
+        np.testing.assert_array_equal(a, b)

@@ -75,10 +75,16 @@ with np.errstate(all="ignore"):
     _QUIET = contextvars.copy_context()  # Entering a copy of this takes a tenth of the time of `errstate`.
 
 
+def _unbroadcast(x: UOp) -> UOp:
+    """Without a broadcast that NumPy would do anyway."""
+    is_trailing = x.op is Op.EXPAND and x.arg.axes == tuple(range(x.ndim - x.src[0].ndim, x.ndim))
+    return x.src[0] if is_trailing else x
+
+
 @per_body
 def one_result(body: Body) -> Callable[..., NDArray]:
     """A quicker `evaluate`, for a first-order body with one result. That is dense."""
-    (steps, ((last, shape),)), count = _plan(body), len(body.params)
+    steps, ((last, shape),) = _plan(body)
 
     def general(*values: Any) -> Any:
         slots = list(values)
@@ -89,8 +95,9 @@ def one_result(body: Body) -> Callable[..., NDArray]:
                 slots[slot] = None
         return slots[last]
 
-    is_single = len(steps) == 1 and steps[0].operands == tuple(range(count))
-    function = steps[0].function if is_single else general
+    (node,) = body.results
+    operands = tuple(map(_unbroadcast, node.src)) if node.op in ELEMENTWISE else node.src
+    function = steps[-1].function if steps and operands == body.params else general
 
     def run(*arguments: NDArray) -> NDArray:
         result = _QUIET.copy().run(function, *arguments)

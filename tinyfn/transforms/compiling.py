@@ -63,7 +63,7 @@ class _Entry:
         self.origins = table if table.memos is not None else None
         self.compiled: dict[Hashable, driver.Compiled] = {}
         self.calls = 0
-        self.shortcut: Shortcut | None = None
+        self.shortcuts: dict[driver.OnHost, Shortcut] = {}
 
 
 _Recent = tuple[
@@ -87,7 +87,7 @@ class Jitted:
             self._entries = _ENTRIES.setdefault(fun, {})
         except TypeError:
             self._entries = {}
-        self._is_plain = static.is_empty and donated.is_empty and not tuning
+        self._is_plain = static.is_empty and donated.is_empty
         self._recent: _Recent = (None, None, missing)
         _ALL[id(self)] = self
 
@@ -138,8 +138,9 @@ class Jitted:
             )
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
-            entry.shortcut = entry.shortcut or shortcut(structure, key[4:], entry.staged, compiled.native)
-            self._recent = settings.for_running, scope.now, entry.shortcut
+            if compiled not in entry.shortcuts:
+                entry.shortcuts[compiled] = shortcut(structure, key[4:], entry.staged, compiled.native)
+            self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
         return outline.unflatten(map(Array, avals, compiled(arrays)))
 
     def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:

@@ -20,6 +20,7 @@ from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
 _DEPTH = 256  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
+_STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
 _SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
 
 
@@ -38,6 +39,13 @@ def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
     return min(target.knobs.height or height, 1 << (rows - 1).bit_length())
 
 
+def _is_far(node: UOp, target: Target) -> bool:
+    """Whether the second operand has long rows, and is too large for the cache."""
+    arg: Product = node.arg
+    row_bytes = arg.columns * node.dtype.itemsize
+    return arg.strip_stride == arg.strip < arg.columns and row_bytes * arg.depth.extent > target.cache_bytes
+
+
 def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
     """Computes `count` columns from strip number `first` on, and each output's elements there."""
     arg: Product = node.arg
@@ -53,6 +61,9 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
     by_rows = rows.extent >= 4 * height * ways or count <= strip
     most_rows, most_columns = target.knobs.rows or _BLOCK_ROWS, target.knobs.columns or _BLOCK_COLUMNS
+    # With few rows, the time goes on reading the other operand. If that is not packed, it is read in order.
+    streams = rows.extent <= height and _is_far(node, target)
+    most_columns = target.knobs.columns or _STREAMED_COLUMNS if streams else most_columns
     widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
     width = (
         count
@@ -72,7 +83,10 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
     here = _left(rows.extent, row_block, tall)
     summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
-    deep = -(-depth.extent // max(round(depth.extent / (target.knobs.depth or _DEPTH)), 1))
+    deep = -(
+        -depth.extent
+        // max(round(depth.extent / (target.knobs.depth or (_STREAMED_ROWS if streams else _DEPTH))), 1)
+    )
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
     lhs = combine(
@@ -115,11 +129,12 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
             depth.lhs,
             depth.rhs,
         )
-        return in_loops(summed + depth_blocks, [UOp(Op.TILE, dtypes.void, sources, tile)])
+        return in_loops([] if streams else summed + depth_blocks, [UOp(Op.TILE, dtypes.void, sources, tile)])
 
     strips = ranges.new(width // strip)
     statements = in_loops(strips, tiles(position_in(strips), strip)) if width >= strip else []
     statements += tiles(Index((), width // strip), width % strip) if width % strip else []
+    statements = in_loops(summed + depth_blocks, statements) if streams else statements
     each_row = ranges.new(tall)
 
     def epilogue(elements: Elements, axes: list[list[UOp]]) -> Nest:
