@@ -26,6 +26,7 @@ from tinyfn.transforms.staging import argument_names, positions, wraps
 
 Function = Callable[..., Any]
 _PMAP_AXIS = "pmap"
+_MOST_SIGNATURES = 1024
 
 
 def _along(axis: int | None) -> PartitionSpec:
@@ -127,19 +128,19 @@ class _Pmap:
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
         mesh = self._mesh(sizes.pop())
         key = mesh, structure, tuple(axes), tuple([(n, type(x), x) for n, x in fixed.items()])
-        if key not in self._jitted:
+        if (jitted := self._jitted.get(key)) is None:
+            if len(self._jitted) >= _MOST_SIGNATURES:
+                self._jitted.clear()
             donated = positions(self._donated, len(args), "donate_argnums")
             flags = [n in donated for n, x in enumerate(traced) for _ in flatten_sorted(x)[0]]
             function = wraps(self._fun)(functools.partial(self._sharded, mesh, axes, call))
-            self._jitted[key] = jit(
+            jitted = self._jitted[key] = jit(
                 function, donate_argnums=pick(range(len(flags)), flags), donate_argnames=()
             )
         if len(mesh.local_devices) < mesh.size:
-            return self._across_processes(self._jitted[key], mesh, arrays, axes)
+            return self._across_processes(jitted, mesh, arrays, axes)
         shardings = [NamedSharding(mesh, _along(at)) for at in axes]
-        return self._jitted[key](
-            *(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings))
-        )
+        return jitted(*(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings)))
 
     @staticmethod
     def _across_processes(
