@@ -49,14 +49,13 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed-dev
-	$(BIN)/python benchmarks/compare.py benchmarks/workloads
-	$(BIN)/python benchmarks/compare.py benchmarks/kernels
-	$(BIN)/python benchmarks/compile_scaling.py
-	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/leaks.py
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/sharding.py
+# About half an hour, with nothing else running. It installs PyTorch, and downloads two language models.
+bench: $(VENV)/installed-dev $(VENV)/installed-reference
+	$(BIN)/python benchmarks/suites.py
+	$(BIN)/python benchmarks/limits.py
+	TINYFN_CPU=avx2 $(BIN)/python benchmarks/limits.py
+	for name in peers eager resources compile_scaling memory leaks startup sharding tools decoding; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

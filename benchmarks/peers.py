@@ -1,4 +1,4 @@
-"""Times seven kernels on tinyfn, JAX, and PyTorch both eager and compiled. It needs the `peers` extra.
+"""Times eight kernels on tinyfn, JAX, and PyTorch both eager and compiled. It needs the `reference` extra.
 
 Each has its own process, and they are timed in turn, round by round. Answers are checked against tinyfn's.
 """

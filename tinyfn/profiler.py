@@ -65,6 +65,7 @@ class Profile:
                 "args": {"source": "\n".join(lines)},
             }
 
+        recorded.unpack()
         for step, (runs, nanoseconds) in recorded.totals.items():
             if runs:
                 cost, about, rate = analysis.cost_of([step]), described(step), runs / max(nanoseconds, 1)

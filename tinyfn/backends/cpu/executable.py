@@ -98,10 +98,8 @@ class Native:
     def _log(self) -> NDArray:
         """Laid out as entry.ll describes."""
         first = 1 + len(self._timed)
-        log = np.empty(
-            (first + max([timeline.MOST_EVENTS - len(x.events) for x in timeline.recording], default=0), 3),
-            np.int64,
-        )
+        rows = first + max([0, *(recorded.room for recorded in timeline.recording)])
+        log = allocator((rows, 3), np.dtype(np.int64))()
         log[:first] = 0
         log[0] = timeline.now(), first, len(log)
         return log
@@ -109,7 +107,4 @@ class Native:
     def _report(self, log: NDArray) -> None:
         first = 1 + len(self._timed)
         for recorded in timeline.recording:
-            for step, (runs, nanoseconds, _) in zip(self._timed, log[1:first].tolist()):
-                recorded.count(step, runs, nanoseconds)
-            for number, start, end in log[first : log[0, 1]].tolist():
-                recorded.add(self._timed[number], start, end)
+            recorded.add_log(self._timed, log[1:first], log[first : log[0, 1]])

@@ -22,6 +22,7 @@ SHUFFLED_STRIDE = 4  # Up to this stride, a vector is loaded whole and its lanes
 _FREE = {Op.RANGE, Op.AFFINE, Op.BOUNDED, Op.CONST, Op.PARAM, Op.SCRATCH, Op.ACCUMULATOR, Op.BITCAST}
 _LONG_ROW, _MOST_TOTALS = 256, 8192  # In elements. The totals stay in the first level of cache.
 _STREAMS = 8  # So many rows can be read side by side, with the prefetcher following each.
+_WORTH_MORE_CODE = 1e6  # Cycles. Below this, compiling a wider step takes longer than hundreds of calls save.
 _LATENCY = 4  # Of a step that waits for the one before.
 
 
@@ -86,6 +87,8 @@ def choose(nest: Nest, target: Target) -> Schedule:
     # Several registers a step hide the latency of a sum, and spare a short range its loop.
     extent, weight = best.vector.arg.extent, sum(SLOW.get(node.op, 1) for node in work)
     several = 2 if extent == 2 * best.lanes else 1
+    if any(x.op is Op.THREEFRY for x in work) and best.cycles > _WORTH_MORE_CODE:  # One long chain of steps.
+        several = target.registers // 8 if extent >= 16 * best.lanes else several
     if any(x.op is Op.ACCUMULATE for x in nest.inner):
         fitting = [
             n

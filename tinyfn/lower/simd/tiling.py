@@ -18,7 +18,7 @@ from tinyfn.lower.simd.schedule import in_loops
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
-_DEPTH = 256  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
+_DEPTH = 512  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
 _SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
