@@ -25,7 +25,7 @@ def measured(suite, runs):
                 check=True,
                 stdout=sys.stderr,
             )
-            found.append(json.loads(path.read_text()))
+            found.append(json.loads(path.read_text())["rows"])
     for row in (row for each in found for row in each.values()):
         row["first"] = row["jax_first_s"] / row["first_s"]
     return {
