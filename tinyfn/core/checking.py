@@ -38,7 +38,10 @@ _ONLY_MOVES = VIEWS | {Op.PARAM, Op.BARRIER, Op.SHARD, Op.STOP_GRADIENT}
 
 def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) -> NoReturn:
     where = "".join(f", {name} {int(value)}" for name, value in zip(counters, values))
-    operation = _SPELLINGS.get(origin.operation, origin.operation)
+    is_update = fault == BOUNDS and origin.operation in _UPDATES.split()  # Elsewhere, `max` is the function.
+    operation = (
+        f".at[].{origin.operation}" if is_update else _SPELLINGS.get(origin.operation, origin.operation)
+    )
     raise _ERRORS[fault](f"{fault} in {operation} at {origin}{where}.")
 
 
@@ -48,6 +51,12 @@ def _any(flags: UOp) -> UOp:
 
 def _has_nan(x: UOp) -> UOp | None:
     return _any(x.ne(x)) if x.dtype.is_inexact and x.size else None
+
+
+def _is_users_nan(constant: UOp) -> bool:
+    """Any other constant NaN is a library function's way to say that it has failed."""
+    origin = (origins.active.table or {}).get(constant)
+    return origin is not None and origin.given_nan
 
 
 def _either(flags: Sequence[UOp | None]) -> UOp | None:
@@ -113,11 +122,16 @@ class _Checker:
                 [
                     given[x] if x in given and lines[x] == origin else _has_nan(self.new[x])
                     for x in node.src
-                    if x.op is not Op.CONST
+                    if x.op is not Op.CONST or _is_users_nan(x)
                 ]
             )
             leaves_call = node in results or any(lines.get(user) != origin for user in users[node])
-            if leaves_call and node.src and (nan := _has_nan(self.new[node])) is not None:
+            if (
+                leaves_call
+                and node.src
+                and not origin.given_nan
+                and (nan := _has_nan(self.new[node])) is not None
+            ):
                 was_given = given[node]
                 self.check(NAN, origin, nan if was_given is None else nan & ~was_given)
         return Body([*body.params, *self.counts], [self.after_checks(self.new[x]) for x in body.results])

@@ -40,6 +40,7 @@ class Origin(NamedTuple):
     operation: str = ""  # What the user called,
     mode: str = ""  # with this `mode=`,
     instruction: int = 0  # and where, which tells apart the calls on one line.
+    given_nan: bool = False  # The user wrote a NaN among the arguments.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line} ({self.function}{f', in {self.scope}' * bool(self.scope)})"
@@ -81,6 +82,13 @@ def _is_library(frame: FrameType) -> bool:
     return code.co_name == "__getitem__" or not code.co_filename.startswith(_TRACING)
 
 
+def _is_given_nan(frame: FrameType) -> bool:
+    values = list(frame.f_locals.values())
+    values += [x for each in values if type(each) in (tuple, list) for x in each]
+    values += [x for each in values if type(each) is dict for x in each.values()]
+    return any(isinstance(x, float | complex) and x != x for x in values)
+
+
 def caller(complete: bool = False) -> Origin | None:
     """The innermost line on the stack that is not tinyfn's own."""
     frames, user = own_frames()
@@ -96,9 +104,14 @@ def caller(complete: bool = False) -> Origin | None:
         return origin
     named = [frame for frame in frames if frame.f_code.co_name not in _PLUMBING]
     called = next(filter(_is_library, named), named[0])
-    arguments = called.f_locals | called.f_locals.get("options", {})
+    arguments = {**called.f_locals, **called.f_locals.get("options", {})}
     mode = getattr(arguments.get("mode"), "name", arguments.get("mode")) or ""
-    return origin._replace(operation=called.f_code.co_name, mode=str(mode).lower(), instruction=user.f_lasti)
+    return origin._replace(
+        operation=called.f_code.co_name,
+        mode=str(mode).lower(),
+        instruction=user.f_lasti,
+        given_nan=_is_given_nan(frames[0]),
+    )
 
 
 @contextmanager
