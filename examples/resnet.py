@@ -21,7 +21,8 @@ from tqdm import trange
 fn = importlib.import_module(os.environ.get("RESNET_LIBRARY", "tinyfn"))  # `main` sets it for each run.
 fnp, lax, nn, random = fn.numpy, fn.lax, fn.nn, fn.random
 
-Array = Tree = Any
+Array = Any
+Tree = Any
 WIDTHS, SIDE, HELD_OUT, BATCH = [8, 32, 64], 28, 1000, 50
 SHIFT, CUTOUT, SMOOTHING = 2, 6, 0.1
 RATE, MOMENTUM, DECAY = 0.1, 0.85, 1e-3
@@ -99,7 +100,7 @@ def accuracy(state: Tree, stem: Array, images: Array, labels: Array) -> Array:
 def train(target: float, epochs: int, batches: int) -> str:
     pixels, classes = mnist_data()
     rng = np.random.default_rng(0)
-    images, labels = np.float32(pixels.reshape(-1, SIDE, SIDE, 1) / 255), np.int32(classes)
+    images, labels = pixels.reshape(-1, SIDE, SIDE, 1).astype(np.float32) / 255, classes.astype(np.int32)
     test, rest = np.split(rng.permutation(len(labels)), [HELD_OUT])
     start, steps = time.perf_counter(), itertools.count()
     params, stem = initial_params(rng), whitening(images[rest])
