@@ -47,7 +47,8 @@ def _changes(function: Callable[..., Any], old: Signature, new: Signature) -> li
     found += [f"{name} is gone" for name in before if name not in after]
     if old[0] != new[0] and before.keys() == after.keys() and old[1] == new[1]:
         found.append(f"the arguments had the structure {old[0]}, and now have {new[0]}")
-    before, after, names = dict(old[1] or ()), dict(new[1] or ()), dict(enumerate(positional_names(function)))
+    before, after = dict(old[1] or ()), dict(new[1] or ())
+    names: dict[Any, str] = dict(enumerate(positional_names(function)))
     for name in (name for name in before | after if before.get(name) != after.get(name)):
         a, b = (repr(_untyped(each[name])) if name in each else "left out" for each in (before, after))
         found.append(f"the static argument {names.get(name, name)} was {a}, and is now {b}")

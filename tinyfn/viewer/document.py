@@ -65,6 +65,19 @@ def _accesses(steps: Sequence[Step]) -> Iterator[tuple[Buffer, bool]]:
             yield from _accesses([*step.steps, *step.after])
 
 
+def _predecessors(nodes: Sequence[Node]) -> list[list[int]]:
+    """Preparing a weight waits for what the weight is used with, or the first layer's group would take them all."""
+    prepares: list[bool] = []
+    for node in nodes:
+        prepares.append(len(node.sources) < 2 and all(prepares[n] for n in node.sources))
+    first_users = {source: n for n, node in reversed([*enumerate(nodes)]) for source in node.sources}
+    found = [node.sources for node in nodes]
+    for n, user in sorted(first_users.items(), reverse=True):
+        if prepares[n] and nodes[n].kind != "argument":
+            found[n] = found[n] + [x for x in found[user] if x < user and not prepares[x]]
+    return found
+
+
 class _Writer:
     def __init__(self, lowered: Lowered, backend: str) -> None:
         self.lowered, self.backend = lowered, backend
@@ -88,12 +101,7 @@ class _Writer:
             file, line, function, scope = lines[node.lines[0]][:4]
             return [*([scope] if scope else []), function, f"{os.path.basename(file)}:{line}"]
 
-        def after(number: int, node: Node) -> list[int]:
-            """Work on arguments alone keeps its place, or the first layer's group would take every layer's."""
-            is_free = all(nodes[n].kind == "argument" for n in node.sources)
-            return node.sources + [number - 1] * (is_free and number > 0)
-
-        items = folded([after(*each) for each in enumerate(nodes)], list(map(place, nodes)))
+        items = folded(_predecessors(nodes), list(map(place, nodes)))
         sparse = [{name: x for name, x in vars(node).items() if x} for node in nodes]
         self.graphs.append({"nodes": sparse, "items": items})
         return len(self.graphs) - 1

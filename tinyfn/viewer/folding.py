@@ -53,7 +53,7 @@ def _in_parts(items: list[Item]) -> list[Item]:
 
 
 def folded(sources: Sequence[Sequence[int]], places: Sequence[Sequence[str]]) -> list[Item]:
-    """Node n reads `sources[n]`, which come before it. `places[n]` says where it is from, the widest first."""
+    """Node n must follow `sources[n]`. `places[n]` says where it is from, the widest first."""
 
     def fold(members: list[int], depth: int) -> list[Item]:
         if len(members) <= MOST_UNGROUPED or all(len(places[n]) <= depth for n in members):
