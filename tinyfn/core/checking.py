@@ -17,7 +17,7 @@ from tinyfn.ir.args import Host, Type
 from tinyfn.ir.body import Body, Nested, Role, bundle, once, params, several
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
-from tinyfn.ir.ops import NESTED, VIEWS, Op
+from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.origins import Origin
 from tinyfn.ir.uop import UOp, const, users_of
 
@@ -33,7 +33,6 @@ _INDEXING = frozenset(f"__getitem__ get take take_along_axis put put_along_axis 
 _CLAMPING = ("dynamic_", "__getitem__", "get", "gather", "take")
 _DIVIDING = frozenset("floor_divide remainder mod fmod divmod div rem".split())
 _SPELLINGS = {"__getitem__": "indexing", **{name: f".at[].{name}" for name in ("get", "set")}}
-_ONLY_MOVES = VIEWS | {Op.PARAM, Op.BARRIER, Op.SHARD, Op.STOP_GRADIENT}
 
 
 def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) -> NoReturn:

@@ -20,10 +20,10 @@ from tinyfn.core.storage import Placed, Storage, moved
 from tinyfn.ir.args import Layout
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import meshes_of
+from tinyfn.ir.layouts import whole
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import users_of
 from tinyfn.lower.partition import partition
-from tinyfn.lower.partition.blocks import whole
 
 Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from tinyfn.core.devices import Device
 from tinyfn.core.mesh import Mesh, get_mesh
 from tinyfn.ir.args import Layout, NamedAxis, Shape, Shard
+from tinyfn.ir.layouts import block_shape, ways
 
 
 class _Unconstrained:
@@ -68,10 +68,10 @@ class Sharding:
             [None if each is None else tuple([self.mesh._axes[name] for name in each]) for each in names]
         )
         for number, (extent, axes) in enumerate(zip(shape, layout)):
-            if extent % (ways := math.prod(axis.size for axis in axes or ())):
+            if extent % (count := ways(axes or ())):
                 raise ValueError(
-                    f"{what} has shape {shape}, and {self.spec} splits its axis {number} {ways} ways over "
-                    f"{self.mesh}. But {extent} is not divisible by {ways}."
+                    f"{what} has shape {shape}, and {self.spec} splits its axis {number} {count} ways over "
+                    f"{self.mesh}. But {extent} is not divisible by {count}."
                 )
         return Shard(self.mesh, layout, None if None in layout else self)
 
@@ -101,8 +101,7 @@ class Sharding:
 
     def shard_shape(self, global_shape: Shape) -> Shape:
         """The shape of each device's block."""
-        layout = self._layout(tuple(global_shape))
-        return tuple([n // math.prod(axis.size for axis in axes) for n, axes in zip(global_shape, layout)])
+        return block_shape(global_shape, self._layout(tuple(global_shape)))
 
     def devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
         """Which block of the array each device holds."""

@@ -18,20 +18,9 @@ import numpy as np
 from tinyfn.ir import build, collectives, dtypes, origins
 from tinyfn.ir.args import Host, NamedAxis, Type
 from tinyfn.ir.batching_rules import RULES, Axis
-from tinyfn.ir.body import (
-    Body,
-    Flags,
-    Nested,
-    Role,
-    bundle,
-    omit,
-    params,
-    per_body,
-    pick,
-    results_of,
-    several,
-)
+from tinyfn.ir.body import Body, Nested, Role, bundle, params, per_body, results_of, several
 from tinyfn.ir.evaluate import call_host
+from tinyfn.ir.flags import Flags, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp, const, users_of

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Across, Axes, NamedAxis, Shard, Slice, Type
-from tinyfn.ir.body import Flags
+from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 

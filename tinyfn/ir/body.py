@@ -14,13 +14,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import NamedAxis, Param, RangeKind, Type
+from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import InternTable, UOp, toposort
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Flags = tuple[bool, ...]
 _TABLE = InternTable()
 
 
@@ -209,23 +209,3 @@ def may_not_return(node: UOp) -> bool:
     """Such a node may not be moved to where it would run although the program does not reach it."""
     risky = {Op.WHILE, Op.CALL, Op.COLLECTIVE}
     return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
-
-
-def pick(items: Iterable[T], flags: Iterable[Any]) -> tuple[T, ...]:
-    return tuple([item for item, flag in zip(items, flags, strict=True) if flag])
-
-
-def omit(items: Iterable[T], flags: Iterable[Any]) -> tuple[T, ...]:
-    return tuple([item for item, flag in zip(items, flags, strict=True) if not flag])
-
-
-def unpick(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
-    """The inverse of `pick`, with None where a flag is false."""
-    remaining = iter(items)
-    return [next(remaining) if flag else None for flag in flags]
-
-
-def merge(flags: Iterable[Any], picked: Iterable[T], omitted: Iterable[T]) -> list[T]:
-    """The inverse of `pick` and `omit` together."""
-    sides = iter(omitted), iter(picked)
-    return [next(sides[bool(flag)]) for flag in flags]

@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tinyfn.ir import origins
-from tinyfn.ir.body import Body, Flags, per_body, pick, several
+from tinyfn.ir.body import Body, per_body, several
+from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 import ml_dtypes
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.build import bitcast, cast, where
 from tinyfn.ir.dtypes import DType, float32, int32
+from tinyfn.ir.elementary import Formula
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
@@ -31,6 +34,12 @@ def widen(x: UOp) -> UOp:
     finite = bitcast(bitcast(aligned, float32) * 2.0 ** (127 - bias), int32)
     sign = (bits ^ magnitude) << 32 - x.dtype.bits
     return bitcast(where(magnitude < beyond, finite, aligned | _INFINITY) | sign, float32)
+
+
+@functools.cache
+def narrowing(dtype: DType) -> Formula:
+    """`narrow` as a formula of one operand. Each dtype has a single one, so it can be a key."""
+    return lambda x: narrow(x, dtype)
 
 
 def narrow(x: UOp, dtype: DType) -> UOp:

@@ -13,10 +13,10 @@ from tinyfn.core.mesh import checked_axes, current_scope
 from tinyfn.ir import build, collectives, dtypes
 from tinyfn.ir.args import Across, Axes, NamedAxis
 from tinyfn.ir.collectives import across
+from tinyfn.ir.layouts import MeshAxes, joined, rows_of, ways
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.operands import unsupported
-from tinyfn.lower.partition.blocks import MeshAxes, joined, rows_of, ways
 from tinyfn.tree_util import tree_map
 
 AxisName = Hashable | Sequence[Hashable]  # Several names act as one axis, the first being the major one.

@@ -11,7 +11,7 @@ from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.origins import Origin
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.program import Branch, Copy, HostCall, Launch, Loop, Step
+from tinyfn.lower.program import Branch, Copy, HostCall, Launch, Loop, Step, step_lists
 
 
 class Cost(NamedTuple):
@@ -72,9 +72,8 @@ def launches(steps: Sequence[Step]) -> Iterator[Launch]:
     for step in steps:
         if isinstance(step, Launch):
             yield step
-        elif isinstance(step, Branch | Loop):
-            for inner in step.branches if isinstance(step, Branch) else [step.steps]:
-                yield from launches(inner)
+        for inner in step_lists(step):
+            yield from launches(inner)
 
 
 def origins_of(step: Step) -> list[Origin]:

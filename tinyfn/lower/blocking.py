@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from tinyfn.ir import build, origins
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, Nested, Role, per_body, several
+from tinyfn.ir.layouts import joined, rows_of
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.graph import simplified
 from tinyfn.lower.loops import Ends
-from tinyfn.lower.partition.blocks import joined, rows_of
 from tinyfn.lower.partition.labels import Labels, labels_of, on_blocks
 from tinyfn.lower.target import Target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tinyfn.ir import build
-from tinyfn.ir.args import Axes, Strided
+from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
@@ -14,17 +14,6 @@ from tinyfn.lower.decompose import UNROLLED_REDUCTION
 def extents_of(node: UOp) -> dict[int, int]:
     """By label."""
     return dict(zip(node.arg.lhs + node.arg.rhs, node.src[0].shape + node.src[1].shape))
-
-
-def merged(loops: list[Strided]) -> list[Strided]:
-    """Joins the loops that step through every array as a single one would."""
-    joined: list[Strided] = []
-    for loop in loops:
-        if joined and all(outer == inner * loop.extent for outer, inner in zip(joined[-1][1:], loop[1:])):
-            joined[-1] = loop._replace(extent=joined[-1].extent * loop.extent)
-        else:
-            joined.append(loop)
-    return joined
 
 
 def spelt_out(node: UOp) -> UOp:

@@ -6,7 +6,8 @@ from collections import Counter
 
 from tinyfn.ir import build
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.body import Body, Flags, Role, omit, per_body
+from tinyfn.ir.body import Body, Role, per_body
+from tinyfn.ir.flags import Flags, omit
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
 from tinyfn.ir.uop import UOp, dependents

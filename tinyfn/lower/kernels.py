@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Accumulator
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.index import clamped, combine, restrided, row_major
+from tinyfn.ir.kernel_args import Accumulator
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.machines import scheduler

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, omit, param, pick, several
+from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, param, several
+from tinyfn.ir.flags import omit, pick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.sums import add_up

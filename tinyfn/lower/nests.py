@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Looping, RangeKind, Strided
+from tinyfn.ir.args import RangeKind, Strided
 from tinyfn.ir.index import Index, combine
+from tinyfn.ir.kernel_args import Looping
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.rangeify import new_range, position_in

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind, Type
 from tinyfn.ir.batching import push, spread_members, varying
-from tinyfn.ir.body import Body, Flags, Nested, Role, bundle, per_body, several
+from tinyfn.ir.body import Body, Nested, Role, bundle, per_body, several
 from tinyfn.ir.collectives import free_axes
+from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp

@@ -90,6 +90,13 @@ class Loop:
 Step = Launch | Copy | HostCall | Branch | Loop
 
 
+def step_lists(step: Step) -> Sequence[Sequence[Step]]:
+    """The sides of a branch, or the body of a loop. Any other step has none."""
+    if isinstance(step, Branch):
+        return step.branches
+    return [step.steps] if isinstance(step, Loop) else []
+
+
 @dataclass(eq=False)
 class Program:
     external: Sequence[Buffer]  # The arguments, then the results that are not donated ones.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Container, Sequence
 from typing import TypeVar
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Range
 from tinyfn.ir.index import Index, bounded, clamped, combine, divide, less, restrided, row_major, unwrapped
+from tinyfn.ir.kernel_args import Range
 from tinyfn.ir.ops import ELEMENTWISE, Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.views import view_strides

@@ -12,7 +12,6 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.contractions import merged
 
 
 def view_strides(node: UOp, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
@@ -128,3 +127,14 @@ def transposed_loops(node: UOp) -> tuple[list[Strided], Strided, Strided]:
     along = loops.pop()
     across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
     return loops, across, along
+
+
+def merged(loops: list[Strided]) -> list[Strided]:
+    """Joins the loops that step through every array as a single one would."""
+    joined: list[Strided] = []
+    for loop in loops:
+        if joined and all(outer == inner * loop.extent for outer, inner in zip(joined[-1][1:], loop[1:])):
+            joined[-1] = loop._replace(extent=joined[-1].extent * loop.extent)
+        else:
+            joined.append(loop)
+    return joined

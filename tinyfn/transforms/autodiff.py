@@ -13,15 +13,21 @@ from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.tracebacks import hiding_frames
-from tinyfn.ir.body import merge, omit, pick, unpick
+from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.linearization import DerivativeTrace, LinearMap, MaybeArrays
 from tinyfn.transforms.replication import with_shared_cotangents
 from tinyfn.transforms.separate import Separator
-from tinyfn.transforms.staging import abstract, flatten_arrays, positions, stage, with_replaced, wraps
-
-Function = Callable[..., Any]
+from tinyfn.transforms.staging import (
+    Function,
+    abstract,
+    flatten_arrays,
+    positions,
+    stage,
+    with_replaced,
+    wraps,
+)
 
 
 def zero_tangent(aval: Aval) -> Any:

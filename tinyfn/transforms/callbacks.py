@@ -13,7 +13,7 @@ from tinyfn.core.pytree import flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Host, Type
-from tinyfn.ir.body import merge, omit, pick
+from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.transforms.staging import abstract, flatten_arrays

@@ -8,10 +8,9 @@ from typing import Any
 
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.pytree import Partial
-from tinyfn.ir.body import merge, omit, pick
-from tinyfn.transforms.autodiff import Function
+from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.transforms.custom import custom_vjp
-from tinyfn.transforms.staging import flatten_arrays, stage, wraps
+from tinyfn.transforms.staging import Function, flatten_arrays, stage, wraps
 
 
 def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[Array]]:

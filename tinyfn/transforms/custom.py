@@ -20,14 +20,16 @@ from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import owner
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.args import Host
-from tinyfn.ir.body import Body, cached_property, merge, omit, once, pick, several, unpick
+from tinyfn.ir.body import Body, cached_property, once, several
+from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.autodiff import Function, zero_tangent
+from tinyfn.transforms.autodiff import zero_tangent
 from tinyfn.transforms.late_rules import LateTracing
 from tinyfn.transforms.replication import scope_for_rules, with_whole_cotangents
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
 from tinyfn.transforms.staging import (
+    Function,
     Staged,
     flatten_arrays,
     positional_names,

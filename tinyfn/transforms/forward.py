@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from tinyfn.ir import build, origins
-from tinyfn.ir.body import Body, Flags, Nested, bundle, params, per_body, pick, results_of, several, unpick
+from tinyfn.ir.body import Body, Nested, bundle, params, per_body, results_of, several
 from tinyfn.ir.collectives import is_marker
+from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.jvp_rules import tangent_of

@@ -16,9 +16,9 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.autodiff import Function, check_differentiable, jvp, select_arguments, vjp
+from tinyfn.transforms.autodiff import check_differentiable, jvp, select_arguments, vjp
 from tinyfn.transforms.mapping import vmap
-from tinyfn.transforms.staging import wraps
+from tinyfn.transforms.staging import Function, wraps
 
 
 def _unit_vectors(count: int, first: int, shape: Shape, dtype: DType) -> UOp:

@@ -10,7 +10,8 @@ from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import convert, zeros
 from tinyfn.core.trace import TOKEN, Trace, replay, set_token
 from tinyfn.ir import dtypes, origins
-from tinyfn.ir.body import params, pick, unpick
+from tinyfn.ir.body import params
+from tinyfn.ir.flags import pick, unpick
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.forward import Differentiator
 from tinyfn.transforms.separate import Separator, residuals_of

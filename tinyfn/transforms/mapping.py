@@ -15,7 +15,8 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.batching import varying
-from tinyfn.ir.body import Body, Nested, Role, once, pick, several
+from tinyfn.ir.body import Body, Nested, Role, once, several
+from tinyfn.ir.flags import pick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint

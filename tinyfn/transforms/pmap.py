@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
@@ -18,13 +18,12 @@ from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import Placed
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
-from tinyfn.ir.body import omit, pick
+from tinyfn.ir.flags import omit, pick
 from tinyfn.transforms.compiling import jit
 from tinyfn.transforms.mapping import vmap
 from tinyfn.transforms.shard_map import shard_map
-from tinyfn.transforms.staging import argument_names, positions, wraps
+from tinyfn.transforms.staging import Function, argument_names, positions, wraps
 
-Function = Callable[..., Any]
 _PMAP_AXIS = "pmap"
 _MOST_SIGNATURES = 1024
 

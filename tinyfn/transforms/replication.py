@@ -20,8 +20,9 @@ from tinyfn.core.trace import stack
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, NamedAxis
 from tinyfn.ir.batching import spread_members, varying
-from tinyfn.ir.body import Body, Flags, params, per_body, pick, several, unpick
+from tinyfn.ir.body import Body, params, per_body, several
 from tinyfn.ir.collectives import across, free_axes, index
+from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp

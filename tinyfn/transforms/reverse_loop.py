@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tinyfn.ir import build
-from tinyfn.ir.body import Body, Nested, Role, merge, omit, pick, while_loop
+from tinyfn.ir.body import Body, Nested, Role, while_loop
 from tinyfn.ir.dtypes import float32, int32
+from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, const

@@ -9,20 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.body import (
-    Body,
-    Flags,
-    Nested,
-    Role,
-    bundle,
-    may_not_return,
-    merge,
-    omit,
-    params,
-    per_body,
-    pick,
-    several,
-)
+from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, params, per_body, several
+from tinyfn.ir.flags import Flags, merge, omit, pick
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply_several
@@ -17,15 +17,14 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
 from tinyfn.ir.batching import varying
-from tinyfn.ir.body import Body, Nested, Role, merge, omit, once, pick, several
+from tinyfn.ir.body import Body, Nested, Role, once, several
 from tinyfn.ir.collectives import across
+from tinyfn.ir.flags import merge, omit, pick
+from tinyfn.ir.layouts import axes_in, block_shape, joined, rows_of, ways
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.partition.blocks import axes_in, block_shape, joined, rows_of, ways
 from tinyfn.transforms.replication import decided
-from tinyfn.transforms.staging import argument_names, stage, wraps
-
-Function = Callable[..., Any]
+from tinyfn.transforms.staging import Function, argument_names, stage, wraps
 
 
 def _cut(layout: Layout, axis: NamedAxis) -> tuple[int, int] | None:

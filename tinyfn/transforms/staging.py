@@ -15,7 +15,8 @@ from tinyfn.core.trace import Trace
 from tinyfn.ir.body import Body, once
 from tinyfn.ir.ops import Op
 
-F = TypeVar("F", bound=Callable[..., Any])
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 
 class Staged(NamedTuple):

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tinyfn.ir import build, origins
-from tinyfn.ir.body import Body, Flags, Nested, Role, omit, params, per_body, pick, several, unpick
+from tinyfn.ir.body import Body, Nested, Role, params, per_body, several
+from tinyfn.ir.flags import Flags, omit, pick, unpick
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.sums import add_up

@@ -11,7 +11,7 @@ from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.elementary import FORMULAS, TRIGONOMETRIC_LIMIT, Formula
-from tinyfn.ir.narrow import narrow, widen
+from tinyfn.ir.narrow import narrowing, widen
 from tinyfn.ir.ops import Op
 
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
@@ -41,11 +41,6 @@ _C_LIBRARY = {Op.SIN: "sin", Op.COS: "cos", Op.TAN: "tan", Op.POW: "pow", Op.ATA
 @functools.cache
 def _formula(formula: Formula, dtype: DType, count: int) -> Body:
     return Body.of(lambda *xs: [formula(*xs)], [Type((), dtype)] * count)
-
-
-@functools.cache
-def _narrowing(dtype: DType) -> Formula:
-    return lambda x: narrow(x, dtype)
 
 
 def _expand(out: Writer, formula: Formula, dtype: DType, operands: Sequence[Value]) -> Value:
@@ -191,7 +186,7 @@ def resize(out: Writer, x: Value, element: str, signed: bool) -> Value:
 def _cast(out: Writer, x: Value, source: DType, dtype: DType) -> Value:
     element = element_type(dtype)
     if source.is_narrow_float or dtype.is_narrow_float:
-        return _expand(out, widen if source.is_narrow_float else _narrowing(dtype), source, [x])
+        return _expand(out, widen if source.is_narrow_float else narrowing(dtype), source, [x])
     if dtype.is_bool:
         return compute(out, Op.NE, source, dtype, [x, constant(0, source)])
     if not source.is_float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, Type
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.lower.program import Branch, HostCall, Launch, Loop, Program, Step
+from tinyfn.lower.analysis import launches
+from tinyfn.lower.program import HostCall, Program
 from tinyfn.lower.target import Target
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
@@ -42,16 +43,6 @@ def _call(step: HostCall, pointers: Any, exchanger: Exchanger | None) -> None:
         array[...] = result
 
 
-def _made(steps: Sequence[Step]) -> Iterator[Type]:
-    for step in steps:
-        if isinstance(step, Launch):
-            yield from (x.type for x in step.kernel.body.results)
-        for inner in (
-            step.branches if isinstance(step, Branch) else [step.steps] if isinstance(step, Loop) else ()
-        ):
-            yield from _made(inner)
-
-
 class Native:
     """Each call has its own arena, so calls may overlap or nest."""
 
@@ -61,9 +52,10 @@ class Native:
         self._library = load(compile_text(text, machine), ["tinyfn_main"], symbols)
         self._header = np.array([self._library["tinyfn_main"], 0, 0], np.uint64)
         self._arena = allocator((arena_bytes,), np.dtype(np.uint8)) if arena_bytes else None
+        made = [x.type for launch in launches(program.steps) for x in launch.kernel.body.results]
         self._shortage = (
             f"cannot allocate {arena_bytes:,} bytes for a compiled function's intermediate arrays. "
-            f"The largest array that it makes is {max(_made(program.steps), key=lambda x: x.nbytes, default=None)}."
+            f"The largest array that it makes is {max(made, key=lambda x: x.nbytes, default=None)}."
         )
         self._is_plain = not self._host_calls and not program.timed
 

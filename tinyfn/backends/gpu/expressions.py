@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.elementary import FORMULAS, Formula
-from tinyfn.ir.narrow import narrow, widen
+from tinyfn.ir.narrow import narrowing, widen
 from tinyfn.ir.ops import Op
 
 TYPES = """typedef signed char i8;
@@ -59,11 +58,6 @@ def literal(value: Scalar, dtype: DType) -> str:
     return f"reinterpret<{c_type(dtype)}>({bits})" if c_type(dtype)[0] != "u" else bits
 
 
-@functools.cache
-def _narrowing(dtype: DType) -> Formula:
-    return lambda x: narrow(x, dtype)
-
-
 class Expressions:
     """Collects the functions that its expressions call."""
 
@@ -96,7 +90,7 @@ class Expressions:
         if source.is_narrow_float:
             return self._formula(f"from_{source}", widen, source, [x])
         if dtype.is_narrow_float:
-            return self._formula(f"to_{dtype}", _narrowing(dtype), source, [x])
+            return self._formula(f"to_{dtype}", narrowing(dtype), source, [x])
         converted = f"{x} != 0" if dtype.is_bool else f"({c_type(dtype)}){x}"
         if not source.is_float or not dtype.is_integer:
             return converted

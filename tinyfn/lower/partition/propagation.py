@@ -13,21 +13,11 @@ from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
 from tinyfn.ir.batching import push
 from tinyfn.ir.body import Body, Nested, Role, once, params, per_body, results_of, several
 from tinyfn.ir.collectives import across, free_axes, index, meshes_of
+from tinyfn.ir.layouts import MeshAxes, axes_in, block_shape, ways, whole, without
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lower.partition.blocks import (
-    Block,
-    MeshAxes,
-    axes_in,
-    block_shape,
-    moved_elements,
-    relaid,
-    reshaped_layout,
-    ways,
-    whole,
-    without,
-)
+from tinyfn.lower.partition.blocks import Block, moved_elements, relaid, reshaped_layout
 from tinyfn.lower.partition.labels import Labelled, Labels, labels_of, on_blocks
 
 _Split = dict[int, MeshAxes]  # By label.

@@ -10,10 +10,10 @@ from tinyfn.ir.args import Product, Strided
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.contractions import extents_of, merged, spelt_out
+from tinyfn.lower.contractions import extents_of, spelt_out
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import dense, viewed
+from tinyfn.lower.views import dense, merged, viewed
 
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import RangeKind, Scratch
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.build import identity
 from tinyfn.ir.index import Index
+from tinyfn.ir.kernel_args import Scratch
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, const, toposort

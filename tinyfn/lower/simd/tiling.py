@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Product, RangeKind, Scratch, Stage, Tile
+from tinyfn.ir.args import Product, RangeKind
 from tinyfn.ir.body import Body
 from tinyfn.ir.index import Index, clamped, combine, less
+from tinyfn.ir.kernel_args import Scratch, Stage, Tile
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.costs import SLOW, parts_for

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import RangeKind, Scratch
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.index import Index, divide, less
+from tinyfn.ir.kernel_args import Scratch
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.nests import Ranges, loop

@@ -10,9 +10,9 @@ from tinyfn.ir.args import GridProduct, Strided
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.contractions import extents_of, merged, spelt_out
+from tinyfn.lower.contractions import extents_of, spelt_out
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import View, viewed
+from tinyfn.lower.views import View, merged, viewed
 
 _SHORTEST_SIDE = 8  # A thinner product reuses too little of what a tile would stage.
 _SPLIT_DEPTH = 256  # The least depth that is worth its own group.

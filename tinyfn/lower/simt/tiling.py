@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import GridProduct, Multiply, RangeKind, Strided
+from tinyfn.ir.args import GridProduct, RangeKind, Strided
 from tinyfn.ir.index import Index, combine, divide
+from tinyfn.ir.kernel_args import Multiply
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.nests import Outputs, points
