@@ -121,3 +121,18 @@ def test_log_compiles_reports_each_compilation_once(caplog):
             triple(x)
     (message,) = caplog.messages
     assert "compilation" in message and "triple" in message
+
+
+@pytest.mark.parametrize("name", [None, "block"])
+def test_named_call_labels_a_function_and_changes_nothing_else(name):
+    def layer(x, *, scale):
+        return (x / x * x * x).sum() * scale
+
+    ours, theirs = fn.named_call(layer, name=name), jax.named_call(layer, name=name)
+    assert ours.__name__ == theirs.__name__
+    x = np.float32([1, 2])
+    same(fn.jit(fn.grad(ours))(x, scale=3.0), jax.grad(theirs)(x, scale=3.0))
+    with fn.debug_nans(), pytest.raises(FloatingPointError, match=f"in {name or 'layer'}\\)"):
+        fn.jit(ours)(0 * x, scale=3.0)
+    with pytest.raises(TypeError, match="named_scope"):
+        fn.named_call("block")

@@ -42,6 +42,7 @@ from tinyfn.core.sharding import NamedSharding
 from tinyfn.core.sharding import PartitionSpec as P
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.core.watching import named_scope
+from tinyfn.naming import named_call
 from tinyfn.transforms import (
     checkpoint,
     clear_caches,
@@ -89,7 +90,7 @@ __all__ = [
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
-    "checked", "debug_nans", "explain_cache_misses", "named_scope", "make_ir", "make_jaxpr", "viz",
+    "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr", "viz",
     "core", "lax", "numpy", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES

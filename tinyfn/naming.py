@@ -1,0 +1,15 @@
+"""Labels a function's operations with its name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tinyfn.core.watching import named_scope
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def named_call(fun: F, *, name: str | None = None) -> F:
+    """`fun`, run inside `named_scope(name)`. The name defaults to the function's own."""
+    if not callable(fun):
+        raise TypeError(f"named_call needs a function, but got {fun!r}. To label a block, use named_scope.")
+    return named_scope(getattr(fun, "__name__", type(fun).__name__) if name is None else name)(fun)
