@@ -93,7 +93,7 @@ MISUSES = [
     (TypeError, "key_data", lambda: np.asarray(KEY)),
     (TypeError, "negative", lambda: random.uniform(KEY, (-1,))),
     (TypeError, r"random.uniform.*shape.*2\.5", lambda: random.uniform(KEY, (2.5,))),
-    (TypeError, "out_sharding", lambda: random.uniform(KEY, out_sharding="x")),
+    (ValueError, "out_sharding", lambda: random.uniform(KEY, out_sharding="x")),
     (ValueError, "dtype=int32", lambda: random.normal(KEY, (), np.int32)),
     (ValueError, "dtype=int32", lambda: random.bits(KEY, (), np.int32)),
     (TypeError, "dtype=float32", lambda: random.randint(KEY, (), 0, 5, np.float32)),

@@ -11,6 +11,7 @@ import tinyfn.numpy as tnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType
@@ -30,7 +31,8 @@ def _symmetric(key: ArrayLike, shape: ShapeLike, dtype: DType) -> Array:
     return uniform(key, shape, dtype, float(_limits(dtype).epsneg) - 1, 1.0)
 
 
-def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Gaussian samples of mean 0 and variance 1. A complex dtype has half the variance in each part."""
     key = single_key(key, "random.normal")
     if dtype is not None and (dtype := to_dtype(dtype)).is_complex:
@@ -39,8 +41,15 @@ def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
     return _SQRT_2 * lax.erf_inv(_symmetric(key, shape, float_dtype(dtype, "random.normal")))
 
 
+@placing
 def truncated_normal(
-    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Standard Gaussian samples that lie strictly between `lower` and `upper`."""
     shape, dtype, (lower, upper) = float_parameters("random.truncated_normal", shape, dtype, lower, upper)
@@ -51,15 +60,24 @@ def truncated_normal(
     return tnp.clip(_SQRT_2 * lax.erf_inv(u), first, last)
 
 
+@placing
 def lognormal(
-    key: ArrayLike, sigma: ArrayLike = 1.0, shape: ShapeLike | None = None, dtype: Any = None
+    key: ArrayLike,
+    sigma: ArrayLike = 1.0,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Samples whose logarithm is Gaussian with mean 0 and standard deviation `sigma`."""
     shape, dtype, (sigma,) = float_parameters("random.lognormal", shape, dtype, sigma)
     return tnp.exp(sigma * normal(key, shape, dtype))
 
 
-def exponential(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def exponential(
+    key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
     """Samples with density exp(-x) on x >= 0."""
     return -tnp.log1p(-uniform(key, shape, float_dtype(dtype, "random.exponential")))
 
@@ -71,7 +89,15 @@ def is_precise(mode: str | None, caller: str) -> bool:
     return mode == "high"
 
 
-def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, mode: str | None = None) -> Array:
+@placing
+def gumbel(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: Any = None,
+    mode: str | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Samples with density exp(-x - exp(-x)). mode='high' draws twice the bits, and reaches further right."""
     dtype = float_dtype(dtype, "random.gumbel")
     limits = _limits(dtype)
@@ -82,38 +108,58 @@ def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, mode: str |
     return -tnp.log(-tnp.log1p(-u))
 
 
-def laplace(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def laplace(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density exp(-|x|) / 2."""
     u = _symmetric(key, shape, float_dtype(dtype, "random.laplace"))
     return tnp.sign(u) * tnp.log1p(-tnp.abs(u))
 
 
-def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples whose distribution function is the sigmoid."""
     dtype = float_dtype(dtype, "random.logistic")
     u = uniform(key, shape, dtype, float(_limits(dtype).tiny), 1.0)
     return tnp.log(u) - tnp.log1p(-u)
 
 
-def cauchy(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def cauchy(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density 1 / (pi (1 + x^2))."""
     dtype = float_dtype(dtype, "random.cauchy")
     return tnp.tan(math.pi * (uniform(key, shape, dtype, float(_limits(dtype).eps), 1.0) - 0.5))
 
 
-def pareto(key: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def pareto(
+    key: ArrayLike,
+    b: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Samples with density b / x^(b + 1) on x >= 1."""
     shape, dtype, (b,) = float_parameters("random.pareto", shape, dtype, b)
     return tnp.exp(exponential(key, shape, dtype) / b)
 
 
-def rayleigh(key: ArrayLike, scale: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def rayleigh(
+    key: ArrayLike,
+    scale: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """The length of a Gaussian vector in the plane, whose coordinates have standard deviation `scale`."""
     shape, dtype, (scale,) = float_parameters("random.rayleigh", shape, dtype, scale)
     return scale * tnp.sqrt(-2 * tnp.log(uniform(key, shape, dtype)))
 
 
-def maxwell(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def maxwell(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The length of a standard Gaussian vector in three dimensions."""
     x = normal(key, (*to_shape(shape, "random.maxwell"), 3), float_dtype(dtype, "random.maxwell"))
     return tnp.sqrt(tnp.sum(x * x, axis=-1))
@@ -141,6 +187,7 @@ def weibull_min(
     return exponential(key, shape, dtype) ** (1 / concentration) * scale
 
 
+@placing
 def triangular(
     key: ArrayLike,
     left: ArrayLike,
@@ -148,6 +195,8 @@ def triangular(
     right: ArrayLike,
     shape: ShapeLike | None = None,
     dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Samples whose density rises linearly from `left` to `mode`, and falls to `right`."""
     shape, dtype, (left, mode, right) = float_parameters("random.triangular", shape, dtype, left, mode, right)
@@ -157,7 +206,15 @@ def triangular(
     return tnp.where(rising, left + distance, right - distance)
 
 
-def wald(key: ArrayLike, mean: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def wald(
+    key: ArrayLike,
+    mean: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Inverse Gaussian samples of shape parameter 1, by the method of Michael, Schucany and Haas (1976)."""
     shape, dtype, (mean,) = float_parameters("random.wald", shape, dtype, mean)
     root_key, choice_key = split(key)

@@ -13,6 +13,7 @@ import tinyfn.numpy as tnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, integer_dtype, sample_shape
 from tinyfn.random.continuous import exponential
@@ -57,7 +58,15 @@ def _poisson(key: Array, lam: Array) -> Array:
     return tnp.where(lam >= 0, tnp.where(small, few, many), -1)
 
 
-def poisson(key: ArrayLike, lam: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def poisson(
+    key: ArrayLike,
+    lam: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Counts of independent events whose expected number is `lam`. A negative or NaN `lam` gives -1."""
     shape, _, (lam,) = float_parameters("random.poisson", shape, None, lam)
     counts = _poisson(single_key(key, "random.poisson"), tnp.broadcast_to(lax.stop_gradient(lam), shape))

@@ -13,6 +13,7 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.uop import UOp
@@ -22,7 +23,15 @@ from tinyfn.random.keys import random_bits, single_key, subkey
 from tinyfn.random.uniforms import randint, uniform
 
 
-def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None, mode: str = "low") -> Array:
+@placing
+def bernoulli(
+    key: ArrayLike,
+    p: ArrayLike = 0.5,
+    shape: ShapeLike | None = None,
+    mode: str = "low",
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Booleans that are true with probability `p`. mode='high' draws twice the bits, for a tiny `p`."""
     p = as_array(p, "random.bernoulli")
     dtype = p._aval.dtype
@@ -35,13 +44,24 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: ShapeLike | None = None
     return fine * float(ml_dtypes.finfo(dtype.storage).eps) < p - coarse
 
 
-def rademacher(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def rademacher(
+    key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
     """-1 or 1, with equal probability."""
     result = default_dtype(int) if dtype is None else to_dtype(dtype)
     return 2 * convert(bernoulli(key, 0.5, shape), result) - 1
 
 
-def geometric(key: ArrayLike, p: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def geometric(
+    key: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """The number of trials up to and including the first success, if each succeeds with probability `p`."""
     p = as_array(p, "random.geometric")
     p = convert(p, inexact_dtype(p._aval.dtype))
@@ -71,7 +91,10 @@ def _is_scalar(x: Any) -> bool:
     return isinstance(x, int | float) or getattr(x, "ndim", None) == 0
 
 
-def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
+@placing
+def permutation(
+    key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
+) -> Array:
     """`x` shuffled along `axis`; an integer stands for its range. `independent` shuffles each line apart."""
     caller = "random.permutation"
     key = single_key(key, caller)
@@ -123,6 +146,7 @@ def _weighted(
     return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + tnp.log(p), math.prod(shape))[1].reshape(shape)
 
 
+@placing
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -130,6 +154,8 @@ def categorical(
     shape: ShapeLike | None = None,
     replace: bool = True,
     mode: str | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Positions along `axis`, drawn with probabilities `softmax(logits)`. `shape` ends in the other axes."""
     caller = "random.categorical"

@@ -11,6 +11,7 @@ import tinyfn.numpy as tnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.placement import placing
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape
@@ -77,20 +78,43 @@ def _spread(a: Array, shape: Shape) -> Array:
     return tnp.broadcast_to(convert(a, dtypes.float32) if a._aval.dtype.is_narrow_float else a, shape)
 
 
-def gamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def gamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Samples with density proportional to x^(a - 1) exp(-x). Divide by a rate to set one."""
     shape, dtype, (a,) = float_parameters("random.gamma", shape, dtype, a)
     return convert(_gamma(single_key(key, "random.gamma"), _spread(a, shape)), dtype)
 
 
-def loggamma(key: ArrayLike, a: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def loggamma(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
     shape, dtype, (a,) = float_parameters("random.loggamma", shape, dtype, a)
     return convert(_log_gamma(single_key(key, "random.loggamma"), _spread(a, shape)), dtype)
 
 
+@placing
 def beta(
-    key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+    key: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Samples in [0, 1] with density proportional to x^(a - 1) (1 - x)^(b - 1)."""
     shape, dtype, (a, b) = float_parameters("random.beta", shape, dtype, a, b)
@@ -98,7 +122,15 @@ def beta(
     return convert(lax.logistic(first - second), dtype)
 
 
-def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def dirichlet(
+    key: ArrayLike,
+    alpha: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Probability vectors along a last axis, with concentrations `alpha`. `shape` leaves that axis out."""
     alpha = as_array(alpha, "random.dirichlet")
     if not alpha.ndim:
@@ -107,14 +139,29 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: ShapeLike | None = None, 
     return softmax(loggamma(key, alpha, shape, float_dtype(dtype, "random.dirichlet")), axis=-1)
 
 
-def chisquare(key: ArrayLike, df: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def chisquare(
+    key: ArrayLike,
+    df: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """The sum of the squares of `df` standard Gaussians. `df` need not be whole."""
     shape, dtype, (df,) = float_parameters("random.chisquare", shape, dtype, df)
     return 2 * gamma(key, df / 2, shape, dtype)
 
 
+@placing
 def f(
-    key: ArrayLike, dfnum: ArrayLike, dfden: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+    key: ArrayLike,
+    dfnum: ArrayLike,
+    dfden: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
     shape, dtype, (dfnum, dfden) = float_parameters("random.f", shape, dtype, dfnum, dfden)
@@ -122,14 +169,25 @@ def f(
     return tnp.exp(above - below) * (dfden / dfnum)
 
 
-def t(key: ArrayLike, df: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+@placing
+def t(
+    key: ArrayLike,
+    df: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Samples of Student's t with `df` degrees of freedom."""
     shape, dtype, (df,) = float_parameters("random.t", shape, dtype, df)
     normal_key, scale_key = split(key)
     return normal(normal_key, shape, dtype) * tnp.sqrt(df / chisquare(scale_key, df, shape, dtype))
 
 
-def generalized_normal(key: ArrayLike, p: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def generalized_normal(
+    key: ArrayLike, p: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+) -> Array:
     """Samples with density proportional to exp(-|x|^p)."""
     shape, dtype, (p,) = float_parameters("random.generalized_normal", shape, dtype, p)
     size_key, sign_key = split(key)

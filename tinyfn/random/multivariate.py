@@ -8,6 +8,7 @@ from typing import Any
 import tinyfn.numpy as tnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.core.placement import placing
 from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.gammas import generalized_normal
@@ -28,6 +29,7 @@ def _square_root(cov: Array, method: str) -> Array:
     return directions * tnp.sqrt(variances)[..., None, :]
 
 
+@placing
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
@@ -35,6 +37,8 @@ def multivariate_normal(
     shape: ShapeLike | None = None,
     dtype: Any = None,
     method: str = "cholesky",
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Gaussian vectors along a last axis, which `shape` leaves out. A singular `cov` needs method='svd'."""
     caller = "random.multivariate_normal"
@@ -48,8 +52,15 @@ def multivariate_normal(
     return mean + tnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
 
 
+@placing
 def orthogonal(
-    key: ArrayLike, n: int, shape: ShapeLike = (), dtype: Any = None, m: int | None = None
+    key: ArrayLike,
+    n: int,
+    shape: ShapeLike = (),
+    dtype: Any = None,
+    m: int | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
     n, m = operator.index(n), operator.index(n if m is None else m)
@@ -59,7 +70,16 @@ def orthogonal(
     return tnp.swapaxes(q, -1, -2) if n < m else q
 
 
-def ball(key: ArrayLike, d: int, p: ArrayLike = 2, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def ball(
+    key: ArrayLike,
+    d: int,
+    p: ArrayLike = 2,
+    shape: ShapeLike = (),
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
     """Points spread evenly in the unit ball of the `p`-norm in `d` dimensions (Barthe et al., 2005)."""
     shape, dtype = to_shape(shape, "random.ball"), float_dtype(dtype, "random.ball")
     p = convert(inexact("random.ball", p)[0], dtype)

@@ -9,6 +9,7 @@ import ml_dtypes
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
@@ -19,7 +20,8 @@ from tinyfn.random.arguments import ShapeLike, float_parameters, integer_dtype, 
 from tinyfn.random.keys import random_bits, single_key, subkey
 
 
-def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+@placing
+def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Unsigned integers whose bits are all random."""
     result = canonical(dtypes.uint64) if dtype is None else to_dtype(dtype)
     if not result.is_unsigned:
@@ -42,8 +44,15 @@ def _between(key: UOp, shape: Shape, low: UOp, high: UOp) -> UOp:
     return low.apply(Op.MAX, _unit(key, shape, low.dtype) * width + low)
 
 
+@placing
 def uniform(
-    key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: Any = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Floats spread evenly from `minval` up to, but not including, `maxval`."""
     key = single_key(key, "random.uniform")
@@ -89,8 +98,15 @@ def _bound(x: Any) -> Array:
     return x if x._aval.dtype.is_integer else convert(x, default_dtype(int))
 
 
+@placing
 def randint(
-    key: ArrayLike, shape: ShapeLike, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None
+    key: ArrayLike,
+    shape: ShapeLike,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: Any = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Integers from `minval` up to, but not including, `maxval`. An empty range gives `minval`."""
     key, low, high = single_key(key, "random.randint"), _bound(minval), _bound(maxval)
