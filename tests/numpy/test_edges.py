@@ -1,5 +1,6 @@
 """Cases that JAX refuses or gets wrong, against NumPy or a known value."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -66,3 +67,10 @@ def test_a_list_of_float8_arrays_is_stacked():
 def test_an_exponential_that_is_out_of_reach_has_no_derivative():
     slope = tinyfn.grad(lambda a: tinyfn.scipy.linalg.expm(a, max_squarings=2).sum())(-100 * fnp.eye(2))
     assert np.isnan(slope).all()
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "logaddexp"])
+def test_a_ufuncs_update_out_of_bounds_is_dropped(name):
+    x, index = np.float32([0, 1, 2]), np.array([0, 9, -2, -9])
+    ours, theirs = (getattr(m, name).at(m.asarray(x), index, 1.0, inplace=False) for m in (fnp, jnp))
+    assert_allclose(ours, theirs, rtol=1e-6)

@@ -167,7 +167,8 @@ class ufunc:
         if self._combiner is not None:
             a, b = self._operand("at", a), self._operand("at", b)
             return write(a, indices, astype(b, a.dtype), self._combiner, None, False)
-        places = reshaped(arange(a.size, dtype=dtypes.int32), a.shape).at[indices].get(fill_value=a.size)
+        numbered = reshaped(arange(a.size, dtype=dtypes.int32), a.shape)
+        places = numbered.at[indices].get(mode="fill", fill_value=a.size)  # An update there is dropped.
 
         def step(flat: Array, update: tuple[Array, Array]) -> tuple[Array, None]:
             place, value = update
