@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
@@ -62,7 +62,7 @@ def relu6(x: ArrayLike) -> Array:
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x` where it is not negative, and `negative_slope * x` elsewhere."""
     x = as_array(x, "nn.leaky_relu")
-    return tnp.where(x >= 0, x, x * negative_slope)
+    return fnp.where(x >= 0, x, x * negative_slope)
 
 
 def _hard_tanh(x: UOp) -> UOp:
@@ -168,7 +168,7 @@ def sparse_sigmoid(x: ArrayLike) -> Array:
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x^2 + b)) / 2, a smooth `relu` that needs no exponential."""
     x, b = inexact("nn.squareplus", x, b)
-    return (x + tnp.sqrt(x * x + b)) * 0.5
+    return (x + fnp.sqrt(x * x + b)) * 0.5
 
 
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
@@ -176,14 +176,14 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     x, alpha = inexact("nn.elu", x, alpha)
     positive = x > 0
     # The inner `where` keeps an overflow in the unused piece out of the derivative.
-    return tnp.where(positive, x, alpha * tnp.expm1(tnp.where(positive, 0, x)))
+    return fnp.where(positive, x, alpha * fnp.expm1(fnp.where(positive, 0, x)))
 
 
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere, so the slope is continuous."""
     x, alpha = inexact("nn.celu", x, alpha)
     positive = x > 0
-    return tnp.where(positive, x, alpha * tnp.expm1(tnp.where(positive, 0, x) / alpha))
+    return fnp.where(positive, x, alpha * fnp.expm1(fnp.where(positive, 0, x) / alpha))
 
 
 def selu(x: ArrayLike) -> Array:
@@ -208,7 +208,7 @@ def glu(x: ArrayLike, axis: int = -1) -> Array:
     x = as_array(x, "nn.glu")
     if x.shape[normalize_axis(axis, x.ndim, "nn.glu")] % 2:
         raise ValueError(f"nn.glu halves axis {axis}, but its size in shape {x.shape} is odd.")
-    value, gate = tnp.split(x, 2, axis)
+    value, gate = fnp.split(x, 2, axis)
     return value * sigmoid(gate)
 
 

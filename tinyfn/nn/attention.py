@@ -7,7 +7,7 @@ import math
 import operator
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
@@ -87,14 +87,14 @@ def dot_product_attention(
     _check(query, key, value)
     (batch, targets, heads, width), (_, sources, groups, _) = query.shape, key.shape
 
-    wide = tnp.promote_types(query.dtype, tnp.float32)
+    wide = fnp.promote_types(query.dtype, fnp.float32)
     query = query.reshape(batch, targets, groups, heads // groups, width)
-    scores = tnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
+    scores = fnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
     scores = scores * (1 / math.sqrt(width) if scale is None else scale)
     if bias is not None:
         scores = scores + _by_group(bias, "bias", scores).astype(wide)
 
-    target, source = tnp.arange(targets)[:, None], tnp.arange(sources)
+    target, source = fnp.arange(targets)[:, None], fnp.arange(sources)
     allowed = [source <= target] if is_causal else []
     if mask is not None:
         allowed.append(_by_group(mask, "mask", scores))
@@ -111,15 +111,15 @@ def dot_product_attention(
         allowed.append(target < _lengths(query_seq_lengths, "query_seq_lengths", batch))
     if allowed:
         # Finite, so that a query which sees nothing gives no NaN.
-        scores = tnp.where(
-            functools.reduce(operator.and_, allowed), scores, -0.7 * float(tnp.finfo(wide).max)
+        scores = fnp.where(
+            functools.reduce(operator.and_, allowed), scores, -0.7 * float(fnp.finfo(wide).max)
         )
 
     weights = softmax(scores)
     if query_seq_lengths is not None:
-        weights = tnp.where(allowed[-1], weights, 0)
-    result = tnp.einsum("bkgts,bskh->btkgh", weights.astype(value.dtype), value).reshape(shape)
+        weights = fnp.where(allowed[-1], weights, 0)
+    result = fnp.einsum("bkgts,bskh->btkgh", weights.astype(value.dtype), value).reshape(shape)
     if not return_residual:
         return result
-    residual = tnp.moveaxis(logsumexp(lax.stop_gradient(scores), -1), -1, 1)
+    residual = fnp.moveaxis(logsumexp(lax.stop_gradient(scores), -1), -1, 1)
     return result, residual.reshape(shape[:-1]).astype(value.dtype)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import random
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
@@ -64,17 +64,17 @@ def _scaled(x: Array, factor: ArrayLike) -> Array:
 
 def zeros(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
     """An initializer that gives zeros, whatever the key."""
-    return tnp.zeros(shape, dtype)
+    return fnp.zeros(shape, dtype)
 
 
 def ones(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
     """An initializer that gives ones, whatever the key."""
-    return tnp.ones(shape, dtype)
+    return fnp.ones(shape, dtype)
 
 
 def constant(value: ArrayLike, dtype: Any = None) -> Initializer:
     """Makes an initializer that broadcasts `value`."""
-    return _initializer(lambda key, shape, dtype: tnp.full(shape, value, dtype), dtype)
+    return _initializer(lambda key, shape, dtype: fnp.full(shape, value, dtype), dtype)
 
 
 def uniform(scale: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
@@ -101,7 +101,7 @@ def truncated_normal(
 def _round(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Array], Array]) -> Array:
     """Complex numbers of any phase, whose squared magnitude is a function of a uniform number."""
     u, turns = (random.uniform(each, shape, dtypes.REAL_PART[dtype]) for each in random.split(key))
-    return tnp.sqrt(squared_radius(u)) * tnp.exp(2j * math.pi * turns)
+    return fnp.sqrt(squared_radius(u)) * fnp.exp(2j * math.pi * turns)
 
 
 def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
@@ -114,7 +114,7 @@ def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Cut at a magnitude of 2, then stretched to make up for the variance that the cut removed."""
     if dtype.is_complex:
         variance = 1 - 5 * math.exp(-4)  # To give JAX's numbers. The exact variance is 2% more.
-        return _round(key, shape, dtype, lambda u: -tnp.log1p(math.expm1(-4) * u) / variance)
+        return _round(key, shape, dtype, lambda u: -fnp.log1p(math.expm1(-4) * u) / variance)
     variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
     return random.truncated_normal(key, -2, 2, shape, dtype) * variance**-0.5
 
@@ -156,7 +156,7 @@ def variance_scaling(
             for axes in (in_axis, out_axis, batch_axis)
         )
         if 0 in shape:
-            return tnp.zeros(shape, dtype)
+            return fnp.zeros(shape, dtype)
         window = math.prod(shape) / (inputs * outputs * batch)
         fan = _FANS[mode](inputs * window, outputs * window)
         return _scaled(_UNIT_VARIANCE[distribution](key, shape, dtype), (scale / fan) ** 0.5)
@@ -221,7 +221,7 @@ def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None)
         axis = normalize_axis(column_axis, len(shape), "orthogonal")
         rows = shape[:axis] + shape[axis + 1 :]
         matrix = random.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
-        return _scaled(tnp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis), scale)
+        return _scaled(fnp.moveaxis(matrix.reshape(*rows, shape[axis]), -1, axis), scale)
 
     return _initializer(sample, dtype)
 
@@ -236,6 +236,6 @@ def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any =
                 f"least as many outputs, but got the shape {shape}."
             )
         centre = tuple([(size - 1) // 2 for size in shape[:-2]])
-        return tnp.zeros(shape, dtype).at[centre].set(orthogonal(scale, column_axis)(key, shape[-2:], dtype))
+        return fnp.zeros(shape, dtype).at[centre].set(orthogonal(scale, column_axis)(key, shape[-2:], dtype))
 
     return _initializer(sample, dtype)

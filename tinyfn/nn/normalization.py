@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
@@ -21,16 +21,16 @@ from tinyfn.scipy.special.exponentials import Axis, log_softmax_over, logsumexp,
 
 def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
     """-inf where `where` is false. A row with nothing left gets zeros, so no derivative is NaN."""
-    mask = tnp.broadcast_to(where, tnp.broadcast_shapes(x.shape, tnp.shape(where)))
-    filler = tnp.where(tnp.any(mask, axis, keepdims=True), -math.inf, 0.0)
-    return tnp.where(mask, x, filler)
+    mask = fnp.broadcast_to(where, fnp.broadcast_shapes(x.shape, fnp.shape(where)))
+    filler = fnp.where(fnp.any(mask, axis, keepdims=True), -math.inf, 0.0)
+    return fnp.where(mask, x, filler)
 
 
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 over `axis`. Elements that `where` leaves out become 0."""
     (x,) = floating("nn.softmax", x)
     if where is not None:
-        return tnp.where(where, softmax(_masked(x, where, axis), axis), 0)
+        return fnp.where(where, softmax(_masked(x, where, axis), axis), 0)
     return softmax_over(to_axes(axis, x.ndim, "nn.softmax"), x)
 
 
@@ -38,7 +38,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     """The logarithm of `softmax`, accurate also where that underflows. Elements left out become -inf."""
     (x,) = floating("nn.log_softmax", x)
     if where is not None:
-        return tnp.where(where, log_softmax(_masked(x, where, axis), axis), -math.inf)
+        return fnp.where(where, log_softmax(_masked(x, where, axis), axis), -math.inf)
     return log_softmax_over(to_axes(axis, x.ndim, "nn.log_softmax"), x)
 
 
@@ -47,8 +47,8 @@ def logmeanexp(
 ) -> Array:
     """log(mean(exp(x))) over the elements that `where` selects, without overflow."""
     (x,) = inexact("nn.logmeanexp", x)
-    count = tnp.sum(tnp.ones_like(x), axis, keepdims=keepdims, where=where)
-    return logsumexp(x, axis, keepdims=keepdims, where=where) - tnp.log(count)
+    count = fnp.sum(fnp.ones_like(x), axis, keepdims=keepdims, where=where)
+    return logsumexp(x, axis, keepdims=keepdims, where=where) - fnp.log(count)
 
 
 def standardize(
@@ -71,15 +71,15 @@ def standardize(
     x = as_array(x, "nn.standardize")
 
     def average(values: Array) -> Array:
-        return tnp.mean(values, axis, keepdims=True, where=where)
+        return fnp.mean(values, axis, keepdims=True, where=where)
 
     mean = average(x) if mean is None else as_array(mean, "nn.standardize")
     centred = x - mean
     if variance is None and algorithm == "stable":
         variance = average(centred * centred)
     elif variance is None:
-        variance = tnp.maximum(average(x * x) - mean * mean, 0)  # Rounding can take it below zero.
-    return centred * lax.rsqrt(tnp.add(variance, epsilon))
+        variance = fnp.maximum(average(x * x) - mean * mean, 0)  # Rounding can take it below zero.
+    return centred * lax.rsqrt(fnp.add(variance, epsilon))
 
 
 def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
@@ -91,7 +91,7 @@ def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """A new `axis` that is 1 at position `x` and 0 elsewhere. An `x` out of range gives all zeros."""
-    x, classes = tnp.asarray(x), operator.index(num_classes)
+    x, classes = fnp.asarray(x), operator.index(num_classes)
     if classes < 0:
         raise ValueError(f"nn.one_hot: num_classes={classes} is negative.")
     result = default_dtype(float) if dtype is None else to_dtype(dtype)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
@@ -140,4 +140,4 @@ def avg_pool(
     sums = window_sums(widened(x))
     if count_include_pad:
         return like(sums / int(math.prod(window_shape)), x)
-    return like(sums / window_sums(tnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), sums.dtype)), x)
+    return like(sums / window_sums(fnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), sums.dtype)), x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import ml_dtypes
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -55,9 +55,9 @@ def truncated_normal(
     shape, dtype, (lower, upper) = float_parameters("random.truncated_normal", shape, dtype, lower, upper)
     u = uniform(key, shape, dtype, lax.erf(lower / _SQRT_2), lax.erf(upper / _SQRT_2))
     # Rounding can land on a bound, or beyond it.
-    first = tnp.nextafter(lax.stop_gradient(lower), math.inf)
-    last = tnp.nextafter(lax.stop_gradient(upper), -math.inf)
-    return tnp.clip(_SQRT_2 * lax.erf_inv(u), first, last)
+    first = fnp.nextafter(lax.stop_gradient(lower), math.inf)
+    last = fnp.nextafter(lax.stop_gradient(upper), -math.inf)
+    return fnp.clip(_SQRT_2 * lax.erf_inv(u), first, last)
 
 
 @placing
@@ -71,7 +71,7 @@ def lognormal(
 ) -> Array:
     """Samples whose logarithm is Gaussian with mean 0 and standard deviation `sigma`."""
     shape, dtype, (sigma,) = float_parameters("random.lognormal", shape, dtype, sigma)
-    return tnp.exp(sigma * normal(key, shape, dtype))
+    return fnp.exp(sigma * normal(key, shape, dtype))
 
 
 @placing
@@ -79,7 +79,7 @@ def exponential(
     key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with density exp(-x) on x >= 0."""
-    return -tnp.log1p(-uniform(key, shape, float_dtype(dtype, "random.exponential")))
+    return -fnp.log1p(-uniform(key, shape, float_dtype(dtype, "random.exponential")))
 
 
 def is_precise(mode: str | None, caller: str) -> bool:
@@ -102,17 +102,17 @@ def gumbel(
     dtype = float_dtype(dtype, "random.gumbel")
     limits = _limits(dtype)
     if not is_precise(mode, "random.gumbel"):
-        return -tnp.log(-tnp.log(uniform(key, shape, dtype, float(limits.tiny), 1.0)))
+        return -fnp.log(-fnp.log(uniform(key, shape, dtype, float(limits.tiny), 1.0)))
     coarse, fine = uniform(key, (2, *to_shape(shape, "random.gumbel")), dtype)
-    u = tnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))
-    return -tnp.log(-tnp.log1p(-u))
+    u = fnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))
+    return -fnp.log(-fnp.log1p(-u))
 
 
 @placing
 def laplace(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density exp(-|x|) / 2."""
     u = _symmetric(key, shape, float_dtype(dtype, "random.laplace"))
-    return tnp.sign(u) * tnp.log1p(-tnp.abs(u))
+    return fnp.sign(u) * fnp.log1p(-fnp.abs(u))
 
 
 @placing
@@ -120,14 +120,14 @@ def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sh
     """Samples whose distribution function is the sigmoid."""
     dtype = float_dtype(dtype, "random.logistic")
     u = uniform(key, shape, dtype, float(_limits(dtype).tiny), 1.0)
-    return tnp.log(u) - tnp.log1p(-u)
+    return fnp.log(u) - fnp.log1p(-u)
 
 
 @placing
 def cauchy(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density 1 / (pi (1 + x^2))."""
     dtype = float_dtype(dtype, "random.cauchy")
-    return tnp.tan(math.pi * (uniform(key, shape, dtype, float(_limits(dtype).eps), 1.0) - 0.5))
+    return fnp.tan(math.pi * (uniform(key, shape, dtype, float(_limits(dtype).eps), 1.0) - 0.5))
 
 
 @placing
@@ -141,7 +141,7 @@ def pareto(
 ) -> Array:
     """Samples with density b / x^(b + 1) on x >= 1."""
     shape, dtype, (b,) = float_parameters("random.pareto", shape, dtype, b)
-    return tnp.exp(exponential(key, shape, dtype) / b)
+    return fnp.exp(exponential(key, shape, dtype) / b)
 
 
 @placing
@@ -155,14 +155,14 @@ def rayleigh(
 ) -> Array:
     """The length of a Gaussian vector in the plane, whose coordinates have standard deviation `scale`."""
     shape, dtype, (scale,) = float_parameters("random.rayleigh", shape, dtype, scale)
-    return scale * tnp.sqrt(-2 * tnp.log(uniform(key, shape, dtype)))
+    return scale * fnp.sqrt(-2 * fnp.log(uniform(key, shape, dtype)))
 
 
 @placing
 def maxwell(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The length of a standard Gaussian vector in three dimensions."""
     x = normal(key, (*to_shape(shape, "random.maxwell"), 3), float_dtype(dtype, "random.maxwell"))
-    return tnp.sqrt(tnp.sum(x * x, axis=-1))
+    return fnp.sqrt(fnp.sum(x * x, axis=-1))
 
 
 def double_sided_maxwell(
@@ -174,7 +174,7 @@ def double_sided_maxwell(
     shape = (to_shape(shape, caller) or inner) + inner
     size_key, sign_key = split(key)
     size = maxwell(size_key, shape, dtype)
-    return tnp.where(uniform(sign_key, shape) < 0.5, size, -size) * scale + loc
+    return fnp.where(uniform(sign_key, shape) < 0.5, size, -size) * scale + loc
 
 
 def weibull_min(
@@ -202,8 +202,8 @@ def triangular(
     shape, dtype, (left, mode, right) = float_parameters("random.triangular", shape, dtype, left, mode, right)
     u, width = uniform(key, shape, dtype), right - left
     rising = u < (mode - left) / width
-    distance = tnp.sqrt(width * tnp.where(rising, u * (mode - left), (1 - u) * (right - mode)))
-    return tnp.where(rising, left + distance, right - distance)
+    distance = fnp.sqrt(width * fnp.where(rising, u * (mode - left), (1 - u) * (right - mode)))
+    return fnp.where(rising, left + distance, right - distance)
 
 
 @placing
@@ -218,7 +218,7 @@ def wald(
     """Inverse Gaussian samples of shape parameter 1, by the method of Michael, Schucany and Haas (1976)."""
     shape, dtype, (mean,) = float_parameters("random.wald", shape, dtype, mean)
     root_key, choice_key = split(key)
-    y = mean * tnp.square(normal(root_key, shape, dtype)) / 2
+    y = mean * fnp.square(normal(root_key, shape, dtype)) / 2
     # The two roots are mean / ratio and mean * ratio. In this form nothing cancels.
-    ratio = 1 + y + tnp.sqrt(y * (2 + y))
-    return tnp.where(uniform(choice_key, shape, dtype) <= ratio / (1 + ratio), mean / ratio, mean * ratio)
+    ratio = 1 + y + fnp.sqrt(y * (2 + y))
+    return fnp.where(uniform(choice_key, shape, dtype) <= ratio / (1 + ratio), mean / ratio, mean * ratio)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -29,33 +29,33 @@ _LARGE_MEAN = 10  # From here on, the rejection methods' envelopes hold.
 def _log_poisson(k: Array, mean: Array) -> Array:
     """The logarithm of a Poisson probability, arranged so that large terms do not cancel."""
     excess = k + 1 - mean
-    return excess - k * tnp.log1p(excess / mean) - tnp.log(2 * math.pi * (k + 1)) / 2 - stirling_error(k + 1)
+    return excess - k * fnp.log1p(excess / mean) - fnp.log(2 * math.pi * (k + 1)) / 2 - stirling_error(k + 1)
 
 
 def _under_envelope(first: Array, second: Array, a: Array, b: Array, centre: Array) -> tuple[Array, Array]:
     """A candidate count, and a uniform height below the envelope there."""
     u = uniform(first, a.shape, a.dtype) - 0.5
-    margin = 0.5 - tnp.abs(u)
+    margin = 0.5 - fnp.abs(u)
     height = uniform(second, a.shape, a.dtype) / (a / (margin * margin) + b)
-    return tnp.floor((2 * a / margin + b) * u + centre), height
+    return fnp.floor((2 * a / margin + b) * u + centre), height
 
 
 @jit
 def _poisson(key: Array, lam: Array) -> Array:
     small = lam < _LARGE_MEAN
-    mean = tnp.where(small, _LARGE_MEAN, lam)
-    b = 0.931 + 2.53 * tnp.sqrt(mean)
+    mean = fnp.where(small, _LARGE_MEAN, lam)
+    b = 0.931 + 2.53 * fnp.sqrt(mean)
 
     def propose(first: Array, second: Array) -> tuple[Array, Array]:
         k, height = _under_envelope(first, second, 0.02483 * b - 0.059, b, mean + 0.43)
-        return k, (k < 0) | (tnp.log(height * (1.1239 + 1.1328 / (b - 3.4))) > _log_poisson(k, mean))
+        return k, (k < 0) | (fnp.log(height * (1.1239 + 1.1328 / (b - 3.4))) > _log_poisson(k, mean))
 
     small_key, large_key = split(key)
     few = count_arrivals(
-        small_key, tnp.where(small & (lam > 0), lam, -1), lambda k: exponential(k, lam.shape)
+        small_key, fnp.where(small & (lam > 0), lam, -1), lambda k: exponential(k, lam.shape)
     )
-    many = tnp.where(lam == math.inf, lam, first_accepted(large_key, lam, propose))
-    return tnp.where(lam >= 0, tnp.where(small, few, many), -1)
+    many = fnp.where(lam == math.inf, lam, first_accepted(large_key, lam, propose))
+    return fnp.where(lam >= 0, fnp.where(small, few, many), -1)
 
 
 @placing
@@ -69,41 +69,41 @@ def poisson(
 ) -> Array:
     """Counts of independent events whose expected number is `lam`. A negative or NaN `lam` gives -1."""
     shape, _, (lam,) = float_parameters("random.poisson", shape, None, lam)
-    counts = _poisson(single_key(key, "random.poisson"), tnp.broadcast_to(lax.stop_gradient(lam), shape))
+    counts = _poisson(single_key(key, "random.poisson"), fnp.broadcast_to(lax.stop_gradient(lam), shape))
     return convert(counts, integer_dtype(dtype, "random.poisson"))
 
 
 def _many_successes(key: Array, n: Array, p: Array) -> Array:
-    deviation = tnp.sqrt(n * p * (1 - p))
+    deviation = fnp.sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * deviation
 
     def log_weight(k: Array) -> Array:
         """A binomial count is one of two Poisson counts, given their sum."""
         return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
 
-    peak = log_weight(tnp.floor((n + 1) * p))
+    peak = log_weight(fnp.floor((n + 1) * p))
 
     def propose(first: Array, second: Array) -> tuple[Array, Array]:
         k, height = _under_envelope(first, second, 0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5)
-        return k, (k < 0) | (k > n) | (tnp.log(height * (2.83 + 5.1 / b) * deviation) > log_weight(k) - peak)
+        return k, (k < 0) | (k > n) | (fnp.log(height * (2.83 + 5.1 / b) * deviation) > log_weight(k) - peak)
 
     return first_accepted(key, n, propose)
 
 
 @jit
 def _binomial(key: Array, n: Array, p: Array) -> Array:
-    n, rare = tnp.floor(n), tnp.minimum(p, 1 - p)  # Counts the rarer of successes and failures.
+    n, rare = fnp.floor(n), fnp.minimum(p, 1 - p)  # Counts the rarer of successes and failures.
     large = n * rare >= _LARGE_MEAN
 
     def gap(key: Array) -> Array:
-        return tnp.floor(exponential(key, n.shape) / -tnp.log1p(-rare)) + 1
+        return fnp.floor(exponential(key, n.shape) / -fnp.log1p(-rare)) + 1
 
     small_key, large_key = split(key)
-    few = count_arrivals(small_key, tnp.where(~large & (rare > 0), n, -1), gap)
-    many = _many_successes(large_key, tnp.where(large, n, 2 * _LARGE_MEAN), tnp.where(large, rare, 0.5))
-    count = tnp.where(large, many, few)
-    count = tnp.where(n * p == math.inf, n, tnp.where(p > 0.5, n - count, count))
-    return tnp.where((n >= 0) & (rare >= 0), count, math.nan)
+    few = count_arrivals(small_key, fnp.where(~large & (rare > 0), n, -1), gap)
+    many = _many_successes(large_key, fnp.where(large, n, 2 * _LARGE_MEAN), fnp.where(large, rare, 0.5))
+    count = fnp.where(large, many, few)
+    count = fnp.where(n * p == math.inf, n, fnp.where(p > 0.5, n - count, count))
+    return fnp.where((n >= 0) & (rare >= 0), count, math.nan)
 
 
 def binomial(
@@ -111,7 +111,7 @@ def binomial(
 ) -> Array:
     """Successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
     shape, _, parameters = float_parameters("random.binomial", shape, None, n, p)
-    n, p = (tnp.broadcast_to(lax.stop_gradient(x), shape) for x in parameters)
+    n, p = (fnp.broadcast_to(lax.stop_gradient(x), shape) for x in parameters)
     return convert(_binomial(single_key(key, "random.binomial"), n, p), float_dtype(dtype, "random.binomial"))
 
 
@@ -130,14 +130,14 @@ def multinomial(
     if not p.ndim:
         raise ValueError(f"{caller} needs a probability for each category, but p is a scalar.")
     shape = sample_shape(caller, shape, (*n.shape, 1), p.shape)
-    p = tnp.moveaxis(tnp.broadcast_to(p, shape), -1, 0)
+    p = fnp.moveaxis(fnp.broadcast_to(p, shape), -1, 0)
     rest = lax.cumsum(p, 0, reverse=True)
-    shares = tnp.minimum(p / tnp.where(rest == 0, 1, rest), 1)
+    shares = fnp.minimum(p / fnp.where(rest == 0, 1, rest), 1)
 
     def take_share(left: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         count = binomial(row[0], left, row[1])
         return left - count, count
 
     rows = split(single_key(key, caller), len(p)), shares
-    _, counts = lax.scan(take_share, tnp.broadcast_to(n, shape[:-1]), rows, unroll=unroll)
-    return convert(tnp.moveaxis(counts, 0, -1), float_dtype(dtype, caller))
+    _, counts = lax.scan(take_share, fnp.broadcast_to(n, shape[:-1]), rows, unroll=unroll)
+    return convert(fnp.moveaxis(counts, 0, -1), float_dtype(dtype, caller))

@@ -8,7 +8,7 @@ from typing import Any
 
 import ml_dtypes
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
@@ -66,7 +66,7 @@ def geometric(
     p = as_array(p, "random.geometric")
     p = convert(p, inexact_dtype(p._aval.dtype))
     u = uniform(key, sample_shape("random.geometric", shape, p.shape), p.dtype)
-    trials = tnp.floor(tnp.log(tnp.where(u == 0, 1, u)) / tnp.log1p(-p)) + 1
+    trials = fnp.floor(fnp.log(fnp.where(u == 0, 1, u)) / fnp.log1p(-p)) + 1
     return convert(trials, integer_dtype(dtype, "random.geometric"))
 
 
@@ -98,11 +98,11 @@ def permutation(
     """`x` shuffled along `axis`; an integer stands for its range. `independent` shuffles each line apart."""
     caller = "random.permutation"
     key = single_key(key, caller)
-    x = tnp.arange(_count(x, caller)) if _is_scalar(x) else as_array(x, caller)
+    x = fnp.arange(_count(x, caller)) if _is_scalar(x) else as_array(x, caller)
     axis = normalize_axis(axis, x.ndim, caller)
     if independent or x.ndim == 1:
         return apply(_shuffled, key, x, axis, weak=x.weak_type)
-    return tnp.take(x, permutation(key, x.shape[axis]), axis, mode="clip")
+    return fnp.take(x, permutation(key, x.shape[axis]), axis, mode="clip")
 
 
 def choice(
@@ -129,7 +129,7 @@ def choice(
         chosen = randint(key, shape, 0, size) if replace else permutation(key, size)[:draws].reshape(shape)
     else:
         chosen = _weighted(key, as_array(p, caller), size, shape, replace, mode)
-    return convert(chosen, default_dtype(int)) if pool is None else tnp.take(pool, chosen, axis, mode="clip")
+    return convert(chosen, default_dtype(int)) if pool is None else fnp.take(pool, chosen, axis, mode="clip")
 
 
 def _weighted(
@@ -141,9 +141,9 @@ def _weighted(
         )
     p = convert(p, inexact_dtype(p._aval.dtype))
     if replace:
-        totals = tnp.cumsum(p)
-        return tnp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape, p.dtype)))
-    return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + tnp.log(p), math.prod(shape))[1].reshape(shape)
+        totals = fnp.cumsum(p)
+        return fnp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape, p.dtype)))
+    return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + fnp.log(p), math.prod(shape))[1].reshape(shape)
 
 
 @placing
@@ -168,9 +168,9 @@ def categorical(
     if replace:
         axis += leading
         noise = gumbel(key, (*shape[:axis], classes, *shape[axis:]), logits.dtype, mode)
-        return tnp.argmax(noise + logits, axis)
+        return fnp.argmax(noise + logits, axis)
     draws = math.prod(shape[:leading])
     if draws > classes:
         raise ValueError(f"{caller} cannot draw {draws} of {classes} classes with replace=False.")
-    noisy = tnp.moveaxis(logits + gumbel(key, logits.shape, logits.dtype, mode), axis, -1)
-    return tnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape)
+    noisy = fnp.moveaxis(logits + gumbel(key, logits.shape, logits.dtype, mode), axis, -1)
+    return fnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape)

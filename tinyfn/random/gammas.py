@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -30,24 +30,24 @@ def _factors(key: Array, a: Array) -> tuple[Array, Array]:
     The method needs a >= 1. Below that, a sample for a + 1 is scaled by u^(1/a), which may underflow.
     """
     small = a < 1
-    d = tnp.where(a < 0, np.nan, a + small - 1 / 3)
+    d = fnp.where(a < 0, np.nan, a + small - 1 / 3)
     c = lax.rsqrt(9 * d)
 
     def propose(first: Array, second: Array) -> tuple[Array, Array]:
         x = normal(first, a.shape, a.dtype)
         w = c * x
-        log_ratio = x * x / 2 + d * (3 * tnp.log1p(w) - w * (3 + w * (3 + w)))
+        log_ratio = x * x / 2 + d * (3 * fnp.log1p(w) - w * (3 + w * (3 + w)))
         return d * (1 + w) ** 3, (w <= -1) | (-exponential(second, a.shape, a.dtype) > log_ratio)
 
     key, scale_key = split(key)
-    log_scale = tnp.where(a == 0, -np.inf, -exponential(scale_key, a.shape, a.dtype) / a)
-    return first_accepted(key, a, propose), tnp.where(small, log_scale, 0)
+    log_scale = fnp.where(a == 0, -np.inf, -exponential(scale_key, a.shape, a.dtype) / a)
+    return first_accepted(key, a, propose), fnp.where(small, log_scale, 0)
 
 
 @custom_jvp
 def _gamma(key: Array, a: Array) -> Array:
     factor, log_scale = _factors(key, a)
-    return factor * tnp.exp(log_scale)
+    return factor * fnp.exp(log_scale)
 
 
 @_gamma.defjvp
@@ -60,7 +60,7 @@ def _gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arr
 @custom_jvp
 def _log_gamma(key: Array, a: Array) -> Array:
     factor, log_scale = _factors(key, a)
-    return tnp.log(factor) + log_scale
+    return fnp.log(factor) + log_scale
 
 
 @_log_gamma.defjvp
@@ -68,14 +68,14 @@ def _log_gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple
     """Near 0, where x may underflow, the distribution function is x^a / Gamma(a + 1)."""
     a, log_x = primals[1], _log_gamma(*primals)
     tiny = log_x < np.log(np.finfo(a.dtype).eps).item()
-    x = tnp.exp(tnp.where(tiny, 0, log_x))
-    slope = tnp.where(tiny, (lax.digamma(a + 1) - log_x) / a, lax.random_gamma_grad(a, x) / x)
+    x = fnp.exp(fnp.where(tiny, 0, log_x))
+    slope = fnp.where(tiny, (lax.digamma(a + 1) - log_x) / a, lax.random_gamma_grad(a, x) / x)
     return log_x, tangents[1] * slope
 
 
 def _spread(a: Array, shape: Shape) -> Array:
     """One parameter for each sample, in at least 32 bits."""
-    return tnp.broadcast_to(convert(a, dtypes.float32) if a._aval.dtype.is_narrow_float else a, shape)
+    return fnp.broadcast_to(convert(a, dtypes.float32) if a._aval.dtype.is_narrow_float else a, shape)
 
 
 @placing
@@ -166,7 +166,7 @@ def f(
     """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
     shape, dtype, (dfnum, dfden) = float_parameters("random.f", shape, dtype, dfnum, dfden)
     above, below = (loggamma(k, df / 2, shape, dtype) for k, df in zip(split(key), (dfnum, dfden)))
-    return tnp.exp(above - below) * (dfden / dfnum)
+    return fnp.exp(above - below) * (dfden / dfnum)
 
 
 @placing
@@ -181,7 +181,7 @@ def t(
     """Samples of Student's t with `df` degrees of freedom."""
     shape, dtype, (df,) = float_parameters("random.t", shape, dtype, df)
     normal_key, scale_key = split(key)
-    return normal(normal_key, shape, dtype) * tnp.sqrt(df / chisquare(scale_key, df, shape, dtype))
+    return normal(normal_key, shape, dtype) * fnp.sqrt(df / chisquare(scale_key, df, shape, dtype))
 
 
 @placing
@@ -191,4 +191,4 @@ def generalized_normal(
     """Samples with density proportional to exp(-|x|^p)."""
     shape, dtype, (p,) = float_parameters("random.generalized_normal", shape, dtype, p)
     size_key, sign_key = split(key)
-    return rademacher(sign_key, shape, dtype) * tnp.exp(loggamma(size_key, 1 / p, shape, dtype) / p)
+    return rademacher(sign_key, shape, dtype) * fnp.exp(loggamma(size_key, 1 / p, shape, dtype) / p)

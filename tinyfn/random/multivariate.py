@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
@@ -19,14 +19,14 @@ from tinyfn.scipy.special.arguments import inexact
 def _square_root(cov: Array, method: str) -> Array:
     """A matrix that gives `cov` when multiplied by its own transpose."""
     if method == "cholesky":
-        return tnp.linalg.cholesky(cov)
+        return fnp.linalg.cholesky(cov)
     if method == "eigh":
-        variances, directions = tnp.linalg.eigh(cov)
+        variances, directions = fnp.linalg.eigh(cov)
     elif method == "svd":
-        directions, variances, _ = tnp.linalg.svd(cov)
+        directions, variances, _ = fnp.linalg.svd(cov)
     else:
         raise ValueError(f"random.multivariate_normal: method={method!r} is not 'cholesky', 'eigh' or 'svd'.")
-    return directions * tnp.sqrt(variances)[..., None, :]
+    return directions * fnp.sqrt(variances)[..., None, :]
 
 
 @placing
@@ -49,7 +49,7 @@ def multivariate_normal(
         )
     shape = sample_shape(caller, shape, mean.shape[:-1], cov.shape[:-2]) + mean.shape[-1:]
     noise = normal(key, shape, float_dtype(mean.dtype if dtype is None else dtype, caller))
-    return mean + tnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
+    return mean + fnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
 
 
 @placing
@@ -64,10 +64,10 @@ def orthogonal(
 ) -> Array:
     """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
     n, m = operator.index(n), operator.index(n if m is None else m)
-    q, r = tnp.linalg.qr(normal(key, (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m)), dtype))
+    q, r = fnp.linalg.qr(normal(key, (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m)), dtype))
     # QR's own choice of signs is biased (Mezzadri, 2007).
-    q = q * tnp.sign(tnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
-    return tnp.swapaxes(q, -1, -2) if n < m else q
+    q = q * fnp.sign(fnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
+    return fnp.swapaxes(q, -1, -2) if n < m else q
 
 
 @placing
@@ -85,5 +85,5 @@ def ball(
     p = convert(inexact("random.ball", p)[0], dtype)
     direction_key, slack_key = split(key)
     x = generalized_normal(direction_key, p, (*shape, d), dtype)
-    total = tnp.sum(tnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, dtype)
+    total = fnp.sum(fnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, dtype)
     return x / total[..., None] ** (1 / p)

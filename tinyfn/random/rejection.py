@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.random.keys import split
@@ -23,10 +23,10 @@ def first_accepted(key: Array, like: Array, propose: Callable[[Array, Array], tu
         key, values, pending = state
         key, first, second = split(key, 3)
         proposals, rejected = propose(first, second)
-        return key, tnp.where(pending, proposals, values), pending & rejected
+        return key, fnp.where(pending, proposals, values), pending & rejected
 
-    start = key, tnp.zeros_like(like), tnp.ones(like.shape, bool)
-    return lax.while_loop(lambda state: tnp.any(state[2]), step, start)[1]
+    start = key, fnp.zeros_like(like), fnp.ones(like.shape, bool)
+    return lax.while_loop(lambda state: fnp.any(state[2]), step, start)[1]
 
 
 def count_arrivals(key: Array, duration: Array, gap: Callable[[Array], Array]) -> Array:
@@ -39,5 +39,5 @@ def count_arrivals(key: Array, duration: Array, gap: Callable[[Array], Array]) -
         return key, count + (left >= 0), left
 
     return lax.while_loop(
-        lambda state: tnp.any(state[2] > 0), step, (key, tnp.zeros_like(duration), duration)
+        lambda state: fnp.any(state[2] > 0), step, (key, fnp.zeros_like(duration), duration)
     )[1]

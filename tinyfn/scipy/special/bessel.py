@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -21,10 +21,10 @@ def i1e(x: ArrayLike) -> Array:
 
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind, of order 0."""
-    return tnp.i0(*floating("i0", x))
+    return fnp.i0(*floating("i0", x))
 
 
 def i1(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind, of order 1."""
     (x,) = floating("i1", x)
-    return tnp.exp(tnp.abs(x)) * lax.bessel_i1e(x)
+    return fnp.exp(fnp.abs(x)) * lax.bessel_i1e(x)

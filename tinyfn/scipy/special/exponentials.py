@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, normalize_axis
@@ -114,16 +114,16 @@ def logsumexp(
     """
     x, *weights = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
     if where is not None:
-        x = tnp.where(where, x, -math.inf)
-        weights = [tnp.where(where, w, 0) for w in weights]
+        x = fnp.where(where, x, -math.inf)
+        weights = [fnp.where(where, w, 0) for w in weights]
     if weights:
-        x = tnp.where(weights[0] != 0, x, -math.inf)
-        weights = [tnp.broadcast_to(weights[0], x.shape)]
+        x = fnp.where(weights[0] != 0, x, -math.inf)
+        weights = [fnp.broadcast_to(weights[0], x.shape)]
     axes = to_axes(axis, x.ndim, "logsumexp")
     shift = apply(_shift, x, axes)
     total = apply(_shifted_sum, x, weights, shift, axes)
     if keepdims:
-        shift, total = tnp.expand_dims(shift, axes), tnp.expand_dims(total, axes)
+        shift, total = fnp.expand_dims(shift, axes), fnp.expand_dims(total, axes)
     if return_sign:
-        return tnp.log(tnp.abs(total)) + tnp.real(shift), tnp.sign(total)
-    return tnp.log(total) + shift
+        return fnp.log(fnp.abs(total)) + fnp.real(shift), fnp.sign(total)
+    return fnp.log(total) + shift

@@ -6,7 +6,7 @@ import math
 import operator
 from fractions import Fraction
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
@@ -24,25 +24,25 @@ def _stirling_series(x: Array) -> Array:
 
 
 def _stirling_formula(x: Array) -> Array:
-    return (x - 0.5) * tnp.log(x) - x + _LOG_2PI / 2
+    return (x - 0.5) * fnp.log(x) - x + _LOG_2PI / 2
 
 
 def stirling_error(x: Array) -> Array:
     """What Stirling's formula lacks of log(gamma(x))."""
-    return tnp.where(x < _STIRLING_FROM, lax.lgamma(x) - _stirling_formula(x), _stirling_series(x))
+    return fnp.where(x < _STIRLING_FROM, lax.lgamma(x) - _stirling_formula(x), _stirling_series(x))
 
 
 def _log_gamma_ratio(x: Array, step: Array) -> Array:
     """log|gamma(x + step) / gamma(x)|. For large `x`, the leading terms are cancelled by hand."""
     large = (x >= _STIRLING_FROM) & (x + step >= _STIRLING_FROM)
-    y, d = tnp.where(large, x, _STIRLING_FROM), tnp.where(large, step, 0)
-    leading = (y - 0.5) * tnp.log1p(d / y) - d + d * tnp.log(y + d)
+    y, d = fnp.where(large, x, _STIRLING_FROM), fnp.where(large, step, 0)
+    leading = (y - 0.5) * fnp.log1p(d / y) - d + d * fnp.log(y + d)
     series = leading + (_stirling_series(y + d) - _stirling_series(y))
-    return tnp.where(large, series, lax.lgamma(x + step) - lax.lgamma(x))
+    return fnp.where(large, series, lax.lgamma(x + step) - lax.lgamma(x))
 
 
 def _is_pole(x: Array) -> Array:
-    return (x <= 0) & (x == tnp.floor(x))
+    return (x <= 0) & (x == fnp.floor(x))
 
 
 def gammaln(x: ArrayLike) -> Array:
@@ -53,40 +53,40 @@ def gammaln(x: ArrayLike) -> Array:
 def gammasgn(x: ArrayLike) -> Array:
     """The sign of gamma(x), which is NaN at negative integers."""
     (x,) = floating("gammasgn", x)
-    negative = tnp.signbit(x) & ((x == 0) | (tnp.floor(x) % 2 != 0))
+    negative = fnp.signbit(x) & ((x == 0) | (fnp.floor(x) % 2 != 0))
     return like(
-        tnp.where(tnp.isnan(x) | (_is_pole(x) & (x != 0)), math.nan, tnp.where(negative, -1.0, 1.0)), x
+        fnp.where(fnp.isnan(x) | (_is_pole(x) & (x != 0)), math.nan, fnp.where(negative, -1.0, 1.0)), x
     )
 
 
 def _complex_log_gamma(z: Array) -> Array:
     """Stirling's series, after reflecting the left half-plane and stepping away from the origin."""
-    left = tnp.real(z) < 0
-    w = tnp.where(left, 1 - z, z)
+    left = fnp.real(z) < 0
+    w = fnp.where(left, 1 - z, z)
     far = w + _STIRLING_FROM
     right = (
-        _stirling_formula(far) + _stirling_series(far) - sum(tnp.log(w + n) for n in range(_STIRLING_FROM))
+        _stirling_formula(far) + _stirling_series(far) - sum(fnp.log(w + n) for n in range(_STIRLING_FROM))
     )
     # log(pi / sin(pi z)), in a form that has no branch cut and no overflow in the half-plane of z.
-    i_pi = tnp.where(tnp.signbit(tnp.imag(z)), -1j * math.pi, 1j * math.pi)
-    offset = tnp.where(left, z - tnp.round(tnp.real(z)), 0.5)
-    reflection = _LOG_2PI + i_pi * (z - 0.5) - tnp.log(-tnp.expm1(2 * i_pi * offset))
-    pole = _is_pole(tnp.real(z)) & (tnp.imag(z) == 0)
-    return tnp.where(pole, complex(math.nan, math.nan), tnp.where(left, reflection - right, right))
+    i_pi = fnp.where(fnp.signbit(fnp.imag(z)), -1j * math.pi, 1j * math.pi)
+    offset = fnp.where(left, z - fnp.round(fnp.real(z)), 0.5)
+    reflection = _LOG_2PI + i_pi * (z - 0.5) - fnp.log(-fnp.expm1(2 * i_pi * offset))
+    pole = _is_pole(fnp.real(z)) & (fnp.imag(z) == 0)
+    return fnp.where(pole, complex(math.nan, math.nan), fnp.where(left, reflection - right, right))
 
 
 def loggamma(x: ArrayLike) -> Array:
     """The branch of log(gamma(x)) that is analytic off the negative real axis. A negative real gives NaN."""
     (x,) = inexact("loggamma", x)
-    return _complex_log_gamma(x) if x._aval.dtype.is_complex else tnp.where(x < 0, math.nan, lax.lgamma(x))
+    return _complex_log_gamma(x) if x._aval.dtype.is_complex else fnp.where(x < 0, math.nan, lax.lgamma(x))
 
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function, which is (x - 1)! at positive integers."""
     (x,) = inexact("gamma", x)
     if x._aval.dtype.is_complex:
-        return tnp.exp(_complex_log_gamma(x))
-    return like(gammasgn(x) * tnp.exp(lax.lgamma(widened(x))), x)
+        return fnp.exp(_complex_log_gamma(x))
+    return like(gammasgn(x) * fnp.exp(lax.lgamma(widened(x))), x)
 
 
 def factorial(n: ArrayLike, exact: bool = False) -> Array:
@@ -94,17 +94,17 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     if exact:
         raise NotImplementedError("factorial: exact=True is not supported. Use math.factorial.")
     (n,) = floating("factorial", n)
-    return tnp.where(n < 0, 0, tnp.exp(lax.lgamma(tnp.where(n < 0, 0, n) + 1)))
+    return fnp.where(n < 0, 0, fnp.exp(lax.lgamma(fnp.where(n < 0, 0, n) + 1)))
 
 
 def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
     """The number of ways to choose `k` of `N` things, as a float."""
     n, k = floating("comb", N, k)
     if repetition:
-        return tnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
+        return fnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
     none = (k < 0) | (k > n)
-    n, k = tnp.where(none, 0, n), tnp.where(none, 0, k)
-    return tnp.where(none, 0, tnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1))
+    n, k = fnp.where(none, 0, n), fnp.where(none, 0, k)
+    return fnp.where(none, 0, fnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1))
 
 
 def poch(z: ArrayLike, m: ArrayLike) -> Array:
@@ -112,45 +112,45 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
     z, m = floating("poch", z, m)
     # Where both gammas have a pole, reflection turns the ratio into one of ordinary factorials.
     both = _is_pole(z) & _is_pole(z + m)
-    x = tnp.where(both, 1 - z - m, z)
-    sign = tnp.where(both, 1 - 2 * (m % 2), gammasgn(x + m) * gammasgn(x))
-    return tnp.where(_is_pole(x), 0, sign * tnp.exp(_log_gamma_ratio(x, m)))
+    x = fnp.where(both, 1 - z - m, z)
+    sign = fnp.where(both, 1 - 2 * (m % 2), gammasgn(x + m) * gammasgn(x))
+    return fnp.where(_is_pole(x), 0, sign * fnp.exp(_log_gamma_ratio(x, m)))
 
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the gamma function of dimension `d`, which normalizes the Wishart density."""
     (a,), d = floating("multigammaln", a), operator.index(d)
-    terms = lax.lgamma(a[..., None] - tnp.arange(d, dtype=a.dtype) / 2)
-    return tnp.sum(terms, axis=-1) + d * (d - 1) / 4 * math.log(math.pi)
+    terms = lax.lgamma(a[..., None] - fnp.arange(d, dtype=a.dtype) / 2)
+    return fnp.sum(terms, axis=-1) + d * (d - 1) / 4 * math.log(math.pi)
 
 
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """log|beta(a, b)|, accurate also where one argument is much larger than the other."""
     a, b = floating("betaln", a, b)
-    small, large = widened(tnp.where(a < b, a, b)), widened(tnp.where(a < b, b, a))
+    small, large = widened(fnp.where(a < b, a, b)), widened(fnp.where(a < b, b, a))
     return like(lax.lgamma(small) - _log_gamma_ratio(large, small), a)
 
 
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """gamma(a) gamma(b) / gamma(a + b)."""
     a, b = floating("beta", a, b)
-    sign = gammasgn(a) * gammasgn(b) * tnp.where(_is_pole(a + b), 1, gammasgn(a + b))
-    return sign * tnp.exp(betaln(a, b))
+    sign = gammasgn(a) * gammasgn(b) * fnp.where(_is_pole(a + b), 1, gammasgn(a + b))
+    return sign * fnp.exp(betaln(a, b))
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularized incomplete beta function: the beta distribution's probability below `x`."""
-    return lax.betainc(*tnp.broadcast_arrays(*floating("betainc", a, b, x)))
+    return lax.betainc(*fnp.broadcast_arrays(*floating("betainc", a, b, x)))
 
 
 def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularized lower incomplete gamma function: the gamma distribution's probability below `x`."""
-    return lax.igamma(*tnp.broadcast_arrays(*floating("gammainc", a, x)))
+    return lax.igamma(*fnp.broadcast_arrays(*floating("gammainc", a, x)))
 
 
 def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
     """1 - gammainc(a, x), accurate for large `x`."""
-    return lax.igammac(*tnp.broadcast_arrays(*floating("gammaincc", a, x)))
+    return lax.igammac(*fnp.broadcast_arrays(*floating("gammaincc", a, x)))
 
 
 def digamma(x: ArrayLike) -> Array:
@@ -162,12 +162,12 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`-th derivative of `digamma`, for integer `n`."""
     if not (order := as_array(n, "polygamma")._aval).dtype.is_integer:
         raise ValueError(f"polygamma needs an integer order, but n is {order}.")
-    return lax.polygamma(*tnp.broadcast_arrays(*floating("polygamma", n, x)))
+    return lax.polygamma(*fnp.broadcast_arrays(*floating("polygamma", n, x)))
 
 
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     """The sum of (q + n)^-x over n >= 0, for x > 1. Without `q` it is Riemann's, which has q = 1."""
-    return lax.zeta(*tnp.broadcast_arrays(*floating("zeta", x, 1 if q is None else q)))
+    return lax.zeta(*fnp.broadcast_arrays(*floating("zeta", x, 1 if q is None else q)))
 
 
 def bernoulli_numbers(last: int) -> list[Fraction]:
@@ -182,4 +182,4 @@ def bernoulli(n: int) -> Array:
     if operator.index(n) < 0:
         raise ValueError(f"bernoulli needs n >= 0, but got {n}.")
     overflowed = [math.inf if k % 4 == 2 else -math.inf if k % 4 == 0 else 0.0 for k in range(260, n + 1)]
-    return tnp.array([*map(float, bernoulli_numbers(min(operator.index(n), 259))), *overflowed])
+    return fnp.array([*map(float, bernoulli_numbers(min(operator.index(n), 259))), *overflowed])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -52,9 +52,9 @@ def _scaled_tail(z: Array) -> Array:
 
 
 def _scaled_erfc(z: Array) -> Array:
-    left = tnp.real(z) < 0
-    tail = _scaled_tail(tnp.where(left, -z, z))
-    return tnp.where(left, 2 * tnp.exp(tnp.square(tnp.where(left, z, 0))) - tail, tail)
+    left = fnp.real(z) < 0
+    tail = _scaled_tail(fnp.where(left, -z, z))
+    return fnp.where(left, 2 * fnp.exp(fnp.square(fnp.where(left, z, 0))) - tail, tail)
 
 
 def erfcx(x: ArrayLike) -> Array:
@@ -66,15 +66,15 @@ def erfcx(x: ArrayLike) -> Array:
 def wofz(z: ArrayLike) -> Array:
     """The Faddeeva function exp(-z^2) erfc(-iz)."""
     z = widened(*inexact("wofz", z))
-    return _scaled_erfc(lax.complex(tnp.imag(z), -tnp.real(z)))
+    return _scaled_erfc(lax.complex(fnp.imag(z), -fnp.real(z)))
 
 
 def dawsn(x: ArrayLike) -> Array:
     """Dawson's integral: exp(-x^2) times the integral of exp(t^2) from 0 to `x`."""
     (x,) = floating("dawsn", x)
     y = widened(x)
-    tail = _scaled_tail(lax.complex(tnp.zeros_like(y), -tnp.where(tnp.isinf(y), 0, y)))
-    return like(math.sqrt(math.pi) / 2 * tnp.imag(tail), x)
+    tail = _scaled_tail(lax.complex(fnp.zeros_like(y), -fnp.where(fnp.isinf(y), 0, y)))
+    return like(math.sqrt(math.pi) / 2 * fnp.imag(tail), x)
 
 
 def ndtr(x: ArrayLike) -> Array:
@@ -85,8 +85,8 @@ def ndtr(x: ArrayLike) -> Array:
 
 @custom_jvp
 def _log_cdf(x: Array) -> Array:
-    scaled, exponent = 0.5 * _scaled_tail(tnp.where(x < 0, -x, x) * _SQRT_HALF), -0.5 * x * x
-    return tnp.where(x < 0, tnp.log(scaled) + exponent, tnp.log1p(-scaled * tnp.exp(exponent)))
+    scaled, exponent = 0.5 * _scaled_tail(fnp.where(x < 0, -x, x) * _SQRT_HALF), -0.5 * x * x
+    return fnp.where(x < 0, fnp.log(scaled) + exponent, fnp.log1p(-scaled * fnp.exp(exponent)))
 
 
 @_log_cdf.defjvp
@@ -94,8 +94,8 @@ def _log_cdf_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[A
     """The density over the probability. On the left both underflow, so their common factor is cancelled."""
     (x,), (dx,) = primals, tangents
     left = x < 0
-    scaled, bell = 0.5 * _scaled_tail(tnp.where(left, -x, x) * _SQRT_HALF), tnp.exp(-0.5 * x * x)
-    ratio = tnp.where(left, 1, bell) / tnp.where(left, scaled, 1 - scaled * bell)
+    scaled, bell = 0.5 * _scaled_tail(fnp.where(left, -x, x) * _SQRT_HALF), fnp.exp(-0.5 * x * x)
+    ratio = fnp.where(left, 1, bell) / fnp.where(left, scaled, 1 - scaled * bell)
     return _log_cdf(x), dx * (ratio / math.sqrt(2 * math.pi))
 
 
@@ -112,28 +112,28 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 
 def _tail_quantile(p: Array) -> Array:
     """The x > 0 with probability `p` above it: Abramowitz and Stegun's 26.2.23, then Halley's method."""
-    log_p = tnp.log(p)
-    t = tnp.sqrt(-2 * log_p)
+    log_p = fnp.log(p)
+    t = fnp.sqrt(-2 * log_p)
     x = t - polynomial(t, [2.515517, 0.802853, 0.010328]) / polynomial(t, [1, 1.432788, 0.189269, 0.001308])
     for _ in range(2 if is_double(p) else 1):
         scaled = 0.5 * _scaled_tail(x * _SQRT_HALF)
-        error, hazard = tnp.log(scaled) - 0.5 * x * x - log_p, 1 / (math.sqrt(2 * math.pi) * scaled)
+        error, hazard = fnp.log(scaled) - 0.5 * x * x - log_p, 1 / (math.sqrt(2 * math.pi) * scaled)
         x = x + error / (hazard + 0.5 * error * (hazard - x))
-    return tnp.where(p == 0, math.inf, x)
+    return fnp.where(p == 0, math.inf, x)
 
 
 @custom_jvp
 def _quantile(p: Array) -> Array:
     # In the tails, 2p - 1 would round the information away.
-    tail = tnp.minimum(p, 1 - p)
+    tail = fnp.minimum(p, 1 - p)
     outer = _tail_quantile(tail)
-    return tnp.where(tail > 0.125, math.sqrt(2) * lax.erf_inv(2 * p - 1), tnp.where(p < 0.5, -outer, outer))
+    return fnp.where(tail > 0.125, math.sqrt(2) * lax.erf_inv(2 * p - 1), fnp.where(p < 0.5, -outer, outer))
 
 
 @_quantile.defjvp
 def _quantile_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     x = _quantile(*primals)
-    return x, tangents[0] * (math.sqrt(2 * math.pi) * tnp.exp(0.5 * x * x))
+    return x, tangents[0] * (math.sqrt(2 * math.pi) * fnp.exp(0.5 * x * x))
 
 
 def ndtri(p: ArrayLike) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -29,39 +29,39 @@ def _expn_fraction(n: Array | int, z: Array) -> Array:
         k = (depth - i).astype(z.dtype)
         return k * (n + k - 1) / (z + n + 2 * k - rest)
 
-    return tnp.exp(-z) / (z + n - lax.fori_loop(0, depth, step, tnp.zeros_like(z)))
+    return fnp.exp(-z) / (z + n - lax.fori_loop(0, depth, step, fnp.zeros_like(z)))
 
 
 def _expn_series(n: Array, x: Array) -> Array:
     """E_n(x) for x <= 1 and n >= 1, by Abramowitz and Stegun's 5.1.12."""
-    logarithmic = lax.digamma(n) - tnp.log(x)
+    logarithmic = lax.digamma(n) - fnp.log(x)
 
     def step(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (total, power), k = state, i.astype(x.dtype)
-        return total + power * tnp.where(k == n - 1, logarithmic, 1 / (n - 1 - k)), power * -x / (k + 1)
+        return total + power * fnp.where(k == n - 1, logarithmic, 1 / (n - 1 - k)), power * -x / (k + 1)
 
-    return lax.fori_loop(0, 20 if is_double(x) else 12, step, (tnp.zeros_like(x), tnp.ones_like(x)))[0]
+    return lax.fori_loop(0, 20 if is_double(x) else 12, step, (fnp.zeros_like(x), fnp.ones_like(x)))[0]
 
 
 @custom_jvp
 @jit
 def _expn(n: Array, x: Array) -> Array:
-    value = tnp.where((x > 1) | (n == 0), _expn_fraction(n, x), _expn_series(n, x))
-    value = tnp.where(x == 0, 1 / tnp.maximum(n - 1, 0), value)
-    return tnp.where(x < 0, math.nan, value)
+    value = fnp.where((x > 1) | (n == 0), _expn_fraction(n, x), _expn_series(n, x))
+    value = fnp.where(x == 0, 1 / fnp.maximum(n - 1, 0), value)
+    return fnp.where(x < 0, math.nan, value)
 
 
 @_expn.defjvp
 def _expn_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     n, x = primals
-    lower = tnp.where(n == 0, tnp.exp(-x) * (x + 1) / (x * x), _expn(tnp.maximum(n - 1, 0), x))
+    lower = fnp.where(n == 0, fnp.exp(-x) * (x + 1) / (x * x), _expn(fnp.maximum(n - 1, 0), x))
     return _expn(n, x), -lower * tangents[1]
 
 
 def expn(n: ArrayLike, x: ArrayLike) -> Array:
     """The integral of exp(-x t) / t^n over t >= 1, for whole n >= 0."""
-    n, x = tnp.broadcast_arrays(*floating("expn", n, x))
-    return like(tnp.where(n < 0, math.nan, _expn(widened(n), widened(x))), x)
+    n, x = fnp.broadcast_arrays(*floating("expn", n, x))
+    return like(fnp.where(n < 0, math.nan, _expn(widened(n), widened(x))), x)
 
 
 def exp1(x: ArrayLike) -> Array:
@@ -74,20 +74,20 @@ def exp1(x: ArrayLike) -> Array:
 def _expi(x: Array) -> Array:
     # The asymptotic series is at its best with about x terms, and then its error is about exp(-x).
     far, terms = (40, 110) if is_double(x) else (20, 55)
-    series = tnp.ones_like(x)
+    series = fnp.ones_like(x)
     for k in range(terms, 1, -1):
         series = 1 + series * x * ((k - 1) / k**2)
-    near = np.euler_gamma + tnp.log(x) + x * series
-    half = tnp.exp(x / 2)
+    near = np.euler_gamma + fnp.log(x) + x * series
+    half = fnp.exp(x / 2)
     asymptotic = half / x * polynomial(far / x, [math.factorial(k) / far**k for k in range(far)]) * half
-    positive = tnp.where(x < far, near, tnp.where(x == math.inf, x, asymptotic))
-    return tnp.where(x < 0, -exp1(-x), positive)
+    positive = fnp.where(x < far, near, fnp.where(x == math.inf, x, asymptotic))
+    return fnp.where(x < 0, -exp1(-x), positive)
 
 
 @_expi.defjvp
 def _expi_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    return _expi(x), dx * (tnp.exp(x) / x)
+    return _expi(x), dx * (fnp.exp(x) / x)
 
 
 def expi(x: ArrayLike) -> Array:
@@ -99,20 +99,20 @@ def expi(x: ArrayLike) -> Array:
 @custom_jvp
 @jit
 def _sici(x: Array) -> tuple[Array, Array]:
-    size = tnp.abs(x)
+    size = fnp.abs(x)
     series = [(-1) ** (k // 2) / (k * math.factorial(k)) for k in range(1, 27 if is_double(x) else 17)]
     near_sine = size * polynomial(x * x, series[::2])
-    near_cosine = np.euler_gamma + tnp.log(size) + x * x * polynomial(x * x, series[1::2])
-    far = tnp.where(size == math.inf, 0, _expn_fraction(1, lax.complex(tnp.zeros_like(x), size)))
-    sine = tnp.where(size < 2.5, near_sine, math.pi / 2 + tnp.imag(far))
-    cosine = tnp.where(size < 2.5, near_cosine, -tnp.real(far))
-    return tnp.copysign(sine, x), tnp.where(x == -math.inf, math.nan, cosine)
+    near_cosine = np.euler_gamma + fnp.log(size) + x * x * polynomial(x * x, series[1::2])
+    far = fnp.where(size == math.inf, 0, _expn_fraction(1, lax.complex(fnp.zeros_like(x), size)))
+    sine = fnp.where(size < 2.5, near_sine, math.pi / 2 + fnp.imag(far))
+    cosine = fnp.where(size < 2.5, near_cosine, -fnp.real(far))
+    return fnp.copysign(sine, x), fnp.where(x == -math.inf, math.nan, cosine)
 
 
 @_sici.defjvp
 def _sici_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[tuple[Array, Array], ...]:
     (x,), (dx,) = primals, tangents
-    return _sici(x), (dx * tnp.sinc(x / math.pi), dx * (tnp.cos(x) / x))
+    return _sici(x), (dx * fnp.sinc(x / math.pi), dx * (fnp.cos(x) / x))
 
 
 def sici(x: ArrayLike) -> tuple[Array, Array]:
@@ -128,14 +128,14 @@ def spence(x: ArrayLike) -> Array:
     x = widened(given)
     # Inversion and then reflection bring x into [1/2, 2], where a series in its logarithm converges fast.
     large = x > 2
-    y = tnp.where(large, 1 / x, x)
+    y = fnp.where(large, 1 / x, x)
     small = y < 0.5
-    log_y, log_rest = tnp.log(y), tnp.log1p(-tnp.where(small, y, 0))
-    u = -tnp.where(small, log_rest, log_y)
+    log_y, log_rest = fnp.log(y), fnp.log1p(-fnp.where(small, y, 0))
+    u = -fnp.where(small, log_rest, log_y)
     numbers = bernoulli_numbers(16 if is_double(x) else 8)
     value = (
         u * polynomial(u * u, [float(b / math.factorial(k + 1)) for k, b in enumerate(numbers)][::2])
         - u * u / 4
     )
-    value = tnp.where(small, math.pi**2 / 6 - tnp.where(y == 0, 0, log_y) * log_rest - value, value)
-    return like(tnp.where(large, -value - log_y * log_y / 2, value), given)
+    value = fnp.where(small, math.pi**2 / 6 - fnp.where(y == 0, 0, log_y) * log_rest - value, value)
+    return like(fnp.where(large, -value - log_y * log_y / 2, value), given)

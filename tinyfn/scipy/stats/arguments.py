@@ -1,6 +1,6 @@
 """Brings a distribution's argument to its standard form, and into its support."""
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
@@ -16,4 +16,4 @@ def standardized(
 
 def confined(z: Array, low: float, high: float = float("inf")) -> Array:
     """`z` clipped. With `clip`, an infinite slope at a bound would make the derivative beyond it NaN."""
-    return tnp.where(z < low, low, tnp.where(z > high, high, z))
+    return fnp.where(z < low, low, fnp.where(z > high, high, z))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -13,23 +13,23 @@ def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, p, loc = floating("stats.bernoulli.logpmf", k, p, loc)
     k = k - loc
-    return tnp.where((k < 0) | (k > 1), -math.inf, special.xlogy(k, p) + special.xlog1py(1 - k, -p))
+    return fnp.where((k < 0) | (k > 1), -math.inf, special.xlogy(k, p) + special.xlog1py(1 - k, -p))
 
 
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of `k`."""
-    return tnp.exp(logpmf(k, p, loc))
+    return fnp.exp(logpmf(k, p, loc))
 
 
 def cdf(k: ArrayLike, p: ArrayLike) -> Array:
     """The probability of a value up to `k`."""
     k, p = floating("stats.bernoulli.cdf", k, p)
-    valid = (p >= 0) & (p <= 1) & ~tnp.isnan(k)
-    return tnp.where(valid, tnp.where(k < 0, 0, tnp.where(k < 1, 1 - p, 1)), math.nan)
+    valid = (p >= 0) & (p <= 1) & ~fnp.isnan(k)
+    return fnp.where(valid, fnp.where(k < 0, 0, fnp.where(k < 1, 1 - p, 1)), math.nan)
 
 
 def ppf(q: ArrayLike, p: ArrayLike) -> Array:
     """The smallest value at which `cdf` reaches `q`."""
     q, p = floating("stats.bernoulli.ppf", q, p)
     valid = (p >= 0) & (p <= 1) & (q >= 0) & (q <= 1)
-    return tnp.where(valid, (q > 1 - p).astype(q.dtype), math.nan)
+    return fnp.where(valid, (q > 1 - p).astype(q.dtype), math.nan)

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -13,14 +13,14 @@ def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: 
     """The logarithm of the density at `x`."""
     z, scale, a, b = standardized("stats.beta.logpdf", x, loc, scale, a, b)
     outside = (z < 0) | (z > 1)
-    z = tnp.where(outside, 0.5, z)  # Keeps NaN out of the parameters' derivatives.
-    inside = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b) - tnp.log(scale)
-    return tnp.where((a <= 0) | (b <= 0) | (scale <= 0), math.nan, tnp.where(outside, -math.inf, inside))
+    z = fnp.where(outside, 0.5, z)  # Keeps NaN out of the parameters' derivatives.
+    inside = special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b) - fnp.log(scale)
+    return fnp.where((a <= 0) | (b <= 0) | (scale <= 0), math.nan, fnp.where(outside, -math.inf, inside))
 
 
 def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, a, b, loc, scale))
+    return fnp.exp(logpdf(x, a, b, loc, scale))
 
 
 def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -31,7 +31,7 @@ def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: Arr
 
 def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return tnp.log(cdf(x, a, b, loc, scale))
+    return fnp.log(cdf(x, a, b, loc, scale))
 
 
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -42,4 +42,4 @@ def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: Arra
 
 def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return tnp.log(sf(x, a, b, loc, scale))
+    return fnp.log(sf(x, a, b, loc, scale))

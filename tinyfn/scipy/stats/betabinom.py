@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -12,12 +12,12 @@ from tinyfn.scipy.special.arguments import floating
 def logpmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, n, a, b, loc = floating("stats.betabinom.logpmf", k, n, a, b, loc)
-    k = tnp.floor(k) - loc
-    log_ways = -tnp.log1p(n) - special.betaln(k + 1, n - k + 1)
+    k = fnp.floor(k) - loc
+    log_ways = -fnp.log1p(n) - special.betaln(k + 1, n - k + 1)
     inside = log_ways + special.betaln(k + a, n - k + b) - special.betaln(a, b)
-    return tnp.where((n < 0) | (a <= 0) | (b <= 0), math.nan, tnp.where((k < 0) | (k > n), -math.inf, inside))
+    return fnp.where((n < 0) | (a <= 0) | (b <= 0), math.nan, fnp.where((k < 0) | (k > n), -math.inf, inside))
 
 
 def pmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of `k`."""
-    return tnp.exp(logpmf(k, n, a, b, loc))
+    return fnp.exp(logpmf(k, n, a, b, loc))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -18,13 +18,13 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
             f"but got {alpha.shape} and {x.shape}."
         )
     if len(x) < len(alpha):
-        x = tnp.concatenate([x, 1 - tnp.sum(x, axis=0, keepdims=True)])
-    x = tnp.moveaxis(x, 0, -1)
-    normalizer = tnp.sum(special.gammaln(alpha)) - special.gammaln(tnp.sum(alpha))
-    on_simplex = tnp.all(x > 0, axis=-1) & (tnp.abs(tnp.sum(x, axis=-1) - 1) < 1e-6)
-    return tnp.where(on_simplex, tnp.sum(special.xlogy(alpha - 1, x), axis=-1) - normalizer, -math.inf)
+        x = fnp.concatenate([x, 1 - fnp.sum(x, axis=0, keepdims=True)])
+    x = fnp.moveaxis(x, 0, -1)
+    normalizer = fnp.sum(special.gammaln(alpha)) - special.gammaln(fnp.sum(alpha))
+    on_simplex = fnp.all(x > 0, axis=-1) & (fnp.abs(fnp.sum(x, axis=-1) - 1) < 1e-6)
+    return fnp.where(on_simplex, fnp.sum(special.xlogy(alpha - 1, x), axis=-1) - normalizer, -math.inf)
 
 
 def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, alpha))
+    return fnp.exp(logpdf(x, alpha))

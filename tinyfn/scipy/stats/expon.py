@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -13,18 +13,18 @@ from tinyfn.scipy.stats.arguments import confined, standardized
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.expon.logpdf", x, loc, scale)
-    return tnp.where(z < 0, -math.inf, -z - tnp.log(scale))
+    return fnp.where(z < 0, -math.inf, -z - fnp.log(scale))
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, loc, scale))
+    return fnp.exp(logpdf(x, loc, scale))
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.expon.cdf", x, loc, scale)
-    return -tnp.expm1(tnp.where(z < 0, 0, -z))
+    return -fnp.expm1(fnp.where(z < 0, 0, -z))
 
 
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -35,16 +35,16 @@ def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return tnp.exp(logsf(x, loc, scale))
+    return fnp.exp(logsf(x, loc, scale))
 
 
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _ = standardized("stats.expon.logsf", x, loc, scale)
-    return tnp.where(z < 0, 0, -z)
+    return fnp.where(z < 0, 0, -z)
 
 
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
     q, loc, scale = floating("stats.expon.ppf", q, loc, scale)
-    return tnp.where(q < 0, math.nan, loc - scale * tnp.log1p(-q))
+    return fnp.where(q < 0, math.nan, loc - scale * fnp.log1p(-q))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -13,13 +13,13 @@ def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
     """The logarithm of the density at `x`."""
     z, scale, a = standardized("stats.gamma.logpdf", x, loc, scale, a)
     outside = z < 0
-    z = tnp.where(outside, 1, z)  # Keeps NaN out of the parameters' derivatives.
-    return tnp.where(outside, -math.inf, special.xlogy(a - 1, z) - z - special.gammaln(a) - tnp.log(scale))
+    z = fnp.where(outside, 1, z)  # Keeps NaN out of the parameters' derivatives.
+    return fnp.where(outside, -math.inf, special.xlogy(a - 1, z) - z - special.gammaln(a) - fnp.log(scale))
 
 
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, a, loc, scale))
+    return fnp.exp(logpdf(x, a, loc, scale))
 
 
 def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -30,7 +30,7 @@ def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) ->
 
 def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return tnp.log(cdf(x, a, loc, scale))
+    return fnp.log(cdf(x, a, loc, scale))
 
 
 def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -41,4 +41,4 @@ def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> 
 
 def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return tnp.log(sf(x, a, loc, scale))
+    return fnp.log(sf(x, a, loc, scale))

@@ -1,6 +1,6 @@
 """The Gumbel distribution of minima, with survival function exp(-exp(x))."""
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -11,38 +11,38 @@ from tinyfn.scipy.stats.arguments import standardized
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.gumbel_l.logpdf", x, loc, scale)
-    return z - tnp.exp(z) - tnp.log(scale)
+    return z - fnp.exp(z) - fnp.log(scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, loc, scale))
+    return fnp.exp(logpdf(x, loc, scale))
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.gumbel_l.cdf", x, loc, scale)
-    return -tnp.expm1(-tnp.exp(z))
+    return -fnp.expm1(-fnp.exp(z))
 
 
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _ = standardized("stats.gumbel_l.logcdf", x, loc, scale)
-    return nn.log1mexp(tnp.exp(z))
+    return nn.log1mexp(fnp.exp(z))
 
 
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return tnp.exp(logsf(x, loc, scale))
+    return fnp.exp(logsf(x, loc, scale))
 
 
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _ = standardized("stats.gumbel_l.logsf", x, loc, scale)
-    return -tnp.exp(z)
+    return -fnp.exp(z)
 
 
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
     p, loc, scale = floating("stats.gumbel_l.ppf", p, loc, scale)
-    return loc + scale * tnp.log(-tnp.log1p(-p))
+    return loc + scale * fnp.log(-fnp.log1p(-p))

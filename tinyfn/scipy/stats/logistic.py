@@ -1,6 +1,6 @@
 """The logistic distribution, whose distribution function is the sigmoid."""
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -12,12 +12,12 @@ from tinyfn.scipy.stats.arguments import standardized
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.logistic.logpdf", x, loc, scale)
-    return nn.log_sigmoid(z) + nn.log_sigmoid(-z) - tnp.log(scale)
+    return nn.log_sigmoid(z) + nn.log_sigmoid(-z) - fnp.log(scale)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, loc, scale))
+    return fnp.exp(logpdf(x, loc, scale))
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -11,15 +11,15 @@ from tinyfn.scipy.special.arguments import floating
 
 def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts along the last axis of `x`."""
-    if not tnp.issubdtype(tnp.result_type(x, n), tnp.integer):
+    if not fnp.issubdtype(fnp.result_type(x, n), fnp.integer):
         raise ValueError(
-            f"stats.multinomial.logpmf counts in integers, but x and n are {tnp.result_type(x, n)}."
+            f"stats.multinomial.logpmf counts in integers, but x and n are {fnp.result_type(x, n)}."
         )
     x, n, p = floating("stats.multinomial.logpmf", x, n, p)
-    inside = special.gammaln(n + 1) + tnp.sum(special.xlogy(x, p) - special.gammaln(x + 1), axis=-1)
-    return tnp.where(tnp.sum(x, axis=-1) == n, inside, -math.inf)
+    inside = special.gammaln(n + 1) + fnp.sum(special.xlogy(x, p) - special.gammaln(x + 1), axis=-1)
+    return fnp.where(fnp.sum(x, axis=-1) == n, inside, -math.inf)
 
 
 def pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The probability of `x`."""
-    return tnp.exp(logpmf(x, n, p))
+    return fnp.exp(logpmf(x, n, p))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -16,26 +16,26 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     x, mean, cov = floating("stats.multivariate_normal.logpdf", x, mean, cov)
     offset = x - mean
     if not mean.ndim or not cov.ndim:
-        each = -0.5 * (offset * offset / cov + tnp.log(2 * math.pi * cov))
-        return tnp.sum(each, axis=-1) if mean.ndim else each
+        each = -0.5 * (offset * offset / cov + fnp.log(2 * math.pi * cov))
+        return fnp.sum(each, axis=-1) if mean.ndim else each
     n = mean.shape[-1]
     if cov.shape[-2:] != (n, n):
         raise ValueError(f"stats.multivariate_normal.logpdf: cov must end in {(n, n)}, but is {cov.shape}.")
-    root = tnp.linalg.cholesky(cov)
+    root = fnp.linalg.cholesky(cov)
     if cov.ndim == 2:  # One solve takes every vector.
         rows = offset.reshape(-1, n)
         white = lax.linalg.triangular_solve(root, rows, lower=True, transpose_a=True).reshape(offset.shape)
     else:
-        batch = tnp.broadcast_shapes(offset.shape[:-1], cov.shape[:-2])
+        batch = fnp.broadcast_shapes(offset.shape[:-1], cov.shape[:-2])
         roots, rows = (
-            tnp.broadcast_to(root, (*batch, n, n)),
-            tnp.broadcast_to(offset[..., None, :], (*batch, 1, n)),
+            fnp.broadcast_to(root, (*batch, n, n)),
+            fnp.broadcast_to(offset[..., None, :], (*batch, 1, n)),
         )
         white = lax.linalg.triangular_solve(roots, rows, lower=True, transpose_a=True)[..., 0, :]
-    log_volume = tnp.sum(tnp.log(tnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
-    return -0.5 * tnp.sum(white * white, axis=-1) - log_volume - n / 2 * math.log(2 * math.pi)
+    log_volume = fnp.sum(fnp.log(fnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
+    return -0.5 * fnp.sum(white * white, axis=-1) - log_volume - n / 2 * math.log(2 * math.pi)
 
 
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, mean, cov))
+    return fnp.exp(logpdf(x, mean, cov))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -13,12 +13,12 @@ from tinyfn.scipy.stats.arguments import standardized
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.norm.logpdf", x, loc, scale)
-    return -0.5 * z * z - (tnp.log(scale) + math.log(2 * math.pi) / 2)
+    return -0.5 * z * z - (fnp.log(scale) + math.log(2 * math.pi) / 2)
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, loc, scale))
+    return fnp.exp(logpdf(x, loc, scale))
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -13,38 +13,38 @@ from tinyfn.scipy.stats.arguments import confined, standardized
 def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale, b = standardized("stats.pareto.logpdf", x, loc, scale, b)
-    return tnp.where(z < 1, -math.inf, tnp.log(b / scale) - (b + 1) * tnp.log(confined(z, 1)))
+    return fnp.where(z < 1, -math.inf, fnp.log(b / scale) - (b + 1) * fnp.log(confined(z, 1)))
 
 
 def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, b, loc, scale))
+    return fnp.exp(logpdf(x, b, loc, scale))
 
 
 def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, b = standardized("stats.pareto.cdf", x, loc, scale, b)
-    return -tnp.expm1(-b * tnp.log(confined(z, 1)))
+    return -fnp.expm1(-b * fnp.log(confined(z, 1)))
 
 
 def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _, b = standardized("stats.pareto.logcdf", x, loc, scale, b)
-    return nn.log1mexp(b * tnp.log(confined(z, 1)))
+    return nn.log1mexp(b * fnp.log(confined(z, 1)))
 
 
 def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    return tnp.exp(logsf(x, b, loc, scale))
+    return fnp.exp(logsf(x, b, loc, scale))
 
 
 def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _, b = standardized("stats.pareto.logsf", x, loc, scale, b)
-    return -b * tnp.log(confined(z, 1))
+    return -b * fnp.log(confined(z, 1))
 
 
 def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
     q, b, loc, scale = floating("stats.pareto.ppf", q, b, loc, scale)
-    return tnp.where((q < 0) | (q > 1), math.nan, loc + scale * tnp.exp(-tnp.log1p(-q) / b))
+    return fnp.where((q < 0) | (q > 1), math.nan, loc + scale * fnp.exp(-fnp.log1p(-q) / b))

@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
@@ -13,18 +13,18 @@ def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, mu, loc = floating("stats.poisson.logpmf", k, mu, loc)
     k = k - loc
-    return tnp.where(
-        (k < 0) | (k != tnp.round(k)), -math.inf, special.xlogy(k, mu) - special.gammaln(k + 1) - mu
+    return fnp.where(
+        (k < 0) | (k != fnp.round(k)), -math.inf, special.xlogy(k, mu) - special.gammaln(k + 1) - mu
     )
 
 
 def pmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of `k`."""
-    return tnp.exp(logpmf(k, mu, loc))
+    return fnp.exp(logpmf(k, mu, loc))
 
 
 def cdf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of a value up to `k`."""
     k, mu, loc = floating("stats.poisson.cdf", k, mu, loc)
     k = k - loc
-    return tnp.where(k < 0, 0, special.gammaincc(tnp.floor(k) + 1, mu))
+    return fnp.where(k < 0, 0, special.gammaincc(fnp.floor(k) + 1, mu))

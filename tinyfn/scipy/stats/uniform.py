@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
@@ -12,12 +12,12 @@ from tinyfn.scipy.stats.arguments import confined, standardized
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.uniform.logpdf", x, loc, scale)
-    return tnp.where((z < 0) | (z > 1), -math.inf, -tnp.log(scale))
+    return fnp.where((z < 0) | (z > 1), -math.inf, -fnp.log(scale))
 
 
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, loc, scale))
+    return fnp.exp(logpdf(x, loc, scale))
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
@@ -29,4 +29,4 @@ def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
     q, loc, scale = floating("stats.uniform.ppf", q, loc, scale)
-    return tnp.where((q < 0) | (q > 1), math.nan, loc + scale * q)
+    return fnp.where((q < 0) | (q > 1), math.nan, loc + scale * q)

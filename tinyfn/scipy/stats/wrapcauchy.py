@@ -2,7 +2,7 @@
 
 import math
 
-import tinyfn.numpy as tnp
+import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating
@@ -11,10 +11,10 @@ from tinyfn.scipy.special.arguments import floating
 def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The logarithm of the density at `x`."""
     x, c = floating("stats.wrapcauchy.logpdf", x, c)
-    inside = tnp.log1p(-c * c) - tnp.log(2 * math.pi * (1 + c * (c - 2 * tnp.cos(x))))
-    return tnp.where((c > 0) & (c < 1), tnp.where((x < 0) | (x > 2 * math.pi), -math.inf, inside), math.nan)
+    inside = fnp.log1p(-c * c) - fnp.log(2 * math.pi * (1 + c * (c - 2 * fnp.cos(x))))
+    return fnp.where((c > 0) & (c < 1), fnp.where((x < 0) | (x > 2 * math.pi), -math.inf, inside), math.nan)
 
 
 def pdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The density at `x`."""
-    return tnp.exp(logpdf(x, c))
+    return fnp.exp(logpdf(x, c))
