@@ -150,6 +150,12 @@ def test_a_program_of_many_loops_and_products_runs_on_a_small_stack():
     assert printed == ["42560.0"] * 2
 
 
+def test_hundreds_of_arrays_may_be_stacked_and_carried():
+    xs = [np.full(3, k, np.float32) for k in range(600)]
+    doubled = fn.jit(lambda xs: fnp.stack(lax.fori_loop(0, 2, lambda i, c: [2 * x for x in c], xs)))(xs)
+    same(doubled, 4 * np.stack(xs))
+
+
 def calls_made(function, *args):
     """A measure of work that does not depend on the machine's speed."""
     count = 0

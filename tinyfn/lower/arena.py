@@ -10,6 +10,9 @@ from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, Loop, Progra
 from tinyfn.lower.target import Target
 
 _ALIGNMENT = 64
+_MOST_ON_STACK = (
+    512  # Bounds a program's use of the native stack, and the time that LLVM takes to find registers.
+)
 
 
 class _Space:
@@ -79,7 +82,8 @@ class Arena:
         for buffer in here:
             self.owners[buffer] = owner
             looped = in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))
-            if looped and buffer.nbytes <= SMALL_BYTES and not self._simt:
+            has_room = len(self.on_stack) < _MOST_ON_STACK and not self._simt
+            if looped and buffer.nbytes <= SMALL_BYTES and has_room:
                 self.on_stack.add(buffer)
             else:
                 born[first[buffer]].append(buffer)

@@ -18,6 +18,9 @@ UNROLLED_REDUCTION = 4
 # The most values that one pass reduces. It bounds rounding error, and gives threads separate parts. Along
 # contiguous memory each lane of a vector keeps its own partial result, so a pass can take more.
 _CONTIGUOUS_RUN, _STRIDED_RUN = 8192, 256
+_MOST_PARTS = (
+    128  # A GPU's kernel takes few arguments, and LLVM's time grows with the square of their number.
+)
 _MOVES_BITS = {Op.WHERE, Op.BITCAST, Op.STOP_GRADIENT}
 
 
@@ -98,3 +101,11 @@ def bitonic_sort(node: UOp, x: UOp) -> UOp:
     network = Nested((Body.of(stage, carries),), roles, roles, levels * (levels + 1) // 2)
     ordered = build.shrink_axis(several(Op.SCAN, network, carries)[0], 0, 0, length)
     return build.moveaxis(build.reshape(ordered, front.shape), 0, axis)
+
+
+@rules.rule(Pat(Op.CONCAT, name="node"))
+def fewer_parts(node: UOp) -> UOp | None:
+    if len(node.src) <= _MOST_PARTS:
+        return None
+    concat = functools.partial(build.concat, axis=node.arg)
+    return concat([concat(node.src[k : k + _MOST_PARTS]) for k in range(0, len(node.src), _MOST_PARTS)])

@@ -39,7 +39,7 @@ _SIMD = Scheduler(
     simd_tiling.transpose,
 )
 _SIMT = Scheduler(
-    frozenset({Op.CONTRACT, Op.CUMULATE, Op.SCATTER, Op.CONCAT}),
+    frozenset({Op.CONTRACT, Op.CUMULATE, Op.SCATTER}),
     simt_decompose.decompose,
     simt_products.lower_contraction,
     simt_schedule.scheduled,

@@ -17,6 +17,8 @@ from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, HostCall, La
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as
 
+_INPUTS_TRIED = 128  # On each side of a carry, for memory to reuse. Trying all would take quadratic time.
+
 
 @per_body
 def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
@@ -190,7 +192,8 @@ class _Planner:
                 self.copy(carry, initial)
         for i, o in arg.carries:
             if not carries[i].within:  # Its final value can replace any input that nothing needs any more.
-                free = [buffer for buffer in inputs if buffer.fits(carries[i])]
+                near = inputs[max(i - _INPUTS_TRIED, 0) : i + _INPUTS_TRIED]
+                free = [buffer for buffer in near if buffer.fits(carries[i])]
                 loop.after.append(Copy(self.assign(outputs[o], free), carries[i]))
         self.steps.append(loop)
 

@@ -14,6 +14,9 @@ from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, P
 from tinyfn.lower.target import Target
 
 _WORK_PER_POLL = 1 << 14  # A poll takes 25 ns.
+_LONG_LOOP = (
+    768  # With more steps it only calls kernels, unoptimised: LLVM's time would grow with their square.
+)
 _PARTS_PER_THREAD = 16  # The steps of a loop may differ in cost.
 
 
@@ -63,6 +66,7 @@ class _Function:
         self.stack: dict[Buffer, Value] = {}
         self.variables: dict[Buffer, Value] = {}  # Holds the address of a buffer that is being handed over.
         self.table_size = 0
+        self.is_long = False
         self.call = Value("%call", "ptr")
         self.timed: list[Step] | None = None
 
@@ -102,9 +106,12 @@ class _Function:
 
     def run(self, steps: Sequence[Step], owner: Step | None) -> None:
         out = self.out
+        self.is_long |= bool(self.rows) and len(steps) > _LONG_LOOP
         for step in steps:
             if isinstance(step, Launch):
-                name = render_kernel(out.module, step.kernel, self.target, in_loop=bool(self.rows))
+                name = render_kernel(
+                    out.module, step.kernel, self.target, in_loop=bool(self.rows) and not self.is_long
+                )
                 pointers = list(map(self.address, step.buffers))
                 if step.kernel.parts > 1:
                     self.in_parallel(name, pointers, step.kernel.parts)
@@ -239,7 +246,7 @@ class _Function:
 
     def finish(self, signature: str) -> str:
         self.out.allocate(8 * self.table_size, "%table")
-        return self.out.finish(signature)
+        return self.out.finish(signature + " noinline optnone" * self.is_long)
 
 
 def render(program: Program, target: Target) -> Rendered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from tinyfn.ir import build, dtypes
@@ -11,7 +10,6 @@ from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.target import Target
 
 _RUN = 32  # How many values one thread cumulates.
-_MOST_PARTS = 128  # A kernel's arguments have a limited size.
 
 
 def _cumulate_in_runs(node: UOp) -> UOp | None:
@@ -55,14 +53,7 @@ def _parallel_scatter(node: UOp) -> UOp | None:
     return build.scatter(x, updates, [build.where(wins, first, -1), *starts[1:]], axes, None, unique=True)
 
 
-def _fewer_parts(node: UOp) -> UOp | None:
-    if len(node.src) <= _MOST_PARTS:
-        return None
-    concat = functools.partial(build.concat, axis=node.arg)
-    return concat([concat(node.src[k : k + _MOST_PARTS]) for k in range(0, len(node.src), _MOST_PARTS)])
-
-
-_RULES = {Op.CUMULATE: _cumulate_in_runs, Op.SCATTER: _parallel_scatter, Op.CONCAT: _fewer_parts}
+_RULES = {Op.CUMULATE: _cumulate_in_runs, Op.SCATTER: _parallel_scatter}
 
 
 def decompose(node: UOp, target: Target) -> UOp | None:
