@@ -16,7 +16,7 @@ import conftest  # noqa: F401  (It has every stage verified.)
 from fuzz.cases import Case, shrunk
 from native import ON_GPU
 
-ONE_WITH_JAX_IN = 250  # Each takes as long as thirty others.
+ONE_WITH_JAX_IN = 500  # Each takes as long as fifty others.
 PATIENCE = 120  # Seconds, after which a case counts as a hang.
 MOST_SHRUNK = 20
 SPAWN = multiprocessing.get_context("spawn")

@@ -9,7 +9,7 @@ from native import HAS_FLOAT64, MACHINES, ON_GPU, PROCESSOR, run_native
 
 from fuzz import transforms
 from fuzz.edges import Edges
-from fuzz.graphs import Graph, Smooth
+from fuzz.graphs import Graph, Rows, Smooth
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
 from tinyfn.ir.evaluate import evaluate
@@ -62,20 +62,25 @@ class Case(NamedTuple):
     @staticmethod
     def of(seed):
         rng, numbers = random.Random(seed), np.random.default_rng(seed)
-        stack, kind = transforms.EXACT, rng.choice([Graph, Graph, Edges, Smooth if HAS_FLOAT64 else Graph])
+        stack, kind = (
+            transforms.EXACT,
+            rng.choice([Graph, Graph, Rows, Edges, Edges, *[Smooth] * 2 * HAS_FLOAT64]),
+        )
         if kind is Smooth:
             graph, stack = Smooth(rng, dtypes.float64), stack + 2 * transforms.DERIVATIVES
         else:
-            graph = Edges(rng, DTYPES) if kind is Edges else Graph(rng, rng.choice(_FOR_SUMS))
+            graph = Edges(rng, DTYPES) if kind is Edges else kind(rng, rng.choice(_FOR_SUMS))
         chosen = rng.choices(
             stack, k=rng.choice([0, 1, 1, 1, 2, 3] if kind is Smooth else [0, 0, 0, 1, 1, 2])
         )
-        body = graph.body(rng.randint(1, 12 // (1 + len(chosen))))
+        body = graph.body(rng.randint(1, 10 // (1 + len(chosen))))
         arguments = [graph.data(numbers, x.type) for x in body.params]
+        schedule = random_schedule(rng)
+        if kind is Rows:
+            largest = max(x.type.nbytes for x in body.nodes)
+            schedule = schedule._replace(cache_bytes=max(largest // rng.choice([1, 2, 4, 16]), 64))
         signed_zeros = kind is Edges and not body.ops & {Op.MAX, Op.MIN}
-        return Case(
-            seed, body, arguments, 1e-8 * (kind is Smooth), signed_zeros, tuple(chosen), random_schedule(rng)
-        )
+        return Case(seed, body, arguments, 1e-8 * (kind is Smooth), signed_zeros, tuple(chosen), schedule)
 
     def check(self):
         body, arguments, schedule = self.body, self.arguments, self.schedule

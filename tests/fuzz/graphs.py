@@ -210,28 +210,17 @@ class Graph:
         self.values.append(second)
         return first
 
+    def steps(self, x):
+        anywhere = [self.elementwise] * 4 + [self.reshape, self.permute, self.expand]
+        anywhere += [self.reduce, self.contract] * 2 + [self.loop, self.branch] * (self.depth < 2)
+        along = [self.shrink, self.flip, self.window, self.pad, self.concat]
+        along += [self.cumulate, self.gather, self.scatter]
+        return anywhere + (along + along + [self.sort, self.fold]) * bool(x.ndim)
+
     def grown(self, steps):
-        anywhere = [self.elementwise] * 4 + [
-            self.reshape,
-            self.permute,
-            self.expand,
-            self.reduce,
-            self.reduce,
-        ]
-        anywhere += [self.contract, self.contract] + [self.loop, self.branch] * (self.depth < 2)
-        along = [
-            self.shrink,
-            self.flip,
-            self.window,
-            self.pad,
-            self.concat,
-            self.cumulate,
-            self.gather,
-            self.scatter,
-        ]
         for _ in range(steps):
             x = self.pick()
-            made = self.rng.choice(anywhere + (along + along + [self.sort, self.fold]) * bool(x.ndim))(x)
+            made = self.rng.choice(self.steps(x))(x)
             if made.size <= LARGEST and made.ndim <= 6 and (made.size or self.rng.random() < 0.2):
                 self.values.append(made)
         return self
@@ -240,6 +229,47 @@ class Graph:
         self.values.append(self.like(self.shape()))
         self.grown(steps)
         return Body(self.params, [self.values[-1], *self.rng.choices(self.values, k=self.rng.randrange(3))])
+
+
+class Rows(Graph):
+    """Many rows, and operations that mostly keep them apart, so that a small cache has them run in blocks."""
+
+    def shape(self):
+        rest = [self.rng.choice([1, 2, 3, 5, 6, 8, 17]) for _ in range(self.rng.choice([1, 1, 2]))]
+        rest.insert(self.rng.choice([0, 0, 0, 1]), self.rng.choice([12, 30, 60, 128, 240, 384]))
+        return tuple(rest)
+
+    def pick(self):
+        return self.rng.choice([x for x in self.values if x.size > 20][-2:] or self.values)
+
+    def some(self, count):
+        return tuple(axis for axis in range(count) if self.rng.random() < (0.6 if axis else 0.25))
+
+    def normalise(self, x):
+        axes = self.some(x.ndim)
+        total = build.reduce(x, self.combiner(Op.ADD, Op.MAX) if x.size else Op.ADD, axes)
+        return self.small(x - build.unreduce(total, x.shape, axes))
+
+    def project(self, x):
+        labels, weights = tuple(range(x.ndim + 1)), self.like((x.shape[-1], self.rng.choice([1, 3, 8])))
+        return self.small(build.contract(x, weights, labels[:-1], labels[-2:], labels[:-2] + labels[-1:]))
+
+    def steps(self, x):
+        own = (
+            [self.normalise] * 6
+            + [self.project, self.reduce] * 3
+            + [self.pad, self.permute, self.reshape] * 2
+        )
+        return super().steps(x) + own * 2 * bool(x.ndim)
+
+    def body(self, steps):
+        """Its results include a sum across the rows."""
+        body = super().body(steps + 2)
+        x = self.pick()
+        total = build.reduce(
+            x, self.combiner(Op.ADD, Op.MAX, Op.MIN) if x.size else Op.ADD, range(min(x.ndim, 2))
+        )
+        return Body(body.params, [*body.results, total])
 
 
 class Smooth(Graph):
