@@ -47,7 +47,7 @@ MISUSES = [
     (TypeError, "nn.relu.*list", lambda: nn.relu([1.0])),
     (ValueError, "odd", lambda: nn.glu(floats(3))),
     (ValueError, "axis 2", lambda: nn.softmax(floats(3), 2)),
-    (ValueError, "twice", lambda: nn.logsumexp(floats(3), (0, -1))),
+    (ValueError, "repeated", lambda: nn.logsumexp(floats(3), (0, -1))),
     (ValueError, "algorithm='slow'", lambda: nn.standardize(floats(3), algorithm="slow")),
     (ValueError, "num_classes", lambda: nn.one_hot(1, -1)),
     (ValueError, "K divides N", lambda: nn.dot_product_attention(Q, Q[:, :, :3], Q[:, :, :3])),

@@ -16,7 +16,7 @@ from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import copysign, real_and_imag
+from tinyfn.lax.formulas import conjugate, copysign, real_and_imag
 from tinyfn.lax.operands import (
     ANY,
     BITS,
@@ -297,8 +297,7 @@ def complex(x: ArrayLike, y: ArrayLike) -> Array:
 def _conj(x: UOp) -> UOp:
     if not x.dtype.is_complex:
         return build.cast(x, dtypes.COMPLEX_OF.get(x.dtype, dtypes.complex64))
-    real, imag = real_and_imag(x)
-    return build.elementwise(Op.COMPLEX, real, -imag)
+    return conjugate(x)
 
 
 def conj(x: ArrayLike) -> Array:

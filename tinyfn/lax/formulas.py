@@ -26,6 +26,13 @@ def real_and_imag(z: UOp) -> tuple[UOp, UOp]:
     return build.elementwise(Op.REAL, z), build.elementwise(Op.IMAG, z)
 
 
+def conjugate(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return x
+    real, imag = real_and_imag(x)
+    return build.elementwise(Op.COMPLEX, real, -imag)
+
+
 def bits_of(x: UOp) -> UOp:
     return build.bitcast(x, dtypes.UNSIGNED[x.dtype.itemsize])
 

@@ -132,7 +132,8 @@ def _gather(x: UOp, indices: UOp, fill: UOp, layout: _Layout, sizes: Shape, fill
     return build.permute(blocks, tuple([order.index(axis) for axis in range(len(shape))]))
 
 
-def _default_fill(dtype: DType) -> Scalar:
+def default_fill(dtype: DType) -> Scalar:
+    """What a read out of bounds gives: as unlike real data as the dtype allows."""
     if dtype.is_inexact:
         return math.nan
     return dtype.lowest if dtype.is_signed else dtype.highest
@@ -163,7 +164,7 @@ def gather(
         )
     fills = mode is not None and GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
     fill = (
-        scalar(_default_fill(dtype), dtype) if fill_value is None else convert_element_type(fill_value, dtype)
+        scalar(default_fill(dtype), dtype) if fill_value is None else convert_element_type(fill_value, dtype)
     )
     return apply(_gather, x, indices, fill, layout, sizes, fills, weak=x._aval.weak)
 
@@ -199,7 +200,7 @@ def _scatter(
     return build.reshape(written, x.shape)
 
 
-_ON_BOOLEANS: dict[Op | None, Op] = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
+ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
 _KINDS: dict[Op | None, Kinds] = {None: ANY, Op.MAX: ORDERED, Op.MIN: ORDERED}
 
 
@@ -222,8 +223,8 @@ def _combine(
             f"{name}: apart from axes {layout.offset_dims}, updates of shape {blocks.shape} must have one "
             f"element for each start, which is the shape {indices.shape[:-1]}."
         )
-    if x._aval.dtype.is_bool:
-        combiner = _ON_BOOLEANS.get(combiner)
+    if x._aval.dtype.is_bool and combiner is not None:
+        combiner = ON_BOOLEANS[combiner]
     clips = GatherScatterMode.from_any(mode) is GatherScatterMode.CLIP
     return apply(_scatter, x, indices, blocks, layout, combiner, clips, bool(unique), weak=x._aval.weak)
 

@@ -169,9 +169,12 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     return apply(build.concat, parts, axis, weak=parts[0]._aval.weak)
 
 
-def _stack(parts: list[UOp], axis: int) -> UOp:
-    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    return build.concat([build.reshape(part, shape) for part in parts], axis)
+def stacked(parts: Sequence[UOp], axis: int) -> UOp:
+    shape = parts[0].shape
+    if any(part.shape != shape for part in parts):
+        shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
+        raise ValueError(f"cannot stack arrays of different shapes: {shapes}.")
+    return build.concat([build.reshape(part, shape[:axis] + (1,) + shape[axis:]) for part in parts], axis)
 
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
@@ -179,7 +182,7 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     parts = _parts("stack", operands)
     if len({part.shape for part in parts}) > 1:
         raise ValueError(f"stack needs arrays of one shape, got {[part.shape for part in parts]}.")
-    return apply(_stack, parts, normalize_axis(axis, parts[0].ndim + 1, "stack"), weak=parts[0]._aval.weak)
+    return apply(stacked, parts, normalize_axis(axis, parts[0].ndim + 1, "stack"), weak=parts[0]._aval.weak)
 
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:

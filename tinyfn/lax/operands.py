@@ -81,7 +81,7 @@ def distinct_axes(name: str, axes: Iterable[Any], ndim: int, error: type[Excepti
 
 
 def unsupported(name: str, **arguments: Any) -> None:
-    """Raises for any of JAX's `arguments` that is not None."""
+    """Raises for any of JAX's `arguments` that is neither None nor False."""
     for argument, value in arguments.items():
-        if value is not None:
+        if value is not None and value is not False:
             raise NotImplementedError(f"{name} does not support {argument}={value!r}. Leave it out.")

@@ -14,8 +14,8 @@ from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.numpy.operands import to_axes
 from tinyfn.random.arguments import to_shape
-from tinyfn.scipy.special.exponentials import to_axes
 
 __all__ = [
     "Initializer",
@@ -152,7 +152,7 @@ def variance_scaling(
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         inputs, outputs, batch = (
-            math.prod(shape[axis] for axis in to_axes(axes, len(shape), f"variance_scaling of shape {shape}"))
+            math.prod(shape[axis] for axis in to_axes(f"variance_scaling of shape {shape}", axes, len(shape)))
             for axes in (in_axis, out_axis, batch_axis)
         )
         if 0 in shape:

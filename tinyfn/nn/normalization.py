@@ -15,8 +15,9 @@ from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
+from tinyfn.numpy.operands import Axis
 from tinyfn.scipy.special.arguments import floating, inexact
-from tinyfn.scipy.special.exponentials import Axis, log_softmax_over, logsumexp, softmax_over, to_axes
+from tinyfn.scipy.special.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
 
 
 def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
@@ -31,7 +32,7 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
     (x,) = floating("nn.softmax", x)
     if where is not None:
         return fnp.where(where, softmax(_masked(x, where, axis), axis), 0)
-    return softmax_over(to_axes(axis, x.ndim, "nn.softmax"), x)
+    return softmax_over(sorted_axes("nn.softmax", axis, x.ndim), x)
 
 
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
@@ -39,7 +40,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     (x,) = floating("nn.log_softmax", x)
     if where is not None:
         return fnp.where(where, log_softmax(_masked(x, where, axis), axis), -math.inf)
-    return log_softmax_over(to_axes(axis, x.ndim, "nn.log_softmax"), x)
+    return log_softmax_over(sorted_axes("nn.log_softmax", axis, x.ndim), x)
 
 
 def logmeanexp(

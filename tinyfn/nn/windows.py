@@ -13,7 +13,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir.args import Shape
-from tinyfn.scipy.special.arguments import inexact, like, widened
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import inexact, like
 
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | tuple[int, int]]

@@ -15,6 +15,7 @@ from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax import formulas
 from tinyfn.numpy.operands import (
     floating,
     inexact,
@@ -341,14 +342,10 @@ def imag(val: ArrayLike, /) -> Array:
     return unary(Op.IMAG, val) if dtype.is_complex else apply(build.zeros, val, weak=weak)
 
 
-def _conjugate(z: UOp) -> UOp:
-    return build.elementwise(Op.COMPLEX, build.elementwise(Op.REAL, z), -build.elementwise(Op.IMAG, z))
-
-
 def conjugate(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
     x = number("conjugate", x)
-    return apply(_conjugate, x, weak=x._aval.weak) if x._aval.dtype.is_complex else x
+    return apply(formulas.conjugate, x, weak=x._aval.weak) if x._aval.dtype.is_complex else x
 
 
 conj = conjugate

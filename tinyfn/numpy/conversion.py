@@ -21,17 +21,10 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.movement import stacked
 from tinyfn.numpy.operands import DTypeLike
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
-
-
-def stacked(parts: Sequence[UOp], axis: int) -> UOp:
-    shape = parts[0].shape
-    if any(part.shape != shape for part in parts):
-        shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
-        raise ValueError(f"cannot stack arrays of different shapes: {shapes}.")
-    return build.concat([build.reshape(part, shape[:axis] + (1,) + shape[axis:]) for part in parts], axis)
 
 
 def _from_nested(nested: Any, dtype: DType) -> Array:

@@ -21,7 +21,8 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.numpy.conversion import asarray, astype, stacked
+from tinyfn.lax.movement import stacked
+from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
 from tinyfn.numpy.operands import DTypeLike, inexact, to_shape, unary
 

@@ -15,6 +15,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.index_plan import Plan, plan_index
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
@@ -28,7 +29,6 @@ _MODES = {
     "promise_in_bounds": "promise",
     "one_hot": "drop",
 }
-ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
 
 
 def to_mode(mode: Any, default: str) -> str:
@@ -42,10 +42,9 @@ def to_mode(mode: Any, default: str) -> str:
 
 
 def to_fill(fill_value: Any, dtype: DType) -> Array:
-    """What a read out of bounds gives. The default is as unlike real data as the dtype allows."""
+    """The scalar that a read out of bounds gives."""
     if fill_value is None:
-        default = math.nan if dtype.is_inexact else dtype.lowest if dtype.is_signed else dtype.highest
-        return Literal(default, dtype, False)
+        return Literal(default_fill(dtype), dtype, False)
     fill = asarray(fill_value)
     if fill.ndim:
         raise ValueError(f"fill_value must be a scalar, got shape {fill.shape}.")

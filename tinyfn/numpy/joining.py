@@ -14,7 +14,8 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
 from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
-from tinyfn.numpy.conversion import asarray, stacked
+from tinyfn.lax.movement import stacked
+from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.manipulation import atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel, reshaped
 from tinyfn.numpy.operands import DTypeLike, reject_out, to_sizes
 

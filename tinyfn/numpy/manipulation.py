@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
@@ -254,19 +255,12 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
     return a
 
 
-def _tiled(x: UOp, counts: Shape) -> UOp:
-    """Each axis is repeated as a whole."""
-    interleaved = tuple([n for both in zip(counts, x.shape) for n in both])
-    copies = build.expand(x, interleaved, tuple(range(1, 2 * x.ndim, 2)))
-    return build.reshape(copies, tuple([count * n for count, n in zip(counts, x.shape)]))
-
-
 def tile(A: ArrayLike, reps: Any) -> Array:
     """Copies of `A` side by side, `reps` of them along each axis."""
     A, counts = as_array(A, "tile"), to_shape("tile", reps)
     rank = max(A.ndim, len(counts))
     A = reshaped(A, (1,) * (rank - A.ndim) + A.shape)
-    return apply(_tiled, A, (1,) * (rank - len(counts)) + counts, weak=A._aval.weak)
+    return lax.tile(A, (1,) * (rank - len(counts)) + counts)
 
 
 def resize(a: ArrayLike, new_shape: Any) -> Array:

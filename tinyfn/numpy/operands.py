@@ -86,6 +86,12 @@ def inexact(caller: str, x: Any) -> Array:
     return convert(x, inexact_dtype(x._aval.dtype), x._aval.weak)
 
 
+def as_inexact(caller: str, *operands: Any, keep_weak: bool = False) -> list[Array]:
+    """The operands in their common dtype, with integers and booleans made floats."""
+    arrays = promote(caller, *operands)
+    return [convert(x, inexact_dtype(x._aval.dtype), keep_weak and x.weak_type) for x in arrays]
+
+
 def floating(caller: str, x: Any) -> Array:
     """An array of real floats."""
     x = inexact(caller, x)
@@ -97,6 +103,11 @@ def floating(caller: str, x: Any) -> Array:
 def truth(caller: str, x: Any) -> Array:
     """Whether each element is nonzero."""
     return convert(number(caller, x), dtypes.bool_)
+
+
+def widened(x: Array) -> Array:
+    """`x` in at least 32 bits, for formulas of many steps."""
+    return convert(x, dtypes.float32) if x._aval.dtype.is_narrow_float else x
 
 
 def strong(x: Array) -> Array:

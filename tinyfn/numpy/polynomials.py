@@ -10,9 +10,9 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
-from tinyfn.lax.linalg.matrices import as_inexact
 from tinyfn.numpy.linalg.decompositions import eigvals
 from tinyfn.numpy.linalg.solving import inv, lstsq
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.numpy.searching import concrete
 from tinyfn.numpy.signals import convolve
 

@@ -8,12 +8,10 @@ from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
-from tinyfn.ir import dtypes
-from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy.operands import Axis, as_inexact, widened
 from tinyfn.numpy.sorting import argsort, sort
 
-Axis = int | Sequence[int] | None
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
 
 
@@ -49,8 +47,8 @@ def _quantile(
         return fnp.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, count)
 
     rows = as_rows(a)
-    fractions = convert(q, dtypes.float32) if q._aval.dtype.is_narrow_float else q
-    fractions = fractions.ravel() / 100 if caller.endswith("percentile") else fractions.ravel()
+    fractions = widened(q).ravel()
+    fractions = fractions / 100 if caller.endswith("percentile") else fractions
     missing = fnp.isnan(rows)
     present = count - missing.sum(-1, keepdims=True)
     if not count:

@@ -15,8 +15,8 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.indexed import ON_BOOLEANS
 from tinyfn.numpy.conversion import astype
-from tinyfn.numpy.indexing import ON_BOOLEANS
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.operands import (
     Axis,

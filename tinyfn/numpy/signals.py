@@ -12,8 +12,8 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
 from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.linalg.matrices import as_inexact
 from tinyfn.lax.products import check_precision
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.numpy.searching import searchsorted, static_size
 from tinyfn.numpy.sorting import argsort
 

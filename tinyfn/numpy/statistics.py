@@ -9,7 +9,7 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.numpy.searching import searchsorted, static_size
 
 

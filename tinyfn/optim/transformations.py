@@ -10,7 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
-from tinyfn.ir import dtypes
+from tinyfn.numpy.operands import widened
 from tinyfn.optim.schedules import Schedule
 
 
@@ -157,8 +157,7 @@ def _weight_so_far(decay: ArrayLike, count: Array) -> Array:
 
 def _widened(x: ArrayLike) -> Array:
     """In float16 small squares vanish, and in bfloat16 a decay of 0.999 is no decay."""
-    array = as_array(x)
-    return convert(array, dtypes.float32) if array._aval.dtype.is_narrow_float else array
+    return widened(as_array(x))
 
 
 def _squared_size(x: Array) -> Array:

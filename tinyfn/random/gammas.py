@@ -12,8 +12,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
-from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
+from tinyfn.numpy.operands import widened
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
@@ -75,7 +75,7 @@ def _log_gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple
 
 def _spread(a: Array, shape: Shape) -> Array:
     """One parameter for each sample, in at least 32 bits."""
-    return fnp.broadcast_to(convert(a, dtypes.float32) if a._aval.dtype.is_narrow_float else a, shape)
+    return fnp.broadcast_to(widened(a), shape)
 
 
 @placing

@@ -12,9 +12,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.lax.linalg.matrices import as_inexact
-from tinyfn.numpy.operands import to_axes, to_sizes
-from tinyfn.scipy.special.arguments import widened
+from tinyfn.numpy.operands import as_inexact, to_axes, to_sizes, widened
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
 

@@ -8,8 +8,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg.matrices import as_inexact
-from tinyfn.numpy.operands import to_axes
+from tinyfn.numpy.operands import as_inexact, to_axes
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 

@@ -12,10 +12,10 @@ from tinyfn.core.convert import convert, promote
 from tinyfn.core.promotion import join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
 from tinyfn.core.trace import TOKEN
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import dtypes
 from tinyfn.ir.body import Nested, Role
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp
+from tinyfn.lax.movement import stacked
 from tinyfn.transforms import vmap
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
 
@@ -102,10 +102,6 @@ def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
     return next(iter(found))
 
 
-def _stack(rows: list[UOp]) -> UOp:
-    return build.concat([build.reshape(x, (1, *x.shape)) for x in rows], 0)
-
-
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -127,7 +123,7 @@ def scan(
             state, y = f(state, structure.unflatten([x[k] for x in rows]))
             ys[k], outline = flatten_arrays(y, "scan", "y")
         return state, outline.unflatten(
-            [apply(_stack, list(each)) for each in zip(*(ys[k] for k in range(steps)))]
+            [apply(stacked, list(each), 0) for each in zip(*(ys[k] for k in range(steps)))]
         )
 
     @wraps(f)
@@ -139,8 +135,8 @@ def scan(
 
     staged = carry.stage(step, [], [x._aval._replace(shape=x.shape[1:]) for x in rows])
     results = _loop(Op.SCAN, staged, carry.leaves, rows, length=steps, reverse=bool(reverse))
-    final, stacked = staged.structure.unflatten(results)
-    return carry.structure.unflatten(final), stacked
+    final, outputs = staged.structure.unflatten(results)
+    return carry.structure.unflatten(final), outputs
 
 
 def _predicate(value: Any) -> Array:

@@ -16,10 +16,10 @@ from tinyfn.ir.args import Slice
 from tinyfn.ir.build import where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.formulas import conjugate
 from tinyfn.lax.linalg.steps import (
     Position,
     band,
-    conjugate,
     diagonal,
     filled,
     line,

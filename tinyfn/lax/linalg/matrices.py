@@ -6,17 +6,10 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array, convert, promote
-from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.convert import as_array
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.linalg.steps import conjugate
-
-
-def as_inexact(caller: str, *operands: Any, keep_weak: bool = False) -> list[Array]:
-    """The operands in their common dtype, with integers and booleans made floats."""
-    arrays = promote(caller, *operands)
-    return [convert(x, inexact_dtype(x._aval.dtype), keep_weak and x.weak_type) for x in arrays]
+from tinyfn.lax.formulas import conjugate
 
 
 def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False) -> Array:
@@ -32,13 +25,6 @@ def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False)
     if x._aval.dtype.is_narrow_float and not narrow:
         raise NotImplementedError(f"{caller} does not support {x.dtype}. Convert it to float32 with astype.")
     return x
-
-
-def refuse(caller: str, **given: Any) -> None:
-    """Raises for the first option that is neither None nor False."""
-    for name, value in given.items():
-        if value is not None and value is not False:
-            raise NotImplementedError(f"{caller} does not support {name}={value!r}. Leave it out.")
 
 
 def adjoint(x: Array) -> Array:

@@ -20,10 +20,10 @@ from tinyfn.lax.linalg.matrices import (
     hermitian_part,
     identity_like,
     lower_part,
-    refuse,
     resized,
     rows_in_order,
 )
+from tinyfn.lax.operands import unsupported
 from tinyfn.transforms import custom_jvp
 
 
@@ -61,7 +61,7 @@ def eigh(
 ) -> tuple[Array, Array]:
     """The eigenvectors of a Hermitian matrix, as columns, and then its eigenvalues, which always ascend."""
     x = as_matrices(x, "eigh", square=True)
-    refuse("eigh", implementation=implementation)
+    unsupported("eigh", implementation=implementation)
     _whole_range(subset_by_index, x.shape[-1], "eigh")
     values, vectors = _eigh(_lower_triangle_holding(x, lower, symmetrize_input))
     return vectors, values
@@ -119,7 +119,7 @@ def eig(
     and so needs `enable_eigvec_derivs`.
     """
     x = as_matrices(x, "eig", square=True)
-    refuse("eig", implementation=implementation, use_magma=use_magma)
+    unsupported("eig", implementation=implementation, use_magma=use_magma)
     if not compute_left_eigenvectors and not compute_right_eigenvectors:
         return [_eigvals(x)]
     values, right = _eig(bool(enable_eigvec_derivs), x)
@@ -197,7 +197,7 @@ def svd(  # type: ignore[misc]
 ) -> Array | tuple[Array, Array, Array]:
     """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
     x = as_matrices(x, "svd")
-    refuse("svd", algorithm=algorithm)
+    unsupported("svd", algorithm=algorithm)
     _whole_range(subset_by_index, min(x.shape[-2:]), "svd")
     if not compute_uv:
         return _singular_values(x)
@@ -275,7 +275,7 @@ def qr(
 ) -> tuple[Array, ...]:
     """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of their columns."""
     x = as_matrices(x, "qr")
-    refuse("qr", use_magma=use_magma)
+    unsupported("qr", use_magma=use_magma)
     full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
     if not pivoting:
         return tuple(_qr(full, x))

@@ -86,12 +86,6 @@ def diagonal(x: UOp) -> UOp:
     return build.shrink_axis(build.reshape(x, (n * n,)), 0, 0, n, n + 1)
 
 
-def conjugate(x: UOp) -> UOp:
-    if not x.dtype.is_complex:
-        return x
-    return build.elementwise(Op.COMPLEX, build.elementwise(Op.REAL, x), -build.elementwise(Op.IMAG, x))
-
-
 def product(a: UOp, b: UOp) -> UOp:
     return build.contract(a, b, (0, 1), (1, 2), (0, 2))
 

@@ -7,7 +7,8 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices, identity_like, lower_part, refuse, upper_part
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, identity_like, lower_part, upper_part
+from tinyfn.lax.operands import unsupported
 
 
 def _to_front(x: Array, axis: int) -> Array:
@@ -23,7 +24,7 @@ def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:
     """Solves `a @ x = b` with partial pivoting, where row i of `a` holds `dl[i]`, `d[i]` and `du[i]`."""
-    refuse("tridiagonal_solve", perturb_singular=perturb_singular)
+    unsupported("tridiagonal_solve", perturb_singular=perturb_singular)
     b = as_matrices(b, "tridiagonal_solve")
     bands = [as_array(x, "tridiagonal_solve") for x in (dl, d, du)]
     if any(x.shape != b.shape[:-1] or x.dtype != b.dtype for x in bands):

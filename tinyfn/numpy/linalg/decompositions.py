@@ -8,7 +8,8 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg import direct, spectral
-from tinyfn.lax.linalg.matrices import adjoint, as_inexact, as_matrices
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices
+from tinyfn.numpy.operands import as_inexact
 
 
 class EigResult(NamedTuple):

@@ -9,9 +9,10 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, normalize_axis
-from tinyfn.lax.linalg.matrices import as_inexact, as_matrices
+from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.linalg.decompositions import svdvals
 from tinyfn.numpy.linalg.solving import inv
+from tinyfn.numpy.operands import as_inexact
 
 Order = int | float | str
 

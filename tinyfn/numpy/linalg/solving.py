@@ -12,8 +12,9 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.lax.linalg import direct
-from tinyfn.lax.linalg.matrices import adjoint, as_inexact, as_matrices, diagonal_of, identity_like
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like
 from tinyfn.numpy.linalg.decompositions import qr, svd
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.transforms import custom_jvp
 
 

@@ -10,14 +10,14 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg import direct, spectral
 from tinyfn.lax.linalg.matrices import (
     adjoint,
-    as_inexact,
     as_matrices,
     hermitian_part,
     identity_like,
     lower_part,
-    refuse,
     upper_part,
 )
+from tinyfn.lax.operands import unsupported
+from tinyfn.numpy.operands import as_inexact
 
 
 def cholesky(
@@ -62,7 +62,7 @@ def qr(
     check_finite: bool = True,
 ) -> tuple[Array, ...]:
     """`q` and `r`, and with `pivoting` the column order. `mode` is "full", "economic" or "r" (no `q`)."""
-    refuse("qr", lwork=lwork)
+    unsupported("qr", lwork=lwork)
     if mode not in ("full", "economic", "r"):
         raise ValueError(f"qr: mode must be 'full', 'economic' or 'r', but got {mode!r}.")
     results = spectral.qr(*as_inexact("qr", a), pivoting=pivoting, full_matrices=mode != "economic")
@@ -97,7 +97,7 @@ def eigh(
     check_finite: bool = True,
 ) -> Any:
     """The ascending eigenvalues of the Hermitian part of `a`, and unless `eigvals_only` its eigenvectors."""
-    refuse("eigh", b=b, eigvals=eigvals, type=None if type == 1 else type)
+    unsupported("eigh", b=b, eigvals=eigvals, type=None if type == 1 else type)
     (a,) = as_inexact("eigh", a)
     return spectral.eigvalsh(a, lower) if eigvals_only else spectral.eigh(a, lower=lower)[::-1]
 
@@ -145,7 +145,7 @@ def polar(
 
     Either `method` gets them from the singular value decomposition.
     """
-    refuse("polar", eps=eps, max_iterations=max_iterations)
+    unsupported("polar", eps=eps, max_iterations=max_iterations)
     if side not in ("left", "right") or method not in ("qdwh", "svd"):
         raise ValueError(
             f"polar: side is 'left' or 'right' and method 'qdwh' or 'svd', got {side!r} and {method!r}."

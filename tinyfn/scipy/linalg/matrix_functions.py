@@ -11,7 +11,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg import direct, spectral
-from tinyfn.lax.linalg.matrices import as_inexact, as_matrices, identity_like
+from tinyfn.lax.linalg.matrices import as_matrices, identity_like
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.solving import solve_sylvester
 from tinyfn.transforms import custom_jvp, jvp
 

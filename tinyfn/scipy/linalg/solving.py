@@ -11,8 +11,10 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.lax.linalg import direct, spectral
-from tinyfn.lax.linalg.matrices import adjoint, as_inexact, as_matrices, diagonal_of, identity_like, refuse
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like
+from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.linalg.solving import broadcast_system
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.decompositions import cholesky
 
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -43,7 +45,7 @@ def solve_triangular(
     check_finite: bool = True,
 ) -> Array:
     """Solves `a @ x = b`, reading one triangle of `a`. `trans` "T" transposes it; "C" also conjugates."""
-    refuse("solve_triangular", debug=debug)
+    unsupported("solve_triangular", debug=debug)
     kind = _transpose_kind(trans, "solve_triangular")
 
     def solver(a: Array, b: Array) -> Array:
@@ -105,7 +107,7 @@ def solve(
     assume_a: str = "gen",
 ) -> Array:
     """Solves `a @ x = b`: by Cholesky of the upper or `lower` triangle for `assume_a="pos"`, else LU."""
-    refuse("solve", debug=debug)
+    unsupported("solve", debug=debug)
     if assume_a not in ("gen", "sym", "her", "pos"):
         raise ValueError(f"solve: assume_a must be 'gen', 'sym', 'her' or 'pos', but got {assume_a!r}.")
     if assume_a != "pos":

@@ -10,7 +10,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir import build
-from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.operands import as_inexact
 
 
 def block_diag(*arrs: ArrayLike) -> Array:

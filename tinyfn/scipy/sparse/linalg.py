@@ -11,7 +11,7 @@ from tinyfn import lax, tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.flatten_util import ravel_pytree
-from tinyfn.lax.linalg.matrices import as_inexact
+from tinyfn.numpy.operands import as_inexact
 from tinyfn.transforms import eval_shape
 
 __all__ = ["bicgstab", "cg", "gmres"]

@@ -30,11 +30,6 @@ def is_double(x: Array) -> bool:
     return x._aval.dtype is dtypes.float64 or x._aval.dtype is dtypes.complex128
 
 
-def widened(x: Array) -> Array:
-    """`x` in at least 32 bits, for formulas of many steps."""
-    return convert(x, dtypes.float32) if x._aval.dtype.is_narrow_float else x
-
-
 def like(result: Array, x: Array) -> Array:
     """`result` in the dtype and weakness of `x`."""
     return convert(result, x._aval.dtype, x.weak_type)

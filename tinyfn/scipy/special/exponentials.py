@@ -9,24 +9,18 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, normalize_axis
+from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.numpy.operands import Axis, to_axes
 from tinyfn.scipy.special.arguments import floating, inexact
 from tinyfn.transforms import custom_jvp
 
-Axis = int | Sequence[int] | None
 
-
-def to_axes(axis: Axis, ndim: int, caller: str) -> Axes:
-    """The axes that an `axis` argument names, in rising order."""
-    named = range(ndim) if axis is None else axis if isinstance(axis, Sequence) else (axis,)
-    axes = tuple(sorted(normalize_axis(each, ndim, caller) for each in named))
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"{caller}: axis={axis} names an axis twice.")
-    return axes
+def sorted_axes(caller: str, axis: Axis, ndim: int) -> Axes:
+    return tuple(sorted(to_axes(caller, axis, ndim)))
 
 
 def _widened(x: UOp) -> UOp:
@@ -79,13 +73,13 @@ def log_softmax_over(axes: Axes, x: Array) -> Array:
 def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """exp(x), scaled to sum to 1 over `axis`, which is every axis by default."""
     (x,) = floating("softmax", x)
-    return softmax_over(to_axes(axis, x.ndim, "softmax"), x)
+    return softmax_over(sorted_axes("softmax", axis, x.ndim), x)
 
 
 def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """The logarithm of `softmax`, accurate also where that underflows."""
     (x,) = floating("log_softmax", x)
-    return log_softmax_over(to_axes(axis, x.ndim, "log_softmax"), x)
+    return log_softmax_over(sorted_axes("log_softmax", axis, x.ndim), x)
 
 
 def _shift(x: UOp, axes: Axes) -> UOp:
@@ -119,7 +113,7 @@ def logsumexp(
     if weights:
         x = fnp.where(weights[0] != 0, x, -math.inf)
         weights = [fnp.broadcast_to(weights[0], x.shape)]
-    axes = to_axes(axis, x.ndim, "logsumexp")
+    axes = sorted_axes("logsumexp", axis, x.ndim)
     shift = apply(_shift, x, axes)
     total = apply(_shifted_sum, x, weights, shift, axes)
     if keepdims:

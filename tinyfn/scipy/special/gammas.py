@@ -10,7 +10,8 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.scipy.special.arguments import floating, inexact, like, widened
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import floating, inexact, like
 from tinyfn.scipy.special.polynomials import polynomial
 
 _LOG_2PI = math.log(2 * math.pi)

@@ -12,7 +12,8 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, widened
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import floating, inexact, is_double, like
 from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms import custom_jvp
 

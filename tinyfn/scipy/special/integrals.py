@@ -15,7 +15,8 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, is_double, like, widened
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import floating, is_double, like
 from tinyfn.scipy.special.gammas import bernoulli_numbers
 from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms import custom_jvp, jit

@@ -6,16 +6,9 @@ from collections.abc import Iterable
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.ir.uop import UOp
-
-
-def _horner(x: UOp, coefficients: tuple[float, ...]) -> UOp:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+from tinyfn.lax import formulas
 
 
 def polynomial(x: Array, coefficients: Iterable[float]) -> Array:
     """The coefficients start with the constant term."""
-    return apply(_horner, x, tuple(coefficients), weak=x.weak_type)
+    return apply(formulas.polynomial, x, tuple(coefficients), weak=x.weak_type)
