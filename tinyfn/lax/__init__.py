@@ -5,14 +5,11 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax import linalg
 from tinyfn.lax.bessel import bessel_i0e, bessel_i1e
 from tinyfn.lax.bits import (
-    bitcast_convert_type,
     bitwise_and,
     bitwise_not,
     bitwise_or,
     bitwise_xor,
     clz,
-    convert_element_type,
-    dtype,
     mulhi,
     nextafter,
     population_count,
@@ -38,6 +35,7 @@ from tinyfn.lax.collectives import (
     pvary,
 )
 from tinyfn.lax.control_flow import associative_scan, cond, fori_loop, map, scan, switch, while_loop
+from tinyfn.lax.conversion import bitcast_convert_type, convert_element_type, dtype
 from tinyfn.lax.convolution import (
     ConvDimensionNumbers,
     ConvGeneralDilatedDimensionNumbers,

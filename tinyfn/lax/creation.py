@@ -11,7 +11,7 @@ from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build
-from tinyfn.lax.bits import convert_element_type
+from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.movement import stack
 from tinyfn.lax.operands import as_shape
 

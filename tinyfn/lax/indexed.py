@@ -15,7 +15,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.bits import convert_element_type
+from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.elementwise import neg, rem
 from tinyfn.lax.movement import stack
 from tinyfn.lax.operands import (

@@ -29,7 +29,8 @@ from tinyfn.nn.activations import (
 from tinyfn.nn.activations import hard_silu as hard_swish
 from tinyfn.nn.activations import silu as swish
 from tinyfn.nn.attention import dot_product_attention
-from tinyfn.nn.normalization import log_softmax, logmeanexp, one_hot, softmax, standardize
+from tinyfn.nn.encoding import one_hot
+from tinyfn.nn.normalization import log_softmax, logmeanexp, softmax, standardize
 from tinyfn.nn.windows import avg_pool, conv, max_pool
 from tinyfn.numpy import tanh
 from tinyfn.scipy.special import logsumexp

@@ -1,20 +1,13 @@
-"""Functions that normalize along an axis, and one-hot encoding."""
+"""Functions that normalize along an axis."""
 
 from __future__ import annotations
 
 import math
-import operator
-from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
-from tinyfn.core.promotion import default_dtype, to_dtype
-from tinyfn.ir import build, dtypes
-from tinyfn.ir.dtypes import DType
-from tinyfn.ir.uop import UOp
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.numpy.operands import Axis
 from tinyfn.scipy.special.arguments import floating, inexact
 from tinyfn.scipy.special.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
@@ -81,19 +74,3 @@ def standardize(
     elif variance is None:
         variance = fnp.maximum(average(x * x) - mean * mean, 0)  # Rounding can take it below zero.
     return centred * lax.rsqrt(fnp.add(variance, epsilon))
-
-
-def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
-    if not x.dtype.is_inexact and x.dtype.itemsize < 4:  # It may be too narrow to count the classes.
-        x = build.cast(x, dtypes.int32)
-    shape = (*x.shape[:axis], classes, *x.shape[axis:])
-    return build.cast(build.unreduce(x, shape, (axis,)).eq(build.iota(x.dtype, shape, axis)), dtype)
-
-
-def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
-    """A new `axis` that is 1 at position `x` and 0 elsewhere. An `x` out of range gives all zeros."""
-    x, classes = fnp.asarray(x), operator.index(num_classes)
-    if classes < 0:
-        raise ValueError(f"nn.one_hot: num_classes={classes} is negative.")
-    result = default_dtype(float) if dtype is None else to_dtype(dtype)
-    return apply(_one_hot, x, classes, normalize_axis(axis, x.ndim + 1, "nn.one_hot"), result)

@@ -46,6 +46,7 @@ from tinyfn.numpy.floats import (
     copysign, fmax, fmin, frexp, heaviside, ldexp, nan_to_num, nextafter, signbit, spacing,
 )
 from tinyfn.numpy.functional import apply_along_axis, apply_over_axes, vectorize
+from tinyfn.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from tinyfn.numpy.index_tricks import (
     c_, diag_indices, diag_indices_from, index_exp, ix_, mask_indices, mgrid, ogrid, r_, ravel_multi_index,
     s_, tril_indices, tril_indices_from, triu_indices, triu_indices_from, unravel_index,
@@ -90,12 +91,11 @@ from tinyfn.numpy.sets import (
     intersect1d, isin, setdiff1d, setxor1d, union1d, unique, unique_all, unique_counts, unique_inverse,
     unique_values,
 )
-from tinyfn.numpy.signals import (
-    bartlett, blackman, convolve, correlate, gradient, hamming, hanning, interp, kaiser, trapezoid, unwrap,
-)
+from tinyfn.numpy.signals import convolve, correlate, gradient, interp, trapezoid, unwrap
 from tinyfn.numpy.sorting import argpartition, argsort, lexsort, partition, sort, sort_complex
-from tinyfn.numpy.statistics import corrcoef, cov, histogram, histogram2d, histogram_bin_edges, histogramdd
+from tinyfn.numpy.statistics import corrcoef, cov
 from tinyfn.numpy.ufuncs import frompyfunc, ufunc
+from tinyfn.numpy.windows import bartlett, blackman, hamming, hanning, kaiser
 
 __all__ = [
     "finfo", "iinfo",

@@ -1,4 +1,4 @@
-"""Functions of sampled signals: convolution, interpolation, calculus, phase unwrapping and windows."""
+"""Functions of sampled signals: convolution, interpolation, calculus and phase unwrapping."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.products import check_precision
 from tinyfn.numpy.operands import as_inexact
-from tinyfn.numpy.searching import searchsorted, static_size
+from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.sorting import argsort
 
 
@@ -172,36 +172,3 @@ def unwrap(
     corrections = fnp.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
     corrections = fnp.cumsum(corrections, -1, p.dtype)
     return fnp.moveaxis(fnp.concatenate([p[..., :1], p[..., 1:] + corrections], -1), -1, axis)
-
-
-def _across(caller: str, size: int) -> Array:
-    """Points from -1 to 1. A single one lies in the middle."""
-    size = static_size(size if isinstance(size, Array) else max(size, 0), caller, "M")
-    return (2 * fnp.arange(size, dtype=float) - (size - 1)) / max(size - 1, 1)
-
-
-def bartlett(M: int) -> Array:
-    """A triangular window of `M` points, with zeros at its ends."""
-    return 1 - abs(_across("bartlett", M))
-
-
-def blackman(M: int) -> Array:
-    """Blackman's window of `M` points: a constant and two cosines."""
-    angle = math.pi * _across("blackman", M)
-    return 0.42 + 0.5 * fnp.cos(angle) + 0.08 * fnp.cos(2 * angle)
-
-
-def hamming(M: int) -> Array:
-    """Hamming's window of `M` points: a raised cosine that ends at 0.08."""
-    return 0.54 + 0.46 * fnp.cos(math.pi * _across("hamming", M))
-
-
-def hanning(M: int) -> Array:
-    """Hann's window of `M` points: a raised cosine that ends at zero."""
-    return 0.5 + 0.5 * fnp.cos(math.pi * _across("hanning", M))
-
-
-def kaiser(M: int, beta: ArrayLike) -> Array:
-    """Kaiser's window of `M` points, which narrows as `beta` grows."""
-    x = _across("kaiser", M)
-    return fnp.i0(beta * fnp.sqrt(1 - x * x)) / fnp.i0(beta)

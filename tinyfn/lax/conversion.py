@@ -1,0 +1,64 @@
+"""Conversions between dtypes: by value, or by reading the same bits anew."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, scalar
+from tinyfn.core.promotion import public_dtype, to_dtype
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import bits_of
+
+
+def dtype(x: Any) -> Any:
+    """The dtype that `x` has as an array."""
+    return public_dtype(aval_of(x, "dtype").dtype)
+
+
+def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """`operand` with another dtype. Floats become integers by truncating, and saturate."""
+    target = to_dtype(new_dtype)
+    if type(operand) in (int, float) and (target.is_inexact or type(operand) is int):
+        return scalar(operand, target)  # Not by way of 32 bits, which could round or overflow.
+    if isinstance(operand, np.ndarray) and operand.dtype.kind in "iuf" and target.is_inexact:
+        return from_numpy(operand, target)
+    array = as_array(operand, "convert_element_type")
+    if (array._aval.dtype is dtypes.key) != (target is dtypes.key):
+        raise ValueError(f"cannot convert {array.dtype} to {target}. Use random.key_data or wrap_key_data.")
+    return convert(array, target)
+
+
+def _bitcast(x: UOp, dtype: DType) -> UOp:
+    """Where sizes differ, the pieces of an element lie along the last axis, lowest bits first."""
+    if x.dtype.bits == dtype.bits:
+        return build.bitcast(x, dtype)
+    source, target = bits_of(x), dtypes.UNSIGNED[dtype.itemsize]
+    if x.dtype.bits > dtype.bits:
+        shape = (*x.shape, x.dtype.bits // dtype.bits)
+        shifts = build.iota(source.dtype, shape, x.ndim) * dtype.bits
+        return build.bitcast(build.cast(build.unreduce(source, shape, (x.ndim,)) >> shifts, target), dtype)
+    shifts = build.iota(target, x.shape, x.ndim - 1) * x.dtype.bits
+    return build.bitcast(build.reduce(build.cast(source, target) << shifts, Op.OR, (x.ndim - 1,)), dtype)
+
+
+def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """The same bits, read as `new_dtype`. A narrower type adds a last axis, and a wider one consumes it."""
+    x, target = as_array(operand, "bitcast_convert_type"), to_dtype(new_dtype)
+    source = x._aval.dtype
+    if source is not target and not all(d.is_integer or d.is_float for d in (source, target)):
+        raise TypeError(
+            f"bitcast_convert_type works between integers and real floats, not {source} and {target}."
+        )
+    if source.bits < target.bits and x.shape[-1:] != (target.bits // source.bits,):
+        raise ValueError(
+            f"bitcast_convert_type: one {target} takes {target.bits // source.bits} of {source}, so that "
+            f"must be the size of the last axis, but the shape is {x.shape}."
+        )
+    return apply(_bitcast, x, target)
