@@ -76,11 +76,9 @@ class Array(ArrayMethods):
 
     @property
     def sharding(self) -> Sharding:
-        return (
-            self._buffer.sharding
-            if isinstance(self._buffer, Placed)
-            else SingleDeviceSharding(first_device())
-        )
+        if isinstance(self._buffer, Placed):
+            return self._buffer.sharding
+        return SingleDeviceSharding(first_device())
 
     @property
     def device(self) -> Any:
@@ -109,10 +107,8 @@ class Array(ArrayMethods):
         storage, sharding = self._stored(), self.sharding
         if not isinstance(storage, Placed):
             return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
-        aval, indices = (
-            self._aval._replace(shape=sharding.shard_shape(self.shape)),
-            sharding.devices_indices_map(self.shape),
-        )
+        aval = self._aval._replace(shape=sharding.shard_shape(self.shape))
+        indices = sharding.devices_indices_map(self.shape)
         shards = []
         for device, block in zip(sharding.mesh.local_devices, storage.blocks):
             replica = [other for other, index in indices.items() if index == indices[device]].index(device)
@@ -202,12 +198,8 @@ class Array(ArrayMethods):
         return interchange.dlpack_device(self)
 
     def __reduce__(self) -> tuple[Callable[..., Array], tuple[Any, ...]]:
-        return _unpickle, (
-            self._aval.dtype.name,
-            self.shape,
-            self.weak_type,
-            to_host(self._stored()).tobytes(),
-        )
+        data = to_host(self._stored()).tobytes()
+        return _unpickle, (self._aval.dtype.name, self.shape, self.weak_type, data)
 
     def __copy__(self) -> Array:
         return Array(self._aval, self._stored())

@@ -38,12 +38,9 @@ _BAR = 30
 
 def _random(x: UOp, rng: np.random.Generator) -> NDArray:
     """Positive numbers, whose sums do not cancel. An index may be any that a large table has."""
-    values = (
-        rng.uniform(0.5, 1.5, x.shape)
-        if x.dtype.is_float
-        else rng.integers(2 if x.dtype.is_bool else 127, size=x.shape)
-    )
-    return np.asarray(values).astype(x.dtype.storage)
+    if x.dtype.is_float:
+        return np.asarray(rng.uniform(0.5, 1.5, x.shape), x.dtype.storage)
+    return np.asarray(rng.integers(2 if x.dtype.is_bool else 127, size=x.shape), x.dtype.storage)
 
 
 class _Bench:

@@ -149,9 +149,9 @@ class _Checker:
 
     def nested(self, node: UOp, src: tuple[UOp, ...], origin: Origin | None) -> UOp:
         arg: Nested = node.arg
-        own = {Op.COND: (), Op.MAP: ("device" if arg.axis and arg.axis.mesh else "member",)}.get(
-            node.op, ("step",)
-        )
+        own: tuple[str, ...] = () if node.op is Op.COND else ("step",)
+        if node.op is Op.MAP:
+            own = ("device" if arg.axis and arg.axis.mesh else "member",)
         bodies = [_Checker(body, self.faults, self.counters + own, origin).checked() for body in arg.bodies]
         if all(new.results == old.results for new, old in zip(bodies, arg.bodies)):
             return node.with_src(src)
@@ -159,13 +159,12 @@ class _Checker:
         inputs, outputs = arg.inputs + (Role.WHOLE,) * len(self.counts), arg.outputs
         if node.op is Op.WHILE:
             bodies = [Body(bodies[0].params, [*bodies[0].results, bodies[0].params[-1] + 1])]
-            operands, inputs, outputs = (
-                [*operands, const(0, dtypes.int32)],
-                (*inputs, Role.CARRY),
-                (*outputs, Role.CARRY),
-            )
+            operands.append(const(0, dtypes.int32))
+            inputs += (Role.CARRY,)
+            outputs += (Role.CARRY,)
         elif own:
-            operands, inputs = [*operands, build.iota(dtypes.int32, (arg.length,), 0)], (*inputs, Role.SLICE)
+            operands.append(build.iota(dtypes.int32, (arg.length,), 0))
+            inputs += (Role.SLICE,)
         return bundle(
             several(node.op, arg.but(bodies=tuple(bodies), inputs=inputs, outputs=outputs), operands)
         )

@@ -8,13 +8,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-_FILTERINGS = (
-    "auto",
-    "off",
-    "tracebackhide",
-    "remove_frames",
-    "quiet_remove_frames",
-)  # JAX's. Only "off" differs.
+# JAX's values. All but "off" hide tinyfn's frames.
+_FILTERINGS = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 
 
 class Settings(threading.local):

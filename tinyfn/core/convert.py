@@ -58,10 +58,12 @@ def on_current_device(buffer: NDArray, dtype: DType) -> Array:
 
 def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
     """A Python scalar as a constant of `dtype`."""
-    if dtype.is_integer and not -(1 << max(dtype.bits, 32) - 1) <= value <= max(
-        dtype.highest.real, 2**31 - 1
-    ):
-        raise OverflowError(f"the Python number {value} does not fit {dtype}. Use a float, or enable_x64.")
+    if dtype.is_integer:
+        lowest = -(1 << max(dtype.bits, 32) - 1)
+        if not lowest <= value <= max(dtype.highest.real, 2**31 - 1):
+            raise OverflowError(
+                f"the Python number {value} does not fit {dtype}. Use a float, or enable_x64."
+            )
     return Literal(value, dtype, weak)
 
 

@@ -142,13 +142,9 @@ def first_device() -> Device:
 def current_device() -> Device:
     """Where operations run when no operand is committed to a device."""
     chosen = settings.default_device
-    return (
-        first_device()
-        if chosen is None
-        else local_devices(backend=chosen)[0]
-        if type(chosen) is str
-        else chosen
-    )
+    if chosen is None:
+        return first_device()
+    return local_devices(backend=chosen)[0] if type(chosen) is str else chosen
 
 
 def is_on_host() -> bool:
@@ -193,4 +189,4 @@ def process_count(backend: Any = None) -> int:
     return process.job.count if process.job else 1
 
 
-_own_index = process_index
+_own_index = process_index  # For `local_devices`, whose parameter hides that name.

@@ -31,9 +31,8 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
 Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
-Whereabouts = (
-    tuple[Commitments, Device] | None
-)  # With the default device. None: plain NumPy arrays, on the CPU.
+# Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
+Whereabouts = tuple[Commitments, Device] | None
 
 
 def whereabouts(operands: Sequence[Array]) -> Whereabouts:
@@ -108,11 +107,9 @@ def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
     arg: Nested = node.arg
     if node.op is Op.COND:
         return _evaluated(arg.bodies[int(operands[0])], operands)
-    body = (
-        arg.body
-        if node.op is Op.FUNCTION
-        else _alone(arg.body, node.op, arg, tuple([x.type for x in node.src]))
-    )
+    body = arg.body
+    if node.op is not Op.FUNCTION:
+        body = _alone(body, node.op, arg, tuple([x.type for x in node.src]))
     if node.op is Op.MAP and not arg.block:
         return _evaluated(body, operands)
     return _compiled(body, None).native(list(map(_dense, operands)))

@@ -40,13 +40,8 @@ class MeshMismatch(ValueError):
             where = mesh._flat[0] if mesh.empty else mesh
             if number is None:
                 return f"the function uses {where}"
-            name = (
-                names[number]
-                if number < len(names)
-                else "an array that it captured"
-                if names
-                else "an operand"
-            )
+            unnamed = "an array that it captured" if names else "an operand"
+            name = names[number] if number < len(names) else unnamed
             return f"{name}, {body.params[number].type}, is on {where}"
 
         super().__init__(
@@ -179,10 +174,10 @@ class OnDevices:
         for number in self._donated:
             operands[number].delete()
         tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, buffers)]
-        if self._team:
-            results = self._team.run(
-                process.job.begin(self._partners, tasks) if process.job and self._partners else tasks
-            )
-        else:
+        if self._team is None:
             results = [tasks[0](None)]
+        elif process.job and self._partners:
+            results = self._team.run(process.job.begin(self._partners, tasks))
+        else:
+            results = self._team.run(tasks)
         return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]

@@ -130,9 +130,8 @@ def make_array_from_single_device_arrays(
     """An array from its block on each of this process's devices."""
     devices, expected = sharding.mesh.local_devices, sharding.shard_shape(tuple(shape))
     blocks = {x.device: x for x in map(as_array, arrays)}
-    if set(blocks) != set(devices) or {x._aval[:2] for x in blocks.values()} != {
-        (expected, blocks[devices[0]]._aval.dtype)
-    }:
+    types = {x._aval[:2] for x in blocks.values()}
+    if set(blocks) != set(devices) or types != {(expected, blocks[devices[0]]._aval.dtype)}:
         raise ValueError(
             f"an array of shape {tuple(shape)} with {sharding} needs a block of shape {expected} and of one dtype on "
             f"each of {devices}, but got {[(x._aval, x.device) for x in blocks.values()]}."

@@ -80,15 +80,14 @@ def _at_or_above(node: DType | type) -> frozenset[DType | type]:
     return frozenset([node]).union(*map(_at_or_above, _ABOVE.get(node, ())))
 
 
+def _python_type(dtype: DType) -> type:
+    return complex if dtype.is_complex else float if dtype.is_float else int
+
+
 @functools.cache
 def _join(types: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
     all_weak = all(weak for _, weak in types)
-    nodes: list[DType | type] = [
-        (complex if dtype.is_complex else float if dtype.is_float else int)
-        if weak and not all_weak
-        else dtype
-        for dtype, weak in types
-    ]
+    nodes = [_python_type(dtype) if weak and not all_weak else dtype for dtype, weak in types]
     common = frozenset.intersection(*map(_at_or_above, nodes))
     for node in common:
         if _at_or_above(node) == common:

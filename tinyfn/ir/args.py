@@ -125,9 +125,8 @@ class NamedAxis(NamedTuple):
         return repr(self.name)
 
 
-Layout = tuple[
-    tuple[NamedAxis, ...], ...
-]  # For each axis of an array, the mesh axes that split it, major first.
+# For each axis of an array, the mesh axes that split it, major first.
+Layout = tuple[tuple[NamedAxis, ...], ...]
 
 
 class Shard(NamedTuple):

@@ -18,7 +18,7 @@ import numpy as np
 from tinyfn.ir import build, collectives, dtypes, origins
 from tinyfn.ir.args import Host, NamedAxis, Type
 from tinyfn.ir.batching_rules import RULES, Axis
-from tinyfn.ir.body import Body, Nested, Role, bundle, params, per_body, results_of, several
+from tinyfn.ir.body import Body, Nested, Role, bundle, once, params, per_body, results_of, several
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.flags import Flags, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
@@ -151,9 +151,9 @@ class _Pusher:
     def while_active(self, node: UOp) -> UOp:
         """`node` per member, with zeros for those that are not active: their values may be NaN."""
         members = self.in_form(node, Form.MAPPED)
-        return (
-            members if self.active is None else self.axis.select(self.active, members, build.zeros(members))
-        )
+        if self.active is None:
+            return members
+        return self.axis.select(self.active, members, build.zeros(members))
 
     def push_node(self, node: UOp) -> UOp:
         src = tuple([self.new[source] for source in node.src])
@@ -185,19 +185,12 @@ class _Pusher:
             lhs, rhs, out, coarse = node.arg
             a, b = node.src
             if not all(flags) and self.active is None:
-                return node.with_src(
-                    tuple(
-                        [self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]
-                    )
-                )
+                src = [self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]
+                return node.with_src(tuple(src))
             labels = self.axis.insert(lhs, -1), self.axis.insert(rhs, -1)
             return build.contract(self.while_active(a), self.while_active(b), *labels, out, coarse)
-        summed = tuple(
-            [
-                self.in_form(source, Form.SUMMED)
-                for source in _summable_sources(node, self.mapped, self.how.masked) or ()
-            ]
-        )
+        summable = _summable_sources(node, self.mapped, self.how.masked) or ()
+        summed = tuple([self.in_form(source, Form.SUMMED) for source in summable])
         if node.op is Op.SCATTER and len(summed) == 1:
             starts = [self.axis.move_to(self.in_form(start, Form.MAPPED), 0) for start in node.src[2:]]
             updates = self.axis.move_to(self.while_active(node.src[1]), 0)
@@ -249,11 +242,10 @@ class _Pusher:
             for o, (result, form) in enumerate(zip(results, how.forms)):
                 if result.dtype is dtypes.token:
                     operands[tokens[0]] = result
+                elif combined and form is Form.SUMMED:
+                    results[o] = combined[o] + result
                 elif combined:
-                    earlier = combined[o]
-                    results[o] = (
-                        earlier + result if form is Form.SUMMED else self.axis.select(takers, result, earlier)
-                    )
+                    results[o] = self.axis.select(takers, result, combined[o])
             combined = results
         return combined
 
@@ -311,9 +303,7 @@ def _unless_empty(body: Body, operands: list[UOp], tokens: list[int]) -> list[UO
     inputs = params(operands)
     nothing = [inputs[1 + tokens[0]] if x.dtype is dtypes.token else build.zeros(x) for x in body.results]
     bodies = Body(inputs, nothing), Body(inputs, body(*inputs[1:]))
-    return several(
-        Op.COND, Nested(bodies, (Role.WHOLE,) * len(inputs), (Role.WHOLE,) * len(nothing)), operands
-    )
+    return several(Op.COND, once(*bodies), operands)
 
 
 def _call_each(host: Host, mapped: Flags, active: NDArray, *operands: NDArray) -> list[NDArray]:

@@ -124,9 +124,9 @@ def _collective(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     if not axis.last and kind in (Across.SCATTER, Across.ALL_TO_ALL):
         x = axis.move_to(x, 1)
     result = UOp(node.op, x.dtype, (x, *src[1:]), node.arg)
-    return (
-        axis.take_from(result, 1) if not axis.last and kind in (Across.GATHER, Across.ALL_TO_ALL) else result
-    )
+    if not axis.last and kind in (Across.GATHER, Across.ALL_TO_ALL):
+        return axis.take_from(result, 1)
+    return result
 
 
 def _shard(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:

@@ -23,11 +23,10 @@ class Index(NamedTuple):
 
     @staticmethod
     def of(node: UOp) -> Index:
-        return (
-            Index(tuple(zip(node.src, node.arg[0])), node.arg[1])
-            if node.op is Op.AFFINE
-            else Index(((node, 1),))
-        )
+        if node.op is not Op.AFFINE:
+            return Index(((node, 1),))
+        weights, offset = node.arg
+        return Index(tuple(zip(node.src, weights)), offset)
 
     @property
     def node(self) -> UOp:
@@ -94,9 +93,11 @@ def clamped(value: UOp, extent: int) -> Index:
 def bounded(index: Index, extent: int) -> tuple[Index, list[UOp]]:
     """`index`, taken to be in `range(extent)`, and the conditions for that to be so."""
     low, high = index.bounds
-    conditions = [less(Index((), -1), index)] * (low < 0) + [less(index, Index((), extent))] * (
-        high >= extent
-    )
+    conditions = []
+    if low < 0:
+        conditions.append(less(Index((), -1), index))
+    if high >= extent:
+        conditions.append(less(index, Index((), extent)))
     if not conditions:
         return index, []
     return _atom(Op.BOUNDED, index.node, extent) if extent > 1 else Index(), conditions
@@ -139,9 +140,8 @@ def divide(index: Index, divisor: int, on_straddle: OnStraddle | None = None) ->
         if factor > 1 and fine.bounds[1] < factor:
             more, remainder = divide(coarse, divisor // factor)
             return combine([(quotient, 1), (more, 1)]), combine([(remainder, factor), (fine, 1)])
-    return combine([(quotient, 1), (_atom(Op.FLOORDIV, rest.node, divisor), 1)]), _atom(
-        Op.MOD, rest.node, divisor
-    )
+    more = _atom(Op.FLOORDIV, rest.node, divisor)
+    return combine([(quotient, 1), (more, 1)]), _atom(Op.MOD, rest.node, divisor)
 
 
 def row_major(shape: Iterable[int]) -> tuple[int, ...]:

@@ -68,12 +68,10 @@ def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
             kept = several(node.op, arg, [new[x] for x in pick(node.src, ins)])
             results[node] = dict(zip(pick(range(len(outs)), outs), kept))
         elif node in needs.nodes:
-            is_result = node.op is Op.GET and node.src[0] in results
-            new[node] = (
-                results[node.src[0]][node.arg]
-                if is_result
-                else node.with_src(tuple([new[x] for x in node.src]))
-            )
+            if node.op is Op.GET and node.src[0] in results:
+                new[node] = results[node.src[0]][node.arg]
+            else:
+                new[node] = node.with_src(tuple([new[x] for x in node.src]))
             origins.inherit(new[node], node)
     roots = [new[x] for x in pick(body.results, outputs)]
     return Body(body.params, roots) if all(inputs) else Body.between(pick(body.params, inputs), roots)

@@ -78,9 +78,7 @@ class Op(IntEnum):
     SORT = auto()  # Integers, ascending. Other orders are keys that the library packs.
 
     # Operations across the members of a named MAP, and across devices.
-    COLLECTIVE = (
-        auto()
-    )  # With more sources than one, it does nothing if any of the others varies over its axis.
+    COLLECTIVE = auto()  # It does nothing if any source after the first varies over its axis.
     SHARD = auto()  # Its operand, laid out over a mesh in the given way.
 
     # Nodes with several results, which GET picks from.

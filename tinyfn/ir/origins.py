@@ -20,14 +20,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRACING = tuple(
     os.path.join(_PACKAGE, *x.split("/"), "") for x in ("ir", "core", "transforms", "lax/control_flow")
 )
-_PLUMBING = (
-    "operator",
-    "method",
-    "wrapper",
-    "__call__",
-    "_call",
-    "call",
-)  # Functions that only pass a call on.
+# Functions that only pass a call on.
+_PLUMBING = ("operator", "method", "wrapper", "__call__", "_call", "call")
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 
 

@@ -108,11 +108,10 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
             yield from _statements(statement.src, names)
             continue
         is_loop = statement.op is Op.LOOP
-        sources = (
-            (*statement.src[0].src, statement.src[1])
-            if is_loop
-            else statement.src[: _HEADS.get(statement.op)]
-        )
+        if is_loop:
+            sources = (*statement.src[0].src, statement.src[1])
+        else:
+            sources = statement.src[: _HEADS.get(statement.op)]
         for node in toposort(sources, names):
             operands = [names[x] for x in node.src]
             text = _inline(node, operands)

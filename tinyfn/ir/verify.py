@@ -27,9 +27,8 @@ def _elementwise_faults(node: UOp) -> Iterator[str]:
         yield "its condition is not boolean"
     if any(x.dtype is not source for x in operands):
         yield "its operands differ in dtype"
-    if node.op not in _CHANGE_DTYPE and node.dtype is not (
-        dtypes.bool_ if node.op in COMPARISONS else source
-    ):
+    expected = dtypes.bool_ if node.op in COMPARISONS else source
+    if node.op not in _CHANGE_DTYPE and node.dtype is not expected:
         yield "its dtype does not follow from its operands'"
     if node.op in (_EXACT_ONLY if source.is_inexact else _INEXACT_ONLY):
         yield f"it is not defined on {source}"

@@ -50,14 +50,10 @@ def cost_of(steps: Sequence[Step]) -> Cost:
     for step in steps:
         if isinstance(step, Launch):
             costs.append(_kernel_cost(step.kernel.body))
-        elif isinstance(step, Copy | HostCall):
-            costs.append(
-                Cost(
-                    nbytes=2 * step.source.nbytes
-                    if isinstance(step, Copy)
-                    else sum(x.nbytes for x in step.buffers)
-                )
-            )
+        elif isinstance(step, Copy):
+            costs.append(Cost(nbytes=2 * step.source.nbytes))
+        elif isinstance(step, HostCall):
+            costs.append(Cost(nbytes=sum(x.nbytes for x in step.buffers)))
         elif isinstance(step, Branch):
             costs.append(max(map(cost_of, step.branches)))
         else:

@@ -54,9 +54,8 @@ class _Finder:
 
     def __init__(self, body: Body, target: Target) -> None:
         self.target = target
-        self.axes: dict[
-            UOp, int | None
-        ] = {}  # Along which each node of a region is cut. None: it sums across blocks.
+        # Along which axis each node of a region is cut. None: it sums across blocks.
+        self.axes: dict[UOp, int | None] = {}
         self.cuts: dict[UOp, list[int | None]] = {}  # And its operands.
         self.regions: dict[UOp, _Region] = {}
         self.stages: dict[UOp, int] = {}
@@ -161,11 +160,10 @@ class _Loop:
             cuts, axis = finder.cuts[node], finder.axes[node]
             operands = [local.get(x) or self.taken(new[x], cut) for x, cut in zip(node.src, cuts)]
             shape = node.shape if axis is None else _one_block(node, axis, count)
-            local[node] = (
-                build.reshape(operands[0], shape)
-                if node.op is Op.RESHAPE
-                else on_blocks(node, Labels((), ()), operands, shape)
-            )
+            if node.op is Op.RESHAPE:
+                local[node] = build.reshape(operands[0], shape)
+            else:
+                local[node] = on_blocks(node, Labels((), ()), operands, shape)
             origins.inherit(local[node], node)
         self.outputs = {x: self.ends.give(local[x], Role.SLICE) for x in nodes if x.op not in VIEWS}
 
@@ -183,11 +181,8 @@ class _Loop:
                 labels = labels_of(x, ())
                 label = None if axis is None else labels.result[axis]
                 if axis is None or label is not None:
-                    below = (
-                        list(labels.operands[0]).index(label)
-                        if axis is not None and label in labels.operands[0]
-                        else None
-                    )
+                    own = list(labels.operands[0])
+                    below = own.index(label) if axis is not None and label in own else None
                     return on_blocks(x, labels, [self.taken(x.src[0], below)], shape)
         if axis is None:
             return self.ends.take(x, Role.WHOLE)
@@ -203,9 +198,8 @@ class _Loop:
 
 @per_body
 def _has_large(body: Body, nbytes: int) -> bool:
-    return any(x.op not in VIEWS and x.type.nbytes >= nbytes for x in body.nodes) or any(
-        _has_large(x, nbytes) for x in body.inner
-    )
+    here = any(x.op not in VIEWS and x.type.nbytes >= nbytes for x in body.nodes)
+    return here or any(_has_large(x, nbytes) for x in body.inner)
 
 
 @per_body
@@ -242,9 +236,10 @@ def in_blocks(body: Body, target: Target) -> Body:
                     new[x] = outside(x)
                 else:
                     stacked = rows[loop.outputs[x]]
-                    new[x] = (
-                        build.reduce(stacked, x.arg.combiner, [0]) if axis is None else joined(stacked, axis)
-                    )
+                    if axis is None:
+                        new[x] = build.reduce(stacked, x.arg.combiner, [0])
+                    else:
+                        new[x] = joined(stacked, axis)
                 origins.inherit(new[x], x)
     result = Body(body.params, [new[x] for x in body.results])
     return simplified(drop_dead(result)) if regions else result

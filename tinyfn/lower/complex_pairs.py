@@ -238,11 +238,8 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
     if node.op is Op.CONST:
         return _joined([const(part, real, node.shape) for part in (node.arg.value.real, node.arg.value.imag)])
     if node.op is Op.CAST:
-        return (
-            build.cast(src[0], real)
-            if flags[0]
-            else _joined([build.cast(src[0], real), const(0, real, node.shape)])
-        )
+        converted = build.cast(src[0], real)
+        return converted if flags[0] else _joined([converted, const(0, real, node.shape)])
     if node.op is Op.CONTRACT:
         (a, b), (c, d) = map(_parts, src)
         ac, bd, ad, bc = (build.contract(x, y, *node.arg) for x, y in ((a, c), (b, d), (a, d), (b, c)))
@@ -259,9 +256,8 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
 
 @per_body
 def _has_complex(body: Body) -> bool:
-    return any(node.dtype.is_complex for node in (*body.params, *body.nodes)) or any(
-        map(_has_complex, body.inner)
-    )
+    here = any(node.dtype.is_complex for node in (*body.params, *body.nodes))
+    return here or any(map(_has_complex, body.inner))
 
 
 @per_body

@@ -21,9 +21,8 @@ def spelt_out(node: UOp) -> UOp:
     (lhs, rhs, out, _), extents = node.arg, extents_of(node)
     large, small = (lhs, rhs) if node.src[0].size >= node.src[1].size else (rhs, lhs)
     summed = [label for label in large if label not in out]
-    if math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION or node.size >= max(
-        x.size for x in node.src
-    ):
+    is_short = math.prod(extents[label] for label in summed) <= UNROLLED_REDUCTION
+    if is_short or node.size >= max(x.size for x in node.src):
         order = [*summed, *out]
     else:
         order = [label for label in small if label not in large] + list(large)

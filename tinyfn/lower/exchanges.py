@@ -25,9 +25,8 @@ def _exchanged(x: UOp, collective: Collective, number: int) -> UOp:
     result = across(x, *collective)
     if collective.axis.size == 1:
         return build.reshape(x, result.shape)
-    number = abs(
-        hash((number, x.type.nbytes, result.type.nbytes))
-    )  # Processes may even be in other programs.
+    # The sizes count too, since other processes may be in other programs.
+    number = abs(hash((number, x.type.nbytes, result.type.nbytes)))
     return several(Op.CALL, Exchange(collective, (result.type,), number), [x])[0]
 
 

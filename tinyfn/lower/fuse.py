@@ -81,9 +81,8 @@ def _light_nodes(nodes: Iterable[UOp]) -> set[UOp]:
         elif node.op is Op.EXPAND:
             cost[node] = cost.get(node.src[0], 0)
         elif node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
-            total = sum([cost.get(x, 0 if x.size == 1 else math.inf) for x in node.src]) + (
-                node.op not in VIEWS
-            )
+            operands = sum([cost.get(x, 0 if x.size == 1 else math.inf) for x in node.src])
+            total = operands + (node.op not in VIEWS)
             if total <= _LIGHT:
                 cost[node] = total
     return set(cost)
@@ -94,9 +93,8 @@ class _Fuser:
         self.lanes = target.lanes
         self.light = _light_nodes(body.nodes)
         self.uses: dict[UOp, _Uses] = defaultdict(dict)
-        self.stored = dict.fromkeys(
-            body.results, -1
-        )  # The level of the earliest task that needs it in memory.
+        # For each node that has to be in memory, the level of the earliest task that needs it there.
+        self.stored = dict.fromkeys(body.results, -1)
         self.views: dict[Hashable, int] = {}
         self.groups: list[_Group] = []
         self.tiny: dict[tuple[int, int], _Group] = {}

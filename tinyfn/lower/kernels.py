@@ -77,10 +77,8 @@ def _cumulation(node: UOp, buffer: UOp) -> Nest:
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
         rows, steps, columns = map(position_in, axes)
         steps = steps.times(-1).plus(length - 1) if reverse else steps
-        position, total = (
-            combine([(rows, length * after), (steps, after), (columns, 1)]),
-            _accumulator(0, node),
-        )
+        position = combine([(rows, length * after), (steps, after), (columns, 1)])
+        total = _accumulator(0, node)
         step = UOp(Op.ACCUMULATE, dtypes.void, (total, elements.at(node.src[0], position)))
         return Nest(axes[0] + axes[2], axes[1], [step, store(buffer, position, total)], in_order=axes[1])
 
@@ -145,9 +143,8 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     elif anchors:
         statements, parts = machine.nests([_reduction(anchors, outputs)], target)
     elif first.op is Op.SCATTER or first.op is Op.CUMULATE:
-        statements, parts = machine.nests(
-            [(_scatter if first.op is Op.SCATTER else _cumulation)(first, buffers[0])], target
-        )
+        nest = _scatter if first.op is Op.SCATTER else _cumulation
+        statements, parts = machine.nests([nest(first, buffers[0])], target)
     else:
         statements, parts = machine.nests(_elementwise(outputs), target)
     root = UOp(Op.KERNEL, dtypes.void, tuple(statements))
@@ -155,12 +152,5 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     # Equal offsets are not the same moment in two nests, or in the threads that share a reduction.
     in_step = nests <= 1 and not (target.simt and anchors)
     largest = max(node.size for node in body.nodes)
-    return Kernel(
-        body,
-        (*body.params, *buffers),
-        root,
-        parts,
-        largest,
-        _in_place(body.params, buffers, root, updated, in_step),
-        updated,
-    )
+    in_place = _in_place(body.params, buffers, root, updated, in_step)
+    return Kernel(body, (*body.params, *buffers), root, parts, largest, in_place, updated)

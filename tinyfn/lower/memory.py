@@ -28,9 +28,8 @@ def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
     if origins.active.table and origins.is_complete():
         origins.active.table.update(origins.of_all(body.nodes))
     tasks = in_order(fuse(body, target), set(results))
-    return [
-        task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)
-    ], results
+    useful = [task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)]
+    return useful, results
 
 
 def _origins(task: Task) -> list[origins.Origin]:
@@ -88,11 +87,9 @@ class _Planner:
         if isinstance(task.work, Body):
             updated = kernel_of(task.work, self.target).updated
             return [] if updated is None else [(task.inputs[updated], task.outputs[0])]
-        return (
-            []
-            if task.work.op is Op.CALL
-            else [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
-        )
+        if task.work.op is Op.CALL:
+            return []
+        return [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
 
     def fresh(self, model: UOp | Buffer) -> Buffer:
         buffer = Buffer.like(model)
@@ -171,14 +168,8 @@ class _Planner:
             for i, (x, role) in enumerate(zip(inputs, arg.inputs))
         ]
         homes = [carried.get(o) or row(self.assign(x)) for o, x in enumerate(outputs)]
-        body = _Planner(
-            arg.body,
-            self.target.one_thread if arg.kind is RangeKind.THREAD else self.target,
-            self.choose,
-            inner,
-            (),
-            homes,
-        )
+        target = self.target.one_thread if arg.kind is RangeKind.THREAD else self.target
+        body = _Planner(arg.body, target, self.choose, inner, (), homes)
         loop.handed_over = body.hand_over(
             [buffer for buffer in carries.values() if buffer.nbytes > SMALL_BYTES]
         )

@@ -20,14 +20,11 @@ from tinyfn.lower.target import Target
 
 _WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
-_WORK_WORTH_SKIPPING = (
-    2048  # A branch that costs one member this much is worth blocks small enough to skip it.
-)
+# A branch that costs one member this much is worth blocks small enough to skip it.
+_WORK_WORTH_SKIPPING = 2048
 _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most of a vector.
-_THREAD_VALUES, _THREAD_ROWS = (
-    64,
-    4096,
-)  # The sizes that a SIMT thread holds in registers, and in its own memory.
+_THREAD_VALUES = 64  # The size of a value that a SIMT thread holds in registers,
+_THREAD_ROWS = 4096  # and of one in its own memory.
 _THREAD_OPERANDS = 200
 _Part = Callable[[Nested, Sequence[UOp]], list[UOp]]  # Computes a MAP's results from its operands.
 
@@ -81,10 +78,10 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
             products = int((node.size * node.src[0].size * node.src[1].size) ** 0.5)
             work += products // 2
             last += (size if all(x in found for x in node.src) else 0) + products // 8 * (node.size >= 256)
-        elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL) and not found.isdisjoint(
-            node.src[1 + (node.op is Op.SCATTER) :]
-        ):
-            last += 4 * size
+        elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL):
+            starts = node.src[1 + (node.op is Op.SCATTER) :]
+            if not found.isdisjoint(starts):
+                last += 4 * size
     largest = max([x.size for x in found], default=1)
     return total.then(_Profile(work, largest, False, False, first, last))
 
@@ -119,10 +116,8 @@ def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
     if target.simt:
         return 1 if profile.loops and suits_one_thread(arg) else arg.length
     if profile.diverges:  # Two vectors of scalars, so that one's latency hides behind the other.
-        return min(
-            arg.length,
-            1 << (max(2 * target.lanes // max(profile.largest // target.lanes, 1), 1)).bit_length() - 1,
-        )
+        members = max(2 * target.lanes // max(profile.largest // target.lanes, 1), 1)
+        return min(arg.length, 1 << members.bit_length() - 1)
     if profile.work * arg.length < _WORK_WORTH_THREADS or arg.length < target.threads:
         return arg.length
     block = -(-arg.length // target.threads)
@@ -225,10 +220,10 @@ def _looped(arg: Nested, operands: Sequence[UOp], block: int, last: bool, thread
     whole, taken = arg.but(length=count), _members(arg, operands, 0, count)
     if threads == 1:
         results = in_turn(whole, taken)
+    elif shares:
+        results = _repeated(whole, taken, threads, in_turn, Op.MAP)
     else:
-        results = _repeated(
-            whole, taken, *((threads, in_turn) if shares else (count // block, pushed)), Op.MAP
-        )
+        results = _repeated(whole, taken, count // block, pushed, Op.MAP)
     if count == arg.length:
         return results
     token = [x for x in results if x.dtype is dtypes.token]

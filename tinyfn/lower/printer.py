@@ -20,11 +20,9 @@ def format_program(program: Program) -> str:
     def lines(steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
             if isinstance(step, Launch | HostCall):
-                callee = (
-                    kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
-                    if isinstance(step, Launch)
-                    else "python"
-                )
+                callee = "python"
+                if isinstance(step, Launch):
+                    callee = kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
                 yield f"{callee}({', '.join(map(name, step.buffers))})"
             elif isinstance(step, Copy):
                 yield f"{name(step.destination)} = {name(step.source)}"
@@ -32,11 +30,10 @@ def format_program(program: Program) -> str:
                 for number, branch in enumerate(step.branches):
                     yield f"if {name(step.index)} == {number}:\n{indented(lines(branch))}"
             else:
-                yield (
-                    f"while {name(step.condition)}:"
-                    if step.condition
-                    else f"for {step.length} rows{' on all threads' * (step.threads > 1)}:"
-                )
+                if step.condition:
+                    yield f"while {name(step.condition)}:"
+                else:
+                    yield f"for {step.length} rows{' on all threads' * (step.threads > 1)}:"
                 swaps = [f"{name(a)} takes over {name(b)}" for a, b in step.handed_over.items()]
                 yield indented([*lines(step.steps), *swaps])
                 yield from lines(step.after)

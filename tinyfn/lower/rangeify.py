@@ -115,11 +115,9 @@ class Elements:
                 parts.append((inside, strides[axis]))
                 conditions += within
         value = self.at(x, combine(parts))
-        return (
-            UOp(Op.WHERE, x.dtype, (*all_of(conditions), value, self.at(filler, Index())))
-            if conditions
-            else value
-        )
+        if not conditions:
+            return value
+        return UOp(Op.WHERE, x.dtype, (*all_of(conditions), value, self.at(filler, Index())))
 
     def _gathered(self, node: UOp, position: Index) -> UOp:
         x, *starts = node.src

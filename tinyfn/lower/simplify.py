@@ -224,11 +224,9 @@ def contract_without_transposing(node: UOp, a: UOp, b: UOp) -> UOp | None:
         return None
 
     def absorbed(x: UOp, labels: tuple[int, ...]) -> tuple[UOp, tuple[int, ...]]:
-        return (
-            (x.src[0], tuple([labels[x.arg.index(k)] for k in range(x.ndim)]))
-            if x.op is Op.PERMUTE
-            else (x, labels)
-        )
+        if x.op is not Op.PERMUTE:
+            return x, labels
+        return x.src[0], tuple([labels[x.arg.index(k)] for k in range(x.ndim)])
 
     (a, lhs), (b, rhs) = absorbed(a, node.arg.lhs), absorbed(b, node.arg.rhs)
     return build.contract(a, b, lhs, rhs, node.arg.out, node.arg.coarse)

@@ -24,9 +24,8 @@ def view_strides(node: UOp, strides: Sequence[int] | None = None) -> tuple[int, 
         placed = dict(zip(arg.axes, strides))
         return 0, [placed.get(axis, 0) for axis in range(node.ndim)]
     if node.op is Op.SHRINK:
-        return sum(s.start * stride for s, stride in zip(arg, strides)), [
-            s.step * stride for s, stride in zip(arg, strides)
-        ]
+        start = sum(s.start * stride for s, stride in zip(arg, strides))
+        return start, [s.step * stride for s, stride in zip(arg, strides)]
     if node.op is Op.FLIP:
         start = sum((x.shape[axis] - 1) * strides[axis] for axis in arg)
         return start, [-stride if axis in arg else stride for axis, stride in enumerate(strides)]

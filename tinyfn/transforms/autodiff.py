@@ -221,9 +221,8 @@ def value_and_grad(
             )
         check_differentiable("grad", "result", value, "complex" if holomorphic else "real")
         gradients = pull(Literal(1, value._aval.dtype, False))
-        return (value, *aux) if has_aux else value, gradients[0] if hasattr(
-            argnums, "__index__"
-        ) else gradients
+        result = (value, *aux) if has_aux else value
+        return result, gradients[0] if hasattr(argnums, "__index__") else gradients
 
     return differentiated
 

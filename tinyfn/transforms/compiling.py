@@ -66,9 +66,8 @@ class _Entry:
         self.shortcuts: dict[driver.OnHost, Shortcut] = {}
 
 
-_Recent = tuple[
-    Any, Any, Shortcut
-]  # The settings and the scope of a recent call, and the shortcut for its signature.
+# The settings and the scope of a recent call, and the shortcut for its signature.
+_Recent = tuple[Any, Any, Shortcut]
 _CALLS_BEFORE_SHORTCUT = 3
 _MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
 _ENTRIES: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Entry]] = weakref.WeakKeyDictionary()
@@ -133,9 +132,8 @@ class Jitted:
         where = driver.whereabouts(arrays)
         compiled = entry.compiled.get((where, donated, self._tuning))
         if compiled is None:
-            compiled = entry.compiled[where, donated, self._tuning] = self._compile(
-                entry, where, donated, args, kwargs
-            )
+            compiled = self._compile(entry, where, donated, args, kwargs)
+            entry.compiled[where, donated, self._tuning] = compiled
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
             if compiled not in entry.shortcuts:
@@ -211,9 +209,8 @@ class Jitted:
 
     def _donated_leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...]:
         by_number, by_name = self._donated.within(args, kwargs)
-        flags = [(n in by_number, x) for n, x in enumerate(args)] + [
-            (k in by_name, kwargs[k]) for k in sorted(kwargs)
-        ]
+        flags = [(n in by_number, x) for n, x in enumerate(args)]
+        flags += [(name in by_name, kwargs[name]) for name in sorted(kwargs)]
         per_leaf = [flag for flag, x in flags for _ in flatten(x)[0]]
         return tuple([number for number, flag in enumerate(per_leaf) if flag])
 
@@ -299,10 +296,8 @@ def jit(
             donate_argnames=donate_argnames,
             autotune=autotune,
         )
-    static, donated = (
-        _Selection(fun, static_argnums, static_argnames),
-        _Selection(fun, donate_argnums, donate_argnames),
-    )
+    static = _Selection(fun, static_argnums, static_argnames)
+    donated = _Selection(fun, donate_argnums, donate_argnames)
     if both := static.numbers & donated.numbers or static.names & donated.names:
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
     if in_shardings is not None or out_shardings is not None:

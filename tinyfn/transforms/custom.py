@@ -58,9 +58,8 @@ class _Call:
     def checked(self, rule: str, result: Any) -> list[Array]:
         """A rule's own version of the function's result."""
         leaves, structure = flatten_arrays(result, f"{self.name}'s {rule}", "result")
-        found, expected = (
-            [a._replace(weak=False) for a in each] for each in ([x._aval for x in leaves], self.staged.avals)
-        )
+        found = [x._aval._replace(weak=False) for x in leaves]
+        expected = [aval._replace(weak=False) for aval in self.staged.avals]
         if structure != self.staged.structure or found != expected:
             raise TypeError(
                 f"{self.name}'s {rule} returned {structure.unflatten(found)}, "
@@ -106,10 +105,8 @@ class _Call:
             result, residuals = _pair(pair, f"{self.name}'s forward rule", "the result and the residuals")
             leaves, saved.structure = flatten_sorted(residuals)
             saved.traced = [isinstance(x, Tracer) for x in leaves]
-            saved.avals, saved.others = (
-                [x._aval for x in pick(leaves, saved.traced)],
-                omit(leaves, saved.traced),
-            )
+            saved.avals = [x._aval for x in pick(leaves, saved.traced)]
+            saved.others = omit(leaves, saved.traced)
             return [*self.checked("forward rule", result), *pick(leaves, saved.traced)]
 
         nodes, token = self.late.run(run_forward, list(zip(src, self.avals)), src[count:], peek)

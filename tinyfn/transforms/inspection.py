@@ -17,6 +17,7 @@ from tinyfn.core.devices import current_device, local_devices, processor_of
 from tinyfn.core.executable import prepared
 from tinyfn.core.on_devices import Commitments, partitioned
 from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.sharding import Sharding
 from tinyfn.ir import origins
 from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
@@ -53,21 +54,20 @@ class Traced(NamedTuple):
         return list(map(ShapeDtypeStruct._of, self.staged.avals))
 
 
+def _commitment(x: Any) -> Sharding | None:
+    if isinstance(x, Array) and x.committed:
+        return x.sharding
+    return x._sharding if isinstance(x, ShapeDtypeStruct) else None
+
+
 def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
     """With the user's line for every node."""
     leaves, structure = flatten((tuple(args), kwargs))
     call = wraps(function)(lambda args, kwargs: function(*args, **kwargs))
     with origins.recording(origins.Origins(complete=True)) as table:
         staged = stage("jit", call, structure, [abstract(x, "jit") for x in leaves])
-    commitments = [
-        x.sharding
-        if isinstance(x, Array) and x.committed
-        else x._sharding
-        if isinstance(x, ShapeDtypeStruct)
-        else None
-        for x in (*leaves, *staged.captured)
-    ]
-    return Traced(staged, structure, tuple(commitments), table)
+    commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
+    return Traced(staged, structure, commitments, table)
 
 
 def make_ir(
@@ -121,9 +121,8 @@ class Lowered:
             return None
         if backend == self._backend:
             return processor_of(self._local.mesh.local_devices[0]).driver.compiler  # type: ignore[attr-defined]
-        return importlib.import_module(f"tinyfn.backends.{backend}.compiler").Compiler(
-            *_ARCHITECTURES[backend]
-        )
+        module = importlib.import_module(f"tinyfn.backends.{backend}.compiler")
+        return module.Compiler(*_ARCHITECTURES[backend])
 
     @property
     def _backend(self) -> str:
@@ -178,12 +177,8 @@ class Lowered:
 
     def cost_analysis(self) -> dict[str, float]:
         """For one device. A `while_loop` counts as one step, and a branch as its costliest side."""
-        return dict(
-            zip(
-                ("flops", "transcendentals", "bytes accessed"),
-                map(float, cost_of(self._program(self._backend).steps)),
-            )
-        )
+        cost = cost_of(self._program(self._backend).steps)
+        return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, cost)))
 
     def compile(self) -> Compiled:
         return Compiled(self)

@@ -128,9 +128,8 @@ def _scatter(out: UOp, tangents: Tangents) -> UOp | None:
         winners = added(build.cast(kept, x.dtype), build.cast(won, x.dtype))
         shared = added(where(kept, dx or build.zeros(x), 0), where(won, du or build.zeros(updates), 0))
         return shared / where(winners.eq(0), 1, winners)
-    if (
-        du is not None and not unique
-    ):  # Times the other factors of the same element, of which some may be zero.
+    if du is not None and not unique:
+        # Times the other factors of the same element, of which some may be zero.
         is_zero = updates.eq(0)
         factors = where(is_zero, 1, updates)
         zero_count, zero_sum = (

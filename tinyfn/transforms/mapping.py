@@ -85,10 +85,10 @@ def _stacks(
     leaves: Sequence[Any], axes: Sequence[Any], axis_size: int | None, names: Callable[[], list[str]]
 ) -> tuple[list[Array], int]:
     """The mapped leaves with the members' axis first, and how many members there are."""
-    stacks, sizes = (
-        [],
-        {} if axis_size is None else {axis_size.__index__(): lambda: f"axis_size is {axis_size}"},
-    )
+    stacks = []
+    sizes: dict[int, Callable[[], str]] = {}  # Each with what an error says about where it comes from.
+    if axis_size is not None:
+        sizes[axis_size.__index__()] = lambda: f"axis_size is {axis_size}"
     for number, (leaf, axis) in enumerate(zip(leaves, axes)):
         if axis is None:
             continue

@@ -75,18 +75,14 @@ class _Pmap:
                 result = call([x if at is None else _without_axis(x, at) for x, at in zip(blocks, axes)])
             leaves, found["structure"] = flatten_sorted(result)
             found["places"] = broadcast_prefix(self._out_axes, found["structure"], "pmap: out_axes")
-            outputs, shared = (
-                [as_array(x, "pmap's result") for x in leaves],
-                [at is None for at in found["places"]],
-            )
-            return [
-                apply(build.reshape, x, (1, *x.shape), weak=x._aval.weak) for x in omit(outputs, shared)
-            ], [*pick(outputs, shared)]
+            outputs = [as_array(x, "pmap's result") for x in leaves]
+            shared = [at is None for at in found["places"]]
+            rows = [apply(build.reshape, x, (1, *x.shape), weak=x._aval.weak) for x in omit(outputs, shared)]
+            return rows, list(pick(outputs, shared))
 
         specs = {"in_specs": tuple(map(_along, axes)), "out_specs": (_along(0), _along(None))}
-        stacked, shared = map(
-            iter, shard_map(wraps(self._fun)(member), mesh=mesh, check_vma=False, **specs)(*arrays)
-        )
+        mapped = shard_map(wraps(self._fun)(member), mesh=mesh, check_vma=False, **specs)
+        stacked, shared = map(iter, mapped(*arrays))
 
         def moved(x: Array, at: int) -> Array:
             return apply(
@@ -121,9 +117,8 @@ class _Pmap:
             given: Any = structure.unflatten(members)
             return self._fun(*(fixed.get(n, x) for n, x in enumerate(given[0])), **given[1])
 
-        if any(
-            each.axis.mesh for each in current_scope().bindings
-        ):  # This device does all of the inner work.
+        if any(each.axis.mesh for each in current_scope().bindings):
+            # This device does all of the inner work.
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
         mesh = self._mesh(sizes.pop())
         key = mesh, structure, tuple(axes), tuple([(n, type(x), x) for n, x in fixed.items()])

@@ -43,9 +43,8 @@ def checkpoint(
         if stack.top is None:
             results, outline = flatten_sorted(call(*structure.unflatten(leaves)))
             return outline.unflatten(results)
-        return stage("checkpoint", call, structure, [x._aval for x in leaves]).apply(
-            leaves, Checkpoint(policy)
-        )
+        staged = stage("checkpoint", call, structure, [x._aval for x in leaves])
+        return staged.apply(leaves, Checkpoint(policy))
 
     return recomputed
 

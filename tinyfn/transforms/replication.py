@@ -140,11 +140,9 @@ def with_whole_cotangents(rule: TangentRule, body: Body) -> TangentRule:
 def scope_for_rules(body: Body) -> Scope:
     """Derivatives that a function's rules take are each device's own, unless the function has collectives."""
     now = current_scope()
-    return now._replace(
-        bindings=tuple(
-            [x._replace(in_local_rule=x.in_local_rule or x.axis not in free_axes(body)) for x in now.bindings]
-        )
-    )
+    used = free_axes(body) if now.bindings else ()
+    bindings = [x._replace(in_local_rule=x.in_local_rule or x.axis not in used) for x in now.bindings]
+    return now._replace(bindings=tuple(bindings))
 
 
 @per_body
@@ -155,10 +153,8 @@ def decided(body: Body, mapped: Flags, axis: NamedAxis) -> Body:
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op in NESTED:
             inputs, rule = spread_members(node, tuple([x in found for x in node.src]), axis)[0], node.arg.rule
-            if (
-                isinstance(reverse := getattr(rule, "reverse", None), _WholeCotangents)
-                and axis in reverse.varies
-            ):
+            reverse = getattr(rule, "reverse", None)
+            if isinstance(reverse, _WholeCotangents) and axis in reverse.varies:
                 rule = replace(rule, reverse=replace(reverse, varies={**reverse.varies, axis: inputs}))
             bodies = tuple(decided(each, inputs, axis) for each in node.arg.bodies)
             return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies, rule=rule))

@@ -77,18 +77,15 @@ class Access:
     def _mask(self, mask: Value | None) -> Value:
         if mask is None:
             return self.lanes.mask
-        return (
-            self.out.splat(mask, self.lanes.width)
-            if self.lanes.live == self.lanes.width
-            else self.out.binary("and", mask, self.lanes.mask)
-        )
+        if self.lanes.live == self.lanes.width:
+            return self.out.splat(mask, self.lanes.width)
+        return self.out.binary("and", mask, self.lanes.mask)
 
     def _span(self) -> tuple[Value, list[int]]:
         """Where the live lanes start in memory, and how far from there each is."""
         lowest = min(self.stride * (self.lanes.live - 1), 0)
-        return self.out.offset(self.first, self.element, integer(lowest)), [
-            self.stride * lane - lowest for lane in range(self.lanes.live)
-        ]
+        places = [self.stride * lane - lowest for lane in range(self.lanes.live)]
+        return self.out.offset(self.first, self.element, integer(lowest)), places
 
     def load(self, mask: Value | None, level: int | None) -> Value:
         """It is hoisted no further than `level`. With None, it is neither moved nor shared."""
@@ -109,11 +106,9 @@ class Access:
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
         else:
-            contiguous, mask, type = (
-                self.stride == 1 and not self.scattered,
-                self._mask(mask),
-                vector(element, count),
-            )
+            contiguous = self.stride == 1 and not self.scattered
+            mask = self._mask(mask)
+            type = vector(element, count)
             pointer = self.first if contiguous else out.splat(self._pointers(), count)
             operands = f"{pointer.type} {align} {pointer.text}, {mask}, {type} zeroinitializer"
             value = emit(

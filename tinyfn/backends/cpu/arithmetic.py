@@ -79,11 +79,10 @@ def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
         inner = Writer(out.module)
         arguments = [Value(inner.name(), element_type(dtype), lanes) for _ in operands]
         formula = FORMULAS.get((op, dtype))
-        result = (
-            _expand(inner, formula, dtype, arguments)
-            if formula
-            else _lane_by_lane(inner, _C_LIBRARY[op], arguments)
-        )
+        if formula:
+            result = _expand(inner, formula, dtype, arguments)
+        else:
+            result = _lane_by_lane(inner, _C_LIBRARY[op], arguments)
         if formula and op in (Op.SIN, Op.COS, Op.TAN):
             huge = inner.binary(
                 "fcmp ogt", inner.call("@llvm.fabs", *arguments), constant(TRIGONOMETRIC_LIMIT, dtype)
@@ -112,11 +111,9 @@ def _float(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Valu
     if op is Op.MAX or op is Op.MIN:
         chosen = out.select(out.binary("fcmp ogt" if op is Op.MAX else "fcmp olt", a, b), a, b)
         return out.select(out.binary("fcmp uno", a, a), a, chosen)
-    return (
-        _routine(out, op, dtype, operands)
-        if op in _C_LIBRARY
-        else _expand(out, FORMULAS[op, dtype], dtype, operands)
-    )
+    if op in _C_LIBRARY:
+        return _routine(out, op, dtype, operands)
+    return _expand(out, FORMULAS[op, dtype], dtype, operands)
 
 
 def _divide(out: Writer, op: Op, dtype: DType, a: Value, b: Value) -> Value:
@@ -190,11 +187,9 @@ def _cast(out: Writer, x: Value, source: DType, dtype: DType) -> Value:
     if dtype.is_bool:
         return compute(out, Op.NE, source, dtype, [x, constant(0, source)])
     if not source.is_float:
-        return (
-            out.convert("us"[source.is_signed] + "itofp", x, element)
-            if dtype.is_float
-            else resize(out, x, element, source.is_signed)
-        )
+        if dtype.is_float:
+            return out.convert("us"[source.is_signed] + "itofp", x, element)
+        return resize(out, x, element, source.is_signed)
     if dtype.is_float:
         return out.convert("fpext" if dtype.bits > source.bits else "fptrunc", x, element)
     whole = out.convert(f"fpto{'us'[dtype.is_signed]}i", x, element)

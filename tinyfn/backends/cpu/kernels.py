@@ -148,9 +148,9 @@ class _Renderer:
             total.dtype,
             [*map(self.value, operands), old],
         )
-        self.sums[total] = (
-            new if self.lanes.live == self.lanes.width else out.select(self.lanes.mask, new, old)
-        )
+        if self.lanes.live != self.lanes.width:
+            new = out.select(self.lanes.mask, new, old)
+        self.sums[total] = new
 
     def store(self, node: UOp) -> None:
         def write() -> None:
@@ -201,13 +201,8 @@ class _Renderer:
                 yield Offset(((counter, 1),))
 
     def steps(self, node: UOp, start: Value, end: Value, live: int) -> None:
-        out, ranges, lanes, outside, sums = (
-            self.out,
-            node.src[0].src,
-            node.arg.lanes,
-            self.lanes,
-            list(self.sums),
-        )
+        out, ranges, lanes = self.out, node.src[0].src, node.arg.lanes
+        outside, sums = self.lanes, list(self.sums)
         with self.between(start, end, lanes) as position:
             if lanes > 1:
                 self.lanes, position = outside._replace(width=lanes, live=live), position._replace(stride=1)

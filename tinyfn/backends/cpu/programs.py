@@ -37,14 +37,10 @@ def _work(steps: Sequence[Step]) -> int:
             total += _WORK_PER_POLL if step.condition else step.length * _work(step.steps)
         elif isinstance(step, Branch):
             total += max(map(_work, step.branches))
+        elif isinstance(step, Launch):
+            total += step.kernel.largest
         else:
-            total += (
-                step.kernel.largest
-                if isinstance(step, Launch)
-                else step.source.size
-                if isinstance(step, Copy)
-                else _WORK_PER_POLL
-            )
+            total += step.source.size if isinstance(step, Copy) else _WORK_PER_POLL
     return total
 
 

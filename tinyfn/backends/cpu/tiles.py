@@ -56,10 +56,8 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
             targets = [out.offset(result, element, out.binary("mul", row, result_row)) for row in numbers]
             before = out.block
             with out.when(adds):
-                added, inside = (
-                    {key: out.binary("fadd", load(targets[key[0]], key[1]), x) for key, x in sums.items()},
-                    out.block,
-                )
+                added = {key: out.binary("fadd", load(targets[key[0]], key[1]), x) for key, x in sums.items()}
+                inside = out.block
             totals = {
                 key: out.here(
                     f"phi {type} [{x.text}, {before}], [{added[key].text}, {inside}]", element, lanes
@@ -78,9 +76,8 @@ def transpose(module: Module, side: int) -> str:
 
     def define(name: str) -> str:
         out = Writer(module)
-        result, source, result_row, source_row = arguments = [
-            Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")
-        ]
+        arguments = [Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")]
+        result, source, result_row, source_row = arguments
 
         def row(pointer: Value, stride: Value, k: int) -> Value:
             return out.offset(pointer, "float", out.binary("mul", stride, integer(k)))

@@ -160,11 +160,9 @@ class Writer:
         return self.pure(f"{opcode} {a}, {b.text}", "i1" if "cmp" in opcode else a.element, lanes, level)
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
-        return (
-            x
-            if x.element == element
-            else self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
-        )
+        if x.element == element:
+            return x
+        return self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         (condition, a, b), lanes, level = self.lined_up(condition, a, b)
@@ -230,9 +228,8 @@ class Writer:
             self.line(f"br label {head}")
             self.start(head)
             initial, counter = dict(carried), Value(self.name(), "i64", 1, self.level)
-            carried.update(
-                inside := {key: x._replace(text=self.name(), level=self.level) for key, x in initial.items()}
-            )
+            inside = {key: x._replace(text=self.name(), level=self.level) for key, x in initial.items()}
+            carried.update(inside)
             yield counter
             phis = [
                 (counter, start.text, following),
@@ -250,9 +247,5 @@ class Writer:
         carried.update({key: carried[key]._replace(level=self.level) for key in initial})
 
     def finish(self, signature: str, last: str = "ret void") -> str:
-        return (
-            "\n  ".join(
-                [f"define {signature} nounwind {{\nentry:", *self._allocations, *self._scopes[0].lines, last]
-            )
-            + "\n}"
-        )
+        lines = [f"define {signature} nounwind {{\nentry:", *self._allocations, *self._scopes[0].lines, last]
+        return "\n  ".join(lines) + "\n}"

@@ -83,7 +83,10 @@ class _Instance:
     def run_timed(self, action: Stretch | Call) -> None:
         """On the host's clock, so the time includes a launch and a wait."""
         start = self.wait()
-        self.queue(action) if isinstance(action, Stretch) else self.call(action)
+        if isinstance(action, Stretch):
+            self.queue(action)
+        else:
+            self.call(action)
         end = self.wait()
         for recorded in timeline.recording:
             recorded.count(action.step, 1, end - start)
@@ -111,10 +114,10 @@ class Loaded:
     def __init__(self, script: Script, pool: Pool) -> None:
         self._script, self._pool, compiler = script, pool, pool.driver.compiler
         names = [function.name for function in script.source.functions.values()]
-        loaded = (
-            pool.driver.load(compiler.compile(script.source.text(compiler.prelude)), names) if names else ()
-        )
-        self._functions = dict(zip(names, loaded))
+        self._functions: dict[str, Any] = {}
+        if names:
+            code = compiler.compile(script.source.text(compiler.prelude))
+            self._functions.update(zip(names, pool.driver.load(code, names)))
         self._idle: list[_Instance] = []
 
     def __call__(self, buffers: Sequence[Block], exchanger: Exchanger | None = None) -> None:

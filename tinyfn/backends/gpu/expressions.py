@@ -76,10 +76,8 @@ class Expressions:
                     text = self.compute(node.op, node.src[-1].dtype, node.dtype, [names[x] for x in node.src])
                     names[node] = f"v{len(lines)}"
                     lines.append(f"  {value_type(node.dtype)} {names[node]} = {text};\n")
-            (result,), parameters = (
-                body.results,
-                ", ".join(f"{c_type(dtype)} {names[x]}" for x in body.params),
-            )
+            (result,) = body.results
+            parameters = ", ".join(f"{c_type(dtype)} {names[x]}" for x in body.params)
             lines.append(f"  return {names[result]};\n")
             self.functions[name] = (
                 f"FUNCTION {c_type(result.dtype)} {name}({parameters}) {{\n{''.join(lines)}}}\n"
@@ -108,11 +106,9 @@ class Expressions:
             return f"MATH{dtype.bits}({_LIBRARY[op]})({', '.join(operands)})"
         if op is Op.MAX or op is Op.MIN:
             return f"{a} {'>' if op is Op.MAX else '<'} {b} || {a} != {a} ? {a} : {b}"
-        return (
-            f"-{a}"
-            if op is Op.NEG
-            else self._formula(f"{op.name.lower()}_{dtype}", FORMULAS[op, dtype], dtype, operands)
-        )
+        if op is Op.NEG:
+            return f"-{a}"
+        return self._formula(f"{op.name.lower()}_{dtype}", FORMULAS[op, dtype], dtype, operands)
 
     def _integer(self, op: Op, dtype: DType, operands: Sequence[str]) -> str:
         a, b, bits = operands[0], operands[-1], dtype.bits
@@ -158,8 +154,6 @@ class Expressions:
             return f"reinterpret<{c_type(dtype)}>({a})"
         if source.is_bool:
             return f"!{a}" if op is Op.NOT else f"{a} {_BOOLEAN[op]} {b}"
-        return (
-            self._float(op, source, operands)
-            if source.is_float
-            else f"({c_type(dtype)})({self._integer(op, source, operands)})"
-        )
+        if source.is_float:
+            return self._float(op, source, operands)
+        return f"({c_type(dtype)})({self._integer(op, source, operands)})"

@@ -74,9 +74,9 @@ class Source:
         first, threads = f"(i64)GROUP_ID * {_MEMBERS_IN_GROUP} + THREAD_ID", groups * _MEMBERS_IN_GROUP
         with member.code.block(f"for (i64 member = {first}; member < {loop.length}; member += {threads})"):
             member.run(loop.steps)
-        return self._define(
-            loop, "members", groups, _MEMBERS_IN_GROUP, len(member.outside), member.code.text
-        ), list(member.outside)
+        buffers = list(member.outside)
+        function = self._define(loop, "members", groups, _MEMBERS_IN_GROUP, len(buffers), member.code.text)
+        return function, buffers
 
     def point_slots(self, count: int) -> Function:
         """Sets `count` slots at once. Each takes two words: a slot to set and one to read, then an offset."""
@@ -120,15 +120,12 @@ class _Member:
             return f"({self.pointer(buffer.within)} + {self.rows[buffer.row_of]} * {buffer.size})"
         known = self.own if self.arena.owners.get(buffer) in self.entered else self.outside
         if buffer not in known:
-            known[buffer] = (
-                self.code.name("own")
-                if known is self.own
-                else _argument(self.code, len(known), c_type(buffer.dtype))
-            )
+            type = c_type(buffer.dtype)
             if known is self.own:
-                self.code.declarations.append(
-                    f"{c_type(buffer.dtype)} {known[buffer]}[{max(buffer.size, 1)}];"
-                )
+                known[buffer] = self.code.name("own")
+                self.code.declarations.append(f"{type} {known[buffer]}[{max(buffer.size, 1)}];")
+            else:
+                known[buffer] = _argument(self.code, len(known), type)
         return known[buffer]
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -157,11 +154,10 @@ class _Member:
         for buffer, array in arrays.items():
             self.own[buffer] = code.name("handed")
             code.line(f"PRIVATE {c_type(buffer.dtype)}* {self.own[buffer]} = {array};")
-        head = (
-            f"while ({self.pointer(step.condition)}[0])"
-            if step.condition
-            else f"for (i64 {count} = 0; {count} < {step.length}; {count}++)"
-        )
+        if step.condition:
+            head = f"while ({self.pointer(step.condition)}[0])"
+        else:
+            head = f"for (i64 {count} = 0; {count} < {step.length}; {count}++)"
         with code.block(head):
             self.run(step.steps)
             for buffer, other in step.handed_over.items():

@@ -43,9 +43,8 @@ class Code:
 
     @property
     def text(self) -> str:
-        return "".join(f"  {line}\n" for line in self.declarations) + "".join(
-            f"{line}\n" for line in self.lines
-        )
+        declarations = [f"  {line}" for line in self.declarations]
+        return "".join(f"{line}\n" for line in declarations + self.lines)
 
 
 def _space(buffer: UOp) -> str:
@@ -58,9 +57,8 @@ class Statements:
         self.index = "i32" if kernel.largest < 1 << 29 and kernel.parts < 1 << 21 else "i64"
         self.names = dict(zip(kernel.buffers, pointers))
         self.declared: dict[UOp, str] = {}
-        self.changing: set[UOp] = (
-            set()
-        )  # What was computed from scratch or an accumulator since the last write.
+        # What was computed from scratch memory or an accumulator since the last write.
+        self.changing: set[UOp] = set()
 
     # Expressions
 
@@ -71,10 +69,8 @@ class Statements:
             elif node.op is Op.CONST:
                 self.names[node] = literal(node.arg.value, node.dtype)
             else:
-                text, self.names[node] = (
-                    self.expression(node, [self.names[x] for x in node.src]),
-                    self.code.name(),
-                )
+                text = self.expression(node, [self.names[x] for x in node.src])
+                self.names[node] = self.code.name()
                 type = self.index if node.dtype is dtypes.index else value_type(node.dtype)
                 self.code.line(f"const {type} {self.names[node]} = {text};")
                 if any(x in self.changing or x in self.declared for x in node.src):
@@ -84,15 +80,12 @@ class Statements:
     def declare(self, node: UOp) -> str:
         name = self.declared[node] = self.code.name(node.op.name.lower())
         if node.op is Op.SCRATCH:
-            self.code.declarations.append(
-                f"{_space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
-            )
+            declaration = f"{_space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
+        elif node.op is Op.FRAGMENTS:
+            declaration = f"Sums {name}[{node.arg}];"
         else:
-            self.code.declarations.append(
-                f"Sums {name}[{node.arg}];"
-                if node.op is Op.FRAGMENTS
-                else f"{value_type(node.dtype)} {name};"
-            )
+            declaration = f"{value_type(node.dtype)} {name};"
+        self.code.declarations.append(declaration)
         return name
 
     def expression(self, node: UOp, operands: list[str]) -> str:
@@ -165,11 +158,8 @@ class Statements:
             )
         bound, stride = {}, 1
         for x in reversed(ranges):
-            bound[x] = (
-                step
-                if len(ranges) == 1
-                else f"({self.index})((u{self.index[1:]}){step} / {stride}u % {x.arg.extent}u)"
-            )
+            digit = f"({self.index})((u{self.index[1:]}){step} / {stride}u % {x.arg.extent}u)"
+            bound[x] = step if len(ranges) == 1 else digit
             stride *= x.arg.extent
         self.inside(head, statements, bound)
 
@@ -234,10 +224,8 @@ class Statements:
             return self.code.line(f"{destination}[{to}] = {source}[{start}];")
         type = f"Bytes{min(nbytes, _WIDEST_MOVE)}"
         for k in range(-(-nbytes // _WIDEST_MOVE)):
-            written, read = (
-                f"({_space(node.src[0])} {type}*)({destination} + {to})",
-                f"({_space(node.src[2])} {type}*)({source} + {start})",
-            )
+            written = f"({_space(node.src[0])} {type}*)({destination} + {to})"
+            read = f"({_space(node.src[2])} {type}*)({source} + {start})"
             self.code.line(f"({written})[{k}] = ({read})[{k}];")
 
     def render_multiply(self, node: UOp) -> None:

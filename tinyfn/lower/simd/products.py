@@ -72,9 +72,7 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
         return spelt_out(node)
     if in_place:
-        while [right_strides[label] for label in columns] != list(
-            row_major(extents[label] for label in columns)
-        ):
+        while tuple([right_strides[x] for x in columns]) != row_major(extents[x] for x in columns):
             long.append(columns.pop(0))
     width = size(columns)
     strip = min(STRIP_VECTORS.get(target.registers, 2) * target.vector_bytes // node.dtype.itemsize, width)

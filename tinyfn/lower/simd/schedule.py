@@ -102,11 +102,8 @@ def choose(nest: Nest, target: Target) -> Schedule:
 
 def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:
     for x in reversed(ranges):
-        statements = [
-            loop(
-                [x], statements, RangeKind.SERIAL, schedule.lanes if schedule and x is schedule.vector else 1
-            )
-        ]
+        lanes = schedule.lanes if schedule and x is schedule.vector else 1
+        statements = [loop([x], statements, RangeKind.SERIAL, lanes)]
     return list(statements)
 
 

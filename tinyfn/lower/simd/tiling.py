@@ -52,10 +52,8 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     arg: Product = node.arg
     rows, depth, strip = arg.rows, arg.depth, arg.strip
     direct = [x for x, _ in outputs] == [node]
-    height, batches = (
-        _height(rows.extent, min(strip, count), node, target),
-        math.prod(x.extent for x in arg.batch),
-    )
+    height = _height(rows.extent, min(strip, count), node, target)
+    batches = math.prod(x.extent for x in arg.batch)
 
     # Threads take separate rows, like the kernels around them, unless there are too few.
     threads = min(parts, target.threads)
@@ -66,14 +64,12 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     streams = rows.extent <= height and _is_far(node, target)
     most_columns = target.knobs.columns or _STREAMED_COLUMNS if streams else most_columns
     widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
-    width = (
-        count
-        if count <= widest or count % strip
-        else next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
-    )
-    tallest = (
-        most_rows if direct else min(most_rows, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
-    )
+    width = count
+    if count > widest and not count % strip:
+        width = next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
+    tallest = most_rows
+    if not direct:
+        tallest = min(most_rows, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
     tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
@@ -84,10 +80,8 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
     here = _left(rows.extent, row_block, tall)
     summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
-    deep = -(
-        -depth.extent
-        // max(round(depth.extent / (target.knobs.depth or (_STREAMED_ROWS if streams else _DEPTH))), 1)
-    )
+    wanted_depth = target.knobs.depth or (_STREAMED_ROWS if streams else _DEPTH)
+    deep = -(-depth.extent // max(round(depth.extent / wanted_depth), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
     lhs = combine(
@@ -111,17 +105,8 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         written = combine([(out if direct else Index(), 1), (number, strip)])
         read = combine([(rhs, 1), (number, arg.strip_stride)])
         a, b = map(stored_as, node.src)
-        sources = (
-            sums,
-            written.node,
-            a,
-            lhs.node,
-            b,
-            read.node,
-            here.node,
-            _left(depth.extent, depth_block, deep).node,
-            adds,
-        )
+        steps = _left(depth.extent, depth_block, deep)
+        sources = (sums, written.node, a, lhs.node, b, read.node, here.node, steps.node, adds)
         tile = Tile(
             height if columns == min(strip, count) else _height(tall, columns, node, target),
             columns,

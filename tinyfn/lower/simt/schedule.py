@@ -30,9 +30,8 @@ def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[S
     before, after, staged = [], [], {}
     for node in nodes:
         is_load = node.op is Op.LOAD
-        if not (is_load and len(node.src) == 2) and not (
-            node.op is Op.STORE and len(node.src) == 3 and not node.arg
-        ):
+        is_plain_store = node.op is Op.STORE and len(node.src) == 3 and not node.arg
+        if not (is_load and len(node.src) == 2) and not is_plain_store:
             continue
         buffer, offset = node.src[0], Index.of(node.src[1])
         rest = Index(tuple([term for term in offset.terms if term != (last, 1)]), offset.offset)
@@ -99,9 +98,9 @@ def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
     grid, outputs, length = Grid(), points(nest.parallel), points(nest.serial)
     totals = [x.src[0] for x in nest.inner if x.op is Op.ACCUMULATE]
     along = all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel)
-    serial, inner = (
-        _packed_if_large(grid, nest.serial, nest.inner, length * 4) if along else (nest.serial, nest.inner)
-    )
+    serial, inner = nest.serial, nest.inner
+    if along:
+        serial, inner = _packed_if_large(grid, serial, inner, length * 4)
     length, side_by_side = points(serial), 1 if along else min(1 << (outputs - 1).bit_length(), target.lanes)
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:

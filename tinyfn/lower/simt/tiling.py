@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
@@ -36,15 +36,11 @@ class _Operand:
         self.along_depth = self.loops[1][-1][self.field] == 1
         *outer, last = self.loops[self.along_depth]
         others = [each[self.field] for each in (*outer, *self.loops[not self.along_depth], *arg.batch)]
-        width = (
-            min(_ACCESS_BYTES // dtype.itemsize, lines * self.depth // GROUP_SIZE)
-            if last[self.field] == 1
-            else 1
-        )
-        while any(
-            n % width
-            for n in (last.extent, self.buffer.size, (arg.lhs_offset, arg.rhs_offset)[side], *others)
-        ):
+        width = 1
+        if last[self.field] == 1:
+            width = min(_ACCESS_BYTES // dtype.itemsize, lines * self.depth // GROUP_SIZE)
+        start = (arg.lhs_offset, arg.rhs_offset)[side]
+        while any(n % width for n in (last.extent, self.buffer.size, start, *others)):
             width //= 2
         self.width = width = max(width, 1)
         self.loops[self.along_depth][-1] = Strided(
@@ -95,11 +91,10 @@ class _Operand:
 
     def stage(self) -> Statements:
         def write(place: Index, line: Index, step: Index) -> Statements:
-            first = (
-                self.offset(line, step.times(self.width))
-                if self.along_depth
-                else self.offset(line.times(self.width), step)
-            )
+            if self.along_depth:
+                first = self.offset(line, step.times(self.width))
+            else:
+                first = self.offset(line.times(self.width), step)
             if self.along_depth != self.depth_major:
                 return [statement(Op.MOVE, self.tile, first, self.waiting, place, arg=self.width)]
 
@@ -128,10 +123,8 @@ def _in_threads(grid: Grid, a: _Operand, b: _Operand) -> _Sums:
     dtype, coordinates = a.buffer.dtype, divide(grid.thread, _SIDE)
     counts = a.lines // _SIDE, b.lines // _SIDE
     runs = [min(count, _ACCESS_BYTES // dtype.itemsize) for count in counts]
-    sums, factors = (
-        grid.scratch(dtype, counts[0] * counts[1]),
-        [grid.scratch(dtype, count) for count in counts],
-    )
+    sums = grid.scratch(dtype, counts[0] * counts[1])
+    factors = [grid.scratch(dtype, count) for count in counts]
 
     def line(side: int, k: Index, coordinate: Index) -> Index:
         run, within = divide(k, runs[side])
@@ -140,16 +133,8 @@ def _in_threads(grid: Grid, a: _Operand, b: _Operand) -> _Sums:
     def read(side: int, x: _Operand, step: Index) -> Statements:
         def run(k: Index) -> Statements:
             first = k.times(runs[side])
-            return [
-                statement(
-                    Op.MOVE,
-                    factors[side],
-                    first,
-                    x.tile,
-                    x.offset(line(side, first, coordinates[side]), step),
-                    arg=runs[side],
-                )
-            ]
+            offset = x.offset(line(side, first, coordinates[side]), step)
+            return [statement(Op.MOVE, factors[side], first, x.tile, offset, arg=runs[side])]
 
         return grid.repeat(counts[side] // runs[side], run)
 
@@ -166,13 +151,8 @@ def _in_threads(grid: Grid, a: _Operand, b: _Operand) -> _Sums:
 
     def unload(i: Index, slab: UOp) -> Statements:
         def one(j: Index) -> Statements:
-            return [
-                store(
-                    slab,
-                    place(coordinates[0], line(1, j, coordinates[1])),
-                    load(sums, combine([(i, counts[1]), (j, 1)])),
-                )
-            ]
+            offset = place(coordinates[0], line(1, j, coordinates[1]))
+            return [store(slab, offset, load(sums, combine([(i, counts[1]), (j, 1)])))]
 
         return grid.repeat(counts[1], one)
 
@@ -184,11 +164,9 @@ def _in_fragments(grid: Grid, a: _Operand, b: _Operand, unit: MatrixUnit, warp_s
     """The warps form two rows. Each has a rectangle of fragments."""
     (warp, lane), across = divide(grid.thread, warp_size), GROUP_SIZE // warp_size // 2
     down, right = divide(warp, across)
-    high, wide, area = (
-        a.lines // (2 * unit.rows),
-        b.lines // (across * unit.columns),
-        unit.rows * unit.columns,
-    )
+    high = a.lines // (2 * unit.rows)
+    wide = b.lines // (across * unit.columns)
+    area = unit.rows * unit.columns
     fragments = UOp(Op.FRAGMENTS, dtypes.float32, (), high * wide)
 
     def multiply(k: Index, i: Index, j: Index) -> Statements:
@@ -300,9 +278,8 @@ def transpose(node: UOp, buffer: UOp, side: int, target: Target) -> tuple[list[U
     square = grid.scratch(node.dtype, side * (side + 1), shared=True)
 
     def copy(k: Index, reading: bool) -> Statements:
-        within: Sequence[Index] = divide(combine([(k, GROUP_SIZE), (grid.thread, 1)]), side)[
-            :: -1 if reading else 1
-        ]
+        slow, fast = divide(combine([(k, GROUP_SIZE), (grid.thread, 1)]), side)
+        within = (fast, slow) if reading else (slow, fast)
         ranges, (source, _, destination) = grid.strided([across, along])
         place = combine(zip(within, (side + 1, 1)))
         if reading:
