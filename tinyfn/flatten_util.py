@@ -49,6 +49,5 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
     types = tuple([Type(x.shape, x._aval.dtype) for x in arrays])
     common = join((dtype, False) for _, dtype in types)[0] if types else dtypes.float32
     pieces = [lax.reshape(convert(x, common), (x.size,)) for x in arrays]
-    return lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common), _Unravel(
-        structure, types, common
-    )
+    vector = lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common)
+    return vector, _Unravel(structure, types, common)

@@ -25,8 +25,8 @@ class Row(NamedTuple):
     category: str  # "kernel", "copy", "collective" or "callback".
     runs: int
     seconds: float
-    gflops: float  # Per second,
-    gigabytes: float  # and likewise.
+    gflops: float  # Billions of operations per second.
+    gigabytes: float  # Per second.
     lines: list[str]  # The user's, the costliest first.
 
 
@@ -54,55 +54,46 @@ class Profile:
     __str__ = table
 
     def _finish(self, recorded: timeline.Timeline) -> None:
-        @functools.cache
-        def described(what: Any) -> dict[str, Any]:
-            if isinstance(what, tuple):
-                return {"cat": what[0], "name": what[1]}
-            lines = list(dict.fromkeys(map(str, analysis.origins_of(what))))
-            return {
-                "cat": analysis.category_of(what),
-                "name": analysis.name_of(what),
-                "args": {"source": "\n".join(lines)},
-            }
-
         recorded.unpack()
-        for step, (runs, nanoseconds) in recorded.totals.items():
-            if runs:
-                cost, about, rate = analysis.cost_of([step]), described(step), runs / max(nanoseconds, 1)
-                rates = (cost.flops + cost.transcendentals) * rate, cost.nbytes * rate
-                self.rows.append(
-                    Row(
-                        about["name"],
-                        about["cat"],
-                        runs,
-                        nanoseconds / 1e9,
-                        *rates,
-                        about["args"]["source"].splitlines(),
-                    )
-                )
+        self.rows += [_row(step, runs, ns) for step, (runs, ns) in recorded.totals.items() if runs]
         self.rows.sort(key=lambda row: -row.seconds)
-        tracks = {
-            track: number
-            for number, track in enumerate(sorted({event.track for event in recorded.events}), 1)
-        }
-        first = min((event.start for event in recorded.events), default=0)
-        events: list[dict[str, Any]] = [
-            {"ph": "M", "name": "thread_name", "pid": os.getpid(), "tid": number, "args": {"name": track}}
-            for track, number in tracks.items()
-        ]
-        events += [
-            {
-                "ph": "X",
-                "pid": os.getpid(),
-                "tid": tracks[track],
-                "ts": (start - first) / 1e3,
-                "dur": (end - start) / 1e3,
-            }
-            | described(what)
-            for what, track, start, end in recorded.events
-        ]
-        self.path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), "utf-8")
+        contents = {"traceEvents": _chrome_events(recorded), "displayTimeUnit": "ms"}
+        self.path.write_text(json.dumps(contents), "utf-8")
         self.path.with_suffix(".txt").write_text(self.table(None) + "\n", "utf-8")
+
+
+def _source(step: Any) -> str:
+    return "\n".join(dict.fromkeys(map(str, analysis.origins_of(step))))
+
+
+def _row(step: Any, runs: int, nanoseconds: int) -> Row:
+    cost, rate = analysis.cost_of([step]), runs / max(nanoseconds, 1)
+    rates = (cost.flops + cost.transcendentals) * rate, cost.nbytes * rate
+    name, category = analysis.name_of(step), analysis.category_of(step)
+    return Row(name, category, runs, nanoseconds / 1e9, *rates, _source(step).splitlines())
+
+
+def _labels(what: Any) -> dict[str, Any]:
+    """For a step of a program, or for the category and the name of something that the host did."""
+    if isinstance(what, tuple):
+        return {"cat": what[0], "name": what[1]}
+    return {
+        "cat": analysis.category_of(what),
+        "name": analysis.name_of(what),
+        "args": {"source": _source(what)},
+    }
+
+
+def _chrome_events(recorded: timeline.Timeline) -> list[dict[str, Any]]:
+    """The name of each track, then each span, in microseconds from the first."""
+    names = sorted({event.track for event in recorded.events})
+    tracks = {name: {"pid": os.getpid(), "tid": number} for number, name in enumerate(names, 1)}
+    first, labels = min((event.start for event in recorded.events), default=0), functools.cache(_labels)
+    headings = [{"ph": "M", "name": "thread_name", **tracks[name], "args": {"name": name}} for name in names]
+    return headings + [
+        {"ph": "X", **tracks[track], "ts": (start - first) / 1e3, "dur": (end - start) / 1e3, **labels(what)}
+        for what, track, start, end in recorded.events
+    ]
 
 
 _open: list[Profile] = []

@@ -80,7 +80,7 @@ def first_extreme(x: UOp, combiner: Op, axes: Axes) -> UOp:
     return build.reduce(build.where(hit, position, position.dtype.highest), Op.MIN, axes)
 
 
-def _argument(x: UOp, combiner: Op, axis: int, dtype: DType) -> UOp:
+def _extreme_position(x: UOp, combiner: Op, axis: int, dtype: DType) -> UOp:
     return build.cast(first_extreme(x, combiner, (axis,)), dtype)
 
 
@@ -91,7 +91,7 @@ def _position(name: str, combiner: Op, operand: ArrayLike, axis: int, index_dtyp
         raise ValueError(f"{name}: axis {axis} of shape {x.shape} is empty, so no position can be returned.")
     if not dtype.is_integer:
         raise TypeError(f"{name}: index_dtype must be an integer type, got {dtype}.")
-    return apply(_argument, x, combiner, axis, dtype)
+    return apply(_extreme_position, x, combiner, axis, dtype)
 
 
 def argmax(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:

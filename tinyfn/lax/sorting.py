@@ -176,7 +176,8 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: k={k} must be from 0 to the size of axis {axis} of shape {x.shape}.")
     positions = apply(_largest_positions, x, k, axis)
-    return _take(x, positions, axis) if x.size else apply(build.shrink_axis, x, axis, 0, k), positions
+    values = _take(x, positions, axis) if x.size else apply(build.shrink_axis, x, axis, 0, k)
+    return values, positions
 
 
 def approx_max_k(

@@ -98,7 +98,7 @@ def truncated_normal(
     return _initializer(sample, dtype)
 
 
-def _round(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Array], Array]) -> Array:
+def _circular(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Array], Array]) -> Array:
     """Complex numbers of any phase, whose squared magnitude is a function of a uniform number."""
     u, turns = (random.uniform(each, shape, dtypes.REAL_PART[dtype]) for each in random.split(key))
     return fnp.sqrt(squared_radius(u)) * fnp.exp(2j * math.pi * turns)
@@ -106,7 +106,7 @@ def _round(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Arr
 
 def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype.is_complex:
-        return _round(key, shape, dtype, lambda u: 2 * u)
+        return _circular(key, shape, dtype, lambda u: 2 * u)
     return random.uniform(key, shape, dtype, -1) * math.sqrt(3)
 
 
@@ -114,7 +114,7 @@ def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Cut at a magnitude of 2, then stretched to make up for the variance that the cut removed."""
     if dtype.is_complex:
         variance = 1 - 5 * math.exp(-4)  # To give JAX's numbers. The exact variance is 2% more.
-        return _round(key, shape, dtype, lambda u: -fnp.log1p(math.expm1(-4) * u) / variance)
+        return _circular(key, shape, dtype, lambda u: -fnp.log1p(math.expm1(-4) * u) / variance)
     variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
     return random.truncated_normal(key, -2, 2, shape, dtype) * variance**-0.5
 

@@ -41,6 +41,7 @@ def _combine(caller: str, op: Op, on_booleans: Op | None, x: Any, y: Any) -> Arr
 
 
 def aligned(caller: str, x: UOp, y: UOp) -> tuple[UOp, UOp]:
+    """Both nodes, broadcast to one shape."""
     shape = build.broadcast_shapes(caller, x.shape, y.shape)
     return build.broadcast(x, shape), build.broadcast(y, shape)
 

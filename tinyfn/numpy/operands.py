@@ -111,6 +111,7 @@ def widened(x: Array) -> Array:
 
 
 def strong(x: Array) -> Array:
+    """`x`, no longer weakly typed."""
     return convert(x, x._aval.dtype)
 
 

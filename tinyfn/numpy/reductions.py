@@ -360,7 +360,7 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out:
     return cumulate("cumprod", Op.MUL, a, axis, dtype)
 
 
-def _standard(
+def _array_api_cumulate(
     caller: str, combiner: Op, x: ArrayLike, axis: int | None, dtype: DTypeLike, initial: bool
 ) -> Array:
     x = number(caller, x)
@@ -374,11 +374,11 @@ def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Array:
     """The running sum of the array API standard: small integers widen, and it may start with 0."""
-    return _standard("cumulative_sum", Op.ADD, x, axis, dtype, include_initial)
+    return _array_api_cumulate("cumulative_sum", Op.ADD, x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Array:
     """The running product of the array API standard, which may start with 1."""
-    return _standard("cumulative_prod", Op.MUL, x, axis, dtype, include_initial)
+    return _array_api_cumulate("cumulative_prod", Op.MUL, x, axis, dtype, include_initial)

@@ -102,9 +102,8 @@ def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTrans
     def update(
         updates: Any, state: ScaleByScheduleState, params: Any = None
     ) -> tuple[Any, ScaleByScheduleState]:
-        return _scaled(fnp.negative(learning_rate(state.count)), updates), ScaleByScheduleState(
-            _next(state.count)
-        )
+        step_size = fnp.negative(learning_rate(state.count))
+        return _scaled(step_size, updates), ScaleByScheduleState(_next(state.count))
 
     return GradientTransformation(lambda params: ScaleByScheduleState(fnp.zeros((), "int32")), update)
 

@@ -23,6 +23,9 @@ from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
 class _Promoted(Exception):
     """A Python scalar in the carry took the dtype that the body gives it, so tracing starts again."""
 
+    def __init__(self, types: dict[int, tuple[dtypes.DType, bool]]) -> None:
+        self.types = types  # By the number of a leaf: its new dtype, and whether that is weak.
+
 
 class _Carry:
     """A loop's first carry, and the check that its body keeps that type."""
@@ -41,7 +44,7 @@ class _Carry:
         changed = [
             k for k, (old, new) in enumerate(zip(self.leaves, leaves)) if old._aval[:2] != new._aval[:2]
         ]
-        promoted = False
+        promoted = {}
         for k in changed:
             old, new = self.leaves[k]._aval, leaves[k]._aval
             if (
@@ -49,9 +52,9 @@ class _Carry:
                 and new.dtype is not dtypes.key
                 and (joined := join([old[1:], new[1:]]))[0] is not old.dtype
             ):
-                self.pending[k], promoted = joined, True
+                promoted[k] = joined
         if promoted:
-            raise _Promoted
+            raise _Promoted(promoted)
         if changed:
             names = leaf_names(structure, "carry")
             found = [
@@ -67,12 +70,11 @@ class _Carry:
     def stage(self, step: Callable[..., Any], before: Sequence[Aval], after: Sequence[Aval]) -> Staged:
         """Traces `step` on flat arguments, of which the carry's leaves are in the middle."""
         while True:
-            self.pending: dict[int, tuple[dtypes.DType, bool]] = {}
             avals = [*before, *(x._aval for x in self.leaves), *after]
             try:
                 return stage(self.loop, step, flatten(tuple(range(len(avals))))[1], avals)
-            except _Promoted:
-                for k, (dtype, weak) in self.pending.items():
+            except _Promoted as promoted:
+                for k, (dtype, weak) in promoted.types.items():
                     self.leaves[k] = convert(self.leaves[k], dtype, weak)
 
 
@@ -191,16 +193,20 @@ def fori_loop(
         return state
 
     @wraps(body_fun)
-    def step(*leaves: Array) -> list[Array]:
-        counters, i = 2 - len(static) // 2, leaves[1 - len(static) // 2]
-        new = carry.checked(body_fun(i, carry.structure.unflatten(leaves[counters:])))
-        return [i + one, *new] if counters == 1 else [i + one < stop, i + one, *new]
+    def step(i: Array, *leaves: Array) -> list[Array]:
+        new = carry.checked(body_fun(i, carry.structure.unflatten(leaves)))
+        return [i + one, *new]
+
+    @wraps(body_fun)
+    def step_and_test(_: Array, i: Array, *leaves: Array) -> list[Array]:
+        following, *new = step(i, *leaves)
+        return [following < stop, following, *new]
 
     if len(static) == 2:
         staged = carry.stage(step, [start._aval], [])
         results = _loop(Op.SCAN, staged, [start, *carry.leaves], [], length=max(static[1] - static[0], 0))[1:]
     else:
-        staged = carry.stage(step, [Aval((), dtypes.bool_), start._aval], [])
+        staged = carry.stage(step_and_test, [Aval((), dtypes.bool_), start._aval], [])
         results = _loop(Op.WHILE, staged, [start < stop, start, *carry.leaves], [])[2:]
     return carry.structure.unflatten(results)
 

@@ -1,4 +1,4 @@
-"""Brings the arguments of a special function to one floating dtype."""
+"""Brings the arguments of a special function, a distribution or an activation to one floating dtype."""
 
 from __future__ import annotations
 
