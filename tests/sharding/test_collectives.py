@@ -202,3 +202,11 @@ def test_pmap_puts_each_entry_on_its_device_and_deletes_a_donated_argument():
     twice = double(once)
     assert once.is_deleted()
     assert {x.device: x.data.item() for x in twice.addressable_shards} == dict(zip(devices, [4, 8]))
+
+
+def test_pmap_tells_apart_static_arguments_that_are_equal_but_trace_differently():
+    x = np.ones(2, np.int32)
+    scale = fn.pmap(lambda x, factors: x * factors[0], static_broadcasted_argnums=1)
+    assert [scale(x, factors).dtype for factors in [(1,), (1.0,)]] == [np.int32, np.float32]
+    divide = fn.pmap(lambda x, divisor: x / divisor, static_broadcasted_argnums=1)
+    assert [divide(x, zero).tolist() for zero in (0.0, -0.0)] == [[np.inf] * 2, [-np.inf] * 2]

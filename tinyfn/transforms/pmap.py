@@ -22,6 +22,7 @@ from tinyfn.ir.flags import omit, pick
 from tinyfn.transforms.compiling import jit
 from tinyfn.transforms.mapping import vmap
 from tinyfn.transforms.shard_map import shard_map
+from tinyfn.transforms.signatures import typed
 from tinyfn.transforms.staging import Function, argument_names, positions, wraps
 
 _PMAP_AXIS = "pmap"
@@ -121,7 +122,7 @@ class _Pmap:
             # This device does all of the inner work.
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
         mesh = self._mesh(sizes.pop())
-        key = mesh, structure, tuple(axes), tuple([(n, type(x), x) for n, x in fixed.items()])
+        key = mesh, structure, tuple(axes), tuple([(n, typed(x)) for n, x in fixed.items()])
         if (jitted := self._jitted.get(key)) is None:
             if len(self._jitted) >= _MOST_SIGNATURES:
                 self._jitted.clear()
