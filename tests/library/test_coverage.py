@@ -1,5 +1,6 @@
 """How much of JAX's API exists, and that the tables and the docs keep up with it."""
 
+import inspect
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,7 +43,7 @@ def test_enough_of_the_module_exists(module):
 def test_every_public_function_has_a_row(module):
     names = {f"{module}.{name}" for name in tool.functions_of("tinyfn", module)}
     assert names
-    names = {name for name in names if resolve(tinyfn, name).__module__ not in ACROSS_DEVICES}
+    names = {name for name in names if inspect.unwrap(resolve(tinyfn, name)).__module__ not in ACROSS_DEVICES}
     untested = names - NOT_IN_JAX - {row.name for row in all_rows().values()}
     assert not untested, f"no row in tests/library/tables for: {' '.join(sorted(untested))}"
 
