@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 RANDOM = "tests/lower/test_random_graphs.py"
+RULES = "tests/lower/test_simplify.py"
 
 
 class Bug(NamedTuple):
@@ -22,12 +23,12 @@ class Bug(NamedTuple):
 
 
 BUGS = [
-    Bug("rewrite: a float times zero is zero", "lower/simplify.py", "None if x.dtype.is_inexact else c", "c"),
+    Bug("rewrite: a float times zero is zero", "lower/simplify.py", "None if x.dtype.is_inexact else c", "c", RULES),
     Bug("rewrite: a slice of a slice loses a step", "lower/simplify.py", "b.start * a.step, b.size", "b.start, b.size"),
     Bug("rewrite: a reduction forgets a transpose", "lower/simplify.py",
         "[view.arg[position] for position in node.arg.axes]", "node.arg.axes"),
     Bug("rewrite: adding 0.0 does nothing", "lower/simplify.py", "math.copysign(1, c.arg.value.real) > 0 else x",
-        "False else x"),
+        "False else x", RULES),
     Bug("derivative: expm1 as exp", "transforms/jvp_rules.py", "d * (out + 1)", "d * out"),
     Bug("derivative: a product's factors on one side only", "transforms/jvp_rules.py", "d * (before * after)",
         "d * before"),

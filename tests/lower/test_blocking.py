@@ -26,6 +26,7 @@ CHAINS = {
         x[0], x
     ),
     "rows and then columns": lambda x: normalised(normalised(x).T),
+    "a last reshape to rows that blocks do not divide": lambda x: fn.nn.softmax(x).reshape(3, -1),
     "a convolution": lambda x: fn.nn.conv(
         fnp.tanh(x.reshape(-1, 16, 16, 16)), x[:9, :256].reshape(3, 3, 16, 16)
     ),

@@ -129,7 +129,10 @@ class _Finder:
         if not passes:
             return 1
         cut = [(x, a) for node in nodes for x, a in zip(node.src, self.cuts[node]) if a is not None]
-        most = math.gcd(*(x.shape[axis] for x, axis in cut))
+        made = [
+            (x, axis) for x in nodes if (axis := self.axes[x]) is not None
+        ]  # A reshape changes the extent.
+        most = math.gcd(*(x.shape[axis] for x, axis in cut + made))
         largest = max(x.type.nbytes for x in (*nodes, *(x for x, _ in cut)) if x.op not in VIEWS)
         wanted = -(-largest * _BLOCKS_IN_CACHE // self.target.cache_bytes)
         limit = min([most, *(self.product_rows(x) // _ROWS_OF_PRODUCT for x in nodes if x.op is Op.CONTRACT)])
