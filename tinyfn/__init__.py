@@ -6,6 +6,11 @@ from typing import Any
 from tinyfn import core, lax, numpy, tree, tree_util
 from tinyfn.checkpoints import load, save
 from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.assembly import (
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from tinyfn.core.config import (
     checked,
     config,
@@ -27,16 +32,7 @@ from tinyfn.core.devices import (
     process_index,
 )
 from tinyfn.core.mesh import make_mesh, set_mesh
-from tinyfn.core.placement import (
-    block_until_ready,
-    device_get,
-    device_put,
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
-    reshard,
-    typeof,
-)
+from tinyfn.core.placement import block_until_ready, device_get, device_put, reshard, typeof
 from tinyfn.core.promotion import float0
 from tinyfn.core.sharding import NamedSharding
 from tinyfn.core.sharding import PartitionSpec as P

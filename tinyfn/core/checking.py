@@ -54,7 +54,7 @@ def _has_nan(x: UOp) -> UOp | None:
 
 def _is_users_nan(constant: UOp) -> bool:
     """Any other constant NaN is a library function's way to say that it has failed."""
-    origin = (origins.active.table or {}).get(constant)
+    origin = (origins.active.table or origins.Origins()).get(constant)
     return origin is not None and origin.given_nan
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -12,11 +12,11 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
-from tinyfn.core.devices import current_device, process, processor_of
+from tinyfn.core.devices import current_device, process
 from tinyfn.core.mesh import get_mesh
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of, to_sharding
-from tinyfn.core.storage import Placed, moved, to_host, wait_for
+from tinyfn.core.storage import Placed, moved, wait_for
 from tinyfn.ir import collectives, dtypes
 
 P = ParamSpec("P")
@@ -122,64 +122,3 @@ def typeof(x: Any) -> ShapeDtypeStruct:
     elif not get_mesh().empty and not isinstance(x, Tracer):
         found._sharding = sharding_of(get_mesh(), ())
     return found
-
-
-def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Any]
-) -> Array:
-    """An array from its block on each of this process's devices."""
-    devices, expected = sharding.mesh.local_devices, sharding.shard_shape(tuple(shape))
-    blocks = {x.device: x for x in map(as_array, arrays)}
-    types = {x._aval[:2] for x in blocks.values()}
-    if set(blocks) != set(devices) or types != {(expected, blocks[devices[0]]._aval.dtype)}:
-        raise ValueError(
-            f"an array of shape {tuple(shape)} with {sharding} needs a block of shape {expected} and of one dtype on "
-            f"each of {devices}, but got {[(x._aval, x.device) for x in blocks.values()]}."
-        )
-    buffers = [moved(blocks[device]._stored(), SingleDeviceSharding(device)).blocks[0] for device in devices]
-    return Array(
-        blocks[devices[0]]._aval._replace(shape=tuple(shape)), Placed(sharding, tuple(shape), buffers)
-    )
-
-
-def make_array_from_callback(
-    shape: Sequence[int], sharding: Sharding, data_callback: Callable[[tuple[slice, ...]], Any]
-) -> Array:
-    """An array whose block at each index is `data_callback(index)`. A process asks only for its own."""
-    indices = sharding.addressable_devices_indices_map(tuple(shape))
-    blocks = [placed(as_array(data_callback(index)), device, "a block") for device, index in indices.items()]
-    return make_array_from_single_device_arrays(shape, sharding, blocks)
-
-
-def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
-    """Global arrays, from the parts that this process's devices hold, joined in order."""
-    leaves, structure = flatten_sorted(local_data)
-    shapes: Any = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
-    shardings = broadcast_prefix(sharding, structure, "make_array_from_process_local_data: sharding")
-    return structure.unflatten(map(_from_local, shardings, map(as_array, leaves), shapes))
-
-
-def _from_local(sharding: Sharding, x: Array, shape: Sequence[int] | None) -> Array:
-    data, probe = to_host(x._stored()), (sharding.num_devices,) * x.ndim
-    indices = sharding.addressable_devices_indices_map(probe).values()
-    # For each axis: where this process's parts start, and how many parts there are in all.
-    starts = [sorted({index[axis].start or 0 for index in indices}) for axis in range(x.ndim)]
-    parts = [sharding.num_devices // size for size in sharding.shard_shape(probe)]
-    inferred = [n * count // len(own) for n, count, own in zip(x.shape, parts, starts)]
-    whole = tuple(inferred if shape is None else shape)
-    if len(whole) != x.ndim or any(
-        n not in (local, guess) for n, local, guess in zip(whole, x.shape, inferred)
-    ):
-        raise ValueError(
-            f"local data of shape {x.shape} does not fit the global shape {whole} under {sharding}."
-        )
-    sharding._constraint(whole, f"local data of shape {x.shape} makes an array that")
-    sizes, blocks = sharding.shard_shape(whole), []
-    for device, index in zip(sharding.mesh.local_devices, indices):
-        numbers = [
-            (part.start or 0) * count // sharding.num_devices if n == local else own.index(part.start or 0)
-            for part, count, own, n, local in zip(index, parts, starts, whole, x.shape)
-        ]
-        block = np.asarray(data[tuple([slice(k * size, (k + 1) * size) for k, size in zip(numbers, sizes)])])
-        blocks.append(processor_of(device).upload(block.copy()))
-    return Array(x._aval._replace(shape=whole), Placed(sharding, whole, blocks))

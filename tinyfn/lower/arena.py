@@ -6,7 +6,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, Loop, Program, Step
+from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, Loop, Program, Step, step_lists
 from tinyfn.lower.target import Target
 
 _ALIGNMENT = 64
@@ -61,7 +61,7 @@ class Arena:
     def touched(self, step: Step) -> Iterable[Buffer]:
         """The buffers with memory of their own that a step reads or writes."""
         if step not in self._touched:
-            inner = [buffer for steps in _lists(step) for each in steps for buffer in self.touched(each)]
+            inner = [buffer for steps in step_lists(step) for each in steps for buffer in self.touched(each)]
             self._touched[step] = dict.fromkeys([*(buffer.root for buffer in _own(step)), *inner])
         return self._touched[step]
 
@@ -77,7 +77,7 @@ class Arena:
         here = [
             b
             for b, time in first.items()
-            if time < last[b] or not _lists(steps[time]) or b in _own(steps[time])
+            if time < last[b] or not step_lists(steps[time]) or b in _own(steps[time])
         ]
         for buffer in here:
             self.owners[buffer] = owner
@@ -93,7 +93,7 @@ class Arena:
         for time, step in enumerate(steps):
             for buffer in born[time]:
                 self.offsets[buffer] = space.take(_rounded(buffer))
-            if lists := _lists(step):
+            if lists := step_lists(step):
                 is_loop = isinstance(step, Loop)
                 size = self.sizes[step] = max(
                     self._pack(each, step, placed, in_loop or is_loop) for each in lists
@@ -111,18 +111,10 @@ def _rounded(buffer: Buffer) -> int:
     return max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
 
 
-def _lists(step: Step) -> Sequence[Sequence[Step]]:
-    return step.branches if isinstance(step, Branch) else [step.steps] if isinstance(step, Loop) else []
-
-
 def _own(step: Step) -> Sequence[Buffer]:
     """The buffers that a step uses outside of its lists of steps."""
     if isinstance(step, Loop):
         return [*step.handed_over, *(buffer for each in step.after for buffer in _own(each))]
-    return (
-        [step.index]
-        if isinstance(step, Branch)
-        else [step.destination, step.source]
-        if isinstance(step, Copy)
-        else step.buffers
-    )
+    if isinstance(step, Branch):
+        return [step.index]
+    return [step.destination, step.source] if isinstance(step, Copy) else step.buffers

@@ -28,7 +28,7 @@ from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.transforms.inspection import Lowered, trace_completely
 from tinyfn.transforms.shortcuts import MISSED, Shortcut, missing, shortcut
-from tinyfn.transforms.signatures import explain_compiling, explain_tracing, typed
+from tinyfn.transforms.signatures import Signature, explain_compiling, explain_tracing, typed
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
 
 Numbers = int | Sequence[int] | None
@@ -70,7 +70,7 @@ class _Entry:
 _Recent = tuple[Any, Any, Shortcut]
 _CALLS_BEFORE_SHORTCUT = 3
 _MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
-_ENTRIES: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], _Entry]] = weakref.WeakKeyDictionary()
+_ENTRIES: weakref.WeakKeyDictionary[Any, dict[Signature, _Entry]] = weakref.WeakKeyDictionary()
 _ALL: weakref.WeakValueDictionary[int, Jitted] = weakref.WeakValueDictionary()
 
 
@@ -118,7 +118,7 @@ class Jitted:
             if type(x) is not Array:
                 arrays = self._as_arrays(arrays, args, kwargs)
                 break
-        key = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
+        key: Signature = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
         entry = self._entries.get(key)
         if stack.top is not None:
             if entry is None or origins.is_complete() or not all(x._trace.is_open for x in entry.tracers):
@@ -141,7 +141,7 @@ class Jitted:
             self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
         return outline.unflatten(map(Array, avals, compiled(arrays)))
 
-    def _trace(self, function: Callable[..., Any], key: tuple[Any, ...], args: Any, kwargs: Any) -> _Entry:
+    def _trace(self, function: Callable[..., Any], key: Signature, args: Any, kwargs: Any) -> _Entry:
         if settings.explain_cache_misses and key not in self._entries:
             explain_tracing(self._fun, list(self._entries), key)
         call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))

@@ -8,11 +8,12 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.assembly import make_array_from_process_local_data
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices import Device
 from tinyfn.core.devices import devices as all_devices
 from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, in_scope
-from tinyfn.core.placement import make_array_from_process_local_data, placed
+from tinyfn.core.placement import placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import Placed

@@ -126,7 +126,10 @@ class _Function:
                     self.shared_loop(step, block)
                 else:
                     self.blocks[step] = block
-                    self.branch(step) if isinstance(step, Branch) else self.loop(step)
+                    if isinstance(step, Branch):
+                        self.branch(step)
+                    else:
+                        self.loop(step)
                     continue
             if self.timed is not None:
                 out.module.declare("void @tinyfn_mark(ptr, i64)")
