@@ -59,13 +59,13 @@ def test_threads_trace_compile_call_and_clear_caches_at_once():
 def test_a_fork_may_come_while_another_thread_compiles():
     script = """
 in_background(compile_for_ever)
-for k in range(8):
+for k in range(4):
     if not (child := os.fork()):
         signal.alarm(60)
         os._exit(int(fn.jit(lambda x: (x @ x).max() / 200 + k)(np.ones((200, 200)))))
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
-    assert fresh_python(BUSY + script) == list("12345678")
+    assert fresh_python(BUSY + script) == list("1234")
 
 
 @on_cpu

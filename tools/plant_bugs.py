@@ -24,7 +24,8 @@ class Bug(NamedTuple):
 
 BUGS = [
     Bug("rewrite: a float times zero is zero", "lower/simplify.py", "None if x.dtype.is_inexact else c", "c", RULES),
-    Bug("rewrite: a slice of a slice loses a step", "lower/simplify.py", "b.start * a.step, b.size", "b.start, b.size"),
+    Bug("rewrite: a slice of a slice loses a step", "lower/simplify.py", "b.start * a.step, b.size", "b.start, b.size",
+        RULES),
     Bug("rewrite: a reduction forgets a transpose", "lower/simplify.py",
         "[view.arg[position] for position in node.arg.axes]", "node.arg.axes"),
     Bug("rewrite: adding 0.0 does nothing", "lower/simplify.py", "math.copysign(1, c.arg.value.real) > 0 else x",

@@ -9,7 +9,7 @@ from native import HAS_FLOAT64, MACHINES, ON_GPU, PROCESSOR, run_native
 
 from fuzz import transforms
 from fuzz.edges import Edges
-from fuzz.graphs import Graph, Rows, Smooth
+from fuzz.graphs import Graph, Rows, Smooth, Views
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
 from tinyfn.ir.evaluate import evaluate
@@ -64,7 +64,7 @@ class Case(NamedTuple):
         rng, numbers = random.Random(seed), np.random.default_rng(seed)
         stack, kind = (
             transforms.EXACT,
-            rng.choice([Graph, Graph, Rows, Edges, Edges, *[Smooth] * 2 * HAS_FLOAT64]),
+            rng.choice([Graph, Graph, Rows, Views, Edges, Edges, *[Smooth] * 2 * HAS_FLOAT64]),
         )
         if kind is Smooth:
             graph, stack = Smooth(rng, dtypes.float64), stack + 2 * transforms.DERIVATIVES

@@ -231,6 +231,20 @@ class Graph:
         return Body(self.params, [self.values[-1], *self.rng.choices(self.values, k=self.rng.randrange(3))])
 
 
+class Views(Graph):
+    """Long chains of movement, which rewrite rules merge and which become index arithmetic."""
+
+    def shape(self):
+        return tuple(self.rng.choice([1, 4, 9, 20]) for _ in range(self.rng.randint(1, 3)))
+
+    def pick(self):
+        return self.values[-1]
+
+    def steps(self, x):
+        along = [self.shrink] * 6 + [self.flip, self.window, self.pad, self.pad, self.concat, self.gather]
+        return [self.reshape, self.permute, self.permute, self.expand, self.reduce] + along * bool(x.ndim)
+
+
 class Rows(Graph):
     """Many rows, and operations that mostly keep them apart, so that a small cache has them run in blocks."""
 

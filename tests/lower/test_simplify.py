@@ -1,8 +1,11 @@
-"""Simplifying an operation with a constant operand changes no result, not even the sign of a zero."""
+"""Simplifying changes no result, not even the sign of a zero."""
+
+import random
 
 import numpy as np
 import pytest
-from checks import same_with_sign
+from checks import same, same_with_sign
+from fuzz.graphs import Views
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
@@ -27,3 +30,12 @@ def test_a_constant_on_either_side(dtype, op):
     body = Body([x], [y for c in map(x.like, values.tolist()) for y in (x.apply(op, c), c.apply(op, x))])
     for found, expected in zip(evaluate(simplified(body), [values]), evaluate(body, [values]), strict=True):
         same_with_sign(found, expected)
+
+
+def test_random_chains_of_views():
+    for seed in range(500):
+        graph, numbers = Views(random.Random(seed), dtypes.int32), np.random.default_rng(seed)
+        body = graph.body(5)
+        arguments = [graph.data(numbers, x.type) for x in body.params]
+        for pair in zip(evaluate(simplified(body), arguments), evaluate(body, arguments), strict=True):
+            same(*pair)
