@@ -20,10 +20,10 @@ def compile_for_ever():
         fn.jit(lambda x: fnp.tanh(x @ x + k).sum())(np.ones((150, 150)))
         started.set()
 def loop_for_ever(transform):
-    def f(x):
-        fn.debug.callback(started.set)
-        return fn.lax.while_loop(lambda c: c > 0, fnp.sqrt, x)
-    transform(f)(np.ones(2))
+    def step(c):
+        fn.lax.cond(c > 1, lambda: fn.debug.callback(started.set), lambda: None)
+        return fnp.minimum(c, 1)
+    transform(lambda x: fn.lax.while_loop(lambda c: c > 0, step, x))(np.full(2, 2.0))
 def generate_for_ever():
     from tinyfn.backends.cpu import compiler, runtime
     text = runtime.source(runtime.HOST, 2)
