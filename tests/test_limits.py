@@ -1,5 +1,6 @@
 """Memory that cannot be had, sizes that overflow, huge arrays, and large programs."""
 
+import ctypes
 import gc
 import sys
 import weakref
@@ -12,7 +13,9 @@ from native import EVERYTHING, ON_GPU
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.backends.cpu.compiler import compile_text, load
 from tinyfn.backends.cpu.executable import Native
+from tinyfn.backends.cpu.host import HOST
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default: set TINYFN_PLATFORMS=cpu")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="caps the address space as Linux does")
@@ -131,6 +134,15 @@ def test_code_is_freed_with_its_function():
             f(fnp.ones(()))
     gc.collect()
     assert len(natives() - before) <= 16
+
+
+def test_so_is_its_linker_but_not_while_other_code_needs_it():
+    code = compile_text("define i32 @seven() { ret i32 7 }", HOST)
+    kept, linkers = load(code, ["seven"], {}), weakref.WeakSet()
+    for _ in range(200):
+        linkers.add(load(code, ["seven"], {}).linker)
+    assert len(linkers) <= 2
+    assert ctypes.CFUNCTYPE(ctypes.c_int)(kept["seven"])() == 7
 
 
 def test_a_program_of_many_loops_and_products_runs_on_a_small_stack():

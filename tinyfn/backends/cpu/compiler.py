@@ -18,6 +18,9 @@ from tinyfn.backends.cpu.host import Machine
 
 _NUMBERS = itertools.count()
 _OPTIONS = {"opt": 1, "reloc": "pic", "codemodel": "small"}
+_LOADS_PER_LINKER = (
+    32  # A linker keeps 9 KB for all that it has ever loaded, so it goes with its last program.
+)
 _WORKING_BYTES = 16 << 20  # What LLVM may need for any module,
 _BYTES_PER_CHARACTER = 100  # and for its text.
 
@@ -42,12 +45,12 @@ def _generator(machine: Machine) -> Any:
     return target.create_target_machine(machine.cpu, machine.features, **_OPTIONS)
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     """JITLink keeps an object's sections together. The default may map them too far apart for their relocations."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return keep_forever(llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True))
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def _check_room(nbytes: int) -> None:
@@ -88,4 +91,8 @@ def load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Any:
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    return library.link(_linker(), f"tinyfn{next(_NUMBERS)}")
+    number = next(_NUMBERS)
+    linker = _linker(number // _LOADS_PER_LINKER)
+    loaded = library.link(linker, f"tinyfn{number}")
+    loaded.linker = linker
+    return loaded
