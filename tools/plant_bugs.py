@@ -12,6 +12,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 RANDOM = "tests/lower/test_random_graphs.py"
 RULES = "tests/lower/test_simplify.py"
+SLOPES = "tests/transforms/test_elementwise_rules.py"
 
 
 class Bug(NamedTuple):
@@ -30,10 +31,11 @@ BUGS = [
         "[view.arg[position] for position in node.arg.axes]", "node.arg.axes"),
     Bug("rewrite: adding 0.0 does nothing", "lower/simplify.py", "math.copysign(1, c.arg.value.real) > 0 else x",
         "False else x", RULES),
-    Bug("derivative: expm1 as exp", "transforms/jvp_rules.py", "d * (out + 1)", "d * out"),
+    Bug("derivative: expm1 as exp", "transforms/jvp_rules.py", "d * (out + 1)", "d * out", SLOPES),
     Bug("derivative: a product's factors on one side only", "transforms/jvp_rules.py", "d * (before * after)",
         "d * before"),
-    Bug("derivative: the sign of a divisor's part", "transforms/jvp_rules.py", "-(d * out) / y", "(d * out) / y"),
+    Bug("derivative: the sign of a divisor's part", "transforms/jvp_rules.py", "-(d * out) / y", "(d * out) / y",
+        SLOPES),
     Bug("schedule: a short last block of rows is dropped", "lower/simd/tiling.py",
         "ranges.new(-(-rows.extent // tall))", "ranges.new(rows.extent // tall)"),
     Bug("schedule: an ordered loop is vectorised", "lower/simd/schedule.py", " if x not in nest.in_order", ""),

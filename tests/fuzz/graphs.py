@@ -299,7 +299,7 @@ class Smooth(Graph):
         return np.asarray(numbers.uniform(-1.5, 1.5, type.shape), type.dtype.storage)
 
     def elementwise(self, x):
-        return self.rng.choice(_SMOOTH)(x, self.like(x.shape))
+        return self.rng.choice(SMOOTH_RULES)(x, self.like(x.shape))
 
     def reduce(self, x):
         if self.rng.random() < 0.8:
@@ -335,7 +335,7 @@ def _through_complex(op, part):
 
 
 _ANALYTIC = Op.SQRT, Op.RSQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.TANH, Op.LOGISTIC
-_SMOOTH = [
+SMOOTH_RULES = [
     *[_unary(op, _positive) for op in _ANALYTIC],
     *[_unary(op) for op in (Op.NEG, Op.ABS, Op.SIN, Op.COS, Op.TANH, Op.LOGISTIC)],
     *[_unary(op, lambda x: x * 1.137 + 0.371) for op in (Op.FLOOR, Op.CEIL, Op.ROUND)],

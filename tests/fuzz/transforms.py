@@ -64,7 +64,7 @@ def checkpoint(body, arguments, numbers, tolerance):
     return wrapped
 
 
-def _slopes(body, arguments, tangents):
+def slopes_of(body, arguments, tangents):
     """Central differences, or None near a kink or a jump, where the two sides differ."""
     before, at, after = (
         evaluate(body, [np.asarray(x + step * d) for x, d in zip(arguments, tangents)])
@@ -82,7 +82,7 @@ def _directions(numbers, values):
 def jvp(body, arguments, numbers, tolerance):
     count, tangents = len(arguments), _directions(numbers, arguments)
     pushed = _staged(lambda *xs: fn.jvp(_function(body), xs[:count], xs[count:])[1], [*arguments, *tangents])
-    if slopes := _slopes(body, arguments, tangents):
+    if slopes := slopes_of(body, arguments, tangents):
         assert_agree(evaluate(*pushed), slopes, 1e-4)
     return pushed
 
@@ -96,7 +96,7 @@ def vjp(body, arguments, numbers, tolerance):
     pulled = _staged(
         lambda *xs: fn.vjp(_function(body), *xs[:count])[1](list(xs[count:])), [*arguments, *cotangents]
     )
-    if slopes := _slopes(body, arguments, tangents):
+    if slopes := slopes_of(body, arguments, tangents):
         found = sum(map(np.vdot, evaluate(*pulled), tangents))
         scale = 1 + sum(np.linalg.norm(x.ravel()) for x in slopes)
         assert abs(found - sum(map(np.vdot, slopes, cotangents))) <= 1e-4 * scale
