@@ -130,7 +130,7 @@ class Case(NamedTuple):
 
     def __str__(self):
         names = [transform.__name__ for transform in self.transforms]
-        with np.printoptions(threshold=20):
+        with np.printoptions(threshold=20, edgeitems=1, precision=3):
             return (
                 f"{format_body(self.body)}\narguments: {self.arguments}\ntransforms: {names}\n{self.schedule}"
             )
