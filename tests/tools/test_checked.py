@@ -59,6 +59,14 @@ def test_the_step_and_the_member_are_named(run):
 
 
 @eager_and_jitted
+def test_faults_inside_and_around_a_map_are_reported_in_order(run):
+    message = fault(FloatingPointError, run, fn.vmap(lambda x: fnp.log(x)), f32(1, 2, -1))
+    assert message.startswith("NaN in log") and message.endswith("member 2.")
+    before_a_loop = lambda x: (fnp.sqrt(x), lax.map(fnp.log, x))
+    assert "in sqrt" in fault(FloatingPointError, run, before_a_loop, f32(1, 2, -1))
+
+
+@eager_and_jitted
 @pytest.mark.parametrize(
     "access",
     [

@@ -22,6 +22,12 @@ def _overwritten(task: Task) -> list[UOp]:
     return [] if task.work.op is Op.CALL else [task.inputs[i] for i, _ in task.work.arg.carries]
 
 
+def _calls_host(task: Task) -> bool:
+    """Such a task keeps its place: it may raise, and the barrier that says when is not among its inputs."""
+    work = task.work
+    return isinstance(work, UOp) and (work.op is Op.CALL or any(Op.CALL in x.ops for x in work.arg.bodies))
+
+
 def in_order(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
     """Tasks come as late as they can, as in `tasks`, but one that frees memory runs as soon as it is ready."""
     made = {x for task in tasks for x in task.outputs}
@@ -47,7 +53,7 @@ def in_order(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
         ]
         while stack:
             number = stack.pop()
-            if number in ordered:
+            if number in ordered or (number != first and _calls_host(tasks[number])):
                 continue
             task = ordered[number] = tasks[number]
             for x in task.inputs:
