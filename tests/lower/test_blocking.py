@@ -65,3 +65,15 @@ def test_reductions_down_long_rows(shape):
     found = fn.jit(lambda x: (x.sum(-2) + 1, (x * x).max(-2), (x > 9).any(-2), x * x))(x)
     for a, b in zip(found, (x.sum(-2) + 1, (x * x).max(-2), (x > 9).any(-2), x * x)):
         np.testing.assert_array_equal(a, b)
+
+
+def test_per_example_gradients_are_clipped_without_being_stored():
+    def clipped_sum(w, xs):
+        grads = fn.vmap(fn.grad(lambda w, x: fnp.tanh(x @ w).sum()), (None, 0))(w, xs)
+        return (grads / fnp.sqrt((grads**2).sum((1, 2), keepdims=True))).sum(0)
+
+    w, xs = rand(0, 200, 120) / 20, rand(1, 192, 200)
+    with fn.default_device("cpu"):
+        compiled = fn.jit(clipped_sum).lower(w, xs).compile()
+        np.testing.assert_allclose(compiled(w, xs), clipped_sum(w, xs), 1e-3, 1e-5)
+    assert compiled.memory_analysis().temp_size_in_bytes < 192 * w.nbytes / 4

@@ -16,11 +16,12 @@ from tinyfn.ir.body import Body, Nested, Role, per_body, several
 from tinyfn.ir.layouts import joined, rows_of
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
-from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.uop import UOp, const, users_of
 from tinyfn.lower.graph import simplified
 from tinyfn.lower.loops import Ends
 from tinyfn.lower.partition.labels import Labels, labels_of, on_blocks
 from tinyfn.lower.target import Target
+from tinyfn.lower.views import viewed
 
 _COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
 _BLOCKS_IN_CACHE = 4  # The values that a block has in use at once.
@@ -53,7 +54,7 @@ class _Finder:
     """A node's stage counts the regions that must have ended before it. So no region waits for its own results."""
 
     def __init__(self, body: Body, target: Target) -> None:
-        self.target = target
+        self.target, self.users = target, users_of(body.nodes)
         # Along which axis each node of a region is cut. None: it sums across blocks.
         self.axes: dict[UOp, int | None] = {}
         self.cuts: dict[UOp, list[int | None]] = {}  # And its operands.
@@ -126,7 +127,7 @@ class _Finder:
             passes = passes or feeds or (follows and node.op in (Op.REDUCE, Op.EXPAND))
             if follows or node.op in (Op.REDUCE, Op.CONTRACT):
                 after_anchor.add(node)
-        if not passes:
+        if not passes or self.stores_more(nodes):
             return 1
         cut = [(x, a) for node in nodes for x, a in zip(node.src, self.cuts[node]) if a is not None]
         made = [
@@ -140,6 +141,19 @@ class _Finder:
         fitting = [n for n in range(2, min(limit, 4 * max(wanted, threads)) + 1) if not most % n]
         even = [n for n in fitting if not n % threads or n >= 6 * threads]
         return next((n for n in even if n >= wanted), even[-1] if even else 1)
+
+    def stores_more(self, nodes: Sequence[UOp]) -> bool:
+        """Whether the loop would hand out a large value that fusion just computes again, as an outer product's."""
+        members = set(nodes)
+        if any(x.op is Op.CONTRACT and len(x.arg.out) < len({*x.arg.lhs, *x.arg.rhs}) for x in nodes):
+            return False
+        read = sum(
+            viewed(x).base.type.nbytes
+            for x in {x for node in nodes for x in node.src} - members
+            if x.op is not Op.CONST
+        )
+        leaving = [x for x in nodes if not members.issuperset(self.users[x])]
+        return any(viewed(x).base.type.nbytes > _BLOCKS_IN_CACHE * read for x in leaving)
 
     def product_rows(self, node: UOp) -> int:
         """How many times a product uses each element of the operand that the blocks share."""

@@ -19,7 +19,9 @@ from tinyfn.lower.simd.schedule import in_loops
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
-_DEPTH = 512  # Summed in registers at a time. It keeps a strip in cache, and bounds rounding error.
+_DEPTH_PER_REGISTER = (
+    16  # Of a block that is summed in registers. It keeps a strip in cache, and bounds rounding.
+)
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
 _SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
@@ -80,7 +82,9 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
     here = _left(rows.extent, row_block, tall)
     summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
-    wanted_depth = target.knobs.depth or (_STREAMED_ROWS if streams else _DEPTH)
+    wanted_depth = target.knobs.depth or (
+        _STREAMED_ROWS if streams else _DEPTH_PER_REGISTER * target.registers
+    )
     deep = -(-depth.extent // max(round(depth.extent / wanted_depth), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
