@@ -25,6 +25,7 @@ from tinyfn.lower.views import viewed
 
 _COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
 _BLOCKS_IN_CACHE = 4  # The values that a block has in use at once.
+_FAR_LARGER = 32
 _ROWS_OF_PRODUCT = 64  # With fewer, a product spends too long reading the operand that the blocks share.
 _SMALL_SUM = 16  # A sum across the blocks is kept once for each, so it has to be this much smaller than one.
 
@@ -85,7 +86,9 @@ class _Finder:
         if label not in labels.result:
             return node.op is Op.REDUCE and node.type.nbytes * _SMALL_SUM * _BLOCKS_IN_CACHE <= cache
         shared = [x for x, cut in zip(node.src, cuts) if cut is None]
-        return node.op is not Op.CONTRACT or all(x.type.nbytes <= cache // 4 for x in shared)
+        # Each block reads a shared operand again. That is cheap from the cache, or beside a far larger value.
+        most = max(cache // _BLOCKS_IN_CACHE, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER)
+        return node.op is not Op.CONTRACT or all(x.type.nbytes <= most for x in shared)
 
     def visit(self, node: UOp) -> None:
         inside = [(k, x) for k, x in enumerate(node.src) if self.axes.get(x) is not None]
