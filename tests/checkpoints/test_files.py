@@ -1,5 +1,8 @@
 """Files of other tools, files that do not fit, and saves that go wrong."""
 
+import concurrent.futures
+import errno
+import fcntl
 import json
 import os
 import pickle
@@ -109,7 +112,9 @@ def test_a_pickle_is_refused_and_not_run(path, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda tensors, layout: layout.update(version=2), "version 2.*Upgrade"),
+        (lambda tensors, layout: layout.update(version=3), "version 3.*Upgrade"),
+        (lambda tensors, layout: layout.update(version=2), "does not begin with its checksum"),
+        (lambda tensors, layout: layout["tree"]["children"][1].update(name="layers.0.w"), "each leaf once"),
         (lambda tensors, layout: layout.pop("tree"), "metadata is damaged"),
         (lambda tensors, layout: layout.update(tree={"type": "eval", "text": "1"}), "metadata is damaged"),
         (lambda tensors, layout: tensors.pop("z"), "no tensor for the leaf 'z'"),
@@ -118,8 +123,10 @@ def test_a_pickle_is_refused_and_not_run(path, tmp_path):
     ],
 )
 def test_metadata_that_does_not_fit(path, edit, message):
+    """As version 1, whose metadata no checksum guards."""
     with safetensors.safe_open(path, "numpy") as file:
-        tensors, layout = file.get_tensors(), json.loads(file.metadata()["tinyfn"])
+        tensors, saved = file.get_tensors(), json.loads(file.metadata()["tinyfn"])
+    layout = {"version": 1, "tree": saved["tree"], "leaves": saved["leaves"]}
     edit(tensors, layout)
     safetensors.numpy.save_file(tensors, path, {"tinyfn": json.dumps(layout)})
     with pytest.raises(ValueError, match=f"run.safetensors: .*{message}"):
@@ -154,7 +161,7 @@ while True:
     while True:
         with subprocess.Popen([sys.executable, "-c", source]) as writer:
             while writer.poll() is None and not any(
-                name != "ordinary"
+                name != "lock"
                 for root, _, names in os.walk(tmp_path)
                 if root != str(tmp_path)
                 for name in names
@@ -170,7 +177,56 @@ while True:
     assert list(tmp_path.glob(".tinyfn-save-*/*"))
     same(fn.load(path)["z"], TREE["z"])
     fn.save(path, 5)
-    assert fn.load(path) == 5
+    assert fn.load(path) == 5 and list(tmp_path.iterdir()) == [path]
+
+
+def during_a_save(monkeypatch, path, action):
+    """Saves 1, and runs `action` when that save has written its draft."""
+    fsync = os.fsync
+
+    def first(descriptor):
+        monkeypatch.setattr(os, "fsync", fsync)
+        action()
+
+    monkeypatch.setattr(os, "fsync", first)
+    fn.save(path, 1)
+
+
+def test_a_save_leaves_the_folder_of_one_that_is_running(path, tmp_path, monkeypatch):
+    during_a_save(monkeypatch, path, lambda: fn.save(path, 2))
+    assert fn.load(path) == 1 and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_save_removes_only_what_saves_of_its_file_left(path, tmp_path, monkeypatch):
+    seen = []
+    during_a_save(monkeypatch, path, lambda: seen.extend(tmp_path.glob(".tinyfn-save-*")))
+    during_a_save(monkeypatch, tmp_path / "other", lambda: seen.extend(tmp_path.glob(".tinyfn-save-*")))
+    stem, of_another_file = seen[0].name[:-1], seen[1].name
+    kept = [f"{stem}0/notes", f"{stem}0/draft", f"{stem}1", f"{stem}2-copy/draft", "mine/draft"]
+    kept += [f"{of_another_file}/draft", ".tinyfn-save-mine/draft"]
+    for name in [*kept, f"{stem}3/draft", f"{stem}3/lock", f"{stem}4/.tmpAb3dE9"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / f"{stem}5").mkdir()
+    (tmp_path / f"{stem}6").symlink_to(tmp_path / "mine")
+    fn.save(path, 2)
+    assert all((tmp_path / name).exists() for name in kept)
+    assert [(tmp_path / f"{stem}{n}").exists() for n in (3, 4, 5, 6)] == [False, False, False, True]
+
+
+def test_threads_can_save_one_file_at_once(path, tmp_path):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: fn.save(path, n), range(100)))
+    assert fn.load(path) in range(100) and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_file_system_without_locks_saves_and_removes_no_other_folder(path, tmp_path, monkeypatch):
+    def unsupported(descriptor, operation):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    during_a_save(monkeypatch, path, lambda: fn.save(path, 2))
+    assert fn.load(path) == 1 and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_full_disk_leaves_the_old_checkpoint_and_nothing_else(path, tmp_path):

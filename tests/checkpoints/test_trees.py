@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import json
 import pickle
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors
 from checks import same
 from meshes import block_shapes, mesh_of, on, place
 
@@ -177,9 +179,11 @@ def test_traced_and_donated_leaves_are_named(path):
         fn.save(path, {"w": x})
 
 
-def test_the_checkpoint_of_version_1_opens():
-    """The fixture is never written again: it stands for the files that users have."""
-    tree = fn.load(FIXTURES / "version_1.safetensors")
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_checkpoint_of_each_version_opens(version):
+    """The fixtures are never written again: they stand for the files that users have."""
+    fixture = FIXTURES / f"version_{version}.safetensors"
+    tree = fn.load(fixture)
     same(tree["params"][0]["w"], [[0, 1, 2], [3, 4, 5]], np.float32)
     same(tree["params"][1], [1.5, -2], fnp.bfloat16)
     same(tree["small"], [0.5, 448], fnp.float8_e4m3fn)
@@ -189,7 +193,29 @@ def test_the_checkpoint_of_version_1_opens():
     assert tree["state"]._fields == ("count", "mu", "nu") and tree["state"].count == 3
     assert tree["values"] == [True, 7, 0.1, 2j, "text", b"\1", Path("data"), None]
     assert tree["keys"] == collections.OrderedDict({(1, "a"): collections.deque([1], 2), None: ()})
-    assert fn.load(FIXTURES / "version_1.safetensors", like=tree)["values"][1] == 7
+    assert fn.load(fixture, like=tree)["values"][1] == 7
+
+
+def test_version_2_is_written_as_its_fixture_was(path):
+    fixture = FIXTURES / "version_2.safetensors"
+    tree = fn.load(fixture)
+    assert tree["nothing"].dtype == fn.float0 and tree["nothing"].shape == (3,)
+    assert tree["twins"] == {"a.b": 1, "a": {"b": 2}}
+    fn.save(path, tree)
+    entries = []
+    for each in (path, fixture):
+        with safetensors.safe_open(each, "numpy") as file:
+            layout = json.loads(file.metadata()["tinyfn"])
+        entries.append((layout["version"], layout["leaves"]))
+    assert entries[0] == entries[1]
+
+
+def test_equal_trees_give_equal_files(path):
+    written = set()
+    for _ in range(10):
+        fn.save(path, {"w": fnp.ones(2), "b": np.zeros(3, np.int8), "step": 1})
+        written.add(path.read_bytes())
+    assert len(written) == 1
 
 
 def test_arrays_pickled_by_the_first_version_open():

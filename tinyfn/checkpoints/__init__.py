@@ -7,15 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tinyfn.checkpoints import files, leaves, structure
+from tinyfn.checkpoints import files, leaves, matching, metadata, structure
 from tinyfn.core.array import Array
 from tinyfn.core.devices import process
 from tinyfn.core.pytree import flatten_sorted
+from tinyfn.ir.numpy_ops import NDArray
 
 __all__ = ["load", "save"]
-
-_VERSION = 1
-_MOST_NAMES = 5  # In a message.
 
 
 def save(path: str | os.PathLike[str], tree: Any) -> None:
@@ -34,12 +32,12 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     for name, leaf in named.items():
         entries[name], tensor = leaves.encode(leaf, f"save: for {path}, the leaf {name!r}")
         if is_writer and tensor is not None:
+            entries[name] |= files.fingerprint(tensor)
             tensors[name] = tensor
-    text = json.dumps({"version": _VERSION, "tree": outline, "leaves": entries}, separators=(",", ":"))
     failure = None
     try:
         if is_writer:
-            files.write(path, tensors, {"tinyfn": text})
+            files.write(path, tensors, metadata.encode(outline, entries))
     except OSError as error:
         failure = error
     if failure := job.everyones(failure)[0] if job else failure:
@@ -54,6 +52,8 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
 
     `like` is a tree of arrays or ShapeDtypeStructs. The result has its containers and shardings, and the
     file must have the same leaves, with the same shapes and dtypes.
+
+    A file that is damaged, or does not match `like`, raises a ValueError.
     """
     path = Path(path).expanduser()
     try:
@@ -63,41 +63,36 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
 
 
 def _load(path: Path, like: Any) -> Any:
-    tensors, metadata = files.read(path)
-    if "tinyfn" not in metadata:
-        found = {name: leaves.foreign(x) for name, x in tensors.items()}
-        return {name: leaves.settled(x) for name, x in found.items()} if like is None else _fill(like, found)
+    tensors, notes = files.read(path)
+    like_outline, models = structure.describe(like)
     try:
-        layout = json.loads(metadata["tinyfn"])
-        if layout["version"] != _VERSION:
-            raise ValueError(
-                f"its layout has version {layout['version']}, and this tinyfn reads {_VERSION}. Upgrade tinyfn"
-            )
-        found = {
-            name: leaves.decode(x, tensors.pop(name, None), name) for name, x in layout["leaves"].items()
-        }
-        if tensors:
-            raise ValueError(f"its metadata does not list {_listed(list(tensors))}")
+        layout = metadata.decode(notes)
+        if layout is None:
+            found = {name: leaves.foreign(x) for name, x in tensors.items()}
+            outline = structure.flat_dict(found)
+        else:
+            found, outline = _decoded(layout, tensors), layout["tree"]
         if like is None:
-            settled = {name: leaves.settled(x) for name, x in found.items()}
-            return structure.rebuild(layout["tree"], settled, path)
+            return structure.rebuild(outline, {name: leaves.settled(x) for name, x in found.items()}, path)
+        partners = matching.partners(outline, like_outline)
     except (json.JSONDecodeError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"its metadata is damaged ({error!r})") from None
-    return _fill(like, found)
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(repr, names[:_MOST_NAMES])) + more
-
-
-def _fill(like: Any, found: dict[str, Any]) -> Any:
-    models = structure.describe(like)[1]
-    lacking = {
-        "the file": [name for name in models if name not in found],
-        "`like`": [name for name in found if name not in models],
-    }
-    if faults := [f"{side} has no leaf {_listed(names)}" for side, names in lacking.items() if names]:
-        raise ValueError(", and ".join(faults))
-    filled = [leaves.matched(found.pop(name), model, name) for name, model in models.items()]
+        raise ValueError(f"its metadata is damaged ({error!r:.200})") from None
+    filled = [leaves.matched(found.pop(partners[name]), model, name) for name, model in models.items()]
     return flatten_sorted(like)[1].unflatten(filled)
+
+
+def _decoded(layout: structure.Json, tensors: dict[str, NDArray]) -> dict[str, Any]:
+    """The leaves by name, once the tree, the list of leaves and the tensors are found to agree."""
+    entries = layout["leaves"]
+    if unlisted := [name for name in tensors if name not in entries or "text" in entries[name]]:
+        raise ValueError(f"its metadata does not list {matching.listed(unlisted)} as a tensor")
+    if sorted(matching.leaf_names(layout["tree"])) != sorted(entries):
+        raise ValueError("its metadata is damaged: the tree does not hold each leaf once")
+    for name, tensor in tensors.items() if layout["version"] > 1 else ():
+        for field, value in files.fingerprint(tensor).items():
+            if value != entries[name][field]:
+                raise ValueError(
+                    f"the leaf {name!r} is damaged, or was changed by another tool: its {field} is {value}, "
+                    f"but was {entries[name][field]} when it was saved"
+                )
+    return {name: leaves.decode(entry, tensors.pop(name, None), name) for name, entry in entries.items()}

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,8 @@ import ml_dtypes
 import numpy as np
 
 from tinyfn.backends.cpu.buffers import allocator
+from tinyfn.checkpoints import drafts
+from tinyfn.checkpoints.metadata import checksum
 from tinyfn.ir.numpy_ops import NDArray
 
 # The library gives these as bytes only, since it looks for their dtypes in NumPy itself.
@@ -44,6 +44,11 @@ def _packed(x: NDArray) -> tuple[str, NDArray]:
     return x.dtype.name, np.asarray(x, order="C")
 
 
+def fingerprint(x: NDArray) -> dict[str, Any]:
+    """What the metadata repeats of a tensor, so that a change to its shape or its bytes is noticed."""
+    return {"shape": list(x.shape), "crc32": checksum(_packed(x)[1].reshape(-1).view(np.uint8))}
+
+
 def _unpacked(dtype: str, shape: list[int], data: bytearray) -> NDArray:
     raw: NDArray = np.frombuffer(data, np.uint8)
     if dtype == "F4":
@@ -71,13 +76,10 @@ def write(path: Path, tensors: dict[str, NDArray], metadata: dict[str, str]) -> 
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tinyfn-save-", dir=target.parent) as folder:
-            draft, ordinary = Path(folder, "draft"), Path(folder, "ordinary")
+        drafts.remove_abandoned(target)
+        with drafts.replacing(target) as draft:
             safetensors.serialize_file(specs, draft, metadata)
             _sync(draft, os.O_RDWR)
-            ordinary.touch()  # The library's files are private, whatever the umask.
-            shutil.copymode(target if target.is_file() else ordinary, draft)
-            draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, f"save: {error.strerror}", os.fspath(path)) from None
     except safetensors.SafetensorError as error:
@@ -95,7 +97,8 @@ def _aligned(x: NDArray) -> NDArray:
 def _damage(path: Path, error: Exception) -> str:
     """The library says that a file is wrong, but not which tensor is cut off."""
     size = path.stat().st_size
-    with path.open("rb") as file, contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+    malformed = ValueError, LookupError, TypeError, AttributeError, RecursionError
+    with path.open("rb") as file, contextlib.suppress(*malformed):
         start = 8 + int.from_bytes(file.read(8), "little")
         if size < start < _LONGEST_HEADER:
             return f"it is truncated: it has {size} bytes, which end inside its header"
@@ -104,7 +107,28 @@ def _damage(path: Path, error: Exception) -> str:
         ends = sorted((start + entry["data_offsets"][1], name) for name, entry in header.items())
         if lost := [name for end, name in ends if end > size]:
             return f"it is truncated: it has {size} of {ends[-1][0]} bytes, which end in the leaf {lost[0]!r}"
-    return f"it is damaged, or is not a safetensors file ({error})"
+    return f"it is damaged, or is not a safetensors file ({error!s:.200})"
+
+
+def _check_tensor(name: str, code: str, shape: list[int]) -> None:
+    """The library checks a shape against the file's size, which says little of a tensor with no elements."""
+    if code not in _DTYPES:
+        raise ValueError(f"the leaf {name!r} has dtype {code}, which safetensors cannot unpack")
+    try:
+        np.broadcast_to(np.zeros((), _DTYPES[code]), shape)
+    except ValueError:
+        raise ValueError(f"the leaf {name!r} has the shape {shape!s:.200}, which no array can have") from None
+
+
+def _from_bytes(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
+    """The metadata comes from the same reading as the tensors, as a save may replace the file at any time."""
+    import safetensors
+
+    data = path.read_bytes()
+    entries = dict(safetensors.deserialize(data))
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__")
+    del data
+    return {name: _aligned(_unpacked(**entries.pop(name))) for name in sorted(entries)}, metadata or {}
 
 
 def read(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
@@ -117,11 +141,9 @@ def read(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
         with opened as file:
             codes = {name: file.get_slice(name).get_dtype() for name in file.keys()}
             for name, code in codes.items():
-                if code not in _DTYPES:
-                    raise ValueError(f"the leaf {name!r} has dtype {code}, which safetensors cannot unpack")
+                _check_tensor(name, code, file.get_slice(name).get_shape())
             if _NOT_IN_NUMPY.keys().isdisjoint(codes.values()):
                 return {name: _aligned(file.get_tensor(name)) for name in codes}, file.metadata() or {}
-            entries = dict(safetensors.deserialize(path.read_bytes()))
-            return {name: _aligned(_unpacked(**entries.pop(name))) for name in codes}, file.metadata() or {}
+        return _from_bytes(path)
     except safetensors.SafetensorError as error:
         raise ValueError(_damage(path, error)) from None

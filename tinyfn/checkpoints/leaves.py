@@ -11,10 +11,11 @@ from tinyfn.checkpoints.structure import Json, describe_value, parse_value
 from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import aval_of, on_current_device, scalar
 from tinyfn.core.placement import placed
-from tinyfn.core.promotion import canonical, default_dtype, public_dtype
+from tinyfn.core.promotion import canonical, default_dtype, float0, public_dtype
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import to_host
 from tinyfn.ir import dtypes
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.numpy_ops import NDArray
 
 _NUMBERS = (bool, int, float, complex)
@@ -49,6 +50,8 @@ def encode(x: Any, what: str) -> tuple[Json, NDArray | None]:
         )
     if entry["dtype"] == dtypes.key.name:
         data = np.stack([data >> 32, data & 0xFFFFFFFF], -1).astype(np.uint32)
+    elif data.dtype == float0:
+        entry["dtype"], data = "float0", np.zeros((*data.shape, 0), np.uint8)
     elif data.dtype == np.complex128:
         data = np.stack([data.real, data.imag], -1)
     if not can_hold(data):
@@ -68,10 +71,12 @@ def decode(entry: Json, data: NDArray | None, name: str) -> Any:
         return Array(Aval(joined.shape, dtypes.key), np.asarray(joined))
     if entry["dtype"] == "complex128" and is_pair and data.dtype == np.float64:
         data = data.view(np.complex128)[..., 0].copy()
-    if data.dtype.name != entry["dtype"]:
+    if entry["dtype"] == "float0" and data.shape[-1:] == (0,) and data.dtype == np.uint8:
+        data = np.zeros(data.shape[:-1], float0)
+    elif data.dtype.name != entry["dtype"]:
         raise ValueError(f"the leaf {name!r} is {data.dtype}, but its metadata says {entry['dtype']}")
     if entry["type"] == "array":
-        return Array(Aval(data.shape, dtypes.FROM_NUMPY[data.dtype], entry["weak"]), data)
+        return Array(Aval(data.shape, dtypes.FROM_NUMPY[data.dtype], bool(entry["weak"])), data)
     return {"numpy": data, "numpy_scalar": data[()]}[entry["type"]]
 
 
@@ -108,18 +113,35 @@ def _fits(x: Any, model: Any) -> bool:
         return x.shape == () and found is not None and kinds[0] == kinds[1]
     if x.shape != getattr(model, "shape", None):
         return False
-    dtype = dtypes.FROM_NUMPY.get(model.dtype)
-    return x.dtype == model.dtype or (dtype is not None and x.dtype == public_dtype(canonical(dtype)))
+    native = model.dtype.newbyteorder("=") if isinstance(model.dtype, np.dtype) else model.dtype
+    dtype = dtypes.FROM_NUMPY.get(native)
+    return x.dtype == native or (dtype is not None and x.dtype == public_dtype(canonical(dtype)))
+
+
+def _holds(dtype: DType, number: Any) -> bool:
+    """Whether a Python number is unchanged in `dtype`. So is 0.1 in float32, which keeps all its digits."""
+    if dtype.is_complex:
+        return all(_holds(dtypes.REAL_PART[dtype], part) for part in (number.real, number.imag))
+    kept = dtype.round(number)
+    if dtype is dtypes.float32 and float(np.format_float_scientific(np.float32(kept))) == number:
+        return True
+    return kept == number or (kept != kept and number != number)
 
 
 def matched(x: Any, model: Any, name: str) -> Any:
     """`x`, checked against its leaf of `like`. If that is an Array, so is the result, on the same devices."""
     if not _fits(x, model):
         raise ValueError(f"the leaf {name!r} is {_shown(x)} in the file, but {_shown(model)} in `like`")
-    if not isinstance(model, Array | ShapeDtypeStruct):
+    if not isinstance(model, Array | ShapeDtypeStruct) or model.dtype == float0:
         return settled(x)
     if type(x) in _NUMBERS:
-        x = scalar(x, aval_of(model).dtype, model.weak_type)
+        dtype = aval_of(model).dtype
+        if not _holds(dtype, x):
+            raise ValueError(
+                f"the leaf {name!r} is {x} in the file, which {dtype} in `like` cannot hold exactly. "
+                f"Give `like` a Python {type(x).__name__} there, or a wider dtype"
+            )
+        x = scalar(x, dtype, model.weak_type)
     elif not isinstance(x, Array):
         x = foreign(np.asarray(x))
     if isinstance(model, Array):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from tinyfn.core.tracebacks import warn
 Json = dict[str, Any]
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "bool": "True".__eq__,
+    "bool": {"True": True, "False": False}.__getitem__,
     "int": int,
     "float": float,
     "complex": complex,
@@ -59,6 +60,29 @@ def _describe_key(key: Any) -> Json:
     return describe_value(key) or {"type": "other", "class": type(key).__qualname__, "text": str(key)}
 
 
+def _spelled(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path)).encode(errors="backslashreplace").decode()
+
+
+def allowed_name(name: str) -> str:
+    """A tensor's name is not empty, and is not the one that the format reserves."""
+    return name + "_" if name in ("", "__metadata__") else name
+
+
+def _labels(keys: list[Any], static: Any) -> Json:
+    """If the children of a class have only positions, the strings in its static data may be their names."""
+    if len(keys) < 2 or keys != list(range(len(keys))):
+        return {}
+    labels = [x for x in optree.tree_leaves(static) if type(x) is str]
+    return {"labels": labels} if len(labels) > 1 else {}
+
+
+def flat_dict(names: Iterable[str]) -> Json:
+    """The outline of a dict that holds a leaf under each name."""
+    children = [{"type": "leaf", "name": name} for name in names]
+    return {"type": "dict", "keys": [describe_value(x["name"]) for x in children], "children": children}
+
+
 def describe(tree: Any) -> tuple[Json, dict[str, Any]]:
     """The tree's containers, and its leaves in order by name. A name is the leaf's keys, joined with dots."""
     leaves: dict[str, Any] = {}
@@ -67,22 +91,28 @@ def describe(tree: Any) -> tuple[Json, dict[str, Any]]:
         if x is None:
             return {"type": "none"}
         if tree_util.all_leaves([x]):
-            name = ".".join(map(str, path)).encode(errors="backslashreplace").decode()
-            while name in leaves or name in ("", "__metadata__"):
+            name = allowed_name(_spelled(path))
+            while name in leaves:
                 name += "_"
             leaves[name] = x
             return {"type": "leaf", "name": name}
-        pairs, kind = tree_util.flatten_one_level_with_keys(x)[0], type(x)
+        (pairs, static), kind = tree_util.flatten_one_level_with_keys(x), type(x)
         keys = [_bare(key) for key, _ in pairs]
         node: Json = {"children": [visit(child, (*path, key)) for key, (_, child) in zip(keys, pairs)]}
         if kind is collections.deque:
             return {"type": "deque", "maxlen": x.maxlen, **node}
         if kind not in (list, tuple):
             node["keys"] = list(map(_describe_key, keys))
+            if len(set(map(json.dumps, node["keys"]))) < len(keys):
+                raise ValueError(
+                    f"two keys of the {kind.__name__} at {_spelled(path)!r} have the same type and str, so a "
+                    "checkpoint could not tell their values apart. Use keys that print differently."
+                )
         if kind in _CONTAINERS:
             return {"type": _CONTAINERS[kind], **node}
         is_named = optree.is_namedtuple_class(kind) and tuple(keys) == x._fields
         label = "namedtuple" if is_named else "class"
+        node |= {} if kind is collections.defaultdict else _labels(keys, static)
         return {"type": label, "module": kind.__module__, "class": kind.__qualname__, **node}
 
     return visit(tree, ()), leaves
@@ -105,6 +135,8 @@ def rebuild(root: Json, leaves: dict[str, Any], path: Path) -> Any:
     def visit(node: Json) -> Any:
         children = list(map(visit, node.get("children", ())))
         keys = list(map(visit, node.get("keys", ())))
+        if len(set(keys)) < len(keys):
+            raise ValueError(f"the keys {keys!r:.200} are not all different once they are loaded. Pass like=")
         match node["type"]:
             case "none":
                 return None
