@@ -1,13 +1,24 @@
-"""DLPack. An array on one NVIDIA GPU stays there, and any other passes through the host."""
+"""Gives an array's elements to other libraries, which must have no way to change them.
+
+NumPy gets a view that it cannot make writable. DLPack's consumers get a copy: its first version has no
+read-only flag, and PyTorch and others ignore the one in later versions. The copy of an array on one NVIDIA GPU
+stays there, and any other is on the host.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tinyfn.backends.dlpack import host_capsule, stand_in
 from tinyfn.core.devices import Device, local_devices, processor_of
+from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.sharding import SingleDeviceSharding
-from tinyfn.core.storage import Placed, copied, moved
+from tinyfn.core.storage import Placed, moved
 from tinyfn.ir import dtypes
+from tinyfn.ir.dtypes import DType
+from tinyfn.ir.numpy_ops import NDArray
 
 if TYPE_CHECKING:
     from tinyfn.backends.nv.dlpack import Borrowed
@@ -15,6 +26,24 @@ if TYPE_CHECKING:
 
 HOST = (1, 0)
 ON_NVIDIA = (2, 13)  # Device memory, and managed memory.
+
+
+class _Sealed:
+    """Describes memory to NumPy as read-only, by a capsule that keeps its owner alive and out of reach."""
+
+    __slots__ = ("__array_struct__",)
+
+    def __init__(self, data: NDArray) -> None:
+        self.__array_struct__ = data.__array_struct__
+
+
+def read_only(data: NDArray, dtype: DType) -> NDArray:
+    """A view of `data` that `setflags` cannot make writable, and whose `base` does not lead to `data`."""
+    plain = stand_in(dtype)
+    view = data.view(plain.storage)
+    view.setflags(write=False)
+    sealed = np.asarray(_Sealed(view))
+    return sealed if plain is dtype else sealed.view(dtype.storage)
 
 
 def _nvidia_device(x: Array) -> Device | None:
@@ -33,10 +62,23 @@ def dlpack_device(x: Array) -> tuple[int, int]:
     return dlpack.CUDA, dlpack.driver_of(processor_of(device)).ordinal
 
 
+def capsule(x: Array, options: dict[str, Any]) -> Any:
+    """`x.__dlpack__(**options)`."""
+    if options.get("copy") is False:
+        raise BufferError(
+            "an Array is exported as a copy, since DLPack cannot stop a consumer from writing to it, but "
+            "copy=False. Use copy=None, or numpy.asarray for a read-only view."
+        )
+    if on_gpu := gpu_capsule(x, options.get("stream"), options.get("dl_device"), None):
+        return on_gpu
+    data = x._read(ConcretizationTypeError, "through DLPack")
+    return host_capsule(data if options.get("copy") else data.copy(), x._aval.dtype, options)
+
+
 def gpu_capsule(x: Array, stream: int | None, wanted: tuple[int, int] | None, copy: bool | None) -> Any:
     """None if the array has to pass through the host."""
     device, own = _nvidia_device(x), dlpack_device(x)
-    if device is None or (wanted == HOST and copy is not False):
+    if device is None or wanted == HOST:
         return None
     if wanted not in (None, own):
         raise BufferError(f"this array is on DLPack's device {own}, not {wanted}. Move it with device_put.")
@@ -44,9 +86,8 @@ def gpu_capsule(x: Array, stream: int | None, wanted: tuple[int, int] | None, co
 
     if not isinstance(storage := x._stored(), Placed):
         storage = x._buffer = moved(storage, x.sharding, committed=False)
-    shared = copied(storage) if copy else storage
-    assert isinstance(shared, Placed)
-    return dlpack.capsule_of(processor_of(device), shared.blocks[0], x._aval.dtype, stream)
+    gpu = processor_of(device)
+    return dlpack.capsule_of(gpu, gpu.clone(storage.blocks[0]), x._aval.dtype, stream)
 
 
 def gpu_copy(source: Any) -> tuple[Placed, Borrowed]:

@@ -9,6 +9,7 @@ import numpy as np
 import optree
 
 from tinyfn import lax
+from tinyfn.backends.dlpack import host_view
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device
@@ -188,7 +189,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
                 f"from_dlpack: this {type(x).__name__} must be copied, but copy=False. Use copy=None."
             )
         return asarray(_from_gpu(x), device=device)
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy, device=device)
+    return asarray(x if isinstance(x, Array) else host_view(x), copy=copy, device=device)
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
