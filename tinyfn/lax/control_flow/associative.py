@@ -31,6 +31,8 @@ def _interleave(even: UOp, odd: UOp, axis: int) -> UOp:
 def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
     """The running combination of `elems` along `axis`. `fn` is associative and works on many pairs."""
     leaves, structure = flatten_arrays(elems, "associative_scan", "elems")
+    if not leaves:
+        return elems
     axis = normalize_axis(axis, leaves[0].ndim, "associative_scan")
     if any(x.shape[axis : axis + 1] != leaves[0].shape[axis : axis + 1] for x in leaves):
         raise ValueError(

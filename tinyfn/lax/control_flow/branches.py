@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply, apply_several
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, known
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.pytree import TreeDef, leaf_names
@@ -15,6 +15,8 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, once
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.control_flow.forwarding import around_branches
+from tinyfn.lax.operands import ORDERED, checked
 from tinyfn.transforms.staging import flatten_arrays
 
 Branch = Callable[..., Any]
@@ -52,8 +54,8 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
     for name, function in branches.items():
         if not callable(function):
             raise TypeError(f"{caller}: {name} must be a function, but is {type(function).__name__}.")
-    if settings.disable_jit:
-        return functions[index](*structure.unflatten(leaves))
+    if settings.disable_jit and (chosen := known(index)) is not None:  # Members of a vmap may disagree.
+        return functions[chosen](*structure.unflatten(leaves))
     outputs, tokens = [], []
     with Trace(caller, functions[-1]) as trace:
         trace.argument(index._aval)
@@ -70,7 +72,8 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
         ]
     weak = [all(x._aval.weak for x in each) for each in zip(*(arrays for arrays, _ in outputs))]
     arg = once(*(Body(trace.params, each) for each in results))
-    return outputs[0][1].unflatten(apply_several(Op.COND, arg, [index, *trace.captured], weak))
+    sources = [index, *trace.captured]
+    return outputs[0][1].unflatten(around_branches(arg, sources, apply_several(Op.COND, arg, sources, weak)))
 
 
 def cond(pred: Any, true_fun: Branch, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
@@ -78,6 +81,7 @@ def cond(pred: Any, true_fun: Branch, false_fun: Branch, *operands: Any, operand
     pred = as_array(pred, "cond")
     if pred.shape:
         raise TypeError(f"cond: the predicate must be a scalar, but is {pred._aval}. For arrays, use where.")
+    checked("cond", ORDERED, pred)
     operands = operands if operand is _NOT_GIVEN else (*operands, operand)
     return _branch("cond", apply(_truth, pred), {"false_fun": false_fun, "true_fun": true_fun}, operands)
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply, apply_several
-from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal, Tracer, known
 from tinyfn.core.config import settings
-from tinyfn.core.convert import convert, promote
+from tinyfn.core.convert import aval_of, convert, promote
 from tinyfn.core.promotion import join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
 from tinyfn.core.trace import TOKEN
-from tinyfn.ir import dtypes
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Nested, Role
 from tinyfn.ir.ops import Op
+from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
 from tinyfn.transforms import vmap
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
@@ -88,17 +91,26 @@ def _loop(
         carried + (Role.SLICE,) * (len(staged.avals) - len(carries)) + (Role.CARRY,) * (Role.CARRY in shared)
     )
     arg = Nested((staged.body,), carried + (Role.SLICE,) * len(rows) + shared, outputs, **options)
-    return apply_several(op, arg, [*carries, *rows, *staged.captured], [aval.weak for aval in staged.avals])
+    operands = [*carries, *rows, *staged.captured]
+    return around_loop(arg, operands, apply_several(op, arg, operands, [aval.weak for aval in staged.avals]))
+
+
+def _count(name: str, value: Any) -> int:
+    """An option that must be known while tracing, and cannot be negative."""
+    count = operator.index(value.item() if isinstance(value, Array) else value)
+    if count < 0:
+        raise ValueError(f"{name} cannot be negative, but is {count}.")
+    return count
 
 
 def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
-    found = {} if length is None else {length.__index__(): f"length is {length}"}
+    found = {} if length is None else {_count("scan: length", length): f"length is {length}"}
     for number, x in enumerate(rows):
         if not x.shape:
             raise ValueError(f"scan: {leaf_names(structure, 'xs')[number]} is a scalar, so it has no rows.")
         if x.shape[0] not in found:
             found[x.shape[0]] = f"{leaf_names(structure, 'xs')[number]} has shape {x.shape}"
-    if len(found) != 1 or min(found) < 0:
+    if len(found) != 1:
         lengths = ", and ".join(found.values()) or "has no xs and no length"
         raise ValueError(f"scan needs one number of steps, but {lengths}.")
     return next(iter(found))
@@ -116,7 +128,8 @@ def scan(
 
     `unroll` changes nothing: a step of a native loop has no overhead to spread.
     """
-    carry = _Carry("scan", init)
+    _count("scan: unroll", unroll)
+    carry, wrapped = _Carry("scan", init), wraps(f)
     rows, structure = flatten_arrays(xs, "scan", "xs")
     steps, count = _length(rows, structure, length), len(carry.leaves)
     if settings.disable_jit and steps:
@@ -128,7 +141,7 @@ def scan(
             [apply(stacked, list(each), 0) for each in zip(*(ys[k] for k in range(steps)))]
         )
 
-    @wraps(f)
+    @wrapped
     def step(*leaves: Array) -> tuple[list[Array], Any]:
         pair = f(carry.structure.unflatten(leaves[:count]), structure.unflatten(leaves[count:]))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -151,12 +164,14 @@ def _predicate(value: Any) -> Array:
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """Repeats `val = body_fun(val)` while `cond_fun(val)`. It can be differentiated in both modes."""
-    carry = _Carry("while_loop", init_val)
+    carry, first = _Carry("while_loop", init_val), None
     if settings.disable_jit:
         state = carry.structure.unflatten(carry.leaves)
-        while cond_fun(state):
+        while (goes_on := known(first := _predicate(cond_fun(state)))) is not None:
+            if not goes_on:
+                return state
             state = body_fun(state)
-        return state
+        carry = _Carry("while_loop", state)  # Members of a vmap may disagree, so the other steps are traced.
 
     @wraps(body_fun)
     def step(_: Array, *leaves: Array) -> list[Array]:
@@ -165,7 +180,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         return [_predicate(cond_fun(carry.structure.unflatten(seen))), *new]
 
     staged = carry.stage(step, [Aval((), dtypes.bool_)], [])
-    first = _predicate(cond_fun(carry.structure.unflatten(carry.leaves)))
+    if first is None:
+        first = _predicate(cond_fun(carry.structure.unflatten(carry.leaves)))
     return carry.structure.unflatten(_loop(Op.WHILE, staged, [first, *carry.leaves], [])[1:])
 
 
@@ -179,14 +195,17 @@ def fori_loop(
 ) -> Any:
     """Repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`. The bounds may be traced."""
     start, stop = promote("fori_loop", lower, upper)
+    _count("fori_loop: unroll", 0 if unroll is None else unroll)
+    if all(not x.shape and x.dtype.is_float for x in (aval_of(lower), aval_of(upper))):
+        return _over_floats(start, stop, body_fun, init_val)
     if start.shape or stop.shape or not start._aval.dtype.is_integer:
         raise TypeError(
-            f"fori_loop: the bounds must be integer scalars, but are {start._aval} and {stop._aval}."
+            f"fori_loop: the bounds must be integer scalars, or both floats, but are {start._aval} and {stop._aval}."
         )
     carry = _Carry("fori_loop", init_val)
     one = Literal(1, start._aval.dtype, True)
     static = [x.__index__() for x in (lower, upper) if not isinstance(x, Tracer)]
-    if settings.disable_jit:
+    if settings.disable_jit and known(start) is not None and known(stop) is not None:
         state = carry.structure.unflatten(carry.leaves)
         for i in range(start, stop):
             state = body_fun(Literal(i, *start._aval[1:]), state)
@@ -209,6 +228,22 @@ def fori_loop(
         staged = carry.stage(step_and_test, [Aval((), dtypes.bool_), start._aval], [])
         results = _loop(Op.WHILE, staged, [start < stop, start, *carry.leaves], [])[2:]
     return carry.structure.unflatten(results)
+
+
+def _over_floats(start: Array, stop: Array, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
+    """Visits `start`, `start + 1` and so on below `stop`. An integer counts the steps: a float could stall."""
+    wide = dtypes.float32 if start._aval.dtype.is_narrow_float else start._aval.dtype
+    first = convert(start, wide)
+
+    @wraps(body_fun)
+    def step(k: Array, val: Any) -> Any:
+        return body_fun(convert(first + convert(k, wide), *start._aval[1:]), val)
+
+    if isinstance(start, Tracer) or isinstance(stop, Tracer):
+        steps: Any = convert(apply(build.elementwise, Op.CEIL, convert(stop, wide) - first), dtypes.int32)
+    else:
+        steps = math.ceil(float(stop) - float(start))
+    return fori_loop(0, steps, step, init_val)
 
 
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
