@@ -12,7 +12,7 @@ from tinyfn.core.convert import as_array
 from tinyfn.core.devices import processor_of
 from tinyfn.core.placement import placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding
+from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
 from tinyfn.core.storage import Placed, moved, to_host
 
 
@@ -20,6 +20,10 @@ def make_array_from_single_device_arrays(
     shape: Sequence[int], sharding: Sharding, arrays: Sequence[Any]
 ) -> Array:
     """An array from its block on each of this process's devices."""
+    if not isinstance(arrays, list | tuple):
+        raise TypeError(
+            f"make_array_from_single_device_arrays needs a list of arrays, but got {type(arrays).__name__}."
+        )
     devices, expected = sharding.mesh.local_devices, sharding.shard_shape(tuple(shape))
     blocks = {x.device: x for x in map(as_array, arrays)}
     types = {x._aval[:2] for x in blocks.values()}
@@ -45,10 +49,18 @@ def make_array_from_callback(
 
 def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
     """Global arrays, from the parts that this process's devices hold, joined in order."""
+    caller = "make_array_from_process_local_data"
     leaves, structure = flatten_sorted(local_data)
-    shapes: Any = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
-    shardings = broadcast_prefix(sharding, structure, "make_array_from_process_local_data: sharding")
+    shapes = broadcast_prefix(global_shape, structure, f"{caller}: global_shape", _is_shape)
+    shardings = [
+        to_sharding(x, f"{caller}: sharding")
+        for x in broadcast_prefix(sharding, structure, f"{caller}: sharding")
+    ]
     return structure.unflatten(map(_from_local, shardings, map(as_array, leaves), shapes))
+
+
+def _is_shape(x: Any) -> bool:
+    return x is None or (isinstance(x, tuple | list) and all(hasattr(size, "__index__") for size in x))
 
 
 def _from_local(sharding: Sharding, x: Array, shape: Sequence[int] | None) -> Array:

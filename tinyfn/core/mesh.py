@@ -163,6 +163,11 @@ def binding(*bindings: Binding) -> Any:
     return in_scope(now._replace(bindings=now.bindings + bindings))
 
 
+def mapped_axes() -> list[NamedAxis]:
+    """The mesh axes that a shard_map or a pmap around the caller has taken."""
+    return [x.axis for x in scope.now.bindings if x.axis.mesh] if scope.now else []
+
+
 def checked_axes() -> list[NamedAxis]:
     return [x.axis for x in scope.now.bindings if x.checked and not x.in_local_rule] if scope.now else []
 

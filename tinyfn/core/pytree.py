@@ -43,9 +43,11 @@ def leaf_names(structure: TreeDef, root: str = "") -> list[str]:
     return [accessor.codify(root) for accessor in structure.accessors()]
 
 
-def broadcast_prefix(prefix: Any, structure: TreeDef, what: str) -> list[Any]:
-    """One entry of `prefix` for each leaf of `structure`. In `prefix`, None is a leaf."""
-    leaves, outline = flatten(prefix, lambda x: x is None)
+def broadcast_prefix(
+    prefix: Any, structure: TreeDef, what: str, is_leaf: Callable[[Any], bool] = lambda x: x is None
+) -> list[Any]:
+    """One entry of `prefix` for each leaf of `structure`. In `prefix`, None is a leaf by default."""
+    leaves, outline = flatten(prefix, is_leaf)
     try:
         subtrees = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
     except ValueError:

@@ -25,6 +25,10 @@ class PartitionSpec:
 
     def __init__(self, *partitions: Any) -> None:
         entries = [tuple(x) if isinstance(x, list) else x for x in partitions]
+        if any(isinstance(name, tuple | list) for x in entries if type(x) is tuple for name in x):
+            raise ValueError(
+                f"PartitionSpec: a tuple of mesh axes cannot hold another, but got {partitions}."
+            )
         self._entries = tuple([(x or (None,))[0] if type(x) is tuple and len(x) < 2 else x for x in entries])
 
     def __getitem__(self, index: Any) -> Any:
@@ -35,6 +39,13 @@ class PartitionSpec:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def index(self, entry: Any) -> int:
+        """The first axis of the array that has this entry."""
+        return self._entries.index(entry)
+
+    def count(self, entry: Any) -> int:
+        return self._entries.count(entry)
 
     def __eq__(self, other: object) -> bool:
         return self._entries == (other._entries if isinstance(other, PartitionSpec) else other)
@@ -61,9 +72,9 @@ class Sharding:
     def _constraint(self, shape: Shape, what: str = "the array") -> Shard:
         """Raises unless an array of `shape` can be laid out this way."""
         names = self.spec._names()
-        if any(names[len(shape) :]):
+        if len(names) > len(shape):
             raise ValueError(f"{what} has shape {shape}, which has too few axes for {self.spec}.")
-        names = (names + [()] * len(shape))[: len(shape)]
+        names = names + [()] * (len(shape) - len(names))
         layout = tuple(
             [None if each is None else tuple([self.mesh._axes[name] for name in each]) for each in names]
         )

@@ -9,10 +9,11 @@ from typing import Any
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import as_array
-from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, get_mesh, in_scope
+from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, get_mesh, in_scope, mapped_axes
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted, leaf_names
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
+from tinyfn.core.trace import Trace
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
@@ -22,9 +23,9 @@ from tinyfn.ir.collectives import across
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.layouts import axes_in, block_shape, joined, rows_of, ways
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.replication import decided
-from tinyfn.transforms.staging import Function, argument_names, stage, wraps
+from tinyfn.transforms.staging import Function, argument_names, flatten_arrays, wraps
 
 
 def _cut(layout: Layout, axis: NamedAxis) -> tuple[int, int] | None:
@@ -98,6 +99,64 @@ def _checked(
     return body
 
 
+class _BlockTrace(Trace):
+    """Traces a function of one device's blocks. Outside `jit`, Python can read a value that all devices share."""
+
+    def __init__(
+        self, f: Function, mesh: Mesh, axes: list[NamedAxis], arrays: list[Array], layouts: list[Layout]
+    ) -> None:
+        super().__init__("shard_map", f)
+        self.mesh, self.axes, self.arrays, self.layouts = mesh, axes, arrays, layouts
+        self.blocks = [
+            self.argument(x._aval._replace(shape=block_shape(x.shape, layout)))
+            for x, layout in zip(arrays, layouts)
+        ]
+
+    @property
+    def inputs(self) -> list[Layout]:
+        """The layout of each parameter. What the function has captured is whole on every device."""
+        return self.layouts + [()] * len(self.captured)
+
+    def on_devices(self, body: Body, outputs: list[Layout], weak: Sequence[bool] = ()) -> list[Array]:
+        """Applies a body over this trace's parameters. Results beyond `outputs` are equal on all devices."""
+        operands, outputs = (
+            [*self.arrays, *self.captured],
+            outputs + [()] * (len(body.results) - len(outputs)),
+        )
+        whole = Body.of(
+            lambda *xs: _over(self.axes, body, xs, self.inputs, outputs),
+            [Type(*x._aval[:2]) for x in operands],
+        )
+        return apply_several(Op.FUNCTION, once(whole), operands, weak)
+
+    def resolve(self, node: UOp) -> Array | None:
+        """Runs the part of the function that computes `node`, if that is equal on all devices."""
+        if node in self.values:
+            return self.values[node]
+        is_staged = self.parent is not None and self.parent.stager is not None
+        # Another process would not join in, and an effect would happen a second time when the whole function runs.
+        is_local = len(self.mesh.local_devices) == self.mesh.size
+        if is_staged or not is_local or any(x.dtype is dtypes.token for x in toposort([node])):
+            return None
+        body = Body(self.params, [node])
+        for axis in self.axes:
+            mapped = tuple([axis in axes_in(layout) for layout in self.inputs])
+            body = decided(body, mapped, axis)
+            if body.results[0] in varying(body, mapped, axis):
+                return None
+        with self.suspended():
+            self.values[node] = self.on_devices(body, [])[0]
+        return self.values[node]
+
+
+def _axes_to_map(mesh: Mesh, names: set[Hashable]) -> list[NamedAxis]:
+    """Those in `names`; or with none, all that a shard_map around this one has left."""
+    if unknown := names - set(mesh.axis_names):
+        raise ValueError(f"shard_map: axis_names has {unknown}, which {mesh} lacks.")
+    taken = mapped_axes()
+    return [axis for axis in mesh._axes.values() if (axis.name in names if names else axis not in taken)]
+
+
 def shard_map(
     f: Function | None = None,
     /,
@@ -111,9 +170,10 @@ def shard_map(
     """Applies `f` to each device's blocks of the arguments, and joins its results. With no `f`, a decorator.
 
     The specs are prefixes of the arguments and of the result. An argument with None is passed as it is, and
-    without `in_specs` each keeps its own layout. Mesh axes that a non-empty `axis_names` leaves out stay with the
-    compiler. `check_vma` checks that results are equal along the axes that their specs leave out, and makes the
-    derivative with respect to such a value a sum over the devices.
+    without `in_specs` each keeps its own layout. It maps over `axis_names`, or by default over every mesh axis
+    that no `shard_map` around it has taken. The other axes stay with the compiler. `check_vma` checks that results
+    are equal along the axes that their specs leave out, and makes the derivative with respect to such a value a
+    sum over the devices.
     """
     if f is None:
         options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
@@ -125,9 +185,7 @@ def shard_map(
         grid = get_mesh() if mesh is None else mesh
         if not isinstance(grid, Mesh) or grid.empty:
             raise ValueError(f"shard_map needs a Mesh with axes, from mesh= or set_mesh, but has {grid!r}.")
-        if unknown := set(axis_names) - set(grid.axis_names):
-            raise ValueError(f"shard_map: axis_names has {unknown}, which {grid} lacks.")
-        axes = [axis for axis in grid._axes.values() if not axis_names or axis.name in axis_names]
+        axes = _axes_to_map(grid, set(axis_names))
         leaves, structure = flatten_sorted(args)
         names = argument_names(f, args, {})
         if in_specs is ...:
@@ -137,41 +195,30 @@ def shard_map(
                 tuple(in_specs) if isinstance(in_specs, list) else in_specs, structure, "shard_map: in_specs"
             )
         is_split = [spec is not None for spec in specs]
-        arrays, inputs = [], []
+        arrays, inputs, is_whole_mesh = [], [], len(axes) == len(grid.axis_names)
         for leaf, spec, name in pick(zip(leaves, specs, names), is_split):
             x, sharding = as_array(leaf, "shard_map"), _sharding(grid, spec, axes, name)
             sharding._constraint(x.shape, f"shard_map: {name}")
-            arrays.append(constrained(x, sharding, name) if isinstance(x, Tracer) and not axis_names else x)
+            arrays.append(constrained(x, sharding, name) if isinstance(x, Tracer) and is_whole_mesh else x)
             inputs.append(sharding._layout(x.shape))
 
-        @wraps(f)
-        def on_blocks(*blocks: Array) -> Any:
-            with (
-                in_scope(current_scope()._replace(mesh=grid)),
-                binding(*(Binding(a.name, a, check_vma) for a in axes)),
-            ):
-                return f(*structure.unflatten(merge(is_split, blocks, omit(leaves, is_split))))
-
-        avals = [x._aval._replace(shape=block_shape(x.shape, layout)) for x, layout in zip(arrays, inputs)]
-        staged = stage("shard_map", on_blocks, flatten_sorted(tuple(arrays))[1], avals)
-        names = leaf_names(staged.structure, "result")
+        trace = _BlockTrace(f, grid, axes, arrays, inputs)
+        with trace, in_scope(current_scope()._replace(mesh=grid)):
+            with binding(*(Binding(a.name, a, check_vma) for a in axes)):
+                result = f(*structure.unflatten(merge(is_split, trace.blocks, omit(leaves, is_split))))
+            blocks, out_structure = flatten_arrays(result, trace.name, "result")
+            results = trace.finish(blocks)
+        names = leaf_names(out_structure, "result")
         outputs = [
-            _result_layout(_sharding(grid, spec, axes, name), aval, name)
-            for spec, aval, name in zip(
-                broadcast_prefix(out_specs, staged.structure, "shard_map: out_specs"), staged.avals, names
+            _result_layout(_sharding(grid, spec, axes, name), x._aval, name)
+            for spec, x, name in zip(
+                broadcast_prefix(out_specs, out_structure, "shard_map: out_specs"), blocks, names
             )
         ]
-        body, operands = staged.body, [*arrays, *staged.captured]
-        inputs += [()] * len(staged.captured)
+        body = Body(trace.params, results)
         for axis in axes if check_vma else ():
-            body = _checked(body, axis, inputs, outputs, names)
-        outputs += [()] * (len(body.results) - len(outputs))
-        whole = Body.of(
-            lambda *xs: _over(axes, body, xs, inputs, outputs), [Type(*x._aval[:2]) for x in operands]
-        )
-        return staged.structure.unflatten(
-            apply_several(Op.FUNCTION, once(whole), operands, [a.weak for a in staged.avals])
-        )
+            body = _checked(body, axis, trace.inputs, outputs, names)
+        return out_structure.unflatten(trace.on_devices(body, outputs, [x._aval.weak for x in blocks]))
 
     return mapped
 
