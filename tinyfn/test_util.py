@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -17,6 +17,7 @@ from tinyfn.transforms.autodiff import zero_tangent
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 
 Function = Callable[..., Any]
+Tolerance = float | Mapping[Any, float] | None
 
 
 def _leaves(tree: Any) -> list[Any]:
@@ -41,15 +42,26 @@ def _random_like(tree: Any, generator: np.random.Generator) -> Any:
     return structure.unflatten(map(draw, leaves))
 
 
-def _resolution(*trees: Any) -> float:
-    """The machine epsilon of the coarsest floating type in the trees."""
+def _coarsest(*trees: Any) -> np.dtype[Any]:
+    """The floating type with the fewest digits in the trees."""
     arrays = [as_array(x) for x in flatten(trees)[0]]
-    return max([float(ml_dtypes.finfo(x.dtype).eps) for x in arrays if x._aval.dtype.is_inexact], default=0.0)
+    found = [x.dtype for x in arrays if x._aval.dtype.is_inexact]
+    return max(found, key=_resolution, default=np.dtype(float))
+
+
+def _resolution(dtype: Any) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _tolerance(given: Tolerance, dtype: np.dtype[Any]) -> float:
+    if isinstance(given, Mapping):
+        given = {np.dtype(kind): value for kind, value in given.items()}.get(dtype)
+    return max(1e-5, 10 * _resolution(dtype) ** 0.5) if given is None else given
 
 
 def _slopes(f: Function, args: Any, direction: Any, eps: float | None) -> list[Any]:
     """Central differences. The default step balances their truncation against rounding."""
-    step = eps or _resolution(args) ** (1 / 3) / 4
+    step = eps or _resolution(_coarsest(args)) ** (1 / 3) / 4
     leaves, structure = flatten(args)
 
     def at(sign: int) -> list[Any]:
@@ -62,28 +74,25 @@ def _slopes(f: Function, args: Any, direction: Any, eps: float | None) -> list[A
 
 
 def _assert_close(
-    what: str, found: list[Any], expected: list[Any], atol: Any, rtol: Any, resolution: float
+    what: str, found: list[Any], expected: list[Any], atol: Tolerance, rtol: Tolerance, dtype: np.dtype[Any]
 ) -> None:
-    default = max(1e-5, 10 * resolution**0.5)
     for a, b in zip(found, expected, strict=True):
-        np.testing.assert_allclose(
-            a, b, default if rtol is None else rtol, default if atol is None else atol, err_msg=what
-        )
+        np.testing.assert_allclose(a, b, _tolerance(rtol, dtype), _tolerance(atol, dtype), err_msg=what)
 
 
 def check_jvp(
     f: Function,
     f_jvp: Function,
     args: Any,
-    atol: Any = None,
-    rtol: Any = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: Any = None,
     err_msg: str = "",
 ) -> None:
     """Raises AssertionError unless `f_jvp(args, tangents)` gives the result and the derivative of `f`."""
     direction = _random_like(args, np.random.default_rng(0))
     result, tangent = f_jvp(args, direction)
-    tolerances = atol, rtol, _resolution(args, result)
+    tolerances = atol, rtol, _coarsest(args, result)
     _assert_close(f"{err_msg} result", _leaves(result), _leaves(f(*args)), *tolerances)
     _assert_close(f"{err_msg} tangent", _leaves(tangent), _slopes(f, args, direction, eps), *tolerances)
 
@@ -92,8 +101,8 @@ def check_vjp(
     f: Function,
     f_vjp: Function,
     args: Any,
-    atol: Any = None,
-    rtol: Any = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: Any = None,
     err_msg: str = "",
 ) -> None:
@@ -101,7 +110,7 @@ def check_vjp(
     generator = np.random.default_rng(0)
     result, pull = f_vjp(*args)
     direction, cotangent = _random_like(args, generator), _random_like(result, generator)
-    tolerances = atol, rtol, _resolution(args, result)
+    tolerances = atol, rtol, _coarsest(args, result)
     _assert_close(f"{err_msg} result", _leaves(result), _leaves(f(*args)), *tolerances)
     sides = (
         zip(_leaves(direction), _leaves(pull(cotangent))),
@@ -116,11 +125,15 @@ def check_grads(
     args: Sequence[Any],
     order: int,
     modes: Sequence[str] = ("fwd", "rev"),
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: float | None = None,
 ) -> None:
-    """Raises AssertionError unless `f`'s derivatives up to `order`, in any mix of `modes`, are right."""
+    """Raises AssertionError unless `f`'s derivatives up to `order`, in any mix of `modes`, are right.
+
+    `atol` and `rtol` are numbers, or dicts from dtypes to numbers. The coarsest dtype among the arguments and the
+    results picks the entry, and sets the default. `eps` is the step of the finite differences.
+    """
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= {"fwd", "rev"}:
         raise ValueError(f"check_grads: modes may hold 'fwd' and 'rev', but is {modes!r}.")

@@ -44,4 +44,4 @@ __all__ = [
 
 def static(**kwargs: Any) -> Any:
     """`dataclasses.field(**kwargs)`, marked so that `register_dataclass` keeps it out of the leaves."""
-    return dataclasses.field(**{**kwargs, "metadata": {**(kwargs.get("metadata") or {}), "static": True}})
+    return dataclasses.field(**{**kwargs, "metadata": {"static": True, **(kwargs.get("metadata") or {})}})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from tinyfn.core import errors, interchange
 from tinyfn.core.devices import Device, first_device
 from tinyfn.core.methods import ArrayMethods
-from tinyfn.core.promotion import canonical, exact_dtype, public_dtype
+from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, float0, public_dtype
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
 from tinyfn.core.storage import Placed, Storage, to_host, wait_for
 from tinyfn.ir import dtypes
@@ -68,7 +69,7 @@ class Array(ArrayMethods):
 
     @property
     def itemsize(self) -> int:
-        return self._aval.dtype.itemsize
+        return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -143,6 +144,8 @@ class Array(ArrayMethods):
         """The contents, for `use` in Python. A tracer that has none raises `error`."""
         if self._aval.dtype is dtypes.key:
             raise TypeError(f"a random key cannot be used {use}. To get its words, use random.key_data.")
+        if self._aval.dtype is FLOAT0:
+            return np.zeros(self.shape, float0)
         return to_host(self._stored())
 
     def _scalar(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> Any:
@@ -157,6 +160,10 @@ class Array(ArrayMethods):
         return self.shape[0]
 
     def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"the truth value of an array of shape {self.shape} is ambiguous. Use any(), all() or size."
+            )
         return bool(
             self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False)
         )
@@ -214,7 +221,7 @@ class Array(ArrayMethods):
         return format(value if value.ndim else value.item(), spec)
 
     def __str__(self) -> str:
-        if self._buffer is None or self._aval.dtype is dtypes.key or not self._is_readable():
+        if self._buffer is None or self._aval.dtype in (dtypes.key, FLOAT0) or not self._is_readable():
             return repr(self)
         return str(to_host(self._buffer))
 
@@ -226,6 +233,8 @@ class Array(ArrayMethods):
             return f"Array(<deleted> {self._aval})"
         if not self._is_readable():
             return f"Array(shape={self.shape}, dtype={self._aval.dtype}, sharding={self.sharding})"
+        if self._aval.dtype is FLOAT0:
+            return f"Array(shape={self.shape}, dtype=float0)"
         shown = to_host(self._buffer)
         if self._aval.dtype is dtypes.key:
             shown = np.stack([shown >> 32, shown & 0xFFFFFFFF], -1)
@@ -258,6 +267,24 @@ class Literal(Array):
         self._value = dtype.round(value)
         self._aval = Aval((), dtype, weak)
         self._buffer = np.array(self._value, dtype.storage)
+
+
+class Placeholder(Array):
+    """What a ShapeDtypeStruct is to a jitted function that is being traced. A program that holds one cannot run."""
+
+    __slots__ = ()
+
+    def __init__(self, aval: Aval) -> None:
+        self._aval, self._buffer = aval, None
+
+    def _stored(self) -> Storage:
+        raise TypeError(
+            f"a jitted function was given a ShapeDtypeStruct for a {self._aval}, which has no contents. "
+            "That serves eval_shape and lower, but running the function takes an array."
+        )
+
+    def __copy__(self) -> Array:
+        return self
 
 
 class Tracer(Array):
@@ -315,10 +342,42 @@ class ShapeDtypeStruct:
     """The shape and dtype of an array, without its contents."""
 
     def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
-        self.shape: Shape = tuple(map(int, shape))
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct needs a dtype, but got None.")
+        self.shape: Shape = tuple(map(operator.index, shape))
         self.dtype = public_dtype(exact_dtype(dtype))
         self.weak_type = weak_type
         self._sharding = None if sharding is None else to_sharding(sharding, "ShapeDtypeStruct: sharding")
+        if self._sharding is not None and len(self._sharding.spec) > self.ndim:
+            raise ValueError(
+                f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {self._sharding.spec}."
+            )
+
+    @classmethod
+    def like(cls, x: Any) -> ShapeDtypeStruct:
+        """The type of an array, a scalar, or any object with a shape and a dtype. It keeps a committed sharding."""
+        if isinstance(x, ShapeDtypeStruct):
+            return x
+        if isinstance(x, Array):
+            return cls._of(x._aval).update(sharding=x.sharding if x.committed else None)
+        if hasattr(x, "shape") and hasattr(x, "dtype"):
+            return cls(x.shape, canonical(exact_dtype(x.dtype)))
+        for kind in (bool, int, float, complex):
+            if isinstance(x, kind):
+                return cls((), default_dtype(kind), weak_type=kind is not bool)
+        raise TypeError(
+            f"ShapeDtypeStruct.like needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}."
+        )
+
+    def update(self, **changes: Any) -> ShapeDtypeStruct:
+        """A copy with another `shape`, `dtype`, `sharding` or `weak_type`."""
+        fields = {
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "sharding": self._sharding,
+            "weak_type": self.weak_type,
+        }
+        return ShapeDtypeStruct(**fields | changes)
 
     @classmethod
     def _of(cls, aval: Aval) -> ShapeDtypeStruct:
@@ -329,8 +388,9 @@ class ShapeDtypeStruct:
         return Aval(self.shape, canonical(exact_dtype(self.dtype)), self.weak_type)
 
     @property
-    def sharding(self) -> Sharding:
-        return self._sharding or SingleDeviceSharding(first_device())
+    def sharding(self) -> Any:
+        """None if it was given none."""
+        return self._sharding
 
     @property
     def ndim(self) -> int:

@@ -11,7 +11,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct, Tracer
 from tinyfn.core.config import settings
 from tinyfn.core.devices import current_device, is_on_host
-from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join
+from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, join
 from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.core.storage import from_host
 from tinyfn.ir import build
@@ -31,6 +31,8 @@ def as_array(x: Any, caller: str = "tinyfn") -> Array:
     for kind in _PYTHON_SCALARS:
         if isinstance(x, kind):
             return scalar(kind(x), default_dtype(kind), weak=kind is not bool)
+    if hasattr(x, "__jax_array__") and not isinstance(x, type):
+        return as_array(x.__jax_array__(), caller)
     advice = " Convert it with tinyfn.numpy.array." if isinstance(x, list | tuple) else ""
     raise TypeError(f"{caller} needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}.{advice}")
 
@@ -40,6 +42,8 @@ def from_numpy(x: Any, dtype: DType | None = None) -> Array:
     if isinstance(x, np.ma.MaskedArray):
         raise ValueError("masked arrays are not supported: the mask would be lost. Use x.filled(value).")
     dtype = dtype or canonical(exact_dtype(x.dtype))
+    if dtype is FLOAT0:
+        return on_current_device(np.zeros(x.shape, dtype.storage), dtype)
     with np.errstate(all="ignore"):
         buffer = np.array(x, dtype.storage, order="C")
     if isinstance(x, np.generic) and buffer == buffer:  # A constant would lose a NaN's payload.
@@ -81,6 +85,8 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
     aval = x._aval
     if aval.dtype is dtype and aval.weak == weak:
         return x
+    if FLOAT0 in (aval.dtype, dtype):
+        return zeros(Aval(aval.shape, dtype, weak))
     if type(x) is Literal and (dtype.is_inexact or not aval.dtype.is_inexact) and not aval.dtype.is_complex:
         return Literal(x._value, dtype, weak)
     if aval.dtype is not dtype:

@@ -35,14 +35,15 @@ else:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Array]:
     def operator(self: Any, other: Any) -> Any:
-        if isinstance(other, _OPERANDS):
+        if isinstance(other, _OPERANDS) or hasattr(other, "__jax_array__"):
             function = getattr(library, name)
             try:
                 return function(other, self) if reflected else function(self, other)
             except Exception as error:
                 hide_frames(error)
                 raise
-        if isinstance(other, list | tuple | set | dict):  # Python would repeat a list, or compare identities.
+        # Python would repeat a list, or compare identities. A subclass may have an operator of its own.
+        if type(other) in (list, tuple, set, dict):
             raise TypeError(
                 f"{name} needs arrays or scalars, but got a {type(other).__name__}. "
                 "Convert it with tinyfn.numpy.array."

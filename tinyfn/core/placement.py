@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from collections.abc import Callable
@@ -12,8 +13,8 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
-from tinyfn.core.devices import current_device, process
-from tinyfn.core.mesh import get_mesh
+from tinyfn.core.devices import current_device, first_device, process
+from tinyfn.core.mesh import get_mesh, mapped_axes
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of, to_sharding
 from tinyfn.core.storage import Placed, moved, wait_for
@@ -24,7 +25,14 @@ P = ParamSpec("P")
 
 def constrained(x: Array, sharding: Sharding, what: str) -> Array:
     """`x` laid out by a program on the sharding's devices."""
-    return apply(collectives.shard, x, sharding._constraint(x.shape, what), weak=x._aval.weak)
+    constraint = sharding._constraint(x.shape, what)
+    for axis in mapped_axes():
+        if any(axis in axes for axes in constraint.layout if axes):
+            raise ValueError(
+                f"{what}: {sharding.spec} names the mesh axis {axis}, but inside a shard_map over that axis an "
+                "array is one device's block already. Leave the axis out."
+            )
+    return apply(collectives.shard, x, constraint, weak=x._aval.weak)
 
 
 def placed(x: Array, place: Any, what: str) -> Array:
@@ -57,9 +65,13 @@ def _put(x: Array, place: Any, what: str) -> Array:
     return Array(x._aval, moved(x._stored(), SingleDeviceSharding(current_device()), committed=False))
 
 
-def device_put(x: Any, device: Any = None) -> Any:
-    """The leaves of `x` as arrays committed to `device`: a device or a sharding, or a prefix of the tree of them."""
-    return _each_leaf("device_put", x, device, _put)
+def device_put(x: Any, device: Any = None, *, may_alias: bool | None = None) -> Any:
+    """The leaves of `x` as arrays committed to `device`: a device or a sharding, or a prefix of the tree of them.
+
+    With `may_alias=False`, deleting or donating the result leaves `x` alone, even if nothing had to move.
+    """
+    put = _put if may_alias is not False else lambda *arguments: copy.copy(_put(*arguments))
+    return _each_leaf("device_put", x, device, put)
 
 
 def reshard(xs: Any, out_shardings: Any) -> Any:
@@ -114,9 +126,17 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
+class _TypeOfValue(ShapeDtypeStruct):
+    """It describes a value that exists, so it always has a sharding."""
+
+    @property
+    def sharding(self) -> Sharding:
+        return self._sharding or SingleDeviceSharding(first_device())
+
+
 def typeof(x: Any) -> ShapeDtypeStruct:
     """The shape, dtype, weakness and sharding of an array or a scalar. An uncommitted one is on the current mesh."""
-    found = ShapeDtypeStruct._of(aval_of(x, "typeof"))
+    found = _TypeOfValue._of(aval_of(x, "typeof"))
     if isinstance(x, Array) and x.committed:
         found._sharding = sharding_of(x.sharding.mesh, x.sharding._layout(x.shape))
     elif not get_mesh().empty and not isinstance(x, Tracer):

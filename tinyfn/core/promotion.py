@@ -15,6 +15,9 @@ from tinyfn.ir import dtypes as dt
 from tinyfn.ir.dtypes import DType
 
 float0: np.dtype[Any] = np.dtype([("float0", np.void, 0)])  # The tangent of an integer. It holds nothing.
+# In a graph, float0 is a byte that nothing reads, so that it passes through every transform as other arrays do.
+FLOAT0 = DType("float0", "opaque", np.uint8)
+_FROM_NUMPY = {**dt.FROM_NUMPY, float0: FLOAT0}
 
 _NARROWED = {dt.int64: dt.int32, dt.uint64: dt.uint32, dt.float64: dt.float32, dt.complex128: dt.complex64}
 _OF_PYTHON = {bool: dt.bool_, int: dt.int64, float: dt.float64, complex: dt.complex128}
@@ -55,7 +58,7 @@ def exact_dtype(dtype: Any) -> DType:
     """The IR's dtype for anything that NumPy takes as one, 64-bit types included."""
     if isinstance(dtype, DType):
         return dtype
-    found = dt.FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))
+    found = _FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))
     if found is None:
         raise TypeError(f"dtype {np.dtype(dtype)} is not supported: arrays hold booleans and numbers.")
     return found
@@ -72,7 +75,7 @@ def to_dtype(dtype: Any) -> DType:
 
 def public_dtype(dtype: DType) -> Any:
     """What `Array.dtype` shows: NumPy's dtype, except for keys."""
-    return dtype if dtype is dt.key else dtype.storage
+    return dtype if dtype is dt.key else float0 if dtype is FLOAT0 else dtype.storage
 
 
 @functools.cache
@@ -95,6 +98,11 @@ def _join(types: frozenset[tuple[DType, bool]]) -> tuple[DType, bool]:
     names = " and ".join(sorted(str(dtype) for dtype, _ in types))
     if any(dtype is dt.key for dtype, _ in types):
         raise TypeError(f"cannot combine {names}. To get a key's words, use random.key_data.")
+    if any(dtype is FLOAT0 for dtype, _ in types):
+        raise TypeError(
+            f"cannot combine {names}: float0 is the derivative with respect to an integer, and holds no "
+            "numbers. For zeros, convert it with astype."
+        )
     raise TypePromotionError(f"{names} have no common dtype. Convert one of them with astype.")
 
 

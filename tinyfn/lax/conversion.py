@@ -9,7 +9,7 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, scalar
-from tinyfn.core.promotion import public_dtype, to_dtype
+from tinyfn.core.promotion import canonical, exact_dtype, public_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
@@ -18,7 +18,11 @@ from tinyfn.lax.formulas import bits_of
 
 
 def dtype(x: Any) -> Any:
-    """The dtype that `x` has as an array."""
+    """The dtype that `x` has as an array. A dtype or a scalar type stands for its values."""
+    if x is None:
+        raise ValueError("dtype needs an array, a scalar or a dtype, but got None.")
+    if isinstance(x, type | str | np.dtype | DType):
+        return public_dtype(canonical(exact_dtype(x)))
     return public_dtype(aval_of(x, "dtype").dtype)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
@@ -72,11 +72,22 @@ def apply_product(
     return apply(product, *arguments, weak=weak)
 
 
+def _covering_float8(a: Aval, b: Aval) -> DType | None:
+    """float8 promotes with no other float, but a product may mix them. It has the dtype with the wider range."""
+    narrow, wide = sorted((a.dtype, b.dtype), key=lambda dtype: (dtype.bits, dtype is dtypes.float8_e5m2))
+    is_mixed = narrow is not wide and not (a.weak or b.weak)
+    return wide if is_mixed and narrow.is_float and narrow.bits == 8 and wide.is_inexact else None
+
+
 def factors(
     name: str, lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike, preferred: Any
 ) -> tuple[Array, Array, DType]:
     """The operands in the dtype that their products are summed in, and the dtype of the result."""
     check_precision(precision)
+    if (covering := _covering_float8(aval_of(lhs, name), aval_of(rhs, name))) is not None:
+        exact = covering if covering.bits > 16 else dtypes.float32
+        lhs, rhs = (convert(as_array(x), exact) for x in (lhs, rhs))
+        preferred = covering if preferred is None else preferred
     a, b = promote(name, lhs, rhs)
     dtype = checked(name, NUMBER_OR_BOOL, a)._aval.dtype
     if preferred is None:

@@ -7,12 +7,12 @@ import functools
 import itertools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tinyfn.backends import timeline
 from tinyfn.core import autotuning, driver, watching
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct, Tracer
 from tinyfn.core.checking import with_checks
 from tinyfn.core.compile_log import logged_compilation
 from tinyfn.core.config import settings
@@ -27,30 +27,10 @@ from tinyfn.core.trace import TOKEN, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.transforms.inspection import Lowered, trace_completely
+from tinyfn.transforms.selections import Names, Numbers, Selection
 from tinyfn.transforms.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.signatures import Signature, explain_compiling, explain_tracing, typed
-from tinyfn.transforms.staging import Staged, argument_names, eval_shape, positional_names, stage, wraps
-
-Numbers = int | Sequence[int] | None
-Names = str | Iterable[str] | None
-
-
-class _Selection:
-    """Some of a function's arguments, whether they are given by position or by name."""
-
-    def __init__(self, function: Callable[..., Any], numbers: Numbers, names: Names) -> None:
-        self.numbers = {n.__index__() for n in ([numbers] if isinstance(numbers, int) else numbers or ())}
-        self.names = {names} if isinstance(names, str) else set(names or ())
-        if (numbers is None) != (names is None):
-            for number, name in enumerate(positional_names(function)):
-                if number in self.numbers or name in self.names:
-                    self.numbers.add(number)
-                    self.names.add(name)
-        self.is_empty = not self.numbers and not self.names
-
-    def within(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[int, Any], dict[str, Any]]:
-        chosen = {n: x for n, x in enumerate(args) if n in self.numbers or n - len(args) in self.numbers}
-        return chosen, {name: kwargs[name] for name in sorted(kwargs) if name in self.names}
+from tinyfn.transforms.staging import Staged, argument_names, eval_shape, stage, wraps
 
 
 class _Entry:
@@ -77,9 +57,9 @@ _ALL: weakref.WeakValueDictionary[int, Jitted] = weakref.WeakValueDictionary()
 class Jitted:
     """What `jit` returns."""
 
-    def __init__(
-        self, fun: Callable[..., Any], static: _Selection, donated: _Selection, tuning: float
-    ) -> None:
+    def __init__(self, fun: Callable[..., Any], static: Selection, donated: Selection, tuning: float) -> None:
+        if isinstance(fun, types.FunctionType):  # What other decorators have attached to it.
+            vars(self).update({name: x for name, x in vars(fun).items() if not hasattr(Jitted, name)})
         wraps(fun)(self)
         self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
         try:  # Shared, so that `jit(f)` in a loop traces once.
@@ -92,6 +72,10 @@ class Jitted:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
+        return Jitted, (self._fun, self._static, self._donated, self._tuning)
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
@@ -215,14 +199,11 @@ class Jitted:
         return tuple([number for number, flag in enumerate(per_leaf) if flag])
 
     def _as_arrays(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
-        with contextlib.suppress(TypeError):
-            return list(map(as_array, leaves))
-        for leaf, name in zip(leaves, argument_names(self._fun, args, kwargs)):
-            try:
-                as_array(leaf, f"jit's argument {name}")
-            except TypeError as error:
-                raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
-        raise AssertionError("every leaf is an array")
+        with contextlib.suppress(
+            TypeError, ValueError
+        ):  # Naming the arguments is slow, so only an error does it.
+            return list(map(_as_argument, leaves))
+        return list(map(_as_argument, leaves, argument_names(self._fun, args, kwargs)))
 
     @hiding_frames
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
@@ -236,6 +217,20 @@ class Jitted:
         self._recent = (None, None, missing)
 
 
+def _as_argument(leaf: Any, name: str = "") -> Array:
+    if isinstance(leaf, ShapeDtypeStruct) and stack.top is not None:  # Enough for `eval_shape` and `lower`.
+        return Placeholder(leaf._aval)
+    if hasattr(leaf, "__jax_array__"):
+        raise ValueError(
+            f"jit's argument {name} is a {type(leaf).__name__}, which the function would see as a bare array. "
+            "Convert it with tinyfn.numpy.array, or register its class as a pytree."
+        )
+    try:
+        return as_array(leaf, f"jit's argument {name}")
+    except TypeError as error:
+        raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
+
+
 def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any:
     leaves, structure = flatten_sorted(tree)
     places = broadcast_prefix(shardings, structure, what)
@@ -246,7 +241,7 @@ def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any
 
 
 def _with_shardings(
-    fun: Callable[..., Any], static: _Selection, inputs: Any, outputs: Any
+    fun: Callable[..., Any], static: Selection, inputs: Any, outputs: Any
 ) -> Callable[..., Any]:
     """`inputs` is a prefix of the positional arguments that are not static."""
 
@@ -296,8 +291,8 @@ def jit(
             donate_argnames=donate_argnames,
             autotune=autotune,
         )
-    static = _Selection(fun, static_argnums, static_argnames)
-    donated = _Selection(fun, donate_argnums, donate_argnames)
+    static = Selection("static", fun, static_argnums, static_argnames)
+    donated = Selection("donate", fun, donate_argnums, donate_argnames)
     if both := static.numbers & donated.numbers or static.names & donated.names:
         raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
     if in_shardings is not None or out_shardings is not None:

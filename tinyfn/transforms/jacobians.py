@@ -83,15 +83,27 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Function:
-    """The Jacobian of `fun` in reverse mode, which suits few results. The result's axes come first."""
+    """The Jacobian of `fun` in reverse mode, which suits few results. The result's axes come first.
+
+    With `allow_int`, an argument may hold integers. Its blocks have the dtype `float0`.
+    """
 
     @hiding_frames
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = select_arguments(
-            "jacrev", fun, argnums, args, kwargs, "complex" if holomorphic else "inexact"
+            "jacrev",
+            fun,
+            argnums,
+            args,
+            kwargs,
+            "complex" if holomorphic else None if allow_int else "inexact",
         )
         value, pull, *aux = vjp(partial, *chosen, has_aux=has_aux)
         check_differentiable("jacrev", "result", value, "complex" if holomorphic else "real")

@@ -38,10 +38,7 @@ def vmap(
     value that all members share. Keyword arguments are mapped over axis 0. With `batch_size`, only that
     many members' intermediate values are in memory at once, under `grad` too.
     """
-    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(hasattr(axis, "__index__") for axis in flatten(axes)[0]):
-            raise TypeError(f"vmap: {name} must hold integers and None, but is {axes!r}.")
+    in_axes = check_mapped_axes("vmap", in_axes, out_axes)
     if batch_size is not None and batch_size < 1:
         raise ValueError(f"vmap: batch_size must be positive, but is {batch_size}.")
 
@@ -79,6 +76,25 @@ def vmap(
         return out_structure.unflatten(placed)
 
     return mapped
+
+
+def _is_axis(x: Any) -> bool:
+    return hasattr(x, "__index__") and not isinstance(x, bool) and not getattr(x, "ndim", 0)
+
+
+def check_mapped_axes(caller: str, in_axes: Any, out_axes: Any) -> Any:
+    """Raises unless both are trees of integers and None. Returns `in_axes` as a prefix of a tuple of arguments."""
+    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(map(_is_axis, flatten(axes)[0])):
+            raise TypeError(f"{caller}: {name} must hold integers and None, but is {axes!r}.")
+    if isinstance(in_axes, tuple | list):
+        return tuple(in_axes)
+    if in_axes is not None and not _is_axis(in_axes):
+        raise TypeError(
+            f"{caller}: in_axes must be an integer, None, or a tuple with an entry for each positional "
+            f"argument, but is {in_axes!r}. For a function of one argument, write in_axes=({in_axes!r},)."
+        )
+    return in_axes
 
 
 def _stacks(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import types
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from tinyfn.core.assembly import make_array_from_process_local_data
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices import Device
 from tinyfn.core.devices import devices as all_devices
-from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, in_scope
+from tinyfn.core.mesh import Binding, Mesh, binding, current_scope, in_scope, mapped_axes
 from tinyfn.core.placement import placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
@@ -21,7 +23,7 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.flags import omit, pick
 from tinyfn.transforms.compiling import jit
-from tinyfn.transforms.mapping import vmap
+from tinyfn.transforms.mapping import check_mapped_axes, vmap
 from tinyfn.transforms.shard_map import shard_map
 from tinyfn.transforms.signatures import typed
 from tinyfn.transforms.staging import Function, argument_names, positions, wraps
@@ -54,6 +56,14 @@ class _Pmap:
         self._fun, self._name, self._in_axes, self._out_axes = fun, name, in_axes, out_axes
         self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
         self._jitted: dict[Any, Function] = {}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
+        placement = self._static, self._donated, self._devices, self._backend
+        return _Pmap, (self._fun, self._name, self._in_axes, self._out_axes, *placement)
 
     def _mesh(self, size: int) -> Mesh:
         """With `size` devices from each process."""
@@ -119,7 +129,7 @@ class _Pmap:
             given: Any = structure.unflatten(members)
             return self._fun(*(fixed.get(n, x) for n, x in enumerate(given[0])), **given[1])
 
-        if any(each.axis.mesh for each in current_scope().bindings):
+        if mapped_axes():
             # This device does all of the inner work.
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
         mesh = self._mesh(sizes.pop())
@@ -129,9 +139,10 @@ class _Pmap:
                 self._jitted.clear()
             donated = positions(self._donated, len(args), "donate_argnums")
             flags = [n in donated for n, x in enumerate(traced) for _ in flatten_sorted(x)[0]]
-            function = wraps(self._fun)(functools.partial(self._sharded, mesh, axes, call))
+            flat = functools.partial(self._sharded, mesh, axes, call)
+            vars(flat).update(__signature__=inspect.signature(flat))  # It takes the leaves, unlike `fun`.
             jitted = self._jitted[key] = jit(
-                function, donate_argnums=pick(range(len(flags)), flags), donate_argnames=()
+                wraps(self._fun)(flat), donate_argnums=pick(range(len(flags)), flags)
             )
         if len(mesh.local_devices) < mesh.size:
             return self._across_processes(jitted, mesh, arrays, axes)
@@ -171,7 +182,9 @@ def pmap(
     donate_argnums: int | Iterable[int] = (),
 ) -> Function:
     """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device."""
-    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    in_axes = check_mapped_axes("pmap", in_axes, out_axes)
+    if devices is not None and not len(devices):
+        raise ValueError("pmap: devices is empty. Leave it out to use all of them.")
     return _Pmap(
         fun, axis_name, in_axes, out_axes, static_broadcasted_argnums, donate_argnums, devices, backend
     )
