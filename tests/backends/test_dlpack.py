@@ -88,10 +88,15 @@ def test_an_export_describes_the_array_and_follows_its_work(dtype, type, stream)
     assert read(capsule, expected, stream).tobytes() == expected.tobytes()
 
 
-def test_an_export_shares_memory_unless_a_copy_is_asked_for():
-    x = fnp.asarray(X)
-    first, second, copied = (x.__dlpack__(copy=copy) for copy in (None, False, True))
-    assert fields(first)[0] == fields(second)[0] != fields(copied)[0]
+def test_a_consumer_that_writes_to_an_export_changes_nothing(stream):
+    x = double(X)
+    capsule = x.__dlpack__(stream=stream)
+    zeros = np.zeros_like(X)
+    checked(cuda.cuMemcpyHtoDAsync, fields(capsule)[0], zeros.ctypes.data, zeros.nbytes, stream)
+    same(read(capsule, X, stream), zeros)
+    same(x, 2 * X)
+    with pytest.raises(BufferError, match="copy=False"):
+        x.__dlpack__(copy=False)
 
 
 def test_exported_memory_survives_donation_and_deletion(stream):
@@ -107,11 +112,12 @@ def test_memory_is_reused_only_after_the_consumers_work(stream):
     address, found = fields(capsule)[0], start_reading(capsule, X, stream)
     del capsule
     gc.collect()
-    others = [double(-X)]
-    while fields(others[-1].__dlpack__(stream=-1))[0] != address:
-        others.append(double(others[0]))
+    other = double(-X)
+    others = [other.__dlpack__(stream=-1)]
+    while fields(others[-1])[0] != address:
+        others.append(other.__dlpack__(stream=-1))
         assert len(others) < 2000
-    fn.block_until_ready(others)
+    other.block_until_ready()
     checked(cuda.cuStreamSynchronize, stream)
     same(found, 2 * X)
 
@@ -120,7 +126,7 @@ def test_the_host_gets_a_copy_only_if_it_asks():
     x = double(X)
     same(np.from_dlpack(x, device="cpu"), 2 * X)
     with pytest.raises(BufferError, match="device_put"):
-        x.__dlpack__(dl_device=(1, 0), copy=False)
+        x.__dlpack__(dl_device=(10, 0))
 
 
 VIEWS = {

@@ -193,13 +193,11 @@ class Array(ArrayMethods):
         return self._read(errors.ConcretizationTypeError, "with tobytes()").tobytes(order)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        view = self._read(errors.TracerArrayConversionError, "as a NumPy array").view()
-        view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+        data = self._read(errors.TracerArrayConversionError, "as a NumPy array")
+        return np.array(interchange.read_only(data, self._aval.dtype), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = interchange.gpu_capsule(self, *map(options.get, ("stream", "dl_device", "copy")))
-        return capsule or self._read(errors.ConcretizationTypeError, "through DLPack").__dlpack__(**options)
+        return interchange.capsule(self, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return interchange.dlpack_device(self)
