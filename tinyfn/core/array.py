@@ -194,7 +194,9 @@ class Array(ArrayMethods):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         data = self._read(errors.TracerArrayConversionError, "as a NumPy array")
-        return np.array(interchange.read_only(data, self._aval.dtype), dtype, copy=copy)
+        if self._aval.dtype is not FLOAT0:  # Which has no memory to protect.
+            data = interchange.read_only(data, self._aval.dtype)
+        return np.array(data, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return interchange.capsule(self, options)
