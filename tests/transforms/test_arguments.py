@@ -46,7 +46,8 @@ def test_the_gradient_of_an_integer_is_float0_under_jit_and_vmap():
     assert (by_n.shape, by_n.dtype) == ((3,), float0)
     by_w, by_n = tinyfn.jacrev(lambda w, n: w * n, (0, 1), allow_int=True)(fnp.ones(2), fnp.arange(2))
     assert_array_equal(by_w, [[0, 0], [0, 1]])
-    assert (by_n.shape, by_n.dtype) == ((2, 2), float0)
+    assert_array_equal(by_n, np.zeros((2, 2), "int32"), strict=True)
+    assert tinyfn.jacfwd(lambda x: (2 * x, x.astype(int)))(1.5) == (2, 0)
 
 
 def test_a_float0_tangent_can_be_an_argument_of_jit():
@@ -230,3 +231,29 @@ def test_a_product_mixes_float8_with_another_float(other, preferred, result):
     for found in (product(a, b), jit(product)(b, a)):
         assert found.dtype == result
         assert_allclose(float(found), float(exact.astype(result)))
+
+
+def test_pmap_ignores_the_axes_of_a_static_argument_and_needs_it_hashable():
+    scale = pmap(lambda factors, x: factors[0] * x, static_broadcasted_argnums=0, in_axes=((0, 0), 0))
+    assert_array_equal(scale((2, 1), fnp.ones(1)), [2])
+    with pytest.raises(ValueError, match="hashable"):
+        scale([2, 1], fnp.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "expected"),
+    [
+        (np.int64(2**40), "float32", 2.0**40),
+        (np.array([2**40, 0]), "bool", [True, False]),
+        (np.float64(1e-50), "bool", True),
+        (2.0**24 + 1, "int32", 2**24 + 1),
+        (np.array([2.0**24 + 1, 1e10, -1e10, np.nan]), "int32", [2**24 + 1, 2**31 - 1, -(2**31), 0]),
+        (2**32 - 1, "int32", -1),
+    ],
+)
+def test_a_64_bit_value_is_converted_without_passing_through_32_bits(value, dtype, expected):
+    def converted():
+        return lax.convert_element_type(value, dtype)
+
+    for result in (converted(), jit(converted)()):
+        assert_array_equal(result, np.array(expected, dtype), strict=True)

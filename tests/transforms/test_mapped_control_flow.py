@@ -107,3 +107,17 @@ def test_fori_loop_ends_where_a_narrow_float_cannot_count():
 def test_bad_options_of_control_flow_raise(error, call):
     with pytest.raises(error):
         call()
+
+
+def test_scan_without_jit_stacks_a_carry_that_began_as_a_python_integer():
+    with tinyfn.disable_jit():
+        _, sums = lax.scan(lambda total, x: (total + x, total), 0, fnp.array([0.5, 0.25, 1.0]))
+    assert_array_equal(sums, np.float32([0, 0.5, 0.75]), strict=True)
+
+
+def test_a_python_bound_need_not_fit_the_dtype_of_the_other():
+    def steps(lower, upper):
+        return lax.fori_loop(lower, upper, lambda i, n: n + 1, 0)
+
+    assert jit(lambda lower: steps(lower, 256))(np.uint8(0)) == 256
+    assert jit(lambda upper: steps(-1, upper))(np.uint32(2)) == 3

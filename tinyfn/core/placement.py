@@ -65,10 +65,11 @@ def _put(x: Array, place: Any, what: str) -> Array:
     return Array(x._aval, moved(x._stored(), SingleDeviceSharding(current_device()), committed=False))
 
 
-def device_put(x: Any, device: Any = None, *, may_alias: bool | None = None) -> Any:
+def device_put(x: Any, device: Any = None, *, donate: bool = False, may_alias: bool | None = None) -> Any:
     """The leaves of `x` as arrays committed to `device`: a device or a sharding, or a prefix of the tree of them.
 
     With `may_alias=False`, deleting or donating the result leaves `x` alone, even if nothing had to move.
+    `donate` only permits freeing `x`, which stays usable.
     """
     put = _put if may_alias is not False else lambda *arguments: copy.copy(_put(*arguments))
     return _each_leaf("device_put", x, device, put)

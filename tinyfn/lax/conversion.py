@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, scalar
+from tinyfn.core.array import Array, Literal
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy
 from tinyfn.core.promotion import canonical, exact_dtype, public_dtype, to_dtype
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, dtypes, numpy_ops
+from tinyfn.ir.args import Type
+from tinyfn.ir.body import param
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -26,13 +28,24 @@ def dtype(x: Any) -> Any:
     return public_dtype(aval_of(x, "dtype").dtype)
 
 
+def _from_host(data: Any, target: DType) -> Array:
+    """NumPy's real numbers in `target`, not by way of 32 bits, which could round or overflow."""
+    if data.dtype.kind == "f" and target.is_integer and not np.ma.isMaskedArray(data):
+        cast = build.cast(param(0, Type((), dtypes.float64)), target)  # NumPy's own does not saturate.
+        data = numpy_ops.elementwise(cast)(data.astype(np.float64))[()]
+    return from_numpy(data, target)
+
+
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
-    """`operand` with another dtype. Floats become integers by truncating, and saturate."""
+    """`operand` with another dtype. Floats become integers by truncating, and saturate. Integers wrap."""
+    if new_dtype is None:
+        raise ValueError("convert_element_type needs a dtype, but got None.")
     target = to_dtype(new_dtype)
-    if type(operand) in (int, float) and (target.is_inexact or type(operand) is int):
-        return scalar(operand, target)  # Not by way of 32 bits, which could round or overflow.
-    if isinstance(operand, np.ndarray) and operand.dtype.kind in "iuf" and target.is_inexact:
-        return from_numpy(operand, target)
+    if type(operand) is int or (type(operand) is float and target.is_inexact):
+        return Literal(operand, target, False)
+    data = np.float64(operand) if type(operand) is float else operand
+    if isinstance(data, np.ndarray | np.generic) and data.dtype.kind in "iuf" and target is not dtypes.key:
+        return _from_host(data, target)
     array = as_array(operand, "convert_element_type")
     if (array._aval.dtype is dtypes.key) != (target is dtypes.key):
         raise ValueError(f"cannot convert {array.dtype} to {target}. Use random.key_data or wrap_key_data.")

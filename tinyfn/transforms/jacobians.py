@@ -9,7 +9,8 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.convert import aval_of
+from tinyfn.core.convert import as_array, aval_of, convert
+from tinyfn.core.promotion import FLOAT0
 from tinyfn.core.pytree import flatten_sorted
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build, dtypes
@@ -55,6 +56,15 @@ class _Basis:
         ]
 
 
+def _without_float0(derivatives: Any, values: Any) -> Any:
+    """In a Jacobian, the block of an integer is zeros of its dtype."""
+    leaves, structure = flatten_sorted(derivatives)
+    pairs = zip(map(as_array, leaves), flatten_sorted(values)[0])
+    return structure.unflatten(
+        [convert(d, aval_of(x).dtype) if d._aval.dtype is FLOAT0 else d for d, x in pairs]
+    )
+
+
 def jacfwd(
     fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
@@ -71,8 +81,9 @@ def jacfwd(
 
         def column(tangents: Any) -> tuple[Any, Any]:
             result, derivative, *aux = jvp(partial, chosen, [tangents] if single else tangents, has_aux)
-            check_differentiable("jacfwd", "result", result, "complex" if holomorphic else "inexact")
-            return derivative, aux
+            if holomorphic:
+                check_differentiable("jacfwd", "result", result, "complex")
+            return _without_float0(derivative, result), aux
 
         columns, aux = vmap(column, out_axes=(-1, None), axis_size=basis.count)(basis.vectors())
         leaves, structure = flatten_sorted(columns)
@@ -91,7 +102,7 @@ def jacrev(
 ) -> Function:
     """The Jacobian of `fun` in reverse mode, which suits few results. The result's axes come first.
 
-    With `allow_int`, an argument may hold integers. Its blocks have the dtype `float0`.
+    With `allow_int`, an argument may hold integers. Its blocks are integer zeros.
     """
 
     @hiding_frames
@@ -108,7 +119,7 @@ def jacrev(
         value, pull, *aux = vjp(partial, *chosen, has_aux=has_aux)
         check_differentiable("jacrev", "result", value, "complex" if holomorphic else "real")
         basis = _Basis(value)
-        rows = vmap(pull, axis_size=basis.count)(basis.vectors())
+        rows = _without_float0(vmap(pull, axis_size=basis.count)(basis.vectors()), chosen)
         leaves, structure = flatten_sorted(rows[0] if hasattr(argnums, "__index__") else rows)
         blocks = [basis.blocks(x, 0) for x in leaves]
         by_result = [structure.unflatten([each[k] for each in blocks]) for k in range(len(basis.avals))]

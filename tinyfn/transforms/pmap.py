@@ -105,13 +105,26 @@ class _Pmap:
             [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
         )
 
+    def _static_arguments(self, args: Sequence[Any]) -> dict[int, Any]:
+        try:
+            fixed = {n: args[n] for n in positions(self._static, len(args), "static_broadcasted_argnums")}
+            hash(tuple(fixed.values()))
+        except TypeError as error:
+            raise ValueError(
+                f"pmap: a static argument must be hashable, and given by position: {error}"
+            ) from None
+        return fixed
+
     @hiding_frames
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        fixed = {n: args[n] for n in positions(self._static, len(args), "static_broadcasted_argnums")}
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        fixed = self._static_arguments(args)
         traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
         leaves, structure = flatten_sorted((traced, kwargs))
         arrays = [as_array(x, "pmap") for x in leaves]
-        axes = broadcast_prefix(self._in_axes, structure.child(0), "pmap: in_axes")
+        in_axes = self._in_axes
+        if isinstance(in_axes, tuple):
+            in_axes = tuple([None if n in fixed else at for n, at in enumerate(in_axes)])
+        axes = broadcast_prefix(in_axes, structure.child(0), "pmap: in_axes")
         axes += [0] * (len(arrays) - len(axes))
         axes = [
             at if at is None else normalize_axis(at, x.ndim, "pmap's in_axes") for x, at in zip(arrays, axes)
@@ -185,6 +198,7 @@ def pmap(
     in_axes = check_mapped_axes("pmap", in_axes, out_axes)
     if devices is not None and not len(devices):
         raise ValueError("pmap: devices is empty. Leave it out to use all of them.")
-    return _Pmap(
-        fun, axis_name, in_axes, out_axes, static_broadcasted_argnums, donate_argnums, devices, backend
+    static, donated = (
+        tuple(x) if isinstance(x, Iterable) else x for x in (static_broadcasted_argnums, donate_argnums)
     )
+    return _Pmap(fun, axis_name, in_axes, out_axes, static, donated, devices, backend)

@@ -10,8 +10,8 @@ from typing import Any
 from tinyfn.core.apply import apply, apply_several
 from tinyfn.core.array import Array, Aval, Literal, Tracer, known
 from tinyfn.core.config import settings
-from tinyfn.core.convert import aval_of, convert, promote
-from tinyfn.core.promotion import join
+from tinyfn.core.convert import as_array, aval_of, convert, promote
+from tinyfn.core.promotion import default_dtype, join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import build, dtypes
@@ -21,6 +21,7 @@ from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
 from tinyfn.transforms import vmap
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
+from tinyfn.tree_util import tree_map
 
 
 class _Promoted(Exception):
@@ -116,6 +117,26 @@ def _length(rows: Sequence[Array], structure: TreeDef, length: Any) -> int:
     return next(iter(found))
 
 
+def _pair(result: Any) -> Sequence[Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"scan: the body must return a pair (carry, y), but returned {result!r:.80}.")
+    return result
+
+
+def _scan_in_python(
+    f: Callable[[Any, Any], Any], carry: _Carry, rows: Sequence[Array], structure: TreeDef, order: range
+) -> tuple[Any, Any]:
+    state, ys = carry.structure.unflatten(carry.leaves), {}
+    for k in order:
+        state, ys[k] = _pair(f(state, structure.unflatten([x[k] for x in rows])))
+
+    def stack(*column: Any) -> Array:
+        parts = promote("scan", *column)  # A carry that begins as a Python scalar may change its dtype.
+        return apply(stacked, parts, 0, weak=parts[0]._aval.weak)
+
+    return state, tree_map(stack, *(ys[k] for k in sorted(ys)))
+
+
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -133,20 +154,12 @@ def scan(
     rows, structure = flatten_arrays(xs, "scan", "xs")
     steps, count = _length(rows, structure, length), len(carry.leaves)
     if settings.disable_jit and steps:
-        state, ys = carry.structure.unflatten(carry.leaves), {}
-        for k in range(steps)[:: -1 if reverse else 1]:
-            state, y = f(state, structure.unflatten([x[k] for x in rows]))
-            ys[k], outline = flatten_arrays(y, "scan", "y")
-        return state, outline.unflatten(
-            [apply(stacked, list(each), 0) for each in zip(*(ys[k] for k in range(steps)))]
-        )
+        return _scan_in_python(f, carry, rows, structure, range(steps)[:: -1 if reverse else 1])
 
     @wrapped
     def step(*leaves: Array) -> tuple[list[Array], Any]:
-        pair = f(carry.structure.unflatten(leaves[:count]), structure.unflatten(leaves[count:]))
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise TypeError(f"scan: the body must return a pair (carry, y), but returned {pair!r:.80}.")
-        return carry.checked(pair[0]), pair[1]
+        state, y = _pair(f(carry.structure.unflatten(leaves[:count]), structure.unflatten(leaves[count:])))
+        return carry.checked(state), y
 
     staged = carry.stage(step, [], [x._aval._replace(shape=x.shape[1:]) for x in rows])
     results = _loop(Op.SCAN, staged, carry.leaves, rows, length=steps, reverse=bool(reverse))
@@ -167,11 +180,12 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     carry, first = _Carry("while_loop", init_val), None
     if settings.disable_jit:
         state = carry.structure.unflatten(carry.leaves)
-        while (goes_on := known(first := _predicate(cond_fun(state)))) is not None:
+        while (goes_on := known(first := as_array(cond_fun(state), "while_loop"))) is not None:
             if not goes_on:
                 return state
             state = body_fun(state)
-        carry = _Carry("while_loop", state)  # Members of a vmap may disagree, so the other steps are traced.
+        # Members of a vmap may disagree, so the other steps are traced.
+        carry, first = _Carry("while_loop", state), _predicate(first)
 
     @wraps(body_fun)
     def step(_: Array, *leaves: Array) -> list[Array]:
@@ -185,6 +199,15 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     return carry.structure.unflatten(_loop(Op.WHILE, staged, [first, *carry.leaves], [])[1:])
 
 
+def _bounds(lower: Any, upper: Any) -> list[Array]:
+    """In one dtype that holds both. Promotion alone would wrap 256 beside a uint8, and -1 beside a uint32."""
+    bounds = promote("fori_loop", lower, upper)
+    dtype = bounds[0]._aval.dtype
+    if dtype.is_integer and any(type(x) is int and dtype.round(x) != x for x in (lower, upper)):
+        return [convert(as_array(x), default_dtype(int)) for x in (lower, upper)]
+    return bounds
+
+
 def fori_loop(
     lower: Any,
     upper: Any,
@@ -194,7 +217,7 @@ def fori_loop(
     unroll: int | bool | None = None,
 ) -> Any:
     """Repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`. The bounds may be traced."""
-    start, stop = promote("fori_loop", lower, upper)
+    start, stop = _bounds(lower, upper)
     _count("fori_loop: unroll", 0 if unroll is None else unroll)
     if all(not x.shape and x.dtype.is_float for x in (aval_of(lower), aval_of(upper))):
         return _over_floats(start, stop, body_fun, init_val)
