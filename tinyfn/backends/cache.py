@@ -15,6 +15,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from tinyfn.backends.workers import uninterrupted
+
 _DEFAULT_MEGABYTES = 512
 _BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
 _TRIMS_PER_FILL = 64  # How often the folder is listed, on average, while as much as it may hold is written.
@@ -84,7 +86,14 @@ def _trim(folder: Path, room: int) -> None:
 
 
 def cached(source: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` returns, or returned for the same source before. A disk that fails costs only the making."""
+    """What `make` returns, or returned for the same source before. A disk that fails costs only the making.
+
+    No signal handler runs in the middle of it. One that raised a TimeoutError would be taken for a failing disk.
+    """
+    return uninterrupted(lambda: _cached(source, make))
+
+
+def _cached(source: str, make: Callable[[], bytes]) -> bytes:
     path, most = _folder() / hashlib.sha256(source.encode()).hexdigest(), _most_bytes()
     if not most:
         return make()

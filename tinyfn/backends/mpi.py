@@ -1,53 +1,117 @@
-"""The processes of an MPI job, and the bytes that pass between their devices."""
+"""The processes of an MPI job, and the bytes that pass between their devices.
+
+In an exchange, a device sends each of its peers a note and then the bytes, under a tag for that pair of devices. MPI
+keeps such messages in order. A note says which run of a program and which exchange it belongs to, so the bytes of a
+run that was given up are skipped, and never taken for those of the next.
+"""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import os
+import pickle
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
-from tinyfn.backends.team import ENDED, OutOfStep, Seat, Transfers
+from tinyfn.backends.bulletins import Board, Counts, Failed, Left, Route, Stuck
+from tinyfn.backends.mail import ENDED, Mail, OutOfStep
+from tinyfn.backends.team import Seat, Transfers
 from tinyfn.ir.numpy_ops import NDArray
 
 T = TypeVar("T")
 MOST_DEVICES = 64  # In one process. A tag names a pair of them, and MPI promises 32,767 tags.
 _MOST_BYTES = 1 << 30  # In one message, since a count is a C int.
+_EVERYONES = -3  # In place of an exchange's number.
+_NO_BYTES = np.empty(0, np.uint8)
+_LOOK_SECONDS = 0.05  # How often a device that waits reads the bulletins,
+_STUCK_SECONDS = 0.5  # and after how long it posts one. Neither decides whether there is a deadlock.
 
 
-def _tag(sender: int, receiver: int) -> int:
-    return sender * MOST_DEVICES + receiver
+class _Note(NamedTuple):
+    run: int  # Among those that the two processes have begun together.
+    number: int  # Of the exchange.
+    nbytes: int  # That follow.
+
+
+class _Channel:
+    """A device's end of its messages to and from a device of another process. One thread uses it at a time."""
+
+    def __init__(self, world: Any, own: Seat, other: Seat) -> None:
+        self._world, self.process = world, other.process
+        self.outward = Route(own.process, own.ordinal, other.process, other.ordinal)
+        self.inward = Route(other.process, other.ordinal, own.process, own.ordinal)
+        self._tag_out, self._tag_in = (
+            route.from_device * MOST_DEVICES + route.to_device for route in (self.outward, self.inward)
+        )
+        self.sent = self.heard = 0  # Counts of notes.
+        self._note: _Note | None = None  # It has been heard, and its bytes are the next to come.
+        self._requests: list[Any] = []  # They keep their buffers alive, also after their run has failed.
+
+    def _start(self, start: Callable[..., Any], data: NDArray, tag: int) -> None:
+        for first in range(0, data.size, _MOST_BYTES):
+            self._requests.append(start(data[first : first + _MOST_BYTES], self.process, tag))
+
+    def send(self, run: int, number: int, data: NDArray) -> None:
+        self._start(self._world.Isend, np.array([run, number, data.nbytes], np.int64), self._tag_out)
+        self._start(self._world.Isend, data, self._tag_out)
+        self.sent += 1
+
+    def next_note(self, run: int) -> _Note | None:
+        """The first note from `run` or a later one, if it has come. It stays the next until `receive`."""
+        while self._note is None or self._note.run < run:
+            if self._note is not None:
+                self.receive(np.empty(self._note.nbytes, np.uint8))
+            if not self._world.Iprobe(self.process, self._tag_in):
+                return None
+            self._world.Recv(words := np.empty(len(_Note._fields), np.int64), self.process, self._tag_in)
+            self._note, self.heard = _Note(*words.tolist()), self.heard + 1
+        return self._note
+
+    def receive(self, data: NDArray) -> None:
+        self._start(self._world.Irecv, data, self._tag_in)
+        self._note = None
+
+    def is_done(self) -> bool:
+        """Whether all that was started has been sent and received."""
+        if self._requests and MPI.Request.Testall(self._requests):
+            self._requests = []
+        return not self._requests
 
 
 class Job:
-    """An uncaught exception aborts the job. A process that exits says so, and whoever waits for it raises."""
+    """An uncaught exception aborts the job. A process that fails or exits says so, and whoever waits for it raises."""
 
     def __init__(self) -> None:
-        self._world = MPI.COMM_WORLD.Dup()
+        self._world, self._board = MPI.COMM_WORLD.Dup(), Board(MPI.COMM_WORLD.Dup())
         self.index, self.count = self._world.Get_rank(), self._world.Get_size()
-        self._devices = 1  # The most that a process has.
-        self._programs = [0] * self.count  # How many programs with exchanges it has begun with each process.
-        self._failed = False  # A device of this process has, in the present program.
-        self._abandoned: list[Any] = []  # Requests keep their buffers alive, for MPI may yet use them.
+        self._runs = [0] * self.count  # How many programs with exchanges it has begun with each process.
+        self._channels: dict[tuple[int, int, int], _Channel] = {}
         self._report = sys.excepthook
         if self.count > 1:
             sys.excepthook = self._abort
             atexit.register(self._leave, os.getpid())
 
     def everyones(self, value: Any) -> list[Any]:
-        return self._world.allgather(value)
+        """Each process's value. MPI's own gather could neither be interrupted, nor be seen to be in a deadlock."""
+        others = [Seat(index, 0, None) for index in range(self.count) if index != self.index]
+        own, mail = Seat(self.index, 0, None), Mail([0])
+        sends = dict.fromkeys(others, np.frombuffer(pickle.dumps(value), np.uint8))
+        trade = functools.partial(self.trade, mail, 0, own, _EVERYONES, sends, dict.fromkeys(others))
+        [received] = mail.run(self.begin([seat.process for seat in others], [trade]), linked=True)
+        values = [pickle.loads(received[seat].tobytes()) for seat in others]
+        return [*values[: self.index], value, *values[self.index :]]
 
     def allow_for(self, devices: int) -> None:
         if devices > MOST_DEVICES:
             raise ValueError(
                 f"a process of an MPI job can have {MOST_DEVICES} devices, but one has {devices}."
             )
-        self._devices = max(self._devices, devices)
 
     def _abort(self, *exception: Any) -> None:
         print(f"tinyfn: process {self.index} failed, which ends the job.", file=sys.stderr)
@@ -59,53 +123,92 @@ class Job:
     def _leave(self, process: int) -> None:
         if process != os.getpid() or MPI.Is_finalized():
             return
-        note, devices = np.array([0, ENDED], np.int64), range(self._devices)
-        tags = [_tag(a, b) for a in devices for b in devices]
-        others = [rank for rank in range(self.count) if rank != self.index]
-        MPI.Request.Waitall([self._world.Isend(note, rank, tag) for rank in others for tag in tags])
-
-    def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
-        """Counts a program that these other processes also run. If one of its tasks fails, the rest stop waiting."""
-        for index in processes:
-            self._programs[index] += 1
-        self._failed = False
-        return [functools.partial(self._watched, task) for task in tasks]
-
-    def _watched(self, task: Callable[..., T], *arguments: Any) -> T:
-        try:
-            return task(*arguments)
-        except BaseException:
-            self._failed = True
-            raise
-
-    def meet(self, own: Seat, others: Sequence[Seat], number: int) -> None:
-        """Returns once each of `others` has come to the same exchange, in the same run of the program."""
-        notes = [np.array([self._programs[other.process], number], np.int64) for other in others]
-        sent = [request for other, note in zip(others, notes) for request in self.send(own, other, note)]
-        for other, note in zip(others, notes):
-            heard = np.empty_like(note)
-            self.receive(own, other, heard)
-            if heard.tolist() != note.tolist():
-                raise OutOfStep(f"process {other.process}", int(heard[1]))
-        self.finish(sent)
-
-    def send(self, own: Seat, other: Seat, data: NDArray) -> list[Any]:
-        return _in_pieces(self._world.Isend, data, other.process, _tag(own.ordinal, other.ordinal))
-
-    def receive(self, own: Seat, other: Seat, data: NDArray) -> None:
-        self.finish(_in_pieces(self._world.Irecv, data, other.process, _tag(other.ordinal, own.ordinal)))
-
-    def finish(self, requests: list[Any]) -> None:
-        """MPI's own wait also spins, but it neither lets others use the core nor can be called off."""
-        while not MPI.Request.Testall(requests):
-            if self._failed:
-                self._abandoned += requests
-                raise OutOfStep("another device of this process", ENDED)
+        self._board.post(Left(self._sent()))
+        while not self._board.is_delivered:
+            self._board.read()
             os.sched_yield()
 
+    def _sent(self) -> Counts:
+        return {channel.outward: channel.sent for channel in list(self._channels.values())}
 
-def _in_pieces(start: Callable[..., Any], data: NDArray, rank: int, tag: int) -> list[Any]:
-    return [start(data[k : k + _MOST_BYTES], rank, tag) for k in range(0, data.size, _MOST_BYTES)]
+    def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
+        """Counts a program that these other processes also run. If one of its tasks fails, they are told."""
+        runs = {index: self._runs[index] + 1 for index in processes}
+        self._runs = [runs.get(index, count) for index, count in enumerate(self._runs)]
+        return [functools.partial(self._watched, runs, task) for task in tasks]
+
+    def _watched(self, runs: Mapping[int, int], task: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return task(*arguments)
+        except BaseException as error:
+            self._board.post(Failed(runs, "" if isinstance(error, OutOfStep) else f"{error!r:.500}"))
+            raise
+
+    def _channel(self, own: Seat, other: Seat) -> _Channel:
+        key = own.ordinal, other.process, other.ordinal
+        return self._channels.get(key) or self._channels.setdefault(key, _Channel(self._world, own, other))
+
+    def trade(
+        self,
+        mail: Mail,
+        position: int,
+        own: Seat,
+        number: int,
+        sends: Mapping[Seat, NDArray],
+        receives: Mapping[Seat, NDArray | None],
+    ) -> dict[Seat, NDArray]:
+        """Exchange `number` with devices of other processes, which both mappings name.
+
+        Fills and returns the arrays of bytes in `receives`. None stands for a new one, of whatever size is sent.
+        """
+        runs, received = self._runs, {}
+        channels = {seat: self._channel(own, seat) for seat in sends}
+        self._read_bulletins(runs, channels.values(), {})
+        for seat, channel in channels.items():
+            channel.send(runs[seat.process], number, sends[seat])
+        # A peer's bytes are taken as soon as its note comes, so only a wait for a note can be part of a deadlock.
+        unheard, began = dict(channels), time.monotonic()
+        looked = began
+        while True:
+            for seat, channel in list(unheard.items()):
+                if note := channel.next_note(runs[seat.process]):
+                    data = np.empty(note.nbytes, np.uint8) if receives[seat] is None else receives[seat]
+                    assert data is not None
+                    if note != (runs[seat.process], number, data.nbytes):
+                        raise OutOfStep(f"process {seat.process}", note.number)
+                    channel.receive(data)
+                    received[seat] = data
+                    del unheard[seat]
+            if all([channel.is_done() for channel in channels.values()]) and not unheard:
+                mail.abroad.pop(position, None)
+                return received
+            mail.check()
+            if (now := time.monotonic()) - looked > _LOOK_SECONDS:
+                looked, awaited = now, {channel.inward: channel.heard + 1 for channel in unheard.values()}
+                self._read_bulletins(runs, channels.values(), awaited)
+                mail.abroad.pop(position, None)
+                if awaited and now - began > _STUCK_SECONDS:
+                    mail.abroad[position] = awaited
+                    self._look_for_deadlock(mail, number)
+            os.sched_yield()  # MPI's own wait also spins, but neither lets others use the core nor can be called off.
+
+    def _read_bulletins(self, runs: Sequence[int], channels: Iterable[_Channel], awaited: Counts) -> None:
+        """Raises if a peer has given up this run, or has left without sending a note that is awaited."""
+        board = self._board
+        board.read()
+        for process in {channel.process for channel in channels} if board.failures else ():
+            if cause := board.failures.get((process, runs[process])):
+                raise RuntimeError(f"process {process} failed in this call, with {cause}.")
+            if cause is not None:
+                raise OutOfStep(f"process {process}", ENDED)
+        for route, count in awaited.items():
+            if route.sender in board.left and board.left[route.sender].get(route, 0) < count:
+                raise OutOfStep(f"process {route.sender}", ENDED)
+
+    def _look_for_deadlock(self, mail: Mail, number: int) -> None:
+        awaited = {route: count for each in mail.waits_abroad() for route, count in each.items()}
+        if awaited and (others := self._board.deadlock(Stuck(awaited, self._sent()))):
+            raise OutOfStep(f"processes wait for one another in a circle: process {min(others)}", number)
 
 
 class MpiLink:
@@ -119,19 +222,17 @@ class MpiLink:
     def reaches(self, position: int) -> bool:
         return self._seats[position].processor is None
 
-    def meet(self, position: int, number: int, transfers: Transfers) -> None:
-        peers = sorted({peer for peer, _ in transfers if self.reaches(peer)})
-        self._job.meet(self._seats[position], [self._seats[peer] for peer in peers], number)
-
-    def transfer(self, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
-        job, seats, own = self._job, self._seats, self._seats[position]
-        assert own.processor
-        self.meet(position, number, [*sends, *receives])
-        sent = [
-            request
-            for peer, span in sends
-            for request in job.send(own, seats[peer], own.processor.read(span))
-        ]
+    def transfer(self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
+        seats, own = self._seats, self._seats[position]
+        processor = own.processor
+        assert processor
+        nothing = {seats[peer]: _NO_BYTES for peer, _ in [*sends, *receives]}
+        outgoing = {seats[peer]: processor.read(span) for peer, span in sends}
+        incoming = {
+            seats[peer]: span if isinstance(span, np.ndarray) else np.empty(span.nbytes, np.uint8)
+            for peer, span in receives
+        }
+        self._job.trade(mail, position, own, number, nothing | outgoing, nothing | incoming)
         for peer, span in receives:
-            own.processor.receive(span, lambda data, peer=peer: job.receive(own, seats[peer], data))  # type: ignore[misc]
-        job.finish(sent)
+            if (data := incoming[seats[peer]]) is not span:
+                processor.receive(span, functools.partial(np.copyto, src=data))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.numpy_ops import NDArray
 
 MOST_EVENTS = 200_000  # Beyond these, steps still count in the totals.
@@ -69,13 +70,8 @@ def now() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
-@contextmanager
-def on_device(name: str) -> Iterator[None]:
-    previous, _thread.device = _thread.device, name
-    try:
-        yield
-    finally:
-        _thread.device = previous
+def on_device(name: str) -> Assigned[str]:
+    return Assigned(_thread, "device", name)
 
 
 @contextmanager

@@ -1,32 +1,66 @@
-"""Python threads for tasks that wait for one another, so that each needs a thread at once.
+"""Python threads that stay for reuse, for two kinds of task.
 
-Unlike those of `concurrent.futures`, they neither hold up the interpreter's exit, nor refuse work once the main
-thread has ended.
+Tasks that wait for one another each need a thread at once. And a task that must not be cut short needs a thread
+other than the main one, where Python runs signal handlers and so may raise an exception between any two calls.
+
+Unlike those of `concurrent.futures`, these threads neither hold up the interpreter's exit, nor refuse work once the
+main thread has ended. They use only locks and queues that are written in C: an interrupt can leave those that are
+written in Python, such as a Condition, locked for ever.
 """
 
 from __future__ import annotations
 
+import _thread
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
+_WAKE_SECONDS = (
+    0.05  # A signal that another thread receives does not wake the main one, which has to handle it.
+)
 
+
+class Task(Generic[T]):
+    """One call of a function, and what it returned or raised."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function = function
+        self.is_started = self._is_done = False
+        self._outcome: list[T | BaseException] = []
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def wait(self) -> None:
+        while self.is_started and not self._is_done:
+            self._unfinished.acquire(timeout=_WAKE_SECONDS)
+
+    def take(self) -> T | BaseException:
+        """Waits for the outcome, and lets go of it. Otherwise an exception would be in a cycle with its frames."""
+        self.wait()
+        return self._outcome.pop()
+
+
+Inbox = SimpleQueue[Task[Any]]
 _idle: list[Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _serve(inbox: Inbox) -> None:
     while True:
-        task, future = inbox.get()
-        result = task()
+        task = inbox.get()
+        try:
+            task._outcome.append(task._function())
+        except BaseException as error:
+            task._outcome.append(error)
+        del task._function  # Its arrays must not live until the next task comes.
         _idle.append(inbox)
-        future.set_result(result)
-        del task, future, result  # Their arrays must not live until the next task comes.
+        task._is_done = True
+        task._unfinished.release()
+        del task
 
 
 def _recruit() -> Inbox:
@@ -34,20 +68,39 @@ def _recruit() -> Inbox:
         return _idle.pop()
     except IndexError:
         inbox: Inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="tinyfn-device", daemon=True).start()
-        return inbox
+    try:
+        _thread.start_new_thread(_serve, (inbox,))
+    except RuntimeError as error:
+        raise MemoryError(f"cannot start a thread for each device: {error}.") from None
+    return inbox
 
 
-def start_all(tasks: Sequence[Callable[[], T]]) -> list[Future[T]]:
-    """Starts every task, or none. A task must not raise."""
+def start_all(tasks: Sequence[Task[Any]]) -> None:
+    """Starts every task, or none if there are too few threads. After an interrupt, see `is_started`."""
     inboxes: list[Inbox] = []
     try:
         for _ in tasks:
             inboxes.append(_recruit())
-    except RuntimeError as error:
+        for task in tasks:
+            inbox, task.is_started = inboxes[-1], True  # No signal handler runs before the next call returns.
+            del inboxes[-1]
+            inbox.put(task)
+    finally:
         _idle.extend(inboxes)
-        raise MemoryError(f"cannot start a thread for each of {len(tasks) + 1} devices: {error}.") from None
-    futures: list[Future[T]] = [Future() for _ in tasks]
-    for inbox, task, future in zip(inboxes, tasks, futures):
-        inbox.put((task, future))
-    return futures
+
+
+def uninterrupted(function: Callable[[], T]) -> T:
+    """Calls `function` where no signal handler runs. An interrupt ends the caller's wait, and not the function."""
+    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
+        return function()
+    task = Task(function)
+    try:
+        start_all([task])
+    except MemoryError:  # No thread can be had, so the caller does its work.
+        return function()
+    if isinstance(outcome := task.take(), BaseException):
+        try:
+            raise outcome
+        finally:
+            del outcome
+    return outcome

@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-import weakref
 from collections import deque
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from tinyfn.backends.interface import Buffer, Exchanger, Processor
 from tinyfn.core.config import settings
 from tinyfn.ir.args import Type
+from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.body import Body
 from tinyfn.ir.inline import inline
+from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import Op
 from tinyfn.lower import lower
 from tinyfn.lower.kernels import Chooser, kernel_of
@@ -42,13 +42,8 @@ def variant() -> Variant:
     return _current.variant._replace(timed=True) if settings.profiling else _current.variant
 
 
-@contextmanager
-def compiling_as(new: Variant) -> Iterator[None]:
-    previous, _current.variant = _current.variant, new
-    try:
-        yield
-    finally:
-        _current.variant = previous
+def compiling_as(new: Variant) -> Assigned[Variant]:
+    return Assigned(_current, "variant", new)
 
 
 @functools.lru_cache(maxsize=1)
@@ -94,16 +89,16 @@ class Executable:
 
 
 # Code lives for as long as a jitted function holds it, and for a while after, in case an equal one comes.
-_alive: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
+_alive = InternTable()
 _recent: deque[Executable] = deque(maxlen=16)
 
 
 def executable(body: Body, donated: tuple[int, ...], processor: Processor) -> Executable:
     """Custom rules go first: each trace makes new ones, which would hide that two bodies are equal."""
     key = inline(body), donated, processor, variant()
-    found = _alive.get(key)
+    found = _alive.find(key)
     if found is None:
-        found = _alive[key] = Executable(*key)
+        found = _alive.add(key, Executable(*key))
         _recent.append(found)
     return found
 

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import math
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -16,21 +17,28 @@ from tinyfn.ir.numpy_ops import NDArray
 
 _POOLED_BYTES = 8 << 10
 _MOST_IDLE_BYTES = 512 << 20
+_BYTES_PER_PLACE = 256 << 10  # In the queue of returned blocks.
 _ALIGNMENT = 64
 
 
 class _Pool:
     """A block is a ctypes array, so every view of an array on it keeps that array alive, and with it the loan.
 
-    Each step is one atomic operation on a list or a dict, so threads and finalisers need no lock.
+    When the array dies, its block joins a queue, and the next allocation sorts the queue by size. No Python code
+    runs at that death, since Python would drop a KeyboardInterrupt that was raised in it. So the queue bounds
+    itself: a block takes places in proportion to its size, and a full queue lets go of the oldest.
+
+    Each step is one atomic operation on a container, so threads and finalisers need no lock.
     """
 
     def __init__(self) -> None:
         self.idle: dict[int, list[Any]] = {}
         self.idle_bytes = 0
-        self.lent: dict[int, tuple[Any, Any]] = {}
+        self._returned: deque[Any] = deque(maxlen=_MOST_IDLE_BYTES // _BYTES_PER_PLACE)
 
     def array(self, shape: Shape, dtype: np.dtype[Any], nbytes: int) -> NDArray:
+        if self._returned:
+            self._sort_returned()
         try:
             block = self.idle[nbytes].pop()
             self.idle_bytes -= nbytes
@@ -38,8 +46,9 @@ class _Pool:
             raw = self._fresh(nbytes + _ALIGNMENT, shape, dtype)
             block = (ctypes.c_char * nbytes).from_buffer(raw, -raw.ctypes.data % _ALIGNMENT)  # type: ignore[arg-type]
         array = np.ndarray(shape, dtype, block)
-        loan = weakref.ref(array, self.returned)
-        self.lent[id(loan)] = loan, block
+        places = (block,) + (None,) * ((nbytes - 1) // _BYTES_PER_PLACE)
+        # `next` takes the dead reference as its default. The reference then drops this, which ends the cycle.
+        block.loan = weakref.ref(array, functools.partial(next, map(self._returned.extend, (places,))))
         return array
 
     def _fresh(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> NDArray:
@@ -53,17 +62,22 @@ class _Pool:
             f"and dtype {dtype}."
         )
 
-    def returned(self, loan: Any) -> None:
-        block = self.lent.pop(id(loan))[1]
-        nbytes = len(block)
-        if self.idle_bytes + nbytes > _MOST_IDLE_BYTES:
-            self.clear()
-        if nbytes <= _MOST_IDLE_BYTES:
-            self.idle.setdefault(nbytes, []).append(block)
-            self.idle_bytes += nbytes
+    def _sort_returned(self) -> None:
+        while self._returned:
+            try:
+                block = self._returned.popleft()
+            except IndexError:  # Another thread took the last.
+                return
+            if block is not None:
+                nbytes = len(block)
+                if self.idle_bytes + nbytes > _MOST_IDLE_BYTES:
+                    self.idle, self.idle_bytes = {}, 0
+                self.idle_bytes += nbytes
+                self.idle.setdefault(nbytes, []).append(block)
 
     def clear(self) -> None:
         self.idle, self.idle_bytes = {}, 0
+        self._returned.clear()
 
 
 POOL = _Pool()

@@ -1,4 +1,8 @@
-"""Compiles LLVM IR to machine code, and loads it into this process."""
+"""Compiles LLVM IR to machine code, and loads it into this process.
+
+llvmlite is called only where no signal handler runs. An interrupt could leave its lock taken, and one that came in
+the finaliser of any of its objects would be dropped.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import functools
 import itertools
 import mmap
 import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +20,7 @@ import llvmlite.binding as llvm
 
 from tinyfn.backends.cache import cached
 from tinyfn.backends.cpu.host import Machine
+from tinyfn.backends.workers import uninterrupted
 
 _NUMBERS = itertools.count()
 _OPTIONS = {"opt": 1, "reloc": "pic", "codemodel": "small"}
@@ -83,16 +89,43 @@ def compile_text(text: str, machine: Machine) -> bytes:
     )
 
 
-def load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Any:
-    """Maps each of `exports` to its address. The code stays loaded for as long as the result lives."""
+class Library(dict[str, int]):
+    """The address of each exported name. The code stays loaded for at least as long as this lives."""
+
+
+# What keeps each library loaded. Once the library is garbage, the next load unloads it.
+_trackers: dict[int, tuple[weakref.ref[Library], Any]] = keep_forever({})
+_unused: list[weakref.ref[Library]] = []
+
+
+def unload_unused() -> None:
+    if _unused:
+        uninterrupted(_unload_unused)
+
+
+def _unload_unused() -> None:
+    with LLVM_LOCK:
+        while _unused:
+            del _trackers[id(_unused.pop())]
+
+
+def load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Library:
+    return uninterrupted(lambda: _load(code, exports, imports))
+
+
+def _load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Library:
+    _unload_unused()
     _check_room(_WORKING_BYTES + 4 * len(code))
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
-        library.import_symbol(name, address)
+        builder.import_symbol(name, address)
     for name in exports:
-        library.export_symbol(name)
+        builder.export_symbol(name)
     number = next(_NUMBERS)
     linker = _linker(number // _LOADS_PER_LINKER)
-    loaded = library.link(linker, f"tinyfn{number}")
-    loaded.linker = linker
-    return loaded
+    tracker = builder.link(linker, f"tinyfn{number}")
+    tracker.linker = linker
+    library = Library({name: tracker[name] for name in exports})
+    reference = weakref.ref(library, _unused.append)
+    _trackers[id(reference)] = reference, tracker
+    return library

@@ -1,8 +1,12 @@
 ; The way from Python into a program, and what a running program asks of its call. It uses CPython's stable ABI.
+;
+; An exception, from a host call or a signal handler, stays set on the calling thread and marks the call as stopped.
+; The program then runs no more Python and returns, and `tinyfn_run` raises the exception.
 
 ; A call's state. `stopped` comes first, since programs test it.
 %Call = type { i64, ptr, ptr, ptr, ptr, i64 }  ; stopped, callback, log, thread, Python's thread state, last poll
 
+@two_integers = private constant [3 x i8] c"LK\00"  ; The format of a callback's arguments.
 @_Py_NoneStruct = external global i8
 declare i64 @PyList_Size(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
@@ -10,7 +14,9 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_Occurred()
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
 declare ptr @pthread_self()
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @malloc(i64)
@@ -24,8 +30,8 @@ define internal ptr @data(ptr %arrays, i64 %k) {
   ret ptr %data
 }
 
-; A Python function of a list of NumPy arrays. The last holds the addresses of a program, its callback and its
-; log. The program runs on the data of the others, without the GIL.
+; A Python function of a list of NumPy arrays. The last holds the addresses of a program, its callback (a
+; Python function) and its log. The program runs on the data of the others, without the GIL.
 define ptr @tinyfn_run(ptr %module, ptr %arrays) {
 entry:
   %call = alloca %Call
@@ -81,13 +87,29 @@ define internal i64 @now() {
   ret i64 %now
 }
 
-; Makes host call `number`. Returns whether the program has to stop.
+; Makes host call `number`, on the calling thread. Returns whether the program has to stop: it goes on only if the
+; callback returned. A ctypes callback could not say that, as it prints and drops an exception that escapes it.
 define i1 @tinyfn_host(ptr %call, i64 %number, ptr %pointers) {
-  %field = getelementptr %Call, ptr %call, i64 0, i32 1
-  %callback = load ptr, ptr %field
-  %failed = call i32 %callback(i64 %number, ptr %pointers)
-  %stop = icmp ne i32 %failed, 0
-  ret i1 %stop
+entry:
+  %state = load %Call, ptr %call
+  %stopped = extractvalue %Call %state, 0
+  %going = icmp eq i64 %stopped, 0
+  br i1 %going, label %ask, label %stop
+ask:
+  %callback = extractvalue %Call %state, 1
+  %python = extractvalue %Call %state, 4
+  %address = ptrtoint ptr %pointers to i64
+  call void @PyEval_RestoreThread(ptr %python)
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %callback, ptr @two_integers, i64 %number, i64 %address)
+  call void @Py_DecRef(ptr %result)
+  call ptr @PyEval_SaveThread()
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %stop, label %go
+stop:
+  store atomic i64 1, ptr %call monotonic, align 8
+  ret i1 true
+go:
+  ret i1 false
 }
 
 ; Returns whether the program has to stop. Now and then, on the calling thread, it runs Python's signal handlers

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,18 +22,22 @@ from tinyfn.lower.analysis import launches
 from tinyfn.lower.program import HostCall, Program
 from tinyfn.lower.target import Target
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 # The devices of a mesh load one program, one after another.
 _rendered = functools.lru_cache(maxsize=1)(render)
 
 
-def _viewed(address: int, type: Type) -> NDArray:
-    memory = memoryview((ctypes.c_char * type.nbytes).from_address(address))
-    return np.ndarray(type.shape, type.dtype.storage, memory)
+def _viewed(address: int, type: Type, owners: Sequence[NDArray]) -> NDArray:
+    """The view keeps `owners` alive. After a failure, another device or MPI may still be using it."""
+    memory = (ctypes.c_char * type.nbytes).from_address(address)
+    vars(memory)["owners"] = owners
+    return np.ndarray(type.shape, type.dtype.storage, memoryview(memory))
 
 
-def _call(step: HostCall, pointers: Any, exchanger: Exchanger | None) -> None:
-    arrays = [_viewed(pointers[k], type) for k, type in enumerate([*step.operands, *step.host.results])]
+def _call(step: HostCall, table: int, owners: Sequence[NDArray], exchanger: Exchanger | None) -> None:
+    """`table` is the address of the pointers to the operands and results."""
+    types = [*step.operands, *step.host.results]
+    pointers = (ctypes.c_size_t * len(types)).from_address(table)
+    arrays = [_viewed(address, type, owners) for address, type in zip(pointers, types)]
     if isinstance(step.host, Exchange):
         assert exchanger
         return exchanger(step.host, *(x.reshape(-1).view(np.uint8) for x in arrays))
@@ -67,25 +70,21 @@ class Native:
             raise MemoryError(self._shortage) from None
         if self._is_plain and not exchanger:
             return self._run([*buffers, arena, self._header])
-        raised: list[BaseException] = []
+        owners = [*buffers, arena]
 
-        def callback(number: int, pointers: Any) -> int:
-            try:
-                if number >= 0:
-                    _call(self._host_calls[number], pointers, exchanger)
-                elif exchanger:
-                    exchanger(None, None, None)
-            except BaseException as error:  # It cannot unwind through native code.
-                raised.append(error)
-            return len(raised)
+        def callback(number: int, table: int) -> None:
+            if number >= 0:
+                _call(self._host_calls[number], table, owners, exchanger)
+            elif exchanger:
+                exchanger(None, None, None)
 
-        native, header, log = _Callback(callback), self._header.copy(), self._log() if self._timed else None
-        header[1:] = ctypes.cast(native, ctypes.c_void_p).value or 0, 0 if log is None else log.ctypes.data
-        self._run([*buffers, arena, header])
-        if log is not None:
-            self._report(log)
-        if raised:
-            raise raised.pop()
+        header, log = self._header.copy(), self._log() if self._timed else None
+        header[1:] = id(callback), 0 if log is None else log.ctypes.data
+        try:
+            self._run([*owners, header])
+        finally:
+            if log is not None:
+                self._report(log)
 
     def _log(self) -> NDArray:
         """Laid out as entry.ll describes."""

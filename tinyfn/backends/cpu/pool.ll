@@ -4,8 +4,13 @@
 ; job, so its data stays in its cache. A thread that has finished takes parts from the others, so a job never
 ; waits for a thread that is asleep, that could not be started, or that a fork left behind. A job is read only
 ; after one of its parts has been claimed: until that part is reported done, no other job can replace it.
+;
+; A job with more parts than threads is a long one. It polls before each part, and skips the parts that are left
+; once its call has stopped, so the program has to poll after it too.
 
-@job = internal global { ptr, ptr, i64 } zeroinitializer, align 128
+%Job = type { ptr, ptr, i64, ptr }  ; function, pointers, parts, call
+
+@job = internal global %Job zeroinitializer, align 128
 @unfinished = internal global i64 0, align 128
 @shares = internal global [$threads x [16 x i64]] zeroinitializer, align 128  ; The next part, and the end << 32.
 @busy = internal global i64 0, align 128
@@ -46,6 +51,20 @@ define internal i1 @has_parts(i64 %word) {
   ret i1 %any
 }
 
+define internal void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call) {
+entry:
+  %long = icmp ugt i64 %parts, $threads
+  br i1 %long, label %poll, label %run
+poll:
+  %stopped = call i1 @tinyfn_poll(ptr %call)
+  br i1 %stopped, label %done, label %run
+run:
+  call void %function(ptr %pointers, i64 %part, i64 %parts, i64 %worker)
+  br label %done
+done:
+  ret void
+}
+
 ; Runs parts until none is left: first from the worker's own share, then from each of the others.
 define internal void @work(i64 %worker) {
 entry:
@@ -66,12 +85,13 @@ claim:
   %won = extractvalue { i64, i1 } %exchange, 1
   br i1 %won, label %run, label %look
 run:
-  %job = load { ptr, ptr, i64 }, ptr @job
-  %function = extractvalue { ptr, ptr, i64 } %job, 0
-  %pointers = extractvalue { ptr, ptr, i64 } %job, 1
-  %parts = extractvalue { ptr, ptr, i64 } %job, 2
+  %job = load %Job, ptr @job
+  %function = extractvalue %Job %job, 0
+  %pointers = extractvalue %Job %job, 1
+  %parts = extractvalue %Job %job, 2
+  %call = extractvalue %Job %job, 3
   %part = and i64 %word, 4294967295
-  call void %function(ptr %pointers, i64 %part, i64 %parts, i64 %worker)
+  call void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call)
   atomicrmw sub ptr @unfinished, i64 1 release
   br label %look
 leave:
@@ -125,7 +145,7 @@ entry:
   br i1 %free, label %recruit, label %alone
 alone:
   %part = phi i64 [0, %entry], [%part.next, %alone]
-  call void %function(ptr %pointers, i64 %part, i64 %parts, i64 0)
+  call void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 0, ptr %call)
   %part.next = add i64 %part, 1
   %more.parts = icmp ult i64 %part.next, %parts
   br i1 %more.parts, label %alone, label %return
@@ -140,10 +160,11 @@ start:
   store i64 %number, ptr @started
   br label %recruit
 post:
-  %job.0 = insertvalue { ptr, ptr, i64 } poison, ptr %function, 0
-  %job.1 = insertvalue { ptr, ptr, i64 } %job.0, ptr %pointers, 1
-  %job.2 = insertvalue { ptr, ptr, i64 } %job.1, i64 %parts, 2
-  store { ptr, ptr, i64 } %job.2, ptr @job
+  %job.0 = insertvalue %Job poison, ptr %function, 0
+  %job.1 = insertvalue %Job %job.0, ptr %pointers, 1
+  %job.2 = insertvalue %Job %job.1, i64 %parts, 2
+  %job.3 = insertvalue %Job %job.2, ptr %call, 3
+  store %Job %job.3, ptr @job
   store atomic i64 %parts, ptr @unfinished monotonic, align 8
   %sharing = call i64 @llvm.umin(i64 %parts, i64 $threads)
   br label %deal

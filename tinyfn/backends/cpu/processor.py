@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tinyfn.backends.cpu.buffers import POOL, allocator, owns_memory
+from tinyfn.backends.cpu.compiler import unload_unused
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST
 from tinyfn.ir.args import Type
@@ -49,6 +50,7 @@ class Cpu:
 
     def release(self) -> None:
         POOL.clear()
+        unload_unused()
 
 
 @functools.cache

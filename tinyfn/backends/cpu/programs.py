@@ -14,6 +14,7 @@ from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, P
 from tinyfn.lower.target import Target
 
 _WORK_PER_POLL = 1 << 14  # A poll takes 25 ns.
+_LONG_KERNEL = 1 << 18  # In elements. A poll follows it, so that a long run of kernels can be interrupted.
 _LONG_LOOP = (
     768  # With more steps it only calls kernels, unoptimised: LLVM's time would grow with their square.
 )
@@ -113,6 +114,9 @@ class _Function:
                     self.in_parallel(name, pointers, step.kernel.parts)
                 else:
                     out.line(f"call void {name}({', '.join(map(str, pointers))})")
+                # The pool may have skipped parts of a kernel that has more of them than there are threads.
+                if step.kernel.parts > self.target.threads or step.kernel.largest >= _LONG_KERNEL:
+                    self.poll()
             elif isinstance(step, Copy):
                 destination, source = self.address(step.destination), self.address(step.source)
                 out.line(
@@ -137,6 +141,7 @@ class _Function:
                 self.timed.append(step)
 
     def host_call(self, step: HostCall) -> None:
+        assert None in self.blocks, "only `main` runs on the calling thread, which may enter Python"
         out, table = self.out, self.table(list(map(self.address, step.buffers)))
         out.module.declare("i1 @tinyfn_host(ptr, i64, ptr)")
         self.stop_if(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tinyfn.backends.cpu.compiler import LLVM_LOCK, compile_text, keep_forever, load
+from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
 from tinyfn.backends.cpu.host import HOST, Machine
 from tinyfn.ir.numpy_ops import NDArray
 
@@ -63,13 +63,14 @@ _loaded: dict[tuple[int, int], Runtime] = {}
 
 
 def runtime(threads: int, pool: int) -> Runtime:
-    with LLVM_LOCK:
-        if (threads, pool) not in _loaded:
-            names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
-            library = keep_forever(load(compile_text(source(HOST, threads), HOST), names, {}))
-            forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
-            forget_workers()
-            os.register_at_fork(after_in_child=forget_workers)
-            symbols = {name: library[name] for name in _FOR_PROGRAMS}
-            _loaded[threads, pool] = Runtime(_builtin(library["tinyfn_run"]), symbols)
-    return _loaded[threads, pool]
+    """If two threads load one at the same time, both get the first."""
+    return _loaded.get((threads, pool)) or _loaded.setdefault((threads, pool), _load(threads))
+
+
+def _load(threads: int) -> Runtime:
+    names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
+    library = keep_forever(load(compile_text(source(HOST, threads), HOST), names, {}))
+    forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
+    forget_workers()
+    os.register_at_fork(after_in_child=forget_workers)
+    return Runtime(_builtin(library["tinyfn_run"]), {name: library[name] for name in _FOR_PROGRAMS})

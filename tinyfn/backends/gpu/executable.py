@@ -104,10 +104,15 @@ class _Instance:
                 self.call(action)
             elif action.condition:
                 while self.read(action.condition):
-                    self.run(action.actions)
+                    self.step(action)
             else:
                 for _ in range(action.times):
-                    self.run(action.actions)
+                    self.step(action)
+
+    def step(self, loop: Repeat) -> None:
+        if self.exchanger:  # It raises if another device of the mesh has failed, or the call was interrupted.
+            self.exchanger(None, None, None)
+        self.run(loop.actions)
 
 
 class Loaded:

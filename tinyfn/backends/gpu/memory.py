@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gc
 import math
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,29 +24,33 @@ class Pool:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.idle: dict[int, list[Memory]] = {}
-        # The collector finalises all that only a dead cycle reaches, even what a block then gives back.
-        self._owned: set[Memory] = set()
+        self.idle: dict[int, dict[Memory, Any]] = {}  # By size. The inner dicts are ordered sets, and stay.
+        self._loans: dict[Memory, weakref.ref[Block]] = {}  # To whom each memory was lent last.
         self.returned: set[Block] = set()  # By other libraries, whose work is in no order with ours.
 
-    def take(self, nbytes: int) -> Memory:
+    def lend(self, block: Block) -> Memory:
+        """No Python code runs at the block's death, since Python would drop a KeyboardInterrupt raised there."""
+        memory = self._take(block.nbytes)
+        idle = self.idle.setdefault(memory.nbytes, {})
+        self._loans[memory] = weakref.ref(block, functools.partial(idle.setdefault, memory))
+        return memory
+
+    def _take(self, nbytes: int) -> Memory:
         """Sizes are rounded up by at most an eighth, so that similar ones share memory."""
         nbytes = max(nbytes, _SMALLEST)
         nbytes += -nbytes % max(1 << nbytes.bit_length() - 4, _SMALLEST)
         if not self.idle.get(nbytes):
             self._reclaim()
         try:
-            return self.idle[nbytes].pop()
+            return self.idle[nbytes].popitem()[0]
         except LookupError:
             pass
         try:
-            memory = self.driver.allocate(nbytes)
+            return self.driver.allocate(nbytes)
         except MemoryError:
             gc.collect()
             self.clear()
-            memory = self.driver.allocate(nbytes)
-        self._owned.add(memory)
-        return memory
+            return self.driver.allocate(nbytes)
 
     def _reclaim(self) -> None:
         if self.returned and isinstance(self.driver, StreamDriver):
@@ -53,12 +60,19 @@ class Pool:
 
     def clear(self) -> None:
         self._reclaim()
-        idle, self.idle = self.idle, {}
-        self.driver.synchronize()
-        for memories in list(idle.values()):
-            while memories:
-                self._owned.remove(memory := memories.pop())
+        taken: list[Memory] = []
+        try:
+            for idle in list(self.idle.values()):
+                with contextlib.suppress(KeyError):
+                    while True:
+                        taken.append(idle.popitem()[0])
+            self.driver.synchronize()
+            while taken:
+                del self._loans[memory := taken.pop()]
                 self.driver.free(memory)
+        finally:  # The wait may be long, and so be interrupted.
+            for memory in taken:
+                self.idle[memory.nbytes][memory] = None
 
 
 class Block:
@@ -67,16 +81,12 @@ class Block:
     def __init__(self, pool: Pool, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.pool, self.shape, self.dtype, self.nbytes = pool, shape, dtype, math.prod(shape) * dtype.itemsize
         try:
-            self.memory = pool.take(self.nbytes)
+            self.memory = pool.lend(self)
         except MemoryError as error:
             raise MemoryError(
                 f"{pool.driver.name} has no room for {self.nbytes:,} more bytes, for an array of shape {shape}. "
                 "Delete or donate arrays, use a smaller batch, or bound memory with checkpoint or vmap's batch_size."
             ) from error
-
-    def __del__(self) -> None:
-        if memory := getattr(self, "memory", None):
-            self.pool.idle.setdefault(memory.nbytes, []).append(memory)
 
     @property
     def span(self) -> Span:

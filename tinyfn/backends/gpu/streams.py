@@ -91,7 +91,9 @@ class StreamDriver(ABC):
         self._lock = threading.RLock()
         self._staging: deque[StagingBlock] = deque()
         self._staged_bytes = STAGING_BYTES  # How much of the last block is taken.
-        self._garbage: deque[tuple[Call, Any, bytes]] = deque()
+        # How to release each module and graph, by the identity of a weak reference to its owner.
+        self._releases: dict[int, tuple[weakref.ref[Any], Call, Any, bytes]] = {}
+        self._garbage: deque[weakref.ref[Any]] = deque()
 
     @abstractmethod
     def _enter(self) -> Any:
@@ -163,9 +165,16 @@ class StreamDriver(ABC):
         return address
 
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
-        with self.current():
-            checked(self.api.copy_out, data.ctypes.data, memory.address + offset, data.nbytes, self.stream)
-        self.synchronize()
+        try:
+            with self.current():
+                checked(
+                    self.api.copy_out, data.ctypes.data, memory.address + offset, data.nbytes, self.stream
+                )
+            self.synchronize()
+        except BaseException:  # After an interrupt, the copy must still end before `data` is freed.
+            with self.current():
+                self.api.synchronize_stream(self.stream)
+            raise
 
     def copy(
         self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
@@ -201,10 +210,15 @@ class StreamDriver(ABC):
         with self._event() as event:
             checked(self.api.wait_for_event, stream, event, 0)
 
+    def _release_after(self, owner: object, release: Call, handle: Any, kept: bytes = b"") -> None:
+        """No Python code runs at the owner's death, since Python would drop a KeyboardInterrupt raised there."""
+        reference = weakref.ref(owner, self._garbage.append)
+        self._releases[id(reference)] = reference, release, handle, kept
+
     def load(self, code: bytes, names: Sequence[str]) -> Sequence[Function]:
         with self.current():
             handle, module = checked(self.api.load_module, code), Module(code)
-            weakref.finalize(module, self._garbage.append, (self.api.unload_module, handle, code))
+            self._release_after(module, self.api.unload_module, handle, code)
             return [
                 Function(checked(self.api.find_function, handle, name.encode()), module) for name in names
             ]
@@ -218,18 +232,23 @@ class StreamDriver(ABC):
         api = self.api
         with self._lock, self.current():
             stream = self._streams[1]
-            checked(api.begin_capture, stream, api.relaxed_capture)
             try:
+                checked(api.begin_capture, stream, api.relaxed_capture)
                 for dispatch in dispatches:
                     self._launch(dispatch, stream)
-            finally:
                 graph = checked(api.end_capture, stream)
+            except BaseException:
+                # An interrupt may come on either side of the capture's start or end, so this may find none.
+                failed, graph = api.end_capture(stream)
+                if not failed:
+                    api.destroy_graph(graph)
+                raise
             try:
                 instance = checked(api.instantiate_graph, graph, 0)
             finally:
                 checked(api.destroy_graph, graph)
         recording = Recording(instance, [dispatch.function for dispatch in dispatches])
-        weakref.finalize(recording, self._garbage.append, (api.destroy_instance, instance, b""))
+        self._release_after(recording, api.destroy_instance, instance)
         return recording
 
     def submit(self, work: Sequence[Dispatch | Recording], memories: Sequence[Memory]) -> None:
@@ -248,10 +267,12 @@ class StreamDriver(ABC):
 
     def synchronize(self) -> None:
         """Also releases the modules and graphs that were garbage before the wait, and so have no work left."""
-        with self._lock:
-            garbage = [self._garbage.popleft() for _ in range(len(self._garbage))]
+        garbage = list(self._garbage)
         with self.current():
             checked(self.api.synchronize_stream, self.stream)
-            for release, handle, _ in garbage:
+            for reference in garbage:
                 with self._lock:
-                    checked(release, handle)
+                    if id(reference) in self._releases:  # Unless another thread came first.
+                        self._garbage.remove(reference)
+                        _, release, handle, _kept = self._releases.pop(id(reference))
+                        checked(release, handle)

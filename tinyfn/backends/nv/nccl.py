@@ -13,6 +13,7 @@ import numpy as np
 
 from tinyfn.backends.gpu.processor import Gpu
 from tinyfn.backends.gpu.streams import StreamDriver
+from tinyfn.backends.mail import Mail
 from tinyfn.backends.team import Seat, Transfers
 from tinyfn.ir.numpy_ops import NDArray
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Ranks = tuple[Seat, ...]  # The GPUs of a communicator, in order.
 _ID_BYTES = 128
+_NO_BYTES = np.empty(0, np.uint8)
 
 # A communicator takes much memory, so meshes share them.
 _communicators: dict[tuple[Ranks, Seat], Any] = {}
@@ -59,15 +61,16 @@ class NcclLink:
     def reaches(self, position: int) -> bool:
         return True
 
-    def transfer(self, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
+    def transfer(self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
         """Both lists name every GPU along the axis, in order, so a place in them is a rank."""
         nccl, own, ranks = _nccl(), self._seats[position], tuple([self._seats[peer] for peer, _ in sends])
         driver = _driver(own)
         if self._job:
-            self._job.meet(own, [seat for seat in ranks if not seat.processor], number)
+            nothing = {seat: _NO_BYTES for seat in ranks if not seat.processor}
+            self._job.trade(mail, position, own, number, nothing, nothing)
         with driver.current():
             if (ranks, own) not in _communicators:
-                name = bytearray(self._id(ranks, own).data)
+                name = bytearray(self._id(mail, position, number, ranks).data)
                 _communicators[ranks, own] = nccl.comm_init_rank(len(ranks), name, ranks.index(own))
             where = _communicators[ranks, own], int(driver.stream)
             nccl.group_start()
@@ -79,17 +82,18 @@ class NcclLink:
             finally:
                 nccl.group_end()
 
-    def _id(self, ranks: Ranks, own: Seat) -> NDArray:
+    def _id(self, mail: Mail, position: int, number: int, ranks: Ranks) -> NDArray:
         """The first rank's process makes it. That rank sends it to those of other processes."""
-        job, first = self._job, ranks[0]
+        job, first, own = self._job, ranks[0], self._seats[position]
         if job and not first.processor:
-            job.receive(own, first, received := np.empty(_ID_BYTES, np.uint8))
+            received = np.empty(_ID_BYTES, np.uint8)
+            job.trade(mail, position, own, number, {first: _NO_BYTES}, {first: received})
             return received
         with _lock:
             if ranks not in _ids:
                 _ids[ranks] = np.frombuffer(bytes(_nccl().get_unique_id()), np.uint8)
         if job and own == first:
-            for seat in ranks:
-                if not seat.processor:
-                    job.finish(job.send(own, seat, _ids[ranks]))
+            others = [seat for seat in ranks if not seat.processor]
+            sends, receives = (dict.fromkeys(others, data) for data in (_ids[ranks], _NO_BYTES))
+            job.trade(mail, position, own, number, sends, receives)
         return _ids[ranks]

@@ -1,0 +1,104 @@
+"""What the processes of an MPI job tell one another besides their data: that one is stuck, has failed or has left.
+
+A process is *stuck* when none of its devices can go on until a note comes from another process. If it stays so for a
+while, it tells everyone which notes it awaits, and how many it has sent. Some processes are in a deadlock if each
+awaits only notes that another of them had not sent when it said that it was stuck.
+
+That holds however old their bulletins are. The first of them to go on would need a note that another sent after its
+bulletin, and so that other went on earlier. A process that is merely slow posts nothing, and so is in no deadlock.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mpi4py import MPI
+
+
+class Route(NamedTuple):
+    """From one device to another. Each is a process, and an ordinal among its devices."""
+
+    sender: int
+    from_device: int
+    receiver: int
+    to_device: int
+
+
+Counts = Mapping[Route, int]  # Of notes, since the job began.
+
+
+class Stuck(NamedTuple):
+    awaited: Counts
+    sent: Counts
+
+
+class Failed(NamedTuple):
+    runs: Mapping[int, int]  # The number that the failed run has for each other process that takes part.
+    cause: str
+
+
+class Left(NamedTuple):
+    sent: Counts
+
+
+def deadlocked(process: int, stuck: Mapping[int, Stuck]) -> set[int]:
+    """The processes that keep `process` waiting for ever, with itself. Empty if one of them may yet go on."""
+    found, pending = {process}, [process]
+    while pending:
+        for route, count in stuck[pending.pop()].awaited.items():
+            if route.sender not in stuck or stuck[route.sender].sent.get(route, 0) >= count:
+                return set()
+            if route.sender not in found:
+                found.add(route.sender)
+                pending.append(route.sender)
+    return found
+
+
+class Board:
+    """This process's copy of everyone's bulletins. They have a communicator of their own."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._communicator, self._index = communicator, communicator.Get_rank()
+        self._others = [rank for rank in range(communicator.Get_size()) if rank != self._index]
+        self._lock = threading.RLock()
+        self._sending: list[tuple[int, Any]] = []  # Requests, with their destinations.
+        self._stuck: dict[int, Stuck] = {}
+        self.failures: dict[tuple[int, int], str] = {}  # The cause, by the process and the number of the run.
+        self.left: dict[int, Counts] = {}
+
+    def post(self, bulletin: Stuck | Failed | Left) -> None:
+        with self._lock:
+            self._note(self._index, bulletin)
+            self._sending += [(rank, self._communicator.isend(bulletin, rank)) for rank in self._others]
+
+    def read(self) -> None:
+        """Takes in what has come."""
+        with self._lock:
+            while self._communicator.Iprobe():
+                status = MPI.Status()
+                bulletin = self._communicator.recv(status=status)
+                self._note(status.Get_source(), bulletin)
+            if self._sending:
+                self._sending = [(rank, request) for rank, request in self._sending if not request.Test()]
+
+    def _note(self, process: int, bulletin: Stuck | Failed | Left) -> None:
+        self._stuck.pop(process, None)
+        if isinstance(bulletin, Stuck):
+            self._stuck[process] = bulletin
+        elif isinstance(bulletin, Left):
+            self.left[process] = bulletin.sent
+        elif self._index in bulletin.runs:
+            self.failures[process, bulletin.runs[self._index]] = bulletin.cause
+
+    def deadlock(self, own: Stuck) -> set[int]:
+        """Says that this process is stuck, and returns the processes that it is in a deadlock with, if any."""
+        with self._lock:
+            if self._stuck.get(self._index) != own:
+                self.post(own)
+            return deadlocked(self._index, self._stuck) - {self._index}
+
+    @property
+    def is_delivered(self) -> bool:
+        return all(rank in self.left for rank, _ in self._sending)
