@@ -48,8 +48,8 @@ class Assigned(Assigning, Generic[T]):
     """Inside the block, `owner.name` is `value`."""
 
     def __init__(self, owner: object, name: str, value: T) -> None:
-        self._undo, self._assignment = [], (owner, name, value)
+        self._undo, self._owner, self._name, self.value = [], owner, name, value
 
     def __enter__(self) -> T:
-        self.assign(self._assignment)
-        return self._assignment[2]
+        self.assign((self._owner, self._name, self.value))
+        return self.value

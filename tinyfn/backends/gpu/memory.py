@@ -54,9 +54,9 @@ class Pool:
 
     def _reclaim(self) -> None:
         if self.returned and isinstance(self.driver, StreamDriver):
-            returned, self.returned = self.returned, set()
+            returned = set(self.returned)
             self.driver.wait_for_others()
-            returned.clear()
+            self.returned -= returned
 
     def clear(self) -> None:
         self._reclaim()
