@@ -92,6 +92,8 @@ def compile_text(text: str, machine: Machine) -> bytes:
 class Library(dict[str, int]):
     """The address of each exported name. The code stays loaded for at least as long as this lives."""
 
+    linker: Any  # That loaded it.
+
 
 # What keeps each library loaded. Once the library is garbage, the next load unloads it.
 _trackers: dict[int, tuple[weakref.ref[Library], Any]] = keep_forever({})
@@ -124,8 +126,8 @@ def _load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Librar
     number = next(_NUMBERS)
     linker = _linker(number // _LOADS_PER_LINKER)
     tracker = builder.link(linker, f"tinyfn{number}")
-    tracker.linker = linker
     library = Library({name: tracker[name] for name in exports})
+    library.linker = tracker.linker = linker
     reference = weakref.ref(library, _unused.append)
     _trackers[id(reference)] = reference, tracker
     return library
