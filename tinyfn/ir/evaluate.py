@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyfn.ir import numpy_ops
-from tinyfn.ir.args import Host, Shape
+from tinyfn.ir import complex_math, numpy_ops
+from tinyfn.ir.args import Host, Shape, Type
 from tinyfn.ir.body import Body, Nested, Role, per_body
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
 from tinyfn.ir.uop import UOp
@@ -25,7 +27,23 @@ class _Step(NamedTuple):
     dead: tuple[int, ...]  # The slots that no later step reads.
 
 
+# On complex numbers NumPy lacks these, or loses digits or overflows early. It leaves the other elementary
+# functions to the C library, which is accurate.
+_BY_FORMULA = frozenset({Op.DIV, Op.RSQRT, Op.EXPM1, Op.LOG1P, Op.LOGISTIC, Op.ATAN2})
+
+
+@functools.cache
+def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]:
+    """The formula that compiled code uses. It is built on scalars, and NumPy broadcasts each step."""
+    formula = complex_math.FORMULAS[op]
+    body = Body.of(lambda *zs: [complex_math.of_parts(formula, *zs)], [Type((), dtype)] * arity)
+    steps, ((last, _),) = _plan(body)
+    return functools.partial(_run_steps, steps, last)
+
+
 def _function(node: UOp) -> Any:
+    if node.op in _BY_FORMULA and node.dtype.is_complex:
+        return _complex_formula(node.op, node.dtype, len(node.src))
     if node.op in ELEMENTWISE:
         return numpy_ops.elementwise(node)
     if node.op is Op.GET:
@@ -81,20 +99,22 @@ def _unbroadcast(x: UOp) -> UOp:
     return x.src[0] if is_trailing else x
 
 
+def _run_steps(steps: list[_Step], last: int, *values: Any) -> Any:
+    """The value in slot `last`, after steps of which none is nested."""
+    slots = list(values)
+    for function, operands, shapes, dead in steps:
+        taken = [slots[slot] for slot in operands]
+        slots.append(function(*(taken if shapes is None else map(_full, taken, shapes))))
+        for slot in dead:
+            slots[slot] = None
+    return slots[last]
+
+
 @per_body
 def one_result(body: Body) -> Callable[..., NDArray]:
     """A quicker `evaluate`, for a first-order body with one result. That is dense."""
     steps, ((last, shape),) = _plan(body)
-
-    def general(*values: Any) -> Any:
-        slots = list(values)
-        for function, operands, shapes, dead in steps:
-            taken = [slots[slot] for slot in operands]
-            slots.append(function(*(taken if shapes is None else map(_full, taken, shapes))))
-            for slot in dead:
-                slots[slot] = None
-        return slots[last]
-
+    general = functools.partial(_run_steps, steps, last)
     (node,) = body.results
     operands = tuple(map(_unbroadcast, node.src)) if node.op in ELEMENTWISE else node.src
     function = steps[-1].function if steps and operands == body.params else general

@@ -1,41 +1,29 @@
-"""Roots, hyperbolic functions and inverse trigonometric functions, composed from the IR's few.
-
-The complex inverses follow W. Kahan, "Branch Cuts for Complex Elementary Functions" (1987).
-"""
+"""Roots, hyperbolic functions and inverse trigonometric functions, composed from the IR's few."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import build
+from tinyfn.ir import build, complex_math
+from tinyfn.ir.complex_math import HUGE, Pair
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.elementwise import rsqrt
 from tinyfn.lax.formulas import copysign, exp, log1p, real_and_imag, sqrt
 from tinyfn.lax.operands import FLOAT, INEXACT, unsupported
 from tinyfn.lax.smooth import smooth
 
-_HUGE = 2.0**28  # From here on, x * x + 1 is x * x even in float64.
 _LOG_2 = math.log(2)
 
 
-def _complex(real: UOp, imag: UOp) -> UOp:
-    return build.elementwise(Op.COMPLEX, real, imag)
-
-
-def _sqrt_parts(real: UOp, imag: UOp) -> tuple[UOp, UOp]:
-    return real_and_imag(sqrt(_complex(real, imag)))
-
-
-def _swapped(z: UOp) -> UOp:
-    """`i * conj(z)`, which turns each circular function into its hyperbolic twin and keeps signed zeros."""
-    return _complex(*real_and_imag(z)[::-1])
+# Values at real arguments
 
 
 def _exp2_formula(x: UOp) -> UOp:
-    return exp(x * _LOG_2) if x.dtype.is_complex else x.like(2).apply(Op.POW, x)
+    return x.like(2).apply(Op.POW, x)
 
 
 def _cbrt_formula(x: UOp) -> UOp:
@@ -53,83 +41,109 @@ def _half_exp(x: UOp) -> UOp:
 
 
 def _sinh_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        a, b = real_and_imag(x)
-        return _complex(_sinh_formula(a) * b.apply(Op.COS), _cosh_formula(a) * b.apply(Op.SIN))
     size = abs(x)
     grown = size.apply(Op.EXPM1)
     return copysign(build.where(size < 80, 0.5 * (grown + grown / (grown + 1)), _half_exp(size)), x)
 
 
 def _cosh_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        a, b = real_and_imag(x)
-        return _complex(_cosh_formula(a) * b.apply(Op.COS), _sinh_formula(a) * b.apply(Op.SIN))
     half = _half_exp(abs(x))
     return (half + 0.25 / half).apply(Op.MAX, 1)
 
 
-def _asinh_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        return _swapped(_asin_formula(_swapped(x)))
-    size = abs(x)
-    moderate = size < _HUGE
-    logarithm = log1p(build.where(moderate, size + size * size / (1 + sqrt(1 + size * size)), size - 1))
-    return copysign(build.where(moderate, logarithm, logarithm + _LOG_2), x)
-
-
 def _acosh_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        real, imag = real_and_imag(x)
-        (a, b), (c, d) = _sqrt_parts(real - 1, imag), _sqrt_parts(real + 1, imag)
-        return _complex(_asinh_formula(a * c + b * d), 2 * b.apply(Op.ATAN2, c))
-    moderate = x < _HUGE
+    moderate = x < HUGE
     logarithm = log1p(x - 1 + build.where(moderate, sqrt((x - 1) * (x + 1)), 0))
     return build.where(x < 1, math.nan, build.where(moderate, logarithm, logarithm + _LOG_2))
 
 
 def _atanh_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        real, imag = real_and_imag(x)
-        size = abs(real)
-        stretch = 0.25 * log1p(4 * size / ((1 - size) * (1 - size) + imag * imag))
-        return _complex(
-            copysign(stretch, real), 0.5 * (2 * imag).apply(Op.ATAN2, (1 - size) * (1 + size) - imag * imag)
-        )
     size = abs(x)
     return copysign(0.5 * log1p(2 * size / (1 - size)), x)
 
 
 def _asin_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        real, imag = real_and_imag(x)
-        (a, b), (c, d) = _sqrt_parts(1 - real, -imag), _sqrt_parts(1 + real, imag)
-        return _complex(real.apply(Op.ATAN2, a * c - b * d), _asinh_formula(a * d - b * c))
     return x.apply(Op.ATAN2, sqrt((1 - x) * (1 + x)))
 
 
 def _acos_formula(x: UOp) -> UOp:
-    if x.dtype.is_complex:
-        real, imag = real_and_imag(x)
-        (a, b), (c, d) = _sqrt_parts(1 - real, -imag), _sqrt_parts(1 + real, imag)
-        return _complex(2 * a.apply(Op.ATAN2, c), _asinh_formula(b * c - a * d))
     return sqrt((1 - x) * (1 + x)).apply(Op.ATAN2, x)
 
 
 def _atan_formula(x: UOp) -> UOp:
-    return _swapped(_atanh_formula(_swapped(x))) if x.dtype.is_complex else x.apply(Op.ATAN2, 1)
+    return x.apply(Op.ATAN2, 1)
 
 
-_exp2 = smooth("exp2", INEXACT, _exp2_formula, lambda out, x: out * _LOG_2)
+# Slopes of the inverse functions. A complex one is taken factor by factor: the product could overflow, or
+# land on the other side of a branch cut.
+
+
+def _rsqrt(x: UOp) -> UOp:
+    return x.apply(Op.RSQRT)
+
+
+def _one_minus_and_plus(real: UOp, imag: UOp) -> Pair:
+    """`1 - z` and `1 + z`, with the signed zeros that tell the sides of a cut apart."""
+    return build.elementwise(Op.COMPLEX, 1 - real, -imag), build.elementwise(Op.COMPLEX, 1 + real, imag)
+
+
+def _asin_slope(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return _rsqrt((1 - x) * (1 + x))
+    below, above = _one_minus_and_plus(*real_and_imag(x))
+    return _rsqrt(below) * _rsqrt(above)
+
+
+def _asinh_slope(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        huge = abs(x) > HUGE
+        moderate = build.where(huge, 0, x)
+        return build.where(huge, 1 / abs(build.where(huge, x, 1)), _rsqrt(moderate * moderate + 1))
+    real, imag = real_and_imag(x)
+    return _asin_slope(build.elementwise(Op.COMPLEX, -imag, real))
+
+
+def _acosh_slope(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return _rsqrt(x - 1) * _rsqrt(x + 1)
+    below, above = _one_minus_and_plus(*real_and_imag(x))
+    return _rsqrt(-below) * _rsqrt(above)
+
+
+def _atanh_slope(x: UOp) -> UOp:
+    return 1 / (1 - x) / (1 + x)
+
+
+def _atan_slope(x: UOp) -> UOp:
+    return 1 / (x - 1j) / (x + 1j) if x.dtype.is_complex else 1 / (x * x + 1)
+
+
+def _of_operand(slope: Callable[[UOp], UOp]) -> Callable[[Array, Array], Array]:
+    return lambda out, x: apply(slope, x, weak=x._aval.weak)
+
+
+def _function(
+    name: str,
+    on_real: Callable[[UOp], UOp],
+    on_parts: Callable[[UOp, UOp], Pair],
+    slope: Callable[..., Array],
+) -> Callable[..., Array]:
+    def formula(x: UOp) -> UOp:
+        return complex_math.of_parts(on_parts, x) if x.dtype.is_complex else on_real(x)
+
+    return smooth(name, INEXACT, formula, slope)
+
+
 _cbrt = smooth("cbrt", FLOAT, _cbrt_formula, lambda out, x: (1 / 3) / (out * out))
-_sinh = smooth("sinh", INEXACT, _sinh_formula, lambda out, x: cosh(x))
-_cosh = smooth("cosh", INEXACT, _cosh_formula, lambda out, x: sinh(x))
-_asinh = smooth("asinh", INEXACT, _asinh_formula, lambda out, x: rsqrt(x * x + 1))
-_acosh = smooth("acosh", INEXACT, _acosh_formula, lambda out, x: rsqrt(x - 1) * rsqrt(x + 1))
-_atanh = smooth("atanh", INEXACT, _atanh_formula, lambda out, x: 1 / ((1 - x) * (1 + x)))
-_asin = smooth("asin", INEXACT, _asin_formula, lambda out, x: rsqrt((1 - x) * (1 + x)))
-_acos = smooth("acos", INEXACT, _acos_formula, lambda out, x: -rsqrt((1 - x) * (1 + x)))
-_atan = smooth("atan", INEXACT, _atan_formula, lambda out, x: 1 / (x * x + 1))
+_exp2 = _function("exp2", _exp2_formula, complex_math.exp2, lambda out, x: out * _LOG_2)
+_sinh = _function("sinh", _sinh_formula, complex_math.sinh, lambda out, x: cosh(x))
+_cosh = _function("cosh", _cosh_formula, complex_math.cosh, lambda out, x: sinh(x))
+_asinh = _function("asinh", complex_math.real_asinh, complex_math.asinh, _of_operand(_asinh_slope))
+_acosh = _function("acosh", _acosh_formula, complex_math.acosh, _of_operand(_acosh_slope))
+_atanh = _function("atanh", _atanh_formula, complex_math.atanh, _of_operand(_atanh_slope))
+_asin = _function("asin", _asin_formula, complex_math.asin, _of_operand(_asin_slope))
+_acos = _function("acos", _acos_formula, complex_math.acos, _of_operand(lambda x: -_asin_slope(x)))
+_atan = _function("atan", _atan_formula, complex_math.atan, _of_operand(_atan_slope))
 
 
 def exp2(x: ArrayLike, *, accuracy: None = None) -> Array:

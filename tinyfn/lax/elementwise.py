@@ -9,14 +9,16 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import conjugate, copysign, real_and_imag
+from tinyfn.lax.formulas import broadcast_together, conjugate, copysign, real_and_imag, widened
 from tinyfn.lax.operands import (
     ANY,
     BITS,
@@ -112,22 +114,49 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y` for a floating or complex `x`. The exponent may be an integer."""
     x = checked("pow", INEXACT, x)
     if not isinstance(y, float) and (exponent := as_array(y, "pow"))._aval.dtype.is_integer:
-        y = convert(exponent, x._aval.dtype, exponent._aval.weak)
+        return apply(_whole_power, x, exponent, weak=x._aval.weak and exponent._aval.weak)
     return binary("pow", Op.POW, INEXACT, x, y)
 
 
+def _whole_power(x: UOp, n: UOp) -> UOp:
+    """`x ** n` for an array of integers, whose parity a conversion to the dtype of `x` could lose."""
+    if x.dtype.is_narrow_float:
+        return build.cast(_whole_power(build.cast(x, dtypes.float32), n), x.dtype)
+    x, n = broadcast_together(x, n)
+    exponent = build.cast(n, x.dtype)
+    result = x.apply(Op.POW, exponent)
+    if x.dtype.is_complex or n.dtype.bits < 32:
+        return result
+    rounded_to_even = (n & 1).ne(0) & (builtins.abs(exponent) >= 2 / float(np.finfo(x.dtype.storage).eps))
+    return build.where(rounded_to_even & (x < 0), -result, result)
+
+
+# The error of repeated squaring grows in proportion to the exponent, and that of POW does not.
+_LARGEST_SQUARED_EXPONENT = 64
+
+
+def _squared(x: UOp) -> UOp:
+    return complex_math.of_parts(complex_math.square, x) if x.dtype.is_complex else x * x
+
+
 def _integer_pow(x: UOp, exponent: int) -> UOp:
-    if exponent <= 0:
-        return 1 / _integer_pow(x, -exponent) if exponent else x.like(1)
+    if x.dtype.is_narrow_float and not -1 <= exponent <= 2:
+        return widened(lambda wide: _integer_pow(wide, exponent), x)
+    if x.dtype.is_float and builtins.abs(exponent) > _LARGEST_SQUARED_EXPONENT:
+        if not exponent % 2:
+            return x.apply(Op.POW, exponent)
+        # An odd exponent may have no float of its own.
+        return x.apply(Op.POW, exponent - 1) * x if exponent > 0 else x.apply(Op.POW, exponent + 1) / x
+    if exponent < 0:  # A complex power that overflows has no reciprocal, as one of its parts may be NaN.
+        return _integer_pow(1 / x, -exponent) if x.dtype.is_complex else 1 / _integer_pow(x, -exponent)
     result = None
     while True:
         if exponent & 1:
             result = x if result is None else result * x
         exponent >>= 1
         if not exponent:
-            assert result is not None
-            return result
-        x = x * x
+            return x.like(1) if result is None else result
+        x = _squared(x)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
@@ -143,11 +172,14 @@ def _inverse_power_jvp(exponent: int, primals: tuple[Array], tangents: tuple[Arr
 
 
 def integer_pow(x: ArrayLike, y: int) -> Array:
-    """`x ** y` for a Python integer `y`, by repeated squaring."""
+    """`x ** y` for a Python integer `y`. Small powers are repeated multiplications."""
     x, y = checked("integer_pow", NUMBER, x), operator.index(y)
     if y < 0 and x._aval.dtype.is_integer:
         raise TypeError(f"integer_pow: {x.dtype} cannot be raised to the negative power {y}. Use a float.")
-    return _inverse_power(x, y) if y < -1 else apply(_integer_pow, x, y, weak=x._aval.weak)
+    if y >= -1:
+        return apply(_integer_pow, x, y, weak=x._aval.weak)
+    _, dtype, weak = x._aval
+    return convert(_inverse_power(convert(x, dtypes.float32) if dtype.is_narrow_float else x, y), dtype, weak)
 
 
 def square(x: ArrayLike) -> Array:
@@ -163,12 +195,10 @@ def reciprocal(x: ArrayLike) -> Array:
 def _sign(x: UOp) -> UOp:
     if x.dtype.is_integer:
         return build.clamp(x, -1, 1) if x.dtype.is_signed else x.apply(Op.MIN, 1)
+    if x.dtype.is_complex:
+        return complex_math.of_parts(complex_math.direction, x)
     x = x.apply(Op.STOP_GRADIENT)
-    if x.dtype.is_float:
-        return build.where(x > 0, 1, build.where(x < 0, -1, x))
-    real, imag = real_and_imag(x)
-    length = build.elementwise(Op.ABS, x)
-    return build.where(length.eq(0), 0, build.elementwise(Op.COMPLEX, real / length, imag / length))
+    return build.where(x > 0, 1, build.where(x < 0, -1, x))
 
 
 def sign(x: ArrayLike) -> Array:
@@ -270,7 +300,7 @@ def logistic(x: ArrayLike, *, accuracy: None = None) -> Array:
 
 def atan2(x: ArrayLike, y: ArrayLike) -> Array:
     """The angle of the point whose height is `x` and whose abscissa is `y`."""
-    return binary("atan2", Op.ATAN2, FLOAT, x, y)
+    return binary("atan2", Op.ATAN2, INEXACT, x, y)
 
 
 # Complex numbers

@@ -15,6 +15,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes
 
 
@@ -104,10 +105,17 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
     return _position("argmin", Op.MIN, operand, axis, index_dtype)
 
 
+def running(x: UOp, combiner: Op, axis: int, reverse: bool = False) -> UOp:
+    """`build.cumulate`. The derivative of a product takes many steps, so narrow floats are widened for it."""
+    if combiner is Op.MUL:
+        return widened(lambda wide: build.cumulate(wide, combiner, axis, reverse), x)
+    return build.cumulate(x, combiner, axis, reverse)
+
+
 def _cumulate(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axis: int, reverse: bool) -> Array:
     x = checked(name, kinds, operand)
     (axis,) = distinct_axes(name, [axis], x.ndim)
-    return apply(build.cumulate, x, combiner, axis, bool(reverse), weak=x._aval.weak)
+    return apply(running, x, combiner, axis, bool(reverse), weak=x._aval.weak)
 
 
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:

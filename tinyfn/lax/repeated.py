@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -31,7 +31,10 @@ def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Ar
     """`log(cumsum(exp(operand)))` along `axis`, without overflow or underflow."""
     x = checked("cumlogsumexp", FLOAT, operand)
     (axis,) = distinct_axes("cumlogsumexp", [axis], x.ndim)
-    return associative_scan(lambda a, b: apply(_log_add_exp, a, b, weak=x._aval.weak), x, reverse, axis)
+    _, dtype, weak = x._aval
+    wide = convert(x, dtypes.float32, weak) if dtype.is_narrow_float else x
+    totals = associative_scan(lambda a, b: apply(_log_add_exp, a, b, weak=weak), wide, reverse, axis)
+    return convert(totals, dtype, weak)
 
 
 def scatter_apply(

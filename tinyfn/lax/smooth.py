@@ -9,7 +9,8 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, zeros
+from tinyfn.core.convert import ArrayLike, convert, zeros
+from tinyfn.ir import dtypes
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import Kinds, matched
@@ -18,22 +19,31 @@ from tinyfn.transforms import custom_jvp
 _Slope = Callable[..., Array] | None
 
 
+def _in_float32(x: Array) -> Array:
+    return convert(x, dtypes.float32) if x._aval.dtype.is_narrow_float else x
+
+
 def with_slopes(
     name: str, kinds: Kinds, value: Callable[..., Array], *slopes: _Slope
 ) -> Callable[..., Array]:
     """The elementwise function `value`. Each of `slopes` takes its result and then its operands; None is 0.
 
     Differentiating `value` itself would be slow and inexact, and would meet NaN in the cases that it
-    computes and discards.
+    computes and discards. For narrow floats, the slopes get float32 and the tangent is rounded once.
     """
     function = custom_jvp(value)
 
     def rule(xs: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         out = function(*xs)
+        dtype, weak = out._aval[1:]
+        wide = [_in_float32(x) for x in xs]
+        result = function(*wide) if dtype.is_narrow_float else out
         terms = [
-            dx * slope(out, *xs) for dx, slope in zip(tangents, slopes) if slope and isinstance(dx, Array)
+            _in_float32(dx) * slope(result, *wide)
+            for dx, slope in zip(tangents, slopes)
+            if slope and isinstance(dx, Array)
         ]
-        return out, functools.reduce(operator.add, terms) if terms else zeros(out._aval)
+        return out, convert(functools.reduce(operator.add, terms), dtype, weak) if terms else zeros(out._aval)
 
     function.defjvp(rule, symbolic_zeros=True)
 

@@ -3,122 +3,23 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.args import Host, Type
 from tinyfn.ir.batching_rules import RULES, Axis
 from tinyfn.ir.body import Body, Nested, Role, bundle, params, per_body, several
 from tinyfn.ir.build import where
+from tinyfn.ir.complex_math import Pair
 from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
 from tinyfn.ir.rewrite import rebuild, rewrite
 from tinyfn.ir.uop import UOp, const
 
-Pair = tuple[UOp, UOp]
 _PARTS = Axis(2, last=True)
-
-
-def _hypot(a: UOp, b: UOp) -> UOp:
-    large, small = abs(a).apply(Op.MAX, abs(b)), abs(a).apply(Op.MIN, abs(b))
-    ratio = small / large
-    length = where(large.eq(0), 0, large * (1 + ratio * ratio).apply(Op.SQRT))
-    return where(abs(a).eq(math.inf) | abs(b).eq(math.inf), math.inf, length)
-
-
-def _multiply(a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
-    return a * c - b * d, a * d + b * c
-
-
-def _divide(a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
-    """Smith's method, which does not square the divisor."""
-    wide = abs(c) >= abs(d)
-    large, small, p, q = where(wide, c, d), where(wide, d, c), where(wide, a, b), where(wide, b, a)
-    ratio = where(large.eq(0), 0, small / large)
-    scale = large + small * ratio
-    imag = (q - p * ratio) / scale
-    return (p + q * ratio) / scale, where(wide, imag, -imag)
-
-
-def _signed(magnitude: UOp, like: UOp) -> UOp:
-    return where(build.bitcast(like, dtypes.SIGNED[like.dtype.itemsize]) < 0, -magnitude, magnitude)
-
-
-def _sqrt(a: UOp, b: UOp) -> Pair:
-    large = where(abs(b).eq(math.inf), math.inf, (abs(a) * 0.5 + _hypot(a, b) * 0.5).apply(Op.SQRT))
-    small = where(large.eq(0), 0, where(abs(b).eq(math.inf), math.inf, abs(b) / large * 0.5))
-    return where(a < 0, small, large), _signed(where(a < 0, large, small), b)
-
-
-def _times(scale: UOp, factor: UOp) -> UOp:
-    """A zero factor is exact, so it wins over an overflow."""
-    return where(factor.eq(0) & ~(abs(scale) < math.inf), factor, scale * factor)
-
-
-def _exp(a: UOp, b: UOp) -> Pair:
-    return a.apply(Op.EXP) * b.apply(Op.COS), _times(a.apply(Op.EXP), b.apply(Op.SIN))
-
-
-def _expm1(a: UOp, b: UOp) -> Pair:
-    half = (b * 0.5).apply(Op.SIN)
-    return a.apply(Op.EXPM1) * b.apply(Op.COS) - 2 * half * half, _exp(a, b)[1]
-
-
-def _log(a: UOp, b: UOp) -> Pair:
-    return _hypot(a, b).apply(Op.LOG), b.apply(Op.ATAN2, a)
-
-
-def _log1p(a: UOp, b: UOp) -> Pair:
-    far, angle = _log(a + 1, b)
-    return where((abs(a) < 0.5) & (abs(b) < 0.5), (a * (a + 2) + b * b).apply(Op.LOG1P) * 0.5, far), angle
-
-
-def _hyperbolic(x: UOp) -> Pair:
-    up, down = x.apply(Op.EXPM1), (-x).apply(Op.EXPM1)
-    return (up - down) * 0.5, (up + down) * 0.5 + 1
-
-
-def _sin(a: UOp, b: UOp) -> Pair:
-    sinh, cosh = _hyperbolic(b)
-    return _times(cosh, a.apply(Op.SIN)), sinh * a.apply(Op.COS)
-
-
-def _cos(a: UOp, b: UOp) -> Pair:
-    sinh, cosh = _hyperbolic(b)
-    return cosh * a.apply(Op.COS), -_times(sinh, a.apply(Op.SIN))
-
-
-def _tanh(a: UOp, b: UOp) -> Pair:
-    """From the addition formula, in terms that stay bounded."""
-    t, sine, cosine = a.apply(Op.TANH), b.apply(Op.SIN), b.apply(Op.COS)
-    scale, cosh = cosine * cosine + t * t * (sine * sine), _hyperbolic(a)[1]
-    return t / scale, sine * cosine / scale / cosh / cosh
-
-
-def _tan(a: UOp, b: UOp) -> Pair:
-    imag, real = _tanh(b, a)
-    return real, imag
-
-
-def _power(a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
-    real, imag = _exp(*_multiply(*_log(a, b), c, d))
-    is_one, is_zero = c.eq(0) & d.eq(0), a.eq(0) & b.eq(0) & (c > 0)
-    return where(is_one, 1, where(is_zero, 0, real)), where(is_one | is_zero, 0, imag)
-
-
-def _atan2(a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
-    (p, q), (r, s) = _multiply(a, b, a, b), _multiply(c, d, c, d)
-    real, imag = _log(*_divide(c - b, d + a, *_sqrt(p + r, q + s)))
-    return imag, -real
-
-
-def _logistic(a: UOp, b: UOp) -> Pair:
-    real, imag = _exp(-a, -b)
-    return _divide(a.like(1), a.like(0), real + 1, imag)
 
 
 def _before(a: UOp, b: UOp, c: UOp, d: UOp) -> UOp:
@@ -131,25 +32,11 @@ def _either(first: UOp, a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
 
 # From the parts of each complex operand, to the parts of a complex result or to a real one.
 _FORMULAS: dict[Op, Callable[..., Pair | UOp]] = {
+    **complex_math.FORMULAS,
     Op.NEG: lambda a, b: (-a, -b),
-    Op.ABS: _hypot,
-    Op.SQRT: _sqrt,
-    Op.RSQRT: lambda a, b: _divide(a.like(1), a.like(0), *_sqrt(a, b)),
-    Op.EXP: _exp,
-    Op.EXPM1: _expm1,
-    Op.LOG: _log,
-    Op.LOG1P: _log1p,
-    Op.SIN: _sin,
-    Op.COS: _cos,
-    Op.TAN: _tan,
-    Op.TANH: _tanh,
-    Op.LOGISTIC: _logistic,
+    Op.ABS: complex_math.hypot,
     Op.ADD: lambda a, b, c, d: (a + c, b + d),
     Op.SUB: lambda a, b, c, d: (a - c, b - d),
-    Op.MUL: _multiply,
-    Op.DIV: _divide,
-    Op.POW: _power,
-    Op.ATAN2: _atan2,
     Op.MAX: lambda a, b, c, d: _either(_before(c, d, a, b) | a.ne(a) | b.ne(b), a, b, c, d),
     Op.MIN: lambda a, b, c, d: _either(_before(a, b, c, d) | a.ne(a) | b.ne(b), a, b, c, d),
     Op.LT: _before,
@@ -181,8 +68,10 @@ def _elementwise_combiners(node: UOp) -> UOp | None:
     if not node.dtype.is_complex or node.op not in (Op.REDUCE, Op.CUMULATE, Op.SCATTER):
         return None
     x, combiner = node.src[0], node.arg.combiner
-    if combiner is None or combiner is Op.ADD or not x.size:
+    if combiner is None or combiner is Op.ADD:
         return None
+    if not x.size:
+        return node.like(build.identity(combiner, node.dtype))
     if node.op is Op.SCATTER:
         return _one_block_at_a_time(node)
     if node.op is Op.REDUCE:

@@ -26,8 +26,8 @@ from tinyfn.numpy.conversion import (
     array, asarray, astype, copy, from_dlpack, frombuffer, fromfile, fromiter, fromstring, load,
 )
 from tinyfn.numpy.creation import (
-    arange, empty, empty_like, eye, fromfunction, full, full_like, geomspace, identity, indices, linspace,
-    logspace, meshgrid, ones, ones_like, tri, zeros, zeros_like,
+    arange, empty, empty_like, eye, fromfunction, full, full_like, identity, indices, linspace, meshgrid, ones,
+    ones_like, tri, zeros, zeros_like,
 )
 from tinyfn.numpy.datatypes import (
     bfloat16, bool_, cdouble, complex64, complex128, complex_, csingle, double, float8_e4m3fn, float8_e5m2,
@@ -55,6 +55,7 @@ from tinyfn.numpy.joining import (
     append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack, split,
     stack, unstack, vsplit, vstack,
 )
+from tinyfn.numpy.log_scales import geomspace, logspace
 from tinyfn.numpy.logic import (
     allclose, array_equal, array_equiv, bitwise_and, bitwise_count, bitwise_invert, bitwise_left_shift,
     bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, equal, greater, greater_equal, invert, isclose,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 from typing import Any
@@ -12,7 +13,7 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax import formulas
@@ -112,6 +113,8 @@ def _overshoots(rest: UOp, y: UOp) -> UOp:
 
 def _floor_divide(x: UOp, y: UOp) -> UOp:
     x, y = aligned("floor_divide", x, y)
+    if x.dtype.is_narrow_float:
+        return formulas.widened(_floor_divide, x, y)
     if _power_of_two(y):
         return x >> y.arg.value.bit_length() - 1
     if x.dtype.is_unsigned:
@@ -185,8 +188,12 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`. An exponent that is a Python integer becomes multiplications."""
     if isinstance(x2, int | np.integer):
         return lax.integer_pow(numeric("power", x1), int(x2))
-    x1, x2, dtype, weak = numeric_pair("power", x1, x2)
-    return apply(_integer_power, x1, x2, weak=weak) if dtype.is_integer else _raised(x1, x2, weak)
+    base, exponent, dtype, weak = numeric_pair("power", x1, x2)
+    if dtype.is_integer:
+        return apply(_integer_power, base, exponent, weak=weak)
+    if not isinstance(x2, float) and as_array(x2, "power")._aval.dtype.is_integer:
+        return convert(lax.pow(base, x2), dtype, weak)
+    return _raised(base, exponent, weak)
 
 
 def _raised(x: Array, y: Array, weak: bool) -> Array:
@@ -204,8 +211,7 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 def square(x: ArrayLike, /) -> Array:
     """`x * x`."""
-    x = numeric("square", x)
-    return apply(build.elementwise, Op.MUL, x, x, weak=x._aval.weak)
+    return lax.integer_pow(numeric("square", x), 2)
 
 
 def _negative(x: ArrayLike, /) -> Array:
@@ -277,13 +283,19 @@ def rint(x: ArrayLike, /) -> Array:
 
 def _to_decimals(x: UOp, decimals: int) -> UOp:
     if x.dtype.is_complex:
-        parts = (_to_decimals(build.elementwise(part, x), decimals) for part in (Op.REAL, Op.IMAG))
-        return build.elementwise(Op.COMPLEX, *parts)
+        return formulas.each_part(lambda part: _to_decimals(part, decimals), x)
     if not decimals:
         return x.apply(Op.ROUND)
-    wide = build.cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x  # Scaling would overflow.
-    scale = math.pow(10, decimals)
-    return build.cast((wide * scale).apply(Op.ROUND) / scale, x.dtype)
+    if x.dtype.is_narrow_float:
+        return formulas.widened(lambda wide: _to_decimals(wide, decimals), x)
+    x, info = x.apply(Op.STOP_GRADIENT), np.finfo(x.dtype.storage)
+    if builtins.abs(decimals) > math.log10(info.max):  # Every digit is kept, or none is.
+        return x if decimals > 0 else build.where(builtins.abs(x) < math.inf, x * 0, x)
+    scale = float(10 ** builtins.abs(decimals))
+    scaled = x * scale if decimals > 0 else x / scale
+    whole = scaled.apply(Op.ROUND)
+    has_digits_to_drop = builtins.abs(scaled) < 2 / float(info.eps)
+    return build.where(has_digits_to_drop, whole / scale if decimals > 0 else whole * scale, x)
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
@@ -300,12 +312,16 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 around = round
 
 
+def _fraction(x: UOp) -> UOp:
+    size = complex_math.signed(x, x)
+    return complex_math.signed(build.where(size.eq(math.inf), 0, size - size.apply(Op.FLOOR)), x)
+
+
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, both with the sign of `x`."""
     reject_out("modf", out)
     x = floating("modf", x)
-    whole = trunc(x)
-    return x - whole, whole
+    return apply(_fraction, x, weak=x._aval.weak), trunc(x)
 
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:

@@ -15,7 +15,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
@@ -147,6 +147,11 @@ def _einsum(operands: Sequence[UOp], inputs: tuple[Axes, ...], output: Axes, pat
         pending.append(
             (build.reshape(x, tuple([x.shape[a] for a in kept])), tuple([labels[a] for a in kept]))
         )
+    uses = Counter([*output, *(label for _, labels in pending for label in labels)])
+    if working.is_narrow_float and (len(pending) > 2 or 1 in uses.values()):
+        # It takes more than one contraction, and only the last result may be rounded.
+        working = dtypes.float32
+        pending = [(build.cast(x, working), labels) for x, labels in pending]
     for step in path:
         (a, left), *group = [pending[n] for n in step]
         pending = [each for n, each in enumerate(pending) if n not in step]

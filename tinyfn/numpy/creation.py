@@ -16,15 +16,16 @@ from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_nump
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placed_like, placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, join, to_dtype
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
-from tinyfn.numpy.operands import DTypeLike, inexact, to_shape, unary
+from tinyfn.numpy.operands import DTypeLike, to_shape, unary, wide_dtype
 
 
 def _float_unless(dtype: DTypeLike) -> DType:
@@ -157,26 +158,49 @@ def arange(
     if isinstance(first, int) and isinstance(stride, int) and not isinstance(last, complex):
         whole = math.ceil(last) if stride > 0 else math.floor(last)
         return apply(_progression, result, len(range(first, whole, stride)), first, stride)
-    return from_numpy(np.arange(first, last, stride, dtype=result.storage), result)
+    # NumPy takes the step from the first two elements, once they are rounded to the dtype that it is given.
+    exact = np.result_type(np.float64, first, last, stride) if result.is_inexact else result.storage
+    return from_numpy(np.arange(first, last, stride, dtype=exact), result)
+
+
+def _real_points(start: UOp, stop: UOp, steps: int) -> UOp:
+    """`start + (stop - start) * i / steps` for each `i` along the first axis. The points never turn back.
+
+    The whole part of a step is multiplied apart from the rest, so whole steps are exact, and ten steps from 0 to 1
+    give the floats nearest to the tenths. Ends whose distance overflows are halved first.
+    """
+    scale = build.where(abs(stop - start) < math.inf, start.like(1), 0.5)
+    distance = stop * scale - start * scale
+    whole = complex_math.signed(abs(distance / steps).apply(Op.FLOOR), distance)
+    i = build.iota(start.dtype, start.shape, 0)
+    return (start * scale + (whole * i + (distance - whole * steps) * i / steps)) / scale
+
+
+def with_ends(points: UOp, start: UOp, stop: UOp, endpoint: bool) -> UOp:
+    """The first and last of `points` are replaced, since they may be off by rounding."""
+    i = build.iota(dtypes.int32, points.shape, 0)
+    points = build.where(i.eq(points.shape[0] - 1), stop, points) if endpoint else points
+    return build.where(i.eq(0), start, points)
 
 
 def _spaced(start: UOp, stop: UOp, num: int, endpoint: bool) -> UOp:
-    """Weighs the two ends, so that each is met exactly and their difference cannot overflow."""
-    ends = build.broadcast_shapes("linspace", start.shape, stop.shape)
-    shape, steps = (num, *ends), num - endpoint
-    start, stop = build.broadcast(start, shape), build.broadcast(stop, shape)
+    start, stop = (build.broadcast(end, (num, *end.shape)) for end in broadcast_together(start, stop))
+    steps = num - endpoint
     if steps < 1:
         return start
-    real = dtypes.REAL_PART.get(start.dtype, start.dtype)
-    fraction = build.cast(build.iota(real, shape, 0) / steps, start.dtype)
-    points = start * (1 - fraction) + stop * fraction
-    return build.where(build.iota(dtypes.int32, shape, 0).eq(steps), stop, points) if endpoint else points
+    if start.dtype.is_complex:
+        points = complex_math.of_parts(
+            lambda a, b, c, d: (_real_points(a, c, steps), _real_points(b, d, steps)), start, stop
+        )
+    else:
+        points = _real_points(start, stop, steps)
+    return with_ends(points, start, stop, endpoint)
 
 
-def _ends(caller: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, Array, DType]:
+def to_ends(caller: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, Array, DType]:
     """Both ends in the dtype to compute in, and the result's dtype."""
     result = inexact_dtype(promote(caller, start, stop)[0]._aval.dtype) if dtype is None else to_dtype(dtype)
-    working = inexact_dtype(result)
+    working = wide_dtype(inexact_dtype(result))
     return asarray(start, working), asarray(stop, working), result
 
 
@@ -196,44 +220,15 @@ def linspace(
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"linspace: num must not be negative, got {num}.")
-    start, stop, result = _ends("linspace", start, stop, dtype)
+    start, stop, result = to_ends("linspace", start, stop, dtype)
     points = apply(_spaced, start, stop, num, bool(endpoint))
     points = moveaxis(points, 0, normalize_axis(axis, points.ndim, "linspace"))
     points = convert(unary(Op.FLOOR, points) if result.is_integer else points, result)
     if not retstep:
         return points
     steps = num - bool(endpoint)
-    return points, (stop - start) / steps if steps > 0 else Literal(math.nan, start._aval.dtype, False)
-
-
-def logspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    num: int = 50,
-    endpoint: bool = True,
-    base: ArrayLike = 10.0,
-    dtype: DTypeLike = None,
-    axis: int = 0,
-) -> Array:
-    """`base` raised to each of `linspace(start, stop, num)`."""
-    start, stop, result = _ends("logspace", start, stop, dtype)
-    return convert(as_array(base, "logspace") ** linspace(start, stop, num, endpoint, axis=axis), result)
-
-
-def geomspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    num: int = 50,
-    endpoint: bool = True,
-    dtype: DTypeLike = None,
-    axis: int = 0,
-) -> Array:
-    """`num` numbers from `start` to `stop`, each a constant multiple of the one before."""
-    start, stop, result = _ends("geomspace", start, stop, dtype)
-    sign = start / abs(start)
-    low, high = (unary(Op.LOG, inexact("geomspace", end / sign)) / math.log(10) for end in (start, stop))
-    points = sign * logspace(low, high, num, endpoint)
-    return convert(moveaxis(points, 0, axis), result)
+    step = (stop - start) / steps if steps > 0 else Literal(math.nan, start._aval.dtype, False)
+    return points, convert(step, inexact_dtype(result))
 
 
 def band(shape: Shape, op: Op, k: int | UOp) -> UOp:

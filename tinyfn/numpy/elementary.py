@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from tinyfn import lax, transforms
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import build, dtypes
+from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.ir import build, complex_math
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import bits_of, each_part, widened
+from tinyfn.lax.operands import FLOAT
+from tinyfn.lax.smooth import smooth, with_slopes
+from tinyfn.numpy import operands
 from tinyfn.numpy.arithmetic import aligned, imag, real
-from tinyfn.numpy.operands import floating, inexact, inexact_pair, strong, unary, wrong_dtype
+from tinyfn.numpy.operands import floating, inexact, inexact_pair, unary
 from tinyfn.numpy.ufuncs import binary_ufunc
 
 
@@ -53,32 +58,38 @@ def log1p(x: ArrayLike, /) -> Array:
     return unary(Op.LOG1P, inexact("log1p", x))
 
 
-def _log2(x: UOp) -> UOp:
+def _logarithm(x: UOp, base: int) -> UOp:
+    """At a power of the base, the rounding error of the quotient is taken off, and the slope is kept."""
     if x.dtype.is_narrow_float:
-        return build.cast(_log2(build.cast(x, dtypes.float32)), x.dtype)
-    result = x.apply(Op.LOG) / math.log(2)
+        return widened(lambda wide: _logarithm(wide, base), x)
+    result = each_part(lambda part: part / math.log(base), x.apply(Op.LOG))
     if x.dtype.is_complex:
         return result
-    fraction = (
-        build.bitcast(x, dtypes.UNSIGNED[x.dtype.itemsize]) & (1 << np.finfo(x.dtype.storage).nmant) - 1
-    )
-    error = (result.apply(Op.ROUND) - result).apply(Op.STOP_GRADIENT)
-    return result + build.where(fraction.eq(0) & error.eq(error), error, 0)
+    whole = result.apply(Op.ROUND)
+    if base == 2:
+        is_power = (bits_of(x) & (1 << np.finfo(x.dtype.storage).nmant) - 1).eq(0)
+    else:  # POW need not be correctly rounded, so the float next to its result may be the power.
+        is_power = abs(x.like(base).apply(Op.POW, whole) - x) <= x * float(np.finfo(x.dtype.storage).eps)
+        is_power &= whole.ne(0)
+    error = (whole - result).apply(Op.STOP_GRADIENT)
+    return result + build.where(is_power & error.eq(error), error, 0)
 
 
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2. That of a power of two is exact, so it can be rounded up or down."""
-    return apply(_log2, inexact("log2", x))
+    return apply(_logarithm, inexact("log2", x), 2)
 
 
 def log10(x: ArrayLike, /) -> Array:
-    """The logarithm to base 10."""
-    return strong(log(inexact("log10", x)) / math.log(10))
+    """The logarithm to base 10. That of a power of ten is exact, so it can be rounded up or down."""
+    return apply(_logarithm, inexact("log10", x), 10)
 
 
 def _log_of_sum(x: UOp, y: UOp, log_base: float) -> UOp:
     """Selecting the larger operand, where MAX would blend them, keeps every derivative right at a tie."""
     x, y = aligned("logaddexp", x, y)
+    if x.dtype.is_narrow_float:
+        return widened(lambda a, b: _log_of_sum(a, b, log_base), x, y)
     a, b = (build.elementwise(Op.REAL, z) if z.dtype.is_complex else z for z in (x, y))
     first = (a >= b) | a.ne(a)
     larger = build.where(first, x, y)
@@ -86,8 +97,8 @@ def _log_of_sum(x: UOp, y: UOp, log_base: float) -> UOp:
     gap = build.where(gap.eq(gap), gap, 0)  # Equal infinities.
     if log_base == 1:
         return _principal(larger + gap.apply(Op.EXP).apply(Op.LOG1P), math.pi)
-    rest = (gap * log_base).apply(Op.EXP).apply(Op.LOG1P) / log_base
-    return _principal(larger + rest, math.pi / log_base)
+    rest = each_part(lambda part: part * log_base, gap).apply(Op.EXP).apply(Op.LOG1P)
+    return _principal(larger + each_part(lambda part: part / log_base, rest), math.pi / log_base)
 
 
 def _principal(z: UOp, half_turn: float) -> UOp:
@@ -99,14 +110,14 @@ def _principal(z: UOp, half_turn: float) -> UOp:
     return build.elementwise(Op.COMPLEX, build.elementwise(Op.REAL, z), phase)
 
 
-@binary_ufunc(-math.inf)
+@binary_ufunc(-math.inf, associative=True)
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     x1, x2, _, weak = inexact_pair("logaddexp", x1, x2)
     return apply(_log_of_sum, x1, x2, 1.0, weak=weak)
 
 
-@binary_ufunc(-math.inf)
+@binary_ufunc(-math.inf, associative=True)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2 ** x1 + 2 ** x2)`, without overflow."""
     x1, x2, _, weak = inexact_pair("logaddexp2", x1, x2)
@@ -145,9 +156,7 @@ def arctan(x: ArrayLike, /) -> Array:
 
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle of the point with y = `x1` and x = `x2`, in [-pi, pi]."""
-    x1, x2, dtype, weak = inexact_pair("arctan2", x1, x2)
-    if dtype.is_complex:
-        raise wrong_dtype("arctan2", dtype, "For the argument of a complex number, use angle.")
+    x1, x2, _, weak = inexact_pair("arctan2", x1, x2)
     return apply(build.elementwise, Op.ATAN2, x1, x2, weak=weak)
 
 
@@ -185,14 +194,18 @@ asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
 asinh, acosh, atanh = arcsinh, arccosh, arctanh
 
 
-def _hypot(x: UOp, y: UOp) -> UOp:
-    x, y = aligned("hypot", abs(x), abs(y))
-    first = (x >= y) | x.ne(x)
-    larger, smaller = build.where(first, x, y), build.where(first, y, x)
-    zero = larger.eq(0)
-    ratio = smaller / build.where(zero, 1, larger)
-    length = build.where(zero, 0, larger * (1 + ratio * ratio).apply(Op.SQRT))
-    return build.where(x.eq(math.inf) | y.eq(math.inf), math.inf, length)
+def _direction(x: UOp, y: UOp) -> UOp:
+    """The first coordinate of the unit vector towards `(x, y)`."""
+    return complex_math.direction(*aligned("hypot", x, y))[0]
+
+
+_hypot = smooth(
+    "hypot",
+    FLOAT,
+    complex_math.hypot,
+    lambda out, x, y: apply(_direction, x, y),
+    lambda out, x, y: apply(_direction, y, x),
+)
 
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -200,7 +213,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2, dtype, weak = inexact_pair("hypot", x1, x2)
     if dtype.is_complex:
         raise ValueError(f"hypot does not accept dtype {dtype}. Take absolute values first.")
-    return apply(_hypot, x1, x2, weak=weak)
+    return _hypot(convert(x1, dtype, weak), convert(x2, dtype, weak))
 
 
 _SINC_SERIES_BELOW = 0.5  # Nearer to zero, the derivatives of sin(t) / t cancel badly.
@@ -208,28 +221,42 @@ _SINC_TERMS = 8  # Enough for float64 within that range.
 
 
 def _sinc(x: UOp) -> UOp:
-    t = x * math.pi
-    near = abs(t) < _SINC_SERIES_BELOW if t.dtype.is_float else t.eq(0)
-    small, large = build.where(near, t, 0), build.where(near, 1, t)
-    series = t.like(1)
+    """Whole turns are taken off `x` before it meets the rounded pi, so the zeros are exact at any size."""
+    near = abs(x) < _SINC_SERIES_BELOW / math.pi
+    small, large = build.where(near, x, 0) * math.pi, build.where(near, 1, x)
+    series = x.like(1)
     for k in range(_SINC_TERMS - 1, 0, -1):
         series = 1 - series * (small * small) * (1 / (2 * k * (2 * k + 1)))
-    return build.where(near, series, large.apply(Op.SIN) / large)
+    whole = (build.elementwise(Op.REAL, large) if x.dtype.is_complex else large).apply(Op.ROUND)
+    is_odd = (whole * 0.5).apply(Op.FLOOR).ne(whole * 0.5)
+    sine = each_part(lambda part: part * math.pi, large - build.cast(whole, x.dtype)).apply(Op.SIN)
+    return build.where(
+        near, series, each_part(lambda part: part / math.pi, build.where(is_odd, -sine, sine)) / large
+    )
 
 
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi x) / (pi x)`, which is 1 at 0 and smooth there."""
     x = inexact("sinc", x)
-    return apply(_sinc, x, weak=x._aval.weak)
+    return apply(widened, _sinc, x, weak=x._aval.weak)
 
 
-@transforms.custom_jvp
-def _i0(x: Array) -> Array:
-    return exp(abs(x)) * lax.bessel_i0e(x)
+def _unscaled(bessel: Callable[[Array], Array], x: Array) -> Array:
+    """`exp(|x|) * bessel(x)`. The exponential comes in two factors, as it overflows before the product does."""
+    x = lax.clamp(-_I0_OVERFLOWS, x, _I0_OVERFLOWS)
+    root = exp(abs(x) * 0.5)
+    return root * bessel(x) * root
+
+
+_I0_OVERFLOWS = 720.0  # Even in float64.
+
+
+def _i0_value(x: Array) -> Array:
+    return convert(_unscaled(lax.bessel_i0e, operands.widened(x)), *x._aval[1:])
 
 
 # The two factors each have a kink at zero, and their product has none.
-_i0.defjvps(lambda dx, out, x: dx * exp(abs(x)) * lax.bessel_i1e(x))
+_i0 = with_slopes("i0", FLOAT, _i0_value, lambda out, x: _unscaled(lax.bessel_i1e, x))
 
 
 def i0(x: ArrayLike) -> Array:
@@ -237,14 +264,20 @@ def i0(x: ArrayLike) -> Array:
     return _i0(floating("i0", x))
 
 
+def _scaled(x: UOp, factor: float) -> UOp:
+    return widened(lambda wide: each_part(lambda part: part * factor, wide), x)
+
+
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
-    return inexact("deg2rad", x) * (math.pi / 180)
+    x = inexact("deg2rad", x)
+    return apply(_scaled, x, math.pi / 180, weak=x._aval.weak)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
-    return inexact("rad2deg", x) * (180 / math.pi)
+    x = inexact("rad2deg", x)
+    return apply(_scaled, x, 180 / math.pi, weak=x._aval.weak)
 
 
 radians, degrees = deg2rad, rad2deg

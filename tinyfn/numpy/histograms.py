@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.operands import as_inexact, as_wide, widened
 from tinyfn.numpy.searching import searchsorted, static_size
 
 
@@ -29,10 +30,19 @@ def histogram_bin_edges(
     if len(range) != 2:
         raise ValueError(f"the range of a histogram is a pair (low, high), but got {range}.")
     low, high = (fnp.asarray(end, a.dtype) for end in range)
-    margin = fnp.where(low == high, 0.5, 0)
+    # An empty range gets a width of 1, or more where the floats are further apart than that.
+    margin = fnp.where(low == high, fnp.maximum(0.5, abs(fnp.spacing(lax.stop_gradient(low)))), 0)
     return fnp.linspace(
         low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype
     )
+
+
+def _weighted(caller: str, data: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+    """The data as floats, and what each point adds to its bin. Counts are integers, which do not stall."""
+    if weights is None:
+        return as_inexact(caller, data)[0], as_array(1)
+    (points, amounts), dtype = as_wide(caller, data, weights)
+    return points.astype(dtype), amounts
 
 
 def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, density: bool | None) -> Array:
@@ -48,7 +58,7 @@ def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, den
     totals = totals.reshape(shape)
     if density:
         totals = totals / totals.sum()
-        for widths in fnp.meshgrid(*map(fnp.diff, edges), indexing="ij", sparse=True):
+        for widths in fnp.meshgrid(*(fnp.diff(widened(each)) for each in edges), indexing="ij", sparse=True):
             totals = totals / widths
     return totals
 
@@ -61,13 +71,13 @@ def histogram(
     density: bool | None = None,
 ) -> tuple[Array, Array]:
     """The count or total weight in each bin, or a density that integrates to one; and the edges."""
-    a, amounts = as_inexact("histogram", a, 1 if weights is None else weights)
+    a, amounts = _weighted("histogram", a, weights)
     if weights is not None and amounts.shape != a.shape:
         raise ValueError(
             f"histogram: the data has shape {a.shape}, but its weights have shape {amounts.shape}."
         )
     edges = histogram_bin_edges(a, bins, range)
-    return _tally([a.ravel()], [edges], amounts.ravel(), density), edges
+    return _tally([a.ravel()], [edges], amounts.ravel(), density).astype(a.dtype), edges
 
 
 def histogramdd(
@@ -78,10 +88,7 @@ def histogramdd(
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:
     """A histogram of the rows of `sample`, and the edges along each axis."""
-    if weights is None:
-        (sample,), amounts = as_inexact("histogramdd", sample), as_array(1)
-    else:
-        sample, amounts = as_inexact("histogramdd", sample, weights)
+    sample, amounts = _weighted("histogramdd", sample, weights)
     if sample.ndim != 2 or (weights is not None and amounts.shape != sample.shape[:1]):
         raise ValueError(
             f"histogramdd needs shapes (n, d) and (n,), but got {sample.shape} and {amounts.shape}."
@@ -92,7 +99,8 @@ def histogramdd(
     if not len(bins) == len(ranges) == len(columns):
         raise ValueError(f"histogramdd: bins and range need an entry for each of the {len(columns)} columns.")
     edges = [histogram_bin_edges(*each) for each in zip(columns, bins, ranges)]
-    return _tally(columns, edges, amounts, density), edges
+    totals = _tally(columns, edges, amounts, density)
+    return totals if weights is None and not density else totals.astype(sample.dtype), edges
 
 
 def histogram2d(

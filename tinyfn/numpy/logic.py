@@ -12,9 +12,9 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.arithmetic import absolute, imag, real
-from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.operands import (
-    inexact_pair,
+    inexact,
     number,
     numeric,
     numeric_pair,
@@ -22,6 +22,7 @@ from tinyfn.numpy.operands import (
     reject_out,
     truth,
     unary,
+    widened,
     wrong_dtype,
 )
 from tinyfn.numpy.ufuncs import binary_ufunc
@@ -213,16 +214,24 @@ def isreal(x: ArrayLike) -> Array:
     return imag(x) == 0
 
 
+def _integer_distance(a: UOp, b: UOp) -> UOp:
+    """`|a - b|`, which always fits the unsigned dtype."""
+    difference = build.elementwise(Op.MAX, a, b) - build.elementwise(Op.MIN, a, b)
+    return build.bitcast(difference, dtypes.UNSIGNED[a.dtype.itemsize])
+
+
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
     if as_array(a, "isclose")._aval.dtype is dtypes.key:
         return equal(a, b)
-    a, b, _, _ = inexact_pair("isclose", a, b)
-    size = absolute(b)
+    a, b, dtype, _ = pair("isclose", a, b)
+    a, b = widened(a), widened(b)
+    distance = apply(_integer_distance, a, b) if dtype.is_integer else absolute(inexact("isclose", a) - b)
+    size = absolute(inexact("isclose", b))
     relative, margin = asarray(rtol, size.dtype), asarray(atol, size.dtype)
-    close = (a == b) | (isfinite(b) & (absolute(a - b) <= margin + relative * size))
+    close = (a == b) | (isfinite(b) & (astype(distance, size.dtype) <= margin + relative * size))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir import build
+from tinyfn.ir.dtypes import Scalar
+from tinyfn.ir.ops import Op
 from tinyfn.numpy import reductions, selection
 from tinyfn.numpy.logic import isnan
-from tinyfn.numpy.operands import Axis, DTypeLike, number
+from tinyfn.numpy.operands import Axis, DTypeLike, number, reject_out
 from tinyfn.numpy.reductions import Maybe, to_mask
 
 
-def _replaced(caller: str, a: ArrayLike, value: float) -> Array:
+def _replaced(caller: str, a: ArrayLike, value: Scalar) -> Array:
     a = number(caller, a)
     return selection.where(isnan(a), value, a) if a._aval.dtype.is_inexact else a
 
@@ -48,9 +52,20 @@ def nanprod(
     return reductions.prod(_replaced("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
 
 
-def _extreme(caller: str, reduce: Any, worst: float, a: ArrayLike, *options: Any) -> Array:
-    axis, _, keepdims, initial, _ = options
-    result = reduce(_replaced(caller, a, worst), *options)
+def _extreme(
+    caller: str,
+    combiner: Op,
+    a: ArrayLike,
+    axis: Axis,
+    out: None,
+    keepdims: bool,
+    initial: Maybe,
+    where: Maybe,
+) -> Array:
+    reject_out(caller, out)
+    a = number(caller, a)
+    numbers = _replaced(caller, a, build.identity(combiner, a._aval.dtype))
+    result = reductions.reduce(caller, combiner, numbers, axis, a._aval.dtype, keepdims, initial, where)
     if initial is not None or not result._aval.dtype.is_inexact:
         return result
     return selection.where(reductions.all(isnan(a), axis, keepdims=keepdims), math.nan, result)
@@ -65,7 +80,7 @@ def nanmax(
     where: Maybe = None,
 ) -> Array:
     """The largest element that is not NaN; NaN if there is none."""
-    return _extreme("nanmax", reductions.max, -math.inf, a, axis, out, keepdims, initial, where)
+    return _extreme("nanmax", Op.MAX, a, axis, out, keepdims, initial, where)
 
 
 def nanmin(
@@ -77,24 +92,26 @@ def nanmin(
     where: Maybe = None,
 ) -> Array:
     """The smallest element that is not NaN; NaN if there is none."""
-    return _extreme("nanmin", reductions.min, math.inf, a, axis, out, keepdims, initial, where)
+    return _extreme("nanmin", Op.MIN, a, axis, out, keepdims, initial, where)
 
 
 def _position(
-    caller: str, find: Any, worst: float, a: ArrayLike, axis: int | None, out: None, keepdims: Any
+    caller: str, extreme: Callable[..., Array], a: ArrayLike, axis: int | None, out: None, keepdims: Any
 ) -> Array:
-    found = find(_replaced(caller, a, worst), axis, out, keepdims)
+    """Looks for the extreme itself, as any value that stood in for NaN could tie with it."""
+    a = number(caller, a)
+    found = reductions.argmax(a == extreme(a, axis, keepdims=True), axis, out, keepdims)
     return selection.where(reductions.all(isnan(a), axis, keepdims=keepdims), -1, found)
 
 
 def nanargmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """The position of the largest element that is not NaN; -1 if there is none."""
-    return _position("nanargmax", reductions.argmax, -math.inf, a, axis, out, keepdims)
+    return _position("nanargmax", nanmax, a, axis, out, keepdims)
 
 
 def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """The position of the smallest element that is not NaN; -1 if there is none."""
-    return _position("nanargmin", reductions.argmin, math.inf, a, axis, out, keepdims)
+    return _position("nanargmin", nanmin, a, axis, out, keepdims)
 
 
 def nanmean(

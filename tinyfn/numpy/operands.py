@@ -92,6 +92,22 @@ def as_inexact(caller: str, *operands: Any, keep_weak: bool = False) -> list[Arr
     return [convert(x, inexact_dtype(x._aval.dtype), keep_weak and x.weak_type) for x in arrays]
 
 
+def as_wide(caller: str, *operands: Any) -> tuple[list[Array], DType]:
+    """The operands in a dtype of at least 32 bits to compute in, and their common inexact dtype for the result.
+
+    They do not pass through the latter, which a count or a Python number may not fit.
+    """
+    arrays = as_inexact(caller, *operands)
+    dtype = arrays[0]._aval.dtype
+    return [in_float32(caller, x) for x in operands] if dtype.is_narrow_float else arrays, dtype
+
+
+def in_float32(caller: str, x: Any) -> Array:
+    return (
+        Literal(x, dtypes.float32, False) if type(x) is int else convert(as_array(x, caller), dtypes.float32)
+    )
+
+
 def floating(caller: str, x: Any) -> Array:
     """An array of real floats."""
     x = inexact(caller, x)
@@ -103,6 +119,11 @@ def floating(caller: str, x: Any) -> Array:
 def truth(caller: str, x: Any) -> Array:
     """Whether each element is nonzero."""
     return convert(number(caller, x), dtypes.bool_)
+
+
+def wide_dtype(dtype: DType) -> DType:
+    """The dtype to compute in. Narrow floats lose too much when every step is rounded."""
+    return dtypes.float32 if dtype.is_narrow_float else dtype
 
 
 def widened(x: Array) -> Array:

@@ -9,10 +9,11 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.numpy.linalg.decompositions import eigvals
 from tinyfn.numpy.linalg.solving import inv, lstsq
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.operands import as_inexact, as_wide, strong, widened
+from tinyfn.numpy.reductions import unit_of
 from tinyfn.numpy.searching import concrete
 from tinyfn.numpy.signals import convolve
 
@@ -25,12 +26,16 @@ def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
     p, x = promote("polyval", p, x)
-    y = fnp.zeros(fnp.broadcast_shapes(p.shape[1:], x.shape), x.dtype)
+    dtype, shape = x.dtype, fnp.broadcast_shapes(p.shape[1:], x.shape)
+    if not len(p):
+        return fnp.zeros(shape, dtype)
+    p, x = strong(widened(p)), widened(x)
+    y = fnp.broadcast_to(p[0], shape)
     if len(p) > unroll:
-        return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p)[0]
-    for coefficient in p:
+        return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p[1:])[0].astype(dtype)
+    for coefficient in p[1:]:
         y = y * x + coefficient
-    return y
+    return y.astype(dtype)
 
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
@@ -56,14 +61,20 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
-    rest, v = as_inexact("polydiv", u, v)
-    quotient = []
-    for k in range(len(rest) - len(v) + 1):
-        quotient.append(rest[k] / v[0])
-        rest = rest - fnp.pad(quotient[-1] * v, (k, len(rest) - len(v) - k))
+    (rest, v), dtype = as_wide("polydiv", u, v)
+    quotient, order = fnp.zeros(1, v.dtype), len(v) - 1
+
+    def step(leading: Array, coefficient: Array) -> tuple[Array, Array]:
+        leading = fnp.append(leading, coefficient)
+        factor = leading[0] / v[0]
+        return leading[1:] - factor * v[1:], factor
+
+    if len(rest) > order:
+        left_over, quotient = lax.scan(step, rest[:order], rest[order:])
+        rest = fnp.pad(left_over, (len(quotient), 0))
     if trim_leading_zeros:
-        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(fnp.finfo(rest.dtype).eps))
-    return fnp.stack(quotient) if quotient else fnp.zeros(1, v.dtype), rest
+        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(fnp.finfo(dtype.storage).eps))
+    return convert(quotient, dtype), convert(rest, dtype)
 
 
 def _order(m: int, caller: str) -> int:
@@ -74,22 +85,22 @@ def _order(m: int, caller: str) -> int:
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`-th derivative."""
-    (p,) = as_inexact("polyder", p)
+    (p,), dtype = as_wide("polyder", p)
     for _ in range(_order(m, "polyder")):
         p = p[:-1] * fnp.arange(len(p) - 1, 0, -1).astype(p.dtype)
-    return p
+    return convert(p, dtype)
 
 
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`-th antiderivative, with `k` as the constant of every integration, or of each in turn."""
-    p, constants = as_inexact("polyint", p, 0 if k is None else k)
+    (p, constants), dtype = as_wide("polyint", p, 0 if k is None else k)
     if constants.shape not in ((), (1,), (_order(m, "polyint"),)):
         raise ValueError(
             f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}."
         )
     for constant in fnp.broadcast_to(constants, (m,)):
         p = fnp.append(p / fnp.arange(len(p), 0, -1).astype(p.dtype), constant)
-    return p
+    return convert(p, dtype)
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:
@@ -100,8 +111,9 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     zeros = eigvals(zeros) if zeros.ndim == 2 else zeros
     if not zeros.size:
         return fnp.ones((), zeros.dtype)
-    one = fnp.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0]
-    return lax.scan(lambda p, zero: (p - zero * fnp.pad(p[:-1], (1, 0)), None), one, zeros)[0]
+    one = widened(fnp.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0])
+    product, _ = lax.scan(lambda p, zero: (p - zero * fnp.pad(p[:-1], (1, 0)), None), one, widened(zeros))
+    return product.astype(zeros.dtype)
 
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
@@ -146,16 +158,19 @@ def polyfit(
             f"got {x.shape}, {weights.shape} and {y.shape}."
         )
     rcond = len(x) * float(fnp.finfo(x.dtype).eps) if rcond is None else rcond
+    # Columns of equal length make a better conditioned system. They are found without squaring a large power.
     powers = fnp.vander(x, deg + 1) * weights[:, None]
-    scale = fnp.sqrt((powers * powers).sum(0))  # Columns of equal length make a better conditioned system.
-    powers = powers / scale
+    unit = unit_of(powers, (0,))[0]
+    powers = powers / unit
+    length = fnp.sqrt(fnp.where((powers == 0).all(0), 1, (abs(powers) ** 2).sum(0)))
+    powers, scale = powers / length, length * unit
     fit, residuals, rank, s = lstsq(powers, (y.T * weights).T, rcond)
     fit = (fit.T / scale).T
     if full:
         return fit, residuals, rank, s, fnp.asarray(rcond)
     if not cov:
         return fit
-    spread = inv(powers.T @ powers) / fnp.outer(scale, scale)
+    spread = inv(powers.T @ powers) / scale[:, None] / scale
     spread = spread if y.ndim == 1 else spread[..., None]
     if cov == "unscaled":
         return fit, spread

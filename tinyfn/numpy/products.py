@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
@@ -17,7 +17,7 @@ from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.arithmetic import conjugate, multiply
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import DTypeLike, pair, reject_out, to_axes, wrong_dtype
+from tinyfn.numpy.operands import DTypeLike, pair, reject_out, to_axes, widened, wrong_dtype
 
 
 def working_dtype(operands: DType, result: DType) -> DType:
@@ -209,13 +209,13 @@ def cross(
     """The cross product of vectors of size 3 or 2. For two of size 2, only its third component."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = list(moveaxis(a, axisa, 0)), list(moveaxis(b, axisb, 0))
+    a, b, dtype, weak = pair("cross", a, b)
+    u, v = list(moveaxis(widened(a), axisa, 0)), list(moveaxis(widened(b), axisb, 0))
     if len(u) not in (2, 3) or len(v) not in (2, 3):
         raise ValueError(f"cross needs vectors of size 2 or 3, got {len(u)} and {len(v)}.")
     z = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
-        return z
+        return convert(z, dtype, weak)
     u2, v2 = (w[2] if len(w) == 3 else 0 for w in (u, v))
-    return stack(
-        [u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, z], normalize_axis(axisc, z.ndim + 1, "cross")
-    )
+    components = [u[1] * v2 - u2 * v[1], u2 * v[0] - u[0] * v2, z]
+    return convert(stack(components, normalize_axis(axisc, z.ndim + 1, "cross")), dtype, weak)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
-from tinyfn.numpy.operands import Axis, as_inexact, widened
+from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.args import Axes
+from tinyfn.numpy.operands import Axis, as_inexact, as_wide, to_axes, widened
+from tinyfn.numpy.signals import between
 from tinyfn.numpy.sorting import argsort, sort
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
+_PARTS = 10_000  # A short decimal is so many parts of 1. Its square fits int32.
 
 
 def _quantile(
@@ -38,35 +41,32 @@ def _quantile(
         raise ValueError(
             f"{caller} needs real data and a scalar or vector q, but got {a._aval} and {q._aval}."
         )
-    given = range(a.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = [normalize_axis(each, a.ndim, caller) for each in given]
+    axes = to_axes(caller, axis, a.ndim)
     kept = tuple([n for each, n in enumerate(a.shape) if each not in axes])
     count = math.prod(a.shape[each] for each in axes)
 
     def as_rows(x: Array) -> Array:
         return fnp.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, count)
 
-    rows = as_rows(a)
-    fractions = widened(q).ravel()
-    fractions = fractions / 100 if caller.endswith("percentile") else fractions
+    rows, levels = as_rows(a), widened(q).ravel()
+    whole = 100 if caller.endswith("percentile") else 1
     missing = fnp.isnan(rows)
     present = count - missing.sum(-1, keepdims=True)
     if not count:
         result = fnp.full((*kept, q.size), math.nan)
-    elif method == "inverted_cdf":
-        result = _by_weight(
-            rows, fnp.where(missing, 0, as_rows(_spread(caller, weights, a, axes))), fractions
-        )
+    elif weights is not None:
+        amounts = fnp.where(missing, 0, as_rows(_spread(caller, weights, a, axes)))
+        result = _by_weight(rows, amounts, levels / whole)
     else:
-        result = _by_rank(sort(rows), present - 1, fractions, method)
+        result = _by_rank(widened(sort(rows)), present, levels, whole, method)
     result = fnp.where(present < (1 if caller.startswith("nan") else count), math.nan, result)
     shape = tuple([1 if each in axes else n for each, n in enumerate(a.shape)]) if keepdims else kept
     return fnp.moveaxis(result, -1, 0).reshape(q.shape + shape).astype(a.dtype)
 
 
-def _spread(caller: str, weights: ArrayLike | None, a: Array, axes: list[int]) -> Array:
+def _spread(caller: str, weights: ArrayLike, a: Array, axes: Axes) -> Array:
     """A weight for each element of `a`."""
-    weights = fnp.ones(a.shape) if weights is None else as_array(weights, caller)
+    (weights,), _ = as_wide(caller, weights)
     if weights.shape == a.shape:
         return weights
     if weights.shape != tuple([a.shape[axis] for axis in axes]):
@@ -79,24 +79,48 @@ def _spread(caller: str, weights: ArrayLike | None, a: Array, axes: list[int]) -
     return fnp.broadcast_to(aligned, a.shape)
 
 
-def _by_rank(ordered: Array, last: Array, fractions: Array, method: str) -> Array:
-    rank = fractions * last
-    past = rank - fnp.floor(rank)
-    low, high = (
-        fnp.take_along_axis(ordered, fnp.maximum(fnp.minimum(whole.astype(int), last), 0), -1)
-        for whole in (fnp.floor(rank), fnp.ceil(rank))
-    )
+def _rank(levels: Array, whole: int, count: Array) -> tuple[Array, Array]:
+    """`levels / whole * count`, as an integer and a fraction.
+
+    Most methods jump where the fraction is 0 or 1/2, so a rounding error there would pick the wrong element.
+    A level that is the float nearest to a short decimal is taken to mean that decimal, and is multiplied in
+    integers. For other levels, a product that is within rounding of a jump is taken to be on it.
+    """
+    levels = fnp.where(levels < 0, 0, fnp.where(levels > whole, whole, levels))
+    rank = levels / whole * count
+    known, halves = lax.stop_gradient(rank), fnp.round(2 * rank) / 2
+    rounded = fnp.where(abs(known - halves) <= 2 * float(fnp.finfo(rank.dtype).eps) * known, halves, known)
+    parts = fnp.round(levels * (_PARTS // whole))
+    is_decimal = parts / (_PARTS // whole) == levels
+    parts = parts.astype(count.dtype)
+    carried, rest = divmod(parts * (count % _PARTS), _PARTS)
+    below = fnp.where(is_decimal, parts * (count // _PARTS) + carried, rounded.astype(count.dtype))
+    past = fnp.where(is_decimal, rest.astype(rank.dtype) / _PARTS, rounded - fnp.floor(rounded))
+    return below, past + (rank - known)
+
+
+def _by_rank(ordered: Array, count: Array, levels: Array, whole: int, method: str) -> Array:
+    """`count` says how many elements of each row of `ordered` are not NaN."""
+
+    def at(position: Array) -> Array:
+        return fnp.take_along_axis(ordered, fnp.maximum(fnp.minimum(position, count - 1), 0), -1)
+
+    below, past = _rank(levels, whole, count if method == "inverted_cdf" else count - 1)
+    above = below + (past > 0)
     if method == "linear":
-        return low * (1 - past) + high * past
+        return between(at(below), at(below + 1), past)
+    if method == "midpoint":
+        low, high = at(below), at(above)
+        return fnp.where(fnp.isfinite(low + high), (low + high) * 0.5, low * 0.5 + high * 0.5)
     if method == "nearest":
-        return fnp.where(past <= 0.5, low, high)
-    return low if method == "lower" else high if method == "higher" else (low + high) * 0.5
+        return at(below + (past > 0.5))
+    return at(below if method == "lower" else above if method == "higher" else above - 1)
 
 
 def _by_weight(rows: Array, weights: Array, fractions: Array) -> Array:
     order = argsort(rows)
     reached = fnp.cumsum(fnp.take_along_axis(weights, order, -1), -1)[..., None, :]
-    short = (reached < fractions[:, None] * reached[..., -1:]) | (reached == 0)
+    short = (reached / reached[..., -1:] < fractions[:, None]) | (reached == 0)
     ranks = fnp.minimum(short.sum(-1), rows.shape[-1] - 1)
     return fnp.take_along_axis(rows, fnp.take_along_axis(order, ranks, -1), -1)
 

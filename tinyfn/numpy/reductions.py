@@ -5,28 +5,33 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
-from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.formulas import bits_of
 from tinyfn.lax.indexed import ON_BOOLEANS
+from tinyfn.lax.reductions import running
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.operands import (
     Axis,
     DTypeLike,
     along,
+    as_wide,
     number,
     reject_out,
     to_axes,
     truth,
-    unary,
+    wide_dtype,
     widened_integer,
 )
 
@@ -37,17 +42,12 @@ def _kept(shape: Shape, axes: Axes) -> Shape:
     return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
 
 
-def _working(dtype: DType) -> DType:
-    """16-bit floats lose too much when every partial sum is rounded."""
-    return dtypes.float32 if dtype.is_narrow_float else dtype
-
-
 def _reduced(
     x: UOp, combiner: Op, axes: Axes, dtype: DType, keepdims: bool, where: UOp | None, initial: UOp | None
 ) -> UOp:
     if dtype.is_bool:
         combiner = ON_BOOLEANS.get(combiner, combiner)
-    x = build.cast(x, _working(dtype) if combiner in (Op.ADD, Op.MUL) else dtype)
+    x = build.cast(x, wide_dtype(dtype) if combiner in (Op.ADD, Op.MUL) else dtype)
     if where is not None:
         x = build.where(where, x, build.identity(combiner, x.dtype))
     result = build.reduce(x, combiner, axes)
@@ -198,7 +198,7 @@ def _count(x: Array, axes: Axes, keepdims: bool, where: Maybe) -> Any:
 
 
 def _averaged(x: UOp, axes: Axes, dtype: DType, keepdims: bool) -> UOp:
-    total = _reduced(x, Op.ADD, axes, _working(inexact_dtype(dtype)), keepdims, None, None)
+    total = _reduced(x, Op.ADD, axes, wide_dtype(inexact_dtype(dtype)), keepdims, None, None)
     return build.cast(total / math.prod([x.shape[axis] for axis in axes]), dtype)
 
 
@@ -218,7 +218,7 @@ def mean(
     result = inexact_dtype(a._aval.dtype) if dtype is None else to_dtype(dtype)
     if where is None:
         return apply(_averaged, a, axes, result, bool(keepdims))
-    a = convert(a, _working(inexact_dtype(result)))
+    a = convert(a, wide_dtype(inexact_dtype(result)))
     return convert(sum(a, axes, keepdims=keepdims, where=where) / _count(a, axes, keepdims, where), result)
 
 
@@ -235,7 +235,7 @@ def average(
         result = mean(a, axes, keepdims=keepdims)
         total: Array = Literal(_count(a, axes, keepdims, None), result._aval.dtype, False)
         return (result, broadcast_to(total, result.shape)) if returned else result
-    a, weights = (convert(x, inexact_dtype(x._aval.dtype)) for x in promote("average", a, weights))
+    (a, weights), dtype = as_wide("average", a, weights)
     if weights.shape != a.shape:
         if axis is None or weights.shape != tuple([a.shape[each] for each in axes]):
             raise ValueError(
@@ -244,8 +244,54 @@ def average(
         weights = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
         weights = reshaped(weights, tuple([n if each in axes else 1 for each, n in enumerate(a.shape)]))
     total = sum(weights, axes, keepdims=keepdims)
-    result = sum(a * weights, axes, keepdims=keepdims) / total
-    return (result, broadcast_to(total, result.shape)) if returned else result
+    result = convert(sum(a * weights, axes, keepdims=keepdims) / total, dtype)
+    return (result, broadcast_to(convert(total, dtype), result.shape)) if returned else result
+
+
+def _binade(x: UOp) -> UOp:
+    """The power of two at or below `x`, which it is exact to divide by.
+
+    It stays clear of the ends of the range, to leave room for the gradients that it multiplies.
+    """
+    info = np.finfo(x.dtype.storage)
+    largest = 2.0 ** (info.maxexp * 3 // 4)
+    bits = bits_of(build.clamp(build.where(x.eq(x), x, 1), 1 / largest, largest))
+    return build.bitcast(bits & -(1 << info.nmant), x.dtype)
+
+
+def unit_of(x: Array, axes: Axes, where: Maybe = None) -> Array:
+    """A power of two near the largest magnitude along `axes`, which are kept. In that unit, sums of `x` and of
+    its squares neither overflow nor vanish. It has no derivative."""
+    return apply(_binade, max(abs(lax.stop_gradient(x)), axes, keepdims=True, initial=0, where=where))
+
+
+def _degrees_lost(caller: str, ddof: Any, correction: float | None) -> Any:
+    if correction is not None and (not isinstance(ddof, int) or ddof):
+        raise ValueError(f"{caller}: ddof and correction are the same thing. Pass only one.")
+    return ddof if correction is None else correction
+
+
+def _spread_operand(caller: str, a: ArrayLike, dtype: DTypeLike) -> tuple[Array, DType]:
+    """The data of `var` or `std` in the dtype to compute in, and the dtype of the result."""
+    a = number(caller, a)
+    source = inexact_dtype(a._aval.dtype)
+    result = dtypes.REAL_PART.get(source, source) if dtype is None else inexact_dtype(to_dtype(dtype))
+    if source.is_complex and not result.is_complex and dtype is not None:
+        raise ValueError(
+            f"{caller}: dtype={result} would discard the imaginary part of {source}. Leave dtype out."
+        )
+    return convert(a, wide_dtype(source if dtype is None else result)), result
+
+
+def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: Maybe) -> Array:
+    if where is not None:  # Masked first, so that what is left out cannot put NaN in a gradient.
+        away = apply(build.where, to_mask("var", where), away, 0)
+    squares = (away * away.conj()).real if away._aval.dtype.is_complex else away * away
+    total, freedom = sum(squares, axes, keepdims=keepdims), _count(away, axes, keepdims, where) - ddof
+    if not isinstance(freedom, Array):
+        return total / (freedom if freedom > 0 else math.nan)
+    defined = freedom > 0
+    return apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan)
 
 
 def var(
@@ -262,34 +308,21 @@ def var(
 ) -> Array:
     """The sum of squared distances from the mean, over the count minus `ddof` (or `correction`)."""
     reject_out("var", out)
-    if correction is not None:
-        if not isinstance(ddof, int) or ddof:
-            raise ValueError("var: ddof and correction are the same thing. Pass only one.")
-        ddof = correction
-    a = number("var", a)
-    source = inexact_dtype(a._aval.dtype)
-    result = dtypes.REAL_PART.get(source, source) if dtype is None else inexact_dtype(to_dtype(dtype))
-    if source.is_complex and not result.is_complex and dtype is not None:
-        raise ValueError(
-            f"var: dtype={result} would discard the imaginary part of {source}. Leave dtype out."
-        )
-    a = convert(a, _working(source if dtype is None else result))
+    ddof = _degrees_lost("var", ddof, correction)
+    a, result = _spread_operand("var", a, dtype)
     axes = to_axes("var", axis, a.ndim)
     center = _mean(a, axes, keepdims=True, where=where) if mean is None else astype(mean, a._aval.dtype)
     whole = dtype is not None and not to_dtype(dtype).is_inexact
     away = a - (astype(center, dtype) if whole and mean is None else center)
-    if where is not None:  # Masked first, so that what is left out cannot put NaN in a gradient.
-        away = apply(build.where, to_mask("var", where), away, 0)
-    squares = (away * away.conj()).real if a._aval.dtype.is_complex else away * away
-    total, freedom = sum(squares, axes, keepdims=keepdims), _count(a, axes, keepdims, where) - ddof
-    if isinstance(freedom, Array):
-        defined = freedom > 0
-        variance = apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan)
-    else:
-        variance = total / (freedom if freedom > 0 else math.nan)
+    variance = _mean_square(away, axes, ddof, keepdims, where)
     if whole:  # Rounded as an integer would be, but in a type that can hold NaN.
         return convert(apply(build.elementwise, Op.FLOOR, variance), default_dtype(float), weak=True)
     return convert(variance, result)
+
+
+def _root(x: UOp) -> UOp:
+    """The square root, with a slope of 0 at 0."""
+    return build.where(x.eq(0), 0, build.where(x.eq(0), 1, x).apply(Op.SQRT))
 
 
 def std(
@@ -304,12 +337,23 @@ def std(
     mean: Maybe = None,
     correction: float | None = None,
 ) -> Array:
-    """The standard deviation: the square root of `var`."""
+    """The standard deviation: the square root of `var`, even where that is out of the dtype's range.
+
+    Constant data has a gradient of 0.
+    """
+    reject_out("std", out)
     if dtype is not None and not to_dtype(dtype).is_inexact:
         raise ValueError(f"std: dtype must be floating or complex, got {to_dtype(dtype)}.")
-    return unary(
-        Op.SQRT, var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
-    )
+    ddof = _degrees_lost("std", ddof, correction)
+    a, result = _spread_operand("std", a, dtype)
+    axes = to_axes("std", axis, a.ndim)
+    if mean is not None:
+        a = a - astype(mean, a._aval.dtype)
+    unit = unit_of(a, axes, where)
+    a = a * (1 / unit)
+    away = a - _mean(a, axes, keepdims=True, where=where) if mean is None else a
+    deviation = apply(_root, _mean_square(away, axes, ddof, keepdims, where))
+    return convert(deviation * (unit if keepdims else unit.squeeze(axes)), result)
 
 
 def _position(
@@ -337,7 +381,7 @@ def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bo
 def _running(x: UOp, combiner: Op, axis: int, dtype: DType, include_initial: bool) -> UOp:
     if dtype.is_bool:
         combiner = ON_BOOLEANS.get(combiner, combiner)
-    result = build.cumulate(build.cast(x, dtype), combiner, axis)
+    result = running(build.cast(x, dtype), combiner, axis)
     return build.pad_axis(result, build.identity(combiner, dtype), axis, 1, 0) if include_initial else result
 
 

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
-from tinyfn.ir import build
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.products import check_precision
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.operands import as_inexact, as_wide, wide_dtype
 from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.sorting import argsort
 
@@ -65,6 +66,21 @@ def correlate(
     return apply(_slide, a, v.conj(), mode) if len(a) >= len(v) else apply(_slide, v.conj(), a, mode)[::-1]
 
 
+def between(low: Array, high: Array, past: Array) -> Array:
+    """The point that lies the fraction `past` of the way from `low` to `high`.
+
+    It is measured from the nearer end, so each end is met exactly, even where the other is infinite.
+    """
+    is_far = past > 0.5
+    near, far = fnp.where(is_far, high, low), fnp.where(is_far, low, high)
+    step = fnp.where(is_far, 1 - past, past)
+    # Where the gap is not finite, the ends are weighed instead. That way has no slope in `past`, which is infinite.
+    has_gap = fnp.isfinite(far - near)
+    weight = lax.stop_gradient(step)
+    weighed = fnp.where((weight == 0) | (near == far), near, near * (1 - weight) + far * weight)
+    return fnp.where(has_gap, near + step * fnp.where(has_gap, far - near, 0), weighed)
+
+
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -77,7 +93,7 @@ def interp(
 
     Outside `xp` it is `left` and `right`: by default the end values, and the end segments for "extrapolate".
     """
-    (x, xp), (fp,) = as_inexact("interp", x, xp), as_inexact("interp", fp)
+    ((x, xp), position_dtype), ((fp,), value_dtype) = as_wide("interp", x, xp), as_wide("interp", fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or fnp.iscomplexobj(x):
         raise ValueError(
             f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}."
@@ -96,18 +112,24 @@ def interp(
             fnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
             fnp.concatenate([fp[-1:], fp, fp[:1]]),
         )
+    # Beyond an end that is not extrapolated, the line is not evaluated: it could overflow, and spoil a gradient.
+    outside = [
+        (beyond, at, fp[k] if value is None else value)
+        for beyond, at, k, value in [(x < xp[0], xp[0], 0, left), (x > xp[-1], xp[-1], -1, right)]
+        if period is None and not isinstance(value, str)
+    ]
+    for beyond, at, _ in outside:
+        x = fnp.where(beyond, at, x)
     start = searchsorted(xp[1:-1], x, "right")
     end = fnp.minimum(start + 1, len(xp) - 1)
     width = xp[end] - xp[start]
-    flat = width == 0
-    y = fnp.where(
-        flat, fp[start], fp[start] + (x - xp[start]) / fnp.where(flat, 1, width) * (fp[end] - fp[start])
-    )
-    if period is None and not isinstance(left, str):
-        y = fnp.where(x < xp[0], fp[0] if left is None else left, y)
-    if period is None and not isinstance(right, str):
-        y = fnp.where(x > xp[-1], fp[-1] if right is None else right, y)
-    return y
+    is_step = width == 0
+    past = fnp.where(is_step, x >= xp[end], (x - xp[start]) / fnp.where(is_step, 1, width))
+    y = between(fp[start], fp[end], past)
+    for beyond, _, value in outside:
+        y = fnp.where(beyond, value, y)
+    given = [value for value in (left, right) if outside and not (value is None or isinstance(value, str))]
+    return y.astype(fnp.result_type(position_dtype.storage, value_dtype.storage, *given))
 
 
 def gradient(
@@ -117,7 +139,7 @@ def gradient(
 
     `varargs` holds one spacing for all axes, or a spacing or a vector of coordinates for each.
     """
-    f, *spacings = as_inexact("gradient", f, *varargs)
+    (f, *spacings), dtype = as_wide("gradient", f, *varargs)
     if edge_order not in (None, 1):
         raise NotImplementedError(f"gradient does not support edge_order={edge_order}. Leave it out.")
     given = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
@@ -129,7 +151,8 @@ def gradient(
             f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each."
         )
     slopes = [
-        fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each) for each, h in zip(axes, spacings)
+        convert(fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each), dtype)
+        for each, h in zip(axes, spacings)
     ]
     return slopes[0] if len(slopes) == 1 else slopes
 
@@ -150,25 +173,33 @@ def _slopes(f: Array, spacing: Array) -> Array:
 
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
-    """The integral of the broken line through samples that lie at `x`, or `dx` apart."""
-    y, widths = as_inexact("trapezoid", y, dx if x is None else x)
-    if x is not None:
+    """The integral of the broken line through samples that lie at `x`, or `dx` apart.
+
+    A vector `x` runs along `axis`. An array `dx` broadcasts against `y`, which is one shorter along `axis`.
+    """
+    (y, widths), dtype = as_wide("trapezoid", y, dx if x is None else x)
+    if x is None:
+        widths = fnp.moveaxis(fnp.expand_dims(widths, range(y.ndim - widths.ndim)), axis, -1)
+    else:
         widths = fnp.diff(fnp.moveaxis(widths, axis, -1) if widths.ndim > 1 else widths)
     y = fnp.moveaxis(y, axis, -1)
-    return 0.5 * (widths * (y[..., 1:] + y[..., :-1])).sum(-1)
+    return convert((widths * (0.5 * y[..., 1:] + 0.5 * y[..., :-1])).sum(-1), dtype)
 
 
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """Removes jumps of `discont` (half a period) or more, by adding whole periods to what follows them."""
-    p, period = promote("unwrap", p, period)
-    if fnp.iscomplexobj(p):
-        raise ValueError(f"unwrap needs real phases, but got {p.dtype}. Use angle to get them.")
-    p, period, half = fnp.moveaxis(p, axis, -1), abs(period), abs(period) / 2
-    jumps = fnp.diff(p.astype(int) if p._aval.dtype.is_unsigned else p)
-    wrapped = jumps % period
-    wrapped = fnp.where((wrapped > half) | ((wrapped == half) & (jumps < 0)), wrapped - period, wrapped)
-    corrections = fnp.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
-    corrections = fnp.cumsum(corrections, -1, p.dtype)
-    return fnp.moveaxis(fnp.concatenate([p[..., :1], p[..., 1:] + corrections], -1), -1, axis)
+    _, dtype, weak = promote("unwrap", p, period)[0]._aval
+    if dtype.is_complex:
+        raise ValueError(f"unwrap needs real phases, but got {dtype}. Use angle to get them.")
+    # Jumps need a sign, and more room than the phases themselves.
+    working = wide_dtype(dtype) if dtype.is_inexact else dtypes.SIGNED[max(dtype.itemsize, 4)]
+    p, period = fnp.moveaxis(fnp.asarray(p, working), axis, -1), abs(fnp.asarray(period, working))
+    jumps, half = fnp.diff(p), period / 2
+    turns, wrapped = fnp.divmod(jumps, period)
+    turns += (wrapped > half) | ((wrapped == half) & (jumps < 0))
+    # Whole turns are summed, since rounded corrections would drift.
+    turns = fnp.cumsum(fnp.where(abs(jumps) < (half if discont is None else discont), 0, turns), -1)
+    unwrapped = fnp.concatenate([p[..., :1], p[..., 1:] - turns * period], -1)
+    return convert(fnp.moveaxis(unwrapped, -1, axis), dtype, weak)

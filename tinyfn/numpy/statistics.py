@@ -6,8 +6,30 @@ from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.promotion import to_dtype
+from tinyfn.ir.dtypes import DType
+from tinyfn.numpy.operands import as_wide, wide_dtype
+from tinyfn.numpy.reductions import unit_of
+
+
+def _variables(
+    caller: str, m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype: Any
+) -> tuple[Array, DType]:
+    """One row for each variable, in the dtype to compute in, and the dtype of the result."""
+    parts, common = as_wide(caller, *([m] if y is None else [m, y]))
+    if any(x.ndim > 2 for x in parts):
+        raise ValueError(f"{caller} needs vectors or matrices, but got shapes {[x.shape for x in parts]}.")
+    result = common if dtype is None else to_dtype(dtype)
+    if not result.is_inexact:
+        raise ValueError(f"{caller}: dtype must be floating or complex, but got {dtype}.")
+    rows = [fnp.atleast_2d(x if rowvar else x.T) for x in parts]
+    return fnp.concatenate(rows, dtype=wide_dtype(result)), result
+
+
+def _covariance(data: Array, weights: ArrayLike, freedom: Array, center: Array, result: DType) -> Array:
+    centred = data - center
+    return convert((centred @ (centred * weights).T.conj() / freedom).squeeze(), result)
 
 
 def cov(
@@ -24,39 +46,34 @@ def cov(
 
     `fweights` counts how often each observation occurred, and `aweights` says how much it matters.
     """
-    parts = as_inexact("cov", *([m] if y is None else [m, y]))
-    if any(x.ndim > 2 for x in parts):
-        raise ValueError(f"cov needs vectors or matrices, but got shapes {[x.shape for x in parts]}.")
-    if dtype is not None and not fnp.issubdtype(dtype, fnp.inexact):
-        raise ValueError(f"cov: dtype must be floating or complex, but got {dtype}.")
-    data = fnp.concatenate([fnp.atleast_2d(x if rowvar else x.T) for x in parts], dtype=dtype)
+    data, result = _variables("cov", m, y, rowvar, dtype)
     count = data.shape[1]
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
-        centred = data - data.mean(1, keepdims=True)
-        return (centred @ centred.T.conj() / fnp.maximum(count - ddof, 0)).squeeze()
+        return _covariance(data, 1, fnp.maximum(count - ddof, 0), data.mean(1, keepdims=True), result)
     if fweights is not None and as_array(fweights, "cov")._aval.dtype.is_inexact:
         raise TypeError("cov: fweights are counts, and must be integers. For other weights, use aweights.")
     repeats, importance = (
-        fnp.ones(count) if w is None else abs(as_array(w, "cov")) for w in (fweights, aweights)
+        fnp.ones(count, data.real.dtype) if w is None else abs(as_array(w, "cov").astype(data.real.dtype))
+        for w in (fweights, aweights)
     )
     if repeats.shape != (count,) or importance.shape != (count,):
         raise RuntimeError(
             f"cov needs {count} weights, but got shapes {repeats.shape} and {importance.shape}."
         )
-    weights = (repeats * importance).astype(data.real.dtype)
+    weights = repeats * importance
     total = weights.sum()
-    centred = data - (data * weights).sum(1, keepdims=True) / total
-    freedom = total - ddof * (weights * importance.astype(weights.dtype)).sum() / total
-    return (centred @ (centred * weights).T.conj() / freedom).squeeze()
+    freedom = total - ddof * (weights / total * importance).sum()
+    return _covariance(data, weights, freedom, (data * (weights / total)).sum(1, keepdims=True), result)
 
 
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """Pearson's correlation between each pair of variables, laid out as for `cov`."""
-    c = cov(x, y, rowvar, dtype=dtype)
+    data, result = _variables("corrcoef", x, y, rowvar, dtype)
+    c = cov(data / unit_of(data, (1,)))
     if not c.ndim:
-        return c / c
+        return convert(c / c, result)
     deviations = fnp.sqrt(fnp.diagonal(c).real)
     c = c / deviations[:, None] / deviations
     real = fnp.clip(c.real, -1, 1)
-    return real + 1j * fnp.clip(c.imag, -1, 1) if fnp.iscomplexobj(c) else real
+    return convert(real + 1j * fnp.clip(c.imag, -1, 1) if fnp.iscomplexobj(c) else real, result)

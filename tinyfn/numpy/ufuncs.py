@@ -20,13 +20,15 @@ from tinyfn.numpy.creation import arange, full
 from tinyfn.numpy.indexing import write
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth
+from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth, widened
 
 
 class ufunc:
     """An elementwise function. One of two arguments has `reduce`, `accumulate`, `outer` and more.
 
-    Those are single operations where the function is one of the IR's combiners, and loops otherwise.
+    Those are single operations where the function is one of the IR's combiners. Otherwise they combine
+    neighbours in rounds if it is `associative`, and are loops if it is not. With `widens`, the partial results
+    of narrow floats are kept in float32.
     """
 
     def __init__(
@@ -39,11 +41,14 @@ class ufunc:
         name: str | None = None,
         identity: Any = None,
         combiner: Op | None = None,
+        associative: bool = False,
+        widens: bool = False,
     ) -> None:
         functools.update_wrapper(self, func)
         self.__name__ = name or getattr(func, "__name__", "ufunc")
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin, identity
         self._func, self._combiner = func, combiner
+        self._associative, self._widens = associative, widens
 
     def __repr__(self) -> str:
         return f"<ufunc '{self.__name__}'>"
@@ -76,6 +81,10 @@ class ufunc:
         scalar = full((), 1, a.dtype)
         return astype(a, transforms.eval_shape(self, scalar, scalar).dtype)
 
+    def _carried(self, a: Array) -> Array:
+        """`a` in the dtype of the partial results."""
+        return widened(a) if self._widens else a
+
     def reduce(
         self,
         a: ArrayLike,
@@ -104,16 +113,22 @@ class ufunc:
         initial = self.identity if initial is None else initial
         if initial is None and (where is not None or not count):
             raise ValueError(f"{caller} has no identity, so `where` or an empty axis needs `initial`.")
-        xs = rows(a)
-        first, xs = (xs[0], xs[1:]) if initial is None else (full(rest, initial, a.dtype), xs)
+        xs = rows(self._carried(a))
+        mask = None if where is None else rows(reductions.to_mask(caller, where))
+        first, xs = (xs[0], xs[1:]) if initial is None else (full(rest, initial, xs.dtype), xs)
 
         def step(total: Array, row: tuple[Array, Array | None]) -> tuple[Array, None]:
             x, wanted = row
             folded = self(total, x)
             return (folded if wanted is None else apply(build.where, wanted, folded, total)), None
 
-        mask = None if where is None else rows(reductions.to_mask(caller, where))
-        result, _ = lax.scan(step, first, (xs, mask))
+        if self._associative:
+            identity = full((), self.identity, xs.dtype)
+            xs = xs if mask is None else apply(build.where, mask, xs, identity)
+            result = self(first, lax.reduce(xs, identity, self, (0,)))
+        else:
+            result, _ = lax.scan(step, first, (xs, mask))
+        result = astype(result, a.dtype)
         return expand_dims(result, axes) if keepdims else result
 
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None) -> Array:
@@ -126,10 +141,13 @@ class ufunc:
         if self._combiner is not None:
             self(a, a)
             return reductions.cumulate(caller, self._combiner, a, axis, a._aval.dtype)
-        xs = moveaxis(self._closed(a), axis, 0)
-        if len(xs) > 1:
+        a = self._closed(a)
+        xs = moveaxis(self._carried(a), axis, 0)
+        if self._associative:
+            xs = lax.associative_scan(self, xs)
+        elif len(xs) > 1:
             xs = concatenate([xs[:1], lax.scan(lambda total, x: (self(total, x),) * 2, xs[0], xs[1:])[1]])
-        return moveaxis(xs, 0, axis)
+        return astype(moveaxis(xs, 0, axis), a.dtype)
 
     def reduceat(
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
@@ -138,14 +156,14 @@ class ufunc:
         a, starts = self._closed(self._operand("reduceat", a, dtype, out)), asarray(indices)
         if starts.ndim != 1:
             raise ValueError(f"{self.__name__}.reduceat: indices must be a vector, got shape {starts.shape}.")
-        xs = moveaxis(a, axis, 0)
+        xs, starts = moveaxis(self._carried(a), axis, 0), astype(starts, int)
         stops = concatenate([starts[1:], full(min(len(starts), 1), len(xs), starts.dtype)])
         low, high = (expand_dims(bound, range(1, a.ndim)) for bound in (starts, stops))
 
         def step(i: Array, totals: Array) -> Array:
             return apply(build.where, (low < i) & (i < high), self(totals, xs[i]), totals)
 
-        return moveaxis(lax.fori_loop(0, len(xs), step, xs[starts]), 0, axis)
+        return astype(moveaxis(lax.fori_loop(0, len(xs), step, xs[starts]), 0, axis), a.dtype)
 
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
         """The function of every element of `A` with every element of `B`."""
@@ -172,14 +190,18 @@ class ufunc:
 
         def step(flat: Array, update: tuple[Array, Array]) -> tuple[Array, None]:
             place, value = update
-            return flat.at[place].set(astype(self(flat[place], value), a.dtype)), None
+            return flat.at[place].set(astype(self(flat[place], value), flat.dtype)), None
 
-        updates = ravel(places), ravel(broadcast_to(b, places.shape))
-        return reshaped(lax.scan(step, ravel(a), updates)[0], a.shape)
+        updates = ravel(places), ravel(self._carried(broadcast_to(b, places.shape)))
+        return astype(reshaped(lax.scan(step, ravel(self._carried(a)), updates)[0], a.shape), a.dtype)
 
 
-def binary_ufunc(identity: Any = None, combiner: Op | None = None) -> Callable[[Callable[..., Array]], ufunc]:
-    return lambda func: ufunc(func, 2, 1, identity=identity, combiner=combiner)
+def binary_ufunc(
+    identity: Any = None, combiner: Op | None = None, *, associative: bool = False
+) -> Callable[[Callable[..., Array]], ufunc]:
+    return lambda func: ufunc(
+        func, 2, 1, identity=identity, combiner=combiner, associative=associative, widens=True
+    )
 
 
 def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.numpy.searching import static_size
@@ -40,4 +41,9 @@ def hanning(M: int) -> Array:
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """Kaiser's window of `M` points, which narrows as `beta` grows."""
     x = _across("kaiser", M)
-    return fnp.i0(beta * fnp.sqrt(1 - x * x)) / fnp.i0(beta)
+    height, beta = fnp.sqrt((1 - x) * (1 + x)), fnp.abs(beta)
+    # Scaled Bessel functions cannot overflow, but have a kink at zero, so they serve only a large beta.
+    is_large = beta > 1
+    small, large = fnp.where(is_large, 0, beta), fnp.where(is_large, beta, 1).astype(fnp.result_type(beta, x))
+    scaled = lax.bessel_i0e(large * height) / lax.bessel_i0e(large) * fnp.exp(-large * (x * x / (1 + height)))
+    return fnp.where(is_large, scaled, fnp.i0(small * height) / fnp.i0(small.astype(large.dtype)))
