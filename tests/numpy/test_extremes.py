@@ -1,5 +1,7 @@
 """Values and gradients at ties, at infinities, and where an intermediate could overflow or cancel."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -245,3 +247,34 @@ def test_large_integers_are_close_only_within_the_tolerance(run):
 
 def test_cumlogsumexp_of_equal_infinities():
     same(lax.cumlogsumexp(f32(-INF, -INF, 0, INF, INF)), [-INF, -INF, 0, INF, INF])
+
+
+def test_lcm_wraps_and_spacing_points_as_in_numpy():
+    a, b = np.int8([16, -12, 0]), np.int8([11, 11, 0])
+    same(fnp.lcm(a, b), np.lcm(a, b))
+    for dtype in (np.float16, np.float32):
+        x = np.array([-5, -1, 0, 1], dtype)
+        same(fnp.spacing(x), np.spacing(x), dtype)
+
+
+def test_complex_extremes_propagate_nan():
+    x, y = np.complex64([NAN, 1, 1 + 2j]), np.complex64([1, complex(0, NAN), 1 + 1j])
+    same(lax.max(x, y), np.maximum(x, y))
+    same(lax.min(x, y), np.minimum(x, y))
+
+
+def test_products_mix_kinds_of_float8_when_their_dtype_is_given():
+    a, b = fnp.full(4, 2, fnp.float8_e4m3fn), fnp.full(4, 3, fnp.float8_e5m2)
+    for product in (fnp.dot, fnp.matmul, functools.partial(fnp.einsum, "i,i")):
+        same(product(a, b, preferred_element_type="float32"), 24, np.float32)
+
+
+def test_float0_is_not_a_number():
+    for function in (fnp.sin, fnp.sum, fnp.negative):
+        with pytest.raises(TypeError, match="float0"):
+            function(np.zeros(2, tinyfn.float0))
+
+
+def test_ufuncs_of_one_function_are_equal():
+    first, second, other = (fnp.frompyfunc(f, 2, 1) for f in (lax.add, lax.add, lax.sub))
+    assert first == second != other and hash(first) == hash(second)

@@ -52,12 +52,12 @@ def binary(name: str, op: Op, kinds: Kinds, x: ArrayLike, y: ArrayLike) -> Array
 
 def _lexicographic(op: Op, x: UOp, y: UOp) -> UOp:
     """Complex numbers are ordered by their real parts, then by their imaginary parts."""
-    if op not in COMPARISONS:
-        return build.where(_lexicographic(Op.LT, x, y), *((x, y) if op is Op.MIN else (y, x)))
-    (a, b), (c, d) = real_and_imag(x), real_and_imag(y)
-    return build.where(
-        build.elementwise(Op.EQ, a, c), build.elementwise(op, b, d), build.elementwise(op, a, c)
-    )
+    x, y = broadcast_together(x, y)
+    if op in COMPARISONS:
+        (a, b), (c, d) = real_and_imag(x), real_and_imag(y)
+        return build.where(a.eq(c), b.compare(op, d), a.compare(op, c))
+    is_before = _lexicographic(Op.LT, x, y)
+    return build.where(x.ne(x) | y.eq(y) & (is_before if op is Op.MIN else ~is_before), x, y)
 
 
 # Arithmetic

@@ -343,7 +343,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The least common multiple of integers."""
     divisor = gcd(x1, x2)
-    return absolute(multiply(x1, floor_divide(x2, divisor + (divisor == 0))))
+    return multiply(absolute(x1), floor_divide(absolute(x2), divisor + (divisor == 0)))
 
 
 def real(val: ArrayLike, /) -> Array:

@@ -22,7 +22,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.operands import DTypeLike, reject_out
-from tinyfn.numpy.products import contracted, working_dtype
+from tinyfn.numpy.products import contracted, with_mixed_float8, working_dtype
 
 Term = tuple[Any, ...]  # Labels, and at most one Ellipsis.
 Path = tuple[Axes, ...]  # Each step takes these operands out of the list, and appends their product.
@@ -192,6 +192,8 @@ def einsum(
     reject_out("einsum", out)
     check_precision(precision)
     given, terms, output = _terms(subscripts, operands)
+    if preferred_element_type is not None:
+        given = with_mixed_float8("einsum", given)
     arrays = promote("einsum", *given) if given else []
     shapes = tuple([x.shape for x in arrays])
     inputs, labels = _labelled(terms, output, shapes)

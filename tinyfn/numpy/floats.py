@@ -60,11 +60,12 @@ def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def spacing(x: ArrayLike, /) -> Array:
-    """The signed distance to the next float farther from zero."""
+    """The signed distance to the next float farther from zero. As in NumPy, float16 looks upward instead."""
     x = floating("spacing", x)
-    gap = nextafter(x, copysign(math.inf, x)) - x
+    towards = math.inf if x._aval.dtype is dtypes.float16 else copysign(math.inf, x)
+    gap = nextafter(x, towards) - x
     least = float(ml_dtypes.finfo(x.dtype).smallest_subnormal)  # The subtraction may flush it to zero.
-    return strong(where(gap == 0, copysign(least, x), gap))
+    return strong(where(gap == 0, copysign(least, towards).astype(x.dtype), gap))
 
 
 def _layout(dtype: DType) -> tuple[int, int]:

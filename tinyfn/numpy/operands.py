@@ -11,7 +11,7 @@ import numpy as np
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import as_array, convert, normalize_axis, promote
-from tinyfn.core.promotion import default_dtype, inexact_dtype
+from tinyfn.core.promotion import FLOAT0, default_dtype, inexact_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
@@ -65,10 +65,12 @@ def inexact_pair(caller: str, x: Any, y: Any) -> tuple[Array, Array, DType, bool
 
 
 def number(caller: str, x: Any) -> Array:
-    """An array of booleans or numbers, as opposed to keys."""
+    """An array of booleans or numbers, as opposed to keys and float0."""
     x = as_array(x, caller)
     if x._aval.dtype is dtypes.key:
         raise wrong_dtype(caller, dtypes.key, "To get a key's words, use random.key_data.")
+    if x._aval.dtype is FLOAT0:
+        raise wrong_dtype(caller, FLOAT0, "It holds no numbers. For zeros, convert it with astype.")
     return x
 
 

@@ -10,8 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
-from tinyfn.numpy.linalg.decompositions import eigvals
-from tinyfn.numpy.linalg.solving import inv, lstsq
+from tinyfn.numpy.linalg import eigvals, inv, lstsq
 from tinyfn.numpy.operands import as_inexact, as_wide, strong, widened
 from tinyfn.numpy.reductions import unit_of
 from tinyfn.numpy.searching import concrete

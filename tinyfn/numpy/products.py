@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
@@ -17,7 +17,7 @@ from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.arithmetic import conjugate, multiply
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import DTypeLike, pair, reject_out, to_axes, widened, wrong_dtype
+from tinyfn.numpy.operands import DTypeLike, pair, reject_out, to_axes, to_sizes, widened, wrong_dtype
 
 
 def working_dtype(operands: DType, result: DType) -> DType:
@@ -34,10 +34,20 @@ def contracted(a: UOp, b: UOp, left: Axes, right: Axes, out: Axes, dtype: DType)
     return build.cast(build.contract(build.cast(a, working), build.cast(b, working), left, right, out), dtype)
 
 
+def with_mixed_float8(caller: str, operands: Sequence[Any]) -> Sequence[Any]:
+    """float8 promotes with no other float. A product whose dtype is given may mix them, by way of float32."""
+    floats = {aval.dtype for x in operands if (aval := aval_of(x, caller)).dtype.is_inexact and not aval.weak}
+    if len(floats) > 1 and any(dtype.bits == 8 for dtype in floats):
+        return [widened(as_array(x, caller)) for x in operands]
+    return operands
+
+
 def _operands(
     caller: str, a: Any, b: Any, precision: PrecisionLike, preferred: DTypeLike
 ) -> tuple[Array, Array, DType, bool]:
     check_precision(precision)
+    if preferred is not None:
+        a, b = with_mixed_float8(caller, [a, b])
     a, b, dtype, weak = pair(caller, a, b)
     if dtype is dtypes.key:
         raise wrong_dtype(caller, dtype)
@@ -86,9 +96,10 @@ def _summed_over(
     caller: str, a: Any, b: Any, first: Any, second: Any, precision: PrecisionLike, preferred: DTypeLike
 ) -> Array:
     a, b, dtype, weak = _operands(caller, a, b, precision, preferred)
-    first, second = to_axes(caller, first, a.ndim), to_axes(caller, second, b.ndim)
+    first, second = to_sizes(caller, first), to_sizes(caller, second)
     if len(first) != len(second):
         raise TypeError(f"{caller}: axes {first} and {second} must pair up, but differ in number.")
+    first, second = to_axes(caller, first, a.ndim), to_axes(caller, second, b.ndim)
     shared = dict(zip(second, first))
     left, right = tuple(range(a.ndim)), tuple([shared.get(axis, a.ndim + axis) for axis in range(b.ndim)])
     out = tuple([label for label in left + right if label not in first])

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tinyfn import lax, transforms
 from tinyfn.core.apply import apply
@@ -21,6 +23,13 @@ from tinyfn.numpy.indexing import write
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
 from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth, widened
+
+
+class _Definition(NamedTuple):
+    func: Callable[..., Any]
+    nin: int
+    nout: int
+    identity: Any
 
 
 class ufunc:
@@ -46,9 +55,20 @@ class ufunc:
     ) -> None:
         functools.update_wrapper(self, func)
         self.__name__ = name or getattr(func, "__name__", "ufunc")
-        self.nin, self.nout, self.nargs, self.identity = nin, nout, nin, identity
-        self._func, self._combiner = func, combiner
-        self._associative, self._widens = associative, widens
+        self._definition = _Definition(func, nin, nout, identity)
+        self._combiner, self._associative, self._widens = combiner, associative, widens
+
+    _func = property(operator.attrgetter("_definition.func"))
+    nin = nargs = property(operator.attrgetter("_definition.nin"), doc="The number of arguments.")
+    nout = property(operator.attrgetter("_definition.nout"), doc="The number of results.")
+    identity = property(operator.attrgetter("_definition.identity"), doc="Where a reduction starts, or None.")
+
+    def __eq__(self, other: object) -> bool:
+        """By definition, so that `jit` compiles once for equal static arguments."""
+        return isinstance(other, ufunc) and self._definition == other._definition
+
+    def __hash__(self) -> int:
+        return hash(self._func)
 
     def __repr__(self) -> str:
         return f"<ufunc '{self.__name__}'>"
@@ -63,7 +83,7 @@ class ufunc:
                 f"{self.__name__}: `where` is not supported. Use numpy.where on the result."
             )
         try:
-            return self._func(*args)
+            return self._definition.func(*args)
         except Exception as error:
             hide_frames(error)
             raise
@@ -204,14 +224,19 @@ def binary_ufunc(
     )
 
 
-def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
-    """A ufunc from a traceable function of `nin` scalars."""
+@dataclass(frozen=True)
+class _OverElements:
+    """A function of scalars, applied to each element of arrays that broadcast."""
 
-    @functools.wraps(func)
-    def mapped(*args: ArrayLike) -> Any:
-        arrays, function = broadcast_arrays(*args), func
+    on_scalars: Callable[..., Any]
+
+    def __call__(self, *args: ArrayLike) -> Any:
+        arrays, function = broadcast_arrays(*args), self.on_scalars
         for _ in arrays[0].shape:
             function = transforms.vmap(function)
         return function(*arrays)
 
-    return ufunc(mapped, nin, nout, identity=identity)
+
+def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+    """A ufunc from a traceable function of `nin` scalars."""
+    return ufunc(_OverElements(func), nin, nout, name=getattr(func, "__name__", None), identity=identity)

@@ -38,7 +38,7 @@ ROWS = [
     each("lax.neg abs sign square", INT_EDGES),
     each("lax.neg sign", BYTES),
     each("lax.neg abs square reciprocal real imag conj", COMPLEX),
-    row("lax.sign", np.append(COMPLEX, np.complex64(0))),
+    row("lax.sign", np.append(COMPLEX, np.complex64(0))).but(grad=False),  # JAX's derivative is wrongly zero.
     each("lax.neg abs sign exp sinh erf", 0.5),
     row("lax.conj", floats(3)),
     row("lax.complex", floats(3, 1), floats(1, 4)),

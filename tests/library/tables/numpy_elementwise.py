@@ -90,9 +90,11 @@ ARITHMETIC = [
     every("power", (f32(0, -1, 2), i32(0, 0, 0)), (f32(0, 0), f32(1, 2)), (ints(4, low=1), 0.5)),
     every("power float_power", pairs(MODERATE), grad=False),
     every("float_power", (positive(3, 4), Y), (ints(4), 2)),
+    every("square negative positive absolute abs", MIXED, INT_EDGES, int_edges(np.uint8), Z, HALF, EMPTY),
+    every("sign", MIXED, INT_EDGES, int_edges(np.uint8), HALF, EMPTY),
     every(
-        "square negative positive absolute abs sign", MIXED, INT_EDGES, int_edges(np.uint8), Z, HALF, EMPTY
-    ),
+        "sign", Z, grad=False
+    ),  # JAX's derivative is zero, though the direction of a complex number varies.
     every("negative absolute sign fabs", FLOAT_EDGES, signed_zero=True),
     every("square positive absolute fabs reciprocal", bools(4), ints(4), X),
     every("reciprocal", FLOAT_EDGES, Z),
@@ -102,7 +104,7 @@ ARITHMETIC = [
     every(ROUNDINGS, ints(4), int_edges(np.uint8)),
     every("floor ceil trunc rint", bools(4)),
     every("round around", (X, 1), (X * 100, -1), (Z, 1), (floats(5, dtype=np.float16), 2), (ints(4), 2)),
-    every("modf", MIXED, ints(4)),
+    every("modf", MIXED[~np.isinf(MIXED)], ints(4)),  # JAX gives an infinity the fraction NaN, and not 0.
     every(
         "clip", (X, -1, 1), (X, Y), (X, None, 0.5), (ints(4), -0.5, 2), (X, 1, -1), (FLOAT_EDGES, -1, 1), X
     ),
