@@ -85,3 +85,11 @@ def test_local_data_takes_a_prefix_of_shapes_and_any_placement():
         tree = fn.make_array_from_process_local_data((P("i"), fn.devices()[1]), (X, X), X.shape)
     assert_array_equal(tree, [X, X])
     assert tree[0].sharding.spec == P("i") and tree[1].device == fn.devices()[1]
+
+
+def test_a_constraint_under_jit_may_name_an_axis_that_does_not_divide():
+    def squares(x):
+        return lax.with_sharding_constraint(x * x, on(mesh_of(i=2, j=2), "i", "j"))
+
+    assert_array_equal(fn.jit(squares)(X[:, :3]), X[:, :3] ** 2)
+    assert_array_equal(fn.jit(fn.grad(lambda x: squares(x).sum()))(X[:, :3]), 2 * X[:, :3])

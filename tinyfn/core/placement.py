@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec
@@ -16,7 +17,14 @@ from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import current_device, first_device, process
 from tinyfn.core.mesh import get_mesh, mapped_axes
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of, to_sharding
+from tinyfn.core.sharding import (
+    NamedSharding,
+    PartitionSpec,
+    Sharding,
+    SingleDeviceSharding,
+    sharding_of,
+    to_sharding,
+)
 from tinyfn.core.storage import Placed, moved, wait_for
 from tinyfn.ir import collectives, dtypes
 
@@ -80,11 +88,25 @@ def reshard(xs: Any, out_shardings: Any) -> Any:
     return _each_leaf("reshard", xs, out_shardings, placed)
 
 
+def _where_divisible(x: Array, place: Any, what: str) -> Array:
+    if place is None:
+        return x
+    sharding = to_sharding(place, what)
+    if isinstance(x, Tracer) and isinstance(sharding, NamedSharding):
+        spec = list(sharding.spec)
+        for number, (extent, names) in enumerate(zip(x.shape, sharding.spec._names())):
+            if extent % math.prod(sharding.mesh.shape[name] for name in names or ()):
+                spec[number] = PartitionSpec.UNCONSTRAINED
+        sharding = sharding.update(spec=spec)
+    return placed(x, sharding, what)
+
+
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
-    """`x`, which has this layout here, as does its cotangent. None leaves a subtree to the compiler."""
-    return _each_leaf(
-        "with_sharding_constraint", x, shardings, lambda x, at, what: x if at is None else placed(x, at, what)
-    )
+    """`x`, which has this layout here, as does its cotangent. None leaves a subtree to the compiler.
+
+    While tracing, an axis that does not divide evenly between its devices is left to the compiler too.
+    """
+    return _each_leaf("with_sharding_constraint", x, shardings, _where_divisible)
 
 
 def placed_like(x: Array, model: Any) -> Array:
