@@ -6,8 +6,7 @@ import enum
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from tinyfn.core.devices import Device, process_index
 from tinyfn.core.devices import devices as all_devices
 from tinyfn.ir.args import NamedAxis
+from tinyfn.ir.assigning import Assigned
 
 
 class AxisType(enum.Enum):
@@ -148,13 +148,8 @@ def current_scope() -> Scope:
     return scope.now or Scope()
 
 
-@contextmanager
-def in_scope(new: Scope) -> Iterator[None]:
-    previous, scope.now = scope.now, None if new == Scope() else new
-    try:
-        yield
-    finally:
-        scope.now = previous
+def in_scope(new: Scope) -> Assigned[Scope | None]:
+    return Assigned(scope, "now", None if new == Scope() else new)
 
 
 def binding(*bindings: Binding) -> Any:
