@@ -12,14 +12,14 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax import coefficients as fit
 from tinyfn.lax.creation import full_like
-from tinyfn.lax.formulas import exp, log, polynomial, widened
+from tinyfn.lax.formulas import exp, log, log1p, polynomial, widened
 from tinyfn.lax.operands import FLOAT
 from tinyfn.lax.smooth import smooth
 from tinyfn.transforms import jvp
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 _DIGAMMA_ROOT = (1.461632144968362341, 9.549995429965697e-17)  # As a float64, and what that leaves.
-_ASYMPTOTIC_FROM = 8  # The fitted polynomials end here.
+ASYMPTOTIC_FROM = 8  # The fitted polynomials end here.
 
 
 def _bernoulli(x: UOp) -> list[tuple[int, float]]:
@@ -43,6 +43,28 @@ def stirling_remainder(x: UOp) -> UOp:
     return polynomial(1 / (x * x), [number / (n * (n - 1)) for n, number in _bernoulli(x)]) / x
 
 
+def digamma_remainder(x: UOp) -> UOp:
+    """`digamma(x) - (log(x) - 1 / (2 x))`, for x of 8 or more."""
+    inverse_square = 1 / x / x
+    return -inverse_square * polynomial(inverse_square, [number / n for n, number in _bernoulli(x)])
+
+
+def lgamma_step(x: UOp, step: UOp) -> UOp:
+    """`lgamma(x + step) - lgamma(x)` for x > 0 and a step from 0 to 1, with an error proportional to the step."""
+    growth = x.like(0)  # The product of 1 + step / (x + n), less 1.
+    for n in range(1, ASYMPTOTIC_FROM):
+        growth = growth + step / (x + n) * (1 + growth)
+    y = x + ASYMPTOTIC_FROM
+    # Stirling's series is a polynomial in 1 / y. Horner's rule gives its divided difference.
+    before, after = 1 / y, 1 / (y + step)
+    value = difference = x.like(0)
+    for n, number in reversed(_bernoulli(x)):
+        for coefficient in number / (n * (n - 1)), 0:
+            value, difference = value * before + coefficient, difference * after + value
+    leading = (y - 0.5) * log1p(step / y) + step * (log(y + step) - 1)
+    return leading - step * before * after * difference - log1p(growth) - log1p(step / x)
+
+
 def lgamma_formula(x: UOp) -> UOp:
     mirrored = x < 0.5
     y = build.where(mirrored, 1 - x, x)
@@ -50,7 +72,7 @@ def lgamma_formula(x: UOp) -> UOp:
     fitted = fit.LGAMMA_32 if x.dtype is dtypes.float32 else fit.LGAMMA_64
     small = (y - 1) * (y - 2) * polynomial(log_y - 0.75, fitted)
     large = (y - 0.5) * (log_y - 1) + (stirling_remainder(y) + (math.log(2 * math.pi) - 1) / 2)
-    value = build.where(y < _ASYMPTOTIC_FROM, small + 0, large)  # Adding 0 makes lgamma(1) a positive zero.
+    value = build.where(y < ASYMPTOTIC_FROM, small + 0, large)  # Adding 0 makes lgamma(1) a positive zero.
     reflected = math.log(math.pi) - log(abs(_off_whole(x).apply(Op.SIN))) - value
     return build.where(mirrored, build.where(x.eq(-math.inf), math.inf, reflected), value)
 
@@ -58,29 +80,32 @@ def lgamma_formula(x: UOp) -> UOp:
 def digamma_formula(x: UOp) -> UOp:
     mirrored = x < 0.5
     y = build.where(mirrored, 1 - x, x)
-    log_y, inverse_square = log(y), 1 / (y * y)
+    log_y = log(y)
     root = x.dtype.round(_DIGAMMA_ROOT[0]).real
     from_root = y - root - (_DIGAMMA_ROOT[0] - root + _DIGAMMA_ROOT[1])
     fitted = fit.DIGAMMA_32 if x.dtype is dtypes.float32 else fit.DIGAMMA_64
     small = from_root / y * polynomial(log_y - 0.75, fitted)
-    large = log_y - 0.5 / y - inverse_square * polynomial(inverse_square, [b / n for n, b in _bernoulli(x)])
-    value = build.where(y < _ASYMPTOTIC_FROM, small, large)
+    large = log_y - 0.5 / y + digamma_remainder(y)
+    value = build.where(y < ASYMPTOTIC_FROM, small, large)
+    at_pole = build.where(x.eq(0), -1 / x, math.nan)  # The sign of a zero says which side is meant.
     reflected = value - math.pi / _off_whole(x).apply(Op.TAN)
-    return build.where(mirrored, build.where(_is_pole(x), math.nan, reflected), value)
+    return build.where(mirrored, build.where(_is_pole(x), at_pole, reflected), value)
 
 
-def _zeta_sum(s: UOp, q: UOp) -> UOp:
-    """The first terms one by one, and the rest by the Euler-Maclaurin formula."""
+def _zeta_sum(s: UOp, q: UOp, unit: UOp | None = None) -> UOp:
+    """The first terms one by one, and the rest by the Euler-Maclaurin formula.
+
+    Each base is divided by `unit`, which multiplies the sum by `unit**s` before it can underflow.
+    """
     count = 7 if s.dtype is dtypes.float32 else 16
-    shape, last = (count, *s.shape), q + count
-    terms = (build.broadcast(q, shape) + build.iota(s.dtype, shape, 0)).apply(
-        Op.POW, -build.broadcast(s, shape)
-    )
+    shape, last, unit = (count, *s.shape), q + count, unit or s.like(1)
+    bases = (build.broadcast(q, shape) + build.iota(s.dtype, shape, 0)) / build.broadcast(unit, shape)
+    terms = bases.apply(Op.POW, -build.broadcast(s, shape))
     correction = s.like(0)
     for n, number in reversed(_bernoulli(s)):
         correction = number / math.factorial(n) + correction * ((s + (n - 1)) * (s + n) / (last * last))
-    power = last.apply(Op.POW, -s)
-    rest = last.apply(Op.POW, 1 - s) / (s - 1) + build.where(
+    power = (last / unit).apply(Op.POW, -s)
+    rest = (last / unit).apply(Op.POW, 1 - s) * unit / (s - 1) + build.where(
         power.eq(0), 0, power * (0.5 + correction * s / last)
     )
     return build.reduce(terms, Op.ADD, (0,)) + rest
@@ -90,18 +115,24 @@ def _is_even(x: UOp) -> UOp:
     return x.apply(Op.REM, 2).eq(0)
 
 
-def _zeta_formula(s: UOp, q: UOp) -> UOp:
-    value = build.where(_is_pole(q), build.where(_is_even(s), s.like(math.inf), math.nan), _zeta_sum(s, q))
-    undefined = (s < 1) | (q <= 0) & s.ne(s.apply(Op.FLOOR))
+def _zeta_formula(s: UOp, q: UOp, unit: UOp | None = None) -> UOp:
+    # For q < 0, the terms with a negative base are a difference of two more sums, read backwards.
+    negative, fraction = q < 0, q - q.apply(Op.FLOOR)
+    backwards = _zeta_sum(s, q.apply(Op.CEIL) - q, unit)
+    sign = build.where(_is_even(s), s.like(1), -1)
+    value = _zeta_sum(s, build.where(negative, fraction, q), unit)
+    value = build.where(negative, value + sign * backwards - sign * _zeta_sum(s, 1 - q, unit), value)
+    value = build.where(_is_pole(q), build.where(_is_even(s) | q.eq(0), s.like(math.inf), math.nan), value)
+    undefined = ~(s >= 1) | negative & s.ne(s.apply(Op.FLOOR))
     return build.where(s.eq(1), math.inf, build.where(undefined, math.nan, value))
 
 
 def _polygamma_formula(m: UOp, x: UOp) -> UOp:
-    mirrored = m.eq(1) & (x < 0) & ~_is_pole(x)
-    value = exp(lgamma_formula(m + 1)) * _zeta_formula(m + 1, build.where(mirrored, 1 - x, x))
-    cosecant = math.pi / _off_whole(x).apply(Op.SIN)
-    value = build.where(mirrored, cosecant * cosecant - value, build.where(_is_even(m), -value, value))
-    value = build.where(m.eq(0), digamma_formula(x), value)
+    """m! zeta(m + 1, x), up to its sign. A large factorial goes into the sum, as either alone may overflow."""
+    log_factorial, is_large = lgamma_formula(m + 1), m > 8
+    unit = build.where(is_large, exp(log_factorial / (m + 1)), 1)
+    value = build.where(is_large, 1, exp(log_factorial)) * _zeta_formula(m + 1, x, unit)
+    value = build.where(m.eq(0), digamma_formula(x), build.where(_is_even(m), -value, value))
     return build.where((m < 0) | m.ne(m.apply(Op.FLOOR)), math.nan, value)
 
 

@@ -1,42 +1,118 @@
-"""The incomplete gamma and beta functions, as sums that a loop extends until they stop changing.
+"""The incomplete gamma and beta functions, and their logarithms.
 
-Continued fractions (DLMF 8.9.2 and 8.17.22) become sums by Steed's method.
+Of a distribution's two tails at `x`, the near one is that on the side of `x` away from the bulk. Its
+logarithm is computed, to full relative accuracy also when it is close to 0, and all else follows from it.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from typing import NamedTuple
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp
-from tinyfn.lax import formulas
-from tinyfn.lax.control_flow import while_loop
 from tinyfn.lax.creation import full_like
-from tinyfn.lax.elementwise import exp, log, log1p
-from tinyfn.lax.gamma import digamma, lgamma, lgamma_formula, stirling_remainder
+from tinyfn.lax.elementwise import exp, expm1, log, log1p
+from tinyfn.lax.expansions import continued_fraction, is_nearly_gaussian, log_gaussian_tail, power_series
+from tinyfn.lax.gamma import lgamma_step
 from tinyfn.lax.movement import broadcast_shapes
 from tinyfn.lax.operands import FLOAT, matched
-from tinyfn.lax.reductions import reduce_or
+from tinyfn.lax.saddle_point import log_beta_density, log_gamma_density, where
 from tinyfn.lax.smooth import with_slopes
 from tinyfn.transforms import jit, jvp
 
-_MOST_TERMS = 100_000  # A sum needs about 10 * sqrt(a) terms at worst.
-_State = tuple[Array, Array, Array]  # The sum, its last term, and the last quotient of a continued fraction.
-_Parameters = tuple[Array, ...]
+
+class _Tail(NamedTuple):
+    """The near tail of a distribution. Its last three fields hold only where `is_ordinary` does."""
+
+    is_ordinary: Array  # Whether the shapes are finite and positive, and x is strictly inside the support.
+    at_edges: Array  # Elsewhere, the probability below x: 0, 1 or NaN.
+    is_upper: Array
+    log_mass: Array
+    log_hazard: Array  # The density over the mass, which is finite where both underflow.
 
 
-def _where(condition: Array, a: Array | float, b: Array | float) -> Array:
-    return apply(build.elementwise, Op.WHERE, condition, *matched("where", FLOAT, a, b))
+def _gamma_tail(a: Array, x: Array) -> _Tail:
+    is_undefined = ~((a >= 0) & (x >= 0)) | (a == x) & ((a == 0) | (a == math.inf))
+    at_edges = where(is_undefined, math.nan, convert(x > a, a._aval.dtype))
+    ordinary = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
+    a, x = where(ordinary, a, 1), where(ordinary, x, 0.5)
+    upper = (x > a) & (x > 1)
+    small, central = (a < 1) & ~upper, is_nearly_gaussian(a, x - a)
+
+    # DLMF 8.7.1. For a small shape every term is proportional to it, so the other tail is accurate too.
+    p, y = where(small, a, 0.5), where(small, x, 1e-9)
+    series = power_series(p, lambda n: (full_like(n, 1), -y / n))
+    by_series = p * log(y) - apply(lgamma_step, full_like(p, 1), p) + log1p(p * series)
+
+    # Above the mean, DLMF 8.9.2. Below it, the limit of the beta function's fraction.
+    q, z = where(small | central, 1, a), where(small | central, where(upper, 1e9, 1e-9), x)
+    distance = where(upper, z - q, q - z) + 1
+
+    def terms(n: Array) -> tuple[Array, Array, Array]:
+        ratio = where(upper, 0, z) / (q + (2 * n - 1))
+        below = n + n * ratio + (q + n) / (q + (2 * n + 1)) * (distance + 2 * n)
+        return (
+            where(upper, q - n, q + (n - 1)),
+            where(upper, n, n * ratio * ratio),
+            where(upper, distance + 2 * n, below),
+        )
+
+    log_hazard = log(continued_fraction(where(upper, 1, q / (q + 1)) * distance, terms)) - log(z)
+    gaussian = log_gaussian_tail(where(central, a, 1), full_like(a, 0), where(central, x - a, 0), upper)
+    log_density = log_gamma_density(a, x)
+    log_mass = where(small, by_series, where(central, gaussian, log_density - log_hazard))
+    return _Tail(
+        ordinary, at_edges, upper, log_mass, where(small | central, log_density - log_mass, log_hazard)
+    )
+
+
+def _beta_fraction(a: Array, b: Array, x: Array, distance: Array) -> Array:
+    """`x**a * (1 - x)**b / beta(a, b)` over the lower tail, after DiDonato and Morris (1992).
+
+    It takes `distance = a + 1 - (a + b) * x`, so that nothing cancels when `x` is close to 1.
+    """
+
+    def terms(n: Array) -> tuple[Array, Array, Array]:
+        before = a + (2 * n - 1)
+        rest = n * ((a + (n - 1)) / before * x) * ((a + b + (n - 1)) / before * x)
+        far = (a + n) / (before + 2) * (distance + n * (2 - x))
+        return b - n, rest, n + n * ((b - n) * x / before) + far
+
+    return continued_fraction(a / (a + 1) * distance, terms)
+
+
+def _beta_tail(a: Array, b: Array, x: Array) -> _Tail:
+    all_at_zero, all_at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
+    defined = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(all_at_zero & all_at_one)
+    at_edges = where(defined, convert((x == 1) | all_at_zero & (x > 0), a._aval.dtype), math.nan)
+    ordinary = (a > 0) & (b > 0) & (a + b < math.inf) & (x > 0) & (x < 1)
+    a, b, x = where(ordinary, a, 1), where(ordinary, b, 1), where(ordinary, x, 0.5)
+    excess, size = b * x - a * (1 - x), a * (b / (a + b))
+    upper = excess > 1 - 2 * x
+
+    # An upper tail is the lower one of the mirrored distribution.
+    near, far, y = where(upper, b, a), where(upper, a, b), where(upper, 1 - x, x)
+    small, central = near < 1, is_nearly_gaussian(size, excess)
+
+    # DLMF 8.17.7, which serves small shapes as the series of the gamma function does.
+    p, q, z = where(small, near, 0.5), where(small, far, 1), where(small, y, 0)
+    series = power_series(p, lambda n: (n - q, z / n))
+    log_gammas = apply(lgamma_step, q, p) - apply(lgamma_step, full_like(p, 1), p)
+    by_series = p * where(upper, log1p(-x), log(x)) + log_gammas + log1p(p * series)
+
+    unused = small | central
+    distance = where(unused, 2, where(upper, excess, -excess) + 1)
+    fraction = _beta_fraction(where(unused, 1, near), where(unused, 1, far), where(unused, 0, y), distance)
+    log_hazard = log(fraction) - log(x) - log1p(-x)
+    gaussian = log_gaussian_tail(where(central, size, 1), a / (a + b), where(central, excess, 0), upper)
+    log_density = log_beta_density(a, b, x)
+    log_mass = where(small, by_series, where(central, gaussian, log_density - log_hazard))
+    return _Tail(ordinary, at_edges, upper, log_mass, where(unused, log_density - log_mass, log_hazard))
 
 
 def _on_wide_floats(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -45,151 +121,112 @@ def _on_wide_floats(function: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(function)
     def call(*xs: Array) -> Array:
         _, dtype, weak = xs[0]._aval
-        shape, wide = (
-            broadcast_shapes(*(x.shape for x in xs)),
-            dtypes.float32 if dtype.is_narrow_float else dtype,
-        )
+        shape = broadcast_shapes(*(x.shape for x in xs))
+        wide = dtypes.float32 if dtype.is_narrow_float else dtype
         return convert(function(*(apply(build.broadcast, convert(x, wide), shape) for x in xs)), dtype, weak)
 
     return jit(call)
 
 
-def _limit(
-    start: Callable[..., _State],
-    step: Callable[..., _State],
-    parameters: _Parameters,
-    direction: _Parameters | None,
-) -> list[Array]:
-    """The sum that `step(n, state, *parameters)` extends; then its derivative along `direction`, if given.
-
-    The derivative has its own test: at a whole parameter a fraction ends early, and its derivative does not.
-    """
-    epsilon = float(np.finfo(parameters[0].dtype).eps) / 2
-
-    def unfinished(carry: tuple[Array, list[_State]]) -> Array:
-        n, states = carry
-        total = states[0][0]
-        moving = functools.reduce(operator.or_, (abs(term) > epsilon * abs(total) for _, term, _ in states))
-        return reduce_or(moving, range(moving.ndim)) & (n < _MOST_TERMS)
-
-    def advance(carry: tuple[Array, list[_State]]) -> tuple[Array, list[_State]]:
-        n, states = carry
-        if direction is None:
-            return n + 1, [step(n, states[0], *parameters)]
-        return n + 1, list(jvp(functools.partial(step, n), (states[0], *parameters), (states[1], *direction)))
-
-    first = [start(*parameters)] if direction is None else list(jvp(start, parameters, direction))
-    _, states = while_loop(unfinished, advance, (full_like(parameters[0], 1, shape=()), first))
-    return [total for total, _, _ in states]
+def _with_slope(tail_at: Callable[..., _Tail], number: int, xs: tuple[Array, ...]) -> tuple[_Tail, Array]:
+    """The tail, and the derivative of its `log_mass` in one shape."""
+    tail, slopes = jvp(
+        lambda shape: tail_at(*xs[:number], shape, *xs[number + 1 :]), (xs[number],), (full_like(xs[0], 1),)
+    )
+    return tail, slopes.log_mass
 
 
-# Gamma
+def _flat_at_edges(tail: _Tail, slope: Array) -> Array:
+    return where(tail.is_ordinary, slope, 0 * tail.at_edges)
 
 
-def _log_gamma_weight(a: UOp, x: UOp) -> UOp:
-    """`log(x**a * exp(-x) / gamma(a))`. For large `a`, Stirling's formula cancels the large terms exactly."""
-    excess = (x - a) / a
-    log_ratio = build.where(abs(excess) < 0.5, formulas.log1p(excess), formulas.log(x / a))
-    large = a * (log_ratio - excess) + 0.5 * formulas.log(a / (2 * math.pi)) - stirling_remainder(a)
-    return build.where(a < 8, a * formulas.log(x) - x - lgamma_formula(a), large)
+class _Probability(NamedTuple):
+    """A distribution's lower or upper tail, or the logarithm of one, as a function of the shapes and x."""
+
+    tail_at: Callable[..., _Tail]
+    log_density: Callable[..., Array]
+    upper: bool
+    logarithm: bool
+
+    def value(self, *xs: Array) -> Array:
+        tail = self.tail_at(*xs)
+        is_near, mass, rest = tail.is_upper == self.upper, exp(tail.log_mass), -expm1(tail.log_mass)
+        at_edges = 1 - tail.at_edges if self.upper else tail.at_edges
+        if not self.logarithm:
+            return where(tail.is_ordinary, where(is_near, mass, abs(rest)), at_edges)
+        log_rest = where(mass < 0.5, log1p(-mass), log(rest))
+        return where(tail.is_ordinary, where(is_near, tail.log_mass, log_rest), log(at_edges))
+
+    def chained(self, tail: _Tail, slope: Array) -> Array:
+        """The derivative of `value`, from that of `log_mass`."""
+        is_near, mass = tail.is_upper == self.upper, exp(tail.log_mass)
+        if self.logarithm:
+            return _flat_at_edges(
+                tail, slope * where(is_near, 1, mass / expm1(where(is_near, -1, tail.log_mass)))
+            )
+        return _flat_at_edges(tail, slope * where(is_near, mass, -mass))
+
+    def slope_in_shape(self, number: int, *xs: Array) -> Array:
+        return self.chained(*_with_slope(self.tail_at, number, xs))
+
+    def slope_in_x(self, *xs: Array) -> Array:
+        if not self.logarithm:
+            is_degenerate = (
+                sum(xs[1:-1], xs[0]) == math.inf
+            )  # An infinite shape puts all the mass at one end.
+            density = where(is_degenerate, 0, exp(self.log_density(*xs)))
+            return -density if self.upper else density
+        tail = self.tail_at(*xs)
+        hazard = exp(tail.log_hazard)
+        return self.chained(tail, where(tail.is_upper, -hazard, hazard))
+
+    def function(self, name: str, shapes: int) -> Callable[..., Array]:
+        def slope(formula: Callable[..., Array], *fixed: int) -> Callable[..., Array]:
+            compiled = _on_wide_floats(lambda *xs: formula(*fixed, *xs))
+            return lambda out, *xs: compiled(*xs)
+
+        slopes = [*(slope(self.slope_in_shape, number) for number in range(shapes)), slope(self.slope_in_x)]
+        return with_slopes(name, FLOAT, _on_wide_floats(self.value), *slopes)
 
 
-def _gamma_sum(a: Array, x: Array, with_slope: bool) -> tuple[Array, Array, Array]:
-    """Where the sum is for the upper tail; where it is valid; and that tail over the weight.
-
-    With `with_slope`, the tail's derivative in `a` takes the place of the tail.
-    """
-    ordinary = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
-    a, x = _where(ordinary, a, 1), _where(ordinary, x, 0.5)
-    upper = (x > a) & (x > 1)
-
-    def start(a: Array) -> _State:
-        first = 1 / _where(upper, x - a + 1, a)
-        return first, first, first
-
-    def step(n: Array, state: _State, a: Array) -> _State:
-        total, term, quotient = state
-        pull = _where(upper, n * (n - a) * quotient, x)
-        quotient = 1 / _where(upper, x - a + (2 * n + 1) - pull, a + n)
-        term = term * pull * quotient
-        return total + term, term, quotient
-
-    total, *slope = _limit(start, step, (a,), (full_like(a, 1),) if with_slope else None)
-    return upper, ordinary, slope[0] + total * (log(x) - digamma(a)) if with_slope else total
+@functools.cache
+def gamma_probability(*, upper: bool, logarithm: bool) -> Callable[..., Array]:
+    """The function of (a, x) that gives the probability of Gamma(a) below or above x, or its logarithm."""
+    return _Probability(_gamma_tail, log_gamma_density, upper, logarithm).function(
+        "igammac" if upper else "igamma", 1
+    )
 
 
-def _is_undefined(a: Array, x: Array) -> Array:
-    return ~((a >= 0) & (x >= 0)) | (a == x) & ((a == 0) | (a == math.inf))
-
-
-def _gamma_tail(a: Array, x: Array, wants_upper: bool) -> Array:
-    upper, ordinary, total = _gamma_sum(a, x, False)
-    tail = total * exp(apply(_log_gamma_weight, a, x))
-    at_edges = _where(_is_undefined(a, x), math.nan, convert((x > a) != wants_upper, a._aval.dtype))
-    return _where(ordinary, _where(upper == wants_upper, tail, 1 - tail), at_edges)
-
-
-@_on_wide_floats
-def _lower_tail(a: Array, x: Array) -> Array:
-    return _gamma_tail(a, x, False)
+@functools.cache
+def beta_probability(*, upper: bool, logarithm: bool) -> Callable[..., Array]:
+    """The function of (a, b, x) that does the same for Beta(a, b)."""
+    return _Probability(_beta_tail, log_beta_density, upper, logarithm).function("betainc", 2)
 
 
 @_on_wide_floats
-def _upper_tail(a: Array, x: Array) -> Array:
-    return _gamma_tail(a, x, True)
-
-
-def _weighted_slope(a: Array, x: Array, weight: Array) -> Array:
-    upper, ordinary, slope = _gamma_sum(a, x, True)
-    at_edges = _where(_is_undefined(a, x), math.nan, full_like(a, 0))
-    return _where(ordinary, _where(upper, -slope, slope) * weight, at_edges)
-
-
-@_on_wide_floats
-def _slope_in_a(a: Array, x: Array) -> Array:
-    return _weighted_slope(a, x, exp(apply(_log_gamma_weight, a, x)))
+def _lower_gamma_slope(a: Array, x: Array) -> Array:
+    return _Probability(_gamma_tail, log_gamma_density, upper=False, logarithm=False).slope_in_shape(0, a, x)
 
 
 @_on_wide_floats
 def _sample_slope(a: Array, x: Array) -> Array:
-    return _weighted_slope(a, x, -x)
-
-
-def _power_log(exponent: Array, logarithm: Array) -> Array:
-    """`exponent * logarithm`, where 0 to the power 0 is 1."""
-    return exponent * _where((exponent == 0) & (logarithm == -math.inf), 0, logarithm)
-
-
-@_on_wide_floats
-def _gamma_density(a: Array, x: Array) -> Array:
-    return _where(x == math.inf, 0, exp(_power_log(a - 1, log(x)) - x - lgamma(a)))
-
-
-_igamma = with_slopes(
-    "igamma", FLOAT, _lower_tail, lambda out, a, x: _slope_in_a(a, x), lambda out, a, x: _gamma_density(a, x)
-)
-_igammac = with_slopes(
-    "igammac",
-    FLOAT,
-    _upper_tail,
-    lambda out, a, x: -_slope_in_a(a, x),
-    lambda out, a, x: -_gamma_density(a, x),
-)
+    tail, slope = _with_slope(_gamma_tail, 0, (a, x))
+    return _flat_at_edges(tail, where(tail.is_upper, slope, -slope) * exp(-tail.log_hazard))
 
 
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularised lower incomplete gamma function: the chance that a Gamma(a) variable is below `x`."""
-    return _igamma(a, x)
+    return gamma_probability(upper=False, logarithm=False)(a, x)
 
 
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate where it is tiny."""
-    return _igammac(a, x)
+    return gamma_probability(upper=True, logarithm=False)(a, x)
 
 
 def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` in `a`."""
-    return _slope_in_a(*matched("igamma_grad_a", FLOAT, a, x))
+    return _lower_gamma_slope(*matched("igamma_grad_a", FLOAT, a, x))
 
 
 def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
@@ -197,89 +234,6 @@ def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
     return _sample_slope(*matched("random_gamma_grad", FLOAT, a, x))
 
 
-# Beta
-
-
-def _log_beta(a: Array, b: Array) -> Array:
-    return lgamma(a) + lgamma(b) - lgamma(a + b)
-
-
-def _log_beta_weight(a: UOp, b: UOp, x: UOp) -> UOp:
-    """`log(x**a * (1 - x)**b / beta(a, b))`, as a quotient of gamma weights, which stay accurate."""
-    both = a + b
-    return (
-        _log_gamma_weight(a, both * x) + _log_gamma_weight(b, both * (1 - x)) - _log_gamma_weight(both, both)
-    )
-
-
-def _beta_tail(a: Array, b: Array, x: Array, along: tuple[int, int] | None) -> tuple[Array, Array]:
-    """Where the arguments are ordinary, and there `betainc` or its derivative `along` (a, b)."""
-    ordinary = (a > 0) & (b > 0) & (a + b < math.inf) & (x > 0) & (x < 1)
-    a, b, x = _where(ordinary, a, 1), _where(ordinary, b, 1), _where(ordinary, x, 0.5)
-    mirrored = x * (a + b + 2) > a + 1  # The fraction converges quickly only below the mean.
-    y = _where(mirrored, 1 - x, x)
-
-    def extended(state: _State, pull: Array) -> _State:
-        total, term, quotient = state
-        pull = pull * quotient
-        term = term * pull / (1 - pull)
-        return total + term, term, 1 / (1 - pull)
-
-    def odd(n: Any, state: _State, p: Array, q: Array) -> _State:
-        return extended(state, (p + n) / (p + 2 * n) * (p + q + n) / (p + 2 * n + 1) * y)
-
-    def start(p: Array, q: Array) -> _State:
-        return odd(0, (1 / p, 1 / p, full_like(p, 1)), p, q)
-
-    def step(n: Array, state: _State, p: Array, q: Array) -> _State:
-        return odd(n, extended(state, n * (n - q) * y / ((p + 2 * n - 1) * (p + 2 * n))), p, q)
-
-    def oriented(first: Array, second: Array) -> _Parameters:
-        return _where(mirrored, second, first), _where(mirrored, first, second)
-
-    weight = exp(apply(_log_beta_weight, a, b, x))
-    if along is None:
-        tail = weight * _limit(start, step, oriented(a, b), None)[0]
-        return ordinary, _where(mirrored, 1 - tail, tail)
-    total, slope = _limit(start, step, oriented(a, b), oriented(*(full_like(a, each) for each in along)))
-    log_weight_slope = digamma(a + b) + (log(x) - digamma(a) if along[0] else log1p(-x) - digamma(b))
-    return ordinary, _where(mirrored, -weight, weight) * (slope + total * log_weight_slope)
-
-
-@_on_wide_floats
-def _beta_value(a: Array, b: Array, x: Array) -> Array:
-    ordinary, value = _beta_tail(a, b, x, None)
-    all_at_zero, all_at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
-    defined = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(all_at_zero & all_at_one)
-    at_edges = convert((x == 1) | all_at_zero & (x > 0), a._aval.dtype)
-    return _where(ordinary, value, _where(defined, at_edges, math.nan))
-
-
-@_on_wide_floats
-def _beta_slope_in_a(a: Array, b: Array, x: Array) -> Array:
-    return _where(*_beta_tail(a, b, x, (1, 0)), 0)
-
-
-@_on_wide_floats
-def _beta_slope_in_b(a: Array, b: Array, x: Array) -> Array:
-    return _where(*_beta_tail(a, b, x, (0, 1)), 0)
-
-
-@_on_wide_floats
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return exp(_power_log(a - 1, log(x)) + _power_log(b - 1, log1p(-x)) - _log_beta(a, b))
-
-
-_betainc = with_slopes(
-    "betainc",
-    FLOAT,
-    _beta_value,
-    lambda out, *xs: _beta_slope_in_a(*xs),
-    lambda out, *xs: _beta_slope_in_b(*xs),
-    lambda out, *xs: _beta_density(*xs),
-)
-
-
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularised incomplete beta function: the chance that a Beta(a, b) variable is below `x`."""
-    return _betainc(a, b, x)
+    return beta_probability(upper=False, logarithm=False)(a, b, x)

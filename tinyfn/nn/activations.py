@@ -15,19 +15,31 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.ir import build
 from tinyfn.ir.build import clamp, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.scipy.special.arguments import inexact
+from tinyfn.lax.formulas import widened
+from tinyfn.scipy.special.arguments import inexact, rounded_once
 
 # The constants that give SELU a fixed point at mean 0 and variance 1 (Klambauer et al., 2017).
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
+_SATURATED = 1e3  # Beyond this, every gate is exactly 0 or 1, even in float64.
 
 
 def _floating(formula: Callable[[UOp], UOp], x: Any) -> Array:
     (x,) = inexact(f"nn.{formula.__name__[1:]}", x)
-    return apply(formula, x, weak=x.weak_type)
+    return apply(widened, formula, x, weak=x.weak_type)
+
+
+def _gated(x: UOp, gate: Callable[[UOp], UOp]) -> UOp:
+    """`x * gate(x)`, for a gate that rises from 0 to 1. Far out, the product or its slope would be 0 * inf."""
+    if x.dtype.is_complex:
+        return x * gate(x)
+    far = abs(x) > _SATURATED
+    near = where(far, 0, x)
+    return where(x > _SATURATED, x, near * gate(near))
 
 
 def _numeric(formula: Callable[[UOp], UOp], x: Any) -> Array:
@@ -84,7 +96,7 @@ def hard_sigmoid(x: ArrayLike) -> Array:
 
 
 def _hard_silu(x: UOp) -> UOp:
-    return x * _hard_sigmoid(x)
+    return _gated(x, _hard_sigmoid)
 
 
 def hard_silu(x: ArrayLike) -> Array:
@@ -102,7 +114,7 @@ def sigmoid(x: ArrayLike) -> Array:
 
 
 def _silu(x: UOp) -> UOp:
-    return x * _sigmoid(x)
+    return _gated(x, _sigmoid)
 
 
 def silu(x: ArrayLike) -> Array:
@@ -130,7 +142,7 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
 
 def _mish(x: UOp) -> UOp:
-    return x * _softplus(x).apply(Op.TANH)
+    return _gated(x, lambda x: _softplus(x).apply(Op.TANH))
 
 
 def mish(x: ArrayLike) -> Array:
@@ -139,7 +151,11 @@ def mish(x: ArrayLike) -> Array:
 
 
 def _soft_sign(x: UOp) -> UOp:
-    return x / (abs(x) + 1)
+    if x.dtype.is_complex:
+        return x / (build.cast(abs(x), x.dtype) + 1)
+    # Far out, the quotient's derivative cancels, and that of the distance from 1 does not.
+    far, gap = abs(x) > 1, 1 / (abs(x) + 1)
+    return where(far, where(x < 0, gap - 1, 1 - gap), where(far, 0, x) * gap)
 
 
 def soft_sign(x: ArrayLike) -> Array:
@@ -148,7 +164,8 @@ def soft_sign(x: ArrayLike) -> Array:
 
 
 def _sparse_plus(x: UOp) -> UOp:
-    return where(x <= -1, 0, where(x >= 1, x, (x + 1) * (x + 1) * 0.25))
+    rise = where(abs(x) >= 1, 0, x + 1)
+    return where(x >= 1, x, rise * rise * 0.25)
 
 
 def sparse_plus(x: ArrayLike) -> Array:
@@ -165,12 +182,20 @@ def sparse_sigmoid(x: ArrayLike) -> Array:
     return _floating(_sparse_sigmoid, x)
 
 
+@rounded_once
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x^2 + b)) / 2, a smooth `relu` that needs no exponential."""
     x, b = inexact("nn.squareplus", x, b)
-    return (x + fnp.sqrt(x * x + b)) * 0.5
+    # The results at x and -x multiply to b / 4, which gives the small one without cancellation.
+    negative = x < 0
+    size = fnp.where(negative, -x, x)
+    huge = size > 1e18  # Its square may overflow, and `b` adds nothing to it.
+    modest = fnp.where(huge, 1, size)
+    larger = fnp.where(huge, size, (modest + fnp.sqrt(modest * modest + b)) * 0.5)
+    return fnp.where(negative, 0.25 * b / fnp.where(negative, larger, 1), larger)
 
 
+@rounded_once
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     x, alpha = inexact("nn.elu", x, alpha)
@@ -179,6 +204,7 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     return fnp.where(positive, x, alpha * fnp.expm1(fnp.where(positive, 0, x)))
 
 
+@rounded_once
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere, so the slope is continuous."""
     x, alpha = inexact("nn.celu", x, alpha)
@@ -186,6 +212,7 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     return fnp.where(positive, x, alpha * fnp.expm1(fnp.where(positive, 0, x) / alpha))
 
 
+@rounded_once
 def selu(x: ArrayLike) -> Array:
     """`elu`, scaled so that activations keep mean 0 and variance 1 from layer to layer."""
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
@@ -194,15 +221,20 @@ def selu(x: ArrayLike) -> Array:
 def _gelu(x: UOp) -> UOp:
     """(1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer nodes and does not cancel for negative u."""
     slope = 2 * math.sqrt(2 / math.pi)
-    return x * _sigmoid(x * (x * x * (0.044715 * slope) + slope))
+    return _gated(x, lambda x: _sigmoid(x * (x * x * (0.044715 * slope) + slope)))
 
 
+@rounded_once
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the Gaussian distribution function, for which `approximate` uses the usual tanh formula."""
     (x,) = inexact("nn.gelu", x)
-    return apply(_gelu, x) if approximate else 0.5 * x * lax.erfc(x * -math.sqrt(0.5))
+    if approximate:
+        return apply(_gelu, x)
+    near = fnp.where(fnp.abs(x) > _SATURATED, 0, x)
+    return fnp.where(x > _SATURATED, x, 0.5 * near * lax.erfc(near * -math.sqrt(0.5)))
 
 
+@rounded_once
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
     x = as_array(x, "nn.glu")

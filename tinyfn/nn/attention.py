@@ -77,7 +77,8 @@ def dot_product_attention(
 
     `query` is (B, T, N, H), and `key` and `value` are (B, S, K, H); B may be left out. With K < N, groups
     of query heads share a key head. `bias` and `mask` broadcast to (B, N, T, S). A query sees a key only
-    if `mask`, `is_causal`, the lengths and the (left, right) `local_window_size` all allow it.
+    if `mask`, `is_causal`, the lengths and the (left, right) `local_window_size` all allow it, and its
+    bias is not -inf. A query that sees no key gives zeros.
     `return_residual` adds the logsumexp of the scores, (B, T, N), which has no derivative.
     """
     if implementation not in (None, "xla"):
@@ -91,11 +92,13 @@ def dot_product_attention(
     query = query.reshape(batch, targets, groups, heads // groups, width)
     scores = fnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
     scores = scores * (1 / math.sqrt(width) if scale is None else scale)
-    if bias is not None:
-        scores = scores + _by_group(bias, "bias", scores).astype(wide)
 
     target, source = fnp.arange(targets)[:, None], fnp.arange(sources)
     allowed = [source <= target] if is_causal else []
+    if bias is not None:
+        bias = _by_group(bias, "bias", scores).astype(wide)
+        scores = scores + bias
+        allowed.append(bias != -math.inf)
     if mask is not None:
         allowed.append(_by_group(mask, "mask", scores))
         if allowed[-1].dtype != bool:
@@ -110,15 +113,18 @@ def dot_product_attention(
     if query_seq_lengths is not None:
         allowed.append(target < _lengths(query_seq_lengths, "query_seq_lengths", batch))
     if allowed:
+        visible = functools.reduce(operator.and_, allowed)
         # Finite, so that a query which sees nothing gives no NaN.
-        scores = fnp.where(
-            functools.reduce(operator.and_, allowed), scores, -0.7 * float(fnp.finfo(wide).max)
-        )
+        scores = fnp.where(visible, scores, -0.7 * float(fnp.finfo(wide).max))
 
-    weights = softmax(scores)
-    if query_seq_lengths is not None:
-        weights = fnp.where(allowed[-1], weights, 0)
-    result = fnp.einsum("bkgts,bskh->btkgh", weights.astype(value.dtype), value).reshape(shape)
+    # The weights of many keys would underflow in a dtype with fewer exponents than float32.
+    has_range = fnp.issubdtype(value.dtype, fnp.inexact) and fnp.finfo(value.dtype).minexp <= -126
+    weights = softmax(scores).astype(value.dtype if has_range else wide)
+    result = fnp.einsum("bkgts,bskh->btkgh", weights, value.astype(weights.dtype)).astype(value.dtype)
+    if len(allowed) > is_causal:  # A causal mask alone leaves every query the first key.
+        sees = fnp.broadcast_to(fnp.any(visible, -1), scores.shape[:-1])
+        result = fnp.where(fnp.moveaxis(sees, -1, 1)[..., None], result, 0)
+    result = result.reshape(shape)
     if not return_residual:
         return result
     residual = fnp.moveaxis(logsumexp(lax.stop_gradient(scores), -1), -1, 1)

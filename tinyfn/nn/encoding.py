@@ -16,8 +16,8 @@ from tinyfn.ir.uop import UOp
 
 
 def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
-    if not x.dtype.is_inexact and x.dtype.itemsize < 4:  # It may be too narrow to count the classes.
-        x = build.cast(x, dtypes.int32)
+    if x.dtype.itemsize < 4:  # It may be too narrow to count the classes.
+        x = build.cast(x, dtypes.float32 if x.dtype.is_float else dtypes.int32)
     shape = (*x.shape[:axis], classes, *x.shape[axis:])
     return build.cast(build.unreduce(x, shape, (axis,)).eq(build.iota(x.dtype, shape, axis)), dtype)
 

@@ -14,8 +14,9 @@ from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.numpy.operands import to_axes
-from tinyfn.random.arguments import to_shape
+from tinyfn.numpy.operands import to_axes, widened
+from tinyfn.random.arguments import float_dtype, to_shape
+from tinyfn.random.uniforms import unit
 
 __all__ = [
     "Initializer",
@@ -53,12 +54,14 @@ class Initializer(Protocol):
 def _initializer(sample: _Sampler, default: Any) -> Initializer:
     def init(key: Array, shape: Sequence[int], dtype: Any = default) -> Array:
         result = default_dtype(float) if dtype is None else to_dtype(dtype)
-        return sample(key, to_shape(shape, "an initializer"), result)
+        return convert(sample(key, to_shape(shape, "an initializer"), result), result)
 
     return init
 
 
 def _scaled(x: Array, factor: ArrayLike) -> Array:
+    """In at least 32 bits, since rounding the factor would shift every weight the same way."""
+    x = widened(x)
     return x * convert(as_array(factor, "an initializer"), x._aval.dtype)
 
 
@@ -107,16 +110,16 @@ def _circular(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[
 def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype.is_complex:
         return _circular(key, shape, dtype, lambda u: 2 * u)
-    return random.uniform(key, shape, dtype, -1) * math.sqrt(3)
+    return (unit(key, shape, float_dtype(dtype, "variance_scaling")) * 2 - 1) * math.sqrt(3)
 
 
 def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Cut at a magnitude of 2, then stretched to make up for the variance that the cut removed."""
     if dtype.is_complex:
-        variance = 1 - 5 * math.exp(-4)  # To give JAX's numbers. The exact variance is 2% more.
+        variance = (1 - 5 * math.exp(-4)) / (1 - math.exp(-4))
         return _circular(key, shape, dtype, lambda u: -fnp.log1p(math.expm1(-4) * u) / variance)
     variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
-    return random.truncated_normal(key, -2, 2, shape, dtype) * variance**-0.5
+    return _scaled(random.truncated_normal(key, -2, 2, shape, dtype), variance**-0.5)
 
 
 _UNIT_VARIANCE: dict[str, _Sampler] = {

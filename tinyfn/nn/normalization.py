@@ -9,7 +9,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.numpy.operands import Axis
-from tinyfn.scipy.special.arguments import floating, inexact
+from tinyfn.scipy.special.arguments import floating, inexact, rounded_once
 from tinyfn.scipy.special.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
 
 
@@ -36,6 +36,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     return log_softmax_over(sorted_axes("nn.log_softmax", axis, x.ndim), x)
 
 
+@rounded_once
 def logmeanexp(
     x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -45,6 +46,7 @@ def logmeanexp(
     return logsumexp(x, axis, keepdims=keepdims, where=where) - fnp.log(count)
 
 
+@rounded_once
 def standardize(
     x: ArrayLike,
     axis: Axis = -1,
@@ -57,20 +59,34 @@ def standardize(
 ) -> Array:
     """(x - mean) / sqrt(variance + epsilon), with the statistics of `axis` unless they are given.
 
-    The 'fast' algorithm takes the variance as mean(x^2) - mean^2, in one pass. 'stable' subtracts the
-    mean first, which matters when the mean is much larger than the spread.
+    The statistics are those of the elements that `where` selects. The mean is subtracted before anything is
+    squared, so `algorithm` matters only when `mean` is given without `variance`: 'fast' then takes the
+    variance as mean(x^2) - mean^2, and 'stable' as mean((x - mean)^2).
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"nn.standardize: algorithm={algorithm!r} is unknown. Use 'fast' or 'stable'.")
-    x = as_array(x, "nn.standardize")
+    (x,) = inexact("nn.standardize", x)
+    selected = is_empty = None
+    if where is not None:
+        # A row with nothing selected has no statistics. It stands in as zeros, so that no derivative is NaN.
+        selected = fnp.broadcast_to(where, x.shape)
+        is_empty = ~fnp.any(selected, axis, keepdims=True)
 
-    def average(values: Array) -> Array:
-        return fnp.mean(values, axis, keepdims=True, where=where)
+    def average(values: Array, power: int) -> Array:
+        if selected is None:
+            return fnp.mean(values**power, axis, keepdims=True)
+        return fnp.mean(
+            fnp.where(selected, values, 0) ** power, axis, keepdims=True, where=selected | is_empty
+        )
 
-    mean = average(x) if mean is None else as_array(mean, "nn.standardize")
-    centred = x - mean
-    if variance is None and algorithm == "stable":
-        variance = average(centred * centred)
-    elif variance is None:
-        variance = fnp.maximum(average(x * x) - mean * mean, 0)  # Rounding can take it below zero.
-    return centred * lax.rsqrt(fnp.add(variance, epsilon))
+    centre = average(x, 1) if mean is None else as_array(mean, "nn.standardize")
+    if variance is not None:
+        spread = as_array(variance, "nn.standardize")
+    elif mean is None or algorithm == "stable":
+        spread = average(x - centre, 2)
+    else:
+        spread = fnp.maximum(average(x, 2) - centre * centre, 0)
+    result = (x - centre) * lax.rsqrt(spread + epsilon)
+    if is_empty is None or (mean is not None and variance is not None):
+        return result
+    return fnp.where(is_empty, math.nan, result)

@@ -14,7 +14,6 @@ from tinyfn.random.continuous import (
     pareto,
     rayleigh,
     triangular,
-    truncated_normal,
     wald,
     weibull_min,
 )
@@ -33,6 +32,7 @@ from tinyfn.random.keys import (
     wrap_key_data,
 )
 from tinyfn.random.multivariate import ball, multivariate_normal, orthogonal
+from tinyfn.random.truncated import truncated_normal
 from tinyfn.random.uniforms import bits, randint, uniform
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.promotion import default_dtype, to_dtype
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 
@@ -56,10 +56,15 @@ def integer_dtype(dtype: Any, caller: str) -> DType:
     return result
 
 
+def working_dtype(dtype: DType) -> DType:
+    """The dtype in which a sample is computed, before it is rounded once to `dtype`."""
+    return dtypes.float32 if dtype.is_narrow_float else dtype
+
+
 def float_parameters(
     caller: str, shape: ShapeLike | None, dtype: Any, *parameters: Any
 ) -> tuple[Shape, DType, list[Array]]:
-    """The shape and floating dtype of a sample, and the distribution's parameters in that dtype."""
+    """The shape and floating dtype of a sample, and the distribution's parameters in its working dtype."""
     result = float_dtype(dtype, caller)
-    arrays = [convert(as_array(x, caller), result) for x in parameters]
+    arrays = [convert(as_array(x, caller), working_dtype(result)) for x in parameters]
     return sample_shape(caller, shape, *(x.shape for x in arrays)), result, arrays

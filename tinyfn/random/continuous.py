@@ -1,4 +1,7 @@
-"""Continuous distributions whose samples are a closed formula of uniform ones."""
+"""Continuous distributions whose samples are a closed formula of uniform ones.
+
+Each is computed in at least float32 and rounded once, so a 16-bit sample has its whole tail.
+"""
 
 from __future__ import annotations
 
@@ -10,25 +13,45 @@ import ml_dtypes
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
+from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import dtypes
+from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, to_shape
+from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, to_shape, working_dtype
 from tinyfn.random.keys import single_key, split
-from tinyfn.random.uniforms import uniform
+from tinyfn.random.uniforms import RARE, positive_unit, spare_digits, uniform, unit
 
 _SQRT_2 = math.sqrt(2)
 
 
 def _limits(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype.storage)
+    return ml_dtypes.finfo(working_dtype(dtype).storage)
 
 
-def _symmetric(key: ArrayLike, shape: ShapeLike, dtype: DType) -> Array:
+def _standard(caller: str, key: ArrayLike, shape: ShapeLike, dtype: Any) -> tuple[Array, Shape, DType]:
+    """The checked arguments of a sampler that has no parameters."""
+    return single_key(key, caller), to_shape(shape, caller), float_dtype(dtype, caller)
+
+
+def _symmetric(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
     """Uniform on (-1, 1), with both ends left out."""
-    return uniform(key, shape, dtype, float(_limits(dtype).epsneg) - 1, 1.0)
+    return unit(key, shape, dtype) * 2 + (float(_limits(dtype).epsneg) - 1)
+
+
+def _normal(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    return _SQRT_2 * lax.erf_inv(_symmetric(key, shape, dtype))
+
+
+def _exponential(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    return -fnp.log1p(-unit(key, shape, dtype))
+
+
+def waiting_time(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    """An exponential sample with further digits near 0, where it decides whether a rare event happens."""
+    u = unit(key, shape, dtype)
+    return -fnp.log1p(-fnp.where(u < 0.5, u + spare_digits(key, shape, dtype), u))
 
 
 @placing
@@ -38,26 +61,8 @@ def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_shar
     if dtype is not None and (dtype := to_dtype(dtype)).is_complex:
         real, imag = (normal(each, shape, dtypes.REAL_PART[dtype]) / _SQRT_2 for each in split(key))
         return lax.complex(real, imag)
-    return _SQRT_2 * lax.erf_inv(_symmetric(key, shape, float_dtype(dtype, "random.normal")))
-
-
-@placing
-def truncated_normal(
-    key: ArrayLike,
-    lower: ArrayLike,
-    upper: ArrayLike,
-    shape: ShapeLike | None = None,
-    dtype: Any = None,
-    *,
-    out_sharding: Any = None,
-) -> Array:
-    """Standard Gaussian samples that lie strictly between `lower` and `upper`."""
-    shape, dtype, (lower, upper) = float_parameters("random.truncated_normal", shape, dtype, lower, upper)
-    u = uniform(key, shape, dtype, lax.erf(lower / _SQRT_2), lax.erf(upper / _SQRT_2))
-    # Rounding can land on a bound, or beyond it.
-    first = fnp.nextafter(lax.stop_gradient(lower), math.inf)
-    last = fnp.nextafter(lax.stop_gradient(upper), -math.inf)
-    return fnp.clip(_SQRT_2 * lax.erf_inv(u), first, last)
+    key, shape, dtype = _standard("random.normal", key, shape, dtype)
+    return convert(_normal(key, shape, dtype), dtype)
 
 
 @placing
@@ -71,7 +76,7 @@ def lognormal(
 ) -> Array:
     """Samples whose logarithm is Gaussian with mean 0 and standard deviation `sigma`."""
     shape, dtype, (sigma,) = float_parameters("random.lognormal", shape, dtype, sigma)
-    return fnp.exp(sigma * normal(key, shape, dtype))
+    return convert(fnp.exp(sigma * _normal(key, shape, dtype)), dtype)
 
 
 @placing
@@ -79,7 +84,8 @@ def exponential(
     key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with density exp(-x) on x >= 0."""
-    return -fnp.log1p(-uniform(key, shape, float_dtype(dtype, "random.exponential")))
+    key, shape, dtype = _standard("random.exponential", key, shape, dtype)
+    return convert(_exponential(key, shape, dtype), dtype)
 
 
 def is_precise(mode: str | None, caller: str) -> bool:
@@ -99,35 +105,42 @@ def gumbel(
     out_sharding: Any = None,
 ) -> Array:
     """Samples with density exp(-x - exp(-x)). mode='high' draws twice the bits, and reaches further right."""
-    dtype = float_dtype(dtype, "random.gumbel")
+    key, shape, dtype = _standard("random.gumbel", key, shape, dtype)
     limits = _limits(dtype)
-    if not is_precise(mode, "random.gumbel"):
-        return -fnp.log(-fnp.log(uniform(key, shape, dtype, float(limits.tiny), 1.0)))
-    coarse, fine = uniform(key, (2, *to_shape(shape, "random.gumbel")), dtype)
-    u = fnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))
-    return -fnp.log(-fnp.log1p(-u))
+    if is_precise(mode, "random.gumbel"):
+        coarse, fine = unit(key, (2, *shape), dtype)
+        u = fnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))
+        return convert(-fnp.log(-fnp.log1p(-u)), dtype)
+    # The right tail gives an unlikely class its chance in `categorical`. There u is too close to 1 to
+    # hold further digits, so they go into a series of -log(u) in its distance from 1.
+    u = positive_unit(key, shape, dtype)
+    gap = (1 - u) - spare_digits(key, shape, dtype)
+    in_tail = (gap < RARE) & (dtype is not dtypes.float64)
+    return convert(-fnp.log(fnp.where(in_tail, gap * (1 + gap / 2), -fnp.log(u))), dtype)
 
 
 @placing
 def laplace(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density exp(-|x|) / 2."""
-    u = _symmetric(key, shape, float_dtype(dtype, "random.laplace"))
-    return fnp.sign(u) * fnp.log1p(-fnp.abs(u))
+    key, shape, dtype = _standard("random.laplace", key, shape, dtype)
+    u = _symmetric(key, shape, dtype)
+    return convert(fnp.sign(u) * fnp.log1p(-fnp.abs(u)), dtype)
 
 
 @placing
 def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples whose distribution function is the sigmoid."""
-    dtype = float_dtype(dtype, "random.logistic")
-    u = uniform(key, shape, dtype, float(_limits(dtype).tiny), 1.0)
-    return fnp.log(u) - fnp.log1p(-u)
+    key, shape, dtype = _standard("random.logistic", key, shape, dtype)
+    u = positive_unit(key, shape, dtype)
+    return convert(fnp.log(u) - fnp.log1p(-u), dtype)
 
 
 @placing
 def cauchy(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """Samples with density 1 / (pi (1 + x^2))."""
-    dtype = float_dtype(dtype, "random.cauchy")
-    return fnp.tan(math.pi * (uniform(key, shape, dtype, float(_limits(dtype).eps), 1.0) - 0.5))
+    key, shape, dtype = _standard("random.cauchy", key, shape, dtype)
+    low = float(_limits(dtype).eps)
+    return convert(fnp.tan(math.pi * (unit(key, shape, dtype) * (1 - low) + low - 0.5)), dtype)
 
 
 @placing
@@ -141,7 +154,7 @@ def pareto(
 ) -> Array:
     """Samples with density b / x^(b + 1) on x >= 1."""
     shape, dtype, (b,) = float_parameters("random.pareto", shape, dtype, b)
-    return fnp.exp(exponential(key, shape, dtype) / b)
+    return convert(fnp.exp(_exponential(key, shape, dtype) / b), dtype)
 
 
 @placing
@@ -155,14 +168,19 @@ def rayleigh(
 ) -> Array:
     """The length of a Gaussian vector in the plane, whose coordinates have standard deviation `scale`."""
     shape, dtype, (scale,) = float_parameters("random.rayleigh", shape, dtype, scale)
-    return scale * fnp.sqrt(-2 * fnp.log(uniform(key, shape, dtype)))
+    return convert(scale * fnp.sqrt(-2 * fnp.log(positive_unit(key, shape, dtype))), dtype)
+
+
+def _maxwell(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    x = _normal(key, (*shape, 3), dtype)
+    return fnp.sqrt(fnp.sum(x * x, axis=-1))
 
 
 @placing
 def maxwell(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
     """The length of a standard Gaussian vector in three dimensions."""
-    x = normal(key, (*to_shape(shape, "random.maxwell"), 3), float_dtype(dtype, "random.maxwell"))
-    return fnp.sqrt(fnp.sum(x * x, axis=-1))
+    key, shape, dtype = _standard("random.maxwell", key, shape, dtype)
+    return convert(_maxwell(key, shape, dtype), dtype)
 
 
 def double_sided_maxwell(
@@ -173,8 +191,8 @@ def double_sided_maxwell(
     inner, dtype, (loc, scale) = float_parameters(caller, None, dtype, loc, scale)
     shape = (to_shape(shape, caller) or inner) + inner
     size_key, sign_key = split(key)
-    size = maxwell(size_key, shape, dtype)
-    return fnp.where(uniform(sign_key, shape) < 0.5, size, -size) * scale + loc
+    size = _maxwell(size_key, shape, dtype)
+    return convert(fnp.where(uniform(sign_key, shape) < 0.5, size, -size) * scale + loc, dtype)
 
 
 def weibull_min(
@@ -184,7 +202,8 @@ def weibull_min(
     _, dtype, (scale, concentration) = float_parameters(
         "random.weibull_min", None, dtype, scale, concentration
     )
-    return exponential(key, shape, dtype) ** (1 / concentration) * scale
+    x = _exponential(key, to_shape(shape, "random.weibull_min"), dtype)
+    return convert(x ** (1 / concentration) * scale, dtype)
 
 
 @placing
@@ -200,10 +219,12 @@ def triangular(
 ) -> Array:
     """Samples whose density rises linearly from `left` to `mode`, and falls to `right`."""
     shape, dtype, (left, mode, right) = float_parameters("random.triangular", shape, dtype, left, mode, right)
-    u, width = uniform(key, shape, dtype), right - left
+    u, width = positive_unit(key, shape, dtype), right - left
     rising = u < (mode - left) / width
-    distance = fnp.sqrt(width * fnp.where(rising, u * (mode - left), (1 - u) * (right - mode)))
-    return fnp.where(rising, left + distance, right - distance)
+    # The root is of a share of the width, since the square of the width itself may overflow.
+    side = fnp.where(rising, u * (mode - left), (1 - u) * (right - mode))
+    distance = width * fnp.sqrt(fnp.where(width == 0, 0.25, side / fnp.where(width == 0, 1, width)))
+    return convert(fnp.where(rising, left + distance, right - distance), dtype)
 
 
 @placing
@@ -218,7 +239,8 @@ def wald(
     """Inverse Gaussian samples of shape parameter 1, by the method of Michael, Schucany and Haas (1976)."""
     shape, dtype, (mean,) = float_parameters("random.wald", shape, dtype, mean)
     root_key, choice_key = split(key)
-    y = mean * fnp.square(normal(root_key, shape, dtype)) / 2
+    y = mean * fnp.square(_normal(root_key, shape, dtype)) / 2
     # The two roots are mean / ratio and mean * ratio. In this form nothing cancels.
-    ratio = 1 + y + fnp.sqrt(y * (2 + y))
-    return fnp.where(uniform(choice_key, shape, dtype) <= ratio / (1 + ratio), mean / ratio, mean * ratio)
+    ratio = 1 + y + fnp.sqrt(y) * fnp.sqrt(2 + y)
+    is_smaller = unit(choice_key, shape, dtype) <= ratio / (1 + ratio)
+    return convert(fnp.where(is_smaller, mean / ratio, mean * ratio), dtype)

@@ -1,7 +1,8 @@
 """Poisson, binomial and multinomial counts.
 
 With a small mean, events are counted one by one. Otherwise the samplers use Hoermann's transformed
-rejection (1993), whose constants these are.
+rejection (1993), whose constants these are. It draws the distance from a whole number near the mean,
+which keeps its digits however large the mean is.
 """
 
 from __future__ import annotations
@@ -15,25 +16,20 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype
+from tinyfn.ir.dtypes import DType
+from tinyfn.lax.saddle_point import log_poisson
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, integer_dtype, sample_shape
-from tinyfn.random.continuous import exponential
+from tinyfn.random.continuous import waiting_time
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.rejection import count_arrivals, first_accepted
 from tinyfn.random.uniforms import uniform
-from tinyfn.scipy.special.gammas import stirling_error
 from tinyfn.transforms import jit
 
 _LARGE_MEAN = 10  # From here on, the rejection methods' envelopes hold.
 
 
-def _log_poisson(k: Array, mean: Array) -> Array:
-    """The logarithm of a Poisson probability, arranged so that large terms do not cancel."""
-    excess = k + 1 - mean
-    return excess - k * fnp.log1p(excess / mean) - fnp.log(2 * math.pi * (k + 1)) / 2 - stirling_error(k + 1)
-
-
 def _under_envelope(first: Array, second: Array, a: Array, b: Array, centre: Array) -> tuple[Array, Array]:
-    """A candidate count, and a uniform height below the envelope there."""
+    """A candidate distance, and a uniform height below the envelope there."""
     u = uniform(first, a.shape, a.dtype) - 0.5
     margin = 0.5 - fnp.abs(u)
     height = uniform(second, a.shape, a.dtype) / (a / (margin * margin) + b)
@@ -41,21 +37,30 @@ def _under_envelope(first: Array, second: Array, a: Array, b: Array, centre: Arr
 
 
 @jit
-def _poisson(key: Array, lam: Array) -> Array:
-    small = lam < _LARGE_MEAN
-    mean = fnp.where(small, _LARGE_MEAN, lam)
-    b = 0.931 + 2.53 * fnp.sqrt(mean)
+def _poisson(key: Array, lam: Array) -> tuple[Array, Array]:
+    """Two whole numbers whose sum is the count."""
+    large = (lam >= _LARGE_MEAN) & (lam < math.inf)
+    mean = fnp.where(large, lam, _LARGE_MEAN)
+    base, b = fnp.floor(mean), 0.931 + 2.53 * fnp.sqrt(mean)
+    fraction = mean - base
 
     def propose(first: Array, second: Array) -> tuple[Array, Array]:
-        k, height = _under_envelope(first, second, 0.02483 * b - 0.059, b, mean + 0.43)
-        return k, (k < 0) | (fnp.log(height * (1.1239 + 1.1328 / (b - 3.4))) > _log_poisson(k, mean))
+        offset, height = _under_envelope(first, second, 0.02483 * b - 0.059, b, fraction + 0.43)
+        log_mass = log_poisson(base + offset, mean, fraction - offset)
+        return offset, (offset < -base) | (fnp.log(height * (1.1239 + 1.1328 / (b - 3.4))) >= log_mass)
 
     small_key, large_key = split(key)
-    few = count_arrivals(
-        small_key, fnp.where(small & (lam > 0), lam, -1), lambda k: exponential(k, lam.shape)
-    )
-    many = fnp.where(lam == math.inf, lam, first_accepted(large_key, lam, propose))
-    return fnp.where(lam >= 0, fnp.where(small, few, many), -1)
+    duration = fnp.where((lam > 0) & (lam < _LARGE_MEAN), lam, -1)
+    few = count_arrivals(small_key, duration, lambda k: waiting_time(k, lam.shape, lam._aval.dtype))
+    count = fnp.where(lam == math.inf, lam, fnp.where(lam >= 0, few, -1))
+    return fnp.where(large, base, count), fnp.where(large, first_accepted(large_key, lam, propose), 0)
+
+
+def _integer_sum(base: Array, offset: Array, dtype: DType) -> Array:
+    """`base + offset` in `dtype`, saturated. It is exact also where a float could not hold it."""
+    start, step = convert(base, dtype), convert(fnp.abs(offset), dtype)
+    fits = fnp.maximum(base, base + offset) < float(dtype.highest.real)
+    return fnp.where(fits, fnp.where(offset < 0, start - step, start + step), convert(base + offset, dtype))
 
 
 @placing
@@ -67,39 +72,49 @@ def poisson(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Counts of independent events whose expected number is `lam`. A negative or NaN `lam` gives -1."""
+    """Counts of independent events whose expected number is `lam`. A negative or NaN `lam` gives -1.
+
+    A count that `dtype` cannot hold becomes its largest value.
+    """
     shape, _, (lam,) = float_parameters("random.poisson", shape, None, lam)
     counts = _poisson(single_key(key, "random.poisson"), fnp.broadcast_to(lax.stop_gradient(lam), shape))
-    return convert(counts, integer_dtype(dtype, "random.poisson"))
+    return _integer_sum(*counts, integer_dtype(dtype, "random.poisson"))
 
 
 def _many_successes(key: Array, n: Array, p: Array) -> Array:
     deviation = fnp.sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * deviation
 
-    def log_weight(k: Array) -> Array:
-        """A binomial count is one of two Poisson counts, given their sum."""
-        return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
+    mean = n * p
+    base = fnp.floor(mean)
+    fraction = mean - base
 
-    peak = log_weight(fnp.floor((n + 1) * p))
+    def log_weight(offset: Array) -> Array:
+        """A binomial count is one of two Poisson counts, given their sum."""
+        successes = log_poisson(base + offset, mean, fraction - offset)
+        return successes + log_poisson(n - base - offset, n - mean, offset - fraction)
+
+    peak = log_weight(fnp.floor(fraction + p))
 
     def propose(first: Array, second: Array) -> tuple[Array, Array]:
-        k, height = _under_envelope(first, second, 0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5)
-        return k, (k < 0) | (k > n) | (fnp.log(height * (2.83 + 5.1 / b) * deviation) > log_weight(k) - peak)
+        offset, height = _under_envelope(first, second, 0.0248 * b + 0.01 * p - 0.0873, b, fraction + 0.5)
+        too_high = fnp.log(height * (2.83 + 5.1 / b) * deviation) >= log_weight(offset) - peak
+        return offset, (offset < -base) | (offset > n - base) | too_high
 
-    return first_accepted(key, n, propose)
+    return base + first_accepted(key, n, propose)
 
 
 @jit
 def _binomial(key: Array, n: Array, p: Array) -> Array:
     n, rare = fnp.floor(n), fnp.minimum(p, 1 - p)  # Counts the rarer of successes and failures.
-    large = n * rare >= _LARGE_MEAN
+    small = n * rare < _LARGE_MEAN
+    large = ~small & (n * rare < math.inf)
 
     def gap(key: Array) -> Array:
-        return fnp.floor(exponential(key, n.shape) / -fnp.log1p(-rare)) + 1
+        return fnp.floor(waiting_time(key, n.shape, n._aval.dtype) / -fnp.log1p(-rare)) + 1
 
     small_key, large_key = split(key)
-    few = count_arrivals(small_key, fnp.where(~large & (rare > 0), n, -1), gap)
+    few = count_arrivals(small_key, fnp.where(small & (rare > 0), n, -1), gap)
     many = _many_successes(large_key, fnp.where(large, n, 2 * _LARGE_MEAN), fnp.where(large, rare, 0.5))
     count = fnp.where(large, many, few)
     count = fnp.where(n * p == math.inf, n, fnp.where(p > 0.5, n - count, count))
@@ -132,12 +147,15 @@ def multinomial(
     shape = sample_shape(caller, shape, (*n.shape, 1), p.shape)
     p = fnp.moveaxis(fnp.broadcast_to(p, shape), -1, 0)
     rest = lax.cumsum(p, 0, reverse=True)
-    shares = fnp.minimum(p / fnp.where(rest == 0, 1, rest), 1)
+    # Each step draws the rarer of this category and all later ones, since a share close to 1 loses the other.
+    later = fnp.concatenate([rest[1:], fnp.zeros_like(rest[:1])])
+    shares = fnp.minimum(p, later) / fnp.where(rest == 0, 1, rest)
 
-    def take_share(left: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        count = binomial(row[0], left, row[1])
-        return left - count, count
+    def take_share(left: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        key, share, is_rarer = row
+        count = binomial(key, left, share)
+        return fnp.where(is_rarer, left - count, count), fnp.where(is_rarer, count, fnp.floor(left) - count)
 
-    rows = split(single_key(key, caller), len(p)), shares
+    rows = split(single_key(key, caller), len(p)), shares, p <= later
     _, counts = lax.scan(take_share, fnp.broadcast_to(n, shape[:-1]), rows, unroll=unroll)
     return convert(fnp.moveaxis(counts, 0, -1), float_dtype(dtype, caller))

@@ -17,10 +17,16 @@ from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.uop import UOp
-from tinyfn.random.arguments import ShapeLike, integer_dtype, sample_shape, to_shape
+from tinyfn.random.arguments import ShapeLike, integer_dtype, sample_shape, to_shape, working_dtype
 from tinyfn.random.continuous import gumbel, is_precise
 from tinyfn.random.keys import random_bits, single_key, subkey
-from tinyfn.random.uniforms import randint, uniform
+from tinyfn.random.uniforms import is_below, positive_unit, randint, unit
+from tinyfn.random.weighted import weighted_positions
+
+
+def _working(x: Array) -> Array:
+    """Probabilities or logits in the dtype of the noise that they meet, which has at least 32 bits."""
+    return convert(x, working_dtype(inexact_dtype(x._aval.dtype)))
 
 
 @placing
@@ -32,15 +38,16 @@ def bernoulli(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Booleans that are true with probability `p`. mode='high' draws twice the bits, for a tiny `p`."""
+    """Booleans that are true with probability `p`. `mode` only picks which of JAX's two streams is drawn."""
     p = as_array(p, "random.bernoulli")
-    dtype = p._aval.dtype
-    if not dtype.is_float:
+    if not p._aval.dtype.is_float:
         raise TypeError(f"random.bernoulli needs a floating-point probability, but p is {p._aval}.")
     shape = sample_shape("random.bernoulli", shape, p.shape)
+    key, p = single_key(key, "random.bernoulli"), _working(p)
+    dtype = p._aval.dtype
     if not is_precise(mode, "random.bernoulli"):
-        return uniform(key, shape, dtype) < p
-    coarse, fine = uniform(key, (2, *shape), dtype)
+        return apply(is_below, key, p, shape)
+    coarse, fine = unit(key, (2, *shape), dtype)
     return fine * float(ml_dtypes.finfo(dtype.storage).eps) < p - coarse
 
 
@@ -63,10 +70,9 @@ def geometric(
     out_sharding: Any = None,
 ) -> Array:
     """The number of trials up to and including the first success, if each succeeds with probability `p`."""
-    p = as_array(p, "random.geometric")
-    p = convert(p, inexact_dtype(p._aval.dtype))
-    u = uniform(key, sample_shape("random.geometric", shape, p.shape), p.dtype)
-    trials = fnp.floor(fnp.log(fnp.where(u == 0, 1, u)) / fnp.log1p(-p)) + 1
+    p = _working(as_array(p, "random.geometric"))
+    u = positive_unit(key, sample_shape("random.geometric", shape, p.shape), p._aval.dtype)
+    trials = fnp.floor(fnp.log(u) / fnp.log1p(-p)) + 1
     return convert(trials, integer_dtype(dtype, "random.geometric"))
 
 
@@ -139,10 +145,9 @@ def _weighted(
         raise ValueError(
             f"random.choice needs one weight for each of {size} items, but p has shape {p.shape}."
         )
-    p = convert(p, inexact_dtype(p._aval.dtype))
+    p = _working(p)
     if replace:
-        totals = fnp.cumsum(p)
-        return fnp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape, p.dtype)))
+        return apply(weighted_positions, single_key(key, "random.choice"), p, shape)
     return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + fnp.log(p), math.prod(shape))[1].reshape(shape)
 
 
@@ -159,11 +164,14 @@ def categorical(
 ) -> Array:
     """Positions along `axis`, drawn with probabilities `softmax(logits)`. `shape` ends in the other axes."""
     caller = "random.categorical"
-    logits = as_array(logits, caller)
+    logits = _working(lax.stop_gradient(as_array(logits, caller)))
     axis = normalize_axis(axis, logits.ndim, caller)
     classes, batch = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = sample_shape(caller, shape, batch)
     leading = len(shape) - len(batch)
+    # Beside large logits the noise would be rounded away.
+    largest = fnp.max(logits, axis, keepdims=True, initial=-math.inf)
+    logits = logits - fnp.where(fnp.isfinite(largest), largest, 0)
     # With Gumbel noise added, each logit is the largest with its softmax probability.
     if replace:
         axis += leading

@@ -13,8 +13,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.ir.args import Shape
-from tinyfn.numpy.operands import widened
-from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape
+from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
 from tinyfn.random.keys import single_key, split
@@ -73,9 +72,15 @@ def _log_gamma_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple
     return log_x, tangents[1] * slope
 
 
-def _spread(a: Array, shape: Shape) -> Array:
-    """One parameter for each sample, in at least 32 bits."""
-    return fnp.broadcast_to(widened(a), shape)
+def _log_mean_square(key: ArrayLike, df: Array, shape: Shape) -> Array:
+    """The logarithm of a chi-squared sample over `df`. It does not underflow, and is 0 for infinite `df`."""
+    half = fnp.where(df == np.inf, 1, df / 2)
+    return fnp.where(df == np.inf, 0, loggamma(key, half, shape, df.dtype) - fnp.log(half))
+
+
+def finite_exponent(p: Array) -> Array:
+    """A huge exponent in place of an infinite one. It has the same effect, and leads to no NaN."""
+    return fnp.where(p == np.inf, 1e30, p)
 
 
 @placing
@@ -89,7 +94,7 @@ def gamma(
 ) -> Array:
     """Samples with density proportional to x^(a - 1) exp(-x). Divide by a rate to set one."""
     shape, dtype, (a,) = float_parameters("random.gamma", shape, dtype, a)
-    return convert(_gamma(single_key(key, "random.gamma"), _spread(a, shape)), dtype)
+    return convert(_gamma(single_key(key, "random.gamma"), fnp.broadcast_to(a, shape)), dtype)
 
 
 @placing
@@ -103,7 +108,7 @@ def loggamma(
 ) -> Array:
     """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
     shape, dtype, (a,) = float_parameters("random.loggamma", shape, dtype, a)
-    return convert(_log_gamma(single_key(key, "random.loggamma"), _spread(a, shape)), dtype)
+    return convert(_log_gamma(single_key(key, "random.loggamma"), fnp.broadcast_to(a, shape)), dtype)
 
 
 @placing
@@ -118,7 +123,7 @@ def beta(
 ) -> Array:
     """Samples in [0, 1] with density proportional to x^(a - 1) (1 - x)^(b - 1)."""
     shape, dtype, (a, b) = float_parameters("random.beta", shape, dtype, a, b)
-    first, second = (_log_gamma(k, _spread(x, shape)) for k, x in zip(split(key), (a, b)))
+    first, second = (_log_gamma(k, fnp.broadcast_to(x, shape)) for k, x in zip(split(key), (a, b)))
     return convert(lax.logistic(first - second), dtype)
 
 
@@ -136,7 +141,8 @@ def dirichlet(
     if not alpha.ndim:
         raise ValueError("random.dirichlet needs a concentration for each category, but alpha is a scalar.")
     shape = sample_shape("random.dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
-    return softmax(loggamma(key, alpha, shape, float_dtype(dtype, "random.dirichlet")), axis=-1)
+    dtype = float_dtype(dtype, "random.dirichlet")
+    return convert(softmax(loggamma(key, alpha, shape, working_dtype(dtype)), axis=-1), dtype)
 
 
 @placing
@@ -150,7 +156,7 @@ def chisquare(
 ) -> Array:
     """The sum of the squares of `df` standard Gaussians. `df` need not be whole."""
     shape, dtype, (df,) = float_parameters("random.chisquare", shape, dtype, df)
-    return 2 * gamma(key, df / 2, shape, dtype)
+    return convert(2 * gamma(key, df / 2, shape, df.dtype), dtype)
 
 
 @placing
@@ -165,8 +171,8 @@ def f(
 ) -> Array:
     """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
     shape, dtype, (dfnum, dfden) = float_parameters("random.f", shape, dtype, dfnum, dfden)
-    above, below = (loggamma(k, df / 2, shape, dtype) for k, df in zip(split(key), (dfnum, dfden)))
-    return fnp.exp(above - below) * (dfden / dfnum)
+    above, below = (_log_mean_square(k, df, shape) for k, df in zip(split(key), (dfnum, dfden)))
+    return convert(fnp.exp(above - below), dtype)
 
 
 @placing
@@ -181,7 +187,8 @@ def t(
     """Samples of Student's t with `df` degrees of freedom."""
     shape, dtype, (df,) = float_parameters("random.t", shape, dtype, df)
     normal_key, scale_key = split(key)
-    return normal(normal_key, shape, dtype) * fnp.sqrt(df / chisquare(scale_key, df, shape, dtype))
+    scale = fnp.exp(-0.5 * _log_mean_square(scale_key, df, shape))
+    return convert(normal(normal_key, shape, df.dtype) * scale, dtype)
 
 
 @placing
@@ -191,4 +198,6 @@ def generalized_normal(
     """Samples with density proportional to exp(-|x|^p)."""
     shape, dtype, (p,) = float_parameters("random.generalized_normal", shape, dtype, p)
     size_key, sign_key = split(key)
-    return rademacher(sign_key, shape, dtype) * fnp.exp(loggamma(size_key, 1 / p, shape, dtype) / p)
+    p = finite_exponent(p)
+    size = fnp.exp(loggamma(size_key, 1 / p, shape, p.dtype) / p)
+    return rademacher(sign_key, shape, dtype) * convert(size, dtype)

@@ -50,13 +50,14 @@ def _seeded(seed: UOp, dtype: DType) -> UOp:
     return _unpacked(build.cast(word, dtypes.uint64), dtype)
 
 
-def _blocks(key: UOp, shape: Shape) -> UOp:
+def blocks(key: UOp, shape: Shape) -> UOp:
+    """The first blocks of `key`, as uint64."""
     counters = build.reshape(build.iota(dtypes.uint64, (math.prod(shape),), 0), shape)
     return build.elementwise(Op.THREEFRY, _packed(key), counters)
 
 
 def _split(key: UOp, shape: Shape) -> UOp:
-    return _unpacked(_blocks(key, shape), key.dtype)
+    return _unpacked(blocks(key, shape), key.dtype)
 
 
 def _folded(key: UOp, data: UOp) -> UOp:
@@ -71,10 +72,10 @@ def subkey(key: UOp, number: int) -> UOp:
 
 def random_bits(key: UOp, shape: Shape, dtype: DType) -> UOp:
     """Uniform bits of an unsigned `dtype`. Each element uses one block, folded in half below 64 bits."""
-    blocks = _blocks(key, shape)
+    drawn = blocks(key, shape)
     if dtype is dtypes.uint64:
-        return blocks
-    return build.cast(build.cast(blocks >> 32, dtypes.uint32) ^ build.cast(blocks, dtypes.uint32), dtype)
+        return drawn
+    return build.cast(build.cast(drawn >> 32, dtypes.uint32) ^ build.cast(drawn, dtypes.uint32), dtype)
 
 
 def _keys(keys: Any, caller: str) -> Array:

@@ -9,9 +9,11 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
-from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape
+from tinyfn.core.promotion import to_dtype
+from tinyfn.numpy.operands import widened
+from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
-from tinyfn.random.gammas import generalized_normal
+from tinyfn.random.gammas import finite_exponent, generalized_normal
 from tinyfn.random.keys import split
 from tinyfn.scipy.special.arguments import inexact
 
@@ -22,6 +24,9 @@ def _square_root(cov: Array, method: str) -> Array:
         return fnp.linalg.cholesky(cov)
     if method == "eigh":
         variances, directions = fnp.linalg.eigh(cov)
+        # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
+        noise = cov.shape[-1] * float(fnp.finfo(cov.dtype).eps) * variances[..., -1:]
+        variances = fnp.where((variances < 0) & (variances >= -noise), 0, variances)
     elif method == "svd":
         directions, variances, _ = fnp.linalg.svd(cov)
     else:
@@ -40,7 +45,7 @@ def multivariate_normal(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Gaussian vectors along a last axis, which `shape` leaves out. A singular `cov` needs method='svd'."""
+    """Gaussian vectors along a last axis, which `shape` leaves out. A singular `cov` needs 'svd' or 'eigh'."""
     caller = "random.multivariate_normal"
     mean, cov = inexact(caller, mean, cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
@@ -48,8 +53,10 @@ def multivariate_normal(
             f"{caller} needs shapes (..., n) and (..., n, n), but got {mean.shape} and {cov.shape}."
         )
     shape = sample_shape(caller, shape, mean.shape[:-1], cov.shape[:-2]) + mean.shape[-1:]
-    noise = normal(key, shape, float_dtype(mean.dtype if dtype is None else dtype, caller))
-    return mean + fnp.einsum("...ij,...j->...i", _square_root(cov, method), noise)
+    dtype = float_dtype(mean.dtype if dtype is None else dtype, caller)
+    noise = normal(key, shape, working_dtype(dtype))
+    x = widened(mean) + fnp.einsum("...ij,...j->...i", _square_root(widened(cov), method), noise)
+    return x.astype(fnp.promote_types(mean.dtype, dtype.storage))
 
 
 @placing
@@ -64,10 +71,12 @@ def orthogonal(
 ) -> Array:
     """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
     n, m = operator.index(n), operator.index(n if m is None else m)
-    q, r = fnp.linalg.qr(normal(key, (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m)), dtype))
+    dtype = float_dtype(None, "random.orthogonal") if dtype is None else to_dtype(dtype)
+    shape = (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m))
+    q, r = fnp.linalg.qr(normal(key, shape, working_dtype(dtype)))
     # QR's own choice of signs is biased (Mezzadri, 2007).
     q = q * fnp.sign(fnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
-    return fnp.swapaxes(q, -1, -2) if n < m else q
+    return convert(fnp.swapaxes(q, -1, -2) if n < m else q, dtype)
 
 
 @placing
@@ -82,8 +91,8 @@ def ball(
 ) -> Array:
     """Points spread evenly in the unit ball of the `p`-norm in `d` dimensions (Barthe et al., 2005)."""
     shape, dtype = to_shape(shape, "random.ball"), float_dtype(dtype, "random.ball")
-    p = convert(inexact("random.ball", p)[0], dtype)
+    p = finite_exponent(convert(inexact("random.ball", p)[0], working_dtype(dtype)))
     direction_key, slack_key = split(key)
-    x = generalized_normal(direction_key, p, (*shape, d), dtype)
-    total = fnp.sum(fnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, dtype)
-    return x / total[..., None] ** (1 / p)
+    x = generalized_normal(direction_key, p, (*shape, d), p.dtype)
+    total = fnp.sum(fnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, p.dtype)
+    return convert(x / total[..., None] ** (1 / p), dtype)

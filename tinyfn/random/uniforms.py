@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -15,9 +16,19 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp
-from tinyfn.random.arguments import ShapeLike, float_parameters, integer_dtype, sample_shape, to_shape
-from tinyfn.random.keys import random_bits, single_key, subkey
+from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.formulas import bits_of, broadcast_together
+from tinyfn.random.arguments import (
+    ShapeLike,
+    float_parameters,
+    integer_dtype,
+    sample_shape,
+    to_shape,
+    working_dtype,
+)
+from tinyfn.random.keys import blocks, random_bits, single_key, subkey
+
+RARE = 2.0**-14  # Below this, the step of a uniform float32 is over a thousandth of a probability.
 
 
 @placing
@@ -29,19 +40,101 @@ def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_shardi
     return apply(random_bits, single_key(key, "random.bits"), to_shape(shape, "random.bits"), result)
 
 
+def _mantissa(dtype: DType) -> int:
+    return int(ml_dtypes.finfo(dtype.storage).nmant)
+
+
+def _leading_bits(key: UOp, shape: Shape, dtype: DType) -> UOp:
+    """Random words as wide as the working dtype. JAX's uniform numbers in `dtype` are their leading bits."""
+    words = random_bits(key, shape, dtypes.UNSIGNED[working_dtype(dtype).itemsize])
+    if not dtype.is_narrow_float:
+        return words
+    used = 8 if _mantissa(dtype) < 8 else 16  # JAX takes this many from the low end.
+    return words << 32 - used | words >> used
+
+
 def _unit(key: UOp, shape: Shape, dtype: DType) -> UOp:
-    """A random mantissa under the exponent of 1.0 is uniform on [1, 2)."""
-    mantissa, word = ml_dtypes.finfo(dtype.storage).nmant, dtypes.UNSIGNED[dtype.itemsize]
-    drawn = dtypes.uint8 if mantissa < 8 else word
-    fraction = build.cast(random_bits(key, shape, drawn), word) >> drawn.bits - mantissa
-    one = int(dtype.storage.type(1).view(word.storage))
-    return build.bitcast(fraction | one, dtype) - 1
+    wide = working_dtype(dtype)
+    words, one = _leading_bits(key, shape, dtype), int(wide.storage.type(1).view(f"u{wide.itemsize}"))
+    return build.bitcast(words >> wide.bits - _mantissa(wide) | one, wide) - 1
 
 
-def _between(key: UOp, shape: Shape, low: UOp, high: UOp) -> UOp:
-    width = build.broadcast(build.elementwise(Op.SUB, high, low), shape)
+def unit(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    """Uniform on [0, 1), in the working dtype of a sampler of `dtype`. It is `uniform` with more digits."""
+    return apply(_unit, single_key(key, "random"), shape, dtype)
+
+
+def _positive_unit(key: UOp, shape: Shape, dtype: DType) -> UOp:
+    u = _unit(key, shape, dtype)
+    return u.apply(Op.MAX, 2.0 ** -(_mantissa(u.dtype) + 1))
+
+
+def positive_unit(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    """`unit`, where the middle of the first step stands in for 0, whose logarithm is infinite."""
+    return apply(_positive_unit, single_key(key, "random"), shape, dtype)
+
+
+def _spare_digits(key: UOp, shape: Shape, dtype: DType) -> UOp:
+    if dtype is dtypes.float64:
+        return const(0, dtype, shape)
+    return build.cast(build.cast(blocks(key, shape) >> 40, dtypes.int32), dtypes.float32) * 2.0**-47
+
+
+def spare_digits(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    """Further digits of `unit` for the same arguments, for events that are rarer than its step of 2^-23.
+
+    They are half of the 64-bit block that `unit` folds into 32 bits, so they cost no further draw. A float64
+    has enough digits, and gets zeros.
+    """
+    return apply(_spare_digits, single_key(key, "random"), shape, dtype)
+
+
+def is_below(key: UOp, p: UOp, shape: Shape) -> UOp:
+    """Whether `unit` is below `p`. Its further digits count where either outcome is rare."""
+    is_rare = build.broadcast(p.apply(Op.MIN, 1 - p) < RARE, shape)
+    fine = build.where(is_rare, _spare_digits(key, shape, p.dtype), 0)
+    return fine < build.broadcast(p, shape) - _unit(key, shape, p.dtype)
+
+
+def fixed_point_unit(key: UOp, shape: Shape, dtype: DType) -> UOp:
+    """`unit` with all its further digits, times 2^64, as uint64."""
+    words = build.cast(_leading_bits(key, shape, dtype), dtypes.uint64)
+    return words if dtype is dtypes.float64 else words << 32 | blocks(key, shape) >> 32
+
+
+def high_product(a: UOp, b: UOp) -> UOp:
+    """`a * b // 2**64` for uint64, from products of their halves."""
+    mask = 2**32 - 1
+    middle = (a >> 32) * (b & mask) + ((a & mask) * (b & mask) >> 32)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + (((a & mask) * (b >> 32) + (middle & mask)) >> 32)
+
+
+def _exact_unit(key: UOp, shape: Shape, dtype: DType) -> UOp:
+    """`_unit`, rounded down to the digits that `dtype` has all the way up to 1."""
+    u = _unit(key, shape, dtype)
+    steps = 2.0 ** _mantissa(dtype)
+    return build.cast((u * steps).apply(Op.FLOOR) / steps, dtype) if dtype.is_narrow_float else u
+
+
+def _previous(x: UOp) -> UOp:
+    """The next float below `x`. Below 0 that is taken to be a normal number, which no backend flushes."""
+    word = bits_of(x)
+    stepped = build.bitcast(build.where(x > 0, word - 1, word + 1), x.dtype)
+    return build.where(x.eq(0), -float(ml_dtypes.finfo(x.dtype.storage).tiny), stepped)
+
+
+def _between(key: UOp, shape: Shape, low: UOp, high: UOp, dtype: DType) -> UOp:
+    low, high = broadcast_together(low, high)
+    scale = build.where(abs(high - low).eq(math.inf), low.like(2), 1)  # The width may overflow.
+    last = _previous(build.cast(high, dtype))
+    width, start = (build.broadcast(x, shape) for x in (high / scale - low / scale, low / scale))
+    u = build.cast(_exact_unit(key, shape, dtype), low.dtype)
+    x = build.cast((u * width + start) * build.broadcast(scale, shape), dtype)
+    # Rounding can reach `high`. Stepping back from it leaves the derivative alone.
+    low, last, fixed = build.cast(low, dtype), build.broadcast(last, shape), x.apply(Op.STOP_GRADIENT)
+    x = build.where((x > last) & (x < math.inf), last + (x - fixed), x)
     low = build.broadcast(low, shape)
-    return low.apply(Op.MAX, _unit(key, shape, low.dtype) * width + low)
+    return build.where(x < low, low, x)
 
 
 @placing
@@ -58,8 +151,8 @@ def uniform(
     key = single_key(key, "random.uniform")
     shape, dtype, (low, high) = float_parameters("random.uniform", shape, dtype, minval, maxval)
     if type(low) is Literal and type(high) is Literal and (low._value, high._value) == (0, 1):
-        return apply(_unit, key, shape, dtype)
-    return apply(_between, key, shape, low, high)
+        return apply(_exact_unit, key, shape, dtype)
+    return apply(_between, key, shape, low, high, dtype)
 
 
 def _saturated(x: UOp, low: int, high: int, dtype: DType) -> UOp:
@@ -86,9 +179,16 @@ def _integers(key: UOp, shape: Shape, minval: UOp, maxval: UOp, dtype: DType) ->
     span = build.where(high <= low, 1, span)
     half = span.like(1 << word.bits // 2).apply(Op.REM, span)
     carry = (half * half).apply(Op.REM, span)
+    is_long = span > 1 << word.bits // 2
     low, span, carry = (build.broadcast(x, shape) for x in (low, span, carry))
-    upper, lower = (random_bits(subkey(key, n), shape, word).apply(Op.REM, span) for n in (0, 1))
-    return build.cast(low + build.cast((upper * carry + lower).apply(Op.REM, span), wide), dtype)
+    first, second = (random_bits(subkey(key, n), shape, word) for n in (0, 1))
+    upper, lower = first.apply(Op.REM, span), second.apply(Op.REM, span)
+    offset = (upper * carry + lower).apply(Op.REM, span)
+    # For a span of over half the word's bits, `carry` wraps to 0 and only the second word counts. Its last,
+    # incomplete run of `span` values would favour the small offsets, so there the first draw decides.
+    is_unfair = build.broadcast(is_long, shape) & (second - lower > ~span + 1)
+    fair = high_product(blocks(subkey(key, 0), shape), build.cast(span, dtypes.uint64))
+    return build.cast(low + build.cast(build.where(is_unfair, build.cast(fair, word), offset), wide), dtype)
 
 
 def _bound(x: Any) -> Array:

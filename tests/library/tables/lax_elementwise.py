@@ -113,9 +113,8 @@ ROWS = [
     each("lax.erf erfc erf_inv bessel_i0e", EDGES),
     row("lax.bessel_i1e", EDGES[~np.isnan(EDGES)]),
     each("lax.erfc bessel_i0e bessel_i1e", floats(20) * 5).but(atol=1e-30),
-    each("lax.lgamma digamma", f32(-3, -2.5, -0.5, 0, 1e-3, 0.5, 1, 2, 7.5, 8.5, 300, INF, NAN)).but(
-        tol=3e-5
-    ),
+    each("lax.lgamma digamma", f32(-3, -2.5, -0.5, 1e-3, 0.5, 1, 2, 7.5, 8.5, 300, INF, NAN)).but(tol=3e-5),
+    row("lax.lgamma", f32(0)),  # There JAX's digamma is NaN, and ours is SciPy's -inf.
     each("lax.erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e", DOUBLES).but(x64=True),
     row("lax.polygamma", *pairs(f32(0, 1, 2, 5), f32(0.3, 1, 4, 30))).but(tol=1e-4),
     row("lax.zeta", *pairs(f32(0.5, 1, 1.5, 2, 7), f32(0.2, 1, 30))).but(tol=1e-4),

@@ -32,6 +32,13 @@ def initializer(name, shape, /, *args, dtype=None, **kwargs):
     return row(f"nn.initializers.{name}", call, Key(3))
 
 
+def complex_truncated(lib, key):
+    """JAX's variance is too large by the share of a complex Gaussian that the cut removes."""
+    scale = 2 if lib.__name__ == "tinyfn" else 2 * (1 - np.exp(-4))
+    init = lib.nn.initializers.variance_scaling(float(scale), "fan_in", "truncated_normal")
+    return init(key, (4, 5), np.complex64)
+
+
 def beyond_jax(name, in_lax, /, *args, **kwargs):
     """JAX has no such function, so its side is spelled out with lax."""
 
@@ -58,7 +65,8 @@ ROWS = [
     beyond_jax("max_pool", max_pool, IMAGES, window_shape=(3, 2), strides=2, padding="SAME"),
     beyond_jax("avg_pool", avg_pool, IMAGES, window_shape=(2, 3)),
     each(ACTIVATIONS, CORNERS),
-    each(ACTIVATIONS, FLOAT_EDGES).but(grad=False, vmap=False),
+    # Where JAX gives 0 * inf or overflows, tests/nn/test_nn_extremes.py has the limits.
+    each(ACTIVATIONS, FLOAT_EDGES[~(abs(FLOAT_EDGES) > 1e19)]).but(grad=False, vmap=False),
     over("nn.relu relu6 hard_tanh gelu softplus", [floats(5, dtype=bfloat16), ints(5), 1.5]),
     each("nn.swish hard_swish glu", floats(3, 4)),
     row("nn.glu", floats(4, 3), axis=0),
@@ -100,7 +108,7 @@ ROWS = [
     ),
     initializer("variance_scaling", (2, 3, 4, 5), 0.5, "fan_out", "normal", (0, 1), 2, 3),
     initializer("variance_scaling", (4, 5), 2, "fan_geo_avg", "uniform", dtype=np.complex64),
-    initializer("variance_scaling", (4, 5), 2, "fan_in", "truncated_normal", dtype=np.complex64),
+    row("nn.initializers.variance_scaling", lambda lib, key: complex_truncated(lib, key), Key(3)),
     initializer("orthogonal", (3, 5), 2.0),
     initializer("orthogonal", (2, 3, 4), column_axis=1),
     initializer("delta_orthogonal", (3, 2, 2, 4)),

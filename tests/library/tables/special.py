@@ -32,7 +32,8 @@ ROWS = [
     row("scipy.special.ndtri", PROBABILITIES).but(grad=False),
     each("scipy.special.ndtri log_ndtr erfcx spence exp1", unit(9, dtype=np.float64)).but(x64=True),
     each("scipy.special.wofz erfcx", floats(9, dtype=np.complex64)).but(tol=1e-4),
-    each("scipy.special.gamma gammaln gammasgn digamma factorial", GAMMA_POINTS).but(tol=3e-5),
+    each("scipy.special.gamma gammaln gammasgn factorial", GAMMA_POINTS).but(tol=3e-5),
+    row("scipy.special.digamma", GAMMA_POINTS[GAMMA_POINTS != 0]).but(tol=3e-5),  # At 0, JAX gives NaN.
     row("scipy.special.loggamma", GAMMA_POINTS[GAMMA_POINTS != 0]),
     each("scipy.special.gamma loggamma", floats(12, dtype=np.complex64) * 2).but(tol=1e-4),
     row("scipy.special.factorial", i32(-1, 0, 5)),

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import numpy as np
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import convert, promote
+from tinyfn.core.convert import as_array, convert, promote
 from tinyfn.core.promotion import canonical, inexact_dtype
 from tinyfn.ir import dtypes
+from tinyfn.numpy.operands import widened
+
+P = ParamSpec("P")
+
+_NARROW = frozenset(dtype.storage for dtype in dtypes.NUMERIC if dtype.is_narrow_float)
+_ARRAYS = (Array, np.ndarray, np.generic)
 
 
 def inexact(caller: str, *operands: Any) -> list[Array]:
@@ -23,6 +33,31 @@ def floating(caller: str, *operands: Any) -> list[Array]:
     if arrays[0]._aval.dtype.is_complex:
         raise ValueError(f"{caller} is defined for real numbers only, but got {arrays[0].dtype}.")
     return arrays
+
+
+def _is_narrow(x: Any) -> bool:
+    return isinstance(x, _ARRAYS) and x.dtype in _NARROW
+
+
+def rounded_once(function: Callable[P, Array]) -> Callable[P, Array]:
+    """Runs `function` in float32 when it is given narrower floats, and rounds only its result.
+
+    Counts and Python scalars among the arguments so keep the digits that 16 bits would lose.
+    """
+
+    def wide(x: Any) -> Any:
+        return widened(as_array(x)) if _is_narrow(x) else x
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Array:
+        given = (*args, *kwargs.values())
+        if not any(map(_is_narrow, given)):
+            return function(*args, **kwargs)
+        result = function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()})  # type: ignore[arg-type]
+        dtype = promote(function.__name__, *(x for x in given if isinstance(x, _ARRAYS)))[0]._aval.dtype
+        return result if result._aval.dtype.is_complex else convert(result, dtype)
+
+    return call
 
 
 def is_double(x: Array) -> bool:

@@ -6,7 +6,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.special.arguments import floating, rounded_once
 
 
 def i0e(x: ArrayLike) -> Array:
@@ -24,7 +24,9 @@ def i0(x: ArrayLike) -> Array:
     return fnp.i0(*floating("i0", x))
 
 
+@rounded_once
 def i1(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind, of order 1."""
     (x,) = floating("i1", x)
-    return fnp.exp(fnp.abs(x)) * lax.bessel_i1e(x)
+    half = fnp.exp(fnp.abs(x) / 2)  # The whole exponential overflows before the result does.
+    return fnp.where(fnp.isinf(x), x, half * lax.bessel_i1e(x) * half)

@@ -9,12 +9,12 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
+from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.numpy.operands import Axis, to_axes
+from tinyfn.numpy.operands import Axis, to_axes, widened
 from tinyfn.scipy.special.arguments import floating, inexact
 from tinyfn.transforms import custom_jvp
 
@@ -43,7 +43,8 @@ def _softmax(x: UOp, axes: Axes) -> UOp:
 
 
 def _softmax_tangent(y: UOp, dx: UOp, axes: Axes) -> UOp:
-    return y * (dx - build.cast(_spread(_widened(y * dx), Op.ADD, axes), y.dtype))
+    wide, dx = _widened(y), _widened(dx)
+    return build.cast(wide * (dx - _spread(wide * dx, Op.ADD, axes)), y.dtype)
 
 
 def _log_softmax(x: UOp, axes: Axes) -> UOp:
@@ -89,9 +90,23 @@ def _shift(x: UOp, axes: Axes) -> UOp:
     return build.cast(build.where(abs(largest) < math.inf, largest, 0), x.dtype)
 
 
-def _shifted_sum(x: UOp, weights: list[UOp], shift: UOp, axes: Axes) -> UOp:
-    terms = _widened(x - build.unreduce(shift, x.shape, axes)).apply(Op.EXP)
-    return build.cast(build.reduce(terms * _widened(weights[0]) if weights else terms, Op.ADD, axes), x.dtype)
+def _shifted_sum(x: UOp, shift: UOp, axes: Axes) -> UOp:
+    return build.reduce((x - build.unreduce(shift, x.shape, axes)).apply(Op.EXP), Op.ADD, axes)
+
+
+def _weighted_sum(x: Array, weights: Array, shift: Array, axes: Axes) -> Array:
+    """A term of weight 0 adds nothing, even if it is NaN or overflows. Its weight still has a derivative."""
+    shifted, largest = x - fnp.expand_dims(shift, axes), math.floor(math.log(fnp.finfo(x.dtype).max))
+    harmless = fnp.where(
+        fnp.isnan(shifted), -math.inf, fnp.where(fnp.real(shifted) > largest, largest, shifted)
+    )
+    return fnp.sum(weights * fnp.exp(fnp.where(weights == 0, harmless, shifted)), axes)
+
+
+def _shifted_log(total: UOp, shift: UOp) -> UOp:
+    """An empty sum gives a constant -inf. The logarithm's infinite slope would make its derivative NaN."""
+    empty = total.eq(0)
+    return build.where(empty, -math.inf, build.where(empty, 1, total).apply(Op.LOG) + shift)
 
 
 def logsumexp(
@@ -106,18 +121,19 @@ def logsumexp(
 
     With `return_sign`, the result is the logarithm of the sum's magnitude, and the sum's sign.
     """
-    x, *weights = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
+    given = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
+    x, *weights = map(widened, given)
     if where is not None:
         x = fnp.where(where, x, -math.inf)
         weights = [fnp.where(where, w, 0) for w in weights]
-    if weights:
-        x = fnp.where(weights[0] != 0, x, -math.inf)
-        weights = [fnp.broadcast_to(weights[0], x.shape)]
-    axes = sorted_axes("logsumexp", axis, x.ndim)
-    shift = apply(_shift, x, axes)
-    total = apply(_shifted_sum, x, weights, shift, axes)
+    counted = fnp.where(weights[0] != 0, x, -math.inf) if weights else x
+    axes = sorted_axes("logsumexp", axis, counted.ndim)
+    shift = apply(_shift, counted, axes)
+    total = _weighted_sum(x, weights[0], shift, axes) if weights else apply(_shifted_sum, x, shift, axes)
     if keepdims:
         shift, total = fnp.expand_dims(shift, axes), fnp.expand_dims(total, axes)
-    if return_sign:
-        return fnp.log(fnp.abs(total)) + fnp.real(shift), fnp.sign(total)
-    return fnp.log(total) + shift
+    dtype = given[0]._aval.dtype
+    if not return_sign:
+        return convert(apply(_shifted_log, total, shift), dtype)
+    size = apply(_shifted_log, fnp.abs(total), fnp.real(shift))
+    return size if dtype.is_complex else convert(size, dtype), convert(fnp.sign(total), dtype)

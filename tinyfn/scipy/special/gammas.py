@@ -10,8 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, inexact, like
+from tinyfn.scipy.special.arguments import floating, inexact, like, rounded_once
 from tinyfn.scipy.special.polynomials import polynomial
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -28,22 +27,22 @@ def _stirling_formula(x: Array) -> Array:
     return (x - 0.5) * fnp.log(x) - x + _LOG_2PI / 2
 
 
-def stirling_error(x: Array) -> Array:
-    """What Stirling's formula lacks of log(gamma(x))."""
-    return fnp.where(x < _STIRLING_FROM, lax.lgamma(x) - _stirling_formula(x), _stirling_series(x))
-
-
 def _log_gamma_ratio(x: Array, step: Array) -> Array:
     """log|gamma(x + step) / gamma(x)|. For large `x`, the leading terms are cancelled by hand."""
     large = (x >= _STIRLING_FROM) & (x + step >= _STIRLING_FROM)
     y, d = fnp.where(large, x, _STIRLING_FROM), fnp.where(large, step, 0)
-    leading = (y - 0.5) * fnp.log1p(d / y) - d + d * fnp.log(y + d)
+    leading = fnp.where(y == math.inf, d, (y - 0.5) * fnp.log1p(d / y)) + d * (fnp.log(y + d) - 1)
     series = leading + (_stirling_series(y + d) - _stirling_series(y))
-    return fnp.where(large, series, lax.lgamma(x + step) - lax.lgamma(x))
+    direct = lax.lgamma(fnp.where(large, 1, x + step)) - lax.lgamma(fnp.where(large, 1, x))
+    return fnp.where(large, series, direct)
 
 
 def _is_pole(x: Array) -> Array:
     return (x <= 0) & (x == fnp.floor(x))
+
+
+def _minus_one_to(n: Array) -> Array:
+    return 1 - 2 * (lax.stop_gradient(n) % 2)
 
 
 def gammaln(x: ArrayLike) -> Array:
@@ -82,14 +81,16 @@ def loggamma(x: ArrayLike) -> Array:
     return _complex_log_gamma(x) if x._aval.dtype.is_complex else fnp.where(x < 0, math.nan, lax.lgamma(x))
 
 
+@rounded_once
 def gamma(x: ArrayLike) -> Array:
     """The gamma function, which is (x - 1)! at positive integers."""
     (x,) = inexact("gamma", x)
     if x._aval.dtype.is_complex:
         return fnp.exp(_complex_log_gamma(x))
-    return like(gammasgn(x) * fnp.exp(lax.lgamma(widened(x))), x)
+    return gammasgn(x) * fnp.exp(lax.lgamma(x))
 
 
+@rounded_once
 def factorial(n: ArrayLike, exact: bool = False) -> Array:
     """gamma(n + 1) as a float, and 0 for negative `n`."""
     if exact:
@@ -98,6 +99,7 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     return fnp.where(n < 0, 0, fnp.exp(lax.lgamma(fnp.where(n < 0, 0, n) + 1)))
 
 
+@rounded_once
 def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
     """The number of ways to choose `k` of `N` things, as a float."""
     n, k = floating("comb", N, k)
@@ -105,19 +107,29 @@ def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
         return fnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
     none = (k < 0) | (k > n)
     n, k = fnp.where(none, 0, n), fnp.where(none, 0, k)
-    return fnp.where(none, 0, fnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1))
+    return fnp.where(none, 0, fnp.exp(-betaln(n - k + 1, k + 1) - fnp.log1p(n)))
 
 
+@rounded_once
 def poch(z: ArrayLike, m: ArrayLike) -> Array:
     """The rising factorial gamma(z + m) / gamma(z)."""
     z, m = floating("poch", z, m)
     # Where both gammas have a pole, reflection turns the ratio into one of ordinary factorials.
     both = _is_pole(z) & _is_pole(z + m)
     x = fnp.where(both, 1 - z - m, z)
-    sign = fnp.where(both, 1 - 2 * (m % 2), gammasgn(x + m) * gammasgn(x))
-    return fnp.where(_is_pole(x), 0, sign * fnp.exp(_log_gamma_ratio(x, m)))
+    sign = fnp.where(both, _minus_one_to(m), gammasgn(x + m) * gammasgn(x))
+    # 1 / gamma(x) crosses zero at a pole, with the slope (-1)^x gamma(1 - x).
+    vanishes = _is_pole(x)
+    pole = lax.stop_gradient(fnp.where(vanishes, x, 0))
+    top = fnp.where(vanishes, x + m, 1)
+    slope = _minus_one_to(pole) * gammasgn(top) * fnp.exp(lax.lgamma(top) + lax.lgamma(1 - pole))
+    crossing = fnp.where(vanishes, x - pole, 0) * fnp.where(fnp.isinf(slope), 0, slope)
+    x, m = fnp.where(vanishes, 1, x), fnp.where(vanishes, 0, m)
+    ratio = fnp.where(vanishes, 1, sign) * fnp.exp(_log_gamma_ratio(x, m))
+    return fnp.where(vanishes, crossing, fnp.where(_is_pole(x + m), math.inf, ratio))
 
 
+@rounded_once
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the gamma function of dimension `d`, which normalizes the Wishart density."""
     (a,), d = floating("multigammaln", a), operator.index(d)
@@ -125,30 +137,59 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
     return fnp.sum(terms, axis=-1) + d * (d - 1) / 4 * math.log(math.pi)
 
 
+def _beta_arguments(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The smaller and the larger argument of a beta function of the same magnitude, and the sign between them.
+
+    Where the poles of gamma(a) and gamma(a + b) cancel, beta(a, b) is (-1)^b beta(1 - a - b, b).
+    """
+    low, high = fnp.where(a < b, a, b), fnp.where(a < b, b, a)
+    cancels = _is_pole(low) & _is_pole(-high) & (low + high <= 0) & (high > 0)
+    low, sign = fnp.where(cancels, 1 - low - high, low), fnp.where(cancels, _minus_one_to(high), 1)
+    return fnp.where(low < high, low, high), fnp.where(low < high, high, low), sign
+
+
+def _log_beta(small: Array, large: Array) -> Array:
+    # With two large arguments, this form has no terms that are larger than the result.
+    both = small >= _STIRLING_FROM
+    a, b = fnp.where(both, small, _STIRLING_FROM), fnp.where(both, large, _STIRLING_FROM)
+    leading = (
+        (a - 0.5) * (fnp.log(a / b) - fnp.log1p(a / b)) - b * fnp.log1p(a / b) + (_LOG_2PI - fnp.log(b)) / 2
+    )
+    series = leading + (_stirling_series(a) + _stirling_series(b) - _stirling_series(a + b))
+    a, b = fnp.where(both, 1, small), fnp.where(both, 1, large)
+    value = fnp.where(both, series, lax.lgamma(a) - _log_gamma_ratio(b, a))
+    value = fnp.where((large == math.inf) & (small > 0), -math.inf, value)
+    return fnp.where((_is_pole(small) | _is_pole(large)) & ~fnp.isnan(small + large), math.inf, value)
+
+
+@rounded_once
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """log|beta(a, b)|, accurate also where one argument is much larger than the other."""
-    a, b = floating("betaln", a, b)
-    small, large = widened(fnp.where(a < b, a, b)), widened(fnp.where(a < b, b, a))
-    return like(lax.lgamma(small) - _log_gamma_ratio(large, small), a)
+    small, large, _ = _beta_arguments(*floating("betaln", a, b))
+    return _log_beta(small, large)
 
 
+@rounded_once
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """gamma(a) gamma(b) / gamma(a + b)."""
-    a, b = floating("beta", a, b)
-    sign = gammasgn(a) * gammasgn(b) * fnp.where(_is_pole(a + b), 1, gammasgn(a + b))
-    return sign * fnp.exp(betaln(a, b))
+    a, b, sign = _beta_arguments(*floating("beta", a, b))
+    sign = sign * gammasgn(a) * gammasgn(b) * fnp.where(_is_pole(a + b), 1, gammasgn(a + b))
+    return fnp.where(_is_pole(a) | _is_pole(b), 1, sign) * fnp.exp(_log_beta(a, b))
 
 
+@rounded_once
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularized incomplete beta function: the beta distribution's probability below `x`."""
     return lax.betainc(*fnp.broadcast_arrays(*floating("betainc", a, b, x)))
 
 
+@rounded_once
 def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularized lower incomplete gamma function: the gamma distribution's probability below `x`."""
     return lax.igamma(*fnp.broadcast_arrays(*floating("gammainc", a, x)))
 
 
+@rounded_once
 def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
     """1 - gammainc(a, x), accurate for large `x`."""
     return lax.igammac(*fnp.broadcast_arrays(*floating("gammaincc", a, x)))
@@ -159,6 +200,7 @@ def digamma(x: ArrayLike) -> Array:
     return lax.digamma(*floating("digamma", x))
 
 
+@rounded_once
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`-th derivative of `digamma`, for integer `n`."""
     if not (order := as_array(n, "polygamma")._aval).dtype.is_integer:
@@ -166,6 +208,7 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     return lax.polygamma(*fnp.broadcast_arrays(*floating("polygamma", n, x)))
 
 
+@rounded_once
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     """The sum of (q + n)^-x over n >= 0, for x > 1. Without `q` it is Riemann's, which has q = 1."""
     return lax.zeta(*fnp.broadcast_arrays(*floating("zeta", x, 1 if q is None else q)))

@@ -13,7 +13,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, inexact, is_double, like
+from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms import custom_jvp
 
@@ -78,6 +78,12 @@ def dawsn(x: ArrayLike) -> Array:
     return like(math.sqrt(math.pi) / 2 * fnp.imag(tail), x)
 
 
+def mills_ratio(x: Array) -> Array:
+    """The Gaussian probability above x >= 0, over the density at `x`. It does not underflow."""
+    return math.sqrt(math.pi / 2) * _scaled_tail(x * _SQRT_HALF)
+
+
+@rounded_once
 def ndtr(x: ArrayLike) -> Array:
     """The probability that a standard Gaussian is below `x`."""
     (x,) = floating("ndtr", x)

@@ -16,7 +16,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, is_double, like
+from tinyfn.scipy.special.arguments import floating, is_double, like, rounded_once
 from tinyfn.scipy.special.gammas import bernoulli_numbers
 from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms import custom_jvp, jit
@@ -59,10 +59,11 @@ def _expn_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arra
     return _expn(n, x), -lower * tangents[1]
 
 
+@rounded_once
 def expn(n: ArrayLike, x: ArrayLike) -> Array:
     """The integral of exp(-x t) / t^n over t >= 1, for whole n >= 0."""
     n, x = fnp.broadcast_arrays(*floating("expn", n, x))
-    return like(fnp.where(n < 0, math.nan, _expn(widened(n), widened(x))), x)
+    return like(fnp.where(n < 0, math.nan, _expn(n, x)), x)
 
 
 def exp1(x: ArrayLike) -> Array:
@@ -88,7 +89,8 @@ def _expi(x: Array) -> Array:
 @_expi.defjvp
 def _expi_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    return _expi(x), dx * (fnp.exp(x) / x)
+    half = fnp.exp(x / 2)
+    return _expi(x), dx * fnp.where(x == math.inf, x, half / x * half)
 
 
 def expi(x: ArrayLike) -> Array:
@@ -113,7 +115,10 @@ def _sici(x: Array) -> tuple[Array, Array]:
 @_sici.defjvp
 def _sici_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[tuple[Array, Array], ...]:
     (x,), (dx,) = primals, tangents
-    return _sici(x), (dx * fnp.sinc(x / math.pi), dx * (fnp.cos(x) / x))
+    # `sinc` has the right derivatives at 0, but rounding x / pi would move a large angle.
+    near, angle = fnp.abs(x) < 1, fnp.where(fnp.isinf(x), 0, x)
+    sine = fnp.where(near, fnp.sinc(angle / math.pi), fnp.sin(angle) / fnp.where(near, 1, x))
+    return _sici(x), (dx * sine, dx * (fnp.cos(angle) / x))
 
 
 def sici(x: ArrayLike) -> tuple[Array, Array]:

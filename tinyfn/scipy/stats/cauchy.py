@@ -5,41 +5,60 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.scipy.stats.arguments import (
+    located,
+    log1p_square,
+    standardized,
+)
 
 
+@rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.cauchy.logpdf", x, loc, scale)
-    return -fnp.log1p(z * z) - fnp.log(math.pi * scale)
+    return -log1p_square(z) - (fnp.log(scale) + math.log(math.pi))
 
 
+@rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, loc, scale))
 
 
+def _log_above(z: Array) -> Array:
+    """From the smaller tail, since the larger is too close to 1."""
+    left = z < 0
+    smaller = fnp.arctan2(1, fnp.where(left, -z, z)) / math.pi
+    return fnp.where(left, fnp.log1p(-smaller), fnp.log(fnp.where(left, 1, smaller)))
+
+
+@rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.cauchy.cdf", x, loc, scale)
     return fnp.arctan2(1, -z) / math.pi
 
 
+@rounded_once
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    return fnp.log(cdf(x, loc, scale))
+    z, _ = standardized("stats.cauchy.logcdf", x, loc, scale)
+    return _log_above(-z)
 
 
+@rounded_once
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _ = standardized("stats.cauchy.sf", x, loc, scale)
     return fnp.arctan2(1, z) / math.pi
 
 
+@rounded_once
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    return fnp.log(sf(x, loc, scale))
+    z, _ = standardized("stats.cauchy.logsf", x, loc, scale)
+    return _log_above(z)
 
 
 def _quantile(q: Array) -> Array:
@@ -51,13 +70,15 @@ def _quantile(q: Array) -> Array:
     return fnp.where(tail < 0, math.nan, fnp.where(central, slope, outer))
 
 
+@rounded_once
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
-    q, loc, scale = floating("stats.cauchy.ppf", q, loc, scale)
+    q, loc, scale = located("stats.cauchy.ppf", q, loc, scale)
     return loc + scale * _quantile(q)
 
 
+@rounded_once
 def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `sf`."""
-    q, loc, scale = floating("stats.cauchy.isf", q, loc, scale)
+    q, loc, scale = located("stats.cauchy.isf", q, loc, scale)
     return loc - scale * _quantile(q)

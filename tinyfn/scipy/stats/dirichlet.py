@@ -1,12 +1,12 @@
 """The Dirichlet distribution of probability vectors, with concentrations `alpha`."""
 
-import math
-
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.lax.saddle_point import log_gamma_density
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import floating, like
+from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 
 
 def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
@@ -17,12 +17,20 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
             f"stats.dirichlet.logpdf needs alpha of shape (n,) and x of shape (n, ...) or (n - 1, ...), "
             f"but got {alpha.shape} and {x.shape}."
         )
-    if len(x) < len(alpha):
-        x = fnp.concatenate([x, 1 - fnp.sum(x, axis=0, keepdims=True)])
-    x = fnp.moveaxis(x, 0, -1)
-    normalizer = fnp.sum(special.gammaln(alpha)) - special.gammaln(fnp.sum(alpha))
-    on_simplex = fnp.all(x > 0, axis=-1) & (fnp.abs(fnp.sum(x, axis=-1) - 1) < 1e-6)
-    return fnp.where(on_simplex, fnp.sum(special.xlogy(alpha - 1, x), axis=-1) - normalizer, -math.inf)
+    given, alpha = fnp.moveaxis(x, 0, -1), widened(alpha)
+    x, excess = widened(given), excess_over_one(given)
+    if x.shape[-1] < len(alpha):
+        last = 1 - fnp.sum(x, axis=-1, keepdims=True)
+        x = fnp.concatenate([x, fnp.where(last < 0, 0, last)], axis=-1)
+        excess = fnp.where(last[..., 0] >= 0, 0, excess)
+    inside = fnp.all((x > 0) | (x == 0) & (alpha <= 1), axis=-1) & (fnp.abs(excess) < 1e-6)
+    # The entries are independent gamma variables, given their sum. The likeliest sum keeps each term small.
+    shape = fnp.sum(alpha)
+    total = fnp.where(shape < 1, 1, shape)
+    terms = log_gamma_density(alpha, total * fnp.where(inside[..., None], x, 1))
+    value = fnp.sum(terms, axis=-1) - log_gamma_density(shape, total) + (len(alpha) - 1) * fnp.log(total)
+    value = value + total * fnp.where(inside, excess, 0)
+    return like(restricted(value, excess, inside, fnp.all(alpha > 0)), given)
 
 
 def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:

@@ -1,21 +1,25 @@
 """The distribution of the number of trials up to the first success, of probability `p`."""
 
-import math
-
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.scipy.stats.arguments import is_count, restricted, rising
 
 
+@rounded_once
 def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, p, loc = floating("stats.geom.logpmf", k, p, loc)
-    k = k - loc
-    return fnp.where(k <= 0, -math.inf, special.xlog1py(k - 1, -p) + fnp.log(p))
+    failures = k - loc - 1
+    inside = is_count(failures) & (k - loc == fnp.floor(k - loc)) & ((p < 1) | (failures == 0))
+    value = special.xlog1py(fnp.where(inside, failures, 0), -p) + fnp.log(p)
+    return restricted(value, failures, inside, (p > 0) & (p <= 1))
 
 
+@rounded_once
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of `k`."""
-    return fnp.exp(logpmf(k, p, loc))
+    k, p, loc = floating("stats.geom.pmf", k, p, loc)
+    return rising(logpmf(k, p, loc), (k - loc == 2) & (p == 1), p * (1 - p))

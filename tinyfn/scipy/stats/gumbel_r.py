@@ -1,48 +1,57 @@
-"""The Gumbel distribution of maxima, with distribution function exp(-exp(-x))."""
+"""The Gumbel distribution of maxima, with distribution function exp(-exp(-x)). It mirrors `gumbel_l`."""
 
 import tinyfn.numpy as fnp
-from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.scipy.stats import gumbel_l
+from tinyfn.scipy.stats.arguments import located
 
 
+@rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
-    z, scale = standardized("stats.gumbel_r.logpdf", x, loc, scale)
-    return -z - fnp.exp(-z) - fnp.log(scale)
+    x, loc, scale = floating("stats.gumbel_r.logpdf", x, loc, scale)
+    return gumbel_l.logpdf(-x, -loc, scale)
 
 
+@rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
-    return fnp.exp(logpdf(x, loc, scale))
+    x, loc, scale = floating("stats.gumbel_r.pdf", x, loc, scale)
+    return gumbel_l.pdf(-x, -loc, scale)
 
 
+@rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
-    return fnp.exp(logcdf(x, loc, scale))
+    x, loc, scale = floating("stats.gumbel_r.cdf", x, loc, scale)
+    return gumbel_l.sf(-x, -loc, scale)
 
 
+@rounded_once
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
-    z, _ = standardized("stats.gumbel_r.logcdf", x, loc, scale)
-    return -fnp.exp(-z)
+    x, loc, scale = floating("stats.gumbel_r.logcdf", x, loc, scale)
+    return gumbel_l.logsf(-x, -loc, scale)
 
 
+@rounded_once
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
-    z, _ = standardized("stats.gumbel_r.sf", x, loc, scale)
-    return -fnp.expm1(-fnp.exp(-z))
+    x, loc, scale = floating("stats.gumbel_r.sf", x, loc, scale)
+    return gumbel_l.cdf(-x, -loc, scale)
 
 
+@rounded_once
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
-    z, _ = standardized("stats.gumbel_r.logsf", x, loc, scale)
-    return nn.log1mexp(fnp.exp(-z))
+    x, loc, scale = floating("stats.gumbel_r.logsf", x, loc, scale)
+    return gumbel_l.logcdf(-x, -loc, scale)
 
 
+@rounded_once
 def ppf(p: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
-    p, loc, scale = floating("stats.gumbel_r.ppf", p, loc, scale)
+    p, loc, scale = located("stats.gumbel_r.ppf", p, loc, scale)
     return loc - scale * fnp.log(-fnp.log(p))

@@ -1,22 +1,30 @@
 """The Laplace distribution, with density exp(-|x|) / 2."""
 
+import math
+
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.scipy.stats.arguments import (
+    standardized,
+)
 
 
+@rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.laplace.logpdf", x, loc, scale)
-    return -fnp.abs(z) - fnp.log(2 * scale)
+    return -fnp.abs(z) - (fnp.log(scale) + math.log(2))
 
 
+@rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, loc, scale))
 
 
+@rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.laplace.cdf", x, loc, scale)

@@ -5,40 +5,46 @@ from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import standardized
+from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.scipy.stats.arguments import located, standardized
 
 
+@rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.logistic.logpdf", x, loc, scale)
     return nn.log_sigmoid(z) + nn.log_sigmoid(-z) - fnp.log(scale)
 
 
+@rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, loc, scale))
 
 
+@rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.logistic.cdf", x, loc, scale)
     return special.expit(z)
 
 
+@rounded_once
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     z, _ = standardized("stats.logistic.sf", x, loc, scale)
     return special.expit(-z)
 
 
+@rounded_once
 def ppf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
-    x, loc, scale = floating("stats.logistic.ppf", x, loc, scale)
+    x, loc, scale = located("stats.logistic.ppf", x, loc, scale)
     return loc + scale * special.logit(x)
 
 
+@rounded_once
 def isf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `sf`."""
-    x, loc, scale = floating("stats.logistic.isf", x, loc, scale)
+    x, loc, scale = located("stats.logistic.isf", x, loc, scale)
     return loc - scale * special.logit(x)

@@ -1,23 +1,28 @@
 """The distribution of how `n` trials fall on categories with probabilities `p`."""
 
-import math
-
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.lax.saddle_point import log_poisson
+from tinyfn.numpy.operands import widened
+from tinyfn.scipy.special.arguments import floating, like
+from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 
 
 def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts along the last axis of `x`."""
+    caller = "stats.multinomial.logpmf"
     if not fnp.issubdtype(fnp.result_type(x, n), fnp.integer):
-        raise ValueError(
-            f"stats.multinomial.logpmf counts in integers, but x and n are {fnp.result_type(x, n)}."
-        )
-    x, n, p = floating("stats.multinomial.logpmf", x, n, p)
-    inside = special.gammaln(n + 1) + fnp.sum(special.xlogy(x, p) - special.gammaln(x + 1), axis=-1)
-    return fnp.where(fnp.sum(x, axis=-1) == n, inside, -math.inf)
+        raise ValueError(f"{caller} counts in integers, but x and n are {fnp.result_type(x, n)}.")
+    x, n = as_array(x, caller), as_array(n, caller)
+    given = floating(caller, x, n, p)[2]
+    p = widened(given)
+    inside = (fnp.sum(x, axis=-1) == n) & fnp.all((x == 0) | (x > 0) & (p > 0), axis=-1)
+    x, n = fnp.where(inside[..., None], x, 0).astype(p.dtype), n.astype(p.dtype)
+    # The counts are independent Poisson ones, given their sum.
+    value = fnp.sum(log_poisson(x, n[..., None] * p), axis=-1) - log_poisson(n, n)
+    value = value + n * excess_over_one(fnp.broadcast_to(given, x.shape))
+    return like(restricted(value, n, inside, (n >= 0) & fnp.all(p >= 0, axis=-1)), given)
 
 
 def pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:

@@ -6,9 +6,10 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.special.arguments import floating, rounded_once
 
 
+@rounded_once
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
     """The log-density of the vectors along the last axis. A scalar `cov` is a shared variance."""
     if allow_singular:
@@ -16,14 +17,14 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     x, mean, cov = floating("stats.multivariate_normal.logpdf", x, mean, cov)
     offset = x - mean
     if not mean.ndim or not cov.ndim:
-        each = -0.5 * (offset * offset / cov + fnp.log(2 * math.pi * cov))
+        each = -0.5 * (offset * offset / cov + (fnp.log(cov) + math.log(2 * math.pi)))
         return fnp.sum(each, axis=-1) if mean.ndim else each
     n = mean.shape[-1]
     if cov.shape[-2:] != (n, n):
         raise ValueError(f"stats.multivariate_normal.logpdf: cov must end in {(n, n)}, but is {cov.shape}.")
     root = fnp.linalg.cholesky(cov)
     if cov.ndim == 2:  # One solve takes every vector.
-        rows = offset.reshape(-1, n)
+        rows = offset.reshape(math.prod(offset.shape[:-1]), n)
         white = lax.linalg.triangular_solve(root, rows, lower=True, transpose_a=True).reshape(offset.shape)
     else:
         batch = fnp.broadcast_shapes(offset.shape[:-1], cov.shape[:-2])
@@ -36,6 +37,7 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     return -0.5 * fnp.sum(white * white, axis=-1) - log_volume - n / 2 * math.log(2 * math.pi)
 
 
+@rounded_once
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, mean, cov))

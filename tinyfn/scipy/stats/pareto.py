@@ -6,45 +6,64 @@ import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import confined, standardized
+from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.scipy.stats.arguments import (
+    confined,
+    located,
+    positive,
+    restricted,
+    standardized,
+)
 
 
+def _decay(z: Array, b: Array) -> Array:
+    """b log(z), which is minus the logarithm of the probability above `z`."""
+    infinite = (z == math.inf) & (b > 0)
+    return fnp.where(infinite, math.inf, positive(b) * fnp.log(fnp.where(infinite, 1, confined(z, 1))))
+
+
+@rounded_once
 def logpdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale, b = standardized("stats.pareto.logpdf", x, loc, scale, b)
-    return fnp.where(z < 1, -math.inf, fnp.log(b / scale) - (b + 1) * fnp.log(confined(z, 1)))
+    return restricted(fnp.log(b) - fnp.log(scale) - _decay(z, b + 1), z, z >= 1, b > 0)
 
 
+@rounded_once
 def pdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, b, loc, scale))
 
 
+@rounded_once
 def cdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _, b = standardized("stats.pareto.cdf", x, loc, scale, b)
-    return -fnp.expm1(-b * fnp.log(confined(z, 1)))
+    return -fnp.expm1(-_decay(z, b))
 
 
+@rounded_once
 def logcdf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `cdf`."""
     z, _, b = standardized("stats.pareto.logcdf", x, loc, scale, b)
-    return nn.log1mexp(b * fnp.log(confined(z, 1)))
+    return nn.log1mexp(_decay(z, b))
 
 
+@rounded_once
 def sf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value above `x`."""
     return fnp.exp(logsf(x, b, loc, scale))
 
 
+@rounded_once
 def logsf(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of `sf`."""
     z, _, b = standardized("stats.pareto.logsf", x, loc, scale, b)
-    return -b * fnp.log(confined(z, 1))
+    return -_decay(z, b)
 
 
+@rounded_once
 def ppf(q: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
-    q, b, loc, scale = floating("stats.pareto.ppf", q, b, loc, scale)
-    return fnp.where((q < 0) | (q > 1), math.nan, loc + scale * fnp.exp(-fnp.log1p(-q) / b))
+    q, loc, scale, b = located("stats.pareto.ppf", q, loc, scale, b)
+    return fnp.where((q < 0) | (q > 1), math.nan, loc + scale * fnp.exp(-fnp.log1p(-q) / positive(b)))

@@ -5,28 +5,37 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
-from tinyfn.scipy.stats.arguments import confined, standardized
+from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.scipy.stats.arguments import (
+    confined,
+    located,
+    restricted,
+    standardized,
+)
 
 
+@rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The logarithm of the density at `x`."""
     z, scale = standardized("stats.uniform.logpdf", x, loc, scale)
-    return fnp.where((z < 0) | (z > 1), -math.inf, -fnp.log(scale))
+    return restricted(-fnp.log(scale), z, (z >= 0) & (z <= 1), scale > 0)
 
 
+@rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, loc, scale))
 
 
+@rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The probability of a value up to `x`."""
     z, _ = standardized("stats.uniform.cdf", x, loc, scale)
     return confined(z, 0, 1)
 
 
+@rounded_once
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
     """The inverse of `cdf`."""
-    q, loc, scale = floating("stats.uniform.ppf", q, loc, scale)
+    q, loc, scale = located("stats.uniform.ppf", q, loc, scale)
     return fnp.where((q < 0) | (q > 1), math.nan, loc + scale * q)

@@ -6,17 +6,21 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.special.arguments import floating, rounded_once
 
 
+@rounded_once
 def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
     """The logarithm of the density at `x`."""
     x, kappa = floating("stats.vonmises.logpdf", x, kappa)
-    return fnp.where(
-        kappa > 0, kappa * (fnp.cos(x) - 1) - fnp.log(2 * math.pi * special.i0e(kappa)), math.nan
-    )
+    # cos(x) - 1 would cancel at the small angles of a concentrated distribution.
+    drop = 2 * fnp.square(fnp.sin(x / 2))
+    # At 0, `i0e` has a corner, and only its slope to the right applies.
+    log_i0e = fnp.where(kappa == 0, -kappa, fnp.log(special.i0e(kappa)))
+    return fnp.where(kappa >= 0, -kappa * drop - log_i0e - math.log(2 * math.pi), math.nan)
 
 
+@rounded_once
 def pdf(x: ArrayLike, kappa: ArrayLike) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, kappa))

@@ -5,16 +5,24 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating
+from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.scipy.stats.arguments import (
+    restricted,
+)
 
 
+@rounded_once
 def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The logarithm of the density at `x`."""
     x, c = floating("stats.wrapcauchy.logpdf", x, c)
-    inside = fnp.log1p(-c * c) - fnp.log(2 * math.pi * (1 + c * (c - 2 * fnp.cos(x))))
-    return fnp.where((c > 0) & (c < 1), fnp.where((x < 0) | (x > 2 * math.pi), -math.inf, inside), math.nan)
+    inside = (x >= 0) & (x <= 2 * math.pi)
+    # 1 + c^2 - 2 c cos(x), as a sum in which nothing cancels when c is close to 1.
+    spread = fnp.square(1 - c) + 4 * c * fnp.square(fnp.sin(fnp.where(inside, x, 0) / 2))
+    value = fnp.log1p(-c) + fnp.log1p(c) - fnp.log(2 * math.pi * spread)
+    return restricted(value, x, inside, (c > 0) & (c < 1))
 
 
+@rounded_once
 def pdf(x: ArrayLike, c: ArrayLike) -> Array:
     """The density at `x`."""
     return fnp.exp(logpdf(x, c))
