@@ -12,10 +12,10 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, scalar
 from tinyfn.core.errors import ConcretizationTypeError, TracerIntegerConversionError
 from tinyfn.core.placement import placing
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
-from tinyfn.lax.indexed import Mode
-from tinyfn.lax.operands import INTEGER, checked
+from tinyfn.lax.indexed import ON_BOOLEANS, Mode
+from tinyfn.lax.positions import as_positions, at_least_32_bits
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
@@ -29,11 +29,9 @@ _SCATTERS: dict[str, tuple[Op, Callable[..., Array]]] = {
 
 def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
     try:
-        count = (
-            int(lax.reduce_max(ids, range(ids.ndim))) + 1
-            if num_segments is None
-            else operator.index(num_segments)
-        )
+        if num_segments is None:
+            return max(int(lax.reduce_max(ids, range(ids.ndim))) + 1, 0) if ids.size else 0
+        count = operator.index(num_segments)
     except (ConcretizationTypeError, TracerIntegerConversionError):
         raise ConcretizationTypeError(
             f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced "
@@ -54,23 +52,29 @@ def _segments(
     mode: Mode,
 ) -> Array:
     combiner, scatter = _SCATTERS[name]
-    x, ids = as_array(data, name), checked(name, INTEGER, segment_ids)
+    x, ids = as_array(data, name), as_positions(name, segment_ids)
     x = x if x.ndim else lax.broadcast(x, ids.shape)
     if x.shape[: ids.ndim] != ids.shape:
         raise ValueError(
             f"{name}: data of shape {x.shape} must begin with the shape of segment_ids, {ids.shape}."
         )
-    x, row = convert(x, x._aval.dtype), x.shape[ids.ndim :]
+    dtype, row = x._aval.dtype, x.shape[ids.ndim :]
+    x, combiner = convert(x, dtype), ON_BOOLEANS[combiner] if dtype.is_bool else combiner
     shape, places = (_segment_count(name, ids, num_segments), *row), lax.expand_dims(ids, (-1,))
+    if bucket_size is not None and bucket_size < 1:
+        raise ValueError(f"{name}: bucket_size must be positive, got {bucket_size}.")
+    bucket_size = bucket_size if ids.size > 1 else None
     if bucket_size is not None:  # Each bucket of rows gets its own totals, which keeps every sum short.
-        buckets = lax.div(lax.broadcasted_iota("int32", places.shape, 0), bucket_size)
-        places = lax.concatenate([buckets, lax.convert_element_type(places, "int32")], ids.ndim)
+        places = at_least_32_bits(places)
+        buckets = lax.div(lax.broadcasted_iota(places.dtype, places.shape, 0), bucket_size)
+        places = lax.concatenate([buckets, places], ids.ndim)
         shape = (-(-len(ids) // bucket_size), *shape)
+        x = convert(x, dtypes.float32) if dtype.is_narrow_float else x
     indexed = tuple(range(places.shape[-1]))
     numbers = lax.ScatterDimensionNumbers(tuple(range(ids.ndim, x.ndim)), indexed, indexed)
-    empty = lax.full(shape, scalar(build.identity(combiner, x._aval.dtype), x._aval.dtype))
+    empty = lax.full(shape, scalar(build.identity(combiner, dtype), x._aval.dtype))
     totals = scatter(empty, places, x, numbers, unique_indices=unique, mode=mode)
-    return totals if bucket_size is None else apply(build.reduce, totals, combiner, (0,))
+    return totals if bucket_size is None else convert(apply(build.reduce, totals, combiner, (0,)), dtype)
 
 
 @placing

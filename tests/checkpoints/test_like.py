@@ -125,3 +125,5 @@ def test_a_tree_is_its_own_model_in_any_byte_order_and_with_float0(path):
     for swapped, nothing in (fn.load(path), fn.load(path, tree)):
         same(swapped, [1, 1], np.float32)
         assert (nothing.shape, nothing.dtype) == ((3,), fn.float0)
+    fn.save(path, fnp.asarray(tree[1]))
+    assert fn.load(path, fnp.asarray(tree[1])).dtype == fn.float0

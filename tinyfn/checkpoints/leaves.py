@@ -11,7 +11,7 @@ from tinyfn.checkpoints.structure import Json, describe_value, parse_value
 from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import aval_of, on_current_device, scalar
 from tinyfn.core.placement import placed
-from tinyfn.core.promotion import canonical, default_dtype, float0, public_dtype
+from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, float0, public_dtype
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import to_host
 from tinyfn.ir import dtypes
@@ -32,6 +32,8 @@ def encode(x: Any, what: str) -> tuple[Json, NDArray | None]:
     """The leaf's entry in the metadata, and its tensor unless it is a Python value."""
     if isinstance(x, Tracer):
         raise TypeError(f"{what} is being traced. Return it from the transformed function, and save that.")
+    if isinstance(x, Array) and x._aval.dtype is FLOAT0:
+        x = np.zeros(x.shape, float0)
     if isinstance(x, Array):
         if x.is_deleted():
             raise RuntimeError(

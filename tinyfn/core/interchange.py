@@ -14,6 +14,7 @@ import numpy as np
 from tinyfn.backends.dlpack import host_capsule, stand_in
 from tinyfn.core.devices import Device, local_devices, processor_of
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.promotion import FLOAT0
 from tinyfn.core.sharding import SingleDeviceSharding
 from tinyfn.core.storage import Placed, moved
 from tinyfn.ir import dtypes
@@ -69,13 +70,15 @@ def capsule(x: Array, options: dict[str, Any]) -> Any:
             "an Array is exported as a copy, since DLPack cannot stop a consumer from writing to it, but "
             "copy=False. Use copy=None, or numpy.asarray for a read-only view."
         )
-    if on_gpu := gpu_capsule(x, options.get("stream"), options.get("dl_device"), None):
+    if x._aval.dtype is FLOAT0:
+        raise BufferError("DLPack has no type for float0, which holds no numbers.")
+    if on_gpu := _gpu_capsule(x, options.get("stream"), options.get("dl_device")):
         return on_gpu
     data = x._read(ConcretizationTypeError, "through DLPack")
     return host_capsule(data if options.get("copy") else data.copy(), x._aval.dtype, options)
 
 
-def gpu_capsule(x: Array, stream: int | None, wanted: tuple[int, int] | None, copy: bool | None) -> Any:
+def _gpu_capsule(x: Array, stream: int | None, wanted: tuple[int, int] | None) -> Any:
     """None if the array has to pass through the host."""
     device, own = _nvidia_device(x), dlpack_device(x)
     if device is None or wanted == HOST:

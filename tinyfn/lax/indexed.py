@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, scalar
+from tinyfn.core.convert import ArrayLike, as_array, convert, scalar
+from tinyfn.core.promotion import default_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType, Scalar
@@ -30,6 +31,7 @@ from tinyfn.lax.operands import (
     integers,
     matched,
 )
+from tinyfn.lax.positions import as_positions, at_least_32_bits
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -151,7 +153,7 @@ def gather(
     fill_value: ArrayLike | None = None,
 ) -> Array:
     """One block of `slice_sizes` for each start in `start_indices`. By default, starts are clipped."""
-    x, indices = as_array(operand, "gather"), checked("gather", INTEGER, start_indices)
+    x, indices = as_array(operand, "gather"), as_positions("gather", start_indices)
     layout, sizes = _layout("gather", dimension_numbers, x, indices), integers(slice_sizes)
     kept, dtype = _kept_axes(layout, x.ndim), x._aval.dtype
     if len(sizes) != x.ndim or not all(
@@ -175,8 +177,8 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     axes = distinct_axes("index_take", axes, x.ndim)
     wrapped = []
     for index, axis in zip(idxs, axes, strict=True):
-        remainder = rem(index, x.shape[axis])
-        wrapped.append(rem(remainder + x.shape[axis], x.shape[axis]))
+        remainder = rem(at_least_32_bits(checked("index_take", INTEGER, index)), x.shape[axis])
+        wrapped.append(convert(rem(remainder + x.shape[axis], x.shape[axis]), default_dtype(int)))
     numbers = GatherDimensionNumbers(tuple(range(1, x.ndim - len(axes) + 1)), axes, axes)
     return gather(x, stack(wrapped, 1), numbers, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
 
@@ -215,7 +217,7 @@ def _combine(
     mode: Mode,
 ) -> Array:
     x, blocks = matched(name, _KINDS.get(combiner, NUMBER_OR_BOOL), operand, updates)
-    indices = checked(name, INTEGER, scatter_indices)
+    indices = as_positions(name, scatter_indices)
     layout = _layout(name, numbers, x, indices)
     grid = tuple([size for axis, size in enumerate(blocks.shape) if axis not in layout.offset_dims])
     if grid != indices.shape[:-1] or blocks.ndim != len(grid + layout.offset_dims):

@@ -126,8 +126,12 @@ def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
 
 
 def _tile(x: UOp, counts: Shape) -> UOp:
+    """Axes of size 1 are left out meanwhile, or twice the rank could be more than an array may have."""
     pairs = list(zip(counts, x.shape))
-    repeated = build.expand(x, tuple(itertools.chain(*pairs)), tuple(range(1, 2 * x.ndim, 2)))
+    kept = [(place % 2, n) for place, n in enumerate(itertools.chain(*pairs)) if n != 1]
+    own = tuple([axis for axis, (is_own, _) in enumerate(kept) if is_own])
+    shape = tuple([n for _, n in kept])
+    repeated = build.expand(build.reshape(x, tuple([shape[axis] for axis in own])), shape, own)
     return build.reshape(repeated, tuple(map(math.prod, pairs)))
 
 

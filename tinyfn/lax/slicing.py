@@ -13,7 +13,8 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape, Slice
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.movement import expand_dims, squeeze, unstack
-from tinyfn.lax.operands import ANY, INTEGER, checked, integers, matched
+from tinyfn.lax.operands import ANY, integers, matched
+from tinyfn.lax.positions import as_positions, saturated
 
 Starts = Sequence[ArrayLike] | Array
 _Negative = bool | Sequence[bool]
@@ -75,14 +76,14 @@ def _locate(
     """The computed starts; each axis's fixed start, or None; and which computed starts count from the end."""
     if len(sizes) != len(shape) or not all(0 <= size <= extent for size, extent in zip(sizes, shape)):
         raise TypeError(f"{name}: a block of shape {sizes} does not fit in shape {shape}.")
-    given = start_indices if isinstance(start_indices, Sequence) else unstack(start_indices)
+    given = start_indices if isinstance(start_indices, Sequence) else unstack(saturated(start_indices))
     wraps = [allow_negative] * len(shape) if isinstance(allow_negative, bool) else allow_negative
     if not len(given) == len(wraps) == len(shape):
         raise ValueError(f"{name} needs one start for each axis of shape {shape}, got {len(given)}.")
     computed: list[tuple[Array, bool]] = []
     fixed: list[int | None] = []
     for index, wrap, size, extent in zip(given, wraps, sizes, shape):
-        start = checked(name, INTEGER, index)
+        start = as_positions(name, index)
         if start.shape:
             raise TypeError(f"{name}: each start must be a scalar, but one has shape {start.shape}.")
         if size == extent or not size:

@@ -14,7 +14,6 @@ from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.elementwise import neg
 from tinyfn.lax.formulas import bits_of, real_and_imag
 from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked
 from tinyfn.transforms import custom_jvp
@@ -161,23 +160,34 @@ def _smallest(keys: UOp, count: int) -> UOp:
     return _smallest(build.reshape(taken, (*rows, members * count)), count)
 
 
-def _largest_positions(x: UOp, count: int, axis: int) -> UOp:
+def _extreme_positions(x: UOp, count: int, axis: int, largest: bool) -> UOp:
+    """Every NaN is largest, as in `sort`. Its sign depends on the instruction that made it."""
+    ranks = _ranks(_nan_last(x) if x.dtype.is_float else x)
+    ranks = ~ranks if largest else ranks
     if x.dtype.bits > 32 or not x.size or not 0 < count <= _MOST_SELECTED:
-        return build.shrink_axis(_order([~_ranks(x)], axis), axis, 0, count)
-    ranks = build.cast(~_ranks(build.moveaxis(x, axis, x.ndim - 1)), dtypes.uint64)
+        return build.shrink_axis(_order([ranks], axis), axis, 0, count)
+    ranks = build.cast(build.moveaxis(ranks, axis, x.ndim - 1), dtypes.uint64)
     keys = _smallest(ranks << 32 | build.iota(dtypes.uint64, ranks.shape, x.ndim - 1), count)
     return build.moveaxis(build.cast(keys & 0xFFFFFFFF, dtypes.int32), x.ndim - 1, axis)
 
 
-def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
-    """The `k` largest elements along `axis`, falling, and their positions. Among equals the earlier wins."""
-    x, k = checked("top_k", ORDERED, operand), operator.index(k)
-    axis = normalize_axis(axis, x.ndim, "top_k")
+def _extremes(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    k, axis = operator.index(k), normalize_axis(axis, x.ndim, name)
     if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"top_k: k={k} must be from 0 to the size of axis {axis} of shape {x.shape}.")
-    positions = apply(_largest_positions, x, k, axis)
+        raise ValueError(f"{name}: k={k} must be from 0 to the size of axis {axis} of shape {x.shape}.")
+    if x.shape[axis] > 2**31:
+        raise ValueError(f"{name}: int32 cannot hold the positions along axis {axis} of shape {x.shape}.")
+    positions = apply(_extreme_positions, x, k, axis, largest)
     values = _take(x, positions, axis) if x.size else apply(build.shrink_axis, x, axis, 0, k)
     return values, positions
+
+
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+    """The `k` largest elements along `axis`, falling, and their positions.
+
+    NaN is largest, and 0.0 is above -0.0. Among equals the earlier wins.
+    """
+    return _extremes("top_k", checked("top_k", ORDERED, operand), k, axis, largest=True)
 
 
 def approx_max_k(
@@ -201,5 +211,5 @@ def approx_min_k(
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
     """`approx_max_k` for the smallest elements, rising."""
-    values, positions = top_k(neg(checked("approx_min_k", FLOAT, operand)), k, axis=reduction_dimension)
-    return neg(values), positions
+    x = checked("approx_min_k", FLOAT, operand)
+    return _extremes("approx_min_k", x, k, reduction_dimension, largest=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tinyfn import lax
 from tinyfn.backends.dlpack import host_view
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, Tracer
-from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device
+from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device, scalar
 from tinyfn.core.interchange import ON_NVIDIA, gpu_copy
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
@@ -29,7 +30,7 @@ _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
 
 def _from_nested(nested: Any, dtype: DType) -> Array:
-    if not isinstance(nested, list | tuple):
+    if not isinstance(nested, list | tuple | deque):
         return _from_anything(nested, dtype)
     if not nested:
         return from_numpy(np.zeros(0), dtype)
@@ -42,10 +43,11 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
     types = {(default_dtype(kind), kind is not bool) for kind in kinds & _PYTHON_SCALARS}
     if not kinds <= _PYTHON_SCALARS:
         others = (x for x in leaves if type(x) not in _PYTHON_SCALARS)
-        types |= {aval_of(x if isinstance(x, np.ndarray) else _from_anything(x, None))[1:] for x in others}
+        types |= {aval_of(x if type(x) is np.ndarray else _from_anything(x, None))[1:] for x in others}
     if dtype is None:
         dtype = default_dtype(float) if not types else join(types)[0] if len(types) > 1 else min(types)[0]
-    if Tracer in kinds or dtype is dtypes.key or (dtype.is_narrow_float and kinds & {Array, Literal}):
+    is_foreign = Tracer in kinds or any(hasattr(kind, "__jax_array__") for kind in kinds)
+    if is_foreign or dtype not in dtypes.NUMERIC or (dtype.is_narrow_float and kinds & {Array, Literal}):
         return _from_nested(nested, dtype)
     with np.errstate(all="ignore"):
         buffer = np.array(nested, dtype.storage, order="C")
@@ -62,13 +64,13 @@ def _from_anything(x: Any, dtype: DType | None) -> Array:
             return as_array(x)
         with np.errstate(all="ignore"):
             return Literal(np.array(x, dtype.storage).item(), dtype, False)  # NumPy checks the range.
-    if isinstance(x, list | tuple):
+    if isinstance(x, list | tuple | deque):
         return _from_sequence(x, dtype)
     if hasattr(x, "__jax_array__"):
         return _from_anything(x.__jax_array__(), dtype)
     if x is None:
         raise ValueError("array: None is not a number. For a missing value, use nan.")
-    data = np.asarray(memoryview(x) if isinstance(x, bytes) else x)
+    data = np.asanyarray(memoryview(x) if isinstance(x, bytes) else x)
     if data.dtype.kind in "OSU":
         raise TypeError(f"array: cannot make an array of numbers from {type(x).__name__}: {x!r:.60}.")
     return from_numpy(data, dtype)
@@ -82,6 +84,13 @@ def _cast(x: Array, dtype: DType) -> Array:
         message = f"converting {source} to {dtype} discards the imaginary part."
         warn(message, np.exceptions.ComplexWarning)
     return convert(x, dtype)
+
+
+def as_element(value: Any, dtype: DType) -> Array:
+    """A fill value in `dtype`. A Python integer goes there directly, since int32 cannot hold every uint32."""
+    if type(value) is int and dtype.is_integer:
+        return scalar(value, dtype)
+    return _cast(_from_anything(value, None), dtype)
 
 
 def _copied(x: Array) -> Array:

@@ -109,6 +109,8 @@ def _type_of(x: Any) -> tuple[DType, bool]:
         raise ValueError("None is neither a dtype nor an array.")
     if isinstance(x, Array | ShapeDtypeStruct | np.ndarray | np.generic):
         return aval_of(x)[1:]
+    if hasattr(x, "__jax_array__") and not isinstance(x, type):
+        return aval_of(x)[1:]
     for kind in (bool, int, float, complex):
         if x is kind or isinstance(x, kind):
             return default_dtype(kind), kind is not bool

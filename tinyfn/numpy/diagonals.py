@@ -99,6 +99,8 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
     a = _matrices("fill_diagonal", a)
     if a.ndim > 2 and len(set(a.shape)) > 1:
         raise ValueError(f"fill_diagonal: beyond two axes, all must have one size, got shape {a.shape}.")
+    if not ravel(val).size:
+        return a
     positions = arange(min(a.shape), dtype=dtypes.int32)
     return a.at[(positions,) * a.ndim].set(resize(val, positions.shape), unique_indices=True)
 

@@ -13,8 +13,9 @@ from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.numpy.conversion import array, asarray
 from tinyfn.numpy.creation import arange, ones, zeros
 from tinyfn.numpy.joining import concatenate
-from tinyfn.numpy.manipulation import broadcast_to, moveaxis, ravel
+from tinyfn.numpy.manipulation import broadcast_to, moveaxis, ndim, ravel
 from tinyfn.numpy.operands import Axis, along, to_axes, truth
+from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.selection import where
 
 
@@ -38,7 +39,7 @@ def diff(
     axis = normalize_axis(axis, a.ndim, "diff")
     edge = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
     a = concatenate(
-        [x if np.ndim(x) else broadcast_to(x, edge) for x in (prepend, a, append) if x is not None], axis
+        [x if ndim(x) else broadcast_to(x, edge) for x in (prepend, a, append) if x is not None], axis
     )
     for _ in range(n):
         later, earlier = a[_on(axis, slice(1, None))], a[_on(axis, slice(-1))]
@@ -71,10 +72,10 @@ def delete(
     if assume_unique_indices and not isinstance(obj, slice) and asarray(obj)._aval.dtype.is_integer:
         removed = lax.sort(_wrapped("delete", asarray(obj), n).clip(0, n))
         kept = arange(n - len(removed))
-        skipped = (removed - arange(len(removed)) <= kept[:, None]).sum(1)
+        skipped = searchsorted(removed - arange(len(removed)), kept, "right")
         return arr[_on(axis, kept + skipped)]
-    if isinstance(obj, Array):
-        obj = obj._read(ConcretizationTypeError, "by delete without assume_unique_indices=True")
+    if isinstance(obj, Array) or hasattr(obj, "__jax_array__"):
+        obj = as_array(obj)._read(ConcretizationTypeError, "by delete without assume_unique_indices=True")
     if not isinstance(obj, slice) and np.size(obj) and np.asarray(obj).dtype.kind not in "biu":
         raise ValueError(f"delete: obj must be a slice, integers or a mask, got {obj!r}.")
     return arr[_on(axis, np.delete(np.arange(n), obj))]

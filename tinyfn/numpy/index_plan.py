@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyfn.core.array import Array, known
-from tinyfn.core.config import settings
 from tinyfn.core.convert import from_numpy
 from tinyfn.core.errors import NonConcreteBooleanIndexError
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape, Slice
+from tinyfn.lax.positions import saturated
 from tinyfn.numpy.conversion import asarray
 
 
@@ -36,21 +36,28 @@ class Plan(NamedTuple):
         return tuple([1 if axis in self.axes else part.size for axis, part in enumerate(self.slices)])
 
 
+def _converted(item: Any) -> Any:
+    """An entry that is not an Array as an int, a NumPy mask or an Array."""
+    if isinstance(item, bool | np.generic | np.ndarray) and not isinstance(item, np.ma.MaskedArray):
+        plain = np.asarray(item)
+        if plain.dtype == bool:
+            return plain
+        if not plain.ndim and plain.dtype.kind in "iu":
+            return int(plain)
+    if isinstance(item, list | tuple | range | np.ndarray) or hasattr(item, "__jax_array__"):
+        return index_array(item)
+    if not hasattr(item, "__index__"):
+        raise TypeError(f"an index must be made of integers, slices, None, ... and arrays, got {item!r}.")
+    return operator.index(item)
+
+
 def _item(item: Any) -> Any:
     """One entry of an index as None, Ellipsis, a slice, an int, an integer Array or a NumPy mask."""
     if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
         return item
-    if isinstance(item, bool | np.bool_):
-        return np.asarray(item)
-    if isinstance(item, list | tuple | range):
-        item = asarray(item, None if len(item) else int)
-    elif isinstance(item, np.ndarray) and item.ndim:
-        item = item if item.dtype == bool else index_array(item)
-    elif not isinstance(item, Array):
-        if not hasattr(item, "__index__"):
-            raise TypeError(f"an index must be made of integers, slices, None, ... and arrays, got {item!r}.")
-        return item if isinstance(item, np.ndarray) and item.dtype == bool else operator.index(item)
-    if isinstance(item, np.ndarray) or item._aval.dtype.is_integer:
+    if not isinstance(item, Array):
+        item = _converted(item)
+    if not isinstance(item, Array) or item._aval.dtype.is_integer:
         return item
     if not item._aval.dtype.is_bool:
         raise TypeError(f"an index array must hold integers or booleans, got {item._aval}. Use astype(int).")
@@ -65,10 +72,9 @@ def _item(item: Any) -> Any:
 
 def index_array(indices: Any) -> Array:
     """Like `asarray`, but an index too large for 32 bits stays out of bounds when it is narrowed."""
-    if isinstance(indices, np.ndarray | np.integer) and not settings.enable_x64:
-        if indices.dtype.kind in "iu" and indices.itemsize == 8:
-            indices = indices.clip(-(2**31) if indices.dtype.kind == "i" else 0, 2**31 - 1)
-    return asarray(indices)
+    array = asarray(saturated(indices))
+    is_empty_list = not array.size and isinstance(indices, list | tuple | range)
+    return asarray(array, int) if is_empty_list and array._aval.dtype.is_float else array
 
 
 def _span(item: slice, extent: int) -> range:
@@ -145,7 +151,7 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
 
 
 def _from_mask(mask: np.ndarray[Any, Any], shape: Shape, axis: int) -> tuple[Shape, list[Array]]:
-    if mask.shape != shape[axis : axis + mask.ndim] and mask.shape != (0,):
+    if any(size not in (0, extent) for size, extent in zip(mask.shape, shape[axis:])):
         raise IndexError(f"a mask of shape {mask.shape} does not match shape {shape} from axis {axis} on.")
     return (int(np.count_nonzero(mask)),), [from_numpy(x) for x in mask.nonzero()] if mask.ndim else []
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array, known
-from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.lax.positions import at_least_32_bits, saturated
 from tinyfn.numpy.searching import nonzero, static_size
 
 s_ = np.s_
@@ -169,8 +171,12 @@ def ravel_multi_index(
     if not all(x._aval.dtype.is_integer for x in coordinates):
         raise TypeError(f"ravel_multi_index needs integers, but got {[x._aval for x in coordinates]}.")
     flat = fnp.zeros((), int if dtype is None else dtype)
-    for x, n in list(zip(coordinates, dims))[:: 1 if order == "C" else -1]:
-        x = x.astype(flat.dtype)
+    if math.prod(dims) - 1 > flat._aval.dtype.highest.real:
+        raise ValueError(
+            f"ravel_multi_index: {flat.dtype} cannot hold every position in the shape {dims}. "
+            "Pass a wider dtype, with enable_x64 for 64 bits."
+        )
+    for x, n in list(zip(map(at_least_32_bits, coordinates), dims))[:: 1 if order == "C" else -1]:
         if mode == "raise":
             outside = known(((x < 0) | (x >= n)).any())
             if outside is None:
@@ -179,19 +185,29 @@ def ravel_multi_index(
                 )
             if outside:
                 raise ValueError(f"ravel_multi_index: a coordinate lies outside the shape {dims}.")
-        flat = flat * n + (fnp.clip(x, 0, n - 1) if mode == "clip" else x % n if mode == "wrap" else x)
+        x = fnp.clip(x, 0, n - 1) if mode == "clip" else x % n if mode == "wrap" else x
+        flat = flat * n + x.astype(flat.dtype)
     return flat
 
 
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
-    """Coordinates from flat positions. Negative ones count from the end; those out of bounds are clipped."""
-    rest = as_array(indices, "unravel_index")
+    """Coordinates from flat positions. Negative ones count from the end; those out of bounds are clipped.
+
+    The result has the dtype of `indices` if that holds every coordinate of `shape`, and is otherwise wider.
+    """
+    given = as_array(saturated(indices), "unravel_index")
     sizes = list(shape) if isinstance(shape, Sequence) or fnp.ndim(shape) else [shape]
     if any(map(fnp.ndim, sizes)):
         raise ValueError(f"unravel_index: shape must be a size or a sequence of sizes, but got {shape}.")
+    sizes = [n if isinstance(n, Array) else operator.index(n) for n in sizes]
+    rest = at_least_32_bits(given)
     coordinates: list[Array] = []
     for n in reversed(sizes):
         rest, coordinate = fnp.divmod(rest, n)
         coordinates.insert(0, coordinate)
     before = (rest < 0) & (rest != -1)
-    return tuple([fnp.where(rest > 0, n - 1, fnp.where(before, 0, x)) for x, n in zip(coordinates, sizes)])
+    coordinates = [fnp.where(rest > 0, n - 1, fnp.where(before, 0, x)) for x, n in zip(coordinates, sizes)]
+    _, dtype, weak = given._aval
+    if dtype.is_integer and all(type(n) is int and n - 1 <= dtype.highest.real for n in sizes):
+        return tuple([convert(x, dtype, weak) for x in coordinates])
+    return tuple(coordinates)

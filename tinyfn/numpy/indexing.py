@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +17,10 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
-from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.conversion import as_element, asarray
 from tinyfn.numpy.index_plan import Plan, plan_index
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
-from tinyfn.numpy.operands import pair
+from tinyfn.numpy.operands import inexact, numeric, pair, widened
 
 _MODES = {
     "clip": "clip",
@@ -45,10 +46,10 @@ def to_fill(fill_value: Any, dtype: DType) -> Array:
     """The scalar that a read out of bounds gives."""
     if fill_value is None:
         return Literal(default_fill(dtype), dtype, False)
-    fill = asarray(fill_value)
+    fill = as_element(fill_value, dtype)
     if fill.ndim:
         raise ValueError(f"fill_value must be a scalar, got shape {fill.shape}.")
-    return astype(fill, dtype)
+    return fill
 
 
 def position(index: UOp, extent: int, wrap: bool) -> UOp:
@@ -143,10 +144,9 @@ def write(
     shape, dtype, weak = x._aval
     clip = to_mode(mode, "drop") == "clip"
     plan, indices = plan_index(shape, index, wrap)
-    wide, values, common, _ = pair("at", x, asarray(values) if isinstance(values, list | tuple) else values)
+    wide, values, common, _ = pair("at", x, _operand(values))
     if common is not dtype and (_kind(common) > _kind(dtype) or not (weak or values._aval.weak)):
-        message = f"an update of {common} does not fit an array of {dtype}. Convert one of them with astype."
-        warn(message, FutureWarning)
+        _warn_of_narrowing(common, dtype)
     extra = values.ndim - len(plan.shape)
     if extra > 0 and math.prod(values.shape[:extra]) == 1:
         values = reshaped(values, values.shape[extra:])
@@ -165,6 +165,15 @@ def write(
     if unique and not clip:
         plan = plan._replace(unique=True)
     return convert(apply(_write, wide, values, indices, plan, combiner, wrap, clip, weak=weak), dtype, weak)
+
+
+def _warn_of_narrowing(update: DType, dtype: DType) -> None:
+    message = f"an update of {update} does not fit an array of {dtype}. Convert one of them with astype."
+    warn(message, FutureWarning)
+
+
+def _operand(values: Any) -> Any:
+    return asarray(values) if isinstance(values, list | tuple) else values
 
 
 def _kind(dtype: DType) -> int:
@@ -247,7 +256,7 @@ class Selection:
     @hiding_frames
     def subtract(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] -= values`."""
-        _, promoted, _, _ = pair("subtract", self.array, values)
+        _, promoted, _, _ = pair("subtract", self.array, _operand(values))
         return self._update(self.array, -promoted, Op.ADD, **options)
 
     @hiding_frames
@@ -267,30 +276,63 @@ class Selection:
         """As after `x[index] = maximum(x[index], values)`."""
         return self._update(self.array, values, Op.MAX, **options)
 
-    def _products(self, values: ArrayLike, options: dict[str, Any]) -> Array:
-        shape, dtype, weak = self.array._aval
-        return self._update(broadcast_to(Literal(1, dtype, weak), shape), values, Op.MUL, **options)
+    def _selects_once(self, options: dict[str, Any]) -> bool:
+        """Whether no element can be selected twice. Clipping may move distinct indices to one place."""
+        is_promised = options.get("unique_indices") and to_mode(options.get("mode"), "drop") != "clip"
+        return bool(is_promised) or plan_index(self.array.shape, self.index)[0].unique
+
+    def _changed(self, x: Array, change: Callable[[Array], Array], options: dict[str, Any]) -> Array:
+        """`x` with `change` applied to the selection alone, so that the other elements cannot make a NaN."""
+        if not x.size:
+            return x
+        changed = asarray(change(self._selected(x, options)))
+        return self._update(x, convert(changed, x._aval.dtype, x._aval.weak), None, **options)
+
+    def _selected(self, x: Array, options: dict[str, Any]) -> Array:
+        return read(x, self.index, wrap=options.get("wrap_negative_indices", True))
+
+    def _by_product(
+        self, x: Array, function: Callable[[Array, Array], Array], values: Any, options: dict[str, Any]
+    ) -> Array:
+        """Applies `function` once to each selected element, with the product of the values that it meets."""
+        factors = widened(pair("at", x, _operand(values))[1])
+        if _kind(factors._aval.dtype) > _kind(x._aval.dtype):
+            _warn_of_narrowing(factors._aval.dtype, x._aval.dtype)
+
+        def change(selected: Array) -> Array:
+            if self._selects_once(options):
+                return function(widened(selected), factors)
+            ones = broadcast_to(Literal(1, factors._aval.dtype, False), x.shape)
+            products = self._selected(self._update(ones, factors, Op.MUL, **options), options)
+            return function(widened(selected), products)
+
+        return self._changed(x, change, options)
 
     @hiding_frames
     def divide(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] /= values`."""
-        return self.array / self._products(values, options)
+        return self._by_product(inexact("divide", self.array), operator.truediv, values, options)
 
     @hiding_frames
     def power(self, values: ArrayLike, **options: Any) -> Array:
         """As after `x[index] **= values`."""
-        return self.array ** self._products(values, options)
+        return self._by_product(numeric("power", self.array), operator.pow, values, options)
 
     @hiding_frames
     def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
         """As after `x[index] = func(x[index])`, for an elementwise `func`."""
         x = self.array
-        counts = self._update(zeros(Aval(x.shape, dtypes.int32)), 1, Op.ADD, **options)
+        if self._selects_once(options):
+            return self._changed(x, func, options)
 
-        def once(done: ArrayLike, y: Array) -> Array:
-            changed = convert(asarray(func(y)), x._aval.dtype)
-            return apply(build.elementwise, Op.WHERE, counts > done, changed, y, weak=x._aval.weak)
+        def repeatedly(selected: Array) -> Array:
+            counts = self._update(zeros(Aval(x.shape, dtypes.int32)), 1, Op.ADD, **options)
+            times = self._selected(counts, options)
 
-        if options.get("unique_indices") or plan_index(x.shape, self.index)[0].unique:
-            return once(0, x)
-        return lax.fori_loop(0, counts.max(initial=0), once, x)
+            def once(done: ArrayLike, y: Array) -> Array:
+                changed = convert(asarray(func(y)), x._aval.dtype)
+                return apply(build.elementwise, Op.WHERE, times > done, changed, y, weak=x._aval.weak)
+
+            return lax.fori_loop(0, times.max(initial=0), once, selected)
+
+        return self._changed(x, repeatedly, options)

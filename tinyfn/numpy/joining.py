@@ -16,7 +16,7 @@ from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.manipulation import atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel, reshaped
+from tinyfn.numpy.manipulation import atleast_1d, atleast_2d, atleast_3d, moveaxis, ndim, ravel, reshaped
 from tinyfn.numpy.operands import DTypeLike, reject_out, to_sizes
 
 Arrays = Sequence[ArrayLike] | Array | np.ndarray[Any, Any]
@@ -159,7 +159,7 @@ def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
 
 def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     """`split` along axis 1, or along a vector's only axis."""
-    return _split("hsplit", ary, indices_or_sections, 0 if np.ndim(ary) == 1 else 1)
+    return _split("hsplit", ary, indices_or_sections, 0 if ndim(ary) == 1 else 1)
 
 
 def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:

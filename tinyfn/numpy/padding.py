@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,12 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.ir import build
 from tinyfn.numpy import reductions
-from tinyfn.numpy.conversion import astype
+from tinyfn.numpy.conversion import as_element, astype
 from tinyfn.numpy.creation import linspace
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis, reshaped, tile
-from tinyfn.numpy.operands import to_sizes
+from tinyfn.numpy.operands import to_sizes, widened
+from tinyfn.numpy.selection import where
 
 Pair = tuple[Any, Any]
 
@@ -50,7 +52,7 @@ def _widths(pad_width: Any, ndim: int) -> list[Pair]:
 
 def _constant(x: Array, widths: list[Pair], constant_values: Any) -> Array:
     def padded(x: Array, value: Any, paddings: list[Pair]) -> Array:
-        value = astype(value, x._aval.dtype) if x.dtype != as_array(value, "pad").dtype else as_array(value)
+        value = as_element(value, x._aval.dtype)
         return apply(build.pad, x, value, tuple([(*pair, 0) for pair in paddings]), weak=x._aval.weak)
 
     if not isinstance(constant_values, list | tuple) and not np.ndim(constant_values):
@@ -81,9 +83,14 @@ def _wrap(x: Array, width: int, option: None) -> Array:
 def _mirror(skip: int, x: Array, width: int, reflect_type: str) -> Array:
     """A mirror stands on the last row, if `skip` is 1, or just beyond it. The image is mirrored in turn."""
     skip = min(skip, len(x) - 1)
-    images = []
-    for _ in range(-(-width // (len(x) - skip))):
-        x = x[::-1] if reflect_type == "even" else 2 * x[-1] - x[::-1]
+    count = -(-width // (len(x) - skip))
+    if reflect_type == "even" and count == 1:
+        return x[::-1][skip : skip + width]
+    if reflect_type == "even":
+        return _wrap(concatenate([x[::-1][skip:], x[skip:]]), width, None)
+    x, images = widened(x), []
+    for _ in range(count):
+        x = 2 * x[-1] - x[::-1]
         images.append(x[skip:])
     return concatenate(images)[:width]
 
@@ -94,8 +101,9 @@ def _ramp(x: Array, width: int, end: Any) -> Array:
 
 def _median(x: Array, axis: int) -> Array:
     ordered = lax.sort(x, dimension=axis)
-    middle = reductions.mean(ordered[(len(x) - 1) // 2 : len(x) // 2 + 1], axis)
-    return apply(build.where, ordered[-1] != ordered[-1], float("nan"), middle)
+    half = len(x) // 2
+    middle = ordered[half] if len(x) % 2 else reductions.mean(ordered[half - 1 : half + 1], axis)
+    return where(ordered[-1] != ordered[-1], ordered[-1], middle)
 
 
 def _statistic(function: Callable[[Array, int], Array], x: Array, width: int, length: int | None) -> Array:
@@ -128,7 +136,9 @@ def _by_function(
     for axis, width in enumerate(widths):
         lines = moveaxis(x, axis, -1)
         filled = transforms.vmap(lambda line, w=width, a=axis: function(line, w, a, kwargs))
-        x = moveaxis(reshaped(filled(lines.reshape(-1, x.shape[axis])), lines.shape), -1, axis)
+        x = moveaxis(
+            reshaped(filled(lines.reshape(math.prod(lines.shape[:-1]), x.shape[axis])), lines.shape), -1, axis
+        )
     return x
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, known
-from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-from tinyfn.numpy.operands import along, numeric, reject_out
+from tinyfn.lax.positions import saturated
+from tinyfn.numpy.conversion import as_element
+from tinyfn.numpy.operands import along, numeric, reject_out, widened_integer
 
 _METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
 _FEW = 16  # Comparing with this many elements in vector lanes is faster than gathering four of them.
@@ -47,11 +49,30 @@ def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) ->
     return positions, fnp.arange(size) < count
 
 
+def comparable(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
+    """Two arrays in one dtype, for comparing only. Promotion would make 300 an int8, and 257 a bfloat16."""
+    if (type(x) is int and x >= 2**31) or (type(y) is int and y >= 2**31):
+        return promote(caller, x, y)
+    both = [as_array(x, caller), as_array(y, caller)]
+    first, second = sorted((each._aval.dtype for each in both), key=lambda d: (d.is_inexact, d.is_signed))
+    if not first.is_integer or first is second:
+        return promote(caller, *both)
+    if second.is_narrow_float:
+        return [convert(each, dtypes.float32) for each in both]
+    if second.is_integer and first is not dtypes.uint64:
+        # A signed type holds every value of an unsigned one with half its bits.
+        size = max(first.itemsize * (1 + (first.is_signed != second.is_signed)), second.itemsize)
+        return [
+            convert(each, (dtypes.SIGNED if second.is_signed else dtypes.UNSIGNED)[size]) for each in both
+        ]
+    return promote(caller, *both)
+
+
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
 ) -> Array:
     """Where each of `v` would go in the sorted vector `a`: before its equals, or after with "right"."""
-    a, v = promote("searchsorted", a, v)
+    a, v = comparable("searchsorted", a, v)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', but got {side!r}.")
     if method not in _METHODS:
@@ -91,7 +112,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
     bins = as_array(bins, "digitize")
     if bins.ndim != 1:
         raise ValueError(f"digitize needs a vector of bins, but got shape {bins.shape}.")
-    rising = (bins[-1:] >= bins[:1]).all()
+    rising = ~apply(_sorts_before, bins[-1:], bins[:1]).any()
     ascending = fnp.where(rising, bins, bins[::-1])
     found = searchsorted(ascending, x, "left" if right else "right", method=method or "scan")
     return fnp.where(rising, found, len(bins) - found)
@@ -130,9 +151,9 @@ def bincount(
 ) -> Array:
     """How often each integer occurs, or the sum of its weights.
 
-    Negative ones count as 0, and those from `length` on are dropped.
+    Negative ones count as 0, and those from `length` on are dropped. Small integers are widened, as by `sum`.
     """
-    x = as_array(x, "bincount")
+    x = as_array(saturated(x), "bincount")
     if x._aval.dtype.is_inexact:
         raise TypeError(f"bincount needs integers, but got {x.dtype}.")
     amounts = numeric("bincount", 1 if weights is None else weights)
@@ -144,6 +165,7 @@ def bincount(
     if length is None:
         needed = concrete(x.max(), "bincount", "length") + 1 if x.size else 0
         length = max(needed, static_size(minlength, "bincount", "minlength"))
+    amounts = convert(amounts, widened_integer(amounts._aval.dtype))
     totals = fnp.zeros(static_size(length, "bincount", "length"), amounts.dtype)
     return totals.at[x].add(amounts, mode="drop") if totals.size else totals
 
@@ -176,7 +198,7 @@ def _compress(
     positions, real = true_positions(mask[:n], size, caller)
     chosen = fnp.moveaxis(a, axis, -1)[..., positions]
     if size is not None:
-        chosen = fnp.where(real, chosen, fnp.asarray(fill).astype(a.dtype))
+        chosen = fnp.where(real, chosen, as_element(fill, a._aval.dtype))
     return fnp.moveaxis(chosen, -1, axis)
 
 

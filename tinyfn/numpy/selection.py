@@ -11,13 +11,14 @@ import numpy as np
 from tinyfn import lax, transforms
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.convert import ArrayLike, as_array, convert, promote, zeros
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote, zeros
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placing
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.positions import at_least_32_bits
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.creation import arange
 from tinyfn.numpy.index_plan import index_array
@@ -27,6 +28,7 @@ from tinyfn.numpy.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
+    ndim,
     ravel,
     reshaped,
     resize,
@@ -92,11 +94,19 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     return reshaped(transforms.vmap(lambda n, v: lax.switch(n, branches, v))(ravel(which), ravel(x)), x.shape)
 
 
-def _integers(caller: str, indices: Any) -> Array:
-    indices = index_array(indices)
-    if not indices._aval.dtype.is_integer:
-        raise TypeError(f"{caller}: indices must be integers, got {indices._aval}. Use astype(int).")
-    return indices
+def _whole_numbers(caller: str, values: Any) -> Array:
+    array = index_array(values)
+    if not (array._aval.dtype.is_integer or array._aval.dtype.is_bool):
+        raise TypeError(f"{caller}: indices must be integers, got {array._aval}. Use astype(int).")
+    return array
+
+
+def _integers(caller: str, indices: Any, modulo: int | None = None) -> Array:
+    """With `modulo`, the indices wrap around. NumPy's do so before they are narrowed to 32 bits."""
+    if modulo and isinstance(indices, np.ndarray | np.integer) and indices.dtype in (np.int64, np.uint64):
+        indices = indices % modulo
+    wide = at_least_32_bits(_whole_numbers(caller, indices))
+    return wide % modulo if modulo else wide
 
 
 def take(
@@ -111,23 +121,19 @@ def take(
 ) -> Array:
     """The slices at `indices` along `axis`. Out of bounds, `mode` is "fill" (default), "clip" or "wrap"."""
     reject_out("take", out)
-    (a, axis), indices = along("take", a, axis), _integers("take", indices)
+    a, axis = along("take", a, axis)
+    indices = _integers("take", indices, a.shape[axis] if mode == "wrap" else None)
     if mode not in (None, "fill", "clip", "wrap"):
         error = NotImplementedError if mode == "raise" else ValueError
         raise error(f"take: mode must be 'fill', 'clip' or 'wrap', got {mode!r}.")
     if not a.shape[axis] and indices.size:
         raise IndexError(f"take: axis {axis} of shape {a.shape} has no elements to take.")
-    if mode == "wrap":
-        indices = _wrapped(indices, a.shape[axis])
     fill = to_fill(fill_value, a._aval.dtype) if mode in (None, "fill") else None
     return read(a, (slice(None),) * axis + (indices,), fill, wrap=fill is not None)
 
 
-def _wrapped(indices: Array, extent: int) -> Array:
-    return (convert(indices, dtypes.int32) if indices.itemsize < 4 else indices) % extent
-
-
-def _taken_along(x: UOp, indices: UOp, axis: int, shape: Shape, wrap: bool, fill: UOp | None) -> UOp:
+def _taken_along(x: UOp, indices: UOp, axis: int, wrap: bool, fill: UOp | None) -> UOp:
+    shape = broadcast_shapes(x.shape[:axis] + (1,) + x.shape[axis + 1 :], indices.shape)
     chosen = build.broadcast(position(indices, x.shape[axis], wrap), shape)
     first = const(0, dtypes.int32, shape)
     starts = [first if n == 1 else build.iota(dtypes.int32, shape, a) for a, n in enumerate(x.shape)]
@@ -140,13 +146,24 @@ def _lined_up(
     caller: str, arr: ArrayLike, indices: ArrayLike, axis: int | None
 ) -> tuple[Array, Array, int, Shape]:
     """The array, the indices, the axis, and the shape of the elements that they select."""
-    (arr, axis), indices = along(caller, arr, axis), _integers(caller, indices)
+    (arr, axis), indices = along(caller, arr, axis), index_array(indices)
+    if not indices._aval.dtype.is_integer:
+        raise TypeError(f"{caller}: indices must be integers, got {indices._aval}. Use astype(int).")
     if indices.ndim != arr.ndim:
         raise ValueError(
             f"{caller}: indices of shape {indices.shape} need as many axes as shape {arr.shape}."
         )
     shape = broadcast_shapes(arr.shape[:axis] + (1,) + arr.shape[axis + 1 :], indices.shape)
     return arr, indices, axis, shape
+
+
+def _essential(x: Array, axis: int, shape: Shape) -> tuple[Array, int]:
+    """`x` without the other axes on which `shape` has size 1, and where `axis` is then.
+
+    A gather or a scatter along an axis doubles the rank, and an array has at most 64 axes.
+    """
+    kept = [each for each, n in enumerate(shape) if n != 1 or each == axis]
+    return reshaped(x, tuple([x.shape[each] for each in kept])), kept.index(axis)
 
 
 def take_along_axis(
@@ -164,7 +181,9 @@ def take_along_axis(
     fill = to_fill(fill_value, dtype) if to_mode(mode, "drop") == "drop" else None
     if 0 in shape or not arr.size:
         return broadcast_to(convert(to_fill(fill_value, dtype), dtype, weak), shape)
-    return apply(_taken_along, arr, indices, axis, shape, wrap_negative_indices is not False, fill, weak=weak)
+    (arr, _), (indices, axis) = _essential(arr, axis, shape), _essential(indices, axis, shape)
+    taken = apply(_taken_along, arr, indices, axis, wrap_negative_indices is not False, fill, weak=weak)
+    return reshaped(taken, shape)
 
 
 def require_copy(caller: str, inplace: bool, error: type[Exception] = ValueError) -> None:
@@ -183,10 +202,13 @@ def put_along_axis(
 ) -> Array:
     """`arr` with `values` where `take_along_axis` would read. Needs `inplace=False`."""
     require_copy("put_along_axis", inplace)
-    x, indices, axis, _ = _lined_up("put_along_axis", arr, indices, axis)
+    x, indices, axis, shape = _lined_up("put_along_axis", arr, indices, axis)
+    if ndim(values):
+        values = _essential(broadcast_to(asarray(values), shape), axis, shape)[0]
+    (x, _), (indices, axis) = _essential(x, axis, shape), _essential(indices, axis, shape)
     grid = [reshaped(arange(n), (n,) + (1,) * (x.ndim - 1 - a)) for a, n in enumerate(x.shape)]
     grid[axis] = indices
-    return reshaped(x.at[tuple(grid)].set(values, mode=mode), np.shape(arr))
+    return reshaped(x.at[tuple(grid)].set(values, mode=mode), aval_of(arr).shape)
 
 
 def put(
@@ -194,13 +216,13 @@ def put(
 ) -> Array:
     """`a` with the values `v`, repeated as needed, at the flat positions `ind`. Needs `inplace=False`."""
     require_copy("put", inplace)
-    a, indices, values = as_array(a, "put"), ravel(_integers("put", ind)), ravel(v)
+    a, values = as_array(a, "put"), ravel(v)
+    indices = ravel(_integers("put", ind, a.size if mode == "wrap" else None))
     if mode not in (None, "clip", "wrap"):
         error = NotImplementedError if mode == "raise" else ValueError
         raise error(f"put: mode must be None, 'clip' or 'wrap', got {mode!r}.")
     if not (a.size and values.size):
         return a
-    indices = _wrapped(indices, a.size) if mode == "wrap" else indices
     flat = (
         ravel(a)
         .at[indices]
@@ -224,7 +246,8 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     """Each element comes from the choice that `a` numbers there. Under `jit`, use mode "clip" or "wrap"."""
     reject_out("choose", out)
-    which, count = _integers("choose", a), len(choices)
+    count = len(choices)
+    which = _integers("choose", a, count if mode == "wrap" else None)
     if mode == "raise":
         outside = ((which < 0) | (which >= count)).any()
         if outside._scalar(ConcretizationTypeError, "by choose with mode='raise'"):
@@ -233,7 +256,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
             )
     elif mode not in ("clip", "wrap"):
         raise ValueError(f"choose: mode must be 'raise', 'clip' or 'wrap', got {mode!r}.")
-    which, *options = broadcast_arrays(_wrapped(which, count) if mode == "wrap" else which, *choices)
+    which, *options = broadcast_arrays(which, *choices)
     return take_along_axis(stack(options), which[None], 0, "clip", wrap_negative_indices=False)[0]
 
 
@@ -257,8 +280,8 @@ def repeat(
 
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
     """
-    a, axis = along("repeat", a if np.ndim(a) else ravel(a), axis)
-    n, counts = a.shape[axis], _integers("repeat", repeats)
+    a, axis = along("repeat", a if ndim(a) else ravel(a), axis)
+    n, counts = a.shape[axis], _whole_numbers("repeat", repeats)
     if counts.shape not in ((), (1,), (n,)):
         raise ValueError(f"repeat: {n} slices need one count or {n}, got shape {counts.shape}.")
     if total_repeat_length is None:
@@ -267,7 +290,7 @@ def repeat(
         if (static < 0).any():
             raise ValueError(f"repeat: counts must not be negative, got {static}.")
         if static.size == 1:
-            return apply(_repeated, a, static.item(), axis, weak=a._aval.weak)
+            return apply(_repeated, a, int(static.item()), axis, weak=a._aval.weak)
         total_repeat_length = int(static.sum())
     length = operator.index(total_repeat_length)
     if not n:

@@ -6,9 +6,11 @@ import math
 from typing import Any, NamedTuple
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
-from tinyfn.numpy.searching import searchsorted, true_positions
+from tinyfn.numpy.conversion import as_element
+from tinyfn.numpy.searching import comparable, searchsorted, true_positions
 from tinyfn.numpy.sorting import argsort, lexsort, sort
 
 _FEW = 64  # Up to here, comparing with every candidate is faster than sorting them and searching.
@@ -40,8 +42,8 @@ def _selected(caller: str, x: Array, mask: Array, size: int | None, fill_value: 
     if size is None:
         return rows
     real = real.reshape(real.shape + (1,) * (x.ndim - 1))
-    fill = fnp.where(real[:1], rows[:1], 0) if fill_value is None else fnp.asarray(fill_value)
-    return fnp.where(real, rows, fill.astype(x.dtype))
+    fill = fnp.where(real[:1], rows[:1], 0) if fill_value is None else fill_value
+    return fnp.where(real, rows, as_element(fill, x._aval.dtype))
 
 
 def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
@@ -134,7 +136,7 @@ def isin(
     method: str = "auto",
 ) -> Array:
     """Whether each of `element` equals any of `test_elements`."""
-    element, candidates = promote("isin", element, test_elements)
+    element, candidates = comparable("isin", element, test_elements)
     if method not in ("auto", "compare_all", "binary_search", "sort"):
         raise ValueError(
             f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}."
@@ -205,7 +207,13 @@ def setxor1d(
     fill_value: ArrayLike | None = None,
 ) -> Array:
     """The sorted values that are in exactly one of the arrays."""
-    a, b = (x.ravel() for x in promote("setxor1d", ar1, ar2))
-    ordered = sort(fnp.concatenate([a, b]))
-    alone = _run_starts(ordered) & ~(isin(ordered, a) & isin(ordered, b))
+    parts = [x.ravel() for x in promote("setxor1d", ar1, ar2)]
+    if assume_unique:
+        ordered = sort(fnp.concatenate(parts))
+        starts = _run_starts(ordered, equal_nan=False)
+        alone = starts & fnp.roll(starts, -1)
+    else:
+        a, b = map(sort, parts)
+        kept = [_run_starts(x) & isin(x, other, invert=True) for x, other in ((a, b), (b, a))]
+        ordered, alone = lax.sort_key_val(fnp.concatenate([a, b]), fnp.concatenate(kept))
     return _selected("setxor1d", ordered, alone, size, fill_value)

@@ -51,6 +51,10 @@ def argsort(
     """The positions that sort `a` along `axis`. Ties keep their order, also when descending."""
     a, axis = _with_axis("argsort", a, axis, kind, order)
     positions = lax.broadcasted_iota(int if dtype is None else dtype, a.shape, axis)
+    if not positions._aval.dtype.is_integer or a.shape[axis] - 1 > positions._aval.dtype.highest.real:
+        raise ValueError(
+            f"argsort: dtype must be an integer that holds {a.shape[axis]} positions, got {dtype}."
+        )
     if not descending:
         return lax.sort((a, positions), axis, stable)[1]
     return lax.rev(lax.sort((lax.rev(a, (axis,)), lax.rev(positions, (axis,))), axis, stable)[1], (axis,))
