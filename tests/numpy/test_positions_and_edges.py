@@ -116,6 +116,18 @@ WORKED_OUT = {
     "int8 divided twice": (lambda x: x.at[i32(0, 0)].divide(16), i8(64, 3), [0.25, 3]),
     "float16 divided twice": (lambda x: x.at[i32(0, 0)].divide(512), f16(32768, 3), [0.125, 3]),
     "a power beside infinity": (lambda x: x.at[0].power(0)[1], np.complex64([2, INF]), INF),
+    "a list of arrays saturates": (lambda x: fnp.array([x], "int8"), f32(NAN, 300), [[0, 127]]),
+    "intersect1d of uint32 and int32": (
+        lambda x: fnp.intersect1d(x, i32(-1, 5), size=1),
+        u32(5, LARGEST),
+        [5],
+    ),
+    "intersect1d of bfloat16": (lambda x: fnp.intersect1d(x, i32(257), size=1, fill_value=0), bf16(256), [0]),
+    "a grid with NumPy's imaginary step": (
+        lambda x: fnp.mgrid[0 : x[0] : np.complex64(3j)],
+        f32(1),
+        [0, 0.5, 1],
+    ),
     "a list to subtract": (lambda x: x.at[:].subtract([1, 2]), f32(3, 3), [2, 1]),
 }
 

@@ -124,7 +124,7 @@ def _holds(dtype: DType, number: Any) -> bool:
     """Whether a Python number is unchanged in `dtype`. So is 0.1 in float32, which keeps all its digits."""
     if dtype.is_complex:
         return all(_holds(dtypes.REAL_PART[dtype], part) for part in (number.real, number.imag))
-    kept = dtype.round(number)
+    kept: Any = dtype.round(number)
     if dtype is dtypes.float32 and float(np.format_float_scientific(np.float32(kept))) == number:
         return True
     return kept == number or (kept != kept and number != number)

@@ -47,7 +47,9 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
     if dtype is None:
         dtype = default_dtype(float) if not types else join(types)[0] if len(types) > 1 else min(types)[0]
     is_foreign = Tracer in kinds or any(hasattr(kind, "__jax_array__") for kind in kinds)
-    if is_foreign or dtype not in dtypes.NUMERIC or (dtype.is_narrow_float and kinds & {Array, Literal}):
+    # NumPy's conversions differ from `astype`'s here, and an Array must convert as it does when it is traced.
+    differs = dtype.is_narrow_float or (dtype.is_integer and any(each.is_inexact for each, _ in types))
+    if is_foreign or dtype not in dtypes.NUMERIC or (differs and kinds & {Array, Literal}):
         return _from_nested(nested, dtype)
     with np.errstate(all="ignore"):
         buffer = np.array(nested, dtype.storage, order="C")

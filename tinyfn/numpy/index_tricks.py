@@ -25,7 +25,7 @@ def _points(span: slice) -> Array:
     start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
     return (
         fnp.linspace(start, span.stop, int(abs(step)))
-        if isinstance(step, complex)
+        if np.iscomplexobj(step)
         else fnp.arange(start, span.stop, step)
     )
 

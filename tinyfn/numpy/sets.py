@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, promote
+from tinyfn.core.promotion import join
 from tinyfn.numpy.conversion import as_element
 from tinyfn.numpy.searching import comparable, searchsorted, true_positions
 from tinyfn.numpy.sorting import argsort, lexsort, sort
@@ -168,11 +169,12 @@ def intersect1d(
     fill_value: ArrayLike | None = None,
 ) -> Any:
     """The sorted values that are in both arrays; with `return_indices`, also their first places in each."""
-    a, b = (x.ravel() for x in promote("intersect1d", ar1, ar2))
+    a, b = (x.ravel() for x in comparable("intersect1d", ar1, ar2))
     order = argsort(a)
     ordered = a[order]
     common = _run_starts(ordered) & isin(ordered, b)
-    values = _selected("intersect1d", ordered, common, size, fill_value)
+    dtype, weak = join([aval_of(x)[1:] for x in (ar1, ar2)])
+    values = _selected("intersect1d", convert(ordered, dtype, weak), common, size, fill_value)
     if not return_indices:
         return values
     other = argsort(b)
