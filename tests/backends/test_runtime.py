@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import weakref
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from native import ON_GPU
 
 import tinyfn
 import tinyfn.numpy as fnp
-from tinyfn.backends.cpu import runtime
+from tinyfn.backends.cpu import buffers, runtime
 from tinyfn.backends.cpu.compiler import compile_text
 from tinyfn.backends.cpu.host import Machine
 from tinyfn.backends.cpu.programs import render
@@ -114,3 +115,13 @@ def test_a_program_compiles_for_arm(triple, magic):
     target = machine.target(threads=4)
     for text in (render(lower(staged.body, target, {}), target).text, runtime.source(machine, 4)):
         assert compile_text(text, machine).startswith(magic)
+
+
+def test_no_more_than_the_bound_stays_idle_when_many_results_die_at_once():
+    sizes = [(20 + 10 * (k % 5)) << 20 for k in range(40)]  # Their pages are never touched.
+    arrays = [buffers.allocator((size,), np.dtype(np.uint8))() for size in sizes]
+    blocks = [weakref.ref(x.base) for x in arrays]
+    del arrays
+    assert 256 << 20 < sum(len(block()) for block in blocks if block() is not None) <= 512 << 20
+    tinyfn.clear_caches()
+    assert all(block() is None for block in blocks)

@@ -136,3 +136,122 @@ def test_a_failing_device_stops_its_neighbour_that_waits_for_another_process():
         devices=2,
     )
     assert done.returncode != 0 and "ZeroDivisionError" in done.stderr
+
+
+# Devices look for a deadlock at once, so that a false alarm would show and a true one takes no time.
+IMPATIENT = """
+from mpi4py import MPI
+from tinyfn.backends import bulletins, mpi
+from tinyfn.core.devices import process
+
+mpi._LOOK_SECONDS = mpi._STUCK_SECONDS = 0
+
+def error_of(function, *arguments):
+    try:
+        function(*arguments)
+    except (RuntimeError, KeyboardInterrupt, ZeroDivisionError) as error:
+        return repr(error)
+    sys.exit("it returned")
+
+def own(x):
+    return np.concatenate([np.ravel(shard.data) for shard in x.addressable_shards]).tolist()
+
+def after_the_other_is_stuck():
+    while 1 - me not in process.job._board._stuck:
+        process.job._board.read()
+"""
+
+
+def impatient_job(source, devices):
+    done = job(IMPATIENT + textwrap.dedent(source) + "print('done', end='')", devices)
+    assert (done.returncode, done.stdout) == (0, "donedone"), done.stderr[-2000:]
+
+
+def test_a_circle_of_waits_through_two_processes_raises_and_the_next_call_is_right():
+    impatient_job(
+        """
+        mesh, spec = fn.make_mesh((2, 2), ("process", "device")), P("process", "device")
+
+        def sums(*axes):
+            return lambda x: lax.psum(lax.psum(x, axes[0]), axes[1])
+
+        @fn.jit
+        @fn.shard_map(mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        def f(x):
+            return lax.cond(x[0, 0] > 0, sums("process", "device"), sums("device", "process"), x)
+
+        for step in range(1, 4):
+            errors = MPI.COMM_WORLD.allgather(error_of(f, np.eye(2)))
+            assert all("OutOfStep" in x for x in errors) and any("in a circle" in x for x in errors), errors
+            assert own(f(np.full((2, 2), float(step)))) == [4 * step] * 2
+
+        # One process leaves out a collective of the second devices, and goes on to wait for the other's first.
+        g = fn.shard_map(
+            lambda x: lax.cond(x[0, 0] > 0, lambda x: lax.psum(x, "process"), abs, x),
+            mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False,
+        )
+        error = error_of(lambda: (fn.jit(g)(np.array([[0, 1], [0, 0]])), process.job.everyones(me)))
+        assert any("in a circle" in x for x in MPI.COMM_WORLD.allgather(error))
+        """,
+        devices=2,
+    )
+
+
+def test_a_slow_process_or_device_is_not_taken_for_a_deadlock():
+    impatient_job(
+        """
+        mesh, spec = fn.make_mesh((2, 2), ("process", "device")), P("process", "device")
+
+        def dawdle(x):
+            if x[0, 0] < 0:
+                after_the_other_is_stuck()
+                for _ in range(300):  # Its neighbour looks many times meanwhile.
+                    os.sched_yield()
+                    process.job._board.read()
+            return x
+
+        @fn.jit
+        @fn.shard_map(mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        def f(x):
+            x = fn.pure_callback(dawdle, fn.typeof(x), x)
+            return lax.psum(lax.psum(x, "process"), "device")
+
+        for slow in list(range(4)) * 3:  # Each leaves bulletins behind, which are out of date in the next.
+            assert own(f(np.where(np.arange(4) == slow, -1, 2).reshape(2, 2))) == [5, 5]
+        """,
+        devices=2,
+    )
+
+
+def test_after_an_interrupt_or_an_error_the_next_call_takes_no_bytes_of_the_last():
+    impatient_job(
+        """
+        def checked(x):
+            return x if x[0] else 1 // 0
+
+        f = fn.pmap(lambda x: lax.pshuffle(fn.pure_callback(checked, fn.typeof(x), x), "i", [1, 0]), "i")
+        full = lambda value: np.full((1, 300_000), value, np.int32)  # Too long for MPI to send unasked.
+        assert set(own(f(full(1 + me)))) == {2 - me}
+
+        def interrupted():  # The first process gives up waiting, before the second has come.
+            if me:
+                MPI.COMM_WORLD.Barrier()
+                assert "ended without joining" in error_of(f, full(3))
+            else:
+                look = mpi.Job._look_for_deadlock
+                def interrupt(*_):
+                    mpi.Job._look_for_deadlock = look
+                    os.kill(os.getpid(), signal.SIGINT)
+                mpi.Job._look_for_deadlock = interrupt
+                assert "KeyboardInterrupt" in error_of(f, full(4))
+                MPI.COMM_WORLD.Barrier()
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        interrupted()
+        assert set(own(f(full(5 + me)))) == {6 - me}
+        assert "ZeroDivisionError" in error_of(f, full(me))
+        assert set(own(f(full(7 + me)))) == {8 - me}
+        interrupted()  # The job ends well with bytes that nobody has taken.
+        """,
+        devices=1,
+    )
