@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import math
 import weakref
 from collections import deque
@@ -24,7 +25,7 @@ _ALIGNMENT = 64
 class _Pool:
     """A block is a ctypes array, so every view of an array on it keeps that array alive, and with it the loan.
 
-    When the array dies, its block joins a queue, and the next allocation sorts the queue by size. No Python code
+    When the array dies, its block joins a queue, which later allocations search and sort by size. No Python code
     runs at that death, since Python would drop a KeyboardInterrupt that was raised in it. So the queue bounds
     itself: a block takes places in proportion to its size, and a full queue lets go of the oldest.
 
@@ -37,19 +38,39 @@ class _Pool:
         self._returned: deque[Any] = deque(maxlen=_MOST_IDLE_BYTES // _BYTES_PER_PLACE)
 
     def array(self, shape: Shape, dtype: np.dtype[Any], nbytes: int) -> NDArray:
-        if self._returned:
-            self._sort_returned()
+        block = None
+        while block is None and self._returned:
+            try:
+                block = self._returned.pop()
+            except IndexError:  # Another thread took the last.
+                break
+            if block is not None and len(block) != nbytes:
+                self._keep(block)
+                block = None
+        if block is None:
+            block = self._idle_or_new(nbytes, shape, dtype)
+        array = np.ndarray(shape, dtype, block)
+        block.loan = weakref.ref(array, block.give_back)
+        return array
+
+    def _idle_or_new(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> Any:
         try:
             block = self.idle[nbytes].pop()
             self.idle_bytes -= nbytes
         except LookupError:
             raw = self._fresh(nbytes + _ALIGNMENT, shape, dtype)
             block = (ctypes.c_char * nbytes).from_buffer(raw, -raw.ctypes.data % _ALIGNMENT)  # type: ignore[arg-type]
-        array = np.ndarray(shape, dtype, block)
-        places = (block,) + (None,) * ((nbytes - 1) // _BYTES_PER_PLACE)
-        # `next` takes the dead reference as its default. The reference then drops this, which ends the cycle.
-        block.loan = weakref.ref(array, functools.partial(next, map(self._returned.extend, (places,))))
-        return array
+            block.give_back = self._returning(block)
+        return block
+
+    def _returning(self, block: Any) -> Callable[[Any], Any]:
+        """A function, made only of C ones, that ignores its argument and puts `block` in the queue."""
+        # Each step of these does its part once. The reference is weak, so that the block is in no cycle.
+        appending = map(self._returned.append, iter(weakref.ref(block), None))
+        padding = map(
+            self._returned.extend, itertools.repeat([None] * ((len(block) - 1) // _BYTES_PER_PLACE))
+        )
+        return functools.partial(next, zip(appending, padding))
 
     def _fresh(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> NDArray:
         for _ in range(2):
@@ -62,18 +83,12 @@ class _Pool:
             f"and dtype {dtype}."
         )
 
-    def _sort_returned(self) -> None:
-        while self._returned:
-            try:
-                block = self._returned.popleft()
-            except IndexError:  # Another thread took the last.
-                return
-            if block is not None:
-                nbytes = len(block)
-                if self.idle_bytes + nbytes > _MOST_IDLE_BYTES:
-                    self.idle, self.idle_bytes = {}, 0
-                self.idle_bytes += nbytes
-                self.idle.setdefault(nbytes, []).append(block)
+    def _keep(self, block: Any) -> None:
+        nbytes = len(block)
+        if self.idle_bytes + nbytes > _MOST_IDLE_BYTES:
+            self.idle, self.idle_bytes = {}, 0
+        self.idle_bytes += nbytes
+        self.idle.setdefault(nbytes, []).append(block)
 
     def clear(self) -> None:
         self.idle, self.idle_bytes = {}, 0
