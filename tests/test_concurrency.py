@@ -29,6 +29,10 @@ def generate_for_ever():
     text = runtime.source(runtime.HOST, 2)
     while compiler._generate(text, runtime.HOST):
         started.set()
+def flatten_for_ever():
+    tree = [{"w": [k]} for k in range(100)]
+    while fn.tree.leaves(tree):
+        started.set()
 def in_background(work):
     threading.Thread(target=work, daemon=True).start()
     started.wait()
@@ -83,7 +87,13 @@ def test_a_process_pool_takes_and_returns_arrays(method):
 
 @on_cpu
 @pytest.mark.parametrize(
-    "work", ["generate_for_ever()", "loop_for_ever(lambda f: fn.jit(fn.vmap(f)))", "loop_for_ever(fn.pmap)"]
+    "work",
+    [
+        "generate_for_ever()",
+        "flatten_for_ever()",
+        "loop_for_ever(lambda f: fn.jit(fn.vmap(f)))",
+        "loop_for_ever(fn.pmap)",
+    ],
 )
 def test_the_process_ends_cleanly_while_a_daemon_works(work):
     assert fresh_python(BUSY + f"in_background(lambda: {work})\nprint('end')", timeout=60) == ["end"]

@@ -9,11 +9,14 @@ import numpy as np
 
 from tinyfn.backends.cpu.buffers import POOL, allocator, owns_memory
 from tinyfn.backends.cpu.compiler import unload_unused
+from tinyfn.backends.cpu.daemons import guard_exit
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST
 from tinyfn.ir.args import Type
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.lower.program import Program
+
+guard_exit()
 
 
 class Cpu:
