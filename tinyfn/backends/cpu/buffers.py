@@ -55,7 +55,7 @@ class _Pool:
 
     def _idle_or_new(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> Any:
         try:
-            block = self.idle[nbytes].pop()
+            block: Any = self.idle[nbytes].pop()
             self.idle_bytes -= nbytes
         except LookupError:
             raw = self._fresh(nbytes + _ALIGNMENT, shape, dtype)
