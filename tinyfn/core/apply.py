@@ -17,6 +17,7 @@ from tinyfn.ir.evaluate import one_result
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp
+from tinyfn.ir.windows import has_large_windows
 
 
 class _Avals(tuple[Aval, ...]):
@@ -72,7 +73,9 @@ def _eager(build: Callable[..., UOp], *key: Any) -> _Eager:
     nodes = [param(x) if type(x) is Aval else [*map(param, x)] if type(x) is _Avals else x for x in key]
     result = build(*nodes)
     body = Body(params, [result])
-    is_simple = body.ops.isdisjoint(NESTED | {Op.CALL, Op.SHARD, Op.COLLECTIVE})
+    is_simple = body.ops.isdisjoint(NESTED | {Op.CALL, Op.SHARD, Op.COLLECTIVE}) and not has_large_windows(
+        body
+    )
     return _Eager(
         body, [Aval(*result.type, weak) for weak in (False, True)], one_result(body) if is_simple else None
     )

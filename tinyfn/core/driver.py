@@ -29,6 +29,7 @@ from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.ir.windows import has_large_windows
 
 Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
 # Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
@@ -116,7 +117,10 @@ def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
 
 
 def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
-    return list(map(_dense, evaluate(_without_rules(body) if body.inner else body, arguments, _run_nested)))
+    body = _without_rules(body) if body.inner else body
+    if has_large_windows(body):
+        return _compiled(body, None).native(list(map(_dense, arguments)))
+    return list(map(_dense, evaluate(body, arguments, _run_nested)))
 
 
 def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:

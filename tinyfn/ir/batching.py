@@ -3,7 +3,8 @@
 The result is always that of a Python loop over the members. Inside a branch or a loop that only some
 members take, a mask of the *active* ones keeps the others from looping, having effects, or adding to
 a sum. An output that is summed over the members is summed as early as linearity allows, so a shared
-weight's gradient never exists once per member.
+weight's gradient never exists once per member. A small update leaves the members that are not active as
+they were, so no choice has to be made between the whole array before and after it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyfn.ir import build, collectives, dtypes, origins
+from tinyfn.ir import build, collectives, dtypes, origins, scatters
 from tinyfn.ir.args import Host, NamedAxis, Type
 from tinyfn.ir.batching_rules import RULES, Axis
 from tinyfn.ir.body import Body, Nested, Role, bundle, once, params, per_body, results_of, several
@@ -23,7 +24,9 @@ from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.flags import Flags, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.sums import plus
 from tinyfn.ir.uop import UOp, const, users_of
+from tinyfn.ir.updates import is_small_part, lineage, passed_through
 
 # A branch with fewer nodes than this costs less than asking whether any member takes it.
 _NODES_WORTH_SKIPPING = 8
@@ -115,6 +118,17 @@ def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
     return found
 
 
+def _updated_in_place(body: Body, how: Pushing) -> dict[UOp, int]:
+    """Under a mask: the nodes in which the members that are not active keep a parameter's value, and its number.
+
+    A collective reads those members too, and so must find what they would have computed.
+    """
+    if not how.masked or Op.COLLECTIVE in body.ops:
+        return {}
+    usable = [flag and is_small_part(1, x.size) for x, flag in zip(body.params, how.mapped)]
+    return {x: i for x, i in lineage(body).items() if usable[i]}
+
+
 @per_body
 def push_body(body: Body, how: Pushing) -> Body:
     return _Pusher(body, how).pushed()
@@ -126,6 +140,7 @@ class _Pusher:
         self.mapped = varying(body, how.mapped, how.axis.named)
         self.summed = _only_summed(body, how, self.mapped)
         self.users = users_of(body.nodes)
+        self.updated = _updated_in_place(body, how)
         types = [self.axis.type(x) if flag else x.type for x, flag in zip(body.params, how.mapped)]
         self.params = params(types + [Type((self.axis.size,), dtypes.bool_)] * how.masked)
         self.active = self.params[-1] if how.masked else None
@@ -150,9 +165,11 @@ class _Pusher:
 
     def while_active(self, node: UOp) -> UOp:
         """`node` per member, with zeros for those that are not active: their values may be NaN."""
-        members = self.in_form(node, Form.MAPPED)
         if self.active is None:
-            return members
+            return self.in_form(node, Form.MAPPED)
+        if node.op is Op.WINDOW:  # It stays a view.
+            return RULES[node.op](self.axis, node, (self.while_active(node.src[0]),), (True,))
+        members = self.in_form(node, Form.MAPPED)
         return self.axis.select(self.active, members, build.zeros(members))
 
     def push_node(self, node: UOp) -> UOp:
@@ -170,7 +187,24 @@ class _Pusher:
             return self.push_sum(node, flags)
         if node.op in ELEMENTWISE:
             return node.with_src(tuple([self.in_form(source, Form.MAPPED) for source in node.src]))
+        if node in self.updated and node.op is Op.SCATTER:
+            src, flags = (src[0], self.update_while_active(node), *src[2:]), (flags[0], True, *flags[2:])
         return RULES[node.op](self.axis, node, src, flags)
+
+    def update_while_active(self, node: UOp) -> UOp:
+        """A scatter's updates per member. Those of a member that is not active change nothing."""
+        assert self.active is not None
+        updates = self.in_form(node.src[1], Form.MAPPED)
+        if node.arg.combiner is None:
+            read = scatters.at_blocks(node, node.src[0])
+            src = tuple([self.new[x] for x in read.src])
+            flags = tuple([x in self.mapped for x in read.src])
+            idle = RULES[Op.GATHER](self.axis, read, src, flags)
+        elif node.arg.combiner is Op.ADD and node.dtype.is_inexact:
+            idle = -updates.like(0)  # Adding 0.0 would turn -0.0 into 0.0.
+        else:
+            idle = updates.like(build.identity(node.arg.combiner, node.dtype))
+        return self.axis.select(self.active, updates, idle)
 
     def push_collective(self, node: UOp) -> UOp:
         """Every member takes part, active or not."""
@@ -234,16 +268,18 @@ class _Pusher:
 
     def diverging_branches(self, arg: Nested, operands: list[UOp], how: Pushing) -> list[UOp]:
         """Runs each branch that some member takes, and picks each member's results."""
-        tokens = [i for i, x in enumerate(operands) if x.dtype is dtypes.token]
+        # An effect, or an array that every branch updates in place, goes through one branch after another.
+        threaded = _passed_on(arg, how) | _tokens(arg.body)
+        kept = {o: i for o, i in passed_through(arg).items() if how.mapped[i] and how.forms[o] is Form.MAPPED}
         combined: list[UOp] = []
         for number, branch in enumerate(arg.bodies):
             takers = self.restrict(operands[0].eq(number))
-            results = _unless_empty(push_body(branch, how), [*operands, takers], tokens)
+            results = _unless_empty(push_body(branch, how), [*operands, takers], kept | threaded)
             for o, (result, form) in enumerate(zip(results, how.forms)):
-                if result.dtype is dtypes.token:
-                    operands[tokens[0]] = result
+                if o in threaded:
+                    operands[threaded[o]] = result
                 elif combined and form is Form.SUMMED:
-                    results[o] = combined[o] + result
+                    results[o] = plus(combined[o], result)
                 elif combined:
                     results[o] = self.axis.select(takers, result, combined[o])
             combined = results
@@ -253,13 +289,15 @@ class _Pusher:
         """Loops until every member is done. Those that finish early keep their carries."""
         step = push_body(arg.body, how)
         operands[0] = self.restrict(operands[0])
+        carried, in_place = {o: i for i, o in arg.carries}, _passed_on(arg, how)
 
         def masked_step(_: UOp, *inputs: UOp) -> list[UOp]:
             running = inputs[0]
             results = step(*inputs, running)
-            for i, o in arg.carries:
-                if how.mapped[i]:
-                    results[o] = self.axis.select(running, results[o], inputs[i])
+            for o, (result, form) in enumerate(zip(results, how.forms)):
+                if form is Form.MAPPED and o not in in_place:
+                    idle = inputs[carried[o]] if o in carried else build.zeros(result)
+                    results[o] = self.axis.select(running, result, idle)
             return [build.reduce(results[0], Op.OR, [0]), *results]
 
         operands = [build.reduce(operands[0], Op.OR, [0]), *operands]
@@ -274,8 +312,7 @@ class _Pusher:
             assert self.active is not None
             call = Body.of(lambda *xs: results_of(node.with_src(xs[:-1])), [*node.src, self.active])
             operands = [self.new[source] for source in node.src]
-            tokens = [i for i, x in enumerate(operands) if x.dtype is dtypes.token]
-            return _unless_empty(call, [*operands, self.active], tokens)
+            return _unless_empty(call, [*operands, self.active], _tokens(call))
         is_token = [type.dtype is dtypes.token for type in host.results]
         types = tuple(
             t if token else Type((axis.size, *t.shape), t.dtype) for t, token in zip(host.results, is_token)
@@ -294,14 +331,32 @@ class _Pusher:
         return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
 
 
-def _unless_empty(body: Body, operands: list[UOp], tokens: list[int]) -> list[UOp]:
-    """Applies `body`, whose last operand is a mask, or gives zeros at no cost if the mask is empty."""
+def _passed_on(arg: Nested, how: Pushing) -> dict[int, int]:
+    """The outputs of a loop or branch in which members that are not active keep an input's value, and that input."""
+    updated = [_updated_in_place(body, how) for body in arg.bodies]
+    first = {  # Of two outputs that start from one input, only one can take its place.
+        i: o
+        for o, i in reversed(passed_through(arg).items())
+        if how.forms[o] is Form.MAPPED
+        and all(body.results[o] in each for body, each in zip(arg.bodies, updated))
+    }
+    return {o: i for i, o in first.items()}
+
+
+def _tokens(body: Body) -> dict[int, int]:
+    """Each result that is an effect, and the parameter that is the effect before it."""
+    before = [i for i, x in enumerate(body.params) if x.dtype is dtypes.token]
+    return {o: before[0] for o, x in enumerate(body.results) if x.dtype is dtypes.token}
+
+
+def _unless_empty(body: Body, operands: list[UOp], kept: dict[int, int]) -> list[UOp]:
+    """Applies `body`, whose last operand is a mask. If that is empty, each result is its `kept` operand, or zeros."""
     is_cheap = len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING and not body.inner
     if (is_cheap and Op.CALL not in body.ops) or Op.COLLECTIVE in body.ops:  # Other devices may not skip it.
         return body(*operands)
     operands = [build.cast(build.reduce(operands[-1], Op.OR, [0]), dtypes.int32), *operands]
     inputs = params(operands)
-    nothing = [inputs[1 + tokens[0]] if x.dtype is dtypes.token else build.zeros(x) for x in body.results]
+    nothing = [inputs[1 + kept[o]] if o in kept else build.zeros(x) for o, x in enumerate(body.results)]
     bodies = Body(inputs, nothing), Body(inputs, body(*inputs[1:]))
     return several(Op.COND, once(*bodies), operands)
 

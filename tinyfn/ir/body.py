@@ -199,9 +199,10 @@ def once(*bodies: Body, rule: Any = None) -> Nested:
 def while_loop(
     step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]
 ) -> list[UOp]:
-    """Repeats `carries = step(*carries, *shared)` while the first carry is true."""
-    roles = (Role.CARRY,) * len(carries)
-    arg = Nested((Body.of(step, [*carries, *shared]),), roles + (Role.WHOLE,) * len(shared), roles)
+    """Repeats `carries = step(*carries, *shared)` while the first carry is true. Any further results are summed."""
+    body, roles = Body.of(step, [*carries, *shared]), (Role.CARRY,) * len(carries)
+    sums = (Role.WHOLE,) * (len(body.results) - len(carries))
+    arg = Nested((body,), roles + (Role.WHOLE,) * len(shared), roles + sums)
     return several(Op.WHILE, arg, [*carries, *shared])
 
 

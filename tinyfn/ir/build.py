@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from tinyfn.ir import args, dtypes
 from tinyfn.ir.args import Axes, Padding, Shape, Slice, Type
 from tinyfn.ir.dtypes import DType, Scalar
-from tinyfn.ir.ops import COMPARISONS, Op
+from tinyfn.ir.ops import COMPARISONS, VIEWS, Op
 from tinyfn.ir.uop import UOp, const
 
 # Leaves and elementwise operations
@@ -59,9 +59,31 @@ def clamp(x: UOp, low: UOp | Scalar, high: UOp | Scalar) -> UOp:
 def cast(x: UOp, dtype: DType) -> UOp:
     if x.dtype is dtype:
         return x
+    if x.op is Op.CAST and x.src[0].dtype is dtype and x.dtype is wide(dtype):
+        return x.src[0]
     if x.dtype.is_complex and not dtype.is_complex:
         return x.ne(0) if dtype.is_bool else cast(elementwise(Op.REAL, x), dtype)
     return UOp(Op.CAST, dtype, (x,))
+
+
+def wide(dtype: DType) -> DType:
+    """The dtype in which values of `dtype` are computed and summed."""
+    return dtypes.float32 if dtype.is_narrow_float else dtype
+
+
+def widened(x: UOp) -> UOp:
+    """`x` in its `wide` dtype. Windows and broadcasts are larger than what they show, so the cast goes below them."""
+    if not x.dtype.is_narrow_float:
+        return x
+    chain = [x]
+    while chain[-1].op in VIEWS:
+        chain.append(chain[-1].src[0])
+    smallest = min(range(len(chain)), key=lambda k: chain[k].size)
+    x = chain[smallest]
+    x = const(x.arg.value, dtypes.float32, x.shape) if x.op is Op.CONST else cast(x, dtypes.float32)
+    for view in reversed(chain[:smallest]):
+        x = UOp(view.op, x.dtype, (x,), view.arg)
+    return x
 
 
 def bitcast(x: UOp, dtype: DType) -> UOp:
@@ -130,6 +152,10 @@ def unreduce(x: UOp, shape: Shape, axes: Axes) -> UOp:
     return expand(x, shape, tuple([axis for axis in range(len(shape)) if axis not in axes]))
 
 
+class BroadcastError(TypeError, ValueError):
+    """Shapes do not broadcast. NumPy raises ValueError for that, and JAX either one, depending on the ranks."""
+
+
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
     result = [1] * rank
@@ -138,7 +164,7 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
             if result[axis] == 1:
                 result[axis] = extent
             elif extent not in (1, result[axis]):
-                raise TypeError(
+                raise BroadcastError(
                     f"{name} got incompatible shapes for broadcasting: {', '.join(map(str, shapes))}. "
                     "Counted from the last axis, sizes must be equal or 1."
                 )

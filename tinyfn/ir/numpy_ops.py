@@ -12,11 +12,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.threefry import threefry
 from tinyfn.ir.uop import UOp
 
 NDArray = np.ndarray[Any, Any]
+_RUN = 8192  # BLAS adds a product's terms one after another, so its error grows with their number.
 
 
 def _unsigned(x: NDArray) -> NDArray:
@@ -173,9 +175,19 @@ def _contract(node: UOp) -> Callable[[NDArray, NDArray], NDArray]:
     first, second = matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
     labels = batch + rows + columns
     shape, order = [extents[label] for label in labels], [labels.index(label) for label in out]
+    drifts = build.wide(dtype) in (dtypes.float32, dtypes.complex64)
+    product = _long_product if drifts and math.prod(extents[x] for x in summed) > _RUN else operator.matmul
     return lambda a, b: (
-        (first(a) @ second(b)).reshape(shape).transpose(order).astype(dtype.storage, copy=False)
+        product(first(a), second(b)).reshape(shape).transpose(order).astype(dtype.storage, copy=False)
     )
+
+
+def _long_product(a: NDArray, b: NDArray) -> NDArray:
+    """A stack of matrix products, with runs of `_RUN` terms added up in double precision."""
+    total = (a[:, :, :_RUN] @ b[:, :_RUN]).astype(np.promote_types(a.dtype, np.float64))
+    for start in range(_RUN, a.shape[2], _RUN):
+        total += a[:, :, start : start + _RUN] @ b[:, start : start + _RUN]
+    return total
 
 
 def _pad(node: UOp, x: NDArray, value: NDArray) -> NDArray:
@@ -215,22 +227,23 @@ def _gather(node: UOp, x: NDArray, *starts: NDArray) -> NDArray:
 
 
 def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
+    """Works on flat positions, as `ufunc.at` is quickest on one axis, and crashes on more than 32."""
     axes, combiner, _ = node.arg
     sizes = updates.shape[starts[0].ndim :]
     flat = [_as_positions(start).ravel() for start in starts]
     fits = np.logical_and.reduce([(0 <= s) & (s <= x.shape[a] - sizes[a]) for s, a in zip(flat, axes)])
-    front = range(len(axes))
-    blocks = np.moveaxis(
-        updates.reshape(len(fits), *sizes)[fits], [1 + a for a in axes], [1 + a for a in front]
-    )
-    positions = _block_positions([start[fits] for start in flat], [sizes[a] for a in axes])
+    strides, within = row_major(x.shape), np.zeros(1, np.int64)
+    for size, stride in zip(sizes, strides):
+        within = np.add.outer(within, np.arange(size) * stride).ravel()
+    positions = np.add.outer(sum(s[fits] * strides[a] for s, a in zip(flat, axes)), within).ravel()
+    blocks = updates.reshape(len(fits), len(within))[fits].ravel()
     if combiner is None:
-        out = x.copy()
-        np.moveaxis(out, axes, front)[positions] = blocks
-        return out
-    out = _widened(x, node.dtype).copy()
-    _UFUNCS[combiner].at(np.moveaxis(out, axes, front), positions, _widened(blocks, node.dtype))
-    return out.astype(x.dtype, copy=False)
+        out = x.flatten()
+        out[positions] = blocks
+    else:
+        out = _widened(x, node.dtype).flatten()
+        _UFUNCS[combiner].at(out, positions, _widened(blocks, node.dtype))
+    return out.astype(x.dtype, copy=False).reshape(x.shape)
 
 
 def _expand(node: UOp) -> Callable[[NDArray], NDArray]:

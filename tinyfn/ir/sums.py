@@ -9,6 +9,17 @@ from tinyfn.ir import build
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
+# The argument of an ADD that the compiler made. Its terms may be added in any order, which a user's may not.
+ANY_ORDER = "any order"
+
+
+def plus(a: UOp, b: UOp) -> UOp:
+    return UOp(Op.ADD, a.dtype, (a, b), ANY_ORDER)
+
+
+def is_free_sum(x: UOp) -> bool:
+    return x.op is Op.ADD and x.arg == ANY_ORDER
+
 
 def is_zero(x: UOp) -> bool:
     return x.op is Op.CONST and x.arg.value == 0
@@ -29,7 +40,7 @@ def add_up(terms: Sequence[UOp]) -> UOp:
             dense.append(term)
     for axis, pieces in padded.items():
         dense += _side_by_side(pieces, axis)
-    total = functools.reduce(UOp.__add__, dense) if dense else scattered.pop()
+    total = functools.reduce(plus, dense) if dense else scattered.pop()
     for term in scattered:
         total = term.with_src((total, *term.src[1:]))
     return total

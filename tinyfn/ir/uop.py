@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import os
 import struct
 import threading
 import weakref
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from tinyfn.ir import dtypes
@@ -215,3 +216,30 @@ def dependents(nodes: Iterable[UOp], seeds: Iterable[UOp]) -> set[UOp]:
         if not found.isdisjoint(node.src):
             found.add(node)
     return found
+
+
+def reordered(nodes: Sequence[UOp], wishes: Mapping[UOp, Iterable[UOp]]) -> Sequence[UOp]:
+    """A topological order in which each key of `wishes` comes after its values too, unless that makes a cycle."""
+    if not wishes:
+        return nodes
+    position, users = {node: k for k, node in enumerate(nodes)}, users_of(nodes)
+    waiting = {node: len(node.src) for node in nodes}
+    awaited_by: dict[UOp, list[UOp]] = {}
+    unmet = dict.fromkeys(nodes, 0)
+    for node, earlier in wishes.items():
+        for other in earlier:
+            awaited_by.setdefault(other, []).append(node)
+            unmet[node] += 1
+    order: dict[UOp, None] = {}
+    ready = sorted((unmet[node] > 0, position[node]) for node in nodes if not node.src)
+    while ready:
+        node = nodes[heapq.heappop(ready)[1]]
+        if node in order:
+            continue
+        order[node] = None
+        for counts, others in ((waiting, users[node]), (unmet, awaited_by.get(node, ()))):
+            for other in others:
+                counts[other] -= 1
+                if not waiting[other]:
+                    heapq.heappush(ready, (unmet[other] > 0, position[other]))
+    return list(order)

@@ -68,11 +68,22 @@ def _split(x: UOp, axis: int, groups: int) -> UOp:
 _BATCH, _INPUT, _OUTPUT, _GROUP = -1, -2, -3, -4
 
 
-def _windows(x: UOp, spec: Sequence[int], moves: tuple[Slide, ...]) -> tuple[UOp, list[int]]:
-    """The windows of a convolution's input, and the label of each of their axes."""
+def _windows(
+    x: UOp, spec: Sequence[int], moves: tuple[Slide, ...], groups: int = 1, grouped: int = _INPUT
+) -> tuple[UOp, list[int]]:
+    """The windows of a convolution's input, and the label of each of their axes.
+
+    With several `groups`, the axis that has the label `grouped` is split among them.
+    """
     by_axis = dict(zip(spec[2:], moves))
+    along = [by_axis.get(axis) for axis in range(x.ndim)]
     labels = _arranged(spec, [[_BATCH], [_INPUT], *([2 * k, 2 * k + 1] for k in range(len(moves)))])
-    return windowed(x, 0, [by_axis.get(axis) for axis in range(x.ndim)]), labels
+    if groups > 1:
+        axis = spec[grouped == _INPUT]
+        x = _split(x, axis, groups)
+        along.insert(axis, None)
+        labels.insert(labels.index(grouped), _GROUP)
+    return windowed(x, 0, along), labels
 
 
 def _arranged(spec: Sequence[int], labels: Sequence[Sequence[int]]) -> list[int]:
@@ -89,17 +100,14 @@ def _convolve(
     grouped: int,
     dtype: DType,
 ) -> UOp:
-    """With several `groups`, the axis of `x` that has the label `grouped` is split among them."""
-    x, x_labels = _windows(x, numbers.lhs_spec, moves)
+    x, x_labels = _windows(x, numbers.lhs_spec, moves, groups, grouped)
     outputs = [_GROUP, _OUTPUT] if groups > 1 else [_OUTPUT]
     kernel_labels = _arranged(
         numbers.rhs_spec, [outputs, [_INPUT], *([2 * k + 1] for k in range(len(moves)))]
     )
     labels = _arranged(numbers.out_spec, [[_BATCH], outputs, *([2 * k] for k in range(len(moves)))])
     if groups > 1:
-        axis = x_labels.index(grouped)
-        x, kernel = _split(x, axis, groups), _split(kernel, numbers.rhs_spec[0], groups)
-        x_labels.insert(axis, _GROUP)
+        kernel = _split(kernel, numbers.rhs_spec[0], groups)
     out = build.contract(x, kernel, tuple(x_labels), tuple(kernel_labels), tuple(labels))
     return build.cast(_merged(out, numbers.out_spec[1], len(outputs)), dtype)
 

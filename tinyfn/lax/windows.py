@@ -44,7 +44,7 @@ def padtype_to_pads(
             f"unknown padding {padding!r}. Use 'VALID', 'SAME', 'SAME_LOWER' or (low, high) pairs."
         )
     pads = []
-    for extent, size, stride in zip(in_shape, window_shape, window_strides, strict=True):
+    for extent, size, stride in zip(*map(integers, (in_shape, window_shape, window_strides)), strict=True):
         total = 0 if kind == "VALID" else max((-(-extent // stride) - 1) * stride + size - extent, 0)
         low = (total + (kind == "SAME_LOWER")) // 2
         pads.append((low, total - low))

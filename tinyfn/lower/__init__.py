@@ -15,12 +15,14 @@ from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.memory import plan
 from tinyfn.lower.placement import place
 from tinyfn.lower.program import Program
+from tinyfn.lower.running_sums import with_running_sums
 from tinyfn.lower.target import Target
 
 # Each gives the same function. After them, a complex value is a last axis of two reals.
 GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
     "inline": lambda body, target: drop_dead(inline(body)),
     "place": place,
+    "accumulate": lambda body, target: with_running_sums(drop_dead(body)),
     "split complex": lambda body, target: split_complex(body),
     "exchange": lambda body, target: with_exchanges(body),
     "simplify": lambda body, target: drop_dead(simplified(body)),

@@ -9,7 +9,9 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, Nested, Role, several
 from tinyfn.ir.ops import ELEMENTWISE, Op
 from tinyfn.ir.rewrite import Pat, Rules
+from tinyfn.ir.scatters import as_replacement
 from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.updates import is_small_update
 
 rules = Rules()
 
@@ -34,7 +36,9 @@ def narrow_floats_compute_in_float32(node: UOp) -> UOp | None:
         return None if is_direct else build.cast(build.cast(node.src[0], dtypes.float32), node.dtype)
     if node.op is Op.SCATTER and node.arg.combiner is None:
         return None
-    wide = tuple([build.cast(x, dtypes.float32) if x.dtype is source else x for x in node.src])
+    if is_small_update(node):
+        return as_replacement(node)
+    wide = tuple(map(build.widened, node.src))
     return build.cast(
         UOp(node.op, dtypes.float32 if node.dtype is source else node.dtype, wide, node.arg), node.dtype
     )

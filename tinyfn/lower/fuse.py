@@ -10,20 +10,27 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, param, results_of
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, reordered
+from tinyfn.ir.updates import is_small_part
+from tinyfn.ir.windows import on_overlapping_windows
 from tinyfn.lower.costs import SLOW
+from tinyfn.lower.overwriting import reads_before_updates
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import last_step, reduced_runs, stored_as, transposed_side, view_strides, viewed
 
 _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compile time grows faster than size.
 _MOST_COPIES = 8  # Of one node's code.
 _LIGHT = 6  # Recomputing this many cheap operations is faster than loading their result.
+_VIEW_COST = 1 / 16  # Most add nothing to the index arithmetic, but a long chain of them does.
+_MOST_VIEWS = (
+    12  # In a row. Each may put a division around the index, which is then slow to compile and to run.
+)
 _TINY = 64  # Unrelated values this small share a kernel.
 _SAME, _SCALAR = 0, -1  # The views that read each element at its own position, and that read the only one.
 
@@ -72,18 +79,25 @@ class _Group:
 _Uses = dict[tuple[_Group, int], float]  # How many elements a kernel evaluates, through each view.
 
 
-def _light_nodes(nodes: Iterable[UOp]) -> set[UOp]:
-    """Those that take a few cheap operations on constants, scalars and broadcasts."""
+def _light_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
+    """Those that are computed wherever they are used, as they take a few operations on far smaller values.
+
+    Overlapping windows may be too large for any memory, so far more is recomputed to avoid storing one.
+    """
     cost: dict[UOp, float] = {}
+    windowed = on_overlapping_windows(nodes)
     for node in nodes:
+        if node in stored:
+            continue
         if node.op is Op.CONST or node.op is Op.IOTA:
             cost[node] = 0
-        elif node.op is Op.EXPAND:
+        elif node.op is Op.EXPAND or (node.op is Op.WINDOW and node in windowed):
             cost[node] = cost.get(node.src[0], 0)
-        elif node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
-            operands = sum([cost.get(x, 0 if x.size == 1 else math.inf) for x in node.src])
-            total = operands + (node.op not in VIEWS)
-            if total <= _LIGHT:
+        elif node in windowed or node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
+            unknown = 1 if node in windowed else math.inf
+            operands = sum([cost.get(x, 0 if x.size == 1 else unknown) for x in node.src])
+            total = operands + (_VIEW_COST if node.op in VIEWS else 1)
+            if total <= (_MOST_NODES if node in windowed else _LIGHT):
                 cost[node] = total
     return set(cost)
 
@@ -91,7 +105,10 @@ def _light_nodes(nodes: Iterable[UOp]) -> set[UOp]:
 class _Fuser:
     def __init__(self, body: Body, target: Target) -> None:
         self.lanes = target.lanes
-        self.light = _light_nodes(body.nodes)
+        self.reads_before = reads_before_updates(body)
+        self.early = {read for reads in self.reads_before.values() for read in reads}
+        self.light = _light_nodes(body.nodes, self.early)
+        self.depths = {_SAME: 0, _SCALAR: 0}  # How many views each one is made of.
         self.uses: dict[UOp, _Uses] = defaultdict(dict)
         # For each node that has to be in memory, the level of the earliest task that needs it there.
         self.stored = dict.fromkeys(body.results, -1)
@@ -113,7 +130,7 @@ class _Fuser:
             self.need_stored(node.src[0], top)
         elif node.op in NESTED or node.op is Op.CALL:
             self.opaque.append(Task(node, tuple(map(stored_as, node.src)), tuple(results_of(node)), top + 1))
-            for source in node.src:
+            for source in (*node.src, *self.reads_before.get(node, ())):
                 self.need_stored(source, top + 1)
         elif node.op is Op.RESHAPE or node.op is Op.BARRIER:
             self.compute(node, uses)
@@ -123,7 +140,9 @@ class _Fuser:
                 self.need_stored(effect, top)
         elif node.op is Op.PARAM:
             self.earliest(uses, top)
-        elif transposed_side(node, self.lanes) and node not in self.light:
+        elif node in self.early:
+            self.start(node, top + 1)
+        elif node not in self.light and self.is_worth_transposing(node, uses):
             self.transpose(node, top + 1)
         elif node in self.light or (node.op in VIEWS and self.is_cheap_view(node, uses)):
             self.compute(node, uses)
@@ -139,8 +158,18 @@ class _Fuser:
         else:
             self.start(node, top + 1)
 
+    def is_worth_transposing(self, node: UOp, uses: _Uses) -> bool:
+        if not transposed_side(node, self.lanes):
+            return False
+        return node in self.stored or not is_small_part(int(min(sum(uses.values()), node.size)), node.size)
+
+    def is_deep(self, node: UOp, uses: _Uses) -> bool:
+        """Whether `node` is read through too many views, and is read often enough to be stored instead."""
+        deep = any(self.depths[view] >= _MOST_VIEWS for _, view in uses)
+        return deep and sum(uses.values()) * _MOST_COPIES >= node.size
+
     def is_cheap_view(self, node: UOp, uses: _Uses) -> bool:
-        if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses):
+        if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses) or self.is_deep(node, uses):
             return False
         return (
             last_step(node.shape, view_strides(node)[1])[1] in (0, 1) or sum(uses.values()) <= 2 * node.size
@@ -149,6 +178,8 @@ class _Fuser:
     def is_computed_once(self, node: UOp, uses: _Uses) -> bool:
         """Whether computing `node` at each use repeats little work."""
         if self.anchor(node) or len(uses) > _MOST_COPIES or any(group.is_full for group, _ in uses):
+            return False
+        if self.is_deep(node, uses):
             return False
         copies_rows = node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self.lanes)
         allowed = 6 if node.op is Op.PAD else 2 if copies_rows else 1.25
@@ -198,13 +229,16 @@ class _Fuser:
         if node.op is not Op.SCATTER:
             return node.op is Op.PRODUCT
         x, updates, start = node.src[:3]
-        streams = position == 1 and updates.size >= max(x.size // 4, self.lanes * start.size)
+        is_large = updates.size >= max(x.size // 4, min(self.lanes * start.size, 4 * x.size))
+        streams = position == 1 and is_large
         return position == 0 or not (streams or node.src[position] in self.light)
 
     def compute(self, node: UOp, uses: _Uses) -> None:
         """Makes `node` part of the kernels in `uses`, which then use its operands."""
         for (group, view), count in uses.items():
             group.members.append(node)
+            for read in self.reads_before.get(node, ()):
+                self.need_stored(read, group.level)
             for position, source in enumerate(node.src[:1] if node.op is Op.BARRIER else node.src):
                 if node.op in ELEMENTWISE or node.op is Op.RESHAPE or node.op is Op.BARRIER:
                     self.uses[source][group, view] = count
@@ -228,7 +262,9 @@ class _Fuser:
         elif node.op is Op.GATHER and not position and node.src[1].size > 1 and node.arg.sizes[-1] == 1:
             count = math.inf  # One load from scattered places is slow enough.
         key = (view, node.op, node.arg, source.shape) if node.op in VIEWS else (view, node, position)
-        return self.views.setdefault(key, len(self.views) + 1), count
+        through = self.views.setdefault(key, len(self.views) + 1)
+        self.depths[through] = self.depths[view] + 1
+        return through, count
 
     def task(self, group: _Group, order: dict[UOp, int]) -> Task:
         """Parameters are numbered by first use, so equal kernels get one body."""
@@ -260,7 +296,7 @@ class _Fuser:
 def fuse(body: Body, target: Target) -> Sequence[Task]:
     """The tasks that compute `body`, each after those that it reads from."""
     fuser = _Fuser(body, target)
-    for node in reversed(body.nodes):
+    for node in reversed(reordered(body.nodes, fuser.reads_before)):
         fuser.visit(node)
     order = {node: position for position, node in enumerate(body.nodes)}
     tasks = [fuser.task(group, order) for group in reversed(fuser.groups) if not group.merged_into]

@@ -75,24 +75,3 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
         body.params,
         rewrite(rebuild(body.results, make, {}), lambda x: _first_order(x) or machine.decompose(x, target)),
     )
-
-
-def with_multiply_adds(body: Body) -> Body:
-    """Only a product with one user is contracted, so that no value is rounded in one place and exact in another."""
-    uses = _use_counts(body)
-
-    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
-        if (node.op is Op.ADD or node.op is Op.SUB) and node.dtype.is_float:
-            for side in (1, 0):
-                if src[side].op is Op.MUL and uses[node.src[side]] == 1:
-                    (a, b), c = src[side].src, src[1 - side]
-                    if node.op is Op.SUB:
-                        a, c = (_negated(a), c) if side else (a, _negated(c))
-                    return a.apply(Op.FMA, b, c)
-        return node.with_src(src)
-
-    return Body(body.params, rebuild(body.results, make, {}))
-
-
-def _negated(x: UOp) -> UOp:
-    return x.like(-x.arg.value) if x.op is Op.CONST else -x

@@ -12,9 +12,17 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, dependents
+from tinyfn.ir.windows import on_overlapping_windows
 
 rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
+_TAKEN_OUTSIDE = (
+    Op.RESHAPE,
+    Op.PERMUTE,
+    Op.EXPAND,
+)  # A loop stacks what these views show, and not the views.
+# What a loop may stack for deferred products: so many times its own rows, or so many bytes in all.
+_ROWS_FOR_FACTORS, _BYTES_FOR_FACTORS = 4, 16 << 20
 
 
 class Ends:
@@ -110,7 +118,7 @@ def fewer_inputs(node: UOp) -> UOp | None:
 _Outside = Callable[[Sequence[UOp]], UOp]  # Makes a value from the rebuilt node's results.
 
 
-@rules.rule(Pat(_STEPPED, name="node"))
+@rules.rule(Pat((Op.WHILE, *_STEPPED), name="node"))
 def fewer_outputs(node: UOp) -> UOp | None:
     """Views of what is stacked are taken outside, and sums over the steps become carries."""
     arg: Nested = node.arg
@@ -126,7 +134,7 @@ def fewer_outputs(node: UOp) -> UOp | None:
             return lambda _: build.broadcast(x, shape)
         if role is Role.SLICE or role is Role.WHOLE:
             return lambda _: build.broadcast(source, shape)
-        if x.op in (Op.RESHAPE, Op.PERMUTE, Op.EXPAND):
+        if x.op in _TAKEN_OUTSIDE:
             inner = stacked(x.src[0])
             if x.op is Op.RESHAPE:
                 return lambda results: build.reshape(inner(results), shape)
@@ -144,9 +152,8 @@ def fewer_outputs(node: UOp) -> UOp | None:
         )
 
     def summed(x: UOp) -> _Outside:
-        """A product with small factors is cheaper to do once, on all the steps' factors."""
         terms = _terms(x)
-        later = [t.op is Op.CONTRACT and t.src[0].size + t.src[1].size < t.size for t in terms]
+        later = [term in deferred for term in terms]
         parts = [one_product(term) for term in pick(terms, later)]
         if not all(later):
             total = ends.take(build.zeros(x), Role.CARRY)
@@ -160,6 +167,7 @@ def fewer_outputs(node: UOp) -> UOp | None:
         return lambda results: results[position]
 
     sums: list[UOp] = []
+    deferred = _deferred_products(node)
     ways = {Role.SLICE: stacked, Role.WHOLE: summed, Role.CARRY: carried}
     makers = [ways[role](x) for x, role in zip(arg.body.results, arg.outputs)]
     first_sum = len(ends.results)
@@ -169,6 +177,37 @@ def fewer_outputs(node: UOp) -> UOp | None:
         return None
     results = ends.apply(node)
     return bundle(make(results) for make in makers)
+
+
+def _deferred_products(node: UOp) -> set[UOp]:
+    """The terms of a loop's sums that are cheaper to do once after it, as one product of all the steps' factors.
+
+    Those factors have to be stacked. They may take about as much memory as the rows that the loop has anyway,
+    unless it recomputes a checkpoint, whose purpose is that nothing more is stacked.
+    """
+    arg: Nested = node.arg
+    sums = pick(arg.body.results, [role is Role.WHOLE for role in arg.outputs])
+    if node.op is Op.WHILE or not sums:
+        return set()
+    ends = [*zip(arg.body.params, arg.inputs), *zip(arg.body.results, arg.outputs)]
+    held = {x for x, role in ends if role is Role.SLICE or (role is Role.WHOLE and x.op is Op.PARAM)}
+    rows = sum(x.type.nbytes for x, role in ends if role is Role.SLICE) * (Op.BARRIER not in arg.body.ops)
+    room = max(_ROWS_FOR_FACTORS * rows, _BYTES_FOR_FACTORS // arg.length)
+    found = set()
+    for term in (term for x in sums for term in _terms(x)):
+        if term.op is Op.CONTRACT and term.src[0].size + term.src[1].size < term.size:
+            stacked = {_under_views(x) for x in term.src} - held
+            if (needed := sum(x.type.nbytes for x in stacked)) <= room:
+                room -= needed
+                held |= stacked
+                found.add(term)
+    return found
+
+
+def _under_views(x: UOp) -> UOp:
+    while x.op in _TAKEN_OUTSIDE:
+        x = x.src[0]
+    return x
 
 
 def _terms(x: UOp) -> list[UOp]:
@@ -204,12 +243,18 @@ def hoist_invariants(node: UOp) -> UOp:
     stored = {
         x for user in arg.body.nodes if user.op is Op.PRODUCT or user.dtype is dtypes.void for x in user.src
     }
-    inside, hoisted = set(arg.body.results), []
+    inside, hoisted, windowed = set(arg.body.results), [], on_overlapping_windows(arg.body.nodes)
     for x in reversed(arg.body.nodes):
         if x not in inside or x.op is Op.PARAM:
             continue
         is_free = x.op in (Op.CONST, Op.IOTA, Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.PAD) and x not in stored
-        if x in moving or is_free or x.op is Op.RESHAPE or (x.op is Op.CONST and x.size <= 1):
+        if (
+            x in moving
+            or is_free
+            or x in windowed
+            or x.op is Op.RESHAPE
+            or (x.op is Op.CONST and x.size <= 1)
+        ):
             inside.update(x.src)
             if x.op is Op.RESHAPE and x in stored:
                 stored.add(x.src[0])

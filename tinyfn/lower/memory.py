@@ -9,10 +9,11 @@ from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, Nested, Role, per_body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.ir.updates import lineage
 from tinyfn.lower.fuse import Task, fuse
-from tinyfn.lower.graph import with_multiply_adds
 from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.order import in_order
+from tinyfn.lower.overwriting import updated_inputs
 from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as
@@ -23,7 +24,6 @@ _INPUTS_TRIED = 128  # On each side of a carry, for memory to reuse. Trying all 
 @per_body
 def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
     """A body's tasks in the order that they run, and the stored values that are its results."""
-    body = with_multiply_adds(body)
     results = [stored_as(x) for x in body.results]
     if origins.active.table and origins.is_complete():
         origins.active.table.update(origins.of_all(body.nodes))
@@ -87,9 +87,7 @@ class _Planner:
         if isinstance(task.work, Body):
             updated = kernel_of(task.work, self.target).updated
             return [] if updated is None else [(task.inputs[updated], task.outputs[0])]
-        if task.work.op is Op.CALL:
-            return []
-        return [(task.inputs[i], task.outputs[o]) for i, o in task.work.arg.carries]
+        return [(task.inputs[i], task.outputs[o]) for i, o in updated_inputs(task.work)]
 
     def fresh(self, model: UOp | Buffer) -> Buffer:
         buffer = Buffer.like(model)
@@ -143,11 +141,16 @@ class _Planner:
 
     def branch(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
         dying = [buffer for buffer in inputs if self.is_dying(buffer)]
-        homes = []
-        for o, x in enumerate(outputs):
-            returned = [stored_as(body.results[o]) for body in node.arg.bodies]
-            passed = [inputs[each.arg.number] for each in returned if each.op is Op.PARAM]
-            homes.append(self.assign(x, [b for b in passed + dying if b.fits(x)], bool(passed)))
+        lineages = [(body, lineage(body)) for body in node.arg.bodies]
+        # For each result, the inputs that some branch returns as they are, or after small updates.
+        passed = [
+            [inputs[found[body.results[o]]] for body, found in lineages if body.results[o] in found]
+            for o in range(len(outputs))
+        ]
+        for x, own in sorted(zip(outputs, passed), key=lambda pair: not pair[1]):
+            reusable = [b for b in own if self.is_dying(b)] or dying
+            self.assign(x, [b for b in reusable if b.fits(x)], bool(own))
+        homes = [self.buffers[x] for x in outputs]
         branches = [
             _Planner(body, self.target, self.choose, inputs, dying, homes).finished()
             for body in node.arg.bodies

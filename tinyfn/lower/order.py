@@ -9,6 +9,7 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fuse import Task
+from tinyfn.lower.overwriting import updated_inputs
 from tinyfn.lower.views import stored_as
 
 _NEGLIGIBLE_BYTES = 256
@@ -19,7 +20,7 @@ def _overwritten(task: Task) -> list[UOp]:
     if isinstance(task.work, Body):
         scatters = [x for x in task.work.results if x.op is Op.SCATTER]
         return [task.inputs[stored_as(x.src[0]).arg.number] for x in scatters]
-    return [] if task.work.op is Op.CALL else [task.inputs[i] for i, _ in task.work.arg.carries]
+    return [task.inputs[i] for i, _ in updated_inputs(task.work)]
 
 
 def _calls_host(task: Task) -> bool:

@@ -15,10 +15,11 @@ from tinyfn.ir.collectives import free_axes
 from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
+from tinyfn.ir.sums import plus
 from tinyfn.ir.uop import UOp
+from tinyfn.ir.updates import WHILE_STEPS, all_elements_touched, elements_touched, is_small_part
 from tinyfn.lower.target import Target
 
-_WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
 # A branch that costs one member this much is worth blocks small enough to skip it.
 _WORK_WORTH_SKIPPING = 2048
@@ -67,10 +68,11 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
                 costly = node.op is Op.WHILE or (
                     node.op is Op.COND and (inner.loops or inner.work > _WORK_WORTH_SKIPPING)
                 )
-                total = total.then(inner, _WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
+                total = total.then(inner, WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
                 total = total.then(_Profile(loops=node.op is not Op.COND, diverges=costly and inputs[0]))
             continue
         size = max([node.size, *(x.size for x in node.src if x in found)])
+        size = elements_touched(node) if node.op in (Op.GATHER, Op.SCATTER) else size
         work += size
         if node.op not in ELEMENTWISE and any(_is_short(x) for x in (node, *node.src) if x in found):
             first += 4 * size
@@ -126,15 +128,20 @@ def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
     return arg.length // -(-arg.length // block)  # Rounded down, so that few members are left over.
 
 
+def _mostly_passes_on(arg: Nested) -> bool:
+    """Whether a member touches only a small part of its results. Cutting them into blocks would copy them all."""
+    return is_small_part(all_elements_touched(arg.body), sum(x.size for x in arg.body.results))
+
+
 @per_body
-def place(body: Body, target: Target, outermost: bool = True) -> Body:
+def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = False) -> Body:
     """The same function with no OUTER range. Only the outermost maps are looped, unless the user asks."""
     if Op.MAP not in body.ops:
         return body
 
     # Maps of one length often feed each other, as a gradient's two passes do. Equal layouts avoid copies.
     def inner(arg: Nested) -> Nested:
-        return arg.but(bodies=(place(arg.body, target, False),))
+        return arg.but(bodies=(place(arg.body, target, False, True),))
 
     profiles: dict[int, _Profile] = defaultdict(_Profile)
     for node in body.nodes:
@@ -145,7 +152,8 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
         if node.op not in NESTED:
             return node.with_src(src)
         if node.op is not Op.MAP:
-            bodies = tuple(place(each, target, outermost) for each in node.arg.bodies)
+            repeats = in_loop or node.op is not Op.COND
+            bodies = tuple(place(each, target, outermost, repeats) for each in node.arg.bodies)
             return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
         arg, shared = inner(node.arg), profiles[node.arg.length]
         last = shared.waste_if_first > shared.waste_if_last
@@ -155,6 +163,8 @@ def place(body: Body, target: Target, outermost: bool = True) -> Body:
             return bundle(
                 _repeated(arg, src, arg.length, _alone, Op.MAP) if fits and arg.length else push(arg, src)
             )
+        if in_loop and not arg.block and _mostly_passes_on(arg):
+            return bundle(push(arg, src))
         block = arg.block or (_block_size(arg, own, target) if outermost else arg.length)
         if block >= arg.length or arg.axis in free_axes(arg.body):
             return bundle(push(arg, src, last and arg.length >= target.lanes))
@@ -232,6 +242,6 @@ def _looped(arg: Nested, operands: Sequence[UOp], block: int, last: bool, thread
     ]
     more = pushed(arg.but(length=arg.length - count), rest)
     return [
-        build.concat([a, b], 0) if role is Role.SLICE else b if a in token else a + b
+        build.concat([a, b], 0) if role is Role.SLICE else b if a in token else plus(a, b)
         for a, b, role in zip(results, more, arg.outputs)
     ]

@@ -40,9 +40,11 @@ def store(
 def load(buffer: UOp, offset: Index) -> UOp:
     """An offset that went through padding may lie outside the buffer, so its bounds become the mask."""
     conditions: list[UOp] = []
-    pending = [atom for atom, _ in offset.terms]
+    pending, seen = [atom for atom, _ in offset.terms], set()
     while pending:
-        atom = pending.pop()
+        if (atom := pending.pop()) in seen:
+            continue
+        seen.add(atom)
         if atom.op is Op.BOUNDED:
             conditions += bounded(Index.of(atom.src[0]), atom.arg)[1]
         if atom.op in (Op.BOUNDED, Op.FLOORDIV, Op.MOD):

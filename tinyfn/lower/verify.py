@@ -23,6 +23,7 @@ def _is_unsimplified(node: UOp) -> bool:
 _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "inline": lambda node: node.op in (Op.FUNCTION, Op.EXTERNAL),
     "place": lambda node: node.op is Op.MAP and node.arg.kind is not RangeKind.THREAD,
+    "accumulate": lambda node: False,
     "split complex": lambda node: node.dtype.is_complex,
     "exchange": lambda node: node.op in (Op.COLLECTIVE, Op.SHARD),
     "simplify": _is_unsimplified,

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tinyfn.ir import build, origins
 from tinyfn.ir.body import Body, Nested, bundle, params, per_body, results_of, several
 from tinyfn.ir.collectives import is_marker
 from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import Op
+from tinyfn.ir.scatters import as_replacement
 from tinyfn.ir.uop import UOp, toposort
+from tinyfn.ir.updates import fixed_carries, is_small_update, without_fixed_carries
 from tinyfn.transforms.jvp_rules import tangent_of
 from tinyfn.transforms.rules import Custom, Linear, Named, Peek, Tangents
 
@@ -36,7 +38,7 @@ class Differentiator:
             elif node.op is Op.GET:
                 tangent = incoming[0].src[node.arg]  # type: ignore[union-attr]
             elif node.dtype.is_inexact:
-                tangent = tangent_of(out, incoming)
+                tangent = _tangent_in_place(out, incoming) or tangent_of(out, incoming)
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
                 with origins.on_behalf_of(node):
                     results, several_tangents = self._several(out, incoming)
@@ -60,6 +62,10 @@ class Differentiator:
             return results_of(node), list(tangents)
         if isinstance(node.arg.rule, Custom | Linear):
             return self._by_rule(node, tangents)
+        if fixed_carries(
+            node
+        ):  # Reverse mode would keep a copy, for each step, of weights that are only passed on.
+            return _by_rewriting(without_fixed_carries, node, tangents, self.reverse)
         return _through_bodies(node, tangents, self.reverse)
 
     def _by_rule(self, node: UOp, tangents: Tangents) -> Differentiated:
@@ -83,6 +89,23 @@ _ZERO = bundle([])  # In the bundle of a node's tangents, a result that has none
 
 def instantiate(tangents: Tangents, models: Iterable[UOp]) -> list[UOp]:
     return [d or build.zeros(x) for d, x in zip(tangents, models)]
+
+
+def _by_rewriting(
+    rewritten: Callable[[UOp], Sequence[UOp]], node: UOp, tangents: Tangents, reverse: bool
+) -> Differentiated:
+    """Differentiates another graph with the node's results."""
+    body = Body.of(lambda *xs: rewritten(node.with_src(xs)), node.src)
+    extended, (results, outgoing) = _differentiated(body, tuple(map(bool, tangents)), reverse)
+    found = Body(extended, [*results, *filter(None, outgoing)])(*node.src, *filter(None, tangents))
+    return found[: len(results)], unpick(found[len(results) :], outgoing)
+
+
+def _tangent_in_place(node: UOp, tangents: Tangents) -> UOp | None:
+    """The rules for a scatter of maxima, minima or products pass over the whole array. A small one need not."""
+    if not is_small_update(node) or node.arg.combiner in (None, Op.ADD):
+        return None
+    return _by_rewriting(lambda x: [as_replacement(x)], node, tangents, False)[1][0]
 
 
 def _through_bodies(node: UOp, tangents: Tangents, reverse: bool, **changes: None) -> Differentiated:

@@ -25,14 +25,18 @@ def _share(wins: UOp, a: UOp, b: UOp) -> UOp:
     return where(wins, 1, where(a.eq(b), a.like(0.5), 0))
 
 
-def _whole_quotient(x: UOp, y: UOp) -> UOp:
-    ratio = x / y
-    return where(ratio < 0, ratio.apply(Op.CEIL), ratio.apply(Op.FLOOR))
-
-
 def _power_slope(x: UOp, y: UOp) -> UOp:
     """x ** 0 is constant, even where x ** -1 is infinite."""
-    return y * x.apply(Op.POW, where(x.eq(0) & y.eq(0), 0, y - 1))
+    is_flat = y.eq(0) & abs(1 / x).eq(math.inf)
+    return y * x.apply(Op.POW, where(is_flat, 0, y - 1))
+
+
+def _over_squared_length(a: UOp, b: UOp) -> UOp:
+    """`a / (a*a + b*b)`. Dividing both by the larger keeps the squares in range, and changes no derivative."""
+    size = abs(a).apply(Op.MAX, abs(b)).apply(Op.STOP_GRADIENT)
+    unit = build.cast(size, a.dtype)
+    p, q = a / unit, b / unit
+    return where(size.eq(math.inf), 0, p / (p * p + q * q) / unit)
 
 
 # One rule for each operand: from its tangent, the result and the operands, to its part of the tangent.
@@ -41,7 +45,7 @@ PARTIALS: dict[Op, tuple[Callable[..., UOp], ...]] = {
     Op.SQRT: (lambda d, out, x: d * (0.5 / out),),
     Op.RSQRT: (lambda d, out, x: d * (-0.5 * (out / x)),),
     Op.EXP: (lambda d, out, x: d * out,),
-    Op.EXPM1: (lambda d, out, x: d * (out + 1),),
+    Op.EXPM1: (lambda d, out, x: d * x.apply(Op.EXP),),
     Op.LOG: (lambda d, out, x: d / x,),
     Op.LOG1P: (lambda d, out, x: d / (x + 1),),
     Op.SIN: (lambda d, out, x: d * x.apply(Op.COS),),
@@ -49,18 +53,17 @@ PARTIALS: dict[Op, tuple[Callable[..., UOp], ...]] = {
     Op.TAN: (lambda d, out, x: d * (1 + out * out),),
     Op.TANH: (lambda d, out, x: d * (1 - out * out),),
     Op.LOGISTIC: (lambda d, out, x: d * (out * (1 - out)),),
-    Op.ADD: (lambda d, out, x, y: d, lambda d, out, x, y: d),
     Op.SUB: (lambda d, out, x, y: d, lambda d, out, x, y: -d),
     Op.MUL: (lambda d, out, x, y: d * y, lambda d, out, x, y: d * x),
     Op.DIV: (lambda d, out, x, y: d / y, lambda d, out, x, y: -(d * out) / y),
-    Op.REM: (lambda d, out, x, y: d, lambda d, out, x, y: d * -_whole_quotient(x, y)),
+    Op.REM: (lambda d, out, x, y: d, lambda d, out, x, y: d * -((x - out) / y).apply(Op.ROUND)),
     Op.POW: (
         lambda d, out, x, y: d * _power_slope(x, y),
-        lambda d, out, x, y: d * (out * where(x.eq(0), 1, x).apply(Op.LOG)),
+        lambda d, out, x, y: d * (out * where(x.eq(0) | out.eq(0), 1, x).apply(Op.LOG)),
     ),
     Op.ATAN2: (
-        lambda d, out, y, x: d * (x / (x * x + y * y)),
-        lambda d, out, y, x: d * (-y / (x * x + y * y)),
+        lambda d, out, y, x: d * _over_squared_length(x, y),
+        lambda d, out, y, x: d * -_over_squared_length(y, x),
     ),
     Op.MAX: (lambda d, out, x, y: d * _share(x > y, x, y), lambda d, out, x, y: d * _share(y > x, x, y)),
     Op.MIN: (lambda d, out, x, y: d * _share(x < y, x, y), lambda d, out, x, y: d * _share(y < x, x, y)),
@@ -150,14 +153,29 @@ _JOINT: dict[Op, Callable[[UOp, Tangents], UOp | None]] = {
     Op.BARRIER: lambda out, tangents: tangents[0],
     Op.COLLECTIVE: lambda out, tangents: tangents[0] and out.with_src((tangents[0], *out.src[1:])),
     Op.SHARD: _linear,
+    Op.ADD: lambda out, tangents: _linear(out, tangents) if all(tangents) else build.total(tangents),
     Op.REDUCE: _reduce,
     Op.CUMULATE: _cumulate,
     Op.SCATTER: _scatter,
 }
 
 
+_LONG_SLOPES = {Op.TANH, Op.LOGISTIC, Op.TAN, Op.RSQRT, Op.POW, Op.ATAN2, Op.REM}
+
+
+def _needs_float32(out: UOp) -> bool:
+    """Whether the rule counts ties, or takes steps that would cancel or overflow in a narrow float."""
+    if out.op in (Op.REDUCE, Op.CUMULATE, Op.SCATTER):
+        return out.arg.combiner not in (None, Op.ADD)
+    return out.op in _LONG_SLOPES
+
+
 def tangent_of(out: UOp, tangents: Tangents) -> UOp | None:
     """The tangent of an inexact node, given those of its sources. At least one is not zero."""
+    if out.dtype.is_narrow_float and _needs_float32(out):
+        wide = UOp(out.op, dtypes.float32, tuple(map(build.widened, out.src)), out.arg)
+        tangent = tangent_of(wide, [d and build.widened(d) for d in tangents])
+        return tangent and build.cast(tangent, out.dtype)
     if out.op in _JOINT:
         return _JOINT[out.op](out, tangents)
     return build.total([d and rule(d, out, *out.src) for rule, d in zip(PARTIALS[out.op], tangents)])

@@ -9,7 +9,7 @@ from typing import Any
 from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import convert, zeros
 from tinyfn.core.trace import TOKEN, Trace, replay, set_token
-from tinyfn.ir import dtypes, origins
+from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.body import params
 from tinyfn.ir.flags import pick, unpick
 from tinyfn.ir.uop import UOp, toposort
@@ -114,6 +114,7 @@ class LinearMap:
         with origins.recording(self.origins):
             seeds = [seed for seed in self.seeds if seed]
             outgoing = transpose(self.results, unpick(incoming, given), seeds, self.linear, peek)
+            outgoing = [ct and build.cast(ct, seed.dtype) for ct, seed in zip(outgoing, seeds)]
         return self._values(unpick(outgoing, self.seeds), values, self.input_avals)
 
     def _values(

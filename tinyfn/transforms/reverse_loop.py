@@ -1,6 +1,6 @@
 """Reverse mode for a loop whose length is not known in advance, in bounded memory.
 
-The steps are counted, and then visited from last to first. Each one's state is recomputed from a stack
+The steps that the forward pass counted are visited from last to first. Each one's state is recomputed from a stack
 of saved states, placed by binomial checkpointing (Griewank, "Achieving logarithmic growth of temporal
 and spatial complexity in reverse automatic differentiation", 1992).
 """
@@ -14,7 +14,6 @@ from tinyfn.ir.body import Body, Nested, Role, while_loop
 from tinyfn.ir.dtypes import float32, int32
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, const
 
 # With this many saved states, 500 steps are each recomputed twice at most, and 400,000 five times.
@@ -38,25 +37,23 @@ def _distance_to_next_save(distance: UOp, free: UOp) -> UOp:
         return [reach < steps, repeats + 1, reach]
 
     repeats = while_loop(one_more, [free > 1, steps.like(0), steps.like(1)], [steps, slots])[1]
-    share = build.clamp(build.cast(steps * repeats / (slots + repeats), int32), 1, distance)
+    share = build.clamp(build.cast(steps * repeats / (slots + repeats), distance.dtype), 1, distance)
     return build.where(free > 1, share, distance)
 
 
 def run_backwards(
-    advance: Body, back: Nested, primals: Sequence[UOp], cotangents: Sequence[UOp]
+    advance: Body, back: Nested, length: UOp, primals: Sequence[UOp], cotangents: Sequence[UOp]
 ) -> list[UOp]:
-    """The outputs of the transposed loop.
+    """The outputs of the transpose of a loop that took `length` steps.
 
-    `advance` takes the primal inputs to the next primal carries, of which the first says to go on. The
-    body of `back` takes a step's primal inputs and the carried cotangents.
+    `advance` takes the primal inputs to the next primal carries. The body of `back` takes a step's primal inputs
+    and then the cotangents, of which some are carried.
     """
-    is_carry = [role is Role.CARRY for role in back.inputs[: len(primals)]]
-    is_summed = [role is Role.WHOLE for role in back.outputs]
+    is_carried = [role is Role.CARRY for role in back.inputs]
+    is_carry, is_summed = is_carried[: len(primals)], [role is Role.WHOLE for role in back.outputs]
     start, shared = pick(primals, is_carry), omit(primals, is_carry)
-    n = len(start)
-
-    def count_one(*inputs: UOp) -> list[UOp]:
-        return [*advance(*merge(is_carry, inputs[:n], inputs[n + 1 :])), inputs[n] + 1]
+    flowing, fixed = (select(cotangents, is_carried[len(primals) :]) for select in (pick, omit))
+    n, carried, count = len(start), len(start) + len(flowing), len(start) + len(cotangents)
 
     def skip_one(_: UOp, left: UOp, *inputs: UOp) -> list[UOp]:
         return [left > 1, left - 1, *advance(*merge(is_carry, inputs[:n], inputs[n:]))]
@@ -75,18 +72,15 @@ def run_backwards(
         ]
 
     def undo_one(_: UOp, target: UOp, top: UOp, positions: UOp, *inputs: UOp) -> list[UOp]:
-        stacks, totals, shared = inputs[:n], inputs[n : n + len(is_summed)], inputs[n + len(is_summed) :]
+        stacks, shared = inputs[:n], inputs[count:]
+        incoming = merge(is_carried[len(primals) :], inputs[n:carried], inputs[carried:count])
         behind = _read(positions, top) < target
         _, top, positions, *saved = while_loop(save_one, [behind, top, positions, *stacks], [target, *shared])
-        state = [_read(x, top) for x in saved]
-        results = back.body(*merge(is_carry, state, shared), *omit(totals, is_summed))
-        results = [
-            add_up([total, x]) if summed else x for total, x, summed in zip(totals, results, is_summed)
-        ]
-        return [target > 0, target - 1, (top - 1).apply(Op.MAX, 0), positions, *saved, *results]
+        results = back.body(*merge(is_carry, [_read(x, top) for x in saved], shared), *incoming)
+        counters = [target > 0, target - 1, (top - 1).apply(Op.MAX, 0)]
+        return [*counters, positions, *saved, *omit(results, is_summed), *pick(results, is_summed)]
 
-    zero = const(0, int32)
-    length = while_loop(count_one, [*start, zero], shared)[-1]
-    stacks = [build.broadcast(x, (SLOTS, *x.shape)) for x in (zero, *start)]
-    totals = merge(is_summed, map(build.zeros, pick(back.body.results, is_summed)), cotangents)
-    return while_loop(undo_one, [length > 0, length - 1, zero, *stacks, *totals], shared)[3 + len(stacks) :]
+    stacks = [build.broadcast(x, (SLOTS, *x.shape)) for x in (length.like(0), *start)]
+    carries = [length > 0, length - 1, const(0, int32), *stacks, *flowing]
+    results = while_loop(undo_one, carries, [*fixed, *shared])[3 + len(stacks) :]
+    return merge(is_summed, results[len(flowing) :], results[: len(flowing)])

@@ -9,14 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, params, per_body, several
+from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, params, per_body, results_of, several
 from tinyfn.ir.flags import Flags, merge, omit, pick
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
+from tinyfn.ir.updates import is_small_part
+from tinyfn.transforms.counted_loops import counting, is_counted, repeated
 from tinyfn.transforms.rules import Checkpoint, Linear
 
-_CHEAP = VIEWS | ELEMENTWISE - TRANSCENDENTAL - {Op.THREEFRY, Op.REM}
+# These give the same bits wherever they run, so a recomputed value equals the one that decisions were taken on.
+_CHEAP = VIEWS | ELEMENTWISE - TRANSCENDENTAL - {Op.THREEFRY, Op.REM, Op.FMA}
+_MOST_BASES = 4  # A residual that needs more values than this is kept, however small they are.
 
 
 class Separator:
@@ -75,20 +79,21 @@ def separated(body: Body, flags: Flags) -> tuple[list[UOp], set[UOp]]:
 def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = ()) -> list[UOp]:
     """The primal nodes to keep so that `roots`, which are linear, can be computed later.
 
-    A view or a cheap function of a single kept value is recomputed. Those in `free` cost nothing to keep.
+    A view or a cheap function is recomputed if the values that it needs take no more memory than it does. Those
+    in `free` cost nothing to keep here. But a loop further out may have to stack them, so a small part is kept.
     """
     nodes = toposort(roots)
     costless = set(free)
-    base: dict[UOp, UOp | None] = {}  # For a node that is recomputed: the one costly value that it needs.
+    base: dict[UOp, set[UOp]] = {}  # For a node that is recomputed: the costly values that it needs.
     for node in nodes:
         if node in linear or node in costless:
             continue
         if node.dtype is dtypes.token or (not node.src and node.op is not Op.PARAM):
-            base[node] = None
-        elif node.op in _CHEAP:
-            bases = {found for x in node.src if x not in costless and (found := base.get(x, x))}
-            if len(bases) <= 1 and all(x.type.nbytes <= node.type.nbytes for x in bases):
-                base[node] = bases.pop() if bases else None
+            base[node] = set()
+        elif node.op in _CHEAP and not _is_small_slice(node):
+            bases = {found for x in node.src if x not in costless for found in base.get(x, [x])}
+            if len(bases) <= _MOST_BASES and sum(x.type.nbytes for x in bases) <= node.type.nbytes:
+                base[node] = bases
     needed, kept = set(roots), []
     for node in reversed(nodes):
         if node in needed and node.dtype is not dtypes.token:
@@ -97,6 +102,10 @@ def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = (
             else:
                 kept.append(node)
     return kept[::-1]
+
+
+def _is_small_slice(node: UOp) -> bool:
+    return node.op is Op.SHRINK and is_small_part(node.size, node.src[0].size)
 
 
 def closed_over(inputs: Sequence[UOp | None], fresh: Sequence[UOp], roots: Sequence[UOp]) -> Body:
@@ -108,24 +117,12 @@ def closed_over(inputs: Sequence[UOp | None], fresh: Sequence[UOp], roots: Seque
 
 def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Sequence[UOp]]:
     """The primal and the linear results of a nested node."""
+    if node.op is Op.WHILE:
+        return _split_while(node, inputs, outputs)
     arg: Nested = node.arg
     rule = arg.rule if isinstance(arg.rule, Checkpoint) else None
     parts = [separated(body, inputs) for body in arg.bodies]
     primal_params = omit(arg.body.params, inputs)
-
-    def primal_node(extra: Sequence[Sequence[UOp]], role: Role) -> list[UOp]:
-        """The primal results, then `extra`, which has one list for each body."""
-        bodies = tuple(
-            Body.between(primal_params, [*omit(results, outputs), *more])
-            for (results, _), more in zip(parts, extra)
-        )
-        roles = omit(arg.outputs, outputs) + (role,) * len(extra[0])
-        primal = arg.but(bodies=bodies, inputs=omit(arg.inputs, inputs), outputs=roles, rule=rule)
-        return several(node.op, primal, omit(node.src, inputs))
-
-    if node.op is Op.WHILE:  # Nothing can be stacked, so the linear loop repeats the primal one.
-        return primal_node([[]], Role.WHOLE), pick(several(node.op, arg, node.src), outputs)
-
     looped = node.op in (Op.SCAN, Op.MAP)
     passed = [not flag and role is not Role.CARRY for flag, role in zip(inputs, arg.inputs)]
     passed_params = set(pick(arg.body.params, passed))
@@ -140,9 +137,22 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
         (b, x) for b, each in enumerate(kept) for x in each if x not in passed_params and x not in shared
     ]
     role = Role.SLICE if looped else Role.WHOLE
-    primal = primal_node(
-        [[x if b == own else build.zeros(x) for b, x in stored] for own in range(len(parts))], role
+
+    # What is hoisted out of the linear loop is computed once, for both loops, so that they see the same bits.
+    outside = substitute(hoisted, dict(zip(arg.body.params, node.src)))
+    primal_arg = arg.but(
+        bodies=tuple(
+            Body.between(
+                [*primal_params, *hoisted],
+                [*omit(results, outputs), *(x if b == own else build.zeros(x) for b, x in stored)],
+            )
+            for own, (results, _) in enumerate(parts)
+        ),
+        inputs=omit(arg.inputs, inputs) + (Role.WHOLE,) * len(hoisted),
+        outputs=omit(arg.outputs, outputs) + (role,) * len(stored),
+        rule=rule,
     )
+    primal = several(node.op, primal_arg, [*omit(node.src, inputs), *outside])
     count = len(primal) - len(stored)
 
     # A checkpoint recomputes from its inputs, and a branch needs its index.
@@ -162,8 +172,18 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
         outputs=pick(arg.outputs, outputs),
         rule=rule,
     )
-    outside = substitute(hoisted, dict(zip(arg.body.params, node.src)))
     return primal[:count], several(node.op, linear_arg, [*pick(node.src, taken), *outside, *primal[count:]])
+
+
+def _split_while(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Sequence[UOp]]:
+    """Nothing can be stacked, so the linear loop repeats the primal one, for as many steps as that took."""
+    arg: Nested = node.arg
+    body = Body.between(omit(arg.body.params, inputs), omit(separated(arg.body, inputs)[0], outputs))
+    primal = arg.but(bodies=(body,), inputs=omit(arg.inputs, inputs), outputs=omit(arg.outputs, outputs))
+    if is_counted(arg):
+        return several(Op.WHILE, primal, omit(node.src, inputs)), pick(results_of(node), outputs)
+    *results, steps = counting(primal, omit(node.src, inputs))
+    return results, pick(repeated(arg, node.src, steps), outputs)
 
 
 def _invariant(roots: Sequence[UOp], linear: set[UOp], arg: Nested) -> set[UOp]:
@@ -177,18 +197,21 @@ def _invariant(roots: Sequence[UOp], linear: set[UOp], arg: Nested) -> set[UOp]:
             constant.add(node)
         elif all(source in found or source in constant for source in node.src):
             # A view is free to repeat, and may be far larger than what it shows.
-            (constant if node.op in VIEWS else found).add(node)
+            (constant if node.op in VIEWS and not _is_small_slice(node) else found).add(node)
     return found
 
 
 def _saved(roots: Sequence[UOp], linear: set[UOp], rule: Checkpoint) -> list[UOp]:
-    """What a checkpoint keeps: the nodes that its policy accepts, and the results of effects."""
+    """What a checkpoint keeps: the nodes that its policy accepts, the results of effects, and decisions."""
+    nodes = toposort(roots)
+    decisions = {x.src[0] for x in nodes if x.op is Op.COND}
+    decisions |= {x.src[1] for x in nodes if x.op is Op.WHILE and is_counted(x.arg)}
     needed, kept = set(roots), []
-    for node in reversed(toposort(roots)):
+    for node in reversed(nodes):
         if node not in needed or node.dtype is dtypes.token:
             continue
         is_value = node not in linear and node.dtype is not dtypes.void and node.op not in VIEWS and node.src
-        if is_value and (_comes_from_effect(node) or (rule.saves and rule.saves(node))):
+        if is_value and (node in decisions or _comes_from_effect(node) or (rule.saves and rule.saves(node))):
             kept.append(node)
         else:
             needed.update(node.src)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
-from tinyfn.ir import build, collectives, dtypes
+from tinyfn.ir import build, collectives, dtypes, scatters
 from tinyfn.ir.args import Slice
 from tinyfn.ir.build import elementwise, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-
-# Up to this many positions in a window, each is its own term: they fuse into one pass over the result.
-_UNROLLED_WINDOW = 8
 
 
 def _expand(ct: UOp, node: UOp, k: int) -> UOp:
@@ -28,36 +24,6 @@ def _shrink(ct: UOp, node: UOp, k: int) -> UOp:
         0,
         [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)],
     )
-
-
-def _window(ct: UOp, node: UOp, k: int) -> UOp:
-    """Each element gets the sum over the windows that hold it."""
-    x, (axis, size, stride, dilation) = node.src[0], node.arg
-    count, extent, span = node.shape[axis], x.shape[axis], (size - 1) * dilation + 1
-
-    def with_extent(length: int) -> tuple[int, ...]:
-        return (*x.shape[:axis], length, *x.shape[axis + 1 :])
-
-    if not ct.size:
-        return build.zeros(x)
-    if span <= stride:
-        apart = build.pad_axis(ct, 0, axis + 1, 0, stride - span, dilation - 1)
-        return build.pad_axis(
-            build.reshape(apart, with_extent(count * stride)), 0, axis, 0, extent - count * stride
-        )
-    if size > _UNROLLED_WINDOW:
-        blocks = build.moveaxis(build.pad_axis(ct, 0, axis + 1, 0, 0, dilation - 1), axis, 0)
-        return build.scatter(
-            build.zeros(x), blocks, [build.iota(dtypes.int32, (count,), 0) * stride], (axis,), Op.ADD
-        )
-    terms = []
-    for position in range(size):
-        low = position * dilation
-        column = build.reshape(build.shrink_axis(ct, axis + 1, position, 1), with_extent(count))
-        terms.append(
-            build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1)
-        )
-    return functools.reduce(UOp.__add__, terms)
 
 
 def _pad(ct: UOp, node: UOp, k: int) -> UOp:
@@ -80,34 +46,25 @@ def _contract(ct: UOp, node: UOp, k: int) -> UOp:
     return build.contract(node.src[0], ct, lhs, out, rhs, coarse)
 
 
-def _last_start(start: UOp, room: int) -> int:
-    return min(room, int(start.dtype.highest.real))
-
-
 def _gather(ct: UOp, node: UOp, k: int) -> UOp:
     x, *starts = node.src
     axes, sizes = node.arg
-    clamped = [build.clamp(s, 0, _last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
+    clamped = [build.clamp(s, 0, scatters.last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
     return build.scatter(build.zeros(x), ct, clamped, axes, Op.ADD)
 
 
 def _scatter(ct: UOp, node: UOp, k: int) -> UOp:
-    x, updates, *starts = node.src
-    axes, combiner, unique = node.arg
+    _, updates, *starts = node.src
+    _, combiner, unique = node.arg
     if k == 0 and combiner is Op.ADD:
         return ct
     if k == 0:
         return node.with_src((ct, updates if combiner is Op.MUL else build.zeros(updates), *starts))
-    leading = tuple(range(starts[0].ndim))
-    sizes = updates.shape[len(leading) :]
-    fits = [(s >= 0) & (s <= _last_start(s, x.shape[a] - sizes[a])) for s, a in zip(starts, axes)]
-    landed = build.expand(functools.reduce(UOp.__and__, fits), updates.shape, leading)
-    if combiner is None and not unique:  # Of the blocks that overlap, the last one is what remains.
-        numbers = build.reshape(build.iota(dtypes.int32, (starts[0].size,), 0), starts[0].shape)
-        numbers = build.expand(numbers, updates.shape, leading)
-        writers = build.scatter(const(-1, dtypes.int32, x.shape), numbers, starts, axes, None)
-        landed &= build.gather(writers, starts, axes, sizes).eq(numbers)
-    return where(landed, build.gather(ct, starts, axes, sizes), 0)
+    if combiner is None and not unique and updates.size:  # Of the blocks that overlap, the last one remains.
+        landed = scatters.over_updates(node, scatters.cells_that_remain(node))
+    else:
+        landed = build.expand(scatters.blocks_that_fit(node), updates.shape, tuple(range(starts[0].ndim)))
+    return where(landed, scatters.at_blocks(node, ct), 0)
 
 
 # Each gives the cotangent of the node's source number k, from the node's own.
@@ -129,7 +86,6 @@ TRANSPOSES: dict[Op, Callable[[UOp, UOp, int], UOp | None]] = {
     Op.EXPAND: _expand,
     Op.SHRINK: _shrink,
     Op.FLIP: lambda ct, node, k: build.flip(ct, node.arg),
-    Op.WINDOW: _window,
     Op.PAD: _pad,
     Op.CONCAT: _concat,
     Op.REDUCE: lambda ct, node, k: build.unreduce(ct, node.src[0].shape, node.arg.axes),
@@ -140,6 +96,19 @@ TRANSPOSES: dict[Op, Callable[[UOp, UOp, int], UOp | None]] = {
     Op.COLLECTIVE: lambda ct, node, k: collectives.transposed(node, ct),
     Op.SHARD: lambda ct, node, k: node.with_src((ct,)),
 }
+
+
+def transposed(node: UOp, ct: UOp, flags: Sequence[bool]) -> list[UOp | None]:
+    """The cotangents of the flagged sources. Like `ct`, they are float32 where the values are narrower floats.
+
+    A cotangent is a sum over all uses of its value, and a 16-bit sum stops growing after a few hundred terms.
+    Only a product's factor is rounded, because matrix instructions are several times faster on 16-bit operands.
+    """
+    if node.op is Op.CONTRACT:
+        ct = build.widened(build.cast(ct, node.dtype))
+    if node.src[0].dtype.is_narrow_float or node.dtype.is_narrow_float:
+        node = UOp(node.op, ct.dtype, tuple(map(build.widened, node.src)), node.arg)
+    return [TRANSPOSES[node.op](ct, node, k) if flag else None for k, flag in enumerate(flags)]
 
 
 def is_linear_in(node: UOp, flags: Sequence[bool]) -> bool:

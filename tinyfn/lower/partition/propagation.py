@@ -15,8 +15,10 @@ from tinyfn.ir.body import Body, Nested, Role, once, params, per_body, results_o
 from tinyfn.ir.collectives import across, free_axes, index, meshes_of
 from tinyfn.ir.layouts import MeshAxes, axes_in, block_shape, ways, whole, without
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
-from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.rewrite import rewrite, substitute
 from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.updates import is_small_update
+from tinyfn.lower.decompose import narrow_floats_compute_in_float32
 from tinyfn.lower.partition.blocks import Block, moved_elements, relaid, reshaped_layout
 from tinyfn.lower.partition.labels import Labelled, Labels, labels_of, on_blocks
 
@@ -28,10 +30,21 @@ _NOT_CONSTANT = NESTED | {Op.PARAM, Op.CALL, Op.COLLECTIVE, Op.SHARD}
 @per_body
 def propagate(body: Body, layouts: tuple[Layout, ...], axes: MeshAxes) -> tuple[list[UOp], list[Block]]:
     """One device's parameters, and its blocks of the results. `axes` are those that no MAP outside has taken."""
+    body = Body(body.params, rewrite(body.results, _summed_in_float32))
     walk = _Propagation(body, layouts, axes)
     for node in body.nodes:
         walk.visit(node)
     return walk.params, [walk.blocks[x] for x in body.results]
+
+
+def _summed_in_float32(node: UOp) -> UOp | None:
+    """A 16-bit sum that is split between devices is then finished before it is rounded."""
+    is_sum = node.op is Op.CONTRACT or (node.op in (Op.REDUCE, Op.SCATTER) and node.arg.combiner is Op.ADD)
+    return narrow_floats_compute_in_float32(node) if is_sum and not is_small_update(node) else None
+
+
+def _is_widening(node: UOp) -> bool:
+    return node.op is Op.CAST and node.src[0].dtype.is_narrow_float and node.dtype is dtypes.float32
 
 
 def _hints(body: Body, layouts: Sequence[Layout], free: MeshAxes) -> dict[UOp, Layout]:
@@ -114,6 +127,8 @@ class _Propagation:
         elif node.op is Op.EXPAND:
             source = self.get(node.src[0], tuple([layout[axis] for axis in node.arg.axes]))
             block = Block(build.expand(source, block_shape(node.shape, layout), node.arg.axes), layout)
+        elif _is_widening(node):  # Half as many bytes move.
+            block = Block(build.cast(self.get(node.src[0], layout), node.dtype), layout)
         elif node in self.replicated:
             block = Block(self.again(node, layout), layout)
         return relaid(block, layout, partial).local
@@ -135,6 +150,8 @@ class _Propagation:
     def cost(self, node: UOp, layout: Layout) -> int:
         if node.op is Op.EXPAND:
             return self.cost(node.src[0], tuple([layout[axis] for axis in node.arg.axes]))
+        if _is_widening(node):
+            return self.cost(node.src[0], layout)
         return moved_elements(self.blocks[node], layout) * node.dtype.itemsize
 
     def gathered(self, nodes: Sequence[UOp]) -> list[UOp]:

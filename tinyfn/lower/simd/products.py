@@ -18,6 +18,7 @@ from tinyfn.lower.views import dense, merged, viewed
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4
 _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
+_MOST_PACKED = 8  # A packed operand is at most this many times the size of the operands and the result.
 STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors wide a tile is.
 
 
@@ -37,7 +38,14 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         return math.prod(extents[label] for label in labels)
 
     def usable(label: int) -> bool:
-        return (label in lhs) != (label in rhs) and extents[label] >= _FEWEST_COLUMNS
+        if (label in lhs) == (label in rhs) or extents[label] < _FEWEST_COLUMNS:
+            return False
+        x, labels = (a, lhs) if label in lhs else (b, rhs)
+        return can_pack(x) or viewed(x).strides[labels.index(label)] == 1
+
+    def can_pack(x: UOp) -> bool:
+        """Overlapping windows may be far larger than all the memory that the product reads and writes."""
+        return x.size <= _MOST_PACKED * (node.size + sum(viewed(each).base.size for each in node.src))
 
     long = [label for label in out if extents[label] > 1]
     summed = [label for label in lhs if label not in out and extents[label] > 1]
@@ -79,9 +87,8 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     strip_stride = strip
     # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
     span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
-    crowded = width > strip and (
-        reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
-    )
+    repays = reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
+    crowded = width > strip and repays and can_pack(b)
     if crowded or not in_place:
         outer = [label for label in rhs if label not in summed and label not in columns]
         ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.scatters import as_replacement, cells_that_remain
+from tinyfn.ir.uop import UOp
+from tinyfn.ir.updates import is_small_update
 from tinyfn.lower.target import Target
 
 _RUN = 32  # How many values one thread cumulates.
@@ -37,18 +37,14 @@ def _parallel_scatter(node: UOp) -> UOp | None:
     if combiner is not None:  # Atomics start at 32 bits.
         if x.dtype.itemsize >= 4:
             return None
+        if is_small_update(node):
+            return as_replacement(node)
         wide = [build.cast(each, dtypes.int32) for each in (x, updates)]
         return build.cast(build.scatter(wide[0], wide[1], starts, axes, combiner), x.dtype)
     if any(updates.shape[starts[0].ndim + axis] > 1 for axis in axes):
         return None
     # Blocks coincide or are apart. Each place finds its last writer, and the others are dropped.
-    shape, places, ones = starts[0].shape, tuple([x.shape[axis] for axis in axes]), (1,) * len(axes)
-    numbers = build.reshape(build.iota(dtypes.int32, (math.prod(shape),), 0), shape)
-    every = tuple(range(len(axes)))
-    last = build.scatter(
-        const(-1, dtypes.int32, places), build.reshape(numbers, shape + ones), starts, every, Op.MAX
-    )
-    wins = build.reshape(build.gather(last, starts, every, ones), shape).eq(numbers)
+    wins = build.reshape(cells_that_remain(node), starts[0].shape)
     first = starts[0] if starts[0].dtype is dtypes.int32 else build.cast(starts[0], dtypes.int64)
     return build.scatter(x, updates, [build.where(wins, first, -1), *starts[1:]], axes, None, unique=True)
 

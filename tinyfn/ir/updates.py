@@ -1,0 +1,103 @@
+"""Follows arrays through the small updates that loops and branches make to them.
+
+`x.at[i].set(v)` should cost the size of `v`, not that of `x`. For that, each pass must see that the result is still
+`x`'s memory, so that it neither copies it, selects between two versions of it, nor saves it at every step.
+"""
+
+from __future__ import annotations
+
+from tinyfn.ir.body import Body, Nested, Role, per_body, several
+from tinyfn.ir.flags import omit
+from tinyfn.ir.ops import NESTED, VIEWS, Op
+from tinyfn.ir.uop import UOp
+
+WHILE_STEPS = 16  # A guess at how long a while loop runs.
+_FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
+_SMALL_SHARE = 8  # Writing at computed places costs several times as much for each element as a dense pass.
+
+
+def is_small_part(part: int, whole: int) -> bool:
+    """Whether touching `part` elements in place beats a pass over all `whole` of them."""
+    return whole > _FEW_ELEMENTS and 0 < part * _SMALL_SHARE <= whole
+
+
+def is_small_update(node: UOp) -> bool:
+    """Complex products and extremes do not count: lowering spells them out, and no operand leaves them unchanged."""
+    if node.op is not Op.SCATTER or (node.dtype.is_complex and node.arg.combiner not in (None, Op.ADD)):
+        return False
+    return is_small_part(node.src[1].size, node.size)
+
+
+@per_body
+def lineage(body: Body, unchanged: bool = False) -> dict[UOp, int]:
+    """The nodes that are a parameter after some small updates, or `unchanged`, each with that parameter's number."""
+    found = {x: number for number, x in enumerate(body.params)}
+    passed: dict[UOp, dict[int, int]] = {}
+    for node in body.nodes:
+        source = None
+        if node.op in NESTED:
+            passed[node] = passed_through(node.arg, unchanged)
+        elif node.op is Op.GET and node.arg in passed.get(node.src[0], ()):
+            source = node.src[0].src[passed[node.src[0]][node.arg]]
+        elif not unchanged and (node.op in (Op.RESHAPE, Op.BARRIER) or is_small_update(node)):
+            source = node.src[0]
+        if source in found:
+            found[node] = found[source]
+    return found
+
+
+def passed_through(arg: Nested, unchanged: bool = False) -> dict[int, int]:
+    """The outputs of a nested node that are an input after some small updates, or `unchanged`, and that input.
+
+    A function with a custom rule passes nothing through, since its derivative may be anything.
+    """
+    if hasattr(arg.rule, "covered"):
+        return {}
+    own = {o: i for i, o in arg.carries}
+    lineages = [lineage(body, unchanged) for body in arg.bodies]
+    found = {}
+    for o, role in enumerate(arg.outputs):
+        i, *others = {each.get(body.results[o]) for each, body in zip(lineages, arg.bodies)}
+        if i is None or others or arg.inputs[i] is not role or own.get(o, i) != i:
+            continue
+        is_summed = role is Role.WHOLE and (arg.length != 1 or bool(own))
+        if not is_summed and arg.body.params[i].shape == arg.body.results[o].shape:
+            found[o] = i
+    return found
+
+
+def fixed_carries(node: UOp) -> dict[int, int]:
+    """By output, the input of each carry that a loop's body never changes. A WHILE's condition is not among them."""
+    passed = passed_through(node.arg, unchanged=True) if node.arg.carries else {}
+    return {o: i for i, o in node.arg.carries if o in passed and (i or node.op is not Op.WHILE)}
+
+
+def without_fixed_carries(node: UOp) -> list[UOp]:
+    """The results of a loop, in which each fixed carry has become an ordinary input."""
+    arg: Nested = node.arg
+    fixed = fixed_carries(node)
+    dropped, shared = [o in fixed for o in range(len(arg.outputs))], set(fixed.values())
+    smaller = arg.but(
+        bodies=(Body(arg.body.params, omit(arg.body.results, dropped)),),
+        inputs=tuple([Role.WHOLE if i in shared else role for i, role in enumerate(arg.inputs)]),
+        outputs=omit(arg.outputs, dropped),
+    )
+    results = iter(several(node.op, smaller, node.src))
+    return [node.src[fixed[o]] if o in fixed else next(results) for o in range(len(dropped))]
+
+
+def elements_touched(node: UOp) -> int:
+    """Roughly how many elements a node reads or writes, given that views are free and updates are in place."""
+    if node.op in NESTED:
+        steps = WHILE_STEPS if node.op is Op.WHILE else node.arg.length
+        return steps * max(map(all_elements_touched, node.arg.bodies))
+    if not node.src or node.op in VIEWS or node.op in (Op.GET, Op.BARRIER):
+        return 0
+    if node.op is Op.GATHER:
+        return node.size
+    return node.src[1].size if node.op is Op.SCATTER else max(x.size for x in (node, *node.src))
+
+
+@per_body
+def all_elements_touched(body: Body) -> int:
+    return sum(map(elements_touched, body.nodes))

@@ -1,0 +1,32 @@
+"""Finds the values that are as large as a set of overlapping windows. No pass should put one in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
+from tinyfn.ir.uop import UOp
+
+_FAR_LARGER = 4  # Up to here, storing windows costs no more than a few temporaries do.
+_BYTES_WORTH_COMPILING = 8 << 20
+
+
+def on_overlapping_windows(nodes: Iterable[UOp]) -> set[UOp]:
+    """The views and elementwise functions of windows that are far larger than the array under those windows."""
+    under: dict[UOp, int] = {}  # The size of that array.
+    for node in nodes:
+        if node.op is Op.WINDOW:
+            under[node] = under.get(node.src[0], node.src[0].size)
+        elif under and (node.op in VIEWS or node.op in ELEMENTWISE or node.op is Op.PAD):
+            if sizes := [under[x] for x in node.src if x in under]:
+                under[node] = max(sizes)
+    return {node for node, size in under.items() if node.size > _FAR_LARGER * size}
+
+
+@per_body
+def has_large_windows(body: Body) -> bool:
+    """Whether evaluating `body` an operation at a time would store windows that are worth compiling to avoid."""
+    if Op.WINDOW not in body.ops:
+        return False
+    return any(x.type.nbytes > _BYTES_WORTH_COMPILING for x in on_overlapping_windows(body.nodes))

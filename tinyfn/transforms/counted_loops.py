@@ -1,0 +1,71 @@
+"""While loops that take a known number of steps.
+
+A derivative runs a loop's steps again, in other kernels, where a sum may be taken in another order. Testing the
+condition again could then give another number of steps, or never end. So the forward pass counts its steps, and
+whatever repeats them is a *counted* loop, whose first two carries are `left > 0` and `left`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Type
+from tinyfn.ir.body import Body, Nested, Role, once, param, several
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.updates import all_elements_touched, is_small_part
+
+_COUNTER = Type((), dtypes.int64)
+
+
+def _count_down(left: UOp) -> tuple[UOp, UOp]:
+    return left > 1, left - 1
+
+
+def is_counted(arg: Nested) -> bool:
+    carries_counter = arg.inputs[:2] == arg.outputs[:2] == (Role.CARRY, Role.CARRY)
+    return carries_counter and arg.body.results[:2] == _count_down(param(1, _COUNTER))
+
+
+def counting(arg: Nested, operands: Sequence[UOp]) -> list[UOp]:
+    """The results of a WHILE, and then the number of steps that it took."""
+    steps = param(len(operands), _COUNTER)
+    body = Body([*arg.body.params, steps], [*arg.body.results, steps + 1])
+    longer = arg.but(bodies=(body,), inputs=(*arg.inputs, Role.CARRY), outputs=(*arg.outputs, Role.CARRY))
+    return several(Op.WHILE, longer, [*operands, const(0, _COUNTER.dtype)])
+
+
+def repeated(arg: Nested, operands: Sequence[UOp], steps: UOp) -> list[UOp]:
+    """The results of a WHILE that takes so many steps, whatever its own condition says."""
+    operands, counters = [steps > 0, steps, *operands], (Role.CARRY, Role.CARRY)
+    body = Body.of(lambda _, left, *xs: [*_count_down(left), *arg.body(*xs)], operands)
+    counted = arg.but(bodies=(body,), inputs=counters + arg.inputs, outputs=counters + arg.outputs)
+    return several(Op.WHILE, counted, operands)[2:]
+
+
+def in_chunks(node: UOp) -> tuple[Nested, UOp]:
+    """A counted loop as reverse mode should see it, and the number of its steps.
+
+    Reverse mode copies the carries at every step. Where a step touches only a small part of them, many steps become
+    one: a scan, whose stacked residuals take about as much memory as one copy does.
+    """
+    arg: Nested = node.arg
+    assert is_counted(arg), "separation leaves only counted loops among the linear nodes"
+    steps = build.where(node.src[0], node.src[1].apply(Op.MAX, 1), 0)
+    carried, touched = sum(node.src[i].size for i, _ in arg.carries), all_elements_touched(arg.body)
+    if not is_small_part(touched, carried):
+        return arg, steps
+    length, inputs = carried // touched, {o: i for i, o in arg.carries}
+
+    def idle(_: UOp, *xs: UOp) -> list[UOp]:
+        return [xs[inputs[o]] if o in inputs else build.zeros(x) for o, x in enumerate(arg.body.results)]
+
+    def step_unless_done(*xs: UOp) -> list[UOp]:
+        operands = [build.cast(xs[0], dtypes.int32), *xs]
+        branches = Body.of(idle, operands), Body.of(lambda _, *xs: arg.body(*xs), operands)
+        return several(Op.COND, once(*branches), operands)
+
+    scan = Nested((Body.of(step_unless_done, node.src),), arg.inputs, arg.outputs, length)
+    chunk = Body(arg.body.params, several(Op.SCAN, scan, arg.body.params))
+    return arg.but(bodies=(chunk,)), (steps + (length - 1)) / length

@@ -1,0 +1,175 @@
+"""The transpose of WINDOW: each element gets the sum over the windows that hold it.
+
+Overlapping windows may be thousands of times larger than the array that they show. So their cotangent is never stored.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Slice, Window
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+
+# Up to this many positions along an axis, and in a whole window, each is its own term. They fuse into one pass.
+_UNROLLED_ALONG_AXIS, _UNROLLED_IN_ALL = 8, 27
+_OVERLAP_WORTH_CONVOLVING = (
+    4  # With less, storing the windows' cotangent costs less than the zeros of padding.
+)
+
+
+def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:
+    """The array under the windows that end in `node`, and terms of its cotangent, from terms of the node's."""
+    windows, x = [node.arg], node.src[0]
+    while x.op is Op.WINDOW and x.arg.axis > windows[-1].axis:
+        windows.append(x.arg)
+        x = x.src[0]
+    if not node.size:
+        return x, []
+    # From here on, the k-th of `windows` has the axes `axis + k` and `axis + k + 1` of a term.
+    overlaps = node.size > _OVERLAP_WORTH_CONVOLVING * x.size
+    convolved = [term for term in terms if overlaps and _is_outer_product(term, windows)]
+    found = [_convolved(term, windows, x.shape) for term in convolved]
+    if others := [term for term in terms if term not in convolved]:
+        found.append(_folded(functools.reduce(UOp.__add__, others), windows, x.shape))
+    return x, found
+
+
+def _span(window: Window) -> int:
+    return (window.size - 1) * window.dilation + 1
+
+
+# Any cotangent
+
+
+def _folded(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
+    overlapping = [window.size for window in windows if _span(window) > window.stride]
+    if max(overlapping, default=0) > _UNROLLED_ALONG_AXIS or math.prod(overlapping) > _UNROLLED_IN_ALL:
+        return _scattered(ct, windows, shape)
+    for window in windows:
+        ct = _shifted_and_added(ct, window, shape[window.axis])
+    return ct
+
+
+def _shifted_and_added(ct: UOp, window: Window, extent: int) -> UOp:
+    axis, size, stride, dilation = window
+    count = ct.shape[axis]
+
+    def merged(x: UOp) -> UOp:
+        return build.reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
+
+    if _span(window) <= stride:
+        apart = build.pad_axis(ct, 0, axis + 1, 0, stride - _span(window), dilation - 1)
+        return build.pad_axis(merged(apart), 0, axis, 0, extent - count * stride)
+    terms = []
+    for position in range(size):
+        low, column = position * dilation, merged(build.shrink_axis(ct, axis + 1, position, 1))
+        terms.append(
+            build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1)
+        )
+    return functools.reduce(UOp.__add__, terms)
+
+
+def _scattered(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
+    """Each window is added as a block. The positions of a dilated one are not adjacent, so each is a block."""
+    leading = [
+        window.axis + k + inside
+        for k, window in enumerate(windows)
+        for inside in range(1 + (window.dilation > 1))
+    ]
+    batch = tuple([ct.shape[axis] for axis in leading])
+    sizes, starts = list(shape), []
+    for k, (axis, size, stride, dilation) in enumerate(windows):
+        dtype, first = dtypes.int32 if shape[axis] < 2**31 else dtypes.int64, leading.index(axis + k)
+        start = build.iota(dtype, batch, first) * stride
+        starts.append(start + build.iota(dtype, batch, first + 1) * dilation if dilation > 1 else start)
+        sizes[axis] = 1 if dilation > 1 else size
+    order = (*leading, *(axis for axis in range(ct.ndim) if axis not in leading))
+    blocks = build.reshape(build.permute(ct, order), (*batch, *sizes))
+    axes = tuple([window.axis for window in windows])
+    return build.scatter(const(0, ct.dtype, shape), blocks, starts, axes, Op.ADD)
+
+
+# The cotangent of a convolution's windows
+
+
+class _Factor(NamedTuple):
+    """An operand of a CONTRACT, with the label of each of its axes."""
+
+    value: UOp
+    labels: tuple[int, ...]
+
+    def split(self, value: UOp, label: int, into: tuple[int, int]) -> _Factor:
+        axis = self.labels.index(label)
+        return _Factor(value, (*self.labels[:axis], *into, *self.labels[axis + 1 :]))
+
+
+def _is_outer_product(term: UOp, windows: Sequence[Window]) -> bool:
+    """Whether one operand tells the windows apart, and the other the positions inside them, along every axis."""
+    if term.op is not Op.CONTRACT:
+        return False
+    lhs, rhs, out, _ = term.arg
+    pairs = [out[window.axis + k : window.axis + k + 2] for k, window in enumerate(windows)]
+    return all({(x in lhs, x in rhs) for x in pair} == {(True, False), (False, True)} for pair in pairs)
+
+
+def _convolved(term: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
+    """The transpose of a convolution is another one, with the kernel reversed.
+
+    Along an axis, `result[i]` is the sum of `a[m] * b[p]` over `m * stride + p * dilation == i`. That is symmetric,
+    so the longer operand can play the signal, and the sum then runs over the shorter one.
+    """
+    lhs, rhs, out, coarse = term.arg
+    factors, labels = [_Factor(term.src[0], lhs), _Factor(term.src[1], rhs)], list(out)
+    extents, padded = dict(zip(out, term.shape)), list(shape)
+    for k, window in enumerate(windows):
+        first = window.axis + k
+        steps = dict(zip(out[first : first + 2], (window.stride, window.dilation)))
+        long, short = sorted(steps, key=lambda label: -extents[label])
+        side = int(long in factors[1].labels)
+        factors[side], factors[1 - side], phases = _along_axis(
+            factors[side], factors[1 - side], (long, short), (steps[long], steps[short]), shape[window.axis]
+        )
+        labels[first : first + 2] = long, _phase(short)
+        padded[window.axis] += -shape[window.axis] % phases
+    (a, lhs), (b, rhs) = factors
+    result = build.reshape(build.contract(a, b, lhs, rhs, tuple(labels), coarse), tuple(padded))
+    return build.shrink(result, [Slice(0, extent) for extent in shape])
+
+
+def _phase(label: int) -> int:
+    """A new label. A CONTRACT's own are never negative."""
+    return -1 - label
+
+
+def _along_axis(
+    signal: _Factor, kernel: _Factor, labels: tuple[int, int], steps: tuple[int, int], extent: int
+) -> tuple[_Factor, _Factor, int]:
+    """The signal's windows, the reversed kernel, and the number of phases that the result's axis is split into.
+
+    With a stride, result `m * stride + r` meets only every stride-th tap from r on. So the kernel is split into
+    that many phases. Where it is mostly gaps, it is cheaper to spread the signal out with zeros instead.
+    """
+    (long, short), (stride, dilation) = labels, steps
+    x, w = signal.value, kernel.value
+    along_x, along_w = signal.labels.index(long), kernel.labels.index(short)
+    size = w.shape[along_w]
+    span = (size - 1) * dilation + 1
+    if -(-span // stride) < size:
+        phases, taps = stride, -(-span // stride)
+        w = build.pad_axis(w, 0, along_w, 0, taps * stride - span, dilation - 1)
+        stride = dilation = 1
+    else:
+        phases, taps = 1, size
+    w = build.flip(build.reshape(w, (*w.shape[:along_w], taps, phases, *w.shape[along_w + 1 :])), (along_w,))
+    high = -(-extent // phases) - (x.shape[along_x] - 1) * stride - 1
+    x = build.pad_axis(x, 0, along_x, (taps - 1) * dilation, high, stride - 1)
+    return (
+        signal.split(build.window(x, along_x, taps, 1, dilation), long, (long, short)),
+        kernel.split(w, short, (short, _phase(short))),
+        phases,
+    )
