@@ -19,6 +19,8 @@ int PyErr_CheckSignals(void) { return 0; }
 void *PyErr_Occurred(void) { return NULL; }
 void *PyErr_NoMemory(void) { abort(); }
 void Py_IncRef(void *object) {}
+void *PyObject_CallFunction(void *function, const char *format, ...) { abort(); }
+void Py_DecRef(void *object) {}
 
 int main(int argc, char **argv) {
   int file = open(argv[1], O_RDWR);

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from tinyfn.core import driver
 from tinyfn.core.array import Array, Aval, Tracer, known
 from tinyfn.core.config import settings
-from tinyfn.core.trace import TOKEN, Trace, current_token, owner, set_token, stack
+from tinyfn.core.trace import TOKEN, current_token, only_differentiating, owner, set_token, stack
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Host, Param, Type
-from tinyfn.ir.body import Body, Nested, params, per_body, several
+from tinyfn.ir.body import Body, Nested, holds_users, params, per_body, several
 from tinyfn.ir.evaluate import one_result
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import NESTED, Op
@@ -55,6 +55,8 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
         if on_host and not (settings.checked or settings.debug_nans) and driver.whereabouts(operands) is None:
             return Array(avals[weak], on_host(*[x._buffer for x in operands]))
         return Array(avals[weak], driver.run_operation(body, operands)[0])
+    if trace.is_behind:
+        trace.catch_up()
     lift = trace.lift
     nodes = [
         lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments
@@ -95,6 +97,8 @@ def apply_several(
         buffers = driver.run_eagerly(Body(inputs, several(op, arg, inputs)), operands)
         results = [Array(Aval(*type, w), buffer) for type, w, buffer in zip(types, weak, buffers)]
     else:
+        if trace.is_behind:
+            trace.catch_up()
         if isinstance(arg, Nested) and _has_reverse_rule(arg):
             trace.ordinals += 1
             arg = arg.but(ordinal=trace.ordinals)
@@ -102,6 +106,10 @@ def apply_several(
         results = [trace.record(node, w) for node, w in zip(nodes, weak)]
         if nodes:
             trace.record(nodes[0].src[0], False)
+        if nodes and _calls_user(arg) and only_differentiating(stack.top):
+            known(
+                results[0]
+            )  # Values are at hand, so the callback runs now, and sees Python's state as it is.
     return take_token(results)
 
 
@@ -110,15 +118,13 @@ def take_token(results: list[Array]) -> list[Array]:
     if results and results[-1]._aval.dtype is dtypes.token:
         token = results.pop()
         set_token(token)
-        if isinstance(token, Tracer) and _only_differentiating(stack.top):
+        if isinstance(token, Tracer) and only_differentiating(stack.top):
             known(token)  # Values are at hand, so the effect happens now, among Python's own.
     return results
 
 
-def _only_differentiating(trace: Trace | None) -> bool:
-    while trace is not None and trace.differentiates:
-        trace = trace.parent
-    return trace is None
+def _calls_user(arg: Nested | Host) -> bool:
+    return arg.from_user if isinstance(arg, Host) else any(holds_users(body, Op.CALL) for body in arg.bodies)
 
 
 def _has_reverse_rule(arg: Nested) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -297,6 +298,8 @@ class Tracer(Array):
         self._buffer = None
         self._node = node
         self._trace = trace
+        if trace.tracers is not None:
+            trace.tracers.append(weakref.ref(self))
 
     def is_deleted(self) -> bool:
         return False

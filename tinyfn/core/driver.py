@@ -21,7 +21,7 @@ from tinyfn.core.storage import Placed, Storage, to_host
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Type
 from tinyfn.ir.batching import push
-from tinyfn.ir.body import Body, Nested, params, per_body, several
+from tinyfn.ir.body import Body, Nested, holds_users, params, per_body, several
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.evaluate import evaluate
 from tinyfn.ir.inline import inline
@@ -69,18 +69,24 @@ def compile_body(body: Body, where: Whereabouts, donated: tuple[int, ...] = ()) 
     return OnDevices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
 
 
-@functools.lru_cache(maxsize=1024)
-def _for_eager_use(body: Body, where: Whereabouts, context: Hashable) -> Any:
-    """No jitted function keeps this code alive. `context` is what else it depends on."""
+def _compile_in_context(body: Body, where: Whereabouts, context: Hashable) -> Any:
+    """`context` is what else the code depends on."""
     return compile_body(body, where)
 
 
+# No jitted function keeps the code of eager loops alive. Callbacks may hold on to any object, so few are kept.
+_for_eager_use = functools.lru_cache(maxsize=1024)(_compile_in_context)
+_with_callbacks = functools.lru_cache(maxsize=16)(_compile_in_context)
+
+
 def _compiled(body: Body, where: Whereabouts) -> Any:
-    return _for_eager_use(inline(body), where, (executable.variant(), meshes_of(body) and current_device()))
+    cached = _with_callbacks if holds_users(body, Op.CALL) else _for_eager_use
+    return cached(inline(body), where, (executable.variant(), meshes_of(body) and current_device()))
 
 
 def clear_cache() -> None:
     _for_eager_use.cache_clear()
+    _with_callbacks.cache_clear()
     executable.clear_cache()
     for processor in processors():
         processor.release()

@@ -68,6 +68,7 @@ class Executable:
     """A function from a list of buffers to another. It may overwrite the donated ones."""
 
     def __init__(self, body: Body, donated: tuple[int, ...], processor: Processor, how: Variant) -> None:
+        self.key = body, donated, processor, how
         own, reused = prepared(body, donated)
         computed = own.results
         fresh = [x for o, x in enumerate(computed) if o not in reused]
@@ -98,7 +99,7 @@ def executable(body: Body, donated: tuple[int, ...], processor: Processor) -> Ex
     key = inline(body), donated, processor, variant()
     found = _alive.find(key)
     if found is None:
-        found = _alive.add(key, Executable(*key))
+        found = _alive.add(Executable(*key))
         _recent.append(found)
     return found
 

@@ -8,8 +8,8 @@ its guard. The others (grad, vmap) take only what depends on their arguments.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.errors import UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Const, Param
+from tinyfn.ir.assigning import Assigned, Assigning
 from tinyfn.ir.body import Body, results_of
 from tinyfn.ir.collectives import axes_of
 from tinyfn.ir.externals import hoist_externals
@@ -37,16 +38,40 @@ class _Stack(threading.local):
 stack = _Stack()
 
 
-class Trace:
+class Deferred:
+    """The user's functions that will run after their call. See `transforms/snapshots.py`."""
+
+    def __init__(self) -> None:
+        self.pending: list[
+            Callable[[], None]
+        ] = []  # Each decides which of a function's variables are pinned.
+        self.copies: dict[int, Any] = {}
+
+    def settle(self) -> None:
+        for settle in self.pending.copy():
+            settle()
+        self.pending.clear()
+        self.copies.clear()
+
+
+class Trace(Assigning):
     """While it is open, as a `with` block, operations on its tracers build a graph."""
 
     differentiates = False
+    tracers: list[weakref.ref[Tracer]] | None = None  # Every one, if the trace needs to know which are alive.
+    is_behind = False  # `catch_up` should be called before the next operation.
 
     def __init__(self, transform: str, function: Any, *, staging: bool = True) -> None:
+        super().__init__()
         self.name = f"{transform} of {getattr(function, '__name__', type(function).__name__)}"
         self.parent = stack.top
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.stager: Trace | None = self if staging else self.parent and self.parent.stager
+        # For each open derivative, outermost first: whether it is in reverse mode.
+        self.derivatives: tuple[bool, ...] = self.parent.derivatives if self.parent else ()
+        # The custom rules that are being traced at their calls, each with the number of derivatives outside it.
+        self.rules: tuple[tuple[Any, int], ...] = self.parent.rules if self.parent else ()
+        self.deferred: Deferred = self.parent.deferred if self.parent else Deferred()
         self.is_open = False
         self.params: list[UOp] = []  # The arguments, then the captured arrays.
         self.captured: list[Array] = []
@@ -57,14 +82,9 @@ class Trace:
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
-        self._exits = ExitStack()
-        self.origins = self._exits.enter_context(watching.recording())
-        self.is_open, stack.top = True, self
+        self.origins = watching.recording().value
+        self.assign((origins.active, "table", self.origins), (self, "is_open", True), (stack, "top", self))
         return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.is_open, stack.top = False, self.parent
-        self._exits.close()
 
     def _param(self, aval: Aval) -> UOp:
         self.params.append(UOp(Op.PARAM, aval.dtype, (), Param(len(self.params), aval.shape)))
@@ -95,6 +115,8 @@ class Trace:
 
     def finish(self, outputs: Iterable[Array]) -> list[UOp]:
         """The nodes of `outputs`, and then the last effect if there was one."""
+        if self.parent is None:
+            self.deferred.settle()
         return [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
 
     def record(self, node: UOp, weak: bool) -> Tracer:
@@ -105,14 +127,12 @@ class Trace:
                 table.update({x: origin for x in toposort(node.src, table) if x.src})
         return Tracer(self, node, weak)
 
-    @contextmanager
-    def suspended(self) -> Iterator[None]:
+    def suspended(self) -> Assigned[Trace | None]:
         """Inside the block, operations go where they would if this trace had never been opened."""
-        top, stack.top = stack.top, self.parent
-        try:
-            yield
-        finally:
-            stack.top = top
+        return Assigned(stack, "top", self.parent)
+
+    def catch_up(self) -> None:
+        """Computes what has been recorded, where that frees memory."""
 
     def has_derivative(self, node: UOp) -> bool:
         return False
@@ -173,6 +193,13 @@ def owner(operands: Iterable[Array]) -> Trace | None:
     return found
 
 
+def only_differentiating(trace: Trace | None) -> bool:
+    """Whether `trace` and all around it are derivatives, under which values are at hand as in eager code."""
+    while trace is not None and trace.differentiates:
+        trace = trace.parent
+    return trace is None
+
+
 def current_token() -> Array:
     """What the next effect must come after. It belongs to the innermost trace, to keep effects in order."""
     top = stack.top
@@ -200,5 +227,7 @@ def replay(
         with watching.recording():
             buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
         return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
+    if trace.is_behind:
+        trace.catch_up()
     placed = substitute(results, dict(zip(inputs, map(trace.lift, arrays))))
     return [trace.record(node, w) for node, w in zip(placed, weak)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from tinyfn.core.checking import BOUNDS, DIVISION, NAN
 from tinyfn.core.config import settings
 from tinyfn.ir import origins
+from tinyfn.ir.assigning import Assigned, Assigning
 
 
 class _Pending(threading.local):
@@ -28,7 +29,7 @@ def faults() -> frozenset[str]:
     return frozenset([NAN, BOUNDS, DIVISION] if settings.checked else [NAN] * settings.debug_nans)
 
 
-def recording() -> AbstractContextManager[origins.Origins]:
+def recording() -> Assigned[origins.Origins]:
     """For a trace."""
     if origins.is_complete() or not is_watching():
         return origins.recording()
@@ -36,14 +37,14 @@ def recording() -> AbstractContextManager[origins.Origins]:
     return origins.recording(_pending.table)
 
 
-@contextmanager
-def running() -> Iterator[origins.Origins]:
+class running(Assigning):
     """For compiling or evaluating what was traced. The next trace starts a new table."""
-    try:
-        with recording() as table:
-            yield table
-    finally:
-        _pending.table = None
+
+    def __enter__(self) -> origins.Origins:
+        table = recording().value
+        pending, _pending.table = _pending.table, None
+        self.assign((origins.active, "table", table), (_pending, "table", pending))
+        return table
 
 
 @contextmanager

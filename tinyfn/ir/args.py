@@ -112,6 +112,7 @@ class Host(NamedTuple):
     function: Callable[..., Sequence[Any]]
     results: tuple[Type, ...]
     batched: bool = False  # It accepts extra leading axes, equal on every operand and result.
+    from_user: bool = False  # It calls the user's Python, which may refer to any object.
 
 
 class NamedAxis(NamedTuple):

@@ -212,6 +212,8 @@ class _Pusher:
         result = collectives.on_stack(node, members)
         if node in self.mapped:
             return self.axis.take_from(result, 0)
+        if not self.axis.size:
+            return build.zeros(node)
         return build.reshape(build.shrink_axis(result, 0, 0, 1), node.shape)
 
     def push_sum(self, node: UOp, flags: Flags) -> UOp:
@@ -319,14 +321,16 @@ class _Pusher:
         )
         if host.batched:
             operands = [axis.move_to(self.while_active(source), 0) for source in node.src]
-            results = several(Op.CALL, Host(host.function, types, True), operands)
+            results = several(Op.CALL, host._replace(results=types), operands)
         else:
             operands = [
                 axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
             ]
             active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
             results = several(
-                Op.CALL, Host(functools.partial(_call_each, host, flags), types), [active, *operands]
+                Op.CALL,
+                host._replace(function=functools.partial(_call_each, host, flags), results=types),
+                [active, *operands],
             )
         return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
 

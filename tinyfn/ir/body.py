@@ -15,9 +15,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import NamedAxis, Param, RangeKind, Type
 from tinyfn.ir.flags import Flags
+from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import substitute
-from tinyfn.ir.uop import InternTable, UOp, toposort
+from tinyfn.ir.uop import UOp, toposort
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Body:
 
     params: tuple[UOp, ...]
     results: tuple[UOp, ...]
+    key: tuple[tuple[UOp, ...], tuple[UOp, ...]]  # What it is interned by.
     memo: dict[Hashable, Any]
 
     def __new__(cls, params: Iterable[UOp], results: Iterable[UOp]) -> Body:
@@ -54,9 +56,9 @@ class Body:
         body = _TABLE.find(key)
         if body is None:
             body = object.__new__(cls)
-            body.params, body.results = key
+            body.key = body.params, body.results = key
             body.memo = {}
-            body = _TABLE.add(key, body)
+            body = _TABLE.add(body)
         return body
 
     @staticmethod
@@ -210,3 +212,12 @@ def may_not_return(node: UOp) -> bool:
     """Such a node may not be moved to where it would run although the program does not reach it."""
     risky = {Op.WHILE, Op.CALL, Op.COLLECTIVE}
     return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
+
+
+@per_body
+def holds_users(body: Body, op: Op) -> bool:
+    """Whether there is, at any depth, a CALL of the user's Python or a FUNCTION with rules that the user wrote."""
+    if op not in body.ops:
+        return False
+    marks = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
+    return any(getattr(x, "from_user", False) for x in marks) or any(holds_users(x, op) for x in body.inner)

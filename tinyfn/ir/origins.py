@@ -9,11 +9,10 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.uop import UOp, toposort
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -108,28 +107,21 @@ def caller(complete: bool = False) -> Origin | None:
     )
 
 
-@contextmanager
-def recording(table: Origins | None = None) -> Iterator[Origins]:
+def current_table() -> Origins:
+    """The active table, or else a new one."""
+    return Origins() if active.table is None else active.table
+
+
+def recording(table: Origins | None = None) -> Assigned[Origins]:
     """Makes `table` the active one. By default the active one stays, or a new one starts."""
-    previous = active.table
-    if table is None:
-        table = Origins() if previous is None else previous
-    active.table = table
-    try:
-        yield table
-    finally:
-        active.table = previous
+    return Assigned(active, "table", current_table() if table is None else table)
 
 
-@contextmanager
-def on_behalf_of(node: UOp) -> Iterator[None]:
+def on_behalf_of(node: UOp) -> Assigned[Any]:
     """A library function's custom rule is traced long after the user's call of it, whose line it should have."""
-    previous, origin = active.stand_in, active.table.get(node) if active.table else None
-    active.stand_in = (own_frames(sys._getframe(2))[1], origin) if origin else previous
-    try:
-        yield
-    finally:
-        active.stand_in = previous
+    origin = active.table.get(node) if active.table else None
+    stand_in = (own_frames(sys._getframe(1))[1], origin) if origin else active.stand_in
+    return Assigned(active, "stand_in", stand_in)
 
 
 def is_complete() -> bool:

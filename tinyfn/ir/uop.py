@@ -4,37 +4,16 @@ from __future__ import annotations
 
 import heapq
 import math
-import os
 import struct
-import threading
-import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Const, Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import Op
 from tinyfn.ir.shapes import SHAPE_RULES
-
-
-class InternTable:
-    """Finds the live object that has a given key. It keeps none alive, and threads may share it."""
-
-    def __init__(self) -> None:
-        self._objects: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
-        self.find = self._objects.get
-        self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
-
-    def _new_lock(self) -> None:
-        self._lock = threading.RLock()
-
-    def add(self, key: Any, candidate: Any) -> Any:
-        """Returns `candidate`, unless another thread added an equal object first."""
-        with self._lock:
-            return self._objects.setdefault(key, candidate)
-
 
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
@@ -47,12 +26,13 @@ class UOp:
     The arithmetic operators build nodes, and accept Python scalars on either side.
     """
 
-    __slots__ = ("op", "dtype", "src", "arg", "shape", "__weakref__")
+    __slots__ = ("op", "dtype", "src", "arg", "shape", "key", "__weakref__")
     op: Op
     dtype: DType
     src: tuple[UOp, ...]
     arg: Any
     shape: Shape
+    key: tuple[Any, ...]  # What it is interned by.
 
     def __new__(cls, op: Op, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None) -> UOp:
         key: tuple[Any, ...] = (op, dtype, src, arg)
@@ -68,8 +48,8 @@ class UOp:
                 raise ValueError(
                     f"an array of shape {node.shape} is too large: it may have at most 2**56 elements."
                 )
-            node.op, node.dtype, node.src, node.arg = op, dtype, src, arg
-            node = _TABLE.add(key, node)
+            node.op, node.dtype, node.src, node.arg, node.key = op, dtype, src, arg, key
+            node = _TABLE.add(node)
         return node
 
     def __repr__(self) -> str:

@@ -3,7 +3,8 @@
 from tinyfn.transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tinyfn.transforms.closures import closure_convert, custom_gradient
 from tinyfn.transforms.compiling import clear_caches, jit
-from tinyfn.transforms.custom import SymbolicZero, custom_jvp, custom_vjp, linear_call
+from tinyfn.transforms.custom import custom_jvp, custom_vjp, linear_call
+from tinyfn.transforms.custom_calls import SymbolicZero
 from tinyfn.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from tinyfn.transforms.mapping import vmap
 from tinyfn.transforms.recomputation import checkpoint, checkpoint_name

@@ -12,11 +12,12 @@ from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
+from tinyfn.core.trace import only_differentiating, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.linearization import DerivativeTrace, LinearMap, MaybeArrays
+from tinyfn.transforms.linearization import DerivativeTrace, EagerForwardTrace, LinearMap, MaybeArrays
 from tinyfn.transforms.replication import with_shared_cotangents
 from tinyfn.transforms.separate import Separator
 from tinyfn.transforms.staging import (
@@ -109,7 +110,11 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tu
         )
     leaves, structure = flatten_arrays(tuple(primals), "jvp", "primals")
     given = _tangent_leaves("jvp", "tangents", tuple(tangents), [x._aval for x in leaves], structure)
-    traced = _trace(DerivativeTrace("jvp", fun, leaves, given, reverse=False), fun, structure, has_aux)
+    if only_differentiating(stack.top):
+        trace: DerivativeTrace = EagerForwardTrace("jvp", fun, leaves, given)
+    else:
+        trace = DerivativeTrace("jvp", fun, leaves, given, reverse=False)
+    traced = _trace(trace, fun, structure, has_aux)
     result, aux, values = traced.compute([d for d in traced.tangents if d])
     avals = [x._aval for x in traced.outputs]
     found = [d if d is None else convert(d, *a[1:]) for d, a in zip(unpick(values, traced.tangents), avals)]
@@ -157,14 +162,30 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
     """The transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
     leaves, structure = flatten_sorted(primals)
     avals = [abstract(x, "linear_transpose") for x in leaves]
-    if not all(aval.dtype.is_inexact for aval in avals):
-        raise TypeError(f"linear_transpose needs real or complex arguments, but got {avals}.")
     staged = stage("linear_transpose", fun, structure, avals)
+    on_integers = all(aval.dtype.is_integer for aval in (*avals, *staged.avals))
+    if not on_integers and not all(aval.dtype.is_inexact for aval in avals):
+        raise TypeError(
+            "linear_transpose needs real or complex arguments, or else integer arguments and results, "
+            f"but the function takes {avals} and returns {staged.avals}."
+        )
     seeds, captured = staged.body.params[: len(avals)], staged.body.params[len(avals) :]
     separator = Separator(seeds)
     results = separator(staged.body.results[: len(staged.avals)])
     linear = LinearMap(seeds, results, separator.linear, captured, {}, avals, staged.avals, Origins())
-    return Partial(functools.partial(_pull, linear, structure, staged.structure), staged.captured)
+    pull = _pull_integers if on_integers else _pull
+    return Partial(functools.partial(pull, linear, structure, staged.structure), staged.captured)
+
+
+def _pull_integers(
+    linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any
+) -> Any:
+    """Integers have no derivative, but a linear function of them has a transpose."""
+    given, structure = flatten_arrays(cotangent, "linear_transpose", "cotangents")
+    if structure != outputs or [x._aval[:2] for x in given] != [aval[:2] for aval in linear.output_avals]:
+        raise TypeError(f"linear_transpose: the cotangents must be {outputs.unflatten(linear.output_avals)}.")
+    found = linear.backward([*map(as_array, residuals)], given)
+    return inputs.unflatten([zeros(aval) if x is None else x for x, aval in zip(found, linear.input_avals)])
 
 
 def check_differentiable(caller: str, what: str, tree: Any, kind: str) -> None:

@@ -16,6 +16,7 @@ from tinyfn.ir.args import Host, Type
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
+from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
 _VMAP_METHODS: dict[str | None, bool] = {
@@ -49,6 +50,7 @@ def pure_callback(
     avals = [x._aval for x in leaves]
     promised, outline = flatten_sorted(result_shape_dtypes)
     types = tuple(Type(*abstract(x, "pure_callback")[:2]) for x in promised)
+    callback = as_of_now(callback)
 
     def call(*buffers: NDArray) -> list[NDArray]:
         given: Any = structure.unflatten(_copies(buffers, avals))
@@ -65,21 +67,26 @@ def pure_callback(
             x.astype(t.dtype.storage if flag else x.dtype) for x, t, flag in zip(results, types, narrowed)
         ]
 
-    return outline.unflatten(apply_several(Op.CALL, Host(call, types, _VMAP_METHODS[vmap_method]), leaves))
+    return outline.unflatten(
+        apply_several(Op.CALL, Host(call, types, _VMAP_METHODS[vmap_method], True), leaves)
+    )
 
 
 def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Calls `callback` each time the program gets here, after every earlier effect."""
     leaves, structure = flatten_sorted((args, kwargs))
     is_array = [isinstance(x, Array) for x in leaves]
-    avals, others = [x._aval for x in pick(leaves, is_array)], omit(leaves, is_array)
+    avals, others = [x._aval for x in pick(leaves, is_array)], [*map(copied, omit(leaves, is_array))]
+    callback = as_of_now(callback)
 
     def call(*buffers: NDArray) -> list[NDArray]:
         given: Any = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
         callback(*given[0], **given[1])
         return [np.zeros((), np.uint8)]
 
-    apply_several(Op.CALL, Host(call, (Type((), dtypes.token),)), [*pick(leaves, is_array), TOKEN])
+    apply_several(
+        Op.CALL, Host(call, (Type((), dtypes.token),), from_user=True), [*pick(leaves, is_array), TOKEN]
+    )
 
 
 def effects_barrier() -> None:

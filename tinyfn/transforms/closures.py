@@ -9,6 +9,7 @@ from typing import Any
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.pytree import Partial
 from tinyfn.ir.flags import merge, omit, pick
+from tinyfn.transforms.autodiff import zero_tangent
 from tinyfn.transforms.custom import custom_vjp
 from tinyfn.transforms.staging import Function, flatten_arrays, stage, wraps
 
@@ -18,13 +19,17 @@ def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[A
     leaves, structure = flatten_arrays(example_args, "closure_convert", "arguments")
     staged = stage("closure_convert", fun, structure, [x._aval for x in leaves])
     traced = [isinstance(x, Tracer) for x in staged.captured]
-    constants = omit(staged.captured, traced)
+    constants, types = omit(staged.captured, traced), [x._aval[:2] for x in leaves]
 
     def converted(*args: Any) -> Any:
         arrays = flatten_arrays(args, "closure_convert", "arguments")[0]
-        if [x._aval[:2] for x in arrays[: len(leaves)]] != [x._aval[:2] for x in leaves]:
+        if (
+            len(args) != structure.num_children + sum(traced)
+            or [x._aval[:2] for x in arrays[: len(leaves)]] != types
+        ):
             raise TypeError(
-                f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}."
+                f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}, "
+                f"followed by the {sum(traced)} values that were closed over."
             )
         captured = merge(traced, arrays[len(leaves) :], constants)
         return staged._replace(captured=captured).apply(arrays[: len(leaves)])
@@ -54,7 +59,11 @@ def custom_gradient(fun: Function) -> Function:
             )
             return tuple(found) if wrapped else (found,)
 
-        converted, values = closure_convert(cotangents, result)
+        leaves, structure = flatten_arrays(result, "custom_gradient", "result")
+        example = structure.unflatten(
+            [x if x._aval.dtype.is_inexact else zero_tangent(x._aval) for x in leaves]
+        )
+        converted, values = closure_convert(cotangents, example)
         return result, Partial(functools.partial(_call_with, converted), values)
 
     function.defvjp(forward, lambda pull, cotangent: pull(cotangent))

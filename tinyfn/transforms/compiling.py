@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -26,11 +25,14 @@ from tinyfn.core.sharding import to_sharding
 from tinyfn.core.trace import TOKEN, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
+from tinyfn.ir.body import holds_users
+from tinyfn.ir.ops import Op
 from tinyfn.transforms.inspection import Lowered, trace_completely
 from tinyfn.transforms.selections import Names, Numbers, Selection
 from tinyfn.transforms.shortcuts import MISSED, Shortcut, missing, shortcut
-from tinyfn.transforms.signatures import Signature, explain_compiling, explain_tracing, typed
+from tinyfn.transforms.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
 from tinyfn.transforms.staging import Staged, argument_names, eval_shape, stage, wraps
+from tinyfn.transforms.trace_cache import Traces, traces_of
 
 
 class _Entry:
@@ -43,15 +45,20 @@ class _Entry:
         self.origins = table if table.memos is not None else None
         self.compiled: dict[Hashable, driver.Compiled] = {}
         self.calls = 0
+        # Custom rules were traced for the derivatives that were open. Under others, the function is traced again.
+        self.derivatives = stack.top.derivatives if stack.top else ()
+        self.under_others: dict[tuple[bool, ...], _Entry] = {}
         self.shortcuts: dict[driver.OnHost, Shortcut] = {}
+
+    def suits(self, derivatives: tuple[bool, ...]) -> bool:
+        return derivatives in ((), self.derivatives) or not holds_users(self.staged.body, Op.FUNCTION)
 
 
 # The settings and the scope of a recent call, and the shortcut for its signature.
 _Recent = tuple[Any, Any, Shortcut]
 _CALLS_BEFORE_SHORTCUT = 3
-_MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
-_ENTRIES: weakref.WeakKeyDictionary[Any, dict[Signature, _Entry]] = weakref.WeakKeyDictionary()
-_ALL: weakref.WeakValueDictionary[int, Jitted] = weakref.WeakValueDictionary()
+# Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
+_ALL: set[weakref.ref[Jitted]] = set()
 
 
 class Jitted:
@@ -62,13 +69,11 @@ class Jitted:
             vars(self).update({name: x for name, x in vars(fun).items() if not hasattr(Jitted, name)})
         wraps(fun)(self)
         self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
-        try:  # Shared, so that `jit(f)` in a loop traces once.
-            self._entries = _ENTRIES.setdefault(fun, {})
-        except TypeError:
-            self._entries = {}
+        self._traces: Traces[_Entry] = traces_of(fun)
+        self._entries = self._traces.entries
         self._is_plain = static.is_empty and donated.is_empty
         self._recent: _Recent = (None, None, missing)
-        _ALL[id(self)] = self
+        _ALL.add(weakref.ref(self, _ALL.discard))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -80,7 +85,7 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
             if context == recent_context and stack.top is None and scope.now is recent_scope:
@@ -105,6 +110,8 @@ class Jitted:
         key: Signature = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
         entry = self._entries.get(key)
         if stack.top is not None:
+            if entry is not None and not entry.suits(stack.top.derivatives):
+                entry = entry.under_others.get(stack.top.derivatives)
             if entry is None or origins.is_complete() or not all(x._trace.is_open for x in entry.tracers):
                 entry = self._trace(function, key, args, kwargs)
             return entry.staged.apply(arrays)
@@ -136,9 +143,11 @@ class Jitted:
         ):
             entry = _Entry(stage("jit", call, key[0], key[4:]), table)
         if is_outermost or table.memos is None:
-            self._entries[key] = entry
-        for oldest in list(itertools.islice(self._entries, max(len(self._entries) - _MOST_SIGNATURES, 0))):
-            self._entries.pop(oldest, None)
+            if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
+                first.under_others[entry.derivatives] = entry
+            else:
+                holds_python = any(holds_users(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+                self._traces.add(key, entry, weakly_held(key[1]), holds_python)
         return entry
 
     def _compile(
@@ -159,7 +168,7 @@ class Jitted:
             raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
 
     @hiding_frames
-    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
         function, _, rest, named = self._without_static(args, kwargs)
         donated = self._donated_leaves(rest, named)
@@ -199,14 +208,13 @@ class Jitted:
         return tuple([number for number, flag in enumerate(per_leaf) if flag])
 
     def _as_arrays(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
-        with contextlib.suppress(
-            TypeError, ValueError
-        ):  # Naming the arguments is slow, so only an error does it.
+        # Naming the arguments is slow, so only an error does it.
+        with contextlib.suppress(TypeError, ValueError):
             return list(map(_as_argument, leaves))
         return list(map(_as_argument, leaves, argument_names(self._fun, args, kwargs)))
 
     @hiding_frames
-    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, found without computing it."""
         function, _, args, kwargs = self._without_static(args, kwargs)
         return eval_shape(function, *args, **kwargs)
@@ -304,7 +312,7 @@ def jit(
 
 def clear_caches() -> None:
     """Forgets every trace and all loaded code. The cache on disk stays."""
-    for reference in _ALL.valuerefs():  # A copy, as other threads may be adding to it.
+    for reference in _ALL.copy():  # A copy, as other threads may be adding to it.
         if (jitted := reference()) is not None:
             jitted.clear_cache()
     driver.clear_cache()

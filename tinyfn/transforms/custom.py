@@ -1,7 +1,7 @@
 """Functions with their own derivatives: custom_jvp, custom_vjp and linear_call.
 
-A call becomes a FUNCTION node that carries the rules. They are traced only when that node is
-differentiated, so a rule may call its own function, and gives derivatives of every order.
+A call becomes a FUNCTION node that carries the rules. A rule is traced only for a derivative that may need it,
+so it may call its own function, and gives derivatives of every order.
 """
 
 from __future__ import annotations
@@ -10,27 +10,22 @@ import functools
 import inspect
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer, known
-from tinyfn.core.convert import as_array, convert
-from tinyfn.core.promotion import float0
-from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
-from tinyfn.core.trace import owner
+from tinyfn.core.array import Array, Tracer, known
+from tinyfn.core.mesh import current_scope
+from tinyfn.core.pytree import flatten
+from tinyfn.core.trace import owner, stack
 from tinyfn.core.tracebacks import hiding_frames
-from tinyfn.ir.args import Host
-from tinyfn.ir.body import Body, cached_property, once, several
-from tinyfn.ir.flags import merge, omit, pick, unpick
-from tinyfn.ir.ops import Op
+from tinyfn.ir.body import cached_property
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.autodiff import zero_tangent
-from tinyfn.transforms.late_rules import LateTracing
+from tinyfn.transforms.custom_calls import Call, ForwardRule, ReverseRule
+from tinyfn.transforms.forward import instantiate
 from tinyfn.transforms.replication import scope_for_rules, with_whole_cotangents
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
+from tinyfn.transforms.snapshots import as_of_now
 from tinyfn.transforms.staging import (
     Function,
-    Staged,
     flatten_arrays,
     positional_names,
     positions,
@@ -38,152 +33,7 @@ from tinyfn.transforms.staging import (
     with_replaced,
     wraps,
 )
-
-
-class SymbolicZero(ShapeDtypeStruct):
-    """What a forward rule defined with `symbolic_zeros=True` gets for a tangent that is zero."""
-
-
-@dataclass
-class _Call:
-    """One call of a function with custom rules. Its methods are those rules, on nodes."""
-
-    name: str
-    fixed: list[Any]  # The arguments that are not differentiated.
-    structure: TreeDef  # Of the others.
-    avals: list[Aval]
-    staged: Staged
-    late: LateTracing
-
-    def checked(self, rule: str, result: Any) -> list[Array]:
-        """A rule's own version of the function's result."""
-        leaves, structure = flatten_arrays(result, f"{self.name}'s {rule}", "result")
-        found = [x._aval._replace(weak=False) for x in leaves]
-        expected = [aval._replace(weak=False) for aval in self.staged.avals]
-        if structure != self.staged.structure or found != expected:
-            raise TypeError(
-                f"{self.name}'s {rule} returned {structure.unflatten(found)}, "
-                f"but the function returns {self.staged.structure.unflatten(expected)}."
-            )
-        return leaves
-
-    def forward(
-        self, rule: Function, symbolic: bool, src: Sequence[UOp], tangents: Tangents, peek: Peek | None
-    ) -> tuple[list[UOp], list[UOp | None]]:
-        count = len(self.avals)
-        present: list[bool] = []
-
-        def run(*tracers: Array) -> list[Array]:
-            zero = SymbolicZero._of if symbolic else zero_tangent
-            given = [
-                zero(a) if d is None else d for d, a in zip(unpick(tracers[count:], tangents), self.avals)
-            ]
-            pair = rule(
-                *self.fixed, self.structure.unflatten(tracers[:count]), self.structure.unflatten(given)
-            )
-            result, derivative = _pair(pair, f"{self.name}'s jvp rule", "the result and its tangent")
-            outputs = self.checked("jvp rule", result)
-            found = _derivatives(
-                f"{self.name}'s jvp rule", derivative, self.staged.structure, self.staged.avals
-            )
-            present.extend(d is not None for d in found)
-            return [*outputs, *(d for d in found if d is not None)]
-
-        inputs = [*zip(src, self.avals), *((d, a) for d, a in zip(tangents, self.avals) if d)]
-        nodes, token = self.late.run(run, inputs, src[count:], peek)
-        end = len(self.staged.avals)
-        return nodes[:end] + token, unpick(nodes[end:], present) + [None] * len(token)
-
-    def reverse(
-        self, forward: Function, backward: Function, src: Sequence[UOp], tangents: Tangents, peek: Peek | None
-    ) -> tuple[list[UOp], list[UOp | None]]:
-        count, end = len(self.avals), len(self.staged.avals)
-        saved: Any = types.SimpleNamespace()
-
-        def run_forward(*tracers: Array) -> list[Array]:
-            pair = forward(*self.structure.unflatten(tracers))
-            result, residuals = _pair(pair, f"{self.name}'s forward rule", "the result and the residuals")
-            leaves, saved.structure = flatten_sorted(residuals)
-            saved.traced = [isinstance(x, Tracer) for x in leaves]
-            saved.avals = [x._aval for x in pick(leaves, saved.traced)]
-            saved.others = omit(leaves, saved.traced)
-            return [*self.checked("forward rule", result), *pick(leaves, saved.traced)]
-
-        nodes, token = self.late.run(run_forward, list(zip(src, self.avals)), src[count:], peek)
-        given = [d for d in tangents if d]
-        inexact = [aval.dtype.is_inexact for aval in self.staged.avals]
-
-        def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
-            kept = len(saved.avals)
-            present: list[bool] = []
-
-            def run_backward(*tracers: Array) -> list[Array]:
-                residuals = saved.structure.unflatten(merge(saved.traced, tracers[:kept], saved.others))
-                incoming = unpick(unpick(tracers[kept:], cotangents), inexact)
-                whole = [zero_tangent(a) if ct is None else ct for ct, a in zip(incoming, self.staged.avals)]
-                outgoing = backward(*self.fixed, residuals, self.staged.structure.unflatten(whole))
-                outgoing = tuple(outgoing) if isinstance(outgoing, list) else outgoing
-                found = pick(
-                    _derivatives(f"{self.name}'s backward rule", outgoing, self.structure, self.avals),
-                    tangents,
-                )
-                present.extend(ct is not None for ct in found)
-                return [ct for ct in found if ct is not None]
-
-            inputs = [*zip(src[len(given) :], saved.avals)]
-            inputs += [(ct, a) for ct, a in zip(cotangents, pick(self.staged.avals, inexact)) if ct]
-            return unpick(
-                self.late.run(run_backward, inputs, src[len(given) + kept :], peek, ordered=False)[0], present
-            )
-
-        sources = [*given, *nodes[end:], *src[count:]]
-        unavailable = Host(
-            functools.partial(_no_forward_mode, self.name), tuple(x.type for x in pick(nodes[:end], inexact))
-        )
-        body = Body.of(lambda *xs: several(Op.CALL, unavailable, xs[: len(given)]), sources)
-        outgoing = several(Op.FUNCTION, once(body, rule=Linear(len(given), transposed)), sources)
-        return nodes[:end] + token, unpick(outgoing, inexact) + [None] * len(token)
-
-
-def _no_forward_mode(name: str, *operands: Any) -> NoReturn:
-    raise TypeError(
-        f"{name} has only a reverse rule, so it has no forward-mode derivative. Add one with defjvp."
-    )
-
-
-def _pair(value: Any, who: str, what: str) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"{who} must return a pair, {what}, but returned {value!r:.80}.")
-    return value[0], value[1]
-
-
-def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval]) -> list[Array | None]:
-    """The tangents or cotangents that a rule returned. None in place of any subtree stands for zeros."""
-    leaves, outline = flatten(tree, lambda x: x is None)
-    try:
-        subtrees: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
-    except ValueError:
-        subtrees = None
-    if subtrees is None or any(
-        x is not None and type(s) is not int for x, s in zip(leaves, subtrees) if s is not None
-    ):
-        raise TypeError(f"{who} returned the structure {flatten(tree)[1]}, but must return {structure}.")
-    found: list[Array | None] = [None] * len(avals)
-    for leaf, number in zip(leaves, subtrees):
-        if (
-            leaf is None
-            or number is None
-            or isinstance(leaf, SymbolicZero)
-            or getattr(leaf, "dtype", None) == float0
-        ):
-            continue
-        d, aval = as_array(leaf, who), avals[number]
-        if d.shape != aval.shape:
-            raise TypeError(
-                f"{who} returned {d._aval} as {leaf_names(structure, 'derivative')[number]} of {aval}."
-            )
-        found[number] = convert(d, aval.dtype) if aval.dtype.is_inexact else None
-    return found
+from tinyfn.transforms.traced_rules import Early, Late, RuleTracer, TracedRule, attempt, is_library_rule
 
 
 class _CustomFunction:
@@ -224,9 +74,12 @@ class _CustomFunction:
 
         self.defjvp(total)
 
-    def defvjp(self, fwd: Function, bwd: Function) -> None:
+    def defvjp(self, fwd: Function, bwd: Function, optimize_remat: bool = False) -> None:
         """Sets the reverse rule. `fwd` returns the result and residuals. `bwd(*nondiff_args, residuals,
-        cotangent)` returns a tuple with the cotangent of each other argument, or None for zero."""
+        cotangent)` returns a tuple with the cotangent of each other argument, or None for zero.
+
+        `optimize_remat` changes nothing: residuals that no derivative reads are never computed.
+        """
         self._vjp = fwd, bwd
 
     @hiding_frames
@@ -250,14 +103,37 @@ class _CustomFunction:
             return function(*structure.unflatten(leaves))
         avals = [x._aval for x in leaves]
         staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
-        late = LateTracing(self.fun, staged, scope_for_rules(staged.body))
-        call = _Call(name, [args[n] for n in fixed], structure, avals, staged, late)
-        forward = self._jvp and functools.partial(call.forward, *self._jvp)
-        reverse = self._vjp and functools.partial(
-            call.reverse, with_replaced(self._vjp[0], args, {}, numbers), self._vjp[1]
+        constants = [args[n] for n in fixed]
+        rules = [*(self._jvp or ())[:1], *(self._vjp or ())]
+        from_user = not all(map(is_library_rule, rules)) or any(map(callable, flatten(constants)[0]))
+        tracer = RuleTracer(self.fun, staged, scope_for_rules(staged.body))
+        call = Call(name, structure, avals, staged, tracer, from_user)
+        forward = self._jvp and ForwardRule(call, functools.partial(self._jvp[0], *constants), self._jvp[1])
+        reverse = self._vjp and ReverseRule(
+            call, with_replaced(self._vjp[0], args, {}, numbers), functools.partial(self._vjp[1], *constants)
         )
+        is_ready = not from_user or self._prepare(forward, reverse, leaves)
+        staged = tracer.staged
         whole = with_whole_cotangents(reverse, staged.body) if reverse else None
-        return staged.apply(leaves, Custom(len(leaves), forward, whole))
+        result = staged.apply(leaves, Custom(len(leaves), forward, whole, from_user))
+        if (
+            not is_ready
+        ):  # Directly under a derivative, the tangents exist, and the rule need not wait for them.
+            for x in flatten(result)[0]:
+                if isinstance(x, Tracer):
+                    x._trace.has_derivative(x._node)
+        return result
+
+    def _prepare(self, forward: ForwardRule | None, reverse: ReverseRule | None, leaves: list[Array]) -> bool:
+        """Traces each rule that an open derivative would use. Returns whether all of those could be traced."""
+        modes = stack.top.derivatives if stack.top else ()
+        used = [(reverse or forward) if is_reverse else (forward or reverse) for is_reverse in modes]
+        is_ready = True
+        for rule, given in ((forward, self._jvp), (reverse, self._vjp)):
+            if rule and given:
+                outer = max((k for k, each in enumerate(used) if each is rule), default=None)
+                is_ready &= rule.prepare(given[0], leaves, outer) or outer is None
+        return is_ready
 
 
 class custom_jvp(_CustomFunction):
@@ -276,20 +152,24 @@ def linear_call(fun: Function, transpose: Function, residuals: Any, linear_args:
         return fun(*reversed(structure.unflatten(leaves)))
     avals, count = [x._aval for x in leaves], structure.child(0).num_leaves
     staged = stage("linear_call", lambda linear, fixed: fun(fixed, linear), structure, avals)
-    late, kept = LateTracing(fun, staged), len(leaves) - count
+    tracer, kept = RuleTracer(fun, staged, current_scope()), len(leaves) - count
+
+    def trace(rule: Function, when: Early | Late) -> TracedRule:
+        def run(*tracers: Array) -> list[Array]:
+            given = structure.child(1).unflatten(tracers[:kept]), staged.structure.unflatten(tracers[kept:])
+            return flatten_arrays(rule(*given), "linear_call", "result")[0]
+
+        return tracer.trace(run, [*avals[count:], *staged.avals], when)
+
+    early, top = None, stack.top
+    if top and (top.derivatives or top.rules):  # A rule's tangents may be transposed, so those count too.
+        early = attempt(transpose, leaves[count:], len(top.derivatives), functools.partial(trace, transpose))
+    late = transpose if early else as_of_now(transpose)
 
     def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
-        def run(*tracers: Array) -> list[Array]:
-            given = zip(unpick(tracers[kept:], cotangents), staged.avals)
-            incoming = staged.structure.unflatten([zero_tangent(a) if ct is None else ct for ct, a in given])
-            return flatten_arrays(
-                transpose(structure.child(1).unflatten(tracers[:kept]), incoming), "linear_call", "result"
-            )[0]
+        inputs = [*src[count : len(leaves)], *instantiate(cotangents, staged.body.results)]
+        inputs, captured = inputs[: kept + len(staged.avals)], src[len(leaves) :]
+        rule = early or trace(late, Late([*inputs, *captured], peek))
+        return [*tracer.apply(rule, inputs, captured, ordered=False)[0]]
 
-        inputs = [
-            *zip(src[count:], avals[count:]),
-            *((ct, a) for ct, a in zip(cotangents, staged.avals) if ct),
-        ]
-        return [*late.run(run, inputs, src[len(leaves) :], peek, ordered=False)[0]]
-
-    return staged.apply(leaves, Linear(count, transposed))
+    return tracer.staged.apply(leaves, Linear(count, transposed, not is_library_rule(transpose)))

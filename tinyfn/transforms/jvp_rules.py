@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.build import where
 from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp, const
@@ -15,9 +15,8 @@ from tinyfn.transforms.rules import Tangents
 def _abs(d: UOp, out: UOp, x: UOp) -> UOp:
     if not x.dtype.is_complex:
         return where(x >= 0, d, -d)
-    length = where(out.eq(0), 1, out)
-    real, imag = (build.elementwise(op, d) * (build.elementwise(op, x) / length) for op in (Op.REAL, Op.IMAG))
-    return real + imag
+    u, v = complex_math.direction(build.elementwise(Op.REAL, x), build.elementwise(Op.IMAG, x))
+    return build.elementwise(Op.REAL, d) * u + build.elementwise(Op.IMAG, d) * v
 
 
 def _share(wins: UOp, a: UOp, b: UOp) -> UOp:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import convert, zeros
-from tinyfn.core.trace import TOKEN, Trace, replay, set_token
+from tinyfn.core.trace import TOKEN, Trace, replay, set_token, stack
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.body import params
 from tinyfn.ir.flags import pick, unpick
@@ -18,6 +19,8 @@ from tinyfn.transforms.separate import Separator, residuals_of
 from tinyfn.transforms.transpose import transpose
 
 MaybeArrays = Sequence[Array | None]  # None stands for zero, or for the tangent of an integer.
+# Eager forward mode computes what it has recorded when the values, and the nodes themselves, come to this much.
+_MOST_RECORDED_BYTES, _BYTES_OF_NODE = 16 << 20, 1024
 
 
 class DerivativeTrace(Trace):
@@ -37,6 +40,7 @@ class DerivativeTrace(Trace):
         reverse: bool,
     ) -> None:
         super().__init__(transform, function, staging=False)
+        self.derivatives += (reverse,)
         self.arguments = [self.argument(x._aval) for x in primals]
         self.values.update({tracer._node: x for tracer, x in zip(self.arguments, primals)})
         self.seeds = [self._param(x._aval) if x._aval.dtype.is_inexact else None for x in primals]
@@ -80,6 +84,44 @@ class DerivativeTrace(Trace):
         past = {x: TOKEN for x in toposort(roots) if x.dtype is dtypes.token and x not in linear}
         avals = [x._aval for x in outputs]
         return LinearMap(self.seeds, results, linear, residuals, past, inputs, avals, self.origins)
+
+
+class EagerForwardTrace(DerivativeTrace):
+    """Forward mode on values that are at hand. It needs no history, so its memory does not grow with its length.
+
+    Every so often it computes the arrays that Python still refers to, and their tangents. Those become new
+    parameters, and all else is dropped.
+    """
+
+    def __init__(
+        self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays
+    ) -> None:
+        self.tracers, self._recorded_bytes = [], 0
+        super().__init__(transform, function, primals, tangents, reverse=False)
+
+    def record(self, node: UOp, weak: bool) -> Tracer:
+        self._recorded_bytes += node.type.nbytes + _BYTES_OF_NODE
+        self.is_behind = self._recorded_bytes > _MOST_RECORDED_BYTES
+        return super().record(node, weak)
+
+    def catch_up(self) -> None:
+        if stack.top is not self:
+            return
+        alive = [x for reference in self.tracers or () if (x := reference()) is not None]
+        nodes = list(dict.fromkeys(x._node for x in alive))
+        primals, tangents = self._differentiate(nodes)
+        computed = [*primals, *filter(None, tangents)]
+        with self.suspended():
+            values = replay(computed, self.values)
+        fresh = [self._param(Aval(*x.type)) for x in computed]
+        seeded = dict(zip(pick(fresh[: len(nodes)], tangents), fresh[len(nodes) :]))
+        renamed = dict(zip(nodes, fresh))
+        for x in alive:
+            x._node = renamed[x._node]
+        self.values, self.captured, self._lifted = dict(zip(fresh, values)), [], {}
+        self._differentiate = Differentiator(seeded, False, self._value_of_differentiated)
+        self._separate = Separator(())
+        self.tracers, self._recorded_bytes, self.is_behind = [*map(weakref.ref, alive)], 0, False
 
 
 @dataclass(frozen=True, eq=False)

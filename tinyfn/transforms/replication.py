@@ -27,7 +27,7 @@ from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.forward import instantiate
-from tinyfn.transforms.rules import Linear, Peek, TangentRule, Tangents
+from tinyfn.transforms.rules import Peek, TangentRule, Tangents
 from tinyfn.transforms.staging import wraps
 
 
@@ -118,7 +118,7 @@ class _WholeCotangents:
         def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
             return unpick(pick(backward(*src, *instantiate(cotangents, primals)), returned), returned)
 
-        arg = linear.arg.but(rule=Linear(count, transposed))
+        arg = linear.arg.but(rule=replace(linear.arg.rule, transposed=transposed))
         found = several(Op.FUNCTION, arg, [*given, *values[len(results) :]])
         for axis, after in sums:
             found = [self.mark(d, Across.SUM_BACK, axis, unless, src) for d, unless in zip(found, after)]

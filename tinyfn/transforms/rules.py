@@ -23,6 +23,7 @@ class Custom:
     covered: int
     forward: TangentRule | None
     reverse: TangentRule | None
+    from_user: bool  # The rules hold the user's Python, which may read variables and refer to any object.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Linear:
 
     covered: int
     transposed: TransposeRule
+    from_user: bool
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = (
             continue
         if node.dtype is dtypes.token or (not node.src and node.op is not Op.PARAM):
             base[node] = set()
-        elif node.op in _CHEAP and not _is_small_slice(node):
+        elif _is_cheap(node) and not _is_small_slice(node):
             bases = {found for x in node.src if x not in costless for found in base.get(x, [x])}
             if len(bases) <= _MOST_BASES and sum(x.type.nbytes for x in bases) <= node.type.nbytes:
                 base[node] = bases
@@ -102,6 +102,11 @@ def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = (
             else:
                 kept.append(node)
     return kept[::-1]
+
+
+def _is_cheap(node: UOp) -> bool:
+    """NumPy rounds these functions of complex numbers in its own way."""
+    return node.op in _CHEAP and not (node.op in (Op.MUL, Op.ABS, Op.SQRT) and node.src[0].dtype.is_complex)
 
 
 def _is_small_slice(node: UOp) -> bool:
@@ -193,7 +198,7 @@ def _invariant(roots: Sequence[UOp], linear: set[UOp], arg: Nested) -> set[UOp]:
     for node in toposort(roots):
         if node.op is Op.PARAM or node in linear or node.dtype is dtypes.token or may_not_return(node):
             continue
-        if all(source in constant for source in node.src) and (not node.src or node.op in _CHEAP):
+        if all(source in constant for source in node.src) and (not node.src or _is_cheap(node)):
             constant.add(node)
         elif all(source in found or source in constant for source in node.src):
             # A view is free to repeat, and may be far larger than what it shows.

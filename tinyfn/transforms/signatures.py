@@ -20,15 +20,29 @@ _last_with_code: dict[Any, weakref.ref[Any]] = {}
 
 
 def typed(value: Any) -> tuple[Any, ...]:
-    """Tells apart values that are equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0."""
+    """Tells apart values that are equal but trace differently: 1, 1.0 and True, or 0.0 and -0.0.
+
+    An object that equals only itself, such as a method's `self`, is held weakly, so that its traces can go with it.
+    """
     if type(value) is tuple:
         return tuple(map(typed, value))
+    if type(value).__eq__ is object.__eq__ and type(value).__weakrefoffset__:
+        return weakref.ref, weakref.ref(value)
     return type(value), value.hex() if type(value) is float else value
+
+
+def weakly_held(key: Any) -> list[Any]:
+    """The objects that a nest of `typed` values refers to weakly."""
+    if type(key) is not tuple:
+        return []
+    return [key[1]()] if key and key[0] is weakref.ref else [x for part in key for x in weakly_held(part)]
 
 
 def _untyped(key: tuple[Any, ...]) -> Any:
     if not key or type(key[0]) is tuple:
         return tuple(map(_untyped, key))
+    if key[0] is weakref.ref:
+        return key[1]()
     return float.fromhex(key[1]) if key[0] is float else key[1]
 
 

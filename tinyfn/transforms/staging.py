@@ -118,7 +118,7 @@ def abstract(leaf: Any, caller: str) -> Aval:
     return aval_of(leaf, caller)
 
 
-def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
     leaves, structure = flatten((args, kwargs))
     call = wraps(fun)(lambda args, kwargs: fun(*args, **kwargs))

@@ -1,0 +1,138 @@
+"""Lets a function that runs later see its variables as they were when the user handed it over.
+
+    for k in (2, 3):
+        x = pure_callback(lambda v: v * k, x, x)
+
+Eagerly each callback sees its own `k`. Traced, both run after the loop has ended. So a variable that changes while
+the trace is open is pinned to its earlier value. Any other stays shared with the user's code, since a callback
+may count on seeing it change between calls.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.trace import stack
+
+_Restore = Callable[
+    [], Any
+]  # Gives a value as it was, which is the very same object if nothing in it has changed.
+# A larger NumPy array is taken for a data set that the function reads from, and is not copied.
+_LARGEST_COPY = 16 << 20
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned(code: types.CodeType) -> frozenset[str]:
+    """The variables that a function writes with `nonlocal`. They are its own state, and so are never pinned."""
+    own = {x.argval for x in dis.get_instructions(code) if x.opname in ("STORE_DEREF", "DELETE_DEREF")}
+    return frozenset(own).union(*(_assigned(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has no value yet.
+        return cell
+
+
+def _same_bytes(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+class _Recorder:
+    def __init__(self, copies: dict[int, Any]) -> None:
+        self._copies = copies  # The latest copy of each NumPy array in this trace, by the array's id.
+        self._seen: dict[int, _Restore] = {}
+
+    def __call__(self, value: Any) -> _Restore:
+        if id(value) not in self._seen:
+            self._seen[id(value)] = lambda: value  # What a function finds that refers to itself.
+            if type(value) is np.ndarray and value.nbytes <= _LARGEST_COPY:
+                self._seen[id(value)] = self._array(value)
+            elif type(value) is tuple:
+                self._seen[id(value)] = self._parts(value, value, lambda *parts: parts)
+            elif type(value) is functools.partial:
+                self._seen[id(value)] = self._partial(value)
+            elif type(value) is types.FunctionType:
+                self._seen[id(value)] = functools.cache(self._function(value))
+        return self._seen[id(value)]
+
+    def _array(self, array: np.ndarray[Any, Any]) -> _Restore:
+        copy = self._copies.get(id(array))
+        if copy is None or not _same_bytes(array, copy):
+            copy = self._copies[id(array)] = array.copy()
+        return lambda: array if _same_bytes(array, copy) else copy
+
+    def _parts(self, whole: Any, parts: tuple[Any, ...], join: Callable[..., Any]) -> _Restore:
+        restores = list(map(self, parts))
+
+        def restore() -> Any:
+            earlier = [each() for each in restores]
+            return whole if all(a is b for a, b in zip(earlier, parts)) else join(*earlier)
+
+        return restore
+
+    def _partial(self, partial: functools.partial[Any]) -> _Restore:
+        def join(function: Any, args: tuple[Any, ...], *values: Any) -> Any:
+            return functools.partial(function, *args, **dict(zip(partial.keywords, values)))
+
+        return self._parts(partial, (partial.func, partial.args, *partial.keywords.values()), join)
+
+    def _cell(self, cell: types.CellType) -> _Restore:
+        restore = self(_contents(cell))
+        return lambda: (
+            cell if (then := restore()) is cell or then is _contents(cell) else types.CellType(then)
+        )
+
+    def _function(self, function: types.FunctionType) -> _Restore:
+        code, cells = function.__code__, function.__closure__ or ()
+        pinned = {
+            name: self._cell(cell)
+            for name, cell in zip(code.co_freevars, cells)
+            if name not in _assigned(code)
+        }
+        restore_defaults = self(function.__defaults__)
+
+        def restore() -> types.FunctionType:
+            closure = [
+                pinned[name]() if name in pinned else cell for name, cell in zip(code.co_freevars, cells)
+            ]
+            defaults = restore_defaults()
+            if defaults is function.__defaults__ and all(a is b for a, b in zip(closure, cells)):
+                return function
+            earlier = types.FunctionType(
+                code, function.__globals__, function.__name__, defaults, tuple(closure)
+            )
+            earlier.__kwdefaults__ = function.__kwdefaults__
+            return earlier
+
+        return restore
+
+
+def as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with the variables that it closes over, and the NumPy arrays in them, as they are now."""
+    if stack.top is None:
+        return function
+    deferred, settled = stack.top.deferred, [function]
+    restore = _Recorder(deferred.copies)(function)
+
+    def settle() -> None:
+        settled[0] = restore()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        deferred.settle()  # All at once, before any of them has changed what another closes over.
+        return settled[0](*args, **kwargs)
+
+    deferred.pending.append(settle)
+    return call
+
+
+def copied(leaf: Any) -> Any:
+    """A leaf that is kept for later, safe from writes to it if it is a NumPy array."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

@@ -1,0 +1,152 @@
+"""Traces a user's derivative rule into a body, and applies that to nodes.
+
+A rule is needed only when its call is differentiated, which is after the user's code has moved on. By then the
+variables that it reads may have changed. So while a derivative is open, a rule is traced *early*, at its call. That
+fails for a rule that branches on a value which does not exist yet, such as a cotangent. Such a rule is traced *late*,
+from a snapshot of its variables.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.mesh import Scope, in_scope
+from tinyfn.core.trace import TOKEN, Trace, only_differentiating, stack
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import External
+from tinyfn.ir.body import Body, params
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
+from tinyfn.transforms.rules import Peek
+from tinyfn.transforms.staging import Function, Staged
+
+T = TypeVar("T")
+
+
+class _TooEarly(BaseException):
+    """A rule asked for a value that will be known only later. The rule's own `except` must not catch this."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Holder:
+    array: Array
+
+
+class Early(NamedTuple):
+    """Tracing at the call, where the values of the rule's first inputs may be known."""
+
+    values: Sequence[Array]
+    derivatives: tuple[bool, ...]  # Those that will differentiate what the rule computes.
+    rules: tuple[tuple[Any, int], ...]  # As in `Trace.rules`.
+
+
+class Late(NamedTuple):
+    """Tracing while a node is differentiated or transposed. It has these inputs, and then the captured values."""
+
+    sources: Sequence[UOp]
+    peek: Peek | None
+
+
+class TracedRule(NamedTuple):
+    body: Body  # From the rule's inputs and then `closed_over`, to its results and then its last effect.
+    closed_over: list[
+        int | UOp
+    ]  # The position among the call's captured values, or a node for any other value.
+    has_effects: bool
+
+
+def is_library_rule(rule: Function) -> bool:
+    """Whether `rule` is one of tinyfn's own, and reads nothing but its arguments. It can be traced at any time."""
+    return getattr(rule, "__closure__", True) is None and rule.__module__.startswith("tinyfn.")
+
+
+def attempt(rule: Function, values: Sequence[Array], outer: int, trace: Callable[[Early], T]) -> T | None:
+    """`trace` of an early tracing of `rule`, under the `outer` outermost derivatives. None if that fails.
+
+    An error is not raised here, since the rule may never be needed. If it is, the late tracing raises.
+    """
+    assert stack.top is not None
+    code = getattr(rule, "__code__", type(rule))
+    if any(code is other and outer >= under for other, under in stack.top.rules):
+        return None  # A rule that leads back to itself must do so under fewer derivatives, or this would never end.
+    try:
+        return trace(Early(values, stack.top.derivatives[:outer], (*stack.top.rules, (code, outer))))
+    except (Exception, _TooEarly):
+        return None
+
+
+class RuleTracer:
+    """Traces the rules of one call. What the function captured is among its node's sources, for them to use too."""
+
+    def __init__(self, function: Function, staged: Staged, scope: Scope) -> None:
+        self._function, self._staged, self._scope = function, staged, scope
+        self._captured = list(staged.captured)
+        self._is_ordered = any(x is TOKEN for x in staged.captured)
+
+    @property
+    def staged(self) -> Staged:
+        """The function. It also takes the traced values that only its rules closed over."""
+        body, extra = self._staged.body, self._captured[len(self._staged.captured) :]
+        unused = params([x._aval for x in extra], first=len(body.params))  # type: ignore[misc]
+        return self._staged._replace(
+            body=Body([*body.params, *unused], body.results), captured=self._captured
+        )
+
+    def trace(
+        self, rule: Callable[..., Sequence[Array]], avals: Sequence[Aval], when: Early | Late
+    ) -> TracedRule:
+        """`rule` takes an array for each of `avals`."""
+        with Trace("a custom rule", self._function) as trace, in_scope(self._scope):
+            tracers = [trace.argument(aval) for aval in avals]
+            places = {trace.capture(array): k for k, array in enumerate(self._captured)}
+            if isinstance(when, Early):
+                trace.derivatives, trace.rules = when.derivatives, when.rules
+                trace.peek = functools.partial(_peek_early, when.values, only_differentiating(trace.parent))
+            else:
+                for param, k in places.items():
+                    if isinstance(self._captured[k], Tracer):  # Its trace may have closed.
+                        del trace.values[param]
+                if (peek := when.peek) is not None:
+                    inputs = {x._node: k for k, x in enumerate(tracers)}
+                    positions = inputs | {param: len(avals) + k for param, k in places.items()}
+                    trace.peek = lambda param: peek(when.sources[positions[param]])
+            results = trace.finish(rule(*tracers))
+        closed_over = [
+            places[param] if param in places else self._take_in(param, array, isinstance(when, Early))
+            for param, array in zip(trace.params[len(avals) :], trace.captured)
+        ]
+        return TracedRule(Body(trace.params, results), closed_over, trace.token is not TOKEN)
+
+    def _take_in(self, param: UOp, array: Array, is_early: bool) -> int | UOp:
+        """A value that the rule closed over, and the function did not."""
+        if array is TOKEN:
+            return const(0, dtypes.token)
+        if is_early and isinstance(array, Tracer):
+            self._captured.append(array)
+            return len(self._captured) - 1
+        return UOp(Op.EXTERNAL, param.dtype, (), External(_Holder(array), param.shape))
+
+    def apply(
+        self, rule: TracedRule, inputs: Sequence[UOp], captured: Sequence[UOp], ordered: bool = True
+    ) -> tuple[list[UOp], list[UOp]]:
+        """The rule's results; and its last effect, if it is `ordered` and the function has one.
+
+        Any other effects happen before the results are used.
+        """
+        results = rule.body(*inputs, *(captured[x] if isinstance(x, int) else x for x in rule.closed_over))
+        tokens = [results.pop()] if rule.has_effects else []
+        if ordered and self._is_ordered:
+            return results, tokens or [x for x, array in zip(captured, self._captured) if array is TOKEN]
+        return [build.barrier(x, tokens) for x in results] if tokens else results, []
+
+
+def _peek_early(values: Sequence[Array], is_eager: bool, param: UOp) -> Array | None:
+    if param.arg.number < len(values):
+        return known(values[param.arg.number])
+    if is_eager:
+        raise _TooEarly
+    return None
