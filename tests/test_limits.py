@@ -80,6 +80,17 @@ print(fn.jit(fnp.tanh)(0.0))
 
 
 @on_linux
+def test_the_first_compilation_needs_no_room_for_a_thread():
+    script = """
+f, x = fn.jit(lambda x: x * 3.25), fnp.ones(2)
+fn.eval_shape(f, x)
+cap(22)
+print(f(x)[0])
+"""
+    assert fresh_python(CAPPED + script) == ["3.25"]
+
+
+@on_linux
 def test_with_no_room_for_threads_the_caller_works_alone_and_a_mesh_raises(monkeypatch):
     monkeypatch.setenv("TINYFN_NUM_THREADS", "4")
     script = """

@@ -11,6 +11,9 @@ written in Python, such as a Condition, locked for ever.
 from __future__ import annotations
 
 import _thread
+import contextlib
+import errno
+import mmap
 import os
 import sys
 import threading
@@ -22,6 +25,9 @@ T = TypeVar("T")
 _WAKE_SECONDS = (
     0.05  # A signal that another thread receives does not wake the main one, which has to handle it.
 )
+# Of address space: a thread's stack, and what glibc needs to reserve a heap for it. With no heap, each of the thread's
+# allocations takes a whole page, and LLVM would soon end the process for lack of memory.
+_THREAD_BYTES = 160 << 20
 
 
 class Task(Generic[T]):
@@ -89,14 +95,25 @@ def start_all(tasks: Sequence[Task[Any]]) -> None:
         _idle.extend(inboxes)
 
 
+def _has_room() -> bool:
+    try:
+        mmap.mmap(-1, _THREAD_BYTES, flags=mmap.MAP_PRIVATE, prot=0).close()
+    except OSError as error:
+        if error.errno != errno.ENOMEM:  # A signal handler's TimeoutError is an OSError too.
+            raise
+        return False
+    return True
+
+
 def uninterrupted(function: Callable[[], T]) -> T:
     """Calls `function` where no signal handler runs. An interrupt ends the caller's wait, and not the function."""
     if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
         return function()
     task = Task(function)
-    try:
-        start_all([task])
-    except MemoryError:  # No thread can be had, so the caller does its work.
+    if _has_room():
+        with contextlib.suppress(MemoryError):
+            start_all([task])
+    if not task.is_started:  # No thread can be had, so the caller does its work.
         return function()
     if isinstance(outcome := task.take(), BaseException):
         try:
