@@ -98,7 +98,8 @@ print(np.count_nonzero(f(fnp.array(np.zeros(2**23, np.float32)))) == 2**23)
 def test_a_device_that_fails_ends_another_ones_endless_loop():
     def member(x):
         x = fn.pure_callback(lambda x: x if x else 1 // 0, fn.typeof(x), x)
-        return fn.lax.while_loop(lambda c: c > 0, fnp.sqrt, x)
+        wide = fnp.full(10_000, x)  # A GPU would run a loop over few elements as one kernel.
+        return fn.lax.while_loop(lambda c: c.sum() > 0, fnp.sqrt, wide)
 
     if fn.local_device_count() < 2:
         pytest.skip("this needs two devices")
