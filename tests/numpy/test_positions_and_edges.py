@@ -150,6 +150,23 @@ def test_the_exponents_derivative_ignores_negative_elements_that_are_not_selecte
     close(slopes, [0, 8 * np.log(2)])
 
 
+def test_python_integers_are_compared_exactly_with_64_bits():
+    x = np.array([0, 2**64 - 2, 2**64 - 1], np.uint64)
+    with fn.enable_x64():
+        same([fnp.searchsorted(x, v) for v in (-1, 2**63 - 1, 2**64 - 1)], [0, 1, 2])
+        same(fnp.searchsorted(i8(1, 2), 2**40), 2)
+
+
+def test_an_interrupt_while_a_list_is_read_stays_one(monkeypatch):
+    def interrupted(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    for name in ("__float__", "__array__"):
+        monkeypatch.setattr(fn.Array, name, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fnp.array([fnp.ones(()), fnp.ones(())])
+
+
 def test_coordinates_keep_a_dtype_that_holds_them():
     assert [x.dtype for x in fnp.unravel_index(u8(255), (2, 256))] == [np.uint8] * 2
 

@@ -37,6 +37,12 @@ def _from_nested(nested: Any, dtype: DType) -> Array:
     return apply(stacked, [_from_nested(each, dtype) for each in nested], 0)
 
 
+def _as_numpy(nested: Any) -> Any:
+    if isinstance(nested, list | tuple | deque):
+        return list(map(_as_numpy, nested))
+    return np.asarray(nested) if isinstance(nested, Array) else nested
+
+
 def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
     leaves = optree.tree_leaves(nested, none_is_leaf=True)  # type: ignore[arg-type, var-annotated]
     kinds = set(map(type, leaves))
@@ -51,6 +57,8 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
     differs = dtype.is_narrow_float or (dtype.is_integer and any(each.is_inexact for each, _ in types))
     if is_foreign or dtype not in dtypes.NUMERIC or (differs and kinds & {Array, Literal}):
         return _from_nested(nested, dtype)
+    if kinds & {Array, Literal}:  # NumPy would call `__float__`, and make a ValueError of a Ctrl-C in it.
+        nested = _as_numpy(nested)
     with np.errstate(all="ignore"):
         buffer = np.array(nested, dtype.storage, order="C")
     return on_current_device(buffer, dtype)

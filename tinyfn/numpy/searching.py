@@ -9,7 +9,8 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, known
-from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.config import settings
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
@@ -51,8 +52,13 @@ def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) ->
 
 def comparable(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
     """Two arrays in one dtype, for comparing only. Promotion would make 300 an int8, and 257 a bfloat16."""
-    if (type(x) is int and x >= 2**31) or (type(y) is int and y >= 2**31):
-        return promote(caller, x, y)
+    if not settings.enable_x64 and any(type(each) is int and each >= 2**31 for each in (x, y)):
+        return promote(caller, x, y)  # Only the other's dtype can hold it.
+    for number, other in ((x, y), (y, x)):
+        if type(number) is int and not 0 <= number < 2**63 and aval_of(other, caller).dtype is dtypes.uint64:
+            # No integer holds both signs of 64 bits. A negative number stays below every other as a float.
+            dtype = dtypes.float64 if number < 0 else dtypes.uint64
+            return [as_element(each, dtype) for each in (x, y)]
     both = [as_array(x, caller), as_array(y, caller)]
     first, second = sorted((each._aval.dtype for each in both), key=lambda d: (d.is_inexact, d.is_signed))
     if not first.is_integer or first is second:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +32,10 @@ class _Loan:
             "typestr": stand_in(dtype).storage.str,
             "data": (block.memory.address, False),
         }
-
-    def __del__(self) -> None:
-        self._block.pool.returned.add(self._block)
+        # The callback runs no Python code, since a KeyboardInterrupt in a finaliser is dropped. `next` takes
+        # the dead reference as its default. The block keeps the reference, which must outlive the loan.
+        give_back = functools.partial(next, map(block.pool.returned.add, (block,)))
+        vars(block)["loan"] = weakref.ref(self, give_back)
 
 
 def driver_of(gpu: object) -> StreamDriver:
