@@ -115,6 +115,13 @@ def test_correlation_ignores_scale(run):
     close(run(fnp.corrcoef, x * SCALES), np.corrcoef(x))
 
 
+@eager_and_jitted
+def test_average_ignores_the_scale_of_its_weights(run):
+    x, weights = rand(0, 20) * SCALES, abs(rand(1, 20)) * SCALES
+    got = run(lambda x, w: fnp.average(x, 1, w, returned=True), x, weights)
+    close(got, np.average(wide(x), 1, wide(weights), returned=True), atol=0)
+
+
 def test_small_integer_weights_do_not_wrap():
     x, w = rand(0, 2, 4), np.int8([100, 90, 3, 120])
     close(fnp.cov(x, fweights=w, aweights=w), np.cov(x, fweights=w, aweights=w))
@@ -163,6 +170,8 @@ def test_interp_passes_through_every_knot(run):
         want = np.interp(x, xp, fp)
         close(run(fnp.interp, x, xp, fp), want, rtol=1e-7, atol=0)
     same(run(fnp.interp, f32(1), f32(0, 1, 1), f32(5, 6, 7)), [7])
+    same(run(fnp.interp, f32(-INF, -5, 5, INF, NAN), f32(-INF, 0, 1, INF), xp[:4]), [0, 1, 2, 3, NAN])
+    same(run(fnp.interp, f32(0), f32(-3e38, 3e38), xp[:2]), [0.5])
     same(run(slopes(lambda fp: fnp.interp(f32(-INF, 0.25, INF), xp[:2], fp)), f32(3, 4)), [1.75, 1.25])
 
 

@@ -67,6 +67,7 @@ from tinyfn.numpy.manipulation import (
     fliplr, flipud, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, resize, roll, rollaxis,
     rot90, shape, size, squeeze, swapaxes, tile, transpose,
 )
+from tinyfn.numpy.moments import average, std, var
 from tinyfn.numpy.nan_reductions import (
     nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar,
 )
@@ -79,8 +80,8 @@ from tinyfn.numpy.products import (
 )
 from tinyfn.numpy.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from tinyfn.numpy.reductions import (
-    all, amax, amin, any, argmax, argmin, average, count_nonzero, cumprod, cumsum, cumulative_prod,
-    cumulative_sum, max, mean, min, prod, ptp, std, sum, var,
+    all, amax, amin, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum,
+    max, mean, min, prod, ptp, sum,
 )
 from tinyfn.numpy.searching import (
     argwhere, bincount, compress, digitize, extract, flatnonzero, nonzero, searchsorted,

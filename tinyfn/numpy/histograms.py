@@ -31,7 +31,7 @@ def histogram_bin_edges(
         raise ValueError(f"the range of a histogram is a pair (low, high), but got {range}.")
     low, high = (fnp.asarray(end, a.dtype) for end in range)
     # An empty range gets a width of 1, or more where the floats are further apart than that.
-    margin = fnp.where(low == high, fnp.maximum(0.5, abs(fnp.spacing(lax.stop_gradient(low)))), 0)
+    margin = fnp.where(low == high, fnp.maximum(0.5, fnp.spacing(abs(lax.stop_gradient(low)))), 0)
     return fnp.linspace(
         low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype
     )

@@ -11,7 +11,7 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import Scalar
 from tinyfn.ir.ops import Op
-from tinyfn.numpy import reductions, selection
+from tinyfn.numpy import moments, reductions, selection
 from tinyfn.numpy.logic import isnan
 from tinyfn.numpy.operands import Axis, DTypeLike, number, reject_out
 from tinyfn.numpy.reductions import Maybe, to_mask
@@ -137,7 +137,7 @@ def nanvar(
     mean: Maybe = None,
 ) -> Array:
     """The variance of the elements that are not NaN."""
-    return reductions.var(a, axis, dtype, out, ddof, keepdims, where=_present("nanvar", a, where), mean=mean)
+    return moments.var(a, axis, dtype, out, ddof, keepdims, where=_present("nanvar", a, where), mean=mean)
 
 
 def nanstd(
@@ -151,7 +151,7 @@ def nanstd(
     mean: Maybe = None,
 ) -> Array:
     """The standard deviation of the elements that are not NaN."""
-    return reductions.std(a, axis, dtype, out, ddof, keepdims, where=_present("nanstd", a, where), mean=mean)
+    return moments.std(a, axis, dtype, out, ddof, keepdims, where=_present("nanstd", a, where), mean=mean)
 
 
 def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:

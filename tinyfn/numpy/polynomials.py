@@ -11,8 +11,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.numpy.linalg import eigvals, inv, lstsq
+from tinyfn.numpy.moments import unit_of
 from tinyfn.numpy.operands import as_inexact, as_wide, strong, widened
-from tinyfn.numpy.reductions import unit_of
 from tinyfn.numpy.searching import concrete
 from tinyfn.numpy.signals import convolve
 

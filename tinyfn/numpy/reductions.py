@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Literal
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
@@ -17,16 +15,13 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import bits_of
 from tinyfn.lax.indexed import ON_BOOLEANS
 from tinyfn.lax.reductions import running
-from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.operands import (
     Axis,
     DTypeLike,
     along,
-    as_wide,
     number,
     reject_out,
     to_axes,
@@ -189,7 +184,7 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Ar
     return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
 
 
-def _count(x: Array, axes: Axes, keepdims: bool, where: Maybe) -> Any:
+def count_along(x: Array, axes: Axes, keepdims: bool, where: Maybe) -> Any:
     """How many elements each result is made from, in the real dtype that goes with `x`."""
     if where is None:
         return float(math.prod([x.shape[axis] for axis in axes]))
@@ -219,141 +214,9 @@ def mean(
     if where is None:
         return apply(_averaged, a, axes, result, bool(keepdims))
     a = convert(a, wide_dtype(inexact_dtype(result)))
-    return convert(sum(a, axes, keepdims=keepdims, where=where) / _count(a, axes, keepdims, where), result)
-
-
-_mean = mean  # `var` has a parameter of that name.
-
-
-def average(
-    a: ArrayLike, axis: Axis = None, weights: Maybe = None, returned: bool = False, keepdims: bool = False
-) -> Any:
-    """The weighted mean along `axis`, and with `returned` also the sum of the weights."""
-    a = number("average", a)
-    axes = to_axes("average", axis, a.ndim)
-    if weights is None:
-        result = mean(a, axes, keepdims=keepdims)
-        total: Array = Literal(_count(a, axes, keepdims, None), result._aval.dtype, False)
-        return (result, broadcast_to(total, result.shape)) if returned else result
-    (a, weights), dtype = as_wide("average", a, weights)
-    if weights.shape != a.shape:
-        if axis is None or weights.shape != tuple([a.shape[each] for each in axes]):
-            raise ValueError(
-                f"average: weights of shape {weights.shape} fit neither shape {a.shape} nor its axes {axis}."
-            )
-        weights = weights.transpose(sorted(range(len(axes)), key=axes.__getitem__))
-        weights = reshaped(weights, tuple([n if each in axes else 1 for each, n in enumerate(a.shape)]))
-    total = sum(weights, axes, keepdims=keepdims)
-    result = convert(sum(a * weights, axes, keepdims=keepdims) / total, dtype)
-    return (result, broadcast_to(convert(total, dtype), result.shape)) if returned else result
-
-
-def _binade(x: UOp) -> UOp:
-    """The power of two at or below `x`, which it is exact to divide by.
-
-    It stays clear of the ends of the range, to leave room for the gradients that it multiplies.
-    """
-    info = np.finfo(x.dtype.storage)
-    largest = 2.0 ** (info.maxexp * 3 // 4)
-    bits = bits_of(build.clamp(build.where(x.eq(x), x, 1), 1 / largest, largest))
-    return build.bitcast(bits & -(1 << info.nmant), x.dtype)
-
-
-def unit_of(x: Array, axes: Axes, where: Maybe = None) -> Array:
-    """A power of two near the largest magnitude along `axes`, which are kept. In that unit, sums of `x` and of
-    its squares neither overflow nor vanish. It has no derivative."""
-    return apply(_binade, max(abs(lax.stop_gradient(x)), axes, keepdims=True, initial=0, where=where))
-
-
-def _degrees_lost(caller: str, ddof: Any, correction: float | None) -> Any:
-    if correction is not None and (not isinstance(ddof, int) or ddof):
-        raise ValueError(f"{caller}: ddof and correction are the same thing. Pass only one.")
-    return ddof if correction is None else correction
-
-
-def _spread_operand(caller: str, a: ArrayLike, dtype: DTypeLike) -> tuple[Array, DType]:
-    """The data of `var` or `std` in the dtype to compute in, and the dtype of the result."""
-    a = number(caller, a)
-    source = inexact_dtype(a._aval.dtype)
-    result = dtypes.REAL_PART.get(source, source) if dtype is None else inexact_dtype(to_dtype(dtype))
-    if source.is_complex and not result.is_complex and dtype is not None:
-        raise ValueError(
-            f"{caller}: dtype={result} would discard the imaginary part of {source}. Leave dtype out."
-        )
-    return convert(a, wide_dtype(source if dtype is None else result)), result
-
-
-def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: Maybe) -> Array:
-    if where is not None:  # Masked first, so that what is left out cannot put NaN in a gradient.
-        away = apply(build.where, to_mask("var", where), away, 0)
-    squares = (away * away.conj()).real if away._aval.dtype.is_complex else away * away
-    total, freedom = sum(squares, axes, keepdims=keepdims), _count(away, axes, keepdims, where) - ddof
-    if not isinstance(freedom, Array):
-        return total / (freedom if freedom > 0 else math.nan)
-    defined = freedom > 0
-    return apply(build.where, defined, total / apply(build.where, defined, freedom, 1), math.nan)
-
-
-def var(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    *,
-    where: Maybe = None,
-    mean: Maybe = None,
-    correction: float | None = None,
-) -> Array:
-    """The sum of squared distances from the mean, over the count minus `ddof` (or `correction`)."""
-    reject_out("var", out)
-    ddof = _degrees_lost("var", ddof, correction)
-    a, result = _spread_operand("var", a, dtype)
-    axes = to_axes("var", axis, a.ndim)
-    center = _mean(a, axes, keepdims=True, where=where) if mean is None else astype(mean, a._aval.dtype)
-    whole = dtype is not None and not to_dtype(dtype).is_inexact
-    away = a - (astype(center, dtype) if whole and mean is None else center)
-    variance = _mean_square(away, axes, ddof, keepdims, where)
-    if whole:  # Rounded as an integer would be, but in a type that can hold NaN.
-        return convert(apply(build.elementwise, Op.FLOOR, variance), default_dtype(float), weak=True)
-    return convert(variance, result)
-
-
-def _root(x: UOp) -> UOp:
-    """The square root, with a slope of 0 at 0."""
-    return build.where(x.eq(0), 0, build.where(x.eq(0), 1, x).apply(Op.SQRT))
-
-
-def std(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    *,
-    where: Maybe = None,
-    mean: Maybe = None,
-    correction: float | None = None,
-) -> Array:
-    """The standard deviation: the square root of `var`, even where that is out of the dtype's range.
-
-    Constant data has a gradient of 0.
-    """
-    reject_out("std", out)
-    if dtype is not None and not to_dtype(dtype).is_inexact:
-        raise ValueError(f"std: dtype must be floating or complex, got {to_dtype(dtype)}.")
-    ddof = _degrees_lost("std", ddof, correction)
-    a, result = _spread_operand("std", a, dtype)
-    axes = to_axes("std", axis, a.ndim)
-    if mean is not None:
-        a = a - astype(mean, a._aval.dtype)
-    unit = unit_of(a, axes, where)
-    a = a * (1 / unit)
-    away = a - _mean(a, axes, keepdims=True, where=where) if mean is None else a
-    deviation = apply(_root, _mean_square(away, axes, ddof, keepdims, where))
-    return convert(deviation * (unit if keepdims else unit.squeeze(axes)), result)
+    return convert(
+        sum(a, axes, keepdims=keepdims, where=where) / count_along(a, axes, keepdims, where), result
+    )
 
 
 def _position(

@@ -81,6 +81,15 @@ def between(low: Array, high: Array, past: Array) -> Array:
     return fnp.where(has_gap, near + step * fnp.where(has_gap, far - near, 0), weighed)
 
 
+def _fraction_past(x: Array, low: Array, high: Array) -> Array:
+    """How far `x` lies from `low` towards `high`. Between equal or infinite ends, it is 0 or 1."""
+    width = 0.5 * high - 0.5 * low  # Halves cannot overflow.
+    is_step = (width == 0) | fnp.isinf(width)
+    is_past = (x >= high) | (fnp.isinf(low) & (x > low))
+    fraction = fnp.where(is_step, 0, 0.5 * x - 0.5 * low) / fnp.where(is_step, 1, width)
+    return fnp.where(is_step, fnp.where(fnp.isnan(x), math.nan, is_past), fraction)
+
+
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -122,10 +131,7 @@ def interp(
         x = fnp.where(beyond, at, x)
     start = searchsorted(xp[1:-1], x, "right")
     end = fnp.minimum(start + 1, len(xp) - 1)
-    width = xp[end] - xp[start]
-    is_step = width == 0
-    past = fnp.where(is_step, x >= xp[end], (x - xp[start]) / fnp.where(is_step, 1, width))
-    y = between(fp[start], fp[end], past)
+    y = between(fp[start], fp[end], _fraction_past(x, xp[start], xp[end]))
     for beyond, _, value in outside:
         y = fnp.where(beyond, value, y)
     given = [value for value in (left, right) if outside and not (value is None or isinstance(value, str))]

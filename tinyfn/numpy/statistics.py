@@ -9,8 +9,8 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.dtypes import DType
+from tinyfn.numpy.moments import unit_of
 from tinyfn.numpy.operands import as_wide, wide_dtype
-from tinyfn.numpy.reductions import unit_of
 
 
 def _variables(
