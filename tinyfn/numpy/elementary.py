@@ -11,10 +11,10 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
-from tinyfn.ir import build, complex_math
+from tinyfn.ir import build, complex_math, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import bits_of, each_part, widened
+from tinyfn.lax.formulas import each_part, widened
 from tinyfn.lax.operands import FLOAT
 from tinyfn.lax.smooth import smooth, with_slopes
 from tinyfn.numpy import operands
@@ -58,21 +58,23 @@ def log1p(x: ArrayLike, /) -> Array:
     return unary(Op.LOG1P, inexact("log1p", x))
 
 
+# The logarithm of 2 to each base, in two parts. The first is so short that its product with an exponent is exact.
+_LOG_OF_TWO = {2: (1.0, 0.0), 10: (0.301025390625, 4.605038981195213738894724493e-06)}
+
+
 def _logarithm(x: UOp, base: int) -> UOp:
-    """At a power of the base, the rounding error of the quotient is taken off, and the slope is kept."""
+    """Splits off the power of two nearest to `x`. The logarithm of what remains is small, and so its error is
+    too small to move the result away from a whole number."""
     if x.dtype.is_narrow_float:
         return widened(lambda wide: _logarithm(wide, base), x)
-    result = each_part(lambda part: part / math.log(base), x.apply(Op.LOG))
     if x.dtype.is_complex:
-        return result
-    whole = result.apply(Op.ROUND)
-    if base == 2:
-        is_power = (bits_of(x) & (1 << np.finfo(x.dtype.storage).nmant) - 1).eq(0)
-    else:  # POW need not be correctly rounded, so the float next to its result may be the power.
-        is_power = abs(x.like(base).apply(Op.POW, whole) - x) <= x * float(np.finfo(x.dtype.storage).eps)
-        is_power &= whole.ne(0)
-    error = (whole - result).apply(Op.STOP_GRADIENT)
-    return result + build.where(is_power & error.eq(error), error, 0)
+        return each_part(lambda part: part / math.log(base), x.apply(Op.LOG))
+    info, integer = np.finfo(x.dtype.storage), dtypes.SIGNED[x.dtype.itemsize]
+    size, least, one = (build.bitcast(each, integer) for each in (abs(x), x.like(math.sqrt(0.5)), x.like(1)))
+    exponent = build.clamp(size - least >> info.nmant, info.minexp, -info.minexp)
+    rest = (x * build.bitcast(one - (exponent << info.nmant), x.dtype)).apply(Op.LOG) / math.log(base)
+    twos, (high, low) = build.cast(build.cast(exponent, dtypes.int32), x.dtype), _LOG_OF_TWO[base]
+    return twos * high + (twos * low + rest)
 
 
 def log2(x: ArrayLike, /) -> Array:
