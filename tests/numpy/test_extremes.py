@@ -287,3 +287,14 @@ def test_float0_is_not_a_number():
 def test_ufuncs_of_one_function_are_equal():
     first, second, other = (fnp.frompyfunc(f, 2, 1) for f in (lax.add, lax.add, lax.sub))
     assert first == second != other and hash(first) == hash(second)
+
+
+@eager_and_jitted
+@pytest.mark.parametrize("k", [np.int32(2**31 - 1), np.int32(-(2**31)), np.uint32(2**32 - 1), np.int8(-1)])
+def test_a_diagonal_far_outside_a_matrix_does_not_wrap(k, run):
+    same(run(lambda k: fnp.tri(3, 2, k), k), np.arange(2) <= np.arange(3)[:, None] + int(k))
+
+
+def test_a_reduction_must_return_the_structure_of_its_operands():
+    with pytest.raises(ValueError, match="computation returned"):
+        lax.reduce(fnp.ones(2), 0.0, lambda x, y: [x + y], (0,))

@@ -72,7 +72,10 @@ def _fold(
 
     def on_scalars(left: list[Array], right: list[Array]) -> list[Array]:
         result = computation(structure.unflatten(left), structure.unflatten(right))
-        return [as_array(x, "a reduction's computation") for x in structure.flatten_up_to(result)]
+        leaves, found = flatten_sorted(result)
+        if found != structure:
+            raise ValueError(f"a reduction's computation returned {found}, but its operands are {structure}.")
+        return [as_array(x, "a reduction's computation") for x in leaves]
 
     rows = [reshape(transpose(x, [*axes, *kept]), (count, width)) for x in arrays]
     firsts = [apply(build.broadcast, start, (1, width), weak=start._aval.weak) for start in starts]

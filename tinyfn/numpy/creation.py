@@ -235,6 +235,8 @@ def band(shape: Shape, op: Op, k: int | UOp) -> UOp:
     """Compares, over the last two axes, each element's column minus `k` with its row."""
     rows, columns = (build.iota(dtypes.int32, shape[-2:], axis) for axis in (0, 1))
     if isinstance(k, UOp):
+        k = k if k.dtype.bits >= 32 else build.cast(k, dtypes.int32)
+        k = build.clamp(k, -shape[-2] if k.dtype.is_signed else 0, shape[-1])
         rows += build.broadcast(build.cast(k, dtypes.int32), rows.shape)
     elif k:
         rows += max(-shape[-2], min(k, shape[-1]))
