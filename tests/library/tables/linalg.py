@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from library.harness import resolve
 from library.matrices import adjoint, definite, dominant, general
 from library.rows import EMPTY, each, f32, floats, i32, ints, over, row
 
@@ -37,6 +38,17 @@ def in_order(lib, values, *vectors):
     return values[order], [outer(each[:, order]) for each in vectors]
 
 
+def on_hermitian(name, a, *args, **options):
+    """For a function that reads one triangle. JAX gives the other triangle a share of the gradient, so the
+    two agree only on changes that keep the matrix Hermitian."""
+
+    def call(lib, a, *args, **options):
+        result = resolve(lib, name)((a + adjoint(a)) / 2, *args, **options)
+        return result[0] if isinstance(result, tuple) else result
+
+    return row(name, lambda *args, **options: call(*args, **options), a, *args, **options)
+
+
 def triangular(left_side, lower, transpose_a, n=5, dtype=np.float32, **options):
     b = floats(*((n, 3) if left_side else (3, n)), dtype=dtype)
     options.update(left_side=left_side, lower=lower, transpose_a=transpose_a)
@@ -45,7 +57,8 @@ def triangular(left_side, lower, transpose_a, n=5, dtype=np.float32, **options):
 
 LAX = [
     over("lax.linalg.cholesky", DEFINITE),
-    row("lax.linalg.cholesky", np.tril(definite(5, 5)), symmetrize_input=False),
+    row("lax.linalg.cholesky", np.tril(definite(5, 5)), symmetrize_input=False).but(grad=False),
+    on_hermitian("lax.linalg.cholesky", definite(5, 5), symmetrize_input=False),
     row("lax.linalg.cholesky", f32([[4, 2], [2, 10]], [[1, 5], [5, 1]], [[1, 1], [1, 1]])).but(
         grad=False, vmap=False
     ),
@@ -133,10 +146,14 @@ NUMPY = [
     [row("numpy.linalg.qr", general(5, 3), mode=mode) for mode in ("complete", "r", "raw")],
     each("numpy.linalg.pinv matrix_rank", RANK_TWO),
     row("numpy.linalg.pinv", EMPTY),
-    row("numpy.linalg.pinv", general(2, 4, 3), f32(0.5, 0.1)),
+    row("numpy.linalg.pinv", general(2, 4, 3), f32(0.5, 0.1)).but(
+        grad=False
+    ),  # JAX's gradient ignores the cutoff.
     row("numpy.linalg.pinv", definite(3, 3), hermitian=True),
     row("numpy.linalg.matrix_rank", general(2, 4, 3), tol=1.5).but(vmap=False),
-    row("numpy.linalg.matrix_rank", general(2, 4, 3), 0.5),
+    row(
+        "numpy.linalg.matrix_rank", general(2, 4, 3) / 3, 0.5
+    ),  # JAX takes `rtol` as absolute, so the norm is 1.
     row("numpy.linalg.matrix_rank", f32(0, 1)),
     over(
         "numpy.linalg.lstsq",
@@ -173,9 +190,10 @@ NUMPY = [
 ]
 
 SCIPY = [
-    each("scipy.linalg.cholesky inv det lu lu_factor", definite(4, 4, dtype=C64)),
-    row("scipy.linalg.cholesky", np.tril(definite(2, 3, 3)), lower=True),
-    row("scipy.linalg.cho_factor", lambda lib, a: lib.scipy.linalg.cho_factor(a)[0], definite(3, 3)),
+    each("scipy.linalg.inv det lu lu_factor", definite(4, 4, dtype=C64)),
+    on_hermitian("scipy.linalg.cholesky", definite(4, 4, dtype=C64)),
+    row("scipy.linalg.cholesky", np.tril(definite(2, 3, 3)), lower=True).but(grad=False),
+    on_hermitian("scipy.linalg.cho_factor", definite(3, 3)),
     [
         row(
             "scipy.linalg.cho_solve",
@@ -206,8 +224,8 @@ SCIPY = [
     ],
     row("scipy.linalg.solve_triangular", dominant(3, 3), floats(2, 3, 4), lower=True, unit_diagonal=True),
     row("scipy.linalg.solve", general(4, 4), floats(4)),
-    row("scipy.linalg.solve", definite(4, 4), floats(4), assume_a="pos"),
-    row("scipy.linalg.solve", definite(2, 3, 3), floats(2, 3, 2), lower=True, assume_a="pos"),
+    on_hermitian("scipy.linalg.solve", definite(4, 4), floats(4), assume_a="pos"),
+    on_hermitian("scipy.linalg.solve", definite(2, 3, 3), floats(2, 3, 2), lower=True, assume_a="pos"),
     row("scipy.linalg.solve", definite(3, 3, dtype=C64), floats(3, dtype=C64), assume_a="pos").but(
         grad=False
     ),

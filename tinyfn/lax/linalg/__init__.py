@@ -2,7 +2,9 @@
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax.linalg.direct import cholesky, lu, lu_pivots_to_permutation, triangular_solve
-from tinyfn.lax.linalg.spectral import eig, eigh, qr, svd
+from tinyfn.lax.linalg.orthogonal import qr
+from tinyfn.lax.linalg.singular import svd
+from tinyfn.lax.linalg.spectral import eig, eigh
 from tinyfn.lax.linalg.structured import cholesky_update, householder_product, tridiagonal_solve
 
 __all__ = [

@@ -21,7 +21,7 @@ from tinyfn.lax.linalg.matrices import (
     identity_like,
     inverse_order,
     lower_part,
-    resized,
+    mirrored,
     rows_in_order,
     upper_part,
 )
@@ -104,18 +104,19 @@ def _solve_triangle_jvp(lower: bool, unit: bool, primals: Any, tangents: Any) ->
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular `l` with `l @ l.conj().mT == x`; NaN where `x` is not positive definite."""
     x = as_matrices(x, "cholesky", square=True)
-    return _cholesky(hermitian_part(x) if symmetrize_input else x) if x.size else x
+    return _cholesky(bool(symmetrize_input), hermitian_part(x) if symmetrize_input else x) if x.size else x
 
 
-@custom_jvp
-def _cholesky(a: Array) -> Array:
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _cholesky(hermitian: bool, a: Array) -> Array:
+    """Reads the lower triangle of `a`. With `hermitian`, the upper one is known to mirror it."""
     return _run(elimination.cholesky, a)[0]
 
 
 @_cholesky.defjvp
-def _cholesky_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    factor = _cholesky(*primals)
-    half = triangular_solve(factor, tangents[0], lower=True, transpose_a=True, conjugate_a=True)
+def _cholesky_jvp(hermitian: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    factor, da = _cholesky(hermitian, *primals), tangents[0] if hermitian else mirrored(tangents[0])
+    half = triangular_solve(factor, da, lower=True, transpose_a=True, conjugate_a=True)
     whitened = _solve_triangle(True, False, factor, half)
     return factor, factor @ (lower_part(whitened) - 0.5 * diagonal_part(whitened))
 
@@ -142,13 +143,20 @@ def _factors_of(a: Array, factors: Array, order: Array) -> Array:
 @_factors_of.defjvp
 def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     factors, order = _factors_of(*primals), primals[2]
-    m, n = factors.shape[-2:]
-    left, right = lower_part(resized(factors, m, m), -1), upper_part(resized(factors, n, n))
-    left = left + identity_like(left)
-    if n > m:
-        right = right + identity_like(right) - resized(identity_like(left), n, n)
-    change = triangular_solve(right, _solve_triangle(True, True, left, rows_in_order(tangents[0], order)))
-    return factors, left @ lower_part(change, -1) + upper_part(change) @ right
+    (m, n), da = factors.shape[-2:], rows_in_order(tangents[0], order)
+    k = min(m, n)
+    corner = factors[..., :k, :k]
+    left, right = lower_part(corner, -1) + identity_like(corner), upper_part(corner)
+    change = triangular_solve(right, _solve_triangle(True, True, left, da[..., :k, :k]))
+    below, above = lower_part(change, -1), upper_part(change)
+    tangent = left @ below + above @ right
+    if m > k:  # The rows under the square corner times `right` are those of `a`.
+        rest = triangular_solve(right, da[..., k:, :]) - factors[..., k:, :] @ above
+        tangent = lax.concatenate([tangent, rest], da.ndim - 2)
+    if n > k:  # And `left` times the columns beside it.
+        rest = _solve_triangle(True, True, left, da[..., k:]) - below @ factors[..., k:]
+        tangent = lax.concatenate([tangent, rest], da.ndim - 1)
+    return factors, tangent
 
 
 def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:

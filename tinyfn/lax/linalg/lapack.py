@@ -85,12 +85,18 @@ def raw_qr(a: NDArray) -> Sequence[NDArray]:
     return np.linalg.qr(a, "raw")
 
 
+def _lengths(columns: NDArray) -> NDArray:
+    """Scaled first, since squares overflow or underflow long before their roots do."""
+    largest = np.abs(columns).max(initial=0) or 1
+    return np.linalg.norm(columns / largest, axis=0) * largest
+
+
 def column_pivots(stack: NDArray) -> Sequence[NDArray]:
     """The order in which pivoted QR takes the columns: each has the most left outside the earlier ones."""
     orders = np.tile(np.arange(stack.shape[-1]), (len(stack), 1))
     for rest, order in zip(stack.astype(np.result_type(stack, np.float64)), orders):
         for k in range(min(rest.shape)):
-            norms = np.linalg.norm(rest[:, order[k:]], axis=0)
+            norms = _lengths(rest[:, order[k:]])
             best = k + np.argmax(norms)
             order[[k, best]] = order[[best, k]]
             direction = rest[:, order[k]] / (norms.max() or 1)
@@ -107,7 +113,7 @@ def complex_schur(stack: NDArray) -> Sequence[NDArray]:
     forms = stack.astype(np.complex128)
     bases = np.tile(np.eye(n, dtype=np.complex128), (len(stack), 1, 1))
     for form, basis in zip(forms, bases):
-        negligible: Any = n * np.finfo(np.float64).eps * np.linalg.norm(form)
+        negligible: Any = n * np.finfo(np.float64).eps * _lengths(form.ravel())
         for k in range(n - 1):
             if np.abs(form[k + 1 :, k]).max() > negligible:
                 rotation = np.linalg.qr(np.linalg.eig(form[k:, k:])[1])[0]

@@ -6,10 +6,11 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import as_array, promote
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import conjugate
+from tinyfn.lax.formulas import broadcast_together, conjugate
 
 
 def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False) -> Array:
@@ -27,6 +28,25 @@ def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False)
     return x
 
 
+def real_dtype(x: Array) -> DType:
+    return dtypes.REAL_PART.get(x._aval.dtype, x._aval.dtype)
+
+
+def whole_range(subset: tuple[int, int] | None, count: int, caller: str) -> None:
+    """Raises unless `subset_by_index` asks for all `count` values."""
+    if subset is not None and tuple(subset) != (0, count):
+        raise NotImplementedError(f"{caller} does not support subset_by_index={subset}. Slice the results.")
+
+
+def choose(condition: Array, a: Array | float, b: Array | float) -> Array:
+    """`a` where `condition` holds and `b` elsewhere, with broadcasting."""
+    return apply(_choose, condition, *promote("choose", a, b))
+
+
+def _choose(*operands: UOp) -> UOp:
+    return build.where(*broadcast_together(*operands))
+
+
 def adjoint(x: Array) -> Array:
     return apply(_adjoint, x)
 
@@ -37,6 +57,12 @@ def _adjoint(x: UOp) -> UOp:
 
 def hermitian_part(x: Array) -> Array:
     return (x + adjoint(x)) * 0.5
+
+
+def mirrored(x: Array) -> Array:
+    """The Hermitian matrix that has the lower triangle of `x`."""
+    below = lower_part(x, -1)
+    return below + adjoint(below) + diagonal_part(x.real)
 
 
 def lower_part(x: Array, k: int = 0) -> Array:

@@ -7,17 +7,14 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices, identity_like, lower_part, upper_part
+from tinyfn.lax.linalg.lengths import length
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, choose, identity_like, lower_part, upper_part
 from tinyfn.lax.operands import unsupported
 
 
 def _to_front(x: Array, axis: int) -> Array:
     axis %= x.ndim
     return lax.transpose(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
-
-
-def _choose(condition: Array, a: Array, b: Array) -> Array:
-    return lax.select(lax.broadcast_in_dim(condition, a.shape, tuple(range(a.ndim))), a, b)
 
 
 def tridiagonal_solve(
@@ -44,7 +41,7 @@ def tridiagonal_solve(
 
     def eliminate(held: Array, row: Array) -> tuple[Array, Array]:
         swap = abs(row[..., :1]) > abs(held[..., :1])
-        pivot, other = _choose(swap, row, held), _choose(swap, held, row)
+        pivot, other = choose(swap, row, held), choose(swap, held, row)
         return advanced(other - other[..., :1] / pivot[..., :1] * pivot), pivot
 
     def substitute(later: tuple[Array, Array], row: Array) -> tuple[Any, Array]:
@@ -68,9 +65,9 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     def rotate(w: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         k, row = step
         a, b = row[..., k, None], w[..., k, None]
-        length = lax.sqrt(a * a + b * b)
-        idle = length == 0
-        cosine, sine = (a + idle) / (length + idle), b / (length + idle)
+        a = choose((a == 0) & (b == 0), 1, a)  # With nothing to eliminate, the rotation is the identity.
+        radius = length([a, b], ())
+        cosine, sine = a / radius, b / radius
         return cosine * w - sine * row, cosine * row + sine * w
 
     _, rows = lax.scan(rotate, w, (lax.iota("int32", w.shape[-1]), _to_front(r, -2)))

@@ -2,6 +2,8 @@
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from tinyfn.numpy.linalg.determinants import det, slogdet
+from tinyfn.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
 from tinyfn.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
 from tinyfn.numpy.linalg.products import (
     cross,
@@ -14,18 +16,7 @@ from tinyfn.numpy.linalg.products import (
     trace,
     vecdot,
 )
-from tinyfn.numpy.linalg.solving import (
-    det,
-    inv,
-    lstsq,
-    matrix_power,
-    matrix_rank,
-    pinv,
-    slogdet,
-    solve,
-    tensorinv,
-    tensorsolve,
-)
+from tinyfn.numpy.linalg.solving import inv, matrix_power, solve, tensorinv, tensorsolve
 
 __all__ = [
     "cholesky",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg import direct, spectral
+from tinyfn.lax.linalg import direct, orthogonal, singular, spectral
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices
 from tinyfn.numpy.operands import as_inexact
 
@@ -72,10 +72,10 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Orthonormal `Q` and upper triangular `R`. `mode` is "reduced", "complete", "r" (only `R`) or "raw"."""
     (a,) = as_inexact("qr", a)
     if mode == "raw":
-        return QRResult(*spectral.raw_qr(as_matrices(a, "qr")))
+        return QRResult(*orthogonal.raw_qr(as_matrices(a, "qr")))
     if mode not in ("reduced", "complete", "r", "full"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete', 'r' or 'raw', but got {mode!r}.")
-    q, r = spectral.qr(a, full_matrices=mode == "complete")
+    q, r = orthogonal.qr(a, full_matrices=mode == "complete")
     return r if mode == "r" else QRResult(q, r)
 
 
@@ -90,8 +90,8 @@ def svd(
     (a,) = as_inexact("svd", a)
     if not hermitian:
         if not compute_uv:
-            return spectral.svd(a, compute_uv=False, subset_by_index=subset_by_index)
-        return SVDResult(*spectral.svd(a, full_matrices=full_matrices, subset_by_index=subset_by_index))
+            return singular.svd(a, compute_uv=False, subset_by_index=subset_by_index)
+        return SVDResult(*singular.svd(a, full_matrices=full_matrices, subset_by_index=subset_by_index))
     vectors, values = spectral.eigh(a, subset_by_index=subset_by_index)
     order = fnp.flip(fnp.argsort(abs(values)), -1)
     values = fnp.take_along_axis(values, order, -1)
@@ -103,4 +103,4 @@ def svd(
 
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values, from the largest down."""
-    return spectral.svd(*as_inexact("svdvals", x), compute_uv=False)
+    return singular.svd(*as_inexact("svdvals", x), compute_uv=False)

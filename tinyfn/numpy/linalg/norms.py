@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
+from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, normalize_axis
-from tinyfn.lax.linalg.matrices import as_matrices
+from tinyfn.core.convert import ArrayLike, convert, normalize_axis
+from tinyfn.ir.args import Axes
+from tinyfn.lax.linalg.lengths import length
+from tinyfn.lax.linalg.matrices import as_matrices, real_dtype
 from tinyfn.numpy.linalg.decompositions import svdvals
 from tinyfn.numpy.linalg.solving import inv
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.operands import as_inexact, to_axes, widened
 
 Order = int | float | str
 
@@ -21,7 +24,7 @@ def norm(
     x: ArrayLike, ord: Order | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False
 ) -> Array:
     """A vector norm along one axis, or a matrix norm over two. By default, the flattened array's length."""
-    (x,) = as_inexact("norm", x, keep_weak=True)
+    (x,) = as_inexact("norm", x)
     if ord is None and axis is None:
         return vector_norm(x, keepdims=keepdims)
     given: Any = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else (axis,)
@@ -37,22 +40,33 @@ def norm(
 def vector_norm(
     x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
-    """The `ord`-norm of the elements along `axis`, which may be several."""
-    (x,) = as_inexact("vector_norm", x, keep_weak=True)
+    """The `ord`-norm of the elements along `axis`, which may be several.
+
+    It is finite and nonzero whenever the exact result is in range. The 2-norm's gradient at zero is zero.
+    """
+    (x,) = as_inexact("vector_norm", x)
     if isinstance(ord, str):
         raise ValueError(f"ord={ord!r} is not a vector norm. Use a number, such as 2 or tinyfn.numpy.inf.")
-    if ord is None or ord == 2:
-        return fnp.sqrt((x * x.conj()).real.sum(axis, keepdims=keepdims))
-    size = abs(x)
-    if ord == math.inf:
-        return size.max(axis, keepdims=keepdims, initial=0)
-    if ord == -math.inf:
-        return size.min(axis, keepdims=keepdims)
+    axes = tuple(sorted(to_axes("vector_norm", axis, x.ndim)))
+    result = length([x], axes) if ord is None or ord == 2 else _norm_of_sizes(abs(widened(x)), axes, ord)
+    result = convert(result, real_dtype(x))
+    return fnp.expand_dims(result, axes) if keepdims else result
+
+
+def _norm_of_sizes(size: Array, axes: Axes, ord: float) -> Array:
     if ord == 0:
-        return (x != 0).sum(axis, dtype=size.dtype, keepdims=keepdims)
+        return (size != 0).sum(axes)
     if ord == 1:
-        return size.sum(axis, keepdims=keepdims)
-    return (size ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / ord)
+        return size.sum(axes)
+    if abs(ord) == math.inf:
+        return size.max(axes, initial=0) if ord > 0 else size.min(axes)
+    # In units of the element with the largest power, no power overflows and their sum is at least one.
+    known = lax.stop_gradient(size)
+    unit = known.max(axes, initial=0) if ord > 0 else known.min(axes, initial=math.inf)
+    usual = (unit > 0) & (unit < math.inf)
+    ratios = size / fnp.expand_dims(fnp.where(usual, unit, 1), axes)
+    total = (fnp.where(fnp.expand_dims(usual, axes), ratios, 1) ** float(ord)).sum(axes)
+    return fnp.where(usual, unit * total ** (1 / ord), unit)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:

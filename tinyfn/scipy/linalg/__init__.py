@@ -9,14 +9,13 @@ from tinyfn.scipy.linalg.decompositions import (
     cho_factor,
     cholesky,
     eigh,
-    eigh_tridiagonal,
     lu,
     lu_factor,
     polar,
     qr,
     svd,
 )
-from tinyfn.scipy.linalg.matrix_functions import expm, expm_frechet, sqrtm
+from tinyfn.scipy.linalg.exponential import expm, expm_frechet
 from tinyfn.scipy.linalg.solving import (
     cho_solve,
     det,
@@ -35,6 +34,8 @@ from tinyfn.scipy.linalg.special_matrices import (
     hilbert,
     toeplitz,
 )
+from tinyfn.scipy.linalg.square_root import sqrtm
+from tinyfn.scipy.linalg.tridiagonal import eigh_tridiagonal
 
 __all__ = [
     "block_diag",

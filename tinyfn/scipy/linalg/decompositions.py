@@ -7,13 +7,16 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg import direct, spectral
+from tinyfn.lax.linalg import direct, orthogonal, singular, spectral
 from tinyfn.lax.linalg.matrices import (
     adjoint,
     as_matrices,
     hermitian_part,
     identity_like,
+    inverse_order,
     lower_part,
+    resized,
+    rows_in_order,
     upper_part,
 )
 from tinyfn.lax.operands import unsupported
@@ -49,8 +52,9 @@ def lu(
     k = min(factors.shape[-2:])
     left, right = lower_part(factors[..., :k], -1), upper_part(factors[..., :k, :])
     left = left + identity_like(left)
-    p = (fnp.arange(order.shape[-1])[:, None] == order[..., None, :]).astype(factors.dtype)
-    return (p @ left, right) if permute_l else (p.real, left, right)
+    if permute_l:
+        return rows_in_order(left, inverse_order(order)), right
+    return (fnp.arange(order.shape[-1])[:, None] == order[..., None, :]).astype(left.real.dtype), left, right
 
 
 def qr(
@@ -65,8 +69,9 @@ def qr(
     unsupported("qr", lwork=lwork)
     if mode not in ("full", "economic", "r"):
         raise ValueError(f"qr: mode must be 'full', 'economic' or 'r', but got {mode!r}.")
-    results = spectral.qr(*as_inexact("qr", a), pivoting=pivoting, full_matrices=mode != "economic")
-    return results[1:] if mode == "r" else results
+    (a,) = as_inexact("qr", a)
+    results = orthogonal.qr(a, pivoting=pivoting, full_matrices=mode == "full")
+    return (resized(results[1], *a.shape[-2:]), *results[2:]) if mode == "r" else results
 
 
 def svd(
@@ -81,7 +86,7 @@ def svd(
     if lapack_driver not in ("gesdd", "gesvd"):  # Both ask for the same factors.
         raise ValueError(f"svd: lapack_driver must be 'gesdd' or 'gesvd', but got {lapack_driver!r}.")
     (a,) = as_inexact("svd", a)
-    return spectral.svd(a, full_matrices=full_matrices) if compute_uv else spectral.svd(a, compute_uv=False)
+    return singular.svd(a, full_matrices=full_matrices) if compute_uv else singular.svd(a, compute_uv=False)
 
 
 def eigh(
@@ -102,37 +107,6 @@ def eigh(
     return spectral.eigvalsh(a, lower) if eigvals_only else spectral.eigh(a, lower=lower)[::-1]
 
 
-def eigh_tridiagonal(
-    d: ArrayLike,
-    e: ArrayLike,
-    *,
-    eigvals_only: bool = False,
-    select: str = "a",
-    select_range: tuple[int, int] | None = None,
-    tol: float | None = None,
-    key: Array | None = None,
-) -> Any:
-    """`eigh` of the matrix with diagonal `d` and subdiagonal `e`. It meets any `tol`, and needs no `key`.
-
-    `select="i"` keeps the eigenvalues whose ranks lie in `select_range`, both ends included.
-    """
-    d, e = as_inexact("eigh_tridiagonal", d, e)
-    if d.ndim != 1 or e.shape != (len(d) - 1,):
-        raise ValueError(f"eigh_tridiagonal needs shapes (n,) and (n - 1,), but got {d.shape} and {e.shape}.")
-    if select not in ("a", "i"):
-        raise NotImplementedError(f"eigh_tridiagonal does not support select={select!r}. Use 'a' or 'i'.")
-    first, last = (0, len(d) - 1) if select == "a" else select_range or (0, -1)
-    if not 0 <= first <= last < len(d):
-        raise ValueError(
-            f"eigh_tridiagonal: select_range={select_range} is not a range among {len(d)} ranks."
-        )
-    matrix = fnp.diag(d) + fnp.diag(e, -1) + fnp.diag(e.conj(), 1)
-    if eigvals_only:
-        return spectral.eigvalsh(matrix)[first : last + 1]
-    vectors, values = spectral.eigh(matrix)
-    return values[first : last + 1], vectors[:, first : last + 1]
-
-
 def polar(
     a: ArrayLike,
     side: str = "right",
@@ -151,5 +125,5 @@ def polar(
             f"polar: side is 'left' or 'right' and method 'qdwh' or 'svd', got {side!r} and {method!r}."
         )
     a = as_matrices(as_inexact("polar", a)[0], "polar")
-    u = spectral.nearest_isometry(a)
+    u = singular.nearest_isometry(a)
     return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))

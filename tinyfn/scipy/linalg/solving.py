@@ -11,7 +11,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.lax.linalg import direct, spectral
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like, mirrored
 from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.linalg.solving import broadcast_system
 from tinyfn.numpy.operands import as_inexact
@@ -119,7 +119,8 @@ def solve(
         def plain(_: Any, b: Array) -> Array:
             return cho_solve((factor, lower), b)
 
-        return lax.custom_linear_solve(lambda x: a @ x, b, plain, lambda _, b: plain(_, b.conj()).conj())
+        whole = mirrored(a) if lower else mirrored(adjoint(a))
+        return lax.custom_linear_solve(lambda x: whole @ x, b, plain, lambda _, b: plain(_, b.conj()).conj())
 
     return _solved("solve", a, b, solver)
 
@@ -139,7 +140,8 @@ def solve_sylvester(
 ) -> Array:
     """The `X` with `A @ X + X @ B == C`; NaN if an eigenvalue of `A` is within `tol` of minus one of `B`.
 
-    Either `method` works on the Schur forms, which all matrices have.
+    `tol` shrinks with the eigenvalues if all are below one. Either `method` works on the Schur forms, which
+    all matrices have.
     """
     a, b, c = as_inexact("solve_sylvester", A, B, C)
     a, b = (as_matrices(x, "solve_sylvester", square=True) for x in (a, b))
@@ -164,6 +166,8 @@ def solve_sylvester(
 
 def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
     """With both matrices triangular, each column follows from the earlier ones by a triangular solve."""
+    if not c.size:
+        return c
     (s, u), (t, v) = spectral.complex_schur(a), spectral.complex_schur(b)
     given = adjoint(u) @ c @ v
 
@@ -171,5 +175,7 @@ def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
         return y.at[:, j].set(solve_triangular(s + t[j, j] * identity_like(s), given[:, j] - y @ t[:, j]))
 
     x = u @ lax.fori_loop(0, len(t), next_column, fnp.zeros_like(given)) @ adjoint(v)
-    singular = (abs(diagonal_of(s)[:, None] + diagonal_of(t)) < tol).any()
+    sums = abs(diagonal_of(s)[:, None] + diagonal_of(t))
+    largest = (abs(diagonal_of(s))[:, None] + abs(diagonal_of(t))).max(initial=0)
+    singular = (sums < tol * fnp.minimum(largest, 1)).any()
     return fnp.where(singular, math.nan, x if fnp.iscomplexobj(c) else x.real)

@@ -1,0 +1,83 @@
+"""The QR decomposition, with its derivative. LAPACK computes it on the host."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.ir import dtypes
+from tinyfn.lax.linalg import lapack
+from tinyfn.lax.linalg.direct import solve, triangular_solve
+from tinyfn.lax.linalg.matrices import (
+    adjoint,
+    as_matrices,
+    diagonal_part,
+    hermitian_part,
+    identity_like,
+    lower_part,
+    resized,
+    rows_in_order,
+)
+from tinyfn.lax.operands import unsupported
+from tinyfn.transforms import custom_jvp
+
+
+def qr(
+    x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
+) -> tuple[Array, ...]:
+    """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of their columns."""
+    x = as_matrices(x, "qr")
+    unsupported("qr", use_magma=use_magma)
+    full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
+    if not pivoting:
+        return tuple(_qr(full, x))
+    (order,) = lapack.call(lapack.column_pivots, lax.stop_gradient(x), (x.shape[-1:], dtypes.int32))
+    return *_qr(full, rows_in_order(x.mT, order).mT), order
+
+
+def raw_qr(a: Array) -> list[Array]:
+    """LAPACK's packed reflectors, transposed, and their scales. They have no derivative."""
+    (m, n), dtype = a.shape[-2:], a._aval.dtype
+    return lapack.call(lapack.raw_qr, a, ((n, m), dtype), ((min(m, n),), dtype))
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _qr(full: bool, a: Array) -> list[Array]:
+    (m, n), dtype = a.shape[-2:], a._aval.dtype
+    k = m if full else min(m, n)
+    return lapack.call(lapack.full_qr if full else lapack.reduced_qr, a, ((m, k), dtype), ((k, n), dtype))
+
+
+@_qr.defjvp
+def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    results, (da,) = _qr(full, *primals), tangents
+    k = min(da.shape[-2:])
+    q, r = results[0][..., :k], results[1][..., :k, :]
+    scaled = triangular_solve(r[..., :k], da[..., :k])
+    change = adjoint(q) @ scaled
+    below = lower_part(change, -1)
+    rotation = below - adjoint(below) + diagonal_part(change - hermitian_part(change))
+    dq, dr = q @ (rotation - change) + scaled, (change - rotation) @ r[..., :k]
+    if da.shape[-1] > k:
+        dr = lax.concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
+    if full:
+        dq = lax.concatenate([dq, _extra_columns_change(q, dq)], da.ndim - 1)
+        dr = resized(dr, *da.shape[-2:])
+    return results, [dq, dr]
+
+
+def _extra_columns_change(q: Array, dq: Array) -> Array:
+    """The tangent of the columns that complete the k columns `q`, as Householder's reflections choose them.
+
+    k reflections differ from the identity by a matrix of rank k. So if `moved` is that difference in the
+    first k columns, it is `moved @ z` in the others, where the adjoint of `z` takes the top k rows of
+    `moved` to the rest.
+    """
+    k, moved = q.shape[-1], q - identity_like(q)
+    top = adjoint(moved[..., :k, :])
+    z = solve(top, adjoint(moved[..., k:, :]))
+    dz = solve(top, adjoint(dq[..., k:, :]) - adjoint(dq[..., :k, :]) @ z)
+    return dq @ z + moved @ dz

@@ -1,0 +1,150 @@
+"""The singular value and polar decompositions, with their derivatives. LAPACK computes them on the host."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, overload
+
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg import lapack
+from tinyfn.lax.linalg.direct import solve
+from tinyfn.lax.linalg.matrices import (
+    adjoint,
+    as_matrices,
+    choose,
+    diagonal_part,
+    hermitian_part,
+    real_dtype,
+    resized,
+    whole_range,
+)
+from tinyfn.lax.linalg.ties import shifts_and_turns
+from tinyfn.lax.operands import unsupported
+from tinyfn.transforms import custom_jvp
+
+
+@overload
+def svd(x: ArrayLike, *, compute_uv: Literal[False], **options: Any) -> Array: ...
+@overload
+def svd(x: ArrayLike, *, compute_uv: Literal[True] = True, **options: Any) -> tuple[Array, Array, Array]: ...
+def svd(  # type: ignore[misc]
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: None = None,
+) -> Array | tuple[Array, Array, Array]:
+    """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
+    x = as_matrices(x, "svd")
+    unsupported("svd", algorithm=algorithm)
+    whole_range(subset_by_index, min(x.shape[-2:]), "svd")
+    if not compute_uv:
+        return _singular_values(x)
+    u, s, vh = _svd(bool(full_matrices) and x.shape[-1] != x.shape[-2], x)
+    return u, s, vh
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _svd(full: bool, a: Array) -> list[Array]:
+    (m, n), k, dtype = a.shape[-2:], min(a.shape[-2:]), a._aval.dtype
+    if full:
+        return lapack.call(lapack.full_svd, a, ((m, m), dtype), ((k,), real_dtype(a)), ((n, n), dtype))
+    return lapack.call(lapack.reduced_svd, a, ((m, k), dtype), ((k,), real_dtype(a)), ((k, n), dtype))
+
+
+@_svd.defjvp
+def _svd_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    if full:
+        raise NotImplementedError(
+            "svd: the extra vectors of full_matrices=True have no derivative. Pass False."
+        )
+    factors = _svd(False, *primals)
+    return factors, _factor_tangents(factors, *tangents)
+
+
+def _factor_tangents(factors: Sequence[Array], da: Array) -> list[Array]:
+    """The Hermitian part of the change turns `u` and `v` together, as it would eigenvectors. The skew part
+    turns them in opposite directions."""
+    u, s, vh = factors
+    v, across, down = adjoint(vh), s[..., None, :], s[..., :, None]
+    change = adjoint(u) @ da @ v
+    # Along a longer side lie further vectors that `a` takes to zero. A singular value of zero ties with them.
+    k, count = s.shape[-1], s.shape[-1] + (da.shape[-1] != da.shape[-2])
+    values, padded = resized(across, 1, count)[..., 0, :], resized(hermitian_part(change), count, count)
+    shifts, together = shifts_and_turns(values, padded, hermitian=True)
+    shifts, together = shifts[..., :k], together[..., :k, :k]
+    apart = (change - adjoint(change)) * (0.5 * _reciprocal(across + down))
+    phases = diagonal_part(
+        apart
+    )  # Only the difference of two vectors' phases counts, so `u` takes all of it.
+    du, dv = u @ (together + (apart + phases)), v @ (together - (apart - phases))
+    if da.shape[-2] > da.shape[-1]:
+        du = du + (da @ v - u @ change) * _reciprocal(across)
+    if da.shape[-2] < da.shape[-1]:
+        dv = dv + (adjoint(da) @ u - v @ adjoint(change)) * _reciprocal(across)
+    return [du, shifts.real, adjoint(dv)]
+
+
+def _reciprocal(s: Array) -> Array:
+    """Zero for zero."""
+    return (s != 0) / choose(s == 0, 1, s)
+
+
+@custom_jvp
+def factors_of(a: Array, factors: Sequence[Array]) -> list[Array]:
+    """Gives `factors`, a reduced decomposition that was computed from `a`, their derivative in `a`."""
+    return list(factors)
+
+
+@factors_of.defjvp
+def _factors_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    factors = factors_of(*primals)
+    return factors, _factor_tangents(factors, tangents[0])
+
+
+@custom_jvp
+def _singular_values(a: Array) -> Array:
+    return lapack.call(lapack.singular_values, a, ((min(a.shape[-2:]),), real_dtype(a)))[0]
+
+
+@_singular_values.defjvp
+def _singular_values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    u, s, vh = _svd(False, *primals)
+    return s, (u.conj() * (tangents[0] @ adjoint(vh))).sum(-2).real
+
+
+def nearest_isometry(a: Array) -> Array:
+    """`u @ vh`. Unlike its factors, it has derivatives of every order where singular values repeat."""
+    if a.shape[-2] < a.shape[-1]:
+        return nearest_isometry(a.mT).mT
+    return _isometry(a, *_svd(False, lax.stop_gradient(a)))
+
+
+@custom_jvp
+def _isometry(a: Array, u: Array, s: Array, vh: Array) -> Array:
+    return u @ vh
+
+
+@_isometry.defjvp
+def _isometry_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, _, s, vh), da, q = primals, tangents[0], _isometry(*primals)
+    stretch, change = hermitian_part(adjoint(q) @ a), adjoint(q) @ da
+    dq = q @ _lyapunov(stretch, s, vh, change - adjoint(change))
+    if a.shape[-2] > a.shape[-1]:
+        dq = dq + solve(stretch.mT, (da - q @ change).mT).mT
+    return q, dq
+
+
+def _lyapunov(p: Array, s: Array, vh: Array, c: Array) -> Array:
+    """The `x` with `p @ x + x @ p == c`, given that `p` is `adjoint(vh) @ diag(s) @ vh`."""
+
+    def by_factors(_: Any, c: Array) -> Array:
+        return adjoint(vh) @ ((vh @ c @ adjoint(vh)) / (s[..., None, :] + s[..., :, None])) @ vh
+
+    return lax.custom_linear_solve(
+        lambda x: p @ x + x @ p, c, by_factors, lambda _, c: by_factors(_, c.mT).mT
+    )

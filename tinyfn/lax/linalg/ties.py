@@ -1,0 +1,67 @@
+"""How eigenvalues and eigenvectors move when their matrix does, also where some eigenvalues are equal.
+
+Take the matrix's tangent in the basis of its eigenvectors. Its diagonal moves the eigenvalues, and entry
+(i, j) turns vector j towards vector i by `change[i, j] / (values[j] - values[i])`. Tied vectors are an
+arbitrary basis of their space, and have no derivative one by one. Much that is computed from them has:
+
+- What does not use them, such as another eigenvector, is right in both modes.
+- What uses only the space that they span, such as its projector, is right in reverse mode.
+- `vectors @ diag(f(values)) @ vectors.T` needs the slope of `f` between the tied values, which no rule for
+  the decomposition can know. Its derivative is NaN, where a finite one would be wrong.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.lax.linalg.matrices import adjoint, choose, diagonal_of, identity_like
+from tinyfn.transforms import linear_call
+
+_ROUNDINGS = 16  # A difference counts as noise up to this many rounding errors of what it was computed from.
+
+
+def shifts_and_turns(values: Array, change: Array, hermitian: bool) -> tuple[Array, Array]:
+    """The tangent of the eigenvalues, and the matrix `turns` such that the vectors' is `vectors @ turns`."""
+    backward = functools.partial(_backward, hermitian)
+    shifts, turns, flag = linear_call(_forward, backward, values, change)
+    return shifts, linear_call(lambda _, pair: pair[0], _raise_flag, (), (turns, flag))
+
+
+def _raise_flag(_: tuple[()], cotangent: Array) -> tuple[Array, Array]:
+    """Runs only if the vectors are used. A cotangent of zero would not tell, as `log` at the identity shows."""
+    return cotangent, lax.full((), 1, "float32")
+
+
+def _forward(values: Array, change: Array) -> tuple[Array, Array, Array]:
+    return diagonal_of(change), _over_gaps(change, values, change), lax.full((), 0, "float32")
+
+
+def _backward(hermitian: bool, values: Array, cotangents: tuple[Array, Array, Array]) -> Array:
+    shifts, turns, vectors_used = cotangents
+    identity = identity_like(turns)
+    pulls = (turns - adjoint(turns)) * 0.5 if hermitian else turns
+    tied = (_gaps(values) == 0) & (identity == 0)
+    unknown = tied.any(-1) & (shifts != 0) & (vectors_used != 0)
+    return _over_gaps(pulls, values, turns) + identity * choose(unknown, math.nan, shifts)[..., None]
+
+
+def _gaps(values: Array) -> Array:
+    return values[..., None, :] - values[..., :, None]
+
+
+def _over_gaps(x: Array, values: Array, source: Array) -> Array:
+    """`x[i, j] / (values[j] - values[i])`, but zero on the diagonal and where both are rounding noise.
+
+    `x` was computed from `source`, whose columns tell how large that noise is.
+    """
+    gaps, noise = _gaps(values), _ROUNDINGS * float(np.finfo(values.dtype).eps)
+    columns = abs(source).max(-2, initial=0)
+    tied = abs(gaps) <= noise * abs(values).max(-1, initial=0)[..., None, None]
+    idle = abs(x) <= noise * (columns[..., None, :] + columns[..., :, None])
+    skipped = (tied & idle) | (identity_like(x) != 0)
+    return choose(skipped, 0, x / choose(skipped, 1, gaps))

@@ -1,0 +1,209 @@
+"""Determinants and their logarithms.
+
+A product of n entries leaves the range of floats long before the entries do, and may come back. So partial
+products are held as a fraction and an integer exponent, and only the result is rounded into range.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.lax.linalg import direct
+from tinyfn.lax.linalg.matrices import as_matrices, diagonal_of, identity_like, inverse_order, rows_in_order
+from tinyfn.numpy.linalg.decompositions import qr
+from tinyfn.numpy.linalg.solving import inv
+from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.transforms import custom_jvp, jit
+
+_FRACTIONS_AT_ONCE = 64  # Each is at least a half, so the product of this many is a normal float32.
+_ROW_SPREAD = 30  # Rows within this many powers of two of the largest are eliminated as they are.
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def det(a: ArrayLike) -> Array:
+    """The determinant. Its derivative is right for singular matrices too."""
+    (a,) = as_inexact("det", a, keep_weak=True)
+    if a.shape[-2:] in ((2, 2), (3, 3)):
+        formula = _det_of_two if a.shape[-1] == 2 else _det_of_three
+        return convert(formula(widened(a)), a._aval.dtype, a.weak_type)
+    return _det(as_matrices(a, "det", square=True))
+
+
+def _exponent(size: Array) -> Array:
+    return fnp.frexp(lax.stop_gradient(size))[1]
+
+
+def _shifted(x: Array, exponent: Array) -> Array:
+    """`x * 2**exponent`."""
+    if fnp.iscomplexobj(x):
+        return lax.complex(fnp.ldexp(x.real, exponent), fnp.ldexp(x.imag, exponent))
+    return fnp.ldexp(x, exponent)
+
+
+def _split(x: Array) -> tuple[Array, Array]:
+    """A fraction and an exponent."""
+    exponent = _exponent(abs(x))
+    return _shifted(x, -exponent), exponent
+
+
+def _product(x: Array) -> tuple[Array, Array]:
+    """The product along the last axis, as a fraction and an exponent."""
+    fractions, exponents = _split(x)
+    if x.shape[-1] <= _FRACTIONS_AT_ONCE:
+        return fractions.prod(-1), exponents.sum(-1, "int32")
+    padding = [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _FRACTIONS_AT_ONCE)]
+    groups = -(-x.shape[-1] // _FRACTIONS_AT_ONCE)
+    padded = fnp.pad(fractions, padding, constant_values=1)
+    fraction, exponent = _product(padded.reshape(*x.shape[:-1], groups, _FRACTIONS_AT_ONCE).prod(-1))
+    return fraction, exponent + exponents.sum(-1, "int32")
+
+
+def _det_of_two(a: Array) -> Array:
+    return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+
+
+@custom_jvp
+def _det_of_three(a: Array) -> Array:
+    """Along the first row. A minor that is out of range is taken again, from rescaled rows."""
+    info = fnp.finfo(a.dtype)
+    shift = 2.0 ** (info.maxexp // 2)
+
+    def term(j: int) -> Array:
+        first, k, n = a[..., 0, j], (j + 1) % 3, (j + 2) % 3
+        p, q, r, s = a[..., 1, k], a[..., 2, n], a[..., 1, n], a[..., 2, k]
+        minor = p * q - r * s
+        small = abs(minor) < float(info.tiny)
+        there, back = fnp.where(small, shift, 1 / shift), fnp.where(small, 1 / shift, shift)
+        again = (p * there) * (q * there) - (r * there) * (s * there)
+        rescued = (small | ~fnp.isfinite(minor)) & fnp.isfinite(again)
+        return fnp.where(rescued, first * again * back * back, first * minor)
+
+    return term(0) + term(1) + term(2)
+
+
+@_det_of_three.defjvp
+def _det_of_three_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a,), (da,) = primals, tangents
+    rows = [a[..., i, :] for i in range(3)]
+    first, second, third = (fnp.cross(rows[i - 2], rows[i - 1]) * da[..., i, :] for i in range(3))
+    return _det_of_three(a), (first + second + third).sum(-1)
+
+
+def _parity(pivots: Array, like: Array) -> Array:
+    """The sign of the permutation that LU's swaps make."""
+    swaps = (pivots != lax.iota("int32", pivots.shape[-1])).sum(-1)
+    return (1 - 2 * (swaps & 1)).astype(like.dtype)
+
+
+def _with_even_rows(a: Array) -> tuple[Array, Array]:
+    """`a` with its tiny rows scaled up, as their multipliers would underflow; and by what powers of two."""
+    sizes = abs(a).max(-1, initial=0)
+    lifts = fnp.maximum(
+        _exponent(sizes.max(-1, initial=0, keepdims=True)) - _ROW_SPREAD - _exponent(sizes), 0
+    )
+    return _shifted(a, lifts[..., None]), lifts
+
+
+@custom_jvp
+@jit
+def _det(a: Array) -> Array:
+    even, lifts = _with_even_rows(a)
+    factors, pivots, _ = direct.lu(even)
+    fraction, exponent = _product(diagonal_of(factors))
+    return _shifted(_parity(pivots, a) * fraction, exponent - lifts.sum(-1, "int32"))
+
+
+@_det.defjvp
+def _det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _det(*primals), (_cofactors(*primals) * tangents[0]).sum((-2, -1))
+
+
+@jit
+def _cofactors(a: Array) -> Array:
+    """With `p @ a == l @ u`, the adjugate of `a` is that of `u` times `inv(l) @ p`, up to a sign."""
+    if not a.size:
+        return a
+    even, lifts = _with_even_rows(a)
+    factors, pivots, order = direct.lu(even)
+    inverse = direct.triangular_solve(factors, identity_like(a), left_side=True)
+
+    def by_inverse() -> tuple[Array, Array]:
+        fraction, exponent = _product(diagonal_of(factors))
+        rows, exponents = _split_rows(inverse)
+        return rows * fraction[..., None, None], exponents + exponent[..., None]
+
+    # The determinant times the inverse is accurate however small a pivot is, unless the inverse overflows.
+    rows, exponents = lax.cond(fnp.isfinite(inverse).all(), by_inverse, lambda: _upper_adjugate(factors))
+    columns = direct.triangular_solve(factors, rows, lower=True, unit_diagonal=True).mT
+    cofactors = rows_in_order(columns, inverse_order(order)) * _parity(pivots, a)[..., None, None]
+    other_lifts = lifts.sum(-1, "int32", keepdims=True) - lifts
+    return _shifted(cofactors, exponents[..., None, :] - other_lifts[..., :, None])
+
+
+def _split_rows(x: Array) -> tuple[Array, Array]:
+    """Rows whose largest entry is a fraction, and an exponent for each."""
+    exponents = _exponent(abs(x).max(-1))
+    return _shifted(x, -exponents[..., None]), exponents
+
+
+def _upper_adjugate(u: Array) -> tuple[Array, Array]:
+    """The adjugate of the upper triangle of `u`, as `_split_rows` gives it, with no division.
+
+    Bordering a triangle with a column `c` and a pivot `d` takes its adjugate `x` and determinant `t` to
+    `[[d * x, -x @ c], [0, t]]`.
+    """
+    positions = lax.iota("int32", u.shape[-1])
+
+    def border(k: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        rows, exponents, fraction, exponent = state
+        pivot, column = u[..., k, k], fnp.where(positions < k, u[..., k], 0)
+        last = fnp.where(positions == k, fraction[..., None], -(rows * column[..., None, :]).sum(-1))
+        rows, growth = _split_rows(fnp.where(positions == k, last[..., None], rows * pivot[..., None, None]))
+        exponents = fnp.where(positions == k, exponent[..., None], exponents) + growth
+        fraction, gained = _split(fraction * pivot)
+        return rows, exponents, fraction, exponent + gained
+
+    exponents = fnp.zeros(u.shape[:-1], "int32")
+    start = fnp.zeros_like(u), exponents, fnp.ones(u.shape[:-2], u.dtype), exponents[..., 0]
+    return lax.fori_loop(0, u.shape[-1], border, start)[:2]
+
+
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its size, by "lu" or by "qr"."""
+    a = as_matrices(as_inexact("slogdet", a)[0], "slogdet", square=True)
+    if method not in (None, "lu", "qr"):
+        raise ValueError(f"slogdet: method must be 'lu' or 'qr', but got {method!r}.")
+    even, lifts = _with_even_rows(a)
+    sign, size = _slogdet(method == "qr", even)
+    return SlogdetResult(sign, size - lifts.sum(-1).astype(size.dtype) * math.log(2))
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _slogdet(by_qr: bool, a: Array) -> tuple[Array, Array]:
+    if by_qr:
+        q, factors = qr(a)
+        sign = _slogdet(False, q)[0]
+    else:
+        factors, pivots, _ = direct.lu(a)
+        sign = _parity(pivots, a)
+    diagonal = diagonal_of(factors)
+    singular = (diagonal == 0).any(-1) & ~fnp.isnan(diagonal).any(-1)
+    return fnp.where(singular, 0, sign * fnp.sign(diagonal).prod(-1)), fnp.log(abs(diagonal)).sum(-1)
+
+
+@_slogdet.defjvp
+def _slogdet_jvp(by_qr: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    sign, size = _slogdet(by_qr, *primals)
+    change = (inv(*primals).mT * tangents[0]).sum((-2, -1))
+    turn = sign * (change - change.real) if fnp.iscomplexobj(sign) else fnp.zeros_like(sign)
+    return (sign, size), (turn, change.real)

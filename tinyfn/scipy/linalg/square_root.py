@@ -1,0 +1,31 @@
+"""The square root of a matrix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg import spectral
+from tinyfn.lax.linalg.matrices import as_matrices
+from tinyfn.numpy.operands import as_inexact
+from tinyfn.scipy.linalg.solving import solve_sylvester
+from tinyfn.transforms import custom_jvp
+
+
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
+    """The principal square root of a matrix, always complex."""
+    if blocksize != 1:
+        raise NotImplementedError(f"sqrtm does not support blocksize={blocksize}. Leave it out.")
+    return _square_root(as_matrices(as_inexact("sqrtm", A)[0], "sqrtm", square=True))
+
+
+@custom_jvp
+def _square_root(a: Array) -> Array:
+    return spectral.principal_root(a)
+
+
+@_square_root.defjvp
+def _square_root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    root = _square_root(*primals)
+    return root, solve_sylvester(root, root, tangents[0], tol=0)

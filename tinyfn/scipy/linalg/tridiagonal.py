@@ -1,0 +1,87 @@
+"""Eigenvalues of a Hermitian tridiagonal matrix."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import tinyfn.numpy as fnp
+from tinyfn import lax
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg import spectral
+from tinyfn.lax.linalg.lengths import power_below
+from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.transforms import custom_jvp, jvp
+
+_DENSE = 256  # Up to this size the whole matrix fits in cache, and LAPACK needs no compiling.
+
+
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Array | None = None,
+) -> Any:
+    """`eigh` of the matrix with diagonal `d` and subdiagonal `e`. It meets any `tol`, and needs no `key`.
+
+    `select="i"` keeps the eigenvalues whose ranks lie in `select_range`, both ends included.
+    """
+    d, e = as_inexact("eigh_tridiagonal", d, e)
+    if d.ndim != 1 or e.shape != (max(len(d) - 1, 0),):
+        raise ValueError(f"eigh_tridiagonal needs shapes (n,) and (n - 1,), but got {d.shape} and {e.shape}.")
+    if select not in ("a", "i"):
+        raise NotImplementedError(f"eigh_tridiagonal does not support select={select!r}. Use 'a' or 'i'.")
+    first, last = (0, len(d) - 1) if select == "a" else select_range or (0, -1)
+    if select == "i" and not 0 <= first <= last < len(d):
+        raise ValueError(
+            f"eigh_tridiagonal: select_range={select_range} is not a range among {len(d)} ranks."
+        )
+    if eigvals_only and len(d) > _DENSE:
+        return _by_bisection(range(first, last + 1), widened(d), widened(e)).astype(d.real.dtype)
+    if eigvals_only:
+        return spectral.eigvalsh(_dense(d, e))[first : last + 1]
+    vectors, values = spectral.eigh(_dense(d, e))
+    return values[first : last + 1], vectors[:, first : last + 1]
+
+
+def _dense(d: Array, e: Array) -> Array:
+    below = fnp.diag(e, -1)[: len(d), : len(d)]
+    return fnp.diag(d) + below + below.T.conj()
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _by_bisection(ranks: range, d: Array, e: Array) -> Array:
+    """In memory linear in the size. As many eigenvalues lie below a shift as the shifted matrix has negative
+    pivots, so each round halves an interval around every wanted one."""
+    info, largest = fnp.finfo(d.dtype), fnp.maximum(abs(d).max(), abs(e).max())
+    unit, least = power_below(largest), float(info.tiny / info.eps)
+    rows = d.real / unit, fnp.pad((abs(e) / unit) ** 2, (1, 0))
+    wanted = fnp.arange(ranks.start, ranks.stop)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        shift = (low + high) / 2
+
+        def eliminate(state: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[Any, None]:
+            pivot = row[0] - shift - row[1] / state[0]
+            pivot = fnp.where(abs(pivot) < least, -least, pivot)
+            return (pivot, state[1] + (pivot < 0)), None
+
+        (_, below), _ = lax.scan(eliminate, (fnp.ones_like(shift), fnp.zeros_like(wanted)), rows)
+        return fnp.where(below > wanted, low, shift), fnp.where(below > wanted, shift, high)
+
+    reach = fnp.full(len(ranks), 4 * (largest / unit))  # No row's sizes add up to more.
+    high = lax.fori_loop(0, 2 * info.nmant, halve, (-reach, reach))[1]
+    return fnp.where(fnp.isfinite(largest), high * unit, math.nan)
+
+
+@_by_bisection.defjvp
+def _bisection_jvp(ranks: range, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    slopes = jvp(lambda d, e: spectral.eigvalsh(_dense(d, e)), primals, tangents)[1]
+    return _by_bisection(ranks, *primals), slopes[ranks.start : ranks.stop]
