@@ -46,3 +46,41 @@ def test_an_error_names_the_argument():
         minimize(rosenbrock, fnp.zeros(2), method="CG")
     with pytest.raises(TypeError, match="disp"):
         minimize(rosenbrock, fnp.zeros(2), method="BFGS", options={"disp": True})
+
+
+def test_a_value_that_is_not_finite_is_no_minimum():
+    assert not minimize(lambda x: (x * x).sum() + np.nan, fnp.zeros(2), method="BFGS").success
+
+
+def test_very_steep_and_very_flat_bowls():
+    @tinyfn.jit
+    def search(scale):
+        return minimize(
+            lambda x: scale * fnp.cosh(x - 1).sum(), fnp.array([0.0, 3]), method="BFGS", tol=scale * 1e-4
+        )
+
+    for scale in (1e-25, 1e25):
+        assert_allclose(search(scale).x, 1, atol=1e-3)
+
+
+def test_16_bit_unknowns_stay_16_bit():
+    found = minimize(lambda x: ((x - 2) ** 2).sum(), fnp.array([0, 100], "float16"), method="BFGS")
+    assert found.x.dtype == "float16" and found.x.tolist() == [2, 2]
+
+
+def test_the_derivative_of_a_minimum_does_not_depend_on_the_start():
+    def results(c, start):
+        found = minimize(lambda x: (fnp.exp(x) - c * x).sum(), start, method="BFGS")
+        return fnp.stack([found.x[0], found.fun])
+
+    for jacobian in (tinyfn.jacfwd, tinyfn.jacrev):
+        slopes = tinyfn.jit(jacobian(results))
+        for start in (0, np.log(2)):
+            assert_allclose(slopes(2.0, np.float32([start])), [0.5, -np.log(2)], rtol=1e-4)
+
+
+def test_a_search_that_is_cut_short_has_the_derivative_of_its_steps():
+    def one_step(start):
+        return minimize(lambda x: x @ x / 4, start, method="BFGS", options={"maxiter": 1}).x[0]
+
+    assert_allclose(tinyfn.grad(one_step)(fnp.ones(1)), [0.5])

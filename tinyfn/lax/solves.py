@@ -139,9 +139,14 @@ class _System(NamedTuple):
     solve: Any
     transposed_matvec: Any
     transposed_solve: Any
+    tangent_solve: Any
 
     def transposed(self) -> _System:
-        return _System(*self[2:], *self[:2])
+        back = self.transposed_solve
+        return _System(self.transposed_matvec, back, self.matvec, self.tangent_solve, back)
+
+    def for_tangents(self) -> _System:
+        return self._replace(solve=self.tangent_solve)
 
 
 def custom_linear_solve(
@@ -157,13 +162,30 @@ def custom_linear_solve(
     Reverse mode needs `transpose_solve`, a solver for the transpose of `matvec`, unless it is `symmetric`.
     With `has_aux`, the solvers return `(x, aux)`, and so does this; `aux` has no derivative.
     """
+    return linear_solve(matvec, b, solve, solve, transpose_solve, symmetric, has_aux)
+
+
+def linear_solve(
+    matvec: Callable[[Any], Any],
+    b: Any,
+    solve: Solver,
+    tangent_solve: Solver,
+    transpose_solve: Solver | None,
+    symmetric: bool,
+    has_aux: bool = False,
+) -> Any:
+    """`custom_linear_solve`, where `solve` serves this `b` alone and `tangent_solve` the derivatives.
+
+    So `solve` may use what holds for no other right side, such as a guess at the solution.
+    """
     caller = "custom_linear_solve"
     b, structure = _as_arrays(b, caller, "b")
     solver = _Closed(caller, lambda b: solve(matvec, b), b).check(f"{caller}: solve", b, has_aux)
     x = solver.result_like(structure)
     product = _Closed(caller, matvec, x).check(f"{caller}: matvec", b)
-    parts = _System(product, solver, *((product, solver) if symmetric else (None, None)))
-    if transpose_solve is not None and not (symmetric and transpose_solve is solve):
+    again = solver if tangent_solve is solve else _Closed(caller, lambda b: tangent_solve(matvec, b), b)
+    parts = _System(product, solver, product if symmetric else None, again if symmetric else None, again)
+    if transpose_solve is not None and not (symmetric and transpose_solve is tangent_solve):
 
         def vecmat(y: Any) -> Any:
             return matvec(y) if symmetric else transforms.linear_transpose(matvec, x)(y)[0]
@@ -171,7 +193,7 @@ def custom_linear_solve(
         back = _Closed(caller, lambda y: transpose_solve(vecmat, y), x).check(
             f"{caller}: transpose_solve", b, has_aux
         )
-        parts = _System(product, solver, _Closed(caller, vecmat, product.result_like(structure)), back)
+        parts = _System(product, solver, _Closed(caller, vecmat, product.result_like(structure)), back, again)
     captured = _System(*[[] if part is None else part.captured for part in parts])
     return solver.staged.structure.unflatten(_solution(parts, captured, flatten(b)[0]))
 
@@ -194,4 +216,6 @@ def _solution_jvp(parts: _System, primals: Any, tangents: Any) -> tuple[Leaves, 
     pushes = [zeros(y._aval) if isinstance(d, SymbolicZero) else d for y, d in zip(b, tangents[1])]
     if change is not None:
         pushes = [db - d for db, d in zip(pushes, change)]
-    return results, _solution(parts, captured, pushes)[: len(b)] + _no_change(aux)
+    return results, _solution(parts.for_tangents(), captured.for_tangents(), pushes)[: len(b)] + _no_change(
+        aux
+    )

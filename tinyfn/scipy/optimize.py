@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 import tinyfn.numpy as fnp
 from tinyfn import lax, tree
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
-from tinyfn.numpy.operands import floating, strong
-from tinyfn.transforms import value_and_grad
+from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.numpy.operands import floating, strong, widened
+from tinyfn.transforms import closure_convert, custom_jvp, grad, jacrev, jvp, value_and_grad
 
 __all__ = ["OptimizeResults", "minimize"]
 
 # Wolfe's conditions: a step must gain this share of what the slope promises, and flatten the slope to this.
 _DECREASE, _CURVATURE = 1e-4, 0.9
+_FAR = 2.0**20  # Halving or doubling a step by this much takes two thirds of the default tries.
 _CONVERGED, _OUT_OF_STEPS, _NO_STEP_FOUND = 0, 1, 3
 
 
@@ -71,9 +73,15 @@ def _updated(inverse: Array, old: _Point, new: _Point) -> Array:
     step, change = new.x - old.x, new.gradient - old.gradient
     curvature = step @ change
     image, scaled = inverse @ change, step / curvature
-    cross = fnp.outer(scaled, image)
-    update = (curvature + change @ image) * fnp.outer(scaled, scaled) - (cross + cross.T)
-    return fnp.where(curvature > 0, inverse + update, inverse)
+    half = fnp.outer(scaled, (1 + change @ image / curvature) / 2 * step - image)
+    return fnp.where(curvature > 0, inverse + (half + half.T), inverse)
+
+
+def _first_inverse(gradient: Array) -> Array:
+    """The identity, unless a step of minus the gradient is out of the line search's reach of a unit one."""
+    size = abs(lax.stop_gradient(gradient)).max(initial=0)
+    extreme = (size > _FAR) | ((size < 1 / _FAR) & (size > 0))
+    return fnp.eye(len(gradient), dtype=gradient.dtype) / fnp.where(extreme, size, 1)
 
 
 def _bfgs(
@@ -81,10 +89,10 @@ def _bfgs(
 ) -> OptimizeResults:
     def at(x: Array) -> _Point:
         value, gradient = value_and_grad(fun)(x)
-        return _Point(x, strong(value), gradient)
+        return _Point(x, value, gradient)
 
     def converged(point: _Point) -> Array:
-        return fnp.linalg.norm(point.gradient, norm) < gtol
+        return (fnp.linalg.norm(point.gradient, norm) < gtol) & fnp.isfinite(point.value)
 
     def unfinished(state: Any) -> Array:
         point, _, found, steps, _ = state
@@ -96,13 +104,45 @@ def _bfgs(
         new = tree.map(lambda a, b: fnp.where(found, a, b), new, old)
         return new, _updated(inverse, old, new), found, steps + 1, evaluations + count
 
-    first = (at(x), fnp.eye(len(x), dtype=x.dtype), True, fnp.zeros((), int), fnp.ones((), int))
+    start = at(x)
+    first = (start, _first_inverse(start.gradient), True, fnp.zeros((), int), fnp.ones((), int))
     point, inverse, found, steps, evaluations = lax.while_loop(unfinished, iterate, first)
     success = converged(point)
     status = fnp.where(success, _CONVERGED, fnp.where(found, _OUT_OF_STEPS, _NO_STEP_FOUND))
     return OptimizeResults(
         point.x, success, status, point.value, point.gradient, inverse, evaluations, evaluations, steps
     )
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _minimum(
+    fun: Callable[..., Array], norm: float, x: Array, captured: list[Array], limits: dict[str, Any]
+) -> OptimizeResults:
+    return _bfgs(lambda x: fun(x, *captured), x, norm=norm, **limits)
+
+
+@_minimum.defjvp
+def _minimum_jvp(
+    fun: Callable[..., Array], norm: float, primals: Any, tangents: Any
+) -> tuple[OptimizeResults, Any]:
+    (start, captured, limits), found = primals, _minimum(fun, norm, *primals)
+
+    def of_the_minimum() -> tuple[Array, ...]:
+        """It moves so that the gradient stays zero. The steps, which a warm start skips, do not tell how."""
+        _, (rise, tilt) = jvp(lambda *c: value_and_grad(fun)(found.x, *c), captured, tangents[1])
+        move = -fnp.linalg.solve(jacrev(grad(fun))(found.x, *captured), tilt)
+        return move, rise, fnp.zeros_like(found.jac), fnp.zeros_like(found.hess_inv)
+
+    def of_the_steps() -> tuple[Array, ...]:
+        def run(x: Array, captured: list[Array]) -> tuple[Array, ...]:
+            last = _minimum.fun(fun, norm, x, captured, limits)
+            return last.x, last.fun, last.jac, last.hess_inv
+
+        return jvp(run, (start, captured), tuple(tangents[:2]))[1]
+
+    x, value, jac, inverse = lax.cond(found.status == _OUT_OF_STEPS, of_the_steps, of_the_minimum)
+    unmoved: Any = [None] * len(found)
+    return found, OptimizeResults(*unmoved)._replace(x=x, fun=value, jac=jac, hess_inv=inverse)
 
 
 def minimize(
@@ -118,6 +158,9 @@ def minimize(
 
     It stops when the gradient's `norm` (inf) is below `gtol` (`tol`, or 1e-5), after `maxiter` steps (200
     for each unknown), or when `line_search_maxiter` (30) tries find no step. These four go in `options`.
+
+    Derivatives are those of the minimum itself, wherever the search began. If `maxiter` cut it short, they are
+    those of the steps that it took.
     """
     x = strong(floating("minimize", x0))
     if method.lower() != "bfgs":
@@ -137,4 +180,10 @@ def minimize(
         if name not in chosen:
             raise TypeError(f"minimize does not support the option {name!r}. There are: {', '.join(chosen)}.")
         chosen[name] = chosen[name] if value is None else value
-    return _bfgs(lambda x: fun(x, *args), x, **chosen)
+
+    # The search keeps 16-bit unknowns in float32, where its curvatures neither vanish nor overflow.
+    objective, captured = closure_convert(
+        lambda y: strong(widened(as_array(fun(y.astype(x.dtype), *args)))), widened(x)
+    )
+    found = _minimum(objective, chosen.pop("norm"), widened(x), list(captured), chosen)
+    return found._replace(x=found.x.astype(x.dtype), jac=found.jac.astype(x.dtype))

@@ -66,14 +66,16 @@ ROWS = [
     ),
     row(KRYLOV + "cg", definite(6, 6), floats(6)).but(tol=1e-4),
     row(KRYLOV + "cg", definite(4, 4, dtype=np.complex64), floats(4, dtype=np.complex64)).but(tol=1e-4),
-    row(KRYLOV + "cg", definite(6, 6), floats(6), floats(6, seed=1), maxiter=2),
+    # JAX starts the gradient's solve from the guess too.
+    row(KRYLOV + "cg", definite(6, 6), floats(6), floats(6, seed=1), maxiter=2).but(grad=False),
     row(KRYLOV + "cg", definite(3, 3), np.zeros(3, np.float32)),
     row(KRYLOV + "cg", lambda lib, *xs: tree_cg(lib, *xs), definite(3, 3), floats(3), floats()).but(tol=1e-4),
     row(KRYLOV + "gmres", general(6, 6), floats(6)).but(tol=1e-4),
     row(KRYLOV + "gmres", dominant(6, 6, dtype=np.complex64), floats(6, dtype=np.complex64), restart=2).but(
         tol=1e-4
     ),
-    row(KRYLOV + "gmres", general(6, 6), floats(6), restart=3, maxiter=1, M=dominant(6, 6)).but(tol=1e-4),
+    # `M` is symmetric, since JAX does not transpose it for the gradient's solve.
+    row(KRYLOV + "gmres", general(6, 6), floats(6), restart=3, maxiter=1, M=definite(6, 6)).but(tol=1e-4),
     row(KRYLOV + "gmres", np.eye(3, dtype=np.float32), floats(3, 2), solve_method="incremental").but(
         tol=1e-4
     ),

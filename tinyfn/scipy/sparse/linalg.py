@@ -1,32 +1,26 @@
-"""Krylov solvers. Vectors are pytrees, and a matrix may be a function that multiplies by it."""
+"""Iterative solvers. Vectors are pytrees, and a matrix may be a function that multiplies by it."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
 from typing import Any
 
 import tinyfn.numpy as fnp
-from tinyfn import lax, tree
+from tinyfn import tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.flatten_util import ravel_pytree
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.lax.linalg.lengths import power_below
+from tinyfn.lax.solves import linear_solve
+from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.scipy.sparse import krylov
+from tinyfn.scipy.sparse.krylov import Method, Product, moved, precision, squared_length
 from tinyfn.transforms import eval_shape
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
-Product = Callable[[Any], Any]
 _STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
-
-
-def _dot(x: Any, y: Any) -> Array:
-    return functools.reduce(fnp.add, tree.leaves(tree.map(fnp.vdot, x, y)))
-
-
-def _moved(x: Any, step: Any, direction: Any) -> Any:
-    """`x + step * direction`, in the dtypes of `x`."""
-    return tree.map(lambda x, d: (x + step * d).astype(x.dtype), x, direction)
+_STALLED = 0.999  # A squared residual that keeps this share of its first value has not shrunk.
 
 
 def _as_product(matrix: Any, caller: str, name: str) -> Product:
@@ -42,7 +36,7 @@ def _as_product(matrix: Any, caller: str, name: str) -> Product:
 
 def _solve(
     caller: str,
-    iterate: Callable[..., Any],
+    method: Method,
     A: Any,
     b: Any,
     x0: Any,
@@ -50,7 +44,7 @@ def _solve(
     atol: Any,
     maxiter: Any,
     M: Any,
-) -> tuple[Any, None]:
+) -> Any:
     b = tree.map(lambda x: as_array(x, caller), b)
     product = _as_product(A, caller, "A")
     if x0 is not None and tree.map(fnp.shape, x0) != tree.map(fnp.shape, b):
@@ -60,22 +54,103 @@ def _solve(
     b = tree.map(
         lambda x, image: as_inexact(caller, x, fnp.zeros((), image.dtype))[0], b, eval_shape(product, b)
     )
-    start = (
-        tree.map(fnp.zeros_like, b) if x0 is None else tree.map(lambda x, y: fnp.asarray(x, y.dtype), x0, b)
-    )
-    limit = _STEPS_PER_UNKNOWN * sum(x.size for x in tree.leaves(b)) if maxiter is None else maxiter
-    precondition = (lambda x: x) if M is None else _as_product(M, caller, "M")
+    given = b
+    b = (
+        b if callable(A) else tree.map(widened, b)
+    )  # A function may accept only the dtype that it was written for.
+    start = None if x0 is None else tree.map(lambda x, y: widened(fnp.asarray(x, y.dtype)), x0, b)
+    precondition = transposed = None if M is None else _as_product(M, caller, "M")
+    if hasattr(M, "T") and not callable(M):
+        transposed = _as_product(M.T, caller, "M")
 
-    def solver(product: Product, b: Any) -> Any:
-        enough = fnp.maximum(tol**2 * _dot(b, b).real, atol**2)
-
-        def unfinished(count: Array, residual: Any) -> Array:
-            return (_dot(residual, residual).real > enough) & (count < limit)
-
-        return iterate(product, precondition, unfinished, start, _moved(b, -1, product(start)))
-
+    # A guess and an absolute tolerance belong to `b`. The right side of a derivative has any direction and size.
+    relative = fnp.where(fnp.greater(atol, 0), fnp.maximum(tol, float(precision(b).eps)), tol)
+    solver = functools.partial(_iterate, method, maxiter)
+    forward = functools.partial(solver, precondition, None, relative, 0)
+    backward = functools.partial(solver, transposed, None, relative, 0)
+    plain = x0 is None and isinstance(atol, int | float) and atol == 0
+    first = forward if plain else functools.partial(solver, precondition, start, tol, atol)
     symmetric = caller == "cg" and not any(map(fnp.iscomplexobj, tree.leaves(b)))
-    return lax.custom_linear_solve(product, b, solver, solver, symmetric), None
+    return _like(
+        linear_solve(product, b, first, forward, forward if symmetric else backward, symmetric), given
+    )
+
+
+def _like(x: Any, model: Any) -> Any:
+    return tree.map(lambda x, y: x.astype(y.dtype), x, model)
+
+
+def _largest(x: Any) -> Array:
+    """The size of the largest element. It is not finite if any of them is not."""
+    return functools.reduce(fnp.maximum, [abs(widened(y)).max(initial=0) for y in tree.leaves(x)])
+
+
+def _times(factor: Array, x: Any) -> Any:
+    return tree.map(lambda y: (factor * y).astype(y.dtype), x)
+
+
+def _in_float32(product: Product, model: Any) -> Product:
+    """A product of 16-bit vectors like `model`, for wide vectors of any size."""
+    if not any(x._aval.dtype.is_narrow_float for x in tree.leaves(model)):
+        return product
+
+    def wide(x: Any) -> Any:
+        unit = power_below(_largest(x))
+        return _times(unit, tree.map(widened, product(_like(_times(1 / unit, x), model))))
+
+    return wide
+
+
+def _normalised(product: Product, probe: Any) -> tuple[Product, Array]:
+    """`product` divided by a power of two so that it about keeps the size of `probe`, and that size before."""
+    gain = _largest(product(probe))
+    factor = 1 / power_below(gain)
+    return lambda x: _times(factor, product(x)), gain
+
+
+def _iterate(
+    method: Method,
+    maxiter: Any,
+    precondition: Product | None,
+    start: Any,
+    tol: Any,
+    atol: Any,
+    product: Product,
+    given: Any,
+) -> Any:
+    """Runs `method` on the system scaled to about one, where no inner product overflows or underflows.
+
+    The scales are powers of two, so they change no digit of the result.
+    """
+    b, product = tree.map(widened, given), _in_float32(product, given)
+    info, size = precision(b), _largest(b)
+    x, residual = tree.map(fnp.zeros_like, b), b
+    if start is not None:
+        # A guess that is far too large would leave its own rounding error in the solution.
+        left = moved(b, -1, product(start))
+        harmful = _largest(left) > size * float(info.eps) ** (-1 / 3)
+        x, residual = tree.map(lambda cold, warm: fnp.where(harmful, cold, warm), (x, b), (start, left))
+    unit = power_below(size)
+    b, residual = _times(1 / unit, b), _times(1 / unit, residual)
+    product, gain = _normalised(product, b)
+    precondition = (
+        (lambda x: x) if precondition is None else _normalised(_in_float32(precondition, given), b)[0]
+    )
+
+    enough = fnp.maximum(tol**2 * squared_length(b), (atol / unit) ** 2)
+    enough = fnp.maximum(enough, float(info.tiny / info.eps))  # Beyond this, the next step would be 0 / 0.
+    limit = _STEPS_PER_UNKNOWN * sum(x.size for x in tree.leaves(b)) if maxiter is None else maxiter
+
+    def unfinished(count: Array, residual: Any) -> Array:
+        return (squared_length(residual) > enough) & (count < limit)
+
+    change, final = method(product, precondition, unfinished, residual)
+    left_over = squared_length(final)
+    failed = ~fnp.isfinite(left_over + gain)
+    if maxiter is None:  # If so many steps gained nothing, the method cannot solve this system.
+        failed |= (left_over > enough) & (left_over >= _STALLED * squared_length(residual))
+    x = moved(x, unit / power_below(gain), change)
+    return _like(tree.map(lambda x: fnp.where(failed, math.nan, x), x), given)
 
 
 def cg(
@@ -91,26 +166,12 @@ def cg(
     """Solves `A @ x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
 
     It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
-    approximates the inverse of `A`. A derivative is another solve, so it is right only if both converge.
+    approximates the inverse of `A`. `x` is NaN if the system is not finite, or if the method gets nowhere.
+
+    Derivatives are those of the exact solution. Each is another solve with this `tol` and `maxiter`, on which
+    `x0` and `atol` have no effect.
     """
-    return _solve("cg", _conjugate_gradients, A, b, x0, tol, atol, maxiter, M)
-
-
-def _conjugate_gradients(
-    product: Product, precondition: Product, unfinished: Any, x: Any, residual: Any
-) -> Any:
-    def step(state: Any) -> Any:
-        count, residual, x, direction, size = state
-        image = product(direction)
-        length = size / _dot(direction, image).real
-        x, residual = _moved(x, length, direction), _moved(residual, -length, image)
-        descent = precondition(residual)
-        new_size = _dot(residual, descent).real
-        return count + 1, residual, x, _moved(descent, new_size / size, direction), new_size
-
-    descent = precondition(residual)
-    initial = 0, residual, x, descent, _dot(residual, descent).real
-    return lax.while_loop(lambda state: unfinished(*state[:2]), step, initial)[2]
+    return _solve("cg", krylov.conjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
 def bicgstab(
@@ -124,41 +185,7 @@ def bicgstab(
     M: Any = None,
 ) -> tuple[Any, None]:
     """As `cg`, but for any nonsingular `A`, by stabilised biconjugate gradients."""
-    return _solve("bicgstab", _stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M)
-
-
-def _stabilised_biconjugate_gradients(
-    product: Product, precondition: Product, unfinished: Any, x: Any, shadow: Any
-) -> Any:
-    def ratio(a: Array, b: Array) -> Array:
-        """Zero where the method breaks down or has already converged."""
-        return fnp.where(b == 0, 0, a / b)
-
-    def step(state: Any) -> Any:
-        count, residual, x, direction, size = state
-        first = precondition(direction)
-        first_image = product(first)
-        length = ratio(size, _dot(shadow, first_image))
-        halfway = _moved(residual, -length, first_image)
-        second = precondition(halfway)
-        second_image = product(second)
-        smoothing = ratio(_dot(second_image, halfway), _dot(second_image, second_image))
-        x, residual = (
-            _moved(_moved(x, length, first), smoothing, second),
-            _moved(halfway, -smoothing, second_image),
-        )
-        new_size = _dot(shadow, residual)
-        kept = ratio(new_size, size) * ratio(length, smoothing)
-        return (
-            count + 1,
-            residual,
-            x,
-            _moved(residual, kept, _moved(direction, -smoothing, first_image)),
-            new_size,
-        )
-
-    initial = 0, shadow, x, shadow, _dot(shadow, shadow)
-    return lax.while_loop(lambda state: unfinished(*state[:2]) & (state[4] != 0), step, initial)[2]
+    return _solve("bicgstab", krylov.stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
 def gmres(
@@ -182,38 +209,5 @@ def gmres(
         raise ValueError(f"gmres: solve_method must be 'batched' or 'incremental', but got {solve_method!r}.")
     if restart < 1:
         raise ValueError(f"gmres: restart must be positive, but got {restart}.")
-    x, _ = _solve("gmres", functools.partial(_minimal_residuals, restart), A, b, x0, tol, atol, maxiter, M)
-    return x, fnp.where(fnp.isnan(_dot(x, x)), -1, 0)
-
-
-def _minimal_residuals(
-    restart: int, product: Product, precondition: Product, unfinished: Any, x: Any, residual: Any
-) -> Any:
-    flat, unravel = ravel_pytree(x)
-    count, eps = min(restart, flat.size), float(fnp.finfo(flat.dtype).eps)
-
-    def normalised(v: Array, noise: Any) -> tuple[Array, Array]:
-        length = fnp.linalg.norm(v)
-        return fnp.where(length <= noise, 0, v / length), fnp.where(length <= noise, 0, length)
-
-    def extend(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Arnoldi's step. Row k of `images` is the image of basis vector k, in that basis."""
-        basis, images = state
-        v = ravel_pytree(precondition(product(unravel(basis[k]))))[0]
-        noise, overlaps = eps * fnp.linalg.norm(v), images[k]
-        for _ in range(2):  # The second pass removes what rounding left.
-            overlap = basis.conj() @ v
-            v, overlaps = v - overlap @ basis, overlaps + overlap
-        v, length = normalised(v, noise)
-        return basis.at[k + 1].set(v), images.at[k].set(overlaps.at[k + 1].set(length))
-
-    def step(state: Any) -> Any:
-        rounds, residual, x = state
-        first, length = normalised(ravel_pytree(precondition(residual))[0], 0)
-        empty = fnp.pad(first[None], [(0, count), (0, 0)]), fnp.zeros((count, count + 1), flat.dtype)
-        basis, images = lax.fori_loop(0, count, extend, empty)
-        weights = fnp.linalg.lstsq(images.T, fnp.pad(length[None], (0, count)))[0]
-        change = unravel(weights @ basis[:-1])
-        return rounds + 1, _moved(residual, -1, product(change)), _moved(x, 1, change)
-
-    return lax.while_loop(lambda state: unfinished(*state[:2]), step, (0, residual, x))[2]
+    x = _solve("gmres", functools.partial(krylov.minimal_residuals, restart), A, b, x0, tol, atol, maxiter, M)
+    return x, fnp.where(fnp.isnan(_largest(x)), -1, 0)
