@@ -184,3 +184,31 @@ def test_schedules_follow_their_formulas(name):
 def test_a_stair_begins_exactly_at_its_step(period):
     schedule = tinyfn.jit(optim.exponential_decay(1.0, period, 0.5, staircase=True))
     np.testing.assert_allclose([schedule(3 * period - 1), schedule(3 * period)], [0.25, 0.125])
+
+
+@pytest.mark.parametrize("size", [1e30, 1e-30])
+def test_clipping_measures_gradients_whose_squares_are_out_of_range(size):
+    optimizer = optim.clip_by_global_norm(size / 10)
+    for update in (optimizer.update, tinyfn.jit(optimizer.update)):
+        clipped, _ = update([fnp.full(900, size / 10), fnp.array(4 * size)], optimizer.init(None))
+        np.testing.assert_allclose(clipped[1], 0.08 * size, rtol=1e-5)
+
+
+def test_a_factor_is_not_rounded_to_the_16_bits_of_the_updates():
+    gradients = fnp.array([4e4], "float16")
+    for optimizer in (optim.sgd(1e-8), optim.sgd(1e-8, 0.9)):
+        np.testing.assert_allclose(
+            optimizer.update(gradients, optimizer.init(gradients))[0], -4e-4, rtol=1e-3
+        )
+
+
+def test_a_sum_of_many_16_bit_trees_does_not_stall():
+    total = tree.add(*[fnp.ones((), "bfloat16")] * 300)
+    assert total == 300 and total.dtype == "bfloat16"
+
+
+def test_adam_has_a_derivative_at_a_zero_gradient():
+    optimizer = optim.adam(1.0, eps=0.5)
+    np.testing.assert_allclose(
+        tinyfn.grad(lambda g: optimizer.update(g, optimizer.init(g))[0])(0.0), -2, rtol=1e-5
+    )

@@ -11,12 +11,22 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import dtypes
+from tinyfn.lax.linalg.lengths import length
 from tinyfn.tree_util import tree_leaves, tree_map
 
 
 def add(tree: Any, *others: Any) -> Any:
     """The sum of trees of one structure, leaf by leaf."""
-    return tree_map(lambda x, *ys: functools.reduce(operator.add, ys, as_array(x, "tree.add")), tree, *others)
+    return tree_map(_leaf_sum, tree, *others)
+
+
+def _leaf_sum(*terms: ArrayLike) -> Array:
+    """A running sum of 16-bit floats would stall, so it is taken in float32 and rounded once."""
+    leaves = promote("tree.add", *terms)
+    dtype = leaves[0]._aval.dtype
+    if len(leaves) > 2 and dtype.is_narrow_float:
+        return convert(_leaf_sum(*[convert(x, dtypes.float32) for x in leaves]), dtype)
+    return functools.reduce(operator.add, leaves)
 
 
 def scale(scalar: ArrayLike, tree: Any) -> Any:
@@ -42,8 +52,7 @@ def dot(a: Any, b: Any) -> Array:
 
 
 def norm(tree: Any) -> Array:
-    """The Euclidean length of all the leaves together."""
+    """The Euclidean length of all the leaves together. 16-bit floats give a float32."""
     leaves = [as_array(x, "tree.norm") for x in tree_leaves(tree)]
     leaves = [convert(x, inexact_dtype(x._aval.dtype), x.weak_type) for x in leaves]
-    squared = dot(leaves, leaves)
-    return lax.sqrt(lax.real(squared) if squared._aval.dtype.is_complex else squared)
+    return length(leaves) if leaves else as_array(0.0)

@@ -47,6 +47,11 @@ def _like(x: ArrayLike, model: ArrayLike) -> Array:
     return convert(as_array(x), as_array(model)._aval.dtype)
 
 
+def _widened(x: ArrayLike) -> Array:
+    """In float16 small squares vanish, and in bfloat16 a decay of 0.999 is no decay."""
+    return widened(as_array(x))
+
+
 def _zeros(params: Any, dtype: Any = None) -> Any:
     return tree.map(lambda p: fnp.zeros_like(p, as_array(p).dtype if dtype is None else dtype), params)
 
@@ -86,7 +91,12 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
 
 
 def _scaled(factor: ArrayLike, updates: Any) -> Any:
-    return tree.map(lambda g: _like(fnp.multiply(factor, g), g), updates)
+    return tree.map(lambda g: _like(fnp.multiply(factor, _widened(g)), g), updates)
+
+
+def _plus(x: ArrayLike, factor: ArrayLike, y: ArrayLike) -> Array:
+    """`x + factor * y`, rounded once to the common dtype of `x` and `y`."""
+    return (_widened(x) + fnp.multiply(factor, _widened(y))).astype(fnp.result_type(x, y))
 
 
 def scale(step_size: ArrayLike) -> GradientTransformation:
@@ -133,7 +143,7 @@ def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> Grad
         if params is None:
             raise ValueError("weight decay needs the parameters: call update(updates, state, params).")
         chosen = tree.broadcast(True if mask is None else mask(params) if callable(mask) else mask, params)
-        return tree.map(lambda g, p, on: g + _scaled(weight_decay, p) if on else g, updates, params, chosen)
+        return tree.map(lambda g, p, on: _plus(g, weight_decay, p) if on else g, updates, params, chosen)
 
     return _stateless(decayed)
 
@@ -142,9 +152,9 @@ def trace(decay: float, nesterov: bool = False, accumulator_dtype: Any = None) -
     """Momentum: replaces the updates by their sum so far, in which old ones fade by `decay` each step."""
 
     def update(updates: Any, state: TraceState, params: Any = None) -> tuple[Any, TraceState]:
-        total = tree.add(updates, _scaled(decay, state.trace))
-        updates = tree.add(updates, _scaled(decay, total)) if nesterov else total
-        return updates, TraceState(tree.map(_like, total, state.trace))
+        total = tree.map(lambda g, old: _plus(_widened(g), decay, old), updates, state.trace)
+        ahead = tree.map(lambda g, new: _plus(g, decay, new), updates, total) if nesterov else total
+        return tree.map(_like, ahead, updates), TraceState(tree.map(_like, total, state.trace))
 
     return GradientTransformation(lambda params: TraceState(_zeros(params, accumulator_dtype)), update)
 
@@ -152,11 +162,6 @@ def trace(decay: float, nesterov: bool = False, accumulator_dtype: Any = None) -
 def _weight_so_far(decay: ArrayLike, count: Array) -> Array:
     """`1 - decay**count`. In float32, that subtraction would lose four digits for a decay of 0.999."""
     return -fnp.expm1(count * (math.log(decay) if isinstance(decay, float) and decay > 0 else fnp.log(decay)))
-
-
-def _widened(x: ArrayLike) -> Array:
-    """In float16 small squares vanish, and in bfloat16 a decay of 0.999 is no decay."""
-    return widened(as_array(x))
 
 
 def _squared_size(x: Array) -> Array:
@@ -191,7 +196,9 @@ def scale_by_adam(
         def direction(g: Array, m: Array, v: Array) -> Array:
             mean = m * first if ahead is None else m * ahead + g * ((1 - b1) * first)
             square = v * second + eps_root if eps_root else v * second
-            return _like(mean / (fnp.sqrt(square) + eps), g)
+            # Where every gradient was zero the mean is too, and the root's infinite slope must not meet it.
+            root = fnp.where(square == 0, 0, fnp.sqrt(fnp.where(square == 0, 1, square)))
+            return _like(mean / (root + eps), g)
 
         kept = tree.map(_like, (mu, nu), (state.mu, state.nu))
         return tree.map(direction, updates, mu, nu), ScaleByAdamState(count, *kept)
