@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.operands import NUMBER_OR_BOOL, as_shape, checked
 from tinyfn.lax.products import check_precision
@@ -61,34 +63,47 @@ def _lanczos(lobes: int, d: NDArray) -> NDArray:
     return np.where(d < lobes, np.sinc(d) * np.sinc(d / lobes), 0)
 
 
-_KERNELS: dict[ResizeMethod, Callable[[NDArray], NDArray]] = {
-    ResizeMethod.LINEAR: lambda d: np.maximum(1 - d, 0),
-    ResizeMethod.LANCZOS3: functools.partial(_lanczos, 3),
-    ResizeMethod.LANCZOS5: functools.partial(_lanczos, 5),
-    ResizeMethod.CUBIC: _cubic,
-    ResizeMethod.CUBIC_PYTORCH: _cubic,
+# Each kernel, and the distance from which it is zero.
+_KERNELS: dict[ResizeMethod, tuple[Callable[[NDArray], NDArray], int]] = {
+    ResizeMethod.LINEAR: (lambda d: np.maximum(1 - d, 0), 1),
+    ResizeMethod.LANCZOS3: (functools.partial(_lanczos, 3), 3),
+    ResizeMethod.LANCZOS5: (functools.partial(_lanczos, 5), 5),
+    ResizeMethod.CUBIC: (_cubic, 2),
+    ResizeMethod.CUBIC_PYTORCH: (_cubic, 2),
 }
 
 
-def _weights(old: int, new: int, method: ResizeMethod, antialias: bool) -> NDArray:
-    """The share of each old pixel, by row, in each new one. Old pixel k covers k - 1/2 to k + 1/2."""
+def _taps(old: int, new: int, method: ResizeMethod, antialias: bool) -> tuple[NDArray, NDArray]:
+    """In column j, the old pixels within reach of new pixel j; and likewise, their shares in it.
+
+    Old pixel k covers k - 1/2 to k + 1/2.
+    """
     width = old / new
     centres = (np.arange(new) + 0.5) * width - 0.5
+    stretch = max(width, 1) if antialias else 1
+    reach = (width + 1) / 2 if method is ResizeMethod.AREA else _KERNELS[method][1] * stretch
+    sources = np.floor(centres - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
+    distance, inside = abs(sources - centres), sources.clip(0, old - 1)
     if method is ResizeMethod.CUBIC_PYTORCH and not antialias:
-        extended, weights = np.arange(-2, old + 2), np.zeros((old, new))
-        np.add.at(weights, extended.clip(0, old - 1), _cubic(abs(extended[:, None] - centres), -0.75))
-        return weights
-    distance = abs(np.arange(old)[:, None] - centres)
+        return inside, _cubic(distance, -0.75)
     if method is ResizeMethod.AREA:
-        weights = ((width + 1) / 2 - distance).clip(0, min(width, 1))
+        weights = (reach - distance).clip(0, min(width, 1))
     else:
-        weights = _KERNELS[method](distance / max(width, 1) if antialias else distance)
-    return weights / weights.sum(0)
+        weights = _KERNELS[method][0](distance / stretch)
+    weights = weights * (sources == inside)
+    return inside, weights / weights.sum(0)
 
 
-def _mix(x: UOp, weights: UOp, axis: int) -> UOp:
-    labels = tuple(range(x.ndim))
-    return build.contract(x, weights, labels, (axis, x.ndim), (*labels[:axis], x.ndim, *labels[axis + 1 :]))
+def _mix(x: UOp, sources: UOp, weights: UOp, axis: int) -> UOp:
+    """With `axis` moved first, each tap is a contiguous row to copy."""
+    moved = build.moveaxis(x, axis, 0)
+    width = x.size // x.shape[axis]
+    rows = build.gather(build.reshape(moved, (x.shape[axis], width)), [sources], (0,), (1, width))
+    rows = build.reshape(rows, (*sources.shape, width))
+    shares = build.expand(weights, rows.shape, (0, 1))
+    # A pixel with no share is selected away, as zero times a NaN in it would spoil the sum.
+    mixed = build.reduce(build.where(shares.eq(0), 0, rows) * shares, Op.ADD, [0])
+    return build.moveaxis(build.reshape(mixed, (sources.shape[1], *moved.shape[1:])), 0, axis)
 
 
 def _nearest(x: UOp, axis: int, new: int) -> UOp:
@@ -126,11 +141,13 @@ def resize(
         return lax.empty(sizes, x.dtype)
     if not x.size:
         raise ValueError(f"resize: an image of shape {x.shape} has no pixels to fill shape {sizes} from.")
+    dtype = x._aval.dtype
+    x = convert(x, dtypes.float32) if dtype.is_narrow_float and not nearest else x
     changed = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]]
     for axis in sorted(changed, key=lambda axis: sizes[axis] / x.shape[axis]):  # Shrinking first is cheaper.
         if nearest:
             x = apply(_nearest, x, axis, sizes[axis], weak=x.weak_type)
         else:
-            weights = _weights(x.shape[axis], sizes[axis], method, antialias)
-            x = apply(_mix, x, from_numpy(weights, x._aval.dtype), axis)
-    return x
+            sources, weights = _taps(x.shape[axis], sizes[axis], method, antialias)
+            x = apply(_mix, x, from_numpy(sources, dtypes.int32), from_numpy(weights, x._aval.dtype), axis)
+    return convert(x, dtype, x.weak_type)

@@ -12,11 +12,12 @@ import numpy as np
 
 from tinyfn import lax
 from tinyfn.core.apply import apply_several
-from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.convert import ArrayLike, as_array, convert, zeros
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Host, Shape, Type
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.transforms import linear_call
@@ -46,11 +47,12 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
     if not lengths:
         return convert(x, dtype)
     expected = _halved(lengths) if kind is FftType.IRFFT else lengths
-    if x.shape[-len(lengths) :] != expected or min(lengths) < 1:
+    if x.shape[-len(lengths) :] != expected or min(lengths) < 0:
         raise ValueError(
-            f"fft: an {kind.name} of lengths {lengths}, which must be positive, needs a shape that ends in "
-            f"{expected}, but got {x.shape}."
+            f"fft: an {kind.name} of lengths {lengths} needs a shape that ends in {expected}, but got {x.shape}."
         )
+    if not x.size or 0 in lengths:
+        return zeros(Aval(*_result(x.shape, dtype, kind, lengths), False))
     return linear_call(
         lambda _, x: _on_host(x, kind, lengths),
         lambda _, y: _transposed(y, kind, lengths),
@@ -63,12 +65,15 @@ def _halved(lengths: Shape) -> Shape:
     return lengths[:-1] + (lengths[-1] // 2 + 1,)
 
 
-def _on_host(x: Array, kind: FftType, lengths: Shape) -> Array:
-    batch, dtype = x.shape[: -len(lengths)], x._aval.dtype
+def _result(shape: Shape, dtype: DType, kind: FftType, lengths: Shape) -> Type:
+    batch = shape[: -len(lengths)]
     if kind is FftType.RFFT:
-        result = Type(batch + _halved(lengths), dtypes.COMPLEX_OF[dtype])
-    else:
-        result = Type(batch + lengths, dtypes.REAL_PART[dtype] if kind is FftType.IRFFT else dtype)
+        return Type(batch + _halved(lengths), dtypes.COMPLEX_OF[dtype])
+    return Type(batch + lengths, dtypes.REAL_PART[dtype] if kind is FftType.IRFFT else dtype)
+
+
+def _on_host(x: Array, kind: FftType, lengths: Shape) -> Array:
+    result = _result(x.shape, x._aval.dtype, kind, lengths)
     return apply_several(Op.CALL, Host(_routine(kind, lengths), (result,), batched=True), [x])[0]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.numpy.operands import floating
+from tinyfn.numpy.operands import floating, widened
 
 __all__ = ["map_coordinates"]
 
@@ -28,6 +29,13 @@ _EDGES: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
+def _nearby(place: Array, n: int, mode: str) -> Array:
+    """A place that reads the same value, and whose index fits in 32 bits."""
+    if mode in ("constant", "nearest"):
+        return fnp.where(place < -2, -2, fnp.where(place > n + 1, n + 1, place))
+    return fnp.fmod(place, max({"wrap": n, "mirror": 2 * n - 2, "reflect": 2 * n}[mode], 1))
+
+
 def map_coordinates(
     input: ArrayLike,
     coordinates: Sequence[ArrayLike] | Array,
@@ -40,13 +48,17 @@ def map_coordinates(
     Beyond its edges `input` is `cval`, or goes on by `mode`: "nearest", "wrap", "mirror" (about the last
     element) or "reflect" (about the edge). "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
     """
-    x, places = fnp.asarray(input), [floating("map_coordinates", fnp.asarray(c)) for c in coordinates]
+    x, places = (
+        fnp.asarray(input),
+        [widened(floating("map_coordinates", fnp.asarray(c))) for c in coordinates],
+    )
     if len(places) != x.ndim:
         raise ValueError(f"map_coordinates: shape {x.shape} needs {x.ndim} coordinates, got {len(places)}.")
     if mode not in _EDGES:
         raise NotImplementedError(f"map_coordinates does not support mode={mode!r}. Use {', '.join(_EDGES)}.")
     if order not in (0, 1):
         raise NotImplementedError(f"map_coordinates does not support order={order}. Use 0 or 1.")
+    places = [_nearby(place, n, mode) for place, n in zip(places, x.shape)]
 
     def element(indices: Sequence[Array]) -> Array:
         value = x[tuple(_EDGES[mode](index, n) for index, n in zip(indices, x.shape))]
@@ -62,9 +74,15 @@ def map_coordinates(
         place = places[len(indices)]
         below = fnp.floor(place)
         low, high = (blended(*indices, below.astype("int32") + step) for step in (0, 1))
-        return low * (1 - (place - below)) + high * (place - below)
+        share = place - below
+        # On an element, its neighbour has no say even if that is NaN or infinite, as `cval` often is.
+        high = fnp.where((share == 0) & ~fnp.isfinite(high), 0, high)
+        return low * (1 - share) + high * share
 
-    if order == 0:
-        return element([lax.round(place).astype("int32") for place in places]).astype(x.dtype)
-    result = blended()
-    return (lax.round(result) if x._aval.dtype.is_integer else result).astype(x.dtype)
+    if order == 1:
+        result = blended()
+        return (lax.round(result) if x._aval.dtype.is_integer else result).astype(x.dtype)
+    result = element([lax.round(place).astype("int32") for place in places]).astype(x.dtype)
+    for place in places if x._aval.dtype.is_inexact else ():
+        result = fnp.where(fnp.isnan(place), math.nan, result)
+    return result

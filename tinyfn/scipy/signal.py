@@ -8,7 +8,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.numpy.operands import as_inexact, to_axes
+from tinyfn.numpy.operands import as_inexact, to_axes, widened
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
@@ -17,22 +17,22 @@ _Part = list[range]  # For each axis, the positions of the full convolution that
 
 def _operands(caller: str, in1: ArrayLike, in2: ArrayLike) -> list[Array]:
     a, b = as_inexact(caller, in1, in2)
-    if a.ndim != b.ndim or not a.size or not b.size:
-        raise ValueError(f"{caller} needs non-empty arrays of one rank, but got {a.shape} and {b.shape}.")
+    if a.ndim != b.ndim:
+        raise ValueError(f"{caller} needs arrays of one rank, but got shapes {a.shape} and {b.shape}.")
     return [a, b]
 
 
 def _part(caller: str, first: Sequence[int], second: Sequence[int], mode: str) -> _Part:
     sizes = list(zip(first, second))
     if mode == "full":
-        return [range(m + n - 1) for m, n in sizes]
+        return [range(m + n - 1 if m and n else 0) for m, n in sizes]
     if mode == "same":
-        return [range((n - 1) // 2, (n - 1) // 2 + m) for m, n in sizes]
+        return [range(max(n - 1, 0) // 2, max(n - 1, 0) // 2 + m) for m, n in sizes]
     if mode != "valid":
         raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
     if any(m < n for m, n in sizes) and any(m > n for m, n in sizes):
         raise ValueError(f"{caller}: with mode='valid', one of {first} and {second} must fit in the other.")
-    return [range(min(m, n) - 1, max(m, n)) for m, n in sizes]
+    return [range(min(m, n) - 1, max(m, n)) if m and n else range(0) for m, n in sizes]
 
 
 def _direct(a: Array, b: Array, part: _Part, precision: lax.PrecisionLike) -> Array:
@@ -48,20 +48,23 @@ def fftconvolve(
 ) -> Array:
     """`convolve` by Fourier transforms, which is faster for large kernels. Axes not in `axes` are batches."""
     a, b = _operands("fftconvolve", in1, in2)
-    along = to_axes("fftconvolve", axes, a.ndim)
+    along, dtype = to_axes("fftconvolve", axes, a.ndim), a.dtype
+    a, b = widened(a), widened(b)
     first, second = (tuple(x.shape[axis] for axis in along) for x in (a, b))
     part = dict(zip(along, _part("fftconvolve", first, second, mode)))
-    sizes = [1 << (m + n - 2).bit_length() for m, n in zip(first, second)]
+    sizes = [1 << (max(m, 1) + max(n, 1) - 2).bit_length() for m, n in zip(first, second)]
     forward, back = (fnp.fft.fftn, fnp.fft.ifftn) if fnp.iscomplexobj(a) else (fnp.fft.rfftn, fnp.fft.irfftn)
     full = back(forward(a, sizes, along) * forward(b, sizes, along), sizes, along) if along else a * b
     return full[
         tuple(slice(part[k].start, part[k].stop) if k in part else slice(None) for k in range(a.ndim))
-    ]
+    ].astype(dtype)
 
 
 def _convolve(caller: str, a: Array, b: Array, mode: str, method: str, precision: lax.PrecisionLike) -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ValueError(f"{caller}: method must be 'auto', 'direct' or 'fft', but got {method!r}.")
+    if not a.size or not b.size:
+        raise ValueError(f"{caller} needs arrays that are not empty, but got shapes {a.shape} and {b.shape}.")
     part = _part(caller, a.shape, b.shape, mode)
     return fftconvolve(a, b, mode) if method == "fft" else _direct(a, b, part, precision)
 

@@ -9,11 +9,14 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy.operands import to_sizes, widened
 
 
 def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
-    frequencies = fnp.asarray(cycles, float if dtype is None else dtype, device=device)
-    return frequencies / (as_array(d, caller) * n).astype(frequencies.dtype)
+    wanted = fnp.zeros((), float if dtype is None else dtype)
+    wide = widened(wanted).dtype  # A count may not fit in 16 bits where a frequency does.
+    frequencies = fnp.asarray(cycles, wide, device=device) / (fnp.asarray(d, wide) * float(n))
+    return frequencies.astype(fnp.result_type(wanted, 1.0))
 
 
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
@@ -29,7 +32,7 @@ def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = Non
 
 def _rolled_halfway(caller: str, x: ArrayLike, axes: int | Sequence[int] | None, direction: int) -> Array:
     x = as_array(x, caller)
-    for each in range(x.ndim) if axes is None else axes if isinstance(axes, Sequence) else [axes]:
+    for each in range(x.ndim) if axes is None else to_sizes(caller, axes):
         axis = normalize_axis(each, x.ndim, caller)
         x = fnp.roll(x, direction * (x.shape[axis] // 2), axis)
     return x

@@ -36,8 +36,8 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
     a = fnp.moveaxis(a, axes, last)
     lengths = list(a.shape[last[0] :] if s is None else map(operator.index, s))
     if kind is FftType.IRFFT and s is None:
-        lengths[-1] = 2 * (lengths[-1] - 1)
-    if min(lengths) < 1:
+        lengths[-1] = 2 * max(lengths[-1] - 1, 0)
+    if s is not None and min(lengths) < 1:
         raise ValueError(f"{caller}: the lengths of a transform must be positive, but they are {lengths}.")
     needed = [
         *a.shape[: last[0]],
@@ -48,7 +48,7 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
         a = a[tuple(map(slice, needed))]
         a = fnp.pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
     result = fourier.fft(a, kind, lengths)
-    if power := _NORM_POWERS[norm]:
+    if (power := _NORM_POWERS[norm]) and min(lengths):
         result = result * float(math.prod(lengths)) ** (power if kind.name.startswith("I") else -power)
     return fnp.moveaxis(result, last, axes)
 
