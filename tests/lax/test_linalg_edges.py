@@ -167,6 +167,7 @@ def test_small_and_large_matrices_have_roots_pivots_and_updates():
         linalg.solve_sylvester(1e-10 * TIED, 1e-10 * TIED, 1e-10 * a),
         scipy.linalg.solve_sylvester(TIED, TIED, a),
     )
+    close(fnp.linalg.eigvalsh(3e38 * fnp.eye(2)), [3e38, 3e38])
     close(lax.linalg.cholesky_update(3e25 * fnp.eye(1), fnp.array([4e25])), [[5e25]])
     with fn.enable_x64():
         close(linalg.sqrtm(1e200 * a) / 1e100, scipy.linalg.sqrtm(a))

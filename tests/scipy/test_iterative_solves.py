@@ -69,3 +69,16 @@ def test_the_gradient_is_preconditioned_by_the_transpose():
     a = A + 2 * np.eye(8, k=2, dtype=np.float32)
     gradient = fn.grad(lambda b: bicgstab(a, b, maxiter=1, M=np.linalg.inv(a))[0] @ B)
     close(gradient(B), np.linalg.solve(wide(a).T, B), 1e-4, 1e-4)
+
+
+@every_solver
+def test_empty_weak_and_partly_complex_right_sides(solver):
+    assert solver(A[:0, :0], B[:0])[0].shape == (0,)
+    assert solver(lambda x: 2 * x, 1.0)[0].weak_type
+    x, y = solver(lambda t: (A @ t[0], (2 + 1j * (solver is not cg)) * t[1]), (B, 1j * B))[0]
+    close(x, X, 1e-4, 1e-4)
+    close(y * (2 + 1j * (solver is not cg)), 1j * B, 1e-4, 1e-4)
+
+
+def test_a_system_without_a_solution_gives_nan():
+    assert np.isnan(bicgstab(np.diag([1.0, 0]), np.ones(2))[0]).all()

@@ -56,7 +56,8 @@ def _adjoint(x: UOp) -> UOp:
 
 
 def hermitian_part(x: Array) -> Array:
-    return (x + adjoint(x)) * 0.5
+    half = x * 0.5  # The sum of the wholes may overflow.
+    return half + adjoint(half)
 
 
 def mirrored(x: Array) -> Array:

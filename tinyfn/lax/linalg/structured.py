@@ -61,6 +61,8 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
         raise ValueError(
             f"cholesky_update needs a real matrix and a vector to match, got {r._aval} and {w._aval}."
         )
+    if not r.size:
+        return r
 
     def rotate(w: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         k, row = step

@@ -12,7 +12,15 @@ from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.numpy.operands import to_sizes, widened
 
 
+def _count(caller: str, n: int) -> int:
+    if isinstance(n, Sequence):
+        raise ValueError(f"{caller}: n must be one integer, but got {n}.")
+    return operator.index(n)
+
+
 def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
+    if isinstance(d, Sequence):
+        raise ValueError(f"{caller}: d must be one spacing, but got {d}.")
     wanted = fnp.zeros((), float if dtype is None else dtype)
     wide = widened(wanted).dtype  # A count may not fit in 16 bits where a frequency does.
     frequencies = fnp.asarray(cycles, wide, device=device) / (fnp.asarray(d, wide) * float(n))
@@ -21,13 +29,14 @@ def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, devi
 
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequencies of `fft` for `n` samples that lie `d` apart."""
-    k = fnp.arange(operator.index(n))
+    n = _count("fftfreq", n)
+    k = fnp.arange(n)
     return _per_unit("fftfreq", fnp.where(k < (n + 1) // 2, k, k - n), n, d, dtype, device)
 
 
 def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequencies of `rfft` for `n` samples that lie `d` apart."""
-    return _per_unit("rfftfreq", fnp.arange(operator.index(n) // 2 + 1), n, d, dtype, device)
+    return _per_unit("rfftfreq", fnp.arange(_count("rfftfreq", n) // 2 + 1), n, d, dtype, device)
 
 
 def _rolled_halfway(caller: str, x: ArrayLike, axes: int | Sequence[int] | None, direction: int) -> Array:

@@ -54,6 +54,10 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
 
 
 def _along(caller: str, kind: FftType, a: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
+    if isinstance(axis, Sequence):
+        raise ValueError(
+            f"{caller} transforms one axis, but got axis={axis}. For several, use fftn or its like."
+        )
     return _transform(caller, kind, a, None if n is None else [n], [axis], norm)
 
 

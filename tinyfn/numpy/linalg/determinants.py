@@ -82,7 +82,7 @@ def _det_of_three(a: Array) -> Array:
         first, k, n = a[..., 0, j], (j + 1) % 3, (j + 2) % 3
         p, q, r, s = a[..., 1, k], a[..., 2, n], a[..., 1, n], a[..., 2, k]
         minor = p * q - r * s
-        small = abs(minor) < float(info.tiny)
+        small = abs(p * q) + abs(r * s) < float(info.tiny)
         there, back = fnp.where(small, shift, 1 / shift), fnp.where(small, 1 / shift, shift)
         again = (p * there) * (q * there) - (r * there) * (s * there)
         rescued = (small | ~fnp.isfinite(minor)) & fnp.isfinite(again)

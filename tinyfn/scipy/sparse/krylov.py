@@ -21,7 +21,12 @@ Method = Callable[[Product, Product, Unfinished, Any], tuple[Any, Any]]
 
 
 def _dot(x: Any, y: Any) -> Array:
-    return functools.reduce(fnp.add, tree.leaves(tree.map(fnp.vdot, x, y)))
+    return _scalars(x, functools.reduce(fnp.add, tree.leaves(tree.map(fnp.vdot, x, y))))
+
+
+def _scalars(vector: Any, products: Array) -> Array:
+    """Inner products of trees like `vector`. A tree with a real leaf can be scaled only by real numbers."""
+    return products if all(map(fnp.iscomplexobj, tree.leaves(vector))) else products.real
 
 
 def squared_length(x: Any) -> Array:
@@ -139,7 +144,7 @@ def minimal_residuals(
         v = ravel_pytree(precondition(product(unravel(basis[k]))))[0]
         noise, overlaps = eps * fnp.linalg.norm(v), images[k]
         for _ in range(2):  # The second pass removes what rounding left.
-            overlap = basis.conj() @ v
+            overlap = _scalars(b, basis.conj() @ v)
             v, overlaps = v - overlap @ basis, overlaps + overlap
         v, length = normalised(v, noise)
         return basis.at[k + 1].set(v), images.at[k].set(overlaps.at[k + 1].set(length))

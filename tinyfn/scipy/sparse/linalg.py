@@ -9,10 +9,10 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import tree
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.solves import linear_solve
-from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.numpy.operands import as_inexact, strong, widened
 from tinyfn.scipy.sparse import krylov
 from tinyfn.scipy.sparse.krylov import Method, Product, moved, precision, squared_length
 from tinyfn.transforms import eval_shape
@@ -20,7 +20,7 @@ from tinyfn.transforms import eval_shape
 __all__ = ["bicgstab", "cg", "gmres"]
 
 _STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
-_STALLED = 0.999  # A squared residual that keeps this share of its first value has not shrunk.
+_UNSOLVED = 0.1  # An `x` whose residual is still this share of `b` solves nothing.
 
 
 def _as_product(matrix: Any, caller: str, name: str) -> Product:
@@ -51,10 +51,9 @@ def _solve(
         raise ValueError(
             f"{caller}: x0 has shapes {tree.map(fnp.shape, x0)}, but b has {tree.map(fnp.shape, b)}."
         )
-    b = tree.map(
-        lambda x, image: as_inexact(caller, x, fnp.zeros((), image.dtype))[0], b, eval_shape(product, b)
-    )
-    given = b
+    given = b = tree.map(functools.partial(_promoted, caller), b, eval_shape(product, b))
+    if not any(x.size for x in tree.leaves(b)):
+        return b
     b = (
         b if callable(A) else tree.map(widened, b)
     )  # A function may accept only the dtype that it was written for.
@@ -76,13 +75,21 @@ def _solve(
     )
 
 
+def _promoted(caller: str, x: Array, image: Any) -> Array:
+    """A leaf of `b` in the type of the solution."""
+    dtype = as_inexact(caller, x, fnp.zeros((), image.dtype))[0]._aval.dtype
+    return convert(x, dtype, x.weak_type and image.weak_type)
+
+
 def _like(x: Any, model: Any) -> Any:
-    return tree.map(lambda x, y: x.astype(y.dtype), x, model)
+    return tree.map(lambda x, y: convert(x, y._aval.dtype, y.weak_type), x, model)
 
 
 def _largest(x: Any) -> Array:
     """The size of the largest element. It is not finite if any of them is not."""
-    return functools.reduce(fnp.maximum, [abs(widened(y)).max(initial=0) for y in tree.leaves(x)])
+    return functools.reduce(
+        fnp.maximum, [abs(widened(y)).max(initial=0) for y in tree.leaves(x)] or [fnp.zeros(())]
+    )
 
 
 def _times(factor: Array, x: Any) -> Any:
@@ -122,7 +129,7 @@ def _iterate(
 
     The scales are powers of two, so they change no digit of the result.
     """
-    b, product = tree.map(widened, given), _in_float32(product, given)
+    b, product = tree.map(lambda x: strong(widened(x)), given), _in_float32(product, given)
     info, size = precision(b), _largest(b)
     x, residual = tree.map(fnp.zeros_like, b), b
     if start is not None:
@@ -146,9 +153,9 @@ def _iterate(
 
     change, final = method(product, precondition, unfinished, residual)
     left_over = squared_length(final)
-    failed = ~fnp.isfinite(left_over + gain)
-    if maxiter is None:  # If so many steps gained nothing, the method cannot solve this system.
-        failed |= (left_over > enough) & (left_over >= _STALLED * squared_length(residual))
+    failed = ~fnp.isfinite(left_over + gain) | fnp.isnan(enough)
+    if maxiter is None:  # Whoever sets a limit may want a rough answer.
+        failed |= left_over > fnp.maximum(enough, _UNSOLVED**2 * squared_length(b))
     x = moved(x, unit / power_below(gain), change)
     return _like(tree.map(lambda x: fnp.where(failed, math.nan, x), x), given)
 
@@ -166,7 +173,8 @@ def cg(
     """Solves `A @ x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
 
     It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
-    approximates the inverse of `A`. `x` is NaN if the system is not finite, or if the method gets nowhere.
+    approximates the inverse of `A`. `x` is NaN if the system is not finite, or if it is still far from solved
+    when the default `maxiter` runs out.
 
     Derivatives are those of the exact solution. Each is another solve with this `tol` and `maxiter`, on which
     `x0` and `atol` have no effect.
