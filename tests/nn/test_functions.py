@@ -50,6 +50,7 @@ MISUSES = [
     (ValueError, "repeated", lambda: nn.logsumexp(floats(3), (0, -1))),
     (ValueError, "algorithm='slow'", lambda: nn.standardize(floats(3), algorithm="slow")),
     (ValueError, "num_classes", lambda: nn.one_hot(1, -1)),
+    (tinyfn.errors.ConcretizationTypeError, "num_classes", lambda: tinyfn.jit(nn.one_hot)(1, 3)),
     (ValueError, "K divides N", lambda: nn.dot_product_attention(Q, Q[:, :, :3], Q[:, :, :3])),
     (TypeError, "one dtype", lambda: nn.dot_product_attention(Q, Q, Q.astype(np.float16))),
     (TypeError, "boolean", lambda: nn.dot_product_attention(Q, Q, Q, mask=np.ones((5, 5)))),

@@ -155,6 +155,7 @@ def test_infinite_and_tiny_shapes():
     assert stats.kstest(random.t(KEY, INF, (N,)), stats.norm.cdf).pvalue > 1e-3
     assert stats.kstest(random.generalized_normal(KEY, INF, (N,)), stats.uniform(-1, 2).cdf).pvalue > 1e-3
     assert_mean(np.isinf(random.t(KEY, 0.1, (N,))), 2 * stats.t.sf(3.4e38, 0.1), 0.011)
+    assert 0 < (np.abs(wide(random.ball(KEY, 2, 0.02))) ** 0.02).sum() < 1
     same(random.f(KEY, f32(INF, NAN), INF), [1, NAN])
 
 

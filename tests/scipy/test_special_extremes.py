@@ -103,6 +103,8 @@ def test_gradients_against_differences_of_scipy(name, point, first):
 SLOPES = [
     (special.entr, 0, INF),
     (special.logit, 0, INF),
+    (special.spence, 0, -INF),
+    (tinyfn.grad(special.i1), 0, 0),
     (lambda x: special.xlogy(x, 0.0), 0, -INF),
     (lambda y: special.xlogy(0.0, y), 0, 0),
     (lambda power: special.boxcox(np.e, power), 1e-9, 0.5),
@@ -125,6 +127,13 @@ SLOPES = [
 def test_slopes_at_the_edges(run):
     functions, points, expected = zip(*SLOPES)
     close(run(lambda xs: [tinyfn.grad(f)(x) for f, x in zip(functions, xs)], f32(*points)), expected)
+
+
+@eager_and_jitted
+def test_factorials_and_binomial_coefficients_are_whole(run):
+    n = np.arange(14)
+    same(run(special.factorial, n), scipy.special.factorial(n).astype(np.float32))
+    same(run(special.comb, 18, n), scipy.special.comb(18, n).round())
 
 
 def test_a_high_polygamma_does_not_overflow_on_the_way():

@@ -6,8 +6,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, known
 from tinyfn.core.convert import as_array, convert
+from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
@@ -25,6 +26,15 @@ def to_shape(shape: Any, caller: str) -> Shape:
     if any(size < 0 for size in result):
         raise TypeError(f"{caller}: the shape {result} has a negative size.")
     return result
+
+
+def static_size(size: Any, name: str, caller: str) -> int:
+    """An integer that decides a result's shape."""
+    if isinstance(size, Array) and known(size) is None:
+        raise ConcretizationTypeError(
+            f"{caller}: {name} decides a shape, so it cannot be traced. Make it static."
+        )
+    return operator.index(size)
 
 
 def sample_shape(caller: str, shape: ShapeLike | None, *parameter_shapes: Shape) -> Shape:

@@ -21,7 +21,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, to_shape, working_dtype
 from tinyfn.random.keys import single_key, split
-from tinyfn.random.uniforms import RARE, positive_unit, spare_digits, uniform, unit
+from tinyfn.random.uniforms import RARE, bits, positive_unit, spare_digits, uniform, unit
 
 _SQRT_2 = math.sqrt(2)
 
@@ -90,9 +90,15 @@ def exponential(
 
 def is_precise(mode: str | None, caller: str) -> bool:
     """Whether a `mode` argument asks for two uniform numbers per sample."""
-    if mode not in (None, "low", "high"):
-        raise ValueError(f"{caller}: mode={mode!r} is not supported. Use 'low' or 'high'.")
-    return mode == "high"
+    if mode not in (None, "low", "high", "highest"):
+        raise ValueError(f"{caller}: mode={mode!r} is not supported. Use 'low', 'high' or 'highest'.")
+    return mode in ("high", "highest")
+
+
+def _fraction(words: Array) -> Array:
+    """Pairs of uint32 along the first axis, as the binary digits of a float32 above 0."""
+    high, low = convert(words, dtypes.float32)
+    return (high + (low + 0.5) * 2.0**-32) * 2.0**-32
 
 
 @placing
@@ -104,9 +110,14 @@ def gumbel(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Samples with density exp(-x - exp(-x)). mode='high' draws twice the bits, and reaches further right."""
+    """Samples with density exp(-x - exp(-x)). The modes 'high' and 'highest' draw twice the bits."""
     key, shape, dtype = _standard("random.gumbel", key, shape, dtype)
     limits = _limits(dtype)
+    if mode == "highest" and dtype is dtypes.float32:
+        # A 64-bit uniform number is converted from whichever end of (0, 1) it is closer to.
+        words = bits(key, (2, *shape), "uint32")
+        above, below = _fraction(words), _fraction(~words)
+        return -fnp.log(-fnp.where(above < 0.5, fnp.log1p(-above), fnp.log(below)))
     if is_precise(mode, "random.gumbel"):
         coarse, fine = unit(key, (2, *shape), dtype)
         u = fnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))

@@ -77,8 +77,10 @@ def poisson(
     A count that `dtype` cannot hold becomes its largest value.
     """
     shape, _, (lam,) = float_parameters("random.poisson", shape, None, lam)
-    counts = _poisson(single_key(key, "random.poisson"), fnp.broadcast_to(lax.stop_gradient(lam), shape))
-    return _integer_sum(*counts, integer_dtype(dtype, "random.poisson"))
+    base, offset = _poisson(
+        single_key(key, "random.poisson"), fnp.broadcast_to(lax.stop_gradient(lam), shape)
+    )
+    return _integer_sum(base, offset, integer_dtype(dtype, "random.poisson"))
 
 
 def _many_successes(key: Array, n: Array, p: Array) -> Array:

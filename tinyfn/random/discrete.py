@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import ml_dtypes
@@ -17,7 +16,14 @@ from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.uop import UOp
-from tinyfn.random.arguments import ShapeLike, integer_dtype, sample_shape, to_shape, working_dtype
+from tinyfn.random.arguments import (
+    ShapeLike,
+    integer_dtype,
+    sample_shape,
+    static_size,
+    to_shape,
+    working_dtype,
+)
 from tinyfn.random.continuous import gumbel, is_precise
 from tinyfn.random.keys import random_bits, single_key, subkey
 from tinyfn.random.uniforms import is_below, positive_unit, randint, unit
@@ -90,7 +96,7 @@ def _count(x: Any, caller: str) -> int:
     """A scalar that stands for the range up to it. It is not made an array, which a trace would hide."""
     if not isinstance(x, int) and not as_array(x, caller)._aval.dtype.is_integer:
         raise TypeError(f"{caller} needs an integer or an array with at least one axis, but got {x!r}.")
-    return operator.index(x)
+    return static_size(x, "the number of items", caller)
 
 
 def _is_scalar(x: Any) -> bool:

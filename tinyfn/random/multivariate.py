@@ -13,8 +13,10 @@ from tinyfn.core.promotion import to_dtype
 from tinyfn.numpy.operands import widened
 from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
-from tinyfn.random.gammas import finite_exponent, generalized_normal
+from tinyfn.random.discrete import rademacher
+from tinyfn.random.gammas import finite_exponent, loggamma
 from tinyfn.random.keys import split
+from tinyfn.scipy.special import log_softmax
 from tinyfn.scipy.special.arguments import inexact
 
 
@@ -93,6 +95,9 @@ def ball(
     shape, dtype = to_shape(shape, "random.ball"), float_dtype(dtype, "random.ball")
     p = finite_exponent(convert(inexact("random.ball", p)[0], working_dtype(dtype)))
     direction_key, slack_key = split(key)
-    x = generalized_normal(direction_key, p, (*shape, d), p.dtype)
-    total = fnp.sum(fnp.abs(x) ** p, axis=-1) + exponential(slack_key, shape, p.dtype)
-    return convert(x / total[..., None] ** (1 / p), dtype)
+    size_key, sign_key = split(direction_key)
+    # Each |x|^p is a gamma variable's share of a sum. In logarithms, neither a small nor a large p overflows.
+    powers = loggamma(size_key, 1 / p, (*shape, d), p.dtype)
+    slack = fnp.log(exponential(slack_key, (*shape, 1), p.dtype))
+    shares = log_softmax(fnp.concatenate([powers, slack], axis=-1), axis=-1)[..., :-1]
+    return rademacher(sign_key, (*shape, d), dtype) * convert(fnp.exp(shares / p), dtype)

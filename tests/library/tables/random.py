@@ -36,6 +36,7 @@ ROWS = [
     row("random.normal", lambda lib, key: lib.lax.erf(lib.random.normal(key, (9,), bfloat16) / 2**0.5), KEY),
     row("random.cauchy", KEY, (20,)).but(tol=1e-4),
     row("random.gumbel", KEY, (20,), mode="high"),
+    row("random.gumbel", KEY, (200,), mode="highest"),
     row("random.truncated_normal", KEY, -2, 2, (50,)),
     row("random.truncated_normal", KEY, f32(-np.inf, 0, 1), f32(0, np.inf, 1.5)),
     each("random.lognormal pareto rayleigh", KEY, positive(3), (4, 3)),

@@ -53,7 +53,7 @@ def rounded_once(function: Callable[P, Array]) -> Callable[P, Array]:
         given = (*args, *kwargs.values())
         if not any(map(_is_narrow, given)):
             return function(*args, **kwargs)
-        result = function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()})  # type: ignore[arg-type]
+        result = function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()})
         dtype = promote(function.__name__, *(x for x in given if isinstance(x, _ARRAYS)))[0]._aval.dtype
         return result if result._aval.dtype.is_complex else convert(result, dtype)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.scipy.special.polynomials import polynomial
 
 
 def i0e(x: ArrayLike) -> Array:
@@ -28,5 +31,13 @@ def i0(x: ArrayLike) -> Array:
 def i1(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind, of order 1."""
     (x,) = floating("i1", x)
-    half = fnp.exp(fnp.abs(x) / 2)  # The whole exponential overflows before the result does.
-    return fnp.where(fnp.isinf(x), x, half * lax.bessel_i1e(x) * half)
+    # The two factors have corners at 0, which spoil higher derivatives there. The power series has none.
+    near = fnp.abs(x) < 1
+    small, half = (
+        fnp.where(near, x, 0) / 2,
+        fnp.exp(fnp.abs(x) / 2),
+    )  # exp(|x|) overflows before the result does.
+    series = small * polynomial(
+        small * small, [1 / (math.factorial(k) * math.factorial(k + 1)) for k in range(9)]
+    )
+    return fnp.where(near, series, fnp.where(fnp.isinf(x), x, half * lax.bessel_i1e(x) * half))

@@ -123,6 +123,8 @@ def logsumexp(
     """
     given = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
     x, *weights = map(widened, given)
+    if isinstance(b, int | float):  # It may be beyond the range of a 16-bit `a`.
+        weights = [fnp.asarray(b, x.dtype)]
     if where is not None:
         x = fnp.where(where, x, -math.inf)
         weights = [fnp.where(where, w, 0) for w in weights]

@@ -10,7 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.scipy.special.arguments import floating, inexact, like, rounded_once
+from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.scipy.special.polynomials import polynomial
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -43,6 +43,21 @@ def _is_pole(x: Array) -> Array:
 
 def _minus_one_to(n: Array) -> Array:
     return 1 - 2 * (lax.stop_gradient(n) % 2)
+
+
+def _corrected(value: Array, is_exact: Array, exact: Array) -> Array:
+    """`exact` in place of `value` where `is_exact`, with the derivative of `value`."""
+    fixed = lax.stop_gradient(value)
+    return fnp.where(is_exact & fnp.isfinite(fixed), lax.stop_gradient(exact) + (value - fixed), value)
+
+
+def _real_gamma(x: Array) -> Array:
+    """Factorials come from a table, since the exponential of their logarithm is not a whole number."""
+    count = 171 if is_double(x) else 35  # The next one overflows.
+    table = fnp.asarray([float(math.factorial(n)) for n in range(count)], x.dtype)
+    is_listed = (x >= 1) & (x <= count) & (x == fnp.floor(x))
+    listed = fnp.take(table, fnp.where(is_listed, x - 1, 0).astype("int32"), mode="clip")
+    return like(_corrected(gammasgn(x) * fnp.exp(lax.lgamma(x)), is_listed, listed), x)
 
 
 def gammaln(x: ArrayLike) -> Array:
@@ -87,7 +102,7 @@ def gamma(x: ArrayLike) -> Array:
     (x,) = inexact("gamma", x)
     if x._aval.dtype.is_complex:
         return fnp.exp(_complex_log_gamma(x))
-    return gammasgn(x) * fnp.exp(lax.lgamma(x))
+    return _real_gamma(x)
 
 
 @rounded_once
@@ -96,7 +111,7 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     if exact:
         raise NotImplementedError("factorial: exact=True is not supported. Use math.factorial.")
     (n,) = floating("factorial", n)
-    return fnp.where(n < 0, 0, fnp.exp(lax.lgamma(fnp.where(n < 0, 0, n) + 1)))
+    return fnp.where(n < 0, 0, _real_gamma(fnp.where(n < 0, 0, n) + 1))
 
 
 @rounded_once
@@ -107,7 +122,8 @@ def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
         return fnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
     none = (k < 0) | (k > n)
     n, k = fnp.where(none, 0, n), fnp.where(none, 0, k)
-    return fnp.where(none, 0, fnp.exp(-betaln(n - k + 1, k + 1) - fnp.log1p(n)))
+    ways = fnp.exp(-betaln(n - k + 1, k + 1) - fnp.log1p(n))
+    return fnp.where(none, 0, _corrected(ways, (n == fnp.floor(n)) & (k == fnp.floor(k)), fnp.round(ways)))
 
 
 @rounded_once

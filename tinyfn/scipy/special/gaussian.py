@@ -55,7 +55,8 @@ def _scaled_tail(z: Array) -> Array:
 def _scaled_erfc(z: Array) -> Array:
     left = fnp.real(z) < 0
     tail = _scaled_tail(fnp.where(left, -z, z))
-    return fnp.where(left, 2 * fnp.exp(fnp.square(fnp.where(left, z, 0))) - tail, tail)
+    bell = fnp.exp(fnp.square(fnp.where(left, z, 0)))
+    return fnp.where(left, bell + bell - tail, tail)  # A complex product would turn an infinity into NaN.
 
 
 def erfcx(x: ArrayLike) -> Array:

@@ -128,10 +128,8 @@ def sici(x: ArrayLike) -> tuple[Array, Array]:
     return like(sine, x), like(cosine, x)
 
 
-def spence(x: ArrayLike) -> Array:
-    """The dilogarithm of 1 - x: the integral of log(t) / (1 - t) from 1 to `x`."""
-    (given,) = floating("spence", x)
-    x = widened(given)
+@custom_jvp
+def _spence(x: Array) -> Array:
     # Inversion and then reflection bring x into [1/2, 2], where a series in its logarithm converges fast.
     large = x > 2
     y = fnp.where(large, 1 / x, x)
@@ -144,4 +142,18 @@ def spence(x: ArrayLike) -> Array:
         - u * u / 4
     )
     value = fnp.where(small, math.pi**2 / 6 - fnp.where(y == 0, 0, log_y) * log_rest - value, value)
-    return like(fnp.where(large, -value - log_y * log_y / 2, value), given)
+    return fnp.where(large, -value - log_y * log_y / 2, value)
+
+
+@_spence.defjvp
+def _spence_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    near = fnp.abs(1 - x) < 0.01  # There log(x) / (1 - x) is close to 0 / 0, and a series takes over.
+    series, far = polynomial(fnp.where(near, 1 - x, 0), [-1 / k for k in range(1, 10)]), fnp.where(near, 2, x)
+    return _spence(x), dx * fnp.where(near, series, fnp.where(x == math.inf, 0, fnp.log(far) / (1 - far)))
+
+
+def spence(x: ArrayLike) -> Array:
+    """The dilogarithm of 1 - x: the integral of log(t) / (1 - t) from 1 to `x`."""
+    (x,) = floating("spence", x)
+    return like(_spence(widened(x)), x)

@@ -9,12 +9,12 @@ from tinyfn.scipy.special.arguments import floating, like
 from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 
 
-def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
-    """The logarithm of the density. The first axis of `x` is the vector, whose last entry may be left out."""
-    x, alpha = floating("stats.dirichlet.logpdf", x, alpha)
+def _wide_logpdf(caller: str, x: ArrayLike, alpha: ArrayLike) -> tuple[Array, Array]:
+    """The result in at least 32 bits, and an array of the dtype to round it to."""
+    x, alpha = floating(caller, x, alpha)
     if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
         raise ValueError(
-            f"stats.dirichlet.logpdf needs alpha of shape (n,) and x of shape (n, ...) or (n - 1, ...), "
+            f"{caller} needs alpha of shape (n,) and x of shape (n, ...) or (n - 1, ...), "
             f"but got {alpha.shape} and {x.shape}."
         )
     given, alpha = fnp.moveaxis(x, 0, -1), widened(alpha)
@@ -30,9 +30,15 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     terms = log_gamma_density(alpha, total * fnp.where(inside[..., None], x, 1))
     value = fnp.sum(terms, axis=-1) - log_gamma_density(shape, total) + (len(alpha) - 1) * fnp.log(total)
     value = value + total * fnp.where(inside, excess, 0)
-    return like(restricted(value, excess, inside, fnp.all(alpha > 0)), given)
+    return restricted(value, excess, inside, fnp.all(alpha > 0)), given
+
+
+def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The logarithm of the density. The first axis of `x` is the vector, whose last entry may be left out."""
+    return like(*_wide_logpdf("stats.dirichlet.logpdf", x, alpha))
 
 
 def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The density at `x`."""
-    return fnp.exp(logpdf(x, alpha))
+    value, given = _wide_logpdf("stats.dirichlet.pdf", x, alpha)
+    return like(fnp.exp(value), given)

@@ -9,9 +9,8 @@ from tinyfn.scipy.special.arguments import floating, like
 from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 
 
-def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
-    """The logarithm of the probability of the counts along the last axis of `x`."""
-    caller = "stats.multinomial.logpmf"
+def _wide_logpmf(caller: str, x: ArrayLike, n: ArrayLike, p: ArrayLike) -> tuple[Array, Array]:
+    """The result in at least 32 bits, and an array of the dtype to round it to."""
     if not fnp.issubdtype(fnp.result_type(x, n), fnp.integer):
         raise ValueError(f"{caller} counts in integers, but x and n are {fnp.result_type(x, n)}.")
     x, n = as_array(x, caller), as_array(n, caller)
@@ -22,9 +21,15 @@ def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     # The counts are independent Poisson ones, given their sum.
     value = fnp.sum(log_poisson(x, n[..., None] * p), axis=-1) - log_poisson(n, n)
     value = value + n * excess_over_one(fnp.broadcast_to(given, x.shape))
-    return like(restricted(value, n, inside, (n >= 0) & fnp.all(p >= 0, axis=-1)), given)
+    return restricted(value, n, inside, (n >= 0) & fnp.all(p >= 0, axis=-1)), given
+
+
+def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
+    """The logarithm of the probability of the counts along the last axis of `x`."""
+    return like(*_wide_logpmf("stats.multinomial.logpmf", x, n, p))
 
 
 def pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The probability of `x`."""
-    return fnp.exp(logpmf(x, n, p))
+    value, given = _wide_logpmf("stats.multinomial.pmf", x, n, p)
+    return like(fnp.exp(value), given)
