@@ -24,7 +24,7 @@ from tinyfn.ir.evaluate import call_host
 from tinyfn.ir.flags import Flags, omit, pick
 from tinyfn.ir.numpy_ops import NDArray
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
-from tinyfn.ir.sums import plus
+from tinyfn.ir.sums import is_zero, plus
 from tinyfn.ir.uop import UOp, const, users_of
 from tinyfn.ir.updates import is_small_part, lineage, passed_through
 
@@ -65,6 +65,8 @@ def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozen
     for node in body.nodes:
         is_collective = named is not None and named in collectives.axes_of(node)
         if node.dtype is dtypes.token or (found.isdisjoint(node.src) and not is_collective):
+            continue
+        if node.op is Op.BARRIER and node.src[0] not in found:
             continue
         if node.op in NESTED:
             outputs[node] = spread_members(node, tuple(source in found for source in node.src), named)[1]
@@ -158,6 +160,8 @@ class _Pusher:
             return self.new[node]
         if form is Form.MAPPED:
             return self.new[node] if node in self.mapped else self.axis.repeat(self.new[node])
+        if is_zero(node):
+            return build.zeros(node)
         if node not in self.mapped and self.active is None and self.axis.size:
             return self.new[node] * self.axis.size
         members = self.while_active(node)
@@ -327,11 +331,8 @@ class _Pusher:
                 axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
             ]
             active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
-            results = several(
-                Op.CALL,
-                host._replace(function=functools.partial(_call_each, host, flags), results=types),
-                [active, *operands],
-            )
+            each = host._replace(function=functools.partial(_call_each, host, flags), results=types)
+            results = several(Op.CALL, each, [active, *operands])
         return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
 
 

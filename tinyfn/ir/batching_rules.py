@@ -155,5 +155,5 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.SORT: lambda axis, node, src, _: build.sort(src[0], axis.of_member(node.arg)),
     Op.COLLECTIVE: _collective,
     Op.SHARD: _shard,
-    Op.BARRIER: lambda axis, node, src, mapped: build.barrier(axis.all_mapped(src, mapped)[0], src[1:]),
+    Op.BARRIER: lambda axis, node, src, mapped: build.barrier(src[0], src[1:]),
 }

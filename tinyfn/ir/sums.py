@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tinyfn.ir import build
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 # The argument of an ADD that the compiler made. Its terms may be added in any order, which a user's may not.
@@ -22,6 +22,8 @@ def is_free_sum(x: UOp) -> bool:
 
 
 def is_zero(x: UOp) -> bool:
+    while x.op in VIEWS:
+        x = x.src[0]
     return x.op is Op.CONST and x.arg.value == 0
 
 

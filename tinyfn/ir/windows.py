@@ -10,6 +10,11 @@ from tinyfn.ir.uop import UOp
 
 _FAR_LARGER = 4  # Up to here, storing windows costs no more than a few temporaries do.
 _BYTES_WORTH_COMPILING = 8 << 20
+_NODES_SEARCHED = 128  # Below one node. A kernel holds about as many.
+
+
+def _keeps_windows(node: UOp) -> bool:
+    return node.op in VIEWS or node.op in ELEMENTWISE or node.op is Op.PAD
 
 
 def on_overlapping_windows(nodes: Iterable[UOp]) -> set[UOp]:
@@ -18,10 +23,22 @@ def on_overlapping_windows(nodes: Iterable[UOp]) -> set[UOp]:
     for node in nodes:
         if node.op is Op.WINDOW:
             under[node] = under.get(node.src[0], node.src[0].size)
-        elif under and (node.op in VIEWS or node.op in ELEMENTWISE or node.op is Op.PAD):
+        elif under and _keeps_windows(node):
             if sizes := [under[x] for x in node.src if x in under]:
                 under[node] = max(sizes)
     return {node for node, size in under.items() if node.size > _FAR_LARGER * size}
+
+
+def size_under_windows(x: UOp) -> int | None:
+    """If `x` is a view or an elementwise function of such windows: the size of the array under them."""
+    near = {x: None}
+    pending = [x]
+    while pending and len(near) < _NODES_SEARCHED:
+        if _keeps_windows(node := pending.pop()):
+            pending += [source for source in node.src if source not in near]
+            near.update(dict.fromkeys(node.src))
+    sizes = [node.src[0].size for node in near if node.op is Op.WINDOW and node.src[0].op is not Op.WINDOW]
+    return max(sizes) if sizes and x.size > _FAR_LARGER * max(sizes) else None
 
 
 @per_body

@@ -17,6 +17,7 @@ from tinyfn.ir.layouts import joined, rows_of
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp, const, users_of
+from tinyfn.ir.windows import on_overlapping_windows
 from tinyfn.lower.graph import simplified
 from tinyfn.lower.loops import Ends
 from tinyfn.lower.partition.labels import Labels, labels_of, on_blocks
@@ -61,6 +62,7 @@ class _Finder:
         self.cuts: dict[UOp, list[int | None]] = {}  # And its operands.
         self.regions: dict[UOp, _Region] = {}
         self.stages: dict[UOp, int] = {}
+        self.windowed = on_overlapping_windows(body.nodes)
         for node in body.nodes:
             self.visit(node)
 
@@ -83,6 +85,8 @@ class _Finder:
 
     def suits(self, node: UOp, labels: Labels, label: int, cuts: Sequence[int | None]) -> bool:
         cache = self.target.cache_bytes
+        if any(map(self.would_store_windows, node.src, cuts)):
+            return False
         if label not in labels.result:
             return node.op is Op.REDUCE and node.type.nbytes * _SMALL_SUM * _BLOCKS_IN_CACHE <= cache
         shared = [x for x, cut in zip(node.src, cuts) if cut is None]
@@ -90,10 +94,25 @@ class _Finder:
         most = max(cache // _BLOCKS_IN_CACHE, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER)
         return node.op is not Op.CONTRACT or all(x.type.nbytes <= most for x in shared)
 
+    def would_store_windows(self, x: UOp, axis: int | None) -> bool:
+        """Windows stay a view in a block only if the cut can be made in the array under them."""
+        if x not in self.windowed or (axis is not None and self.axes.get(x) == axis):
+            return False
+        while x.op is Op.WINDOW or x in self.windowed:
+            if x.op not in VIEWS or x.op is Op.RESHAPE:
+                return True
+            labels = labels_of(x, ())
+            if axis is not None and labels.result[axis] is None:
+                return True
+            own = list(labels.operands[0])
+            axis = own.index(labels.result[axis]) if axis is not None and labels.result[axis] in own else None
+            x = x.src[0]
+        return False
+
     def visit(self, node: UOp) -> None:
         inside = [(k, x) for k, x in enumerate(node.src) if self.axes.get(x) is not None]
         cut = None
-        if node.op in _COMPUTING or node.op in VIEWS:
+        if node.op in VIEWS or (node.op in _COMPUTING and node not in self.windowed):
             options = [(k, self.axes[x]) for k, x in sorted(inside, key=lambda pair: -self.stages[pair[1]])]
             if node.op in _COMPUTING and any(map(self.is_large, (node, *node.src))):
                 largest = max(range(len(node.src)), key=lambda k: node.src[k].size)

@@ -12,6 +12,7 @@ from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.scatters import as_replacement
 from tinyfn.ir.uop import UOp, const
 from tinyfn.ir.updates import is_small_update
+from tinyfn.ir.windows import size_under_windows
 
 rules = Rules()
 
@@ -20,9 +21,8 @@ UNROLLED_REDUCTION = 4
 # The most values that one pass reduces. It bounds rounding error, and gives threads separate parts. Along
 # contiguous memory each lane of a vector keeps its own partial result, so a pass can take more.
 _CONTIGUOUS_RUN, _STRIDED_RUN = 8192, 256
-_MOST_PARTS = (
-    128  # A GPU's kernel takes few arguments, and LLVM's time grows with the square of their number.
-)
+# A GPU's kernel takes few arguments, and LLVM's time grows with the square of their number.
+_MOST_PARTS = 128
 _MOVES_BITS = {Op.WHERE, Op.BITCAST, Op.STOP_GRADIENT}
 
 
@@ -58,6 +58,8 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
         slices = [build.shrink_axis(x, long[0], k, 1) for k in range(x.shape[long[0]])]
         return finish(functools.reduce(lambda a, b: a.apply(combiner, b), slices))
     room = _CONTIGUOUS_RUN if math.prod(x.shape[long[-1] + 1 :]) == 1 else _STRIDED_RUN
+    if x.size > 2 * room * node.size and (stored := size_under_windows(x)):
+        room = max(room, x.size // stored)  # Or the partial results would be larger than the array itself.
     for axis in reversed(long):
         if x.shape[axis] > 2 * room:
             break

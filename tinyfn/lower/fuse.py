@@ -260,7 +260,8 @@ class _Fuser:
         if node.op is Op.SCATTER:
             count = source.size
         elif node.op is Op.GATHER and not position and node.src[1].size > 1 and node.arg.sizes[-1] == 1:
-            count = math.inf  # One load from scattered places is slow enough.
+            # One load from scattered places is slow enough, so much of an operand is stored first.
+            count = count if is_small_part(node.size, source.size) else math.inf
         key = (view, node.op, node.arg, source.shape) if node.op in VIEWS else (view, node, position)
         through = self.views.setdefault(key, len(self.views) + 1)
         self.depths[through] = self.depths[view] + 1

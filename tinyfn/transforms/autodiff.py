@@ -142,8 +142,8 @@ def _linearized(
     leaves, structure = flatten_arrays(tuple(primals), name, "arguments")
     fun = with_shared_cotangents(fun, has_aux) if use is _pull else fun
     traced = _trace(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
-    linear = traced.trace.linear_map(traced.outputs[: len(traced.tangents)], traced.tangents)
-    result, aux, residuals = traced.compute(linear.residuals)
+    linear, needed = traced.trace.linear_map(traced.outputs[: len(traced.tangents)], traced.tangents)
+    result, aux, residuals = traced.compute(needed)
     function = Partial(functools.partial(use, linear, structure, traced.structure), residuals)
     return (result, function, aux) if has_aux else (result, function)
 

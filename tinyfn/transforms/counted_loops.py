@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, Nested, Role, once, param, several
+from tinyfn.ir.flags import Flags, pick
+from tinyfn.ir.liveness import live_ends
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.ir.updates import all_elements_touched, is_small_part
@@ -44,16 +46,18 @@ def repeated(arg: Nested, operands: Sequence[UOp], steps: UOp) -> list[UOp]:
     return several(Op.WHILE, counted, operands)[2:]
 
 
-def in_chunks(node: UOp) -> tuple[Nested, UOp]:
+def in_chunks(node: UOp, is_linear: Flags) -> tuple[Nested, UOp]:
     """A counted loop as reverse mode should see it, and the number of its steps.
 
-    Reverse mode copies the carries at every step. Where a step touches only a small part of them, many steps become
-    one: a scan, whose stacked residuals take about as much memory as one copy does.
+    At every step, reverse mode copies the primal carries that the linear outputs need. Where a step touches only a
+    small part of them, many steps become one: a scan, whose stacked residuals take about the memory of one copy.
     """
     arg: Nested = node.arg
     assert is_counted(arg), "separation leaves only counted loops among the linear nodes"
     steps = build.where(node.src[0], node.src[1].apply(Op.MAX, 1), 0)
-    carried, touched = sum(node.src[i].size for i, _ in arg.carries), all_elements_touched(arg.body)
+    needed, _ = live_ends(node, set(pick(range(len(is_linear)), is_linear)))
+    carried = sum(node.src[i].size for i, o in arg.carries if needed[i] and not is_linear[o])
+    touched = all_elements_touched(arg.body)
     if not is_small_part(touched, carried):
         return arg, steps
     length, inputs = carried // touched, {o: i for i, o in arg.carries}

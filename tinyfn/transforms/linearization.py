@@ -13,6 +13,8 @@ from tinyfn.core.trace import TOKEN, Trace, replay, set_token, stack
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.body import params
 from tinyfn.ir.flags import pick, unpick
+from tinyfn.ir.ops import VIEWS
+from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.forward import Differentiator
 from tinyfn.transforms.separate import Separator, residuals_of
@@ -75,15 +77,26 @@ class DerivativeTrace(Trace):
             values[number] = convert(values[number], x._aval.dtype, x._aval.weak) if is_ours else x
         return values
 
-    def linear_map(self, outputs: Sequence[Array], tangents: Sequence[UOp | None]) -> LinearMap:
+    def linear_map(
+        self, outputs: Sequence[Array], tangents: Sequence[UOp | None]
+    ) -> tuple[LinearMap, list[UOp]]:
+        """The map from the arguments' tangents to `tangents`, and the nodes whose values it will need."""
         linear = self._separate.linear
         roots = [d for d in tangents if d in linear]
         residuals = residuals_of(roots, linear, self.values)
         inputs = [x._aval for x in self.arguments]
         results = [d if d in linear else None for d in tangents]
+        inlets = list(residuals)
+        if views := [x for x in residuals if x.op in VIEWS]:
+            # Transposition may look through a view, but what a kept one shows is gone by then.
+            new = dict(zip(views, params(views, first=len(self.params))))
+            with origins.recording(self.origins):
+                roots = rebuild(roots, UOp.with_src, new)
+            results, inlets = [d and new[d] for d in results], [new[x] for x in residuals]
+            linear = {new[x] for x in linear if x in new}
         past = {x: TOKEN for x in toposort(roots) if x.dtype is dtypes.token and x not in linear}
         avals = [x._aval for x in outputs]
-        return LinearMap(self.seeds, results, linear, residuals, past, inputs, avals, self.origins)
+        return LinearMap(self.seeds, results, linear, inlets, past, inputs, avals, self.origins), residuals
 
 
 class EagerForwardTrace(DerivativeTrace):

@@ -91,7 +91,7 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
     inputs, outputs = spread_linearity(node.arg, flags)
     if node.op in (Op.COND, Op.WHILE) and inputs[0]:
         raise _not_linear(node)
-    arg, steps = in_chunks(node) if node.op is Op.WHILE else (node.arg, None)
+    arg, steps = in_chunks(node, outputs) if node.op is Op.WHILE else (node.arg, None)
 
     def dtype_of(value: UOp, role: Role) -> DType:
         """The rows that a scan reads or stacks are summed no further, and may take much memory."""
