@@ -9,6 +9,7 @@ from __future__ import annotations
 from tinyfn.ir.body import Body, Nested, Role, per_body, several
 from tinyfn.ir.flags import omit
 from tinyfn.ir.ops import NESTED, VIEWS, Op
+from tinyfn.ir.sums import is_free_sum, is_zero
 from tinyfn.ir.uop import UOp
 
 WHILE_STEPS = 16  # A guess at how long a while loop runs.
@@ -93,6 +94,10 @@ def elements_touched(node: UOp) -> int:
         return steps * max(map(all_elements_touched, node.arg.bodies))
     if not node.src or node.op in VIEWS or node.op in (Op.GET, Op.BARRIER):
         return 0
+    if is_free_sum(node) or (node.op is Op.WHERE and node.src[0].op is Op.EXPAND):
+        return 0  # Its operands have been counted, and may be mostly zero.
+    if node.op is Op.PAD or node.op is Op.CONCAT:
+        return sum(x.size for x in node.src if not is_zero(x))
     if node.op is Op.GATHER:
         return node.size
     return node.src[1].size if node.op is Op.SCATTER else max(x.size for x in (node, *node.src))

@@ -98,14 +98,26 @@ def _scattered(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UO
 
 
 class _Factor(NamedTuple):
-    """An operand of a CONTRACT, with the label of each of its axes."""
+    """An operand of a CONTRACT, with the label of each of its axes.
+
+    Its windows are taken last, after all padding, or they would not stay a view. Each has the label of its axis,
+    the label of the positions inside it, its size and its dilation.
+    """
 
     value: UOp
     labels: tuple[int, ...]
+    windows: tuple[tuple[int, int, int, int], ...] = ()
 
-    def split(self, value: UOp, label: int, into: tuple[int, int]) -> _Factor:
-        axis = self.labels.index(label)
-        return _Factor(value, (*self.labels[:axis], *into, *self.labels[axis + 1 :]))
+    def with_axis_after(self, label: int, new: int, value: UOp) -> _Factor:
+        axis = self.labels.index(label) + 1
+        return self._replace(value=value, labels=(*self.labels[:axis], new, *self.labels[axis:]))
+
+    def windowed(self) -> _Factor:
+        factor = self
+        for label, inside, size, dilation in sorted(self.windows, key=lambda each: -self.labels.index(each[0])):
+            windows = build.window(factor.value, factor.labels.index(label), size, 1, dilation)
+            factor = factor.with_axis_after(label, inside, windows)
+        return factor
 
 
 def _is_outer_product(term: UOp, windows: Sequence[Window]) -> bool:
@@ -136,7 +148,7 @@ def _convolved(term: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> 
         )
         labels[first : first + 2] = long, _phase(short)
         padded[window.axis] += -shape[window.axis] % phases
-    (a, lhs), (b, rhs) = factors
+    (a, lhs, _), (b, rhs, _) = (factor.windowed() for factor in factors)
     result = build.reshape(build.contract(a, b, lhs, rhs, tuple(labels), coarse), tuple(padded))
     return build.shrink(result, [Slice(0, extent) for extent in shape])
 
@@ -168,8 +180,5 @@ def _along_axis(
     w = build.flip(build.reshape(w, (*w.shape[:along_w], taps, phases, *w.shape[along_w + 1 :])), (along_w,))
     high = -(-extent // phases) - (x.shape[along_x] - 1) * stride - 1
     x = build.pad_axis(x, 0, along_x, (taps - 1) * dilation, high, stride - 1)
-    return (
-        signal.split(build.window(x, along_x, taps, 1, dilation), long, (long, short)),
-        kernel.split(w, short, (short, _phase(short))),
-        phases,
-    )
+    signal = signal._replace(value=x, windows=(*signal.windows, (long, short, taps, dilation)))
+    return signal, kernel.with_axis_after(short, _phase(short), w), phases
