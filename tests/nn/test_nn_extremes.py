@@ -109,14 +109,9 @@ def test_float16_attention_over_many_keys_is_their_mean():
     same(nn.dot_product_attention(keys[:1], keys, keys), [[[1]]], np.float16)
 
 
-@pytest.mark.parametrize(
-    ("distribution", "dtype"),
-    [
-        *((name, fnp.bfloat16) for name in ("uniform", "normal", "truncated_normal")),
-        ("truncated_normal", np.complex64),
-    ],
-)
-def test_initializers_have_the_mean_and_variance_asked_for(distribution, dtype):
+@pytest.mark.parametrize("distribution", ["uniform", "normal", "truncated_normal"])
+def test_16_bit_initializers_have_the_mean_and_variance_asked_for(distribution):
+    dtype = fnp.bfloat16
     weights = nn.initializers.variance_scaling(500, "fan_in", distribution)(random.key(0), (500, 1000), dtype)
     assert weights.dtype == dtype
     assert abs(wide(weights).mean()) < 0.005 and abs(wide(weights).var() - 1) < 0.007

@@ -116,7 +116,7 @@ def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
 def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     """Cut at a magnitude of 2, then stretched to make up for the variance that the cut removed."""
     if dtype.is_complex:
-        variance = (1 - 5 * math.exp(-4)) / (1 - math.exp(-4))
+        variance = 1 - 5 * math.exp(-4)  # To give JAX's numbers. The exact variance is 2% more.
         return _circular(key, shape, dtype, lambda u: -fnp.log1p(math.expm1(-4) * u) / variance)
     variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
     return _scaled(random.truncated_normal(key, -2, 2, shape, dtype), variance**-0.5)

@@ -122,12 +122,22 @@ def gumbel(
         coarse, fine = unit(key, (2, *shape), dtype)
         u = fnp.where(coarse >= 0.5, coarse, coarse + float(limits.eps) * fine + float(limits.tiny))
         return convert(-fnp.log(-fnp.log1p(-u)), dtype)
-    # The right tail gives an unlikely class its chance in `categorical`. There u is too close to 1 to
-    # hold further digits, so they go into a series of -log(u) in its distance from 1.
+    return convert(-fnp.log(-fnp.log(positive_unit(key, shape, dtype))), dtype)
+
+
+def gumbel_for(logits: Array, key: ArrayLike, shape: Shape, mode: str | None) -> Array:
+    """`gumbel` noise to add to `logits`, whose largest is about 0, so as to draw a class.
+
+    A very unlikely class wins only when its uniform number is within a few steps of 1. So its noise takes
+    further digits, through a series of -log(u) in the distance from 1.
+    """
+    dtype = logits._aval.dtype
+    if is_precise(mode, "random.categorical") or dtype is dtypes.float64:
+        return gumbel(key, shape, dtype, mode)
     u = positive_unit(key, shape, dtype)
     gap = (1 - u) - spare_digits(key, shape, dtype)
-    in_tail = (gap < RARE) & (dtype is not dtypes.float64)
-    return convert(-fnp.log(fnp.where(in_tail, gap * (1 + gap / 2), -fnp.log(u))), dtype)
+    is_refined = (gap < RARE) & (logits < math.log(RARE))
+    return -fnp.log(fnp.where(is_refined, gap * (1 + gap / 2), -fnp.log(u)))
 
 
 @placing

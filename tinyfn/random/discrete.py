@@ -24,7 +24,7 @@ from tinyfn.random.arguments import (
     to_shape,
     working_dtype,
 )
-from tinyfn.random.continuous import gumbel, is_precise
+from tinyfn.random.continuous import gumbel_for, is_precise
 from tinyfn.random.keys import random_bits, single_key, subkey
 from tinyfn.random.uniforms import is_below, positive_unit, randint, unit
 from tinyfn.random.weighted import weighted_positions
@@ -154,7 +154,7 @@ def _weighted(
     p = _working(p)
     if replace:
         return apply(weighted_positions, single_key(key, "random.choice"), p, shape)
-    return lax.top_k(gumbel(key, p.shape, p.dtype, mode) + fnp.log(p), math.prod(shape))[1].reshape(shape)
+    return categorical(key, fnp.log(p), shape=shape, replace=False, mode=mode)
 
 
 @placing
@@ -181,10 +181,10 @@ def categorical(
     # With Gumbel noise added, each logit is the largest with its softmax probability.
     if replace:
         axis += leading
-        noise = gumbel(key, (*shape[:axis], classes, *shape[axis:]), logits.dtype, mode)
+        noise = gumbel_for(logits, key, (*shape[:axis], classes, *shape[axis:]), mode)
         return fnp.argmax(noise + logits, axis)
     draws = math.prod(shape[:leading])
     if draws > classes:
         raise ValueError(f"{caller} cannot draw {draws} of {classes} classes with replace=False.")
-    noisy = fnp.moveaxis(logits + gumbel(key, logits.shape, logits.dtype, mode), axis, -1)
+    noisy = fnp.moveaxis(logits + gumbel_for(logits, key, logits.shape, mode), axis, -1)
     return fnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape)

@@ -179,13 +179,14 @@ def _integers(key: UOp, shape: Shape, minval: UOp, maxval: UOp, dtype: DType) ->
     span = build.where(high <= low, 1, span)
     half = span.like(1 << word.bits // 2).apply(Op.REM, span)
     carry = (half * half).apply(Op.REM, span)
-    is_long = span > 1 << word.bits // 2
+    is_long = span > 1 << word.bits - 5
     low, span, carry = (build.broadcast(x, shape) for x in (low, span, carry))
     first, second = (random_bits(subkey(key, n), shape, word) for n in (0, 1))
     upper, lower = first.apply(Op.REM, span), second.apply(Op.REM, span)
     offset = (upper * carry + lower).apply(Op.REM, span)
-    # For a span of over half the word's bits, `carry` wraps to 0 and only the second word counts. Its last,
-    # incomplete run of `span` values would favour the small offsets, so there the first draw decides.
+    # For a span of over half the word's bits, `carry` wraps to 0 and only the second word counts, as in JAX.
+    # Its last, incomplete run of `span` values favours the small offsets. Where that is by more than a part
+    # in 32, a word in that run is replaced by a 64-bit draw.
     is_unfair = build.broadcast(is_long, shape) & (second - lower > ~span + 1)
     fair = high_product(blocks(subkey(key, 0), shape), build.cast(span, dtypes.uint64))
     return build.cast(low + build.cast(build.where(is_unfair, build.cast(fair, word), offset), wide), dtype)

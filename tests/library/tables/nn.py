@@ -32,13 +32,6 @@ def initializer(name, shape, /, *args, dtype=None, **kwargs):
     return row(f"nn.initializers.{name}", call, Key(3))
 
 
-def complex_truncated(lib, key):
-    """JAX's variance is too large by the share of a complex Gaussian that the cut removes."""
-    scale = 2 if lib.__name__ == "tinyfn" else 2 * (1 - np.exp(-4))
-    init = lib.nn.initializers.variance_scaling(float(scale), "fan_in", "truncated_normal")
-    return init(key, (4, 5), np.complex64)
-
-
 def beyond_jax(name, in_lax, /, *args, **kwargs):
     """JAX has no such function, so its side is spelled out with lax."""
 
@@ -108,7 +101,7 @@ ROWS = [
     ),
     initializer("variance_scaling", (2, 3, 4, 5), 0.5, "fan_out", "normal", (0, 1), 2, 3),
     initializer("variance_scaling", (4, 5), 2, "fan_geo_avg", "uniform", dtype=np.complex64),
-    row("nn.initializers.variance_scaling", lambda lib, key: complex_truncated(lib, key), Key(3)),
+    initializer("variance_scaling", (4, 5), 2, "fan_in", "truncated_normal", dtype=np.complex64),
     initializer("orthogonal", (3, 5), 2.0),
     initializer("orthogonal", (2, 3, 4), column_axis=1),
     initializer("delta_orthogonal", (3, 2, 2, 4)),
