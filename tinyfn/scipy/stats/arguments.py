@@ -34,8 +34,8 @@ def standardized(
 
 
 def is_count(k: Array) -> Array:
-    """Whether `k` is a whole number that is not negative."""
-    return (k >= 0) & (k == fnp.floor(k)) & (k < math.inf)
+    """Whether `k` is finite and not negative. As in JAX, a formula for counts extends between whole numbers."""
+    return (k >= 0) & (k < math.inf)
 
 
 def is_probability(p: Array) -> Array:

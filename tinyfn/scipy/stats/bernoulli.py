@@ -5,31 +5,28 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.scipy import special
 from tinyfn.scipy.special.arguments import floating, rounded_once
-from tinyfn.scipy.stats.arguments import (
-    is_probability,
-    restricted,
-)
+from tinyfn.scipy.stats.arguments import is_probability, restricted, rising
 
 
 @rounded_once
 def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`."""
+    """The logarithm of the probability of `k`. Between 0 and 1, `k` is a soft label."""
     k, p, loc = floating("stats.bernoulli.logpmf", k, p, loc)
     k = k - loc
-    one, zero = k == 1, k == 0
-    value = fnp.where(one, fnp.log(fnp.where(one, p, 1)), fnp.log1p(-fnp.where(zero, p, 0)))
-    return restricted(value, k, one | zero, is_probability(p))
+    inside = ((k > 0) & (p > 0) | (k == 0)) & ((k < 1) & (p < 1) | (k == 1))
+    label, chance = fnp.where(inside, k, 0), fnp.where(inside, p, 0)
+    value = special.xlogy(label, chance) + special.xlog1py(1 - label, -chance)
+    return restricted(value, k, inside, is_probability(p))
 
 
 @rounded_once
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The probability of `k`."""
     k, p, loc = floating("stats.bernoulli.pmf", k, p, loc)
-    k = k - loc
-    return fnp.where(
-        is_probability(p) & ~fnp.isnan(k), fnp.where(k == 1, p, fnp.where(k == 0, 1 - p, 0)), math.nan
-    )
+    one, zero = (k - loc == 1) & (p == 0), (k - loc == 0) & (p == 1)
+    return rising(logpmf(k, p, loc), one | zero, fnp.where(one, p, 1 - p))
 
 
 @rounded_once

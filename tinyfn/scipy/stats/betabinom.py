@@ -14,7 +14,7 @@ def logpmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLik
     """The logarithm of the probability of `k`."""
     k, n, a, b, loc = floating("stats.betabinom.logpmf", k, n, a, b, loc)
     given, valid = k - loc, (n >= 0) & (a > 0) & (b > 0)
-    inside = is_count(given) & (given <= n)
+    inside = is_count(given) & (given == fnp.floor(given)) & (given <= n)
     k = fnp.where(inside, given, 0)
     # Successes and failures play the same part. Counting the rarer keeps `p` away from 1, where it has few digits.
     swap = a + k > b + (n - k)

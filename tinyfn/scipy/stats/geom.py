@@ -13,7 +13,7 @@ def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, p, loc = floating("stats.geom.logpmf", k, p, loc)
     failures = k - loc - 1
-    inside = is_count(failures) & (k - loc == fnp.floor(k - loc)) & ((p < 1) | (failures == 0))
+    inside = is_count(k - loc) & (k > loc) & ((p < 1) | (failures == 0))
     value = special.xlog1py(fnp.where(inside, failures, 0), -p) + fnp.log(p)
     return restricted(value, failures, inside, (p > 0) & (p <= 1))
 

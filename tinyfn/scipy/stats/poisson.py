@@ -14,7 +14,7 @@ def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
     """The logarithm of the probability of `k`."""
     k, mu, loc = floating("stats.poisson.logpmf", k, mu, loc)
     k = k - loc
-    inside = is_count(k) & ((mu > 0) | (k == 0))
+    inside = is_count(k) & (k == fnp.floor(k)) & ((mu > 0) | (k == 0))
     return restricted(log_poisson(fnp.where(inside, k, 0), mu), k, inside, mu >= 0)
 
 
