@@ -65,14 +65,18 @@ def lgamma_step(x: UOp, step: UOp) -> UOp:
     return leading - step * before * after * difference - log1p(growth) - log1p(step / x)
 
 
+def lgamma_from_half(x: UOp) -> UOp:
+    """`lgamma(x)` for x of 1/2 or more."""
+    log_x = log(x)
+    fitted = fit.LGAMMA_32 if x.dtype is dtypes.float32 else fit.LGAMMA_64
+    small = (x - 1) * (x - 2) * polynomial(log_x - 0.75, fitted)
+    large = (x - 0.5) * (log_x - 1) + (stirling_remainder(x) + (math.log(2 * math.pi) - 1) / 2)
+    return build.where(x < ASYMPTOTIC_FROM, small + 0, large)  # Adding 0 makes lgamma(1) a positive zero.
+
+
 def lgamma_formula(x: UOp) -> UOp:
     mirrored = x < 0.5
-    y = build.where(mirrored, 1 - x, x)
-    log_y = log(y)
-    fitted = fit.LGAMMA_32 if x.dtype is dtypes.float32 else fit.LGAMMA_64
-    small = (y - 1) * (y - 2) * polynomial(log_y - 0.75, fitted)
-    large = (y - 0.5) * (log_y - 1) + (stirling_remainder(y) + (math.log(2 * math.pi) - 1) / 2)
-    value = build.where(y < ASYMPTOTIC_FROM, small + 0, large)  # Adding 0 makes lgamma(1) a positive zero.
+    value = lgamma_from_half(build.where(mirrored, 1 - x, x))
     reflected = math.log(math.pi) - log(abs(_off_whole(x).apply(Op.SIN))) - value
     return build.where(mirrored, build.where(x.eq(-math.inf), math.inf, reflected), value)
 

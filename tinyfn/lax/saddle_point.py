@@ -18,7 +18,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.creation import full_like
 from tinyfn.lax.formulas import log, log1p, polynomial
-from tinyfn.lax.gamma import ASYMPTOTIC_FROM, digamma, digamma_remainder, lgamma_formula, stirling_remainder
+from tinyfn.lax.gamma import ASYMPTOTIC_FROM, digamma, digamma_remainder, lgamma_from_half, stirling_remainder
 from tinyfn.lax.operands import FLOAT, matched
 from tinyfn.lax.smooth import smooth
 
@@ -36,27 +36,41 @@ def log1p_curvature(u: UOp) -> UOp:
     return r * (1 - 2 * v * r * polynomial(v * v, [1 / (2 * n + 3) for n in range(terms)]))
 
 
+def _is_normal(x: UOp) -> UOp:
+    return (x > float(np.finfo(x.dtype.storage).tiny)) & (x < math.inf)
+
+
+def _log_quotient(x: UOp, y: UOp, log_y: UOp) -> UOp:
+    """`log(x / y)`, also where the quotient overflows or underflows."""
+    in_range = _is_normal(x / y)
+    return log(build.where(in_range, x / y, x)) - build.where(in_range, 0, log_y)
+
+
 def _log_ratio_formula(x: UOp, y: UOp, excess: UOp) -> UOp:
-    ratio = x / y
-    in_range = (ratio > float(np.finfo(x.dtype.storage).tiny)) & (ratio < math.inf)
-    far = build.where(in_range, log(ratio), log(x) - log(y))
-    return build.where(abs(excess) < 0.5 * y, log1p(excess / y), far)
+    return build.where(abs(excess) < 0.5 * y, log1p(excess / y), _log_quotient(x, y, log(y)))
+
+
+def _deviance_from(k: UOp, excess: UOp, log_quotient: UOp) -> UOp:
+    u = excess / k
+    return build.where((u > -0.5) & (u < 1), excess * u * log1p_curvature(u), excess - k * log_quotient)
 
 
 def _deviance_formula(k: UOp, mean: UOp, excess: UOp) -> UOp:
-    u = excess / k
-    far = excess - k * _log_ratio_formula(mean, k, excess)
-    return build.where((u > -0.5) & (u < 1), excess * u * log1p_curvature(u), far)
+    return _deviance_from(k, excess, _log_quotient(mean, k, log(k)))
 
 
 def _log_density_formula(a: UOp, x: UOp, excess: UOp) -> UOp:
     k = a - 1
-    small = build.where(k.eq(0) & x.eq(0), 0, k * log(x)) - x - lgamma_formula(a)
-    large = -_deviance_formula(k, x, excess) - (
-        0.5 * (log(k) + math.log(2 * math.pi)) + stirling_remainder(k)
-    )
+    is_small, is_tiny = k < ASYMPTOTIC_FROM, a < 0.5
+    # The cases share their logarithms, which are most of the cost.
+    log_size = log(build.where(is_small, build.where(is_tiny, a, 1), k))
+    log_x = _log_quotient(x, build.where(is_small, 1, k), build.where(is_small, 0, log_size))
+    log_gamma = lgamma_from_half(build.where(is_tiny, a + 1, a)) - log_size
+    small = build.where(k.eq(0) & x.eq(0), 0, k * log_x) - x - log_gamma
+    at_mode = 0.5 * (log_size + math.log(2 * math.pi)) + stirling_remainder(k)
+    large = -_deviance_from(k, excess, log_x) - at_mode
     is_infinite = (a + x).eq(math.inf) & (a.eq(math.inf) ^ x.eq(math.inf))
-    return build.where(is_infinite, -math.inf, build.where(k < ASYMPTOTIC_FROM, small, large))
+    return build.where(is_infinite, -math.inf, build.where(is_small, small, large))
 
 
 def _slope_in_shape(out: Array, a: Array, x: Array, excess: Array) -> Array:
