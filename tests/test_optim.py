@@ -103,6 +103,15 @@ def test_a_step_keeps_the_types_of_parameters_and_state(name, dtype):
     assert np.all(abs(np.asarray(after[0]["w"], complex)) < 1)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_momentum_of_16_bit_gradients_reaches_its_limit(dtype):
+    g = fnp.ones(2, dtype)
+    for optimizer, limit in (optim.trace(0.99), 100), (optim.scale_by_adam(0.99), 1):
+        _, updates = lax.scan(lambda s, _, o=optimizer: o.update(g, s)[::-1], optimizer.init(g), length=1500)
+        assert updates.dtype == dtype
+        np.testing.assert_allclose(np.asarray(updates[-1], float), limit, rtol=1e-3)
+
+
 def test_moments_can_be_kept_in_another_dtype():
     optimizer, params = (
         optim.chain(optim.adam(0.1, mu_dtype="bfloat16"), optim.trace(0.9, False, "float16")),

@@ -87,7 +87,7 @@ def test_a_class_that_names_its_children_in_its_static_data(path):
     ("number", "dtype"),
     [
         (200, "int8"), (-1, "uint8"), (-1, "uint32"), (2**31, "int32"), (10**400, "int32"),
-        (1e300, "float32"), (1e-60, "float32"), (2.0**24 + 1, "float32"), (math.pi, "float32"),
+        (1e300, "float32"), (1e-60, "float32"), (2.0**24 + 1, "float32"), (1.7e9 + 0.5, "float32"),
         (70_000.0, "float16"), (257.0, "bfloat16"), (0.1, "bfloat16"), (math.inf, "float8_e4m3fn"),
         (1e300j, "complex64"),
     ],
@@ -99,6 +99,27 @@ def test_a_number_that_its_model_cannot_hold_raises(path, number, dtype):
         with pytest.raises(ValueError, match=f"'x' is .* which {dtype} in `like` cannot hold"):
             fn.load(path, {"x": model})
     assert fn.load(path, {"x": type(number)()}) == {"x": number}
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"), [(math.pi, "float32"), (1e-3 * 0.9**7, "float32"), (1j / 3, "complex64")]
+)
+def test_a_fraction_is_rounded_to_single_precision_with_a_warning(path, number, dtype):
+    fn.save(path, {"x": number})
+    with pytest.warns(UserWarning, match="'x' is .* rounded"):
+        same(fn.load(path, {"x": fnp.zeros((), dtype)})["x"], np.array(number, dtype), dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_moments_widen_into_an_optimisers_state_and_do_not_narrow(path, dtype):
+    params = fnp.array([0.1, -3], dtype)
+    narrow, wide = fn.optim.adam(0.1, mu_dtype=dtype), fn.optim.adam(0.1)
+    state = narrow.update(params, narrow.init(params))[1]
+    fn.save(path, state)
+    same(fn.load(path, wide.init(params))[0].mu, np.asarray(state[0].mu, np.float32), np.float32)
+    fn.save(path, wide.init(params))
+    with pytest.raises(ValueError, match=f"float32.* in the file, but {dtype}"):
+        fn.load(path, state)
 
 
 def test_a_number_that_its_model_holds_takes_its_dtype(path):

@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
         state = load("run.safetensors", like=state)
 
     `like` is a tree of arrays or ShapeDtypeStructs. The result has its containers and shardings, and the
-    file must have the same leaves, with the same shapes and dtypes.
+    file must have the same leaves, with the same shapes and dtypes. A 16-bit float may widen to float32.
 
     A file that is damaged, or does not match `like`, raises a ValueError.
     """

@@ -14,6 +14,7 @@ from tinyfn.core.placement import placed
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, float0, public_dtype
 from tinyfn.core.sharding import NamedSharding, PartitionSpec
 from tinyfn.core.storage import to_host
+from tinyfn.core.tracebacks import warn
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.numpy_ops import NDArray
@@ -103,6 +104,13 @@ def _shown(x: Any) -> str:
     return f"{x.dtype}{list(x.shape)}" if hasattr(x, "shape") else f"of type {type(x).__name__}"
 
 
+def _widened(x: Any, model: Any) -> Any:
+    """An array of narrow floats in float32, which holds them exactly, if its model is that. Else `x` itself."""
+    if not (isinstance(x, Array) and x._aval.dtype.is_narrow_float and hasattr(model, "dtype")):
+        return x
+    return foreign(to_host(x._stored()).astype(np.float32)) if model.dtype == np.float32 else x
+
+
 def _fits(x: Any, model: Any) -> bool:
     """A step of training turns Python numbers and NumPy arrays into Arrays, so those stand for one another."""
     if type(x) in _NUMBERS and hasattr(model, "shape"):
@@ -122,27 +130,41 @@ def _fits(x: Any, model: Any) -> bool:
 
 def _holds(dtype: DType, number: Any) -> bool:
     """Whether a Python number is unchanged in `dtype`. So is 0.1 in float32, which keeps all its digits."""
-    if dtype.is_complex:
-        return all(_holds(dtypes.REAL_PART[dtype], part) for part in (number.real, number.imag))
     kept: Any = dtype.round(number)
     if dtype is dtypes.float32 and float(np.format_float_scientific(np.float32(kept))) == number:
         return True
     return kept == number or (kept != kept and number != number)
 
 
+def _check_number(number: Any, dtype: DType, name: str) -> None:
+    """Raises if `dtype` would change a Python number, except by rounding a fraction to float32's precision.
+
+    Any computation with that number would round it so too, and it only gets a warning.
+    """
+    real = dtypes.REAL_PART[dtype] if dtype.is_complex else dtype
+    parts = (number.real, number.imag) if dtype.is_complex else (number,)
+    changed = [part for part in parts if not _holds(real, part)]
+    if not changed:
+        return
+    message = (
+        f"the leaf {name!r} is {number} in the file, which {dtype} in `like` cannot hold exactly. "
+        f"Give `like` a Python {type(number).__name__} there, or a wider dtype"
+    )
+    if real is not dtypes.float32 or not all(2.0**-126 <= abs(part) < 2.0**24 for part in changed):
+        raise ValueError(message)
+    warn(f"load: {message}, or it is rounded.")
+
+
 def matched(x: Any, model: Any, name: str) -> Any:
     """`x`, checked against its leaf of `like`. If that is an Array, so is the result, on the same devices."""
+    shown, x = _shown(x), _widened(x, model)
     if not _fits(x, model):
-        raise ValueError(f"the leaf {name!r} is {_shown(x)} in the file, but {_shown(model)} in `like`")
+        raise ValueError(f"the leaf {name!r} is {shown} in the file, but {_shown(model)} in `like`")
     if not isinstance(model, Array | ShapeDtypeStruct) or model.dtype == float0:
         return settled(x)
     if type(x) in _NUMBERS:
         dtype = aval_of(model).dtype
-        if not _holds(dtype, x):
-            raise ValueError(
-                f"the leaf {name!r} is {x} in the file, which {dtype} in `like` cannot hold exactly. "
-                f"Give `like` a Python {type(x).__name__} there, or a wider dtype"
-            )
+        _check_number(x, dtype, name)
         x = scalar(x, dtype, model.weak_type)
     elif not isinstance(x, Array):
         x = foreign(np.asarray(x))

@@ -53,7 +53,8 @@ def _widened(x: ArrayLike) -> Array:
 
 
 def _zeros(params: Any, dtype: Any = None) -> Any:
-    return tree.map(lambda p: fnp.zeros_like(p, as_array(p).dtype if dtype is None else dtype), params)
+    """The start of a running sum. By default it has at least 32 bits, since one of 16 stalls short of its limit."""
+    return tree.map(lambda p: fnp.zeros_like(p, _widened(p).dtype if dtype is None else dtype), params)
 
 
 def _next(count: Array) -> Array:
@@ -149,7 +150,10 @@ def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> Grad
 
 
 def trace(decay: float, nesterov: bool = False, accumulator_dtype: Any = None) -> GradientTransformation:
-    """Momentum: replaces the updates by their sum so far, in which old ones fade by `decay` each step."""
+    """Momentum: replaces the updates by their sum so far, in which old ones fade by `decay` each step.
+
+    For 16-bit parameters, the sum is kept in float32 unless `accumulator_dtype` is given.
+    """
 
     def update(updates: Any, state: TraceState, params: Any = None) -> tuple[Any, TraceState]:
         total = tree.map(lambda g, old: _plus(_widened(g), decay, old), updates, state.trace)
@@ -179,11 +183,11 @@ def scale_by_adam(
 ) -> GradientTransformation:
     """Replaces the updates by their running mean over their running root mean square (Kingma and Ba, 2015).
 
-    For 16-bit parameters, the mean square is kept in float32.
+    For 16-bit parameters, the mean square is kept in float32, and so is the mean unless `mu_dtype` is given.
     """
 
     def init(params: Any) -> ScaleByAdamState:
-        nu = tree.map(lambda zeros: fnp.real(_widened(zeros)), _zeros(params))
+        nu = tree.map(fnp.real, _zeros(params))
         return ScaleByAdamState(fnp.zeros((), "int32"), _zeros(params, mu_dtype), nu)
 
     def update(updates: Any, state: ScaleByAdamState, params: Any = None) -> tuple[Any, ScaleByAdamState]:
