@@ -189,6 +189,10 @@ class _Pusher:
             return node.with_src(src)
         if node in self.summed:
             return self.push_sum(node, flags)
+        if node in self.updated and node.op is Op.ADD:
+            return node.with_src(
+                tuple([self.new[x] if x in self.updated else self.while_active(x) for x in node.src])
+            )
         if node.op in ELEMENTWISE:
             return node.with_src(tuple([self.in_form(source, Form.MAPPED) for source in node.src]))
         if node in self.updated and node.op is Op.SCATTER:

@@ -6,6 +6,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+
 from tinyfn.ir.body import Body, Nested, Role, per_body, several
 from tinyfn.ir.flags import omit
 from tinyfn.ir.ops import NESTED, VIEWS, Op
@@ -15,6 +18,7 @@ from tinyfn.ir.uop import UOp
 WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
 _SMALL_SHARE = 8  # Writing at computed places costs several times as much for each element as a dense pass.
+_MOST_PLACEMENTS = 16  # A value that is moved more often counts as dense, which keeps the passes linear.
 
 
 def is_small_part(part: int, whole: int) -> bool:
@@ -27,6 +31,53 @@ def is_small_update(node: UOp) -> bool:
     if node.op is not Op.SCATTER or (node.dtype.is_complex and node.arg.combiner not in (None, Op.ADD)):
         return False
     return is_small_part(node.src[1].size, node.size)
+
+
+def moved_sources(node: UOp) -> Sequence[int] | None:
+    """For a node that only adds, masks or moves its operands among zeros: which sources those are."""
+    if is_free_sum(node) or node.op is Op.CONCAT:
+        return range(len(node.src))
+    if node.op in (Op.RESHAPE, Op.PERMUTE, Op.FLIP) or (node.op is Op.PAD and is_zero(node.src[1])):
+        return [0]
+    if node.op is Op.SCATTER and node.arg.combiner is Op.ADD:
+        return [0]
+    is_mask = node.op is Op.WHERE and node.src[0].op is Op.EXPAND
+    return [1, 2] if is_mask and is_small_part(node.src[0].src[0].size, node.size) else None
+
+
+def _is_sum_of_nested(node: UOp) -> bool:
+    return node.op is Op.GET and node.src[0].op in (Op.COND, Op.SCAN, Op.WHILE)
+
+
+@per_body
+def sparse_values(body: Body) -> dict[UOp, int]:
+    """The values that are zero but for a small part and have one user, each with its most placements in a row."""
+    uses = Counter([*body.results, *(x for node in body.nodes for x in node.src)])
+    found: dict[UOp, int] = {}
+    for node in body.nodes:
+        if not node.dtype.is_inexact or not is_small_part(1, node.size):
+            continue
+        if is_zero(node):
+            found[node] = 0
+        elif uses[node] > 1:
+            continue
+        elif _is_sum_of_nested(node):
+            arg: Nested = node.src[0].arg
+            if arg.outputs[node.arg] is Role.WHOLE and all(
+                x.results[node.arg] in sparse_values(x) for x in arg.bodies
+            ):
+                found[node] = 0
+        elif (parts := moved_sources(node)) is not None:
+            dense = sum(node.src[k].size for k in parts if node.src[k] not in found)
+            depth = max(found.get(node.src[k], 0) for k in parts) + is_placement(node)
+            if (not dense or is_small_part(dense, node.size)) and depth <= _MOST_PLACEMENTS:
+                found[node] = depth
+    return found
+
+
+def is_placement(node: UOp) -> bool:
+    """Of the nodes that have `moved_sources`: whether it changes where they land, and does not only add."""
+    return node.op is not Op.ADD and node.op is not Op.SCATTER
 
 
 @per_body
@@ -42,6 +93,8 @@ def lineage(body: Body, unchanged: bool = False) -> dict[UOp, int]:
             source = node.src[0].src[passed[node.src[0]][node.arg]]
         elif not unchanged and (node.op in (Op.RESHAPE, Op.BARRIER) or is_small_update(node)):
             source = node.src[0]
+        elif not unchanged and is_free_sum(node):
+            source = next((a for a, b in (node.src, node.src[::-1]) if b in sparse_values(body)), None)
         if source in found:
             found[node] = found[source]
     return found

@@ -14,18 +14,19 @@ from tinyfn.core.placement import placing
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
 from tinyfn.core.trace import Trace
 from tinyfn.ir import build
-from tinyfn.ir.args import Axes
+from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import COMBINERS, Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import concatenate, reshape, transpose
 from tinyfn.lax.operands import ANY, distinct_axes, matched
 from tinyfn.lax.reductions import first_extreme, positions
 from tinyfn.lax.slicing import slice_in_dim
-from tinyfn.lax.windows import Padding, Slide, slides, windowed
+from tinyfn.lax.windows import Padding, Slide, padded, slides, windowed
 from tinyfn.transforms import custom_jvp, vmap
 
 _Computation = Callable[[Any, Any], Any]
 _Moves = tuple[Slide | None, ...]
+_MOST_OVERLAP = 9  # As of 3 by 3 windows. Up to here, dense passes over all the windows are the quickest way.
 
 
 def _operands(name: str, operands: Any, init_values: Any) -> tuple[list[Array], list[Array], TreeDef]:
@@ -62,6 +63,14 @@ def _from_start(total: Array, start: Array, combiner: Op) -> Array:
     return apply(build.elementwise, combiner, start, total, weak=total._aval.weak)
 
 
+def _on_scalars(computation: _Computation, structure: TreeDef) -> Callable[..., list[Array]]:
+    def on_leaves(left: list[Array], right: list[Array]) -> list[Array]:
+        result = computation(structure.unflatten(left), structure.unflatten(right))
+        return [as_array(x, "a reduction's computation") for x in structure.flatten_up_to(result)]
+
+    return on_leaves
+
+
 def _fold(
     computation: _Computation, arrays: list[Array], starts: list[Array], structure: TreeDef, axes: Axes
 ) -> Any:
@@ -70,13 +79,7 @@ def _fold(
     shape, count = [arrays[0].shape[axis] for axis in kept], math.prod(arrays[0].shape[axis] for axis in axes)
     width = math.prod(shape)
 
-    def on_scalars(left: list[Array], right: list[Array]) -> list[Array]:
-        result = computation(structure.unflatten(left), structure.unflatten(right))
-        leaves, found = flatten_sorted(result)
-        if found != structure:
-            raise ValueError(f"a reduction's computation returned {found}, but its operands are {structure}.")
-        return [as_array(x, "a reduction's computation") for x in leaves]
-
+    on_scalars = _on_scalars(computation, structure)
     rows = [reshape(transpose(x, [*axes, *kept]), (count, width)) for x in arrays]
     firsts = [apply(build.broadcast, start, (1, width), weak=start._aval.weak) for start in starts]
     rows = [concatenate(pair, 0) for pair in zip(firsts, rows)]
@@ -120,11 +123,31 @@ def _pool(x: UOp, combiner: Op, moves: _Moves) -> UOp:
     return build.reduce(windowed(x, build.identity(combiner, x.dtype), moves), combiner, _inner_axes(moves))
 
 
+def _overlap_much(shape: Shape, moves: _Moves) -> bool:
+    """Whether the windows together are so much larger than the array that nothing of their size may be made."""
+    sizes = [move.windows_along(n) * move.size if move else n for move, n in zip(moves, shape)]
+    return math.prod(sizes) > _MOST_OVERLAP * math.prod(shape)
+
+
+def _at_positions(x: UOp, position: UOp, moves: _Moves) -> UOp:
+    """The element of each window of `x` at the given row-major position inside it."""
+    starts = []
+    for axis, move in reversed(list(enumerate(moves))):
+        start = build.iota(position.dtype, position.shape, axis)
+        if move:
+            start = start * move.stride + position.apply(Op.REM, move.size) * move.dilation
+            position = position / move.size
+        starts.append(start)
+    picked = build.gather(padded(x, 0, moves), starts[::-1], tuple(range(x.ndim)), (1,) * x.ndim)
+    return build.reshape(picked, position.shape)
+
+
 def _at_first_extreme(x: UOp, tangent: UOp, combiner: Op, moves: _Moves) -> UOp:
     windows, axes = windowed(x, build.identity(combiner, x.dtype), moves), _inner_axes(moves)
-    chosen = positions(windows, axes).eq(
-        build.unreduce(first_extreme(windows, combiner, axes), windows.shape, axes)
-    )
+    first = first_extreme(windows, combiner, axes)
+    if _overlap_much(x.shape, moves):
+        return _at_positions(tangent, first, moves)
+    chosen = positions(windows, axes).eq(build.unreduce(first, windows.shape, axes))
     return build.reduce(build.where(chosen, windowed(tangent, 0, moves), 0), Op.ADD, axes)
 
 
@@ -140,6 +163,39 @@ def _pool_extreme_jvp(
 ) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     return _pool_extreme(x, combiner, moves), apply(_at_first_extreme, x, dx, combiner, moves)
+
+
+def _fold_by_doubling(
+    computation: _Computation, arrays: list[Array], starts: list[Array], structure: TreeDef, moves: _Moves
+) -> Any:
+    """Folds overlapping windows one axis at a time, in steps whose number is the logarithm of their size.
+
+    The folds of the runs of one length, at every place, give those of twice the length. A window is a few such runs.
+    """
+
+    def combined(left: list[Array], right: list[Array]) -> list[Array]:
+        flat = [[reshape(x, (x.size,)) for x in each] for each in (left, right)]
+        return [reshape(x, left[0].shape) for x in vmap(_on_scalars(computation, structure))(*flat)]
+
+    def part(xs: list[Array], axis: int, first: int, count: int, stride: int = 1) -> list[Array]:
+        return [slice_in_dim(x, first, first + (count - 1) * stride + 1, stride, axis) for x in xs]
+
+    shape = arrays[0].shape
+    runs = [apply(padded, x, start, moves, weak=x._aval.weak) for x, start in zip(arrays, starts)]
+    for axis, move in reversed(list(enumerate(moves))):
+        if not move:
+            continue
+        count, pieces = move.windows_along(shape[axis]), []
+        for power in range(move.size.bit_length()):
+            if power:
+                shift = move.dilation << power - 1
+                fewer = runs[0].shape[axis] - shift
+                runs = combined(part(runs, axis, 0, fewer), part(runs, axis, shift, fewer))
+            if move.size >> power & 1:
+                pieces.append(part(runs, axis, move.size % (1 << power) * move.dilation, count, move.stride))
+        runs = functools.reduce(combined, pieces)
+    firsts = [apply(build.broadcast, start, runs[0].shape, weak=start._aval.weak) for start in starts]
+    return structure.unflatten(combined(firsts, runs))
 
 
 def reduce_window(
@@ -165,6 +221,8 @@ def reduce_window(
     )
     moves = tuple([None if move == Slide() else move for move in every])
     if (combiner := _combiner("reduce_window", computation, arrays, structure)) is None:
+        if _overlap_much(x.shape, moves):
+            return _fold_by_doubling(computation, arrays, starts, structure, moves)
         windows = [apply(windowed, x, start, moves, weak=x._aval.weak) for x, start in zip(arrays, starts)]
         return _fold(computation, windows, starts, structure, _inner_axes(moves))
     if combiner in (Op.MAX, Op.MIN) and x._aval.dtype.is_float and any(moves):

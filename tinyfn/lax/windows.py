@@ -79,9 +79,14 @@ def slides(
     return tuple(map(Slide, sizes, strides, lows, highs, spreads, dilations))
 
 
+def padded(x: UOp, fill: UOp | Scalar, moves: Sequence[Slide | None]) -> UOp:
+    """What the windows slide over."""
+    return build.pad(x, fill, [(m.low, m.high, m.spread - 1) if m else (0, 0, 0) for m in moves])
+
+
 def windowed(x: UOp, fill: UOp | Scalar, moves: Sequence[Slide | None]) -> UOp:
     """Each axis that has a slide becomes two: which window, then the position inside it."""
-    x = build.pad(x, fill, [(m.low, m.high, m.spread - 1) if m else (0, 0, 0) for m in moves])
+    x = padded(x, fill, moves)
     for axis, move in reversed(list(enumerate(moves))):
         if move:
             x = build.window(x, axis, move.size, move.stride, move.dilation)

@@ -8,10 +8,11 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, param, several
 from tinyfn.ir.flags import omit, pick
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, dependents
+from tinyfn.ir.updates import is_small_part
 from tinyfn.ir.windows import on_overlapping_windows
 
 rules = Rules()
@@ -244,20 +245,20 @@ def hoist_invariants(node: UOp) -> UOp:
         x for user in arg.body.nodes if user.op is Op.PRODUCT or user.dtype is dtypes.void for x in user.src
     }
     inside, hoisted, windowed = set(arg.body.results), [], on_overlapping_windows(arg.body.nodes)
+    read_whole = set(arg.body.results)
     for x in reversed(arg.body.nodes):
         if x not in inside or x.op is Op.PARAM:
             continue
+        is_looked_into = x.op in VIEWS and x not in read_whole  # A copy would cost more than all the lookups.
         is_free = x.op in (Op.CONST, Op.IOTA, Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.PAD) and x not in stored
-        if (
-            x in moving
-            or is_free
-            or x in windowed
-            or x.op is Op.RESHAPE
-            or (x.op is Op.CONST and x.size <= 1)
-        ):
+        is_free = is_free or is_looked_into or x in windowed
+        if x in moving or is_free or x.op is Op.RESHAPE or (x.op is Op.CONST and x.size <= 1):
             inside.update(x.src)
             if x.op is Op.RESHAPE and x in stored:
                 stored.add(x.src[0])
+            if not is_looked_into:
+                is_lookup = x.op in (Op.GATHER, Op.SHRINK) and is_small_part(x.size, x.src[0].size)
+                read_whole.update(x.src[is_lookup:])
         else:
             hoisted.append(x)
     if not hoisted:

@@ -17,7 +17,7 @@ from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.sums import plus
 from tinyfn.ir.uop import UOp
-from tinyfn.ir.updates import WHILE_STEPS, all_elements_touched, elements_touched, is_small_part
+from tinyfn.ir.updates import WHILE_STEPS, elements_touched, is_small_part, lineage, sparse_values
 from tinyfn.lower.target import Target
 
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
@@ -27,6 +27,7 @@ _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most o
 _THREAD_VALUES = 64  # The size of a value that a SIMT thread holds in registers,
 _THREAD_ROWS = 4096  # and of one in its own memory.
 _THREAD_OPERANDS = 200
+_CHEAP_TO_COPY = 128  # Elements for each member: less than a loop in its body costs.
 _Part = Callable[[Nested, Sequence[UOp]], list[UOp]]  # Computes a MAP's results from its operands.
 
 
@@ -129,8 +130,13 @@ def _block_size(arg: Nested, profile: _Profile, target: Target) -> int:
 
 
 def _mostly_passes_on(arg: Nested) -> bool:
-    """Whether a member touches only a small part of its results. Cutting them into blocks would copy them all."""
-    return is_small_part(all_elements_touched(arg.body), sum(x.size for x in arg.body.results))
+    """Whether most of what a member returns is in large arrays of which it writes only a small part.
+
+    Cutting the members into blocks would copy all of those.
+    """
+    untouched = lineage(arg.body).keys() | sparse_values(arg.body).keys()
+    passed = sum(x.size for x in arg.body.results if x in untouched)
+    return is_small_part(sum(x.size for x in arg.body.results) - passed + _CHEAP_TO_COPY, passed)
 
 
 @per_body

@@ -8,7 +8,7 @@ and loops in between, and is updated in place there.
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,11 +20,10 @@ from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.scatters import at_blocks, blocks_that_fit
 from tinyfn.ir.sums import is_free_sum, is_zero, plus
 from tinyfn.ir.uop import UOp, const, reordered
-from tinyfn.ir.updates import is_small_part
+from tinyfn.ir.updates import is_placement, moved_sources, sparse_values
 
 # The nodes between a sum and one of its terms, outermost first. With each, which of its sources leads on.
 Path = tuple[tuple[UOp, int], ...]
-_LONGEST_PATH = 16  # A term that lies deeper is added whole, which keeps this pass linear.
 
 
 class _Term(NamedTuple):
@@ -32,52 +31,6 @@ class _Term(NamedTuple):
 
     node: UOp
     path: Path
-
-
-def _parts(node: UOp) -> Sequence[int] | None:
-    """For a node that only adds, masks or moves its operands among zeros: which sources those are."""
-    if is_free_sum(node) or node.op is Op.CONCAT:
-        return range(len(node.src))
-    if node.op in (Op.RESHAPE, Op.PERMUTE, Op.FLIP) or (node.op is Op.PAD and is_zero(node.src[1])):
-        return [0]
-    if node.op is Op.SCATTER and node.arg.combiner is Op.ADD:
-        return [0]
-    is_mask = node.op is Op.WHERE and node.src[0].op is Op.EXPAND
-    return [1, 2] if is_mask and is_small_part(node.src[0].src[0].size, node.size) else None
-
-
-def _is_sum_of_nested(node: UOp) -> bool:
-    return node.op is Op.GET and node.src[0].op in (Op.COND, Op.SCAN, Op.WHILE)
-
-
-@per_body
-def _sparse(body: Body) -> dict[UOp, int]:
-    """The values that are zero but for a small part and have one user, each with the length of its longest path."""
-    uses = Counter([*body.results, *(x for node in body.nodes for x in node.src)])
-    found: dict[UOp, int] = {}
-    for node in body.nodes:
-        if not node.dtype.is_inexact or not is_small_part(1, node.size):
-            continue
-        if is_zero(node):
-            found[node] = 0
-        elif uses[node] > 1:
-            continue
-        elif _is_sum_of_nested(node):
-            arg: Nested = node.src[0].arg
-            if arg.outputs[node.arg] is Role.WHOLE and all(
-                x.results[node.arg] in _sparse(x) for x in arg.bodies
-            ):
-                found[node] = 0
-        elif (parts := _parts(node)) is not None:
-            dense = sum(node.src[k].size for k in parts if node.src[k] not in found)
-            depth = max(found.get(node.src[k], 0) for k in parts) + _is_on_path(node)
-            if (not dense or is_small_part(dense, node.size)) and depth <= _LONGEST_PATH:
-                found[node] = depth
-    return found
-
-
-def _is_on_path(node: UOp) -> bool:
-    return node.op is not Op.ADD and node.op is not Op.SCATTER
 
 
 def _terms(root: UOp, sparse: dict[UOp, int]) -> Iterator[_Term]:
@@ -89,8 +42,8 @@ def _terms(root: UOp, sparse: dict[UOp, int]) -> Iterator[_Term]:
         if node not in sparse or node.op in (Op.GET, Op.SCATTER):
             yield term
         if node in sparse:
-            for k in _parts(node) or ():
-                pending.append(_Term(node.src[k], (*path, (node, k)) if _is_on_path(node) else path))
+            for k in moved_sources(node) or ():
+                pending.append(_Term(node.src[k], (*path, (node, k)) if is_placement(node) else path))
 
 
 class _Sum(NamedTuple):
@@ -100,13 +53,13 @@ class _Sum(NamedTuple):
 
 def _sums(body: Body) -> dict[UOp, _Sum]:
     """The sums that gain from a running total, by the node that is their value."""
-    sparse, found = _sparse(body), {}
+    sparse, found = sparse_values(body), {}
     inner: set[UOp] = set()
     for node in reversed(body.nodes):
         added = [x for x in node.src if x in sparse] if is_free_sum(node) else []
         if node in sparse:
             terms = [] if node in inner else list(_terms(node, sparse))
-            inner.update(node.src[k] for k in _parts(node) or ())
+            inner.update(node.src[k] for k in moved_sources(node) or ())
             if any(_is_nested(term, sparse) for term in terms):
                 found[node] = _Sum(None, terms)
         elif added:
@@ -199,7 +152,7 @@ def with_running_sums(body: Body) -> Body:
     """The same function, but for the order of the sums that differentiation made."""
     if not body.inner and not any(map(is_free_sum, body.nodes)):
         return body
-    sums, sparse = _sums(body), _sparse(body)
+    sums, sparse = _sums(body), sparse_values(body)
     if not sums and not body.inner:
         return body
     handed: dict[UOp, list[tuple[UOp, _Term]]] = defaultdict(

@@ -32,6 +32,8 @@ def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:
         return x, []
     # From here on, the k-th of `windows` has the axes `axis + k` and `axis + k + 1` of a term.
     overlaps = node.size > _OVERLAP_WORTH_CONVOLVING * x.size
+    if overlaps and not _can_unroll(windows):
+        terms = [_as_product_with_ones(term, windows) for term in terms]
     convolved = [term for term in terms if overlaps and _is_outer_product(term, windows)]
     found = [_convolved(term, windows, x.shape) for term in convolved]
     if others := [term for term in terms if term not in convolved]:
@@ -46,9 +48,13 @@ def _span(window: Window) -> int:
 # Any cotangent
 
 
-def _folded(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
+def _can_unroll(windows: Sequence[Window]) -> bool:
     overlapping = [window.size for window in windows if _span(window) > window.stride]
-    if max(overlapping, default=0) > _UNROLLED_ALONG_AXIS or math.prod(overlapping) > _UNROLLED_IN_ALL:
+    return max(overlapping, default=0) <= _UNROLLED_ALONG_AXIS and math.prod(overlapping) <= _UNROLLED_IN_ALL
+
+
+def _folded(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
+    if not _can_unroll(windows):
         return _scattered(ct, windows, shape)
     for window in windows:
         ct = _shifted_and_added(ct, window, shape[window.axis])
@@ -114,10 +120,25 @@ class _Factor(NamedTuple):
 
     def windowed(self) -> _Factor:
         factor = self
-        for label, inside, size, dilation in sorted(self.windows, key=lambda each: -self.labels.index(each[0])):
+        for label, inside, size, dilation in sorted(
+            self.windows, key=lambda each: -self.labels.index(each[0])
+        ):
             windows = build.window(factor.value, factor.labels.index(label), size, 1, dilation)
             factor = factor.with_axis_after(label, inside, windows)
         return factor
+
+
+def _as_product_with_ones(term: UOp, windows: Sequence[Window]) -> UOp:
+    """The sum of each window is a convolution with ones. Its cotangent is equal at all positions of a window."""
+    inside = tuple([window.axis + k + 1 for k, window in enumerate(windows)])
+    if term.op is not Op.EXPAND or not set(inside).isdisjoint(term.arg.axes):
+        return term
+    outside = tuple([axis for axis in range(term.ndim) if axis not in inside])
+    sums = build.expand(
+        term.src[0], tuple([term.shape[axis] for axis in outside]), tuple(map(outside.index, term.arg.axes))
+    )
+    ones = const(1, term.dtype, tuple([window.size for window in windows]))
+    return build.contract(sums, ones, outside, inside, tuple(range(term.ndim)))
 
 
 def _is_outer_product(term: UOp, windows: Sequence[Window]) -> bool:
