@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocminfo),amd,nv))
 EMULATED := $(addprefix test-emulated-,nv amd metal)
 ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py tests/lower/test_random_graphs.py \
+	tests/test_seeded_programs.py \
 	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
 ON_MESHES := $(addprefix tests/sharding/test_,collectives.py errors.py random_layouts.py shard_map.py sharded_jit.py)
 # Four GPUs, each so small that a test can fill it.
@@ -37,11 +38,13 @@ check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal or emulated-nv and so on.
+# KIND is decisions, growth or interruptions, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
 fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)
 	$(if $(EMULATED_GPU),$(BIN)/python tests/emulator/run $(EMULATED_GPU),TINYFN_PLATFORMS=$(BACKEND)) \
-		$(BIN)/python tests/run_fuzzer.py $(SECONDS:%=--seconds %) $(COUNT:%=--count %) $(SEED:%=--seed %) $(JOBS:%=--jobs %)
+		$(BIN)/python tests/run_fuzzer.py $(SECONDS:%=--seconds %) $(COUNT:%=--count %) $(SEED:%=--seed %) $(JOBS:%=--jobs %) \
+		$(KIND:%=--kind %)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

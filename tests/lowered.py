@@ -27,7 +27,9 @@ def _kernel_work(body):
         if node.op is Op.REDUCE:
             work += node.src[0].size
         elif node.op is Op.PRODUCT:
-            depth = node.arg.depth if isinstance(node.arg, GridProduct) else (node.arg.depth, *node.arg.summed)
+            depth = (
+                node.arg.depth if isinstance(node.arg, GridProduct) else (node.arg.depth, *node.arg.summed)
+            )
             work += node.size * math.prod(loop.extent for loop in depth)
     return work
 
@@ -35,7 +37,8 @@ def _kernel_work(body):
 def _longest(steps):
     """The most steps that a nest of counted loops among `steps` takes."""
     inner = [
-        max(map(_longest, step_lists(step))) * (step.length if isinstance(step, Loop) and not step.condition else 1)
+        max(map(_longest, step_lists(step)))
+        * (step.length if isinstance(step, Loop) and not step.condition else 1)
         for step in steps
         if step_lists(step)
     ]

@@ -13,7 +13,11 @@ import tinyfn.numpy as fnp
 from fuzz.control import Plain, Staged
 from tinyfn import lax
 
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}  # Of a gradient, relative to its largest element.
+TOLERANCES = {
+    "float32": 1e-4,
+    "float16": 1e-2,
+    "bfloat16": 6e-2,
+}  # Of a gradient, relative to its largest element.
 _MOST_STEPS = 12
 
 
@@ -134,4 +138,6 @@ def check(seed):
     expected_gradients, expected = differentiated(Plain)(x, w)
     np.testing.assert_array_equal(np.asarray(final, float), np.asarray(expected, float))
     found, wanted = (np.asarray(each, float) for each in (gradients, expected_gradients))
-    np.testing.assert_allclose(found, wanted, 0, TOLERANCES[dtype] * max(abs(wanted).max(), 1), equal_nan=False)
+    np.testing.assert_allclose(
+        found, wanted, 0, TOLERANCES[dtype] * max(abs(wanted).max(), 1), equal_nan=False
+    )

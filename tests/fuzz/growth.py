@@ -77,7 +77,10 @@ class _Loops:
         writes = [
             lambda control, x, v, table, i: (write(x, i, fnp.tanh(read(x, i) + v)), v),
             lambda control, x, v, table, i: (write(x, i, read(x, i) + 0.25), v),
-            lambda control, x, v, table, i: (write(x, i, v * 0.9), fnp.tanh(v + read(x, i) * again(table, i))),
+            lambda control, x, v, table, i: (
+                write(x, i, v * 0.9),
+                fnp.tanh(v + read(x, i) * again(table, i)),
+            ),
         ]
         return self.rng.choice(options + writes * 2 if may_write else options[:1])
 
@@ -129,13 +132,19 @@ def _check_loops(rng, numbers, dtype):
 
     def program(control, steps):
         def loop(step, state, count):
-            return control.repeat(count, step, state) if outer == "repeat" else control.scan(step, state, steps())
+            return (
+                control.repeat(count, step, state)
+                if outer == "repeat"
+                else control.scan(step, state, steps())
+            )
 
         def run(x, table, offset):
             def step(state, i):
                 if mapping != "steps":
                     return body(control, *state, table, i + offset)
-                member = control.vmap(lambda x, table, offset, v: body(control, x, v, table, i + offset), (*axes, 0))
+                member = control.vmap(
+                    lambda x, table, offset, v: body(control, x, v, table, i + offset), (*axes, 0)
+                )
                 return member(state[0], table, offset, state[1])
 
             return loop(step, (x, x[..., 0, :]), len(steps()) + 0 * offset.max())
@@ -153,7 +162,9 @@ def _check_loops(rng, numbers, dtype):
 
     costs = []
     for n in (2_000, 20_000):
-        lowered = Lowered(program(Staged, lambda: fnp.arange(n)), *map(like, shapes(n), (dtype, dtype, "int32")))
+        lowered = Lowered(
+            program(Staged, lambda: fnp.arange(n)), *map(like, shapes(n), (dtype, dtype, "int32"))
+        )
         costs.append((lowered.work(n), lowered.temporary_bytes + n))
     (work, memory), (more_work, more_memory) = costs
     assert more_work <= 10 * SLACK * work and more_memory <= 10 * SLACK * memory, costs
@@ -169,13 +180,18 @@ def _by_slices(x, sizes, strides, dilations):
     """The elements at each position of the windows over the last axes of `x`, as one array for each position."""
     counts = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], sizes, strides, dilations)]
     for position in np.ndindex(*sizes):
-        slices = [slice(p * d, p * d + (c - 1) * s + 1, s) for p, d, c, s in zip(position, dilations, counts, strides)]
+        slices = [
+            slice(p * d, p * d + (c - 1) * s + 1, s)
+            for p, d, c, s in zip(position, dilations, counts, strides)
+        ]
         yield position, x[(..., *slices)]
 
 
 def _check_windows(rng, numbers, dtype):
     rank, kind = rng.choice([1, 1, 2]), rng.choice(["conv", "conv", "conv", "sum", "max"])
-    strides, dilations = ([rng.choice(choices) for _ in range(rank)] for choices in ([1, 1, 2, 3], [1, 1, 1, 2]))
+    strides, dilations = (
+        [rng.choice(choices) for _ in range(rank)] for choices in ([1, 1, 2, 3], [1, 1, 1, 2])
+    )
     groups, inputs, outputs = rng.choice([1, 1, 2]), rng.choice([1, 1, 3]), rng.choice([1, 2, 5])
     pads = [(rng.randint(0, 2), rng.randint(0, 2)) for _ in range(rank)]
     channels_last, derivative = rng.random() < 0.5, rng.choice(["none", "grad", "grad", "jvp", "second"])
@@ -184,15 +200,25 @@ def _check_windows(rng, numbers, dtype):
     def direct(x, w):
         if kind != "conv":
             combine, start = (lax.add, 0.0) if kind == "sum" else (lax.max, -np.inf)
-            geometry = (1, 1, *w.shape[2:]), (1, 1, *strides), [(0, 0), (0, 0), *pads], None, (1, 1, *dilations)
+            geometry = (
+                (1, 1, *w.shape[2:]),
+                (1, 1, *strides),
+                [(0, 0), (0, 0), *pads],
+                None,
+                (1, 1, *dilations),
+            )
             return lax.reduce_window(x, fnp.asarray(start, x.dtype).item(), combine, *geometry) * w.ravel()[0]
         order = (0, rank + 1, *range(1, rank + 1)) if channels_last else tuple(range(rank + 2))
         numbers = lax.ConvDimensionNumbers(order, tuple(range(rank + 2)), order)
         x = x.transpose(np.argsort(order))
-        return lax.conv_general_dilated(x, w, strides, pads, None, dilations, numbers, groups).transpose(order)
+        return lax.conv_general_dilated(x, w, strides, pads, None, dilations, numbers, groups).transpose(
+            order
+        )
 
     def spelt_out(x, w):
-        x = fnp.pad(x.astype("float32"), [(0, 0), (0, 0), *pads], constant_values=-np.inf if kind == "max" else 0)
+        x = fnp.pad(
+            x.astype("float32"), [(0, 0), (0, 0), *pads], constant_values=-np.inf if kind == "max" else 0
+        )
         positions, parts = zip(*_by_slices(x, w.shape[2:], strides, dilations))
         if kind != "conv":
             stacked = fnp.stack(parts)
@@ -209,11 +235,15 @@ def _check_windows(rng, numbers, dtype):
 
         def loss(x, w):
             if around == "scan":
-                return control.scan(lambda total, s: total + once(x, w * s), fnp.float32(0), fnp.ones(2, dtype))
+                return control.scan(
+                    lambda total, s: total + once(x, w * s), fnp.float32(0), fnp.ones(2, dtype)
+                )
             if around == "none":
                 return once(x, w)
             member = lambda x: control.cond(x.ravel()[0] > 0, once, lambda x, w: fnp.float32(0), x, w)
-            return control.vmap(member if around == "cond" else lambda x: once(x, w))(fnp.stack([x, -x])).sum()
+            return control.vmap(member if around == "cond" else lambda x: once(x, w))(
+                fnp.stack([x, -x])
+            ).sum()
 
         if derivative == "jvp":
             return lambda x, w: fn.jvp(loss, (x, w), (x, w))

@@ -8,12 +8,13 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, Nested, Role, bundle, may_not_return, param, several
 from tinyfn.ir.flags import omit, pick
-from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.sums import add_up
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.ir.updates import is_small_part
 from tinyfn.ir.windows import on_overlapping_windows
+from tinyfn.lower.costs import SLOW
 
 rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
@@ -249,7 +250,9 @@ def hoist_invariants(node: UOp) -> UOp:
     for x in reversed(arg.body.nodes):
         if x not in inside or x.op is Op.PARAM:
             continue
-        is_looked_into = x.op in VIEWS and x not in read_whole  # A copy would cost more than all the lookups.
+        # Computing all of a cheap value costs more than computing the few elements that are looked up.
+        is_cheap = x.op in VIEWS or (x.op in ELEMENTWISE and x.op not in SLOW)
+        is_looked_into = is_cheap and x not in read_whole
         is_free = x.op in (Op.CONST, Op.IOTA, Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.PAD) and x not in stored
         is_free = is_free or is_looked_into or x in windowed
         if x in moving or is_free or x.op is Op.RESHAPE or (x.op is Op.CONST and x.size <= 1):

@@ -49,7 +49,8 @@ def reads_before_updates(body: Body) -> dict[UOp, list[UOp]]:
     """
     if not body.inner and Op.SCATTER not in body.ops:
         return {}
-    users, found, seen = users_of(body.nodes), defaultdict(list), set()
+    users, seen = users_of(body.nodes), set()
+    found: dict[UOp, list[UOp]] = defaultdict(list)
     for node in reversed(body.nodes):
         for x in _overwritten(node):
             if x not in seen:  # Of several updates of one array, only the last can be in place.

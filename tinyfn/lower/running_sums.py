@@ -102,7 +102,8 @@ def _destinations(total: UOp, path: Path, masks: Sequence[UOp]) -> UOp:
     for node, k in path:
         x = node.src[k]
         if node.op is Op.WHERE:
-            positions = build.where(_mask(node, next(remaining)), *[positions, -1][:: 1 if k == 1 else -1])
+            mask = _mask(node, next(remaining))
+            positions = build.where(mask, positions, -1) if k == 1 else build.where(mask, -1, positions)
         elif node.op is Op.PAD:
             positions = build.shrink(
                 positions, [Slice(p.low, n, p.interior + 1) for p, n in zip(node.arg, x.shape)]
@@ -173,7 +174,7 @@ def with_running_sums(body: Body) -> Body:
     def total_of(root: UOp) -> UOp:
         """The dense term starts the total. If that is computed from a term's own loop, it has to be added last."""
         if root not in totals and (dense := sums[root].dense) in new:
-            totals[root] = new[dense]  # type: ignore[index]
+            totals[root] = new[dense]
             has_dense.add(root)
         return totals.get(root) or const(0, root.dtype, root.shape)
 

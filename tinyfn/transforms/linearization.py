@@ -22,7 +22,7 @@ from tinyfn.transforms.transpose import transpose
 
 MaybeArrays = Sequence[Array | None]  # None stands for zero, or for the tangent of an integer.
 # Eager forward mode computes what it has recorded when the values, and the nodes themselves, come to this much.
-_MOST_RECORDED_BYTES, _BYTES_OF_NODE = 16 << 20, 1024
+_MOST_RECORDED_BYTES, _BYTES_OF_NODE = 4 << 20, 1024
 
 
 class DerivativeTrace(Trace):
@@ -109,11 +109,13 @@ class EagerForwardTrace(DerivativeTrace):
     def __init__(
         self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays
     ) -> None:
-        self.tracers, self._recorded_bytes = [], 0
+        self.tracers, self._recorded, self._recorded_bytes = [], set[UOp](), 0
         super().__init__(transform, function, primals, tangents, reverse=False)
 
     def record(self, node: UOp, weak: bool) -> Tracer:
-        self._recorded_bytes += node.type.nbytes + _BYTES_OF_NODE
+        fresh = toposort([node], self._recorded)
+        self._recorded.update(fresh)
+        self._recorded_bytes += sum(x.type.nbytes * (x.op not in VIEWS) + _BYTES_OF_NODE for x in fresh)
         self.is_behind = self._recorded_bytes > _MOST_RECORDED_BYTES
         return super().record(node, weak)
 
@@ -133,7 +135,7 @@ class EagerForwardTrace(DerivativeTrace):
             x._node = renamed[x._node]
         self.values, self.captured, self._lifted = dict(zip(fresh, values)), [], {}
         self._differentiate = Differentiator(seeded, False, self._value_of_differentiated)
-        self._separate = Separator(())
+        self._separate, self._recorded = Separator(()), set(fresh)
         self.tracers, self._recorded_bytes, self.is_behind = [*map(weakref.ref, alive)], 0, False
 
 

@@ -10,7 +10,7 @@ from tinyfn.ir.args import Product, Strided
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.contractions import extents_of, spelt_out
+from tinyfn.lower.contractions import extents_of, in_runs, spelt_out
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import dense, merged, viewed
@@ -59,6 +59,8 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         or not candidates
     ):
         return spelt_out(node)
+    if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
+        return split
     column = candidates[-1]
     if column != long[-1]:
         if per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs:

@@ -10,7 +10,7 @@ from tinyfn.ir.args import GridProduct, Strided
 from tinyfn.ir.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.contractions import extents_of, spelt_out
+from tinyfn.lower.contractions import extents_of, in_runs, spelt_out
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import View, merged, viewed
 
@@ -55,6 +55,8 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     rows, columns = loops(out, True, False, True), loops(out, False, True, True)
     if not node.dtype.is_float or min(map(size, (rows, columns, depth))) < _SHORTEST_SIDE:
         return spelt_out(node)
+    if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
+        return split
 
     # With too few tiles to fill the machine, parts of the depth become a batch, which is then summed.
     wanted = min(target.simt.cores * _TILE_AREA // node.size, size(depth) // _SPLIT_DEPTH)

@@ -1,0 +1,17 @@
+"""The first seeds of the fuzzers that write programs on the public API. `make fuzz` runs more."""
+
+import pytest
+from fuzz import decisions, growth
+from native import ON_GPU
+
+SEEDS = range(6 if ON_GPU else 60)  # An emulated GPU compiles each kernel with g++.
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_gradients_follow_the_decisions_of_a_python_loop(seed):
+    decisions.check(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_cost_grows_no_faster_than_the_job(seed):
+    growth.check(seed)
