@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from tinyfn.ir.args import Host, Shape, Type
 from tinyfn.ir.body import Body, Nested, Role, per_body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 RunNested = Callable[[UOp, Sequence[NDArray]], Sequence[NDArray]]
@@ -29,7 +30,7 @@ class _Step(NamedTuple):
 
 # On complex numbers NumPy lacks these, or loses digits or overflows early. It leaves the other elementary
 # functions to the C library, which is accurate.
-_BY_FORMULA = frozenset({Op.DIV, Op.RSQRT, Op.EXPM1, Op.LOG1P, Op.LOGISTIC, Op.ATAN2})
+_BY_FORMULA = frozenset({Op.RSQRT, Op.EXPM1, Op.LOG1P, Op.LOGISTIC, Op.ATAN2})
 
 
 @functools.cache
@@ -41,7 +42,19 @@ def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]
     return functools.partial(_run_steps, steps, last)
 
 
+def _complex_quotient(dtype: DType, a: NDArray, b: NDArray) -> NDArray:
+    """NumPy's quotient, in double precision. Where that overflowed or met an infinity, the formula's."""
+    quotient = np.asarray(np.true_divide(a, b, dtype=np.complex128), dtype.storage)
+    sound = np.isfinite(quotient) & (quotient != 0)
+    if not sound.all():
+        doubtful = (np.broadcast_to(x, quotient.shape)[~sound] for x in (a, b))
+        quotient[~sound] = _complex_formula(Op.DIV, dtype, 2)(*doubtful)
+    return quotient
+
+
 def _function(node: UOp) -> Any:
+    if node.op is Op.DIV and node.dtype.is_complex:
+        return functools.partial(_complex_quotient, node.dtype)
     if node.op in _BY_FORMULA and node.dtype.is_complex:
         return _complex_formula(node.op, node.dtype, len(node.src))
     if node.op in ELEMENTWISE:
@@ -53,17 +66,42 @@ def _function(node: UOp) -> Any:
     return node if node.op in NESTED else numpy_ops.structural(node)
 
 
+# The operations for which NumPy may return the memory of an operand.
+_ALIASING = VIEWS | {Op.BITCAST, Op.REAL, Op.IMAG, Op.STOP_GRADIENT, Op.BARRIER}
+
+
+def _scatters_in_place(body: Body) -> set[UOp]:
+    """The SCATTERs that may overwrite their operand: another SCATTER made it, and no later step reads it."""
+    if Op.SCATTER not in body.ops:
+        return set()
+    steps = {node: step for step, node in enumerate(body.nodes)}
+    last_read: dict[UOp, float] = dict.fromkeys(body.results, math.inf)  # Directly, or through a view.
+    for node, step in reversed(steps.items()):
+        may_keep = node.op in NESTED or node.op is Op.CALL
+        until = math.inf if may_keep else last_read.get(node, step) if node.op in _ALIASING else step
+        for x in node.src:
+            last_read[x] = max(last_read.get(x, step), until)
+    return {
+        node
+        for node, step in steps.items()
+        if node.op is Op.SCATTER and node.src[0].op is Op.SCATTER and last_read[node.src[0]] == step
+    }
+
+
 @per_body
 def _plan(body: Body) -> tuple[list[_Step], list[tuple[int, Shape]]]:
     nodes = [node for node in body.nodes if node.op is not Op.PARAM]
     slots = {node: slot for slot, node in enumerate([*body.params, *nodes])}
-    needed = set(body.results)
+    needed, in_place = set(body.results), _scatters_in_place(body)
     steps = []
     for node in reversed(nodes):
         shapes = None if node.op in ELEMENTWISE or node.op is Op.GET else tuple(x.shape for x in node.src)
         dead = tuple(slots[x] for x in node.src if x not in needed)
         needed.update(node.src)
-        steps.append(_Step(_function(node), tuple(slots[x] for x in node.src), shapes, dead))
+        function = (
+            functools.partial(numpy_ops.scatter_in_place, node) if node in in_place else _function(node)
+        )
+        steps.append(_Step(function, tuple(slots[x] for x in node.src), shapes, dead))
     return steps[::-1], [(slots[result], result.shape) for result in body.results]
 
 

@@ -19,6 +19,7 @@ from tinyfn.ir.uop import UOp
 
 NDArray = np.ndarray[Any, Any]
 _RUN = 8192  # BLAS adds a product's terms one after another, so its error grows with their number.
+_SORTING_COST = 32  # Sorting a position takes about as long as converting this many elements.
 
 
 def _unsigned(x: NDArray) -> NDArray:
@@ -47,7 +48,8 @@ def _logistic(x: NDArray) -> NDArray:
 
 
 def _complex(real: NDArray, imag: NDArray) -> NDArray:
-    out = np.empty(np.broadcast_shapes(real.shape, imag.shape), f"c{2 * real.dtype.itemsize}")
+    shape = build.broadcast_shapes("complex", real.shape, imag.shape)  # NumPy's own stops at 32 axes.
+    out = np.empty(shape, f"c{2 * real.dtype.itemsize}")
     out.real, out.imag = real, imag
     return out
 
@@ -227,7 +229,11 @@ def _gather(node: UOp, x: NDArray, *starts: NDArray) -> NDArray:
 
 
 def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
-    """Works on flat positions, as `ufunc.at` is quickest on one axis, and crashes on more than 32."""
+    return scatter_in_place(node, x.copy(), updates, *starts)
+
+
+def scatter_in_place(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
+    """Writes into a dense `x`, by flat positions: `ufunc.at` is quickest on one axis, and crashes on over 32."""
     axes, combiner, _ = node.arg
     sizes = updates.shape[starts[0].ndim :]
     flat = [_as_positions(start).ravel() for start in starts]
@@ -237,13 +243,27 @@ def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArr
         within = np.add.outer(within, np.arange(size) * stride).ravel()
     positions = np.add.outer(sum(s[fits] * strides[a] for s, a in zip(flat, axes)), within).ravel()
     blocks = updates.reshape(len(fits), len(within))[fits].ravel()
+    out = x.reshape(-1)
     if combiner is None:
-        out = x.flatten()
         out[positions] = blocks
-    else:
-        out = _widened(x, node.dtype).flatten()
-        _UFUNCS[combiner].at(out, positions, _widened(blocks, node.dtype))
-    return out.astype(x.dtype, copy=False).reshape(x.shape)
+    elif not node.dtype.is_narrow_float:
+        _UFUNCS[combiner].at(out, positions, blocks)
+    else:  # Each element that is touched is combined in float32, and rounded once.
+        touched, positions = (
+            np.unique(positions, return_inverse=True)
+            if len(positions) * _SORTING_COST < x.size
+            else (slice(None), positions)
+        )
+        wide = out[touched].astype(np.float32)
+        _UFUNCS[combiner].at(wide, positions, blocks.astype(np.float32))
+        out[touched] = wide
+    return x
+
+
+def _sort(node: UOp, x: NDArray) -> NDArray:
+    """As rows between a leading and a trailing axis, since NumPy sorts no array of more than 32 axes."""
+    before, after = math.prod(x.shape[: node.arg]), math.prod(x.shape[node.arg + 1 :])
+    return np.sort(x.reshape(before, x.shape[node.arg], after), 1).reshape(x.shape)
 
 
 def _expand(node: UOp) -> Callable[[NDArray], NDArray]:
@@ -279,6 +299,6 @@ _DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.CUMULATE: _cumulate,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
-    Op.SORT: lambda node, x: np.sort(x, node.arg),
+    Op.SORT: _sort,
     Op.BARRIER: lambda node, x, *after: x,
 }
