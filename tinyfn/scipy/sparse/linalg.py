@@ -20,7 +20,6 @@ from tinyfn.transforms import eval_shape
 __all__ = ["bicgstab", "cg", "gmres"]
 
 _STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
-_UNSOLVED = 0.1  # An `x` whose residual is still this share of `b` solves nothing.
 
 
 def _as_product(matrix: Any, caller: str, name: str) -> Product:
@@ -54,9 +53,8 @@ def _solve(
     given = b = tree.map(functools.partial(_promoted, caller), b, eval_shape(product, b))
     if not any(x.size for x in tree.leaves(b)):
         return b
-    b = (
-        b if callable(A) else tree.map(widened, b)
-    )  # A function may accept only the dtype that it was written for.
+    if not callable(A):  # A function may accept only the dtype that it was written for.
+        b = tree.map(widened, b)
     start = None if x0 is None else tree.map(lambda x, y: widened(fnp.asarray(x, y.dtype)), x0, b)
     precondition = transposed = None if M is None else _as_product(M, caller, "M")
     if hasattr(M, "T") and not callable(M):
@@ -153,9 +151,8 @@ def _iterate(
 
     change, final = method(product, precondition, unfinished, residual)
     left_over = squared_length(final)
-    failed = ~fnp.isfinite(left_over + gain) | fnp.isnan(enough)
-    if maxiter is None:  # Whoever sets a limit may want a rough answer.
-        failed |= left_over > fnp.maximum(enough, _UNSOLVED**2 * squared_length(b))
+    cannot_start = (gain == 0) & (left_over > enough)  # The matrix takes `b` to zero.
+    failed = ~fnp.isfinite(left_over + gain) | fnp.isnan(enough) | cannot_start
     x = moved(x, unit / power_below(gain), change)
     return _like(tree.map(lambda x: fnp.where(failed, math.nan, x), x), given)
 
@@ -173,8 +170,8 @@ def cg(
     """Solves `A @ x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
 
     It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
-    approximates the inverse of `A`. `x` is NaN if the system is not finite, or if it is still far from solved
-    when the default `maxiter` runs out.
+    approximates the inverse of `A`. `x` is the last iterate, converged or not, and NaN if the system is not
+    finite.
 
     Derivatives are those of the exact solution. Each is another solve with this `tol` and `maxiter`, on which
     `x0` and `atol` have no effect.
