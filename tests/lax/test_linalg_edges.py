@@ -210,6 +210,30 @@ def test_determinants_and_cofactors_that_are_in_range_are_right(run):
     close(run(fnp.linalg.slogdet, np.float32(FIVES)), np.linalg.slogdet(FIVES), 1e-5, 1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_the_hessian_of_a_determinant_at_any_rank(dtype):
+    a, direction = general(4, 4, dtype=dtype), general(4, 4, dtype=dtype)[::-1].T
+    stack = [
+        a,
+        a * np.float32([1, 0, 1, 1]),
+        a[:, :3] @ a[:3],
+        a[:, :2] @ a[:2],
+        np.diag([1, 1, 1, 0]),
+        0 * a,
+    ]
+    gradient = fn.grad(fnp.linalg.det, holomorphic=dtype is np.complex64)
+
+    @fn.jit
+    def both_modes(a):
+        return fn.jvp(gradient, (a,), (direction,))[1], fn.vjp(gradient, a)[1](direction)[0]
+
+    for x in np.array(stack, dtype):
+        step = 1e-5 * wide(direction)
+        expected = (cofactors(wide(x) + step) - cofactors(wide(x) - step)) / 2e-5
+        for got in both_modes(x):
+            close(got, expected, 1e-3, 1e-5 * max(abs(expected).max(), 1))
+
+
 def test_a_singular_complex_determinant_has_its_cofactors():
     a = general(4, 4, dtype=np.complex64) * np.float32([1, 0, 1, 1])
     close(fn.grad(fnp.linalg.det, holomorphic=True)(a), cofactors(wide(a)))

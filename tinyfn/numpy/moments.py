@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, convert
@@ -17,7 +16,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import bits_of
+from tinyfn.lax.formulas import real_and_imag
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
@@ -25,23 +24,26 @@ from tinyfn.numpy.operands import Axis, DTypeLike, as_wide, number, reject_out, 
 from tinyfn.numpy.reductions import Maybe, count_along, to_mask
 
 
-def _binade(x: UOp) -> UOp:
-    """The power of two at or below `x`, which it is exact to divide by.
+def _unit(x: UOp, axes: Axes) -> UOp:
+    """The largest exponent is found among the bits: a maximum of integers need not look for NaN.
 
     It stays clear of the ends of the range, to leave room for the gradients that it multiplies.
     """
-    info = np.finfo(x.dtype.storage)
-    largest = 2.0 ** (info.maxexp * 3 // 4)
-    bits = bits_of(build.clamp(build.where(x.eq(x), x, 1), 1 / largest, largest))
-    return build.bitcast(bits & -(1 << info.nmant), x.dtype)
+    real = dtypes.REAL_PART.get(x.dtype, x.dtype)
+    info, integer = np.finfo(real.storage), dtypes.SIGNED[real.itemsize]
+    mask = 2 * info.maxexp - 1 << info.nmant
+    parts = [build.bitcast(y, integer) & mask for y in (real_and_imag(x) if x.dtype.is_complex else [x])]
+    exponents = parts[0].apply(Op.MAX, parts[1]) if x.dtype.is_complex else parts[0]
+    largest = build.bitcast(build.reduce(exponents, Op.MAX, axes).apply(Op.MAX, 0), real)
+    limit = 2.0 ** (info.maxexp * 3 // 4)
+    kept = tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)])
+    return build.reshape(build.clamp(largest, 1 / limit, limit), kept)
 
 
-def unit_of(x: Array, axes: Axes, where: Maybe = None) -> Array:
+def unit_of(x: Array, axes: Axes) -> Array:
     """A power of two near the largest magnitude along `axes`, which are kept. In that unit, sums of `x` and of
     its squares neither overflow nor vanish. It has no derivative."""
-    return apply(
-        _binade, reductions.max(abs(lax.stop_gradient(x)), axes, keepdims=True, initial=0, where=where)
-    )
+    return apply(_unit, x, tuple(sorted(axes)))
 
 
 def average(
@@ -160,7 +162,7 @@ def std(
     axes = to_axes("std", axis, a.ndim)
     if mean is not None:
         a = a - astype(mean, a._aval.dtype)
-    unit = unit_of(a, axes, where)
+    unit = unit_of(a if where is None else apply(build.where, to_mask("std", where), a, 0), axes)
     a = a * (1 / unit)
     away = a - reductions.mean(a, axes, keepdims=True, where=where) if mean is None else a
     deviation = apply(_root, _mean_square(away, axes, ddof, keepdims, where))

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,18 +14,23 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import convert
+from tinyfn.core.trace import owner
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import bits_of, real_and_imag
-from tinyfn.lax.linalg.matrices import choose
+from tinyfn.lax.formulas import bits_of, each_part, real_and_imag
 from tinyfn.transforms import custom_jvp
 
 # A vector up to this long is simply summed twice. It is in cache by then, and a branch would keep the sum
 # from fusing with its neighbours.
 _SHORT = 128
+_FEW = 4  # With this many coordinates a length is elementwise arithmetic, which fuses with anything.
+# As a share of the range: a float32 length above 2**-40 has lost nothing that counts to squares that underflowed.
+_LEAST_EXACT = -40 / 128
+
+_Term = TypeVar("_Term", Array, UOp)
 
 
 def power_below(size: Array) -> Array:
@@ -48,31 +53,26 @@ def length(parts: Sequence[Array], axes: Axes | None = None) -> Array:
     At zero its derivative is zero. That makes the derivative of its square right.
     """
     wide = [convert(x, dtypes.float32) if x._aval.dtype.is_narrow_float else x for x in parts]
+    if owner(wide) is None:
+        size = apply(_plain_length, wide, axes)
+        if apply(_all_in_range, size):
+            return size
     return _length(axes, all(x._aval.dtype is dtypes.float16 for x in parts), wide)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0, 1))
 def _length(axes: Axes | None, squares_fit: bool, parts: list[Array]) -> Array:
-    total = _total([apply(_squares, x, axes) for x in parts])
+    size = apply(_plain_length, parts, axes)
     if squares_fit:
-        return lax.sqrt(total)
-
-    def plain() -> Array:
-        return lax.sqrt(total)
-
-    def rescaled() -> Array:
-        factor = apply(_rescue, total, 1)
-        squares = _total([apply(_scaled_squares, x, factor, axes) for x in parts])
-        return lax.sqrt(squares) * apply(_rescue, total, -1)
-
-    if not isinstance(total, Tracer):
-        return plain() if apply(_all_in_range, total) else rescaled()
-    if sum(x.size for x in parts) <= _SHORT * total.size:
-        return rescaled()
-    return lax.cond(apply(_all_in_range, total), plain, rescaled)
+        return size
+    if not isinstance(size, Tracer) or sum(x.size for x in parts) <= _SHORT * size.size:
+        return apply(_rescaled_length, parts, axes)
+    return lax.cond(
+        apply(_all_in_range, size), lambda: size, lambda: apply(_rescaled_length, parts, axes, size)
+    )
 
 
-def _total(terms: list[Array]) -> Array:
+def _total(terms: list[_Term]) -> _Term:
     return functools.reduce(operator.add, terms)
 
 
@@ -90,13 +90,37 @@ def _reals(x: UOp) -> Sequence[UOp]:
     return real_and_imag(x) if x.dtype.is_complex else [x]
 
 
-def _squares(x: UOp, axes: Axes | None) -> UOp:
-    return _summed(functools.reduce(operator.add, [y * y for y in _reals(x)]), axes)
+def _sum_of_squares(parts: Sequence[UOp], axes: Axes | None, factor: UOp | None = None) -> UOp:
+    """Of the elements, each multiplied first by the `factor` of its length."""
+
+    def of_part(x: UOp) -> UOp:
+        scaled = [y if factor is None else y * _spread(factor, x, axes) for y in _reals(x)]
+        return _summed(_total([y * y for y in scaled]), axes)
+
+    return _total(list(map(of_part, parts)))
 
 
-def _scaled_squares(x: UOp, factor: UOp, axes: Axes | None) -> UOp:
-    scaled = [y * _spread(factor, x, axes) for y in _reals(x)]
-    return _summed(functools.reduce(operator.add, [y * y for y in scaled]), axes)
+def _plain_length(parts: Sequence[UOp], axes: Axes | None) -> UOp:
+    return _sum_of_squares(parts, axes).apply(Op.SQRT)
+
+
+def _rescaled_length(parts: Sequence[UOp], axes: Axes | None, plain: UOp | None = None) -> UOp:
+    """Where the plain length is out of range, the elements are scaled by a power of two that brings it back."""
+    if plain is None and axes and len(axes) == 1 and all(0 < x.shape[axes[0]] <= _FEW for x in parts):
+        parts, axes = [y for x in parts for y in _coordinates(x, axes[0])], ()
+    total = _sum_of_squares(parts, axes) if plain is None else plain
+    small = total < _of_range(total.dtype, _LEAST_EXACT * (2 if plain is None else 1))
+
+    def factor(power: int) -> UOp:
+        up, down = (_of_range(total.dtype, power * exponent / 128) for exponent in (100, -80))
+        return build.where(small, up, build.where(total.eq(math.inf), down, total.like(1)))
+
+    return _sum_of_squares(parts, axes, factor(1)).apply(Op.SQRT) * factor(-1)
+
+
+def _coordinates(x: UOp, axis: int) -> list[UOp]:
+    rest = x.shape[:axis] + x.shape[axis + 1 :]
+    return [build.reshape(build.shrink_axis(x, axis, k, 1), rest) for k in range(x.shape[axis])]
 
 
 def _of_range(dtype: DType, share: float) -> float:
@@ -104,19 +128,9 @@ def _of_range(dtype: DType, share: float) -> float:
     return 2.0 ** (share * np.finfo(dtype.storage).maxexp)
 
 
-def _too_small(total: UOp) -> UOp:
-    """Above 2**-80, a float32 sum cannot have lost anything that counts to squares that underflowed."""
-    return total < _of_range(total.dtype, -80 / 128)
-
-
-def _all_in_range(total: UOp) -> UOp:
-    return build.reduce(~_too_small(total) & total.ne(math.inf), Op.AND, range(total.ndim))
-
-
-def _rescue(total: UOp, power: int) -> UOp:
-    """The factor, or for a `power` of -1 its reciprocal, that brings the squares behind `total` in range."""
-    up, down = (_of_range(total.dtype, power * exponent / 128) for exponent in (100, -80))
-    return build.where(_too_small(total), up, build.where(total.eq(math.inf), down, total.like(1)))
+def _all_in_range(size: UOp) -> UOp:
+    small = size < _of_range(size.dtype, _LEAST_EXACT)
+    return build.reduce(~small & size.ne(math.inf), Op.AND, range(size.ndim))
 
 
 @_length.defjvp
@@ -130,12 +144,19 @@ def _length_jvp(axes: Axes | None, squares_fit: bool, primals: Any, tangents: An
 
 
 def _inner(x: UOp, y: UOp, axes: Axes | None) -> UOp:
-    return _summed(functools.reduce(operator.add, map(operator.mul, _reals(x), _reals(y))), axes)
+    return _summed(_total(list(map(operator.mul, _reals(x), _reals(y)))), axes)
 
 
 @custom_jvp
 def _direction(x: Array, size: Array) -> Array:
-    return x / choose(size == 0, 1, size)
+    return apply(_divided, x, size)
+
+
+def _divided(x: UOp, size: UOp) -> UOp:
+    """By two reciprocals, as one could overflow. They are found once for each length, and not each element."""
+    size = build.where(size.eq(0), 1, size)
+    unit = _power_below(size)
+    return each_part(lambda y: y * (1 / unit) * (unit / size), x)
 
 
 @_direction.defjvp

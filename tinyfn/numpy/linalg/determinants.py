@@ -10,16 +10,28 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.uop import UOp
 from tinyfn.lax.linalg import direct
-from tinyfn.lax.linalg.matrices import as_matrices, diagonal_of, identity_like, inverse_order, rows_in_order
-from tinyfn.numpy.linalg.decompositions import qr
+from tinyfn.lax.linalg.matrices import (
+    adjoint,
+    as_matrices,
+    diagonal_of,
+    identity_like,
+    inverse_order,
+    rows_in_order,
+)
+from tinyfn.numpy.linalg.decompositions import qr, svd
 from tinyfn.numpy.linalg.solving import inv
 from tinyfn.numpy.operands import as_inexact, widened
-from tinyfn.transforms import custom_jvp, jit
+from tinyfn.transforms import custom_jvp, jit, jvp
 
 _FRACTIONS_AT_ONCE = 64  # Each is at least a half, so the product of this many is a normal float32.
 _ROW_SPREAD = 30  # Rows within this many powers of two of the largest are eliminated as they are.
@@ -72,23 +84,36 @@ def _det_of_two(a: Array) -> Array:
     return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
 
 
-@custom_jvp
-def _det_of_three(a: Array) -> Array:
-    """Along the first row. A minor that is out of range is taken again, from rescaled rows."""
-    info = fnp.finfo(a.dtype)
+def _expansion(a: UOp) -> UOp:
+    """A 3 by 3 determinant, along the first row. The rows of a minor that is out of range are rescaled."""
+    real = dtypes.REAL_PART.get(a.dtype, a.dtype)
+    info, rank = np.finfo(real.storage), a.ndim - 2
     shift = 2.0 ** (info.maxexp // 2)
 
-    def term(j: int) -> Array:
-        first, k, n = a[..., 0, j], (j + 1) % 3, (j + 2) % 3
-        p, q, r, s = a[..., 1, k], a[..., 2, n], a[..., 1, n], a[..., 2, k]
-        minor = p * q - r * s
-        small = abs(p * q) + abs(r * s) < float(info.tiny)
-        there, back = fnp.where(small, shift, 1 / shift), fnp.where(small, 1 / shift, shift)
-        again = (p * there) * (q * there) - (r * there) * (s * there)
-        rescued = (small | ~fnp.isfinite(minor)) & fnp.isfinite(again)
-        return fnp.where(rescued, first * again * back * back, first * minor)
+    def entry(i: int, j: int) -> UOp:
+        return build.reshape(
+            build.shrink_axis(build.shrink_axis(a, rank, i, 1), rank + 1, j, 1), a.shape[:-2]
+        )
+
+    def term(j: int) -> UOp:
+        k, n = (j + 1) % 3, (j + 2) % 3
+        p, q, r, s = entry(1, k), entry(2, n), entry(1, n), entry(2, k)
+        size = abs(p * q) + abs(r * s)
+        # A zero times a huge entry is small too, and must not be scaled up.
+        bounded = abs(p) + abs(q) + abs(r) + abs(s) < shift / 2
+        small, large = (size < float(info.tiny)) & bounded, ~(size < math.inf)
+        there, back = (
+            build.cast(build.where(small, factor, build.where(large, 1 / factor, size.like(1))), a.dtype)
+            for factor in (shift, 1 / shift)
+        )
+        return entry(0, j) * ((p * there) * (q * there) - (r * there) * (s * there)) * back * back
 
     return term(0) + term(1) + term(2)
+
+
+@custom_jvp
+def _det_of_three(a: Array) -> Array:
+    return apply(_expansion, a)
 
 
 @_det_of_three.defjvp
@@ -128,9 +153,49 @@ def _det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _det(*primals), (_cofactors(*primals) * tangents[0]).sum((-2, -1))
 
 
-@jit
+@custom_jvp
 def _cofactors(a: Array) -> Array:
-    """With `p @ a == l @ u`, the adjugate of `a` is that of `u` times `inv(l) @ p`, up to a sign."""
+    return _by_elimination(a)
+
+
+@_cofactors.defjvp
+def _cofactors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The derivative of an elimination cancels terms as large as the condition number, and at worst is 0 / 0."""
+    (a,), (da,) = primals, tangents
+    if not a.size:
+        return a, da
+    pivots = abs(diagonal_of(direct.lu(lax.stop_gradient(a))[0]))
+    nearly_singular = pivots.min(-1) <= float(fnp.finfo(a.dtype).eps) ** (1 / 3) * pivots.max(-1)
+    change = lax.cond(
+        nearly_singular.any(), lambda: _change_by_svd(a, da), lambda: jvp(_by_elimination, (a,), (da,))[1]
+    )
+    return _cofactors(a), change
+
+
+def _change_by_svd(a: Array, da: Array) -> Array:
+    """The tangent of the cofactors, with no division. In the bases of the singular vectors, `a` is diagonal."""
+    u, s, vh = svd(a)
+    change, others = adjoint(u) @ da @ adjoint(vh), _products_without_two(s)
+    on_diagonal = (others * diagonal_of(change)[..., None, :]).sum(-1)
+    rotated = identity_like(a) * on_diagonal[..., None] - others * change.mT
+    return _det(u @ vh)[..., None, None] * (u.conj() @ rotated @ vh.conj())
+
+
+def _products_without_two(s: Array) -> Array:
+    """At (i, j), the product of all of `s` but those two. The diagonal is zero."""
+    exponents = _exponent(s * math.sqrt(0.5))  # It leaves fractions on both sides of one.
+    is_own = fnp.eye(s.shape[-1], dtype=bool)
+    rows = fnp.where(is_own, 1, _shifted(s, -exponents)[..., None, :])
+    ones = fnp.ones_like(rows[..., :1])
+    before = fnp.cumprod(fnp.concatenate([ones, rows[..., :-1]], -1), -1)
+    after = lax.cumprod(fnp.concatenate([rows[..., 1:], ones], -1), rows.ndim - 1, reverse=True)
+    powers = exponents.sum(-1, "int32")[..., None, None] - exponents[..., :, None] - exponents[..., None, :]
+    return fnp.where(is_own, 0, _shifted(before * after, powers))
+
+
+@jit
+def _by_elimination(a: Array) -> Array:
+    """The cofactors. With `p @ a == l @ u`, the adjugate of `a` is that of `u` times `inv(l) @ p`, up to a sign."""
     if not a.size:
         return a
     even, lifts = _with_even_rows(a)
