@@ -38,6 +38,13 @@ def _nan_last(x: UOp) -> UOp:
     return build.where(x.eq(x), x, math.nan)
 
 
+def _take_along(x: UOp, positions: UOp, axis: int) -> UOp:
+    """Without the other axes of size 1. A gather doubles the rank, and NumPy evaluates at most 64 axes."""
+    kept = [a for a, extent in enumerate(x.shape) if extent != 1 or a == axis]
+    values, places = (build.reshape(y, tuple([y.shape[a] for a in kept])) for y in (x, positions))
+    return build.reshape(build.take_along(values, places, kept.index(axis)), positions.shape)
+
+
 def _order(ranks: Sequence[UOp], axis: int) -> UOp:
     """The stable permutation that sorts by unsigned `ranks`, of which the first matters most.
 
@@ -57,10 +64,10 @@ def _order(ranks: Sequence[UOp], axis: int) -> UOp:
             width += taken[-1][0].dtype.bits
         word = dtypes.uint32 if width <= 32 else dtypes.uint64
         packed = functools.reduce(operator.or_, (build.cast(digit, word) << shift for digit, shift in taken))
-        packed = packed if order is None else build.take_along(packed, order, axis)
+        packed = packed if order is None else _take_along(packed, order, axis)
         packed = build.sort(packed | build.iota(word, shape, axis), axis)
         moves = build.cast(packed & (1 << position_bits) - 1, dtypes.int32)
-        order = moves if order is None else build.take_along(order, moves, axis)
+        order = moves if order is None else _take_along(order, moves, axis)
     assert order is not None
     return order
 
@@ -73,7 +80,7 @@ def _argsort(keys: list[UOp], axis: int) -> UOp:
 
 
 def _take(x: Array, order: Array, axis: int) -> Array:
-    return apply(build.take_along, x, order, axis, weak=x._aval.weak)
+    return apply(_take_along, x, order, axis, weak=x._aval.weak)
 
 
 def _sorted(x: UOp, axis: int) -> UOp:
@@ -156,7 +163,7 @@ def _smallest(keys: UOp, count: int) -> UOp:
     chosen = build.reduce(
         build.where(is_its, build.iota(dtypes.int32, shape, last + 1), 0), Op.MAX, [last + 1]
     )
-    taken = build.take_along(table, build.unreduce(chosen, (*rows, members, count), (last,)), last + 1)
+    taken = _take_along(table, build.unreduce(chosen, (*rows, members, count), (last,)), last + 1)
     return _smallest(build.reshape(taken, (*rows, members * count)), count)
 
 

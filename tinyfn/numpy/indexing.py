@@ -13,8 +13,10 @@ from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.convert import ArrayLike, convert, zeros
 from tinyfn.core.tracebacks import hiding_frames, warn
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.scatters import as_replacement
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
 from tinyfn.numpy.conversion import as_element, asarray
@@ -147,15 +149,7 @@ def write(
     wide, values, common, _ = pair("at", x, _operand(values))
     if common is not dtype and (_kind(common) > _kind(dtype) or not (weak or values._aval.weak)):
         _warn_of_narrowing(common, dtype)
-    extra = values.ndim - len(plan.shape)
-    if extra > 0 and math.prod(values.shape[:extra]) == 1:
-        values = reshaped(values, values.shape[extra:])
-    if values.ndim > len(plan.shape) or any(
-        n not in (1, m) for n, m in zip(values.shape[::-1], plan.shape[::-1])
-    ):
-        raise ValueError(
-            f"cannot broadcast an update of shape {values.shape} to the indexed shape {plan.shape}."
-        )
+    values = _fitted(values, plan.shape)
     if 0 in plan.shape or 0 in shape:
         return x
     if combiner is None:
@@ -165,6 +159,36 @@ def write(
     if unique and not clip:
         plan = plan._replace(unique=True)
     return convert(apply(_write, wide, values, indices, plan, combiner, wrap, clip, weak=weak), dtype, weak)
+
+
+def _fitted(values: Array, shape: Shape) -> Array:
+    """`values` without surplus leading axes of size 1. It raises unless they broadcast to `shape`."""
+    extra = values.ndim - len(shape)
+    if extra > 0 and math.prod(values.shape[:extra]) == 1:
+        values = reshaped(values, values.shape[extra:])
+    if values.ndim > len(shape) or any(n not in (1, m) for n, m in zip(values.shape[::-1], shape[::-1])):
+        raise ValueError(f"cannot broadcast an update of shape {values.shape} to the indexed shape {shape}.")
+    return values
+
+
+def _totals(values: UOp, indices: Sequence[UOp], plan: Plan, combiner: Op, wrap: bool, clip: bool) -> UOp:
+    """For each selected element, all the `values` that are aimed at its place, combined.
+
+    It takes the scatter of `values` into an array of identities, and computes the blocks that it writes alone.
+    """
+    extents = tuple([plan.slices[axis].size for axis in plan.axes])
+    before, after = math.prod(plan.sizes[: plan.position]), math.prod(plan.sizes[plan.position :])
+    count, rank = math.prod(plan.batch), len(extents)
+    starts = [position(i, n, wrap) for i, n in zip(indices, extents)]
+    starts = [build.clamp(start, 0, n - 1) if clip else start for start, n in zip(starts, extents)]
+    starts = [build.reshape(build.broadcast(start, plan.batch), (count,)) for start in starts]
+    values = build.reshape(build.broadcast(values, plan.shape), (before, count, after))
+    blocks = build.reshape(build.permute(values, (1, 0, 2)), (count, *[1] * rank, before, after))
+    identities = const(build.identity(combiner, values.dtype), values.dtype, (*extents, before, after))
+    combined = as_replacement(build.scatter(identities, blocks, starts, tuple(range(rank)), combiner)).src[1]
+    return build.reshape(
+        build.permute(build.reshape(combined, (count, before, after)), (1, 0, 2)), plan.shape
+    )
 
 
 def _warn_of_narrowing(update: DType, dtype: DType) -> None:
@@ -291,6 +315,18 @@ class Selection:
     def _selected(self, x: Array, options: dict[str, Any]) -> Array:
         return read(x, self.index, wrap=options.get("wrap_negative_indices", True))
 
+    def _combined(self, values: Array, combiner: Op, options: dict[str, Any]) -> Array:
+        """`values` for the selection, where those of an element that is selected repeatedly are combined."""
+        wrap, clip = (
+            options.get("wrap_negative_indices", True),
+            to_mode(options.get("mode"), "drop") == "clip",
+        )
+        plan, indices = plan_index(self.array.shape, self.index, wrap)
+        values = _fitted(values, plan.shape)
+        if 0 in plan.shape or self._selects_once(options):
+            return values
+        return apply(_totals, values, indices, plan, combiner, wrap, clip)
+
     def _by_product(
         self, x: Array, function: Callable[[Array, Array], Array], values: Any, options: dict[str, Any]
     ) -> Array:
@@ -300,11 +336,7 @@ class Selection:
             _warn_of_narrowing(factors._aval.dtype, x._aval.dtype)
 
         def change(selected: Array) -> Array:
-            if self._selects_once(options):
-                return function(widened(selected), factors)
-            ones = broadcast_to(Literal(1, factors._aval.dtype, False), x.shape)
-            products = self._selected(self._update(ones, factors, Op.MUL, **options), options)
-            return function(widened(selected), products)
+            return function(widened(selected), self._combined(factors, Op.MUL, options))
 
         return self._changed(x, change, options)
 
@@ -326,8 +358,7 @@ class Selection:
             return self._changed(x, func, options)
 
         def repeatedly(selected: Array) -> Array:
-            counts = self._update(zeros(Aval(x.shape, dtypes.int32)), 1, Op.ADD, **options)
-            times = self._selected(counts, options)
+            times = self._combined(Literal(1, dtypes.int32, False), Op.ADD, options)
 
             def once(done: ArrayLike, y: Array) -> Array:
                 changed = convert(asarray(func(y)), x._aval.dtype)

@@ -111,7 +111,14 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     if not zeros.size:
         return fnp.ones((), zeros.dtype)
     one = widened(fnp.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0])
-    product, _ = lax.scan(lambda p, zero: (p - zero * fnp.pad(p[:-1], (1, 0)), None), one, widened(zeros))
+    places = fnp.arange(len(one))
+
+    def times_factor(p: Array, root: tuple[Array, Array]) -> tuple[Array, None]:
+        """Places that are not yet in use are skipped, since an infinite zero would make NaN of them."""
+        zero, degree = root
+        return p - fnp.where((places > 0) & (places <= degree), zero * fnp.roll(p, 1), 0), None
+
+    product, _ = lax.scan(times_factor, one, (widened(zeros), places[1:]))
     return product.astype(zeros.dtype)
 
 

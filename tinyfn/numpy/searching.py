@@ -13,8 +13,10 @@ from tinyfn.core.config import settings
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.positions import saturated
 from tinyfn.numpy.conversion import as_element
 from tinyfn.numpy.operands import along, numeric, reject_out, widened_integer
@@ -50,8 +52,15 @@ def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) ->
     return positions, fnp.arange(size) < count
 
 
+def _has_more_digits(x: Array, real: DType) -> bool:
+    return x._aval.dtype.is_integer and x._aval.dtype.bits >= real.bits
+
+
 def comparable(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
-    """Two arrays in one dtype, for comparing only. Promotion would make 300 an int8, and 257 a bfloat16."""
+    """Two arrays to compare exactly, where promotion would make 300 an int8, and 257 a bfloat16.
+
+    They have one dtype, unless one holds floats and the other integers that those would round.
+    """
     if not settings.enable_x64 and any(type(each) is int and each >= 2**31 for each in (x, y)):
         return promote(caller, x, y)  # Only the other's dtype can hold it.
     for number, other in ((x, y), (y, x)):
@@ -63,8 +72,9 @@ def comparable(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
     first, second = sorted((each._aval.dtype for each in both), key=lambda d: (d.is_inexact, d.is_signed))
     if not first.is_integer or first is second:
         return promote(caller, *both)
-    if second.is_narrow_float:
-        return [convert(each, dtypes.float32) for each in both]
+    if second.is_float:
+        real = dtypes.float32 if second.is_narrow_float else second
+        return [each if _has_more_digits(each, real) else convert(each, real) for each in both]
     if second.is_integer and first is not dtypes.uint64:
         # A signed type holds every value of an unsigned one with half its bits.
         size = max(first.itemsize * (1 + (first.is_signed != second.is_signed)), second.itemsize)
@@ -106,7 +116,33 @@ def _search(a: UOp, v: UOp, right: bool, compare_all: bool) -> UOp:
     return position
 
 
+def _rounded(x: UOp, real: DType) -> tuple[UOp, UOp, UOp]:
+    """The floats nearest to the integers `x`, and whether they are above `x` and whether below."""
+    nearest = build.cast(x, real)
+    back = build.cast(nearest, x.dtype)  # It saturates, where the largest integers round up out of range.
+    return nearest, (x < back) | (nearest >= float(int(x.dtype.highest.real) + 1)), back < x
+
+
+def _equal(x: UOp, y: UOp) -> UOp:
+    x, y = sorted(broadcast_together(x, y), key=lambda each: each.dtype.is_float)
+    if x.dtype is y.dtype:
+        return x.eq(y)
+    nearest, above, below = _rounded(x, y.dtype)
+    return nearest.eq(y) & ~(above | below)
+
+
+def equal_exactly(x: Array, y: Array) -> Array:
+    """`x == y`, for arrays from `comparable`."""
+    return apply(_equal, x, y)
+
+
 def _sorts_before(x: UOp, y: UOp) -> UOp:
+    if x.dtype.is_integer and y.dtype.is_float:
+        nearest, above, _ = _rounded(x, y.dtype)
+        return _sorts_before(nearest, y) | (nearest.eq(y) & above)
+    if x.dtype.is_float and y.dtype.is_integer:
+        nearest, _, below = _rounded(y, x.dtype)
+        return (x < nearest) | (nearest.eq(x) & below)
     if x.dtype.is_complex:
         (a, b), (c, d) = ((build.elementwise(Op.REAL, z), build.elementwise(Op.IMAG, z)) for z in (x, y))
         return _sorts_before(a, c) | (~_sorts_before(c, a) & _sorts_before(b, d))

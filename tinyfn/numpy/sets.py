@@ -11,7 +11,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, promote
 from tinyfn.core.promotion import join
 from tinyfn.numpy.conversion import as_element
-from tinyfn.numpy.searching import comparable, searchsorted, true_positions
+from tinyfn.numpy.searching import comparable, equal_exactly, searchsorted, true_positions
 from tinyfn.numpy.sorting import argsort, lexsort, sort
 
 _FEW = 64  # Up to here, comparing with every candidate is faster than sorting them and searching.
@@ -143,10 +143,10 @@ def isin(
             f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}."
         )
     if method == "compare_all" or min(candidates.size, element.size) <= _FEW:
-        found = (element[..., None] == candidates.ravel()).any(-1)
+        found = equal_exactly(element[..., None], candidates.ravel()).any(-1)
     else:
         candidates = sort(candidates, None)
-        found = candidates[searchsorted(candidates, element)] == element
+        found = equal_exactly(candidates[searchsorted(candidates, element)], element)
     return ~found if invert else found
 
 

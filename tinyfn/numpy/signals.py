@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.products import check_precision
 from tinyfn.numpy.operands import as_inexact, as_wide, wide_dtype
 from tinyfn.numpy.searching import searchsorted
@@ -31,11 +32,33 @@ def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, precision: Any,
     return signals if dtype is None else [x.astype(dtype) for x in signals]
 
 
-def _slide(signal: UOp, kernel: UOp, mode: str) -> UOp:
+def _slide(signal: UOp, kernel: UOp, mode: str, masked: bool) -> UOp:
     reach = kernel.size - 1
     low, high = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
-    windows = build.window(build.pad_axis(signal, 0, 0, low, high), 0, kernel.size)
-    return build.contract(windows, kernel, (0, 1), (1,), (0,))
+
+    def windows(x: UOp) -> UOp:
+        return build.window(build.pad_axis(x, 0, 0, low, high), 0, kernel.size)
+
+    if not masked:
+        return build.contract(windows(signal), kernel, (0, 1), (1,), (0,))
+    inside = windows(const(True, dtypes.bool_, signal.shape))
+    taps = build.where(inside, build.broadcast(kernel, inside.shape), 0)
+    return build.contract(windows(signal), taps, (0, 1), (0, 1), (0,))
+
+
+def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
+    """The inner product of `kernel` with each window of the longer `signal`.
+
+    The signal is padded with zeros. A kernel that is not finite would make NaN of those, so it is masked
+    where it overhangs, which is slower.
+    """
+    plain, masked = (functools.partial(apply, _slide, signal, kernel, mode, flag) for flag in (False, True))
+    if mode == "valid" or not kernel._aval.dtype.is_inexact:
+        return plain()
+    finite = fnp.isfinite(kernel).all()
+    if isinstance(finite, Tracer):
+        return lax.cond(finite, plain, masked)
+    return plain() if finite else masked()
 
 
 def convolve(
@@ -50,7 +73,7 @@ def convolve(
     longer, shorter = sorted(
         _signals("convolve", a, v, mode, precision, preferred_element_type), key=len, reverse=True
     )
-    return apply(_slide, longer, shorter[::-1], mode)
+    return _sliding_products(longer, shorter[::-1], mode)
 
 
 def correlate(
@@ -63,7 +86,9 @@ def correlate(
 ) -> Array:
     """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
     a, v = _signals("correlate", a, v, mode, precision, preferred_element_type)
-    return apply(_slide, a, v.conj(), mode) if len(a) >= len(v) else apply(_slide, v.conj(), a, mode)[::-1]
+    if len(a) >= len(v):
+        return _sliding_products(a, v.conj(), mode)
+    return _sliding_products(v.conj(), a, mode)[::-1]
 
 
 def between(low: Array, high: Array, past: Array) -> Array:
@@ -127,10 +152,10 @@ def interp(
         for beyond, at, k, value in [(x < xp[0], xp[0], 0, left), (x > xp[-1], xp[-1], -1, right)]
         if period is None and not isinstance(value, str)
     ]
-    for beyond, at, _ in outside:
-        x = fnp.where(beyond, at, x)
     start = searchsorted(xp[1:-1], x, "right")
     end = fnp.minimum(start + 1, len(xp) - 1)
+    for beyond, at, _ in outside:
+        x = fnp.where(beyond, at, x)
     y = between(fp[start], fp[end], _fraction_past(x, xp[start], xp[end]))
     for beyond, _, value in outside:
         y = fnp.where(beyond, value, y)
