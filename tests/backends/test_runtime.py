@@ -118,6 +118,7 @@ def test_a_program_compiles_for_arm(triple, magic):
 
 
 def test_no_more_than_the_bound_stays_idle_when_many_results_die_at_once():
+    tinyfn.clear_caches()
     sizes = [(20 + 10 * (k % 5)) << 20 for k in range(40)]  # Their pages are never touched.
     arrays = [buffers.allocator((size,), np.dtype(np.uint8))() for size in sizes]
     blocks = [weakref.ref(x.base) for x in arrays]
@@ -125,3 +126,22 @@ def test_no_more_than_the_bound_stays_idle_when_many_results_die_at_once():
     assert 256 << 20 < sum(len(block()) for block in blocks if block() is not None) <= 512 << 20
     tinyfn.clear_caches()
     assert all(block() is None for block in blocks)
+
+
+def test_the_bound_holds_across_allocations_and_unwanted_blocks_make_way():
+    def untouched(megabytes, count):
+        return [buffers.allocator((megabytes << 20,), np.dtype(np.uint8))() for _ in range(count)]
+
+    def megabytes_kept(blocks):
+        return sum(len(block()) for block in blocks if block() is not None) >> 20
+
+    tinyfn.clear_caches()
+    first, second = untouched(64, 7), untouched(32, 14)
+    blocks = [weakref.ref(x.base) for x in first + second]
+    del first
+    untouched(1, 1)
+    del second
+    assert 256 < megabytes_kept(blocks) <= 512
+    wanted = [weakref.ref(x.base) for x in untouched(16, 20)]
+    assert (megabytes_kept(blocks), megabytes_kept(wanted)) == (0, 320)
+    tinyfn.clear_caches()

@@ -7,7 +7,6 @@ import functools
 import itertools
 import math
 import weakref
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,59 +17,55 @@ from tinyfn.ir.numpy_ops import NDArray
 
 _POOLED_BYTES = 8 << 10
 _MOST_IDLE_BYTES = 512 << 20
-_BYTES_PER_PLACE = 256 << 10  # In the queue of returned blocks.
 _ALIGNMENT = 64
 
 
 class _Pool:
     """A block is a ctypes array, so every view of an array on it keeps that array alive, and with it the loan.
 
-    When the array dies, its block joins a queue, which later allocations search and sort by size. No Python code
-    runs at that death, since Python would drop a KeyboardInterrupt that was raised in it. So the queue bounds
-    itself: a block takes places in proportion to its size, and a full queue lets go of the oldest.
+    When the array dies, its block becomes idle, or is freed if the pool is full. The next size that a full pool
+    lacks empties it, so that blocks which nobody wants do not keep the others out.
 
-    Each step is one atomic operation on a container, so threads and finalisers need no lock.
+    Each step is one atomic operation, so threads and finalisers need no lock.
     """
 
     def __init__(self) -> None:
-        self.idle: dict[int, list[Any]] = {}
+        self.idle: dict[int, list[Any]] = {}  # By size. The lists stay, since lent blocks return to them.
         self.idle_bytes = 0
-        self._returned: deque[Any] = deque(maxlen=_MOST_IDLE_BYTES // _BYTES_PER_PLACE)
+        self.was_full = False
 
     def array(self, shape: Shape, dtype: np.dtype[Any], nbytes: int) -> NDArray:
-        block = None
-        while block is None and self._returned:
-            try:
-                block = self._returned.pop()
-            except IndexError:  # Another thread took the last.
-                break
-            if block is not None and len(block) != nbytes:
-                self._keep(block)
-                block = None
-        if block is None:
-            block = self._idle_or_new(nbytes, shape, dtype)
-        array = np.ndarray(shape, dtype, block)
-        block.loan = weakref.ref(array, block.give_back)
-        return array
-
-    def _idle_or_new(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> Any:
         try:
             block: Any = self.idle[nbytes].pop()
             self.idle_bytes -= nbytes
         except LookupError:
+            if self.was_full:
+                self.clear()
             raw = self._fresh(nbytes + _ALIGNMENT, shape, dtype)
             block = (ctypes.c_char * nbytes).from_buffer(raw, -raw.ctypes.data % _ALIGNMENT)  # type: ignore[arg-type]
             block.give_back = self._returning(block)
-        return block
+        array = np.ndarray(shape, dtype, block)
+        block.loan = weakref.ref(array, block.give_back)
+        return array
 
     def _returning(self, block: Any) -> Callable[[Any], Any]:
-        """A function, made only of C ones, that ignores its argument and puts `block` in the queue."""
-        # Each step of these does its part once. The reference is weak, so that the block is in no cycle.
-        appending = map(self._returned.append, iter(weakref.ref(block), None))
-        padding = map(
-            self._returned.extend, itertools.repeat([None] * ((len(block) - 1) // _BYTES_PER_PLACE))
-        )
-        return functools.partial(next, zip(appending, padding))
+        """The finaliser of the arrays on `block`. It ignores its argument, and does this:
+
+            if self.idle_bytes + len(block) <= _MOST_IDLE_BYTES:
+                self.idle_bytes += len(block)
+                self.idle[len(block)].append(block)
+            else:
+                self.was_full = True
+
+        Python drops a KeyboardInterrupt that is raised in a finaliser, so no Python code may run in one. Each call
+        therefore takes one step of iterators that are written in C. They refer to the block weakly, or it would leak.
+        """
+        totals = map(len(block).__add__, iter(functools.partial(getattr, self, "idle_bytes"), None))
+        fitting = itertools.takewhile(_MOST_IDLE_BYTES.__ge__, totals)
+        counting = map(functools.partial(setattr, self, "idle_bytes"), fitting)
+        keeping = map(self.idle.setdefault(len(block), []).append, iter(weakref.ref(block), None))
+        refusing = map(functools.partial(setattr, self, "was_full"), [True])
+        return functools.partial(next, itertools.chain(zip(counting, keeping), refusing))
 
     def _fresh(self, nbytes: int, shape: Shape, dtype: np.dtype[Any]) -> NDArray:
         for _ in range(2):
@@ -83,16 +78,10 @@ class _Pool:
             f"and dtype {dtype}."
         )
 
-    def _keep(self, block: Any) -> None:
-        nbytes = len(block)
-        if self.idle_bytes + nbytes > _MOST_IDLE_BYTES:
-            self.idle, self.idle_bytes = {}, 0
-        self.idle_bytes += nbytes
-        self.idle.setdefault(nbytes, []).append(block)
-
     def clear(self) -> None:
-        self.idle, self.idle_bytes = {}, 0
-        self._returned.clear()
+        for blocks in list(self.idle.values()):
+            blocks.clear()
+        self.idle_bytes, self.was_full = 0, False
 
 
 POOL = _Pool()
