@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from meshes import mesh_of, on
+from meshes import lowered_programs, mesh_of, on
 from numpy.testing import assert_array_equal
 
 import tinyfn as fn
@@ -26,6 +26,29 @@ def test_python_can_loop_on_a_value_that_all_devices_share(check_vma):
     halved = over_rows(halve, check_vma=check_vma)
     assert_array_equal(halved(X), X / 4 * 3)
     assert_array_equal(fn.grad(lambda x: halved(x).sum())(X), np.full_like(X, 3 / 4))
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_each_read_goes_on_from_the_last(check_vma):
+    seen = []
+
+    def relax(x):
+        rate, shift = 1.0, lax.psum(x, "j")  # It differs along "i" alone.
+        while (total := lax.psum(x.sum() + shift.sum(), ("i", "j"))) > 0:
+            seen.append(int(total))
+            x, rate = x - rate, rate + total * 0 + 1
+            shift = lax.psum(x, "j")
+        return x
+
+    spec, x = P("i", "j"), 10 * X
+    options = {"mesh": mesh_of(i=2, j=2), "in_specs": spec, "out_specs": spec, "check_vma": check_vma}
+    with lowered_programs() as programs:
+        found = fn.shard_map(relax, **options)(x)
+    steps = np.arange(8).cumsum()
+    assert seen == [3 * (x - step).sum() for step in steps]
+    assert_array_equal(found, x - 36)
+    # Recomputing would make a new and longer program for each read.
+    assert len(programs) < len(steps)
 
 
 def test_python_cannot_read_what_differs_between_devices_or_is_jitted():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinyfn.core.apply import apply_several
 from tinyfn.core.array import Array, Aval, Tracer
@@ -18,11 +19,13 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
 from tinyfn.ir.batching import varying
-from tinyfn.ir.body import Body, Nested, Role, once, several
+from tinyfn.ir.body import Body, Nested, Role, once, params, several
+from tinyfn.ir.build import reshape
 from tinyfn.ir.collectives import across
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.layouts import axes_in, block_shape, joined, rows_of, ways
 from tinyfn.ir.ops import Op
+from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.replication import decided
 from tinyfn.transforms.staging import Function, argument_names, flatten_arrays, wraps
@@ -99,6 +102,29 @@ def _checked(
     return body
 
 
+def _on_devices(
+    axes: Sequence[NamedAxis],
+    body: Body,
+    operands: list[Array],
+    inputs: list[Layout],
+    outputs: list[Layout],
+    weak: Sequence[bool] = (),
+) -> list[Array]:
+    """Applies `body` to each device's blocks. Results beyond `outputs` are equal on all devices."""
+    outputs = outputs + [()] * (len(body.results) - len(outputs))
+    whole = Body.of(
+        lambda *xs: _over(axes, body, xs, inputs, outputs), [Type(*x._aval[:2]) for x in operands]
+    )
+    return apply_several(Op.FUNCTION, once(whole), operands, weak)
+
+
+class _Blocks(NamedTuple):
+    """Every device's value of one node, stacked along a first axis that the mesh axes in `varies` split."""
+
+    stacked: Array
+    varies: tuple[NamedAxis, ...]
+
+
 class _BlockTrace(Trace):
     """Traces a function of one device's blocks. Outside `jit`, Python can read a value that all devices share."""
 
@@ -107,46 +133,70 @@ class _BlockTrace(Trace):
     ) -> None:
         super().__init__("shard_map", f)
         self.mesh, self.axes, self.arrays, self.layouts = mesh, axes, arrays, layouts
+        # Another process would not join in a read.
+        if len(mesh.local_devices) == mesh.size and not (self.parent and self.parent.stager):
+            self.tracers = []
+        self._computed: dict[UOp, _Blocks] = {}  # By earlier reads.
         self.blocks = [
             self.argument(x._aval._replace(shape=block_shape(x.shape, layout)))
             for x, layout in zip(arrays, layouts)
         ]
 
     @property
+    def operands(self) -> list[Array]:
+        return [*self.arrays, *self.captured]
+
+    @property
     def inputs(self) -> list[Layout]:
         """The layout of each parameter. What the function has captured is whole on every device."""
         return self.layouts + [()] * len(self.captured)
 
-    def on_devices(self, body: Body, outputs: list[Layout], weak: Sequence[bool] = ()) -> list[Array]:
-        """Applies a body over this trace's parameters. Results beyond `outputs` are equal on all devices."""
-        operands, outputs = (
-            [*self.arrays, *self.captured],
-            outputs + [()] * (len(body.results) - len(outputs)),
-        )
-        whole = Body.of(
-            lambda *xs: _over(self.axes, body, xs, self.inputs, outputs),
-            [Type(*x._aval[:2]) for x in operands],
-        )
-        return apply_several(Op.FUNCTION, once(whole), operands, weak)
-
     def resolve(self, node: UOp) -> Array | None:
-        """Runs the part of the function that computes `node`, if that is equal on all devices."""
+        """Runs the part of the function that computes `node`, if that is equal on all devices.
+
+        It also computes and keeps all that Python has a tracer for, so that the next read goes on from there.
+        """
         if node in self.values:
             return self.values[node]
-        is_staged = self.parent is not None and self.parent.stager is not None
-        # Another process would not join in, and an effect would happen a second time when the whole function runs.
-        is_local = len(self.mesh.local_devices) == self.mesh.size
-        if is_staged or not is_local or any(x.dtype is dtypes.token for x in toposort([node])):
+        if self.tracers is None:
             return None
-        body = Body(self.params, [node])
+        alive = [tracer for reference in self.tracers if (tracer := reference()) is not None]
+        self.tracers, held = [*map(weakref.ref, alive)], dict.fromkeys(x._node for x in alive)
+        # An effect would happen a second time when the whole function runs.
+        after_effects: set[UOp] = set()
+        for x in toposort([node, *held], self._computed):
+            if x.dtype is dtypes.token or not after_effects.isdisjoint(x.src):
+                after_effects.add(x)
+        if node in after_effects:
+            return None
+        kept = [x for x in held if x.src and x not in self._computed and x not in after_effects]
+        body, operands, inputs = self._resumed([node, *kept])
+        varies: list[tuple[NamedAxis, ...]] = [()] * len(body.results)
         for axis in self.axes:
-            mapped = tuple([axis in axes_in(layout) for layout in self.inputs])
+            mapped = tuple([axis in axes_in(layout) for layout in inputs])
             body = decided(body, mapped, axis)
-            if body.results[0] in varying(body, mapped, axis):
-                return None
+            differing = varying(body, mapped, axis)
+            varies = [axes + (axis,) * (x in differing) for x, axes in zip(body.results, varies)]
+        if varies[0]:
+            return None
+        rows = [reshape(x, (1, *x.shape)) for x in body.results[1:]]
+        body = Body(body.params, [body.results[0], *rows])
         with self.suspended():
-            self.values[node] = self.on_devices(body, [])[0]
+            outputs = [(), *[(axes,) for axes in varies[1:]]]
+            self.values[node], *stacked = _on_devices(self.axes, body, operands, inputs, outputs)
+        self._computed = {x: blocks for x, blocks in self._computed.items() if x in held}
+        self._computed.update(zip(kept, map(_Blocks, stacked, varies[1:])))
         return self.values[node]
+
+    def _resumed(self, results: list[UOp]) -> tuple[Body, list[Array], list[Layout]]:
+        """A body that computes `results` from what earlier reads kept, with its operands and their layouts."""
+        used = dict.fromkeys([*results, *(x for node in toposort(results, self._computed) for x in node.src)])
+        given = dict(zip(self.params, zip(self.operands, self.inputs)))
+        given |= {x: (each.stacked, (each.varies,)) for x, each in self._computed.items()}
+        known = [x for x in used if x in given]
+        inputs = params([Type((1, *x.shape), x.dtype) if x in self._computed else x for x in known])
+        replaced = substitute(results, {x: reshape(row, x.shape) for x, row in zip(known, inputs)})
+        return Body(inputs, replaced), [given[x][0] for x in known], [given[x][1] for x in known]
 
 
 def _axes_to_map(mesh: Mesh, names: set[Hashable]) -> list[NamedAxis]:
@@ -218,7 +268,8 @@ def shard_map(
         body = Body(trace.params, results)
         for axis in axes if check_vma else ():
             body = _checked(body, axis, trace.inputs, outputs, names)
-        return out_structure.unflatten(trace.on_devices(body, outputs, [x._aval.weak for x in blocks]))
+        weak = [x._aval.weak for x in blocks]
+        return out_structure.unflatten(_on_devices(axes, body, trace.operands, trace.inputs, outputs, weak))
 
     return mapped
 
