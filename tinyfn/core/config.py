@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+
+from tinyfn.ir.assigning import Override
 
 # JAX's values. All but "off" hide tinyfn's frames.
 _FILTERINGS = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
@@ -57,51 +57,41 @@ def _converted(name: str, value: Any) -> Any:
     return value
 
 
-@contextmanager
-def _overriding(name: str, value: Any) -> Iterator[None]:
-    overrides = vars(settings)
-    previous = dict(overrides)
-    overrides[name] = _converted(name, value)
-    try:
-        yield
-    finally:
-        if name in previous:
-            overrides[name] = previous[name]
-        else:
-            del overrides[name]
+def _overriding(name: str, value: Any) -> Override:
+    return Override(lambda: (settings, name, _converted(name, value)))
 
 
-def enable_x64(new_val: bool = True) -> AbstractContextManager[None]:
+def enable_x64(new_val: bool = True) -> Override:
     """Inside the block, 64-bit dtypes are kept and are the default."""
     return _overriding("enable_x64", new_val)
 
 
-def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+def disable_jit(disable: bool = True) -> Override:
     """Inside the block, jitted functions, loops and branches run as plain Python."""
     return _overriding("disable_jit", disable)
 
 
-def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
+def log_compiles(new_val: bool = True) -> Override:
     """Inside the block, each compilation of a jitted function is reported to the `tinyfn` logger."""
     return _overriding("log_compiles", new_val)
 
 
-def explain_cache_misses(new_val: bool = True) -> AbstractContextManager[None]:
+def explain_cache_misses(new_val: bool = True) -> Override:
     """Inside the block, a jitted function that is traced again tells the `tinyfn` logger what has changed."""
     return _overriding("explain_cache_misses", new_val)
 
 
-def checked(new_val: bool = True) -> AbstractContextManager[None]:
+def checked(new_val: bool = True) -> Override:
     """Inside the block, a new NaN, an index out of bounds or an integer division by zero raises."""
     return _overriding("checked", new_val)
 
 
-def debug_nans(new_val: bool = True) -> AbstractContextManager[None]:
+def debug_nans(new_val: bool = True) -> Override:
     """Like `checked`, for NaNs alone."""
     return _overriding("debug_nans", new_val)
 
 
-def default_device(new_val: Any) -> AbstractContextManager[None]:
+def default_device(new_val: Any) -> Override:
     """Inside the block, new arrays and operations with no committed operand go to this device."""
     return _overriding("default_device", new_val)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from tinyfn.core.devices import Device, process_index
 from tinyfn.core.devices import devices as all_devices
 from tinyfn.ir.args import NamedAxis
-from tinyfn.ir.assigning import Assigned
+from tinyfn.ir.assigning import Assigned, Assigning, SpecialMethod, UndoLog
 
 
 class AxisType(enum.Enum):
@@ -25,7 +26,7 @@ class AxisType(enum.Enum):
     Manual = enum.auto()
 
 
-class Mesh:
+class Mesh(Assigning):
     """An array of devices with a name for each axis. In a `with` block, it is the current mesh."""
 
     explicit_axes, are_all_axes_explicit = (), False
@@ -96,12 +97,12 @@ class Mesh:
         return f"Mesh({sizes}devices={[device.id for device in self._flat]})"
 
     def __enter__(self) -> Self:
-        scope.outer += (set_mesh(self),)
+        self.assign((scope, "now", current_scope()._replace(mesh=self)))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        scope.outer[-1].__exit__()
-        scope.outer = scope.outer[:-1]
+    def undo_log(self) -> UndoLog:
+        """Threads share a mesh, so each keeps its own record of the blocks that it is in."""
+        return scope.mesh_blocks
 
 
 NO_MESH = Mesh(None, ())
@@ -138,7 +139,9 @@ class Scope(NamedTuple):
 
 class _Current(threading.local):
     now: Scope | None = None  # None when nothing is set, since that is quick to hash.
-    outer: tuple[set_mesh, ...] = ()
+
+    def __init__(self) -> None:
+        self.mesh_blocks: UndoLog = []
 
 
 scope = _Current()
@@ -167,19 +170,19 @@ def checked_axes() -> list[NamedAxis]:
     return [x.axis for x in scope.now.bindings if x.checked and not x.in_local_rule] if scope.now else []
 
 
-class set_mesh:
+class set_mesh(Assigning):
     """Makes `mesh` the one that a bare PartitionSpec refers to: from now on, or until the `with` block ends."""
 
     def __init__(self, mesh: Mesh | None) -> None:
         if mesh is not None and not isinstance(mesh, Mesh):
             raise ValueError(f"set_mesh needs a Mesh, but got {mesh!r}.")
-        self._previous, scope.now = scope.now, current_scope()._replace(mesh=mesh or NO_MESH)
+        super().__init__()
+        self._enter, self._exit = type(None), self.leaving()  # Calling `type(None)` does nothing.
+        self.assign((scope, "now", current_scope()._replace(mesh=mesh or NO_MESH)))
 
-    def __enter__(self) -> None:
-        """The mesh is set already."""
-
-    def __exit__(self, *exception: object) -> None:
-        scope.now = self._previous
+    # The mesh is set before the block is entered, so not even finding these may run Python code, or a signal handler.
+    __enter__: Any = SpecialMethod(operator.attrgetter("_enter"))
+    __exit__: Any = SpecialMethod(operator.attrgetter("_exit"))
 
 
 def get_mesh() -> Mesh:

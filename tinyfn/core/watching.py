@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tinyfn.core.checking import BOUNDS, DIVISION, NAN
 from tinyfn.core.config import settings
 from tinyfn.ir import origins
-from tinyfn.ir.assigning import Assigned, Assigning
+from tinyfn.ir.assigning import Assigned, Assigning, Override
 
 
 class _Pending(threading.local):
@@ -47,14 +45,9 @@ class running(Assigning):
         return table
 
 
-@contextmanager
-def named_scope(name: str) -> Iterator[None]:
+def named_scope(name: str) -> Override:
     """Labels the operations in a block or a decorated function, in the viewer, the profiler and checked mode."""
     if not isinstance(name, str):
         raise TypeError(f"named_scope needs a string, but got {name!r}.")
-    outer = origins.active.scope
-    origins.active.scope = f"{outer}/{name}" if outer else name
-    try:
-        yield
-    finally:
-        origins.active.scope = outer
+    active = origins.active
+    return Override(lambda: (active, "scope", f"{active.scope}/{name}" if active.scope else name))

@@ -9,11 +9,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import operator
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Assignment = tuple[Any, str, Any]  # The arguments of `setattr`.
+# Each entry is a C function with its arguments. None marks where the entries of each open block begin.
+UndoLog = list[tuple[Any, ...] | None]
 
 # `value in iterator`, which exhausts an iterator that lacks the value, and returns 0. Like any C function it ignores
 # further arguments, which are the three of `__exit__`.
@@ -22,34 +26,73 @@ _contains = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 5)(
 )
 
 
+class SpecialMethod(property):
+    """A special method that its getter makes for an instance."""
+
+    def __call__(self, instance: object, *arguments: Any) -> Any:
+        """`contextlib.ExitStack` calls the methods through the class."""
+        return self.__get__(instance)(*arguments)
+
+
+def _undoing(owner: object, name: str) -> tuple[Any, ...]:
+    """An attribute that came from the class is removed again, so that later changes to the class's still show."""
+    own = vars(owner)
+    return (setattr, owner, name, own[name]) if name in own else (operator.delitem, own, name)
+
+
 class Assigning:
     """A context manager whose `__enter__` ends with a call of `assign`. Leaving the block undoes that."""
 
     def __init__(self) -> None:
-        self._undo: list[Assignment | None] = []  # None marks where each open block's assignments begin.
+        self._log: UndoLog = []
+
+    def undo_log(self) -> UndoLog:
+        return self._log
 
     def assign(self, *assignments: Assignment) -> None:
-        undo = [None, *[(owner, name, getattr(owner, name)) for owner, name, _ in assignments]]
-        self._undo += undo
+        log = self.undo_log()
+        log += [None]
         try:
-            for assignment in assignments:
-                setattr(*assignment)
+            for owner, name, value in assignments:
+                log += [_undoing(owner, name)]  # No signal handler runs between this and the assignment.
+                setattr(owner, name, value)
         except BaseException:
             self.__exit__(None, None, None)
             raise
 
-    @property
-    def __exit__(self) -> Callable[[Any, Any, Any], None]:
-        undoing: Any = iter(self._undo.pop, None)
-        return functools.partial(_contains, itertools.starmap(setattr, undoing), True)
+    def leaving(self) -> Callable[..., None]:
+        """A C function that undoes the innermost block. A `with` statement asks for it before it enters."""
+        entries: Any = iter(self.undo_log().pop, None)
+        return functools.partial(_contains, itertools.starmap(operator.call, entries), True)
+
+    __exit__: Any = SpecialMethod(leaving)
 
 
 class Assigned(Assigning, Generic[T]):
     """Inside the block, `owner.name` is `value`."""
 
     def __init__(self, owner: object, name: str, value: T) -> None:
-        self._undo, self._owner, self._name, self.value = [], owner, name, value
+        self._log, self._owner, self._name, self.value = [], owner, name, value
 
     def __enter__(self) -> T:
         self.assign((self._owner, self._name, self.value))
         return self.value
+
+
+class Override(Assigning):
+    """A user's `with` block, or a decorator. `assignment` is called on each entry, and says what to set."""
+
+    def __init__(self, assignment: Callable[[], Assignment]) -> None:
+        super().__init__()
+        self._assignment = assignment
+
+    def __enter__(self) -> None:
+        self.assign(self._assignment())
+
+    def __call__(self, function: F) -> F:
+        @functools.wraps(function)
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            with Override(self._assignment):  # A new one, since several threads may call the function.
+                return function(*args, **kwargs)
+
+        return cast(F, inside)
