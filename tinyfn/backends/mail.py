@@ -11,13 +11,25 @@ from typing import Any, TypeVar
 
 from tinyfn.backends.interface import Span
 from tinyfn.backends.workers import Task, start_all
+from tinyfn.ir.assigning import Assigned
 
 T = TypeVar("T")
 # In place of an exchange's number:
 ENDED = -1  # The sender will take part in no more.
 COPIED = -2  # The sender has the bytes that it was shown.
 _PATIENCE = 0.1  # Seconds that a device waits before it looks for a deadlock.
-_LINK_TURN = threading.RLock()  # A library has one order of messages, so programs that use one take turns.
+
+
+class _Turn(threading.local):
+    """A library has one order of messages, so programs that use one take turns.
+
+    A program that a callback runs is part of its caller's turn, and waits only for those of the other callbacks.
+    """
+
+    lock = threading.RLock()
+
+
+_turn = _Turn()
 
 
 class OutOfStep(RuntimeError):
@@ -49,9 +61,10 @@ class Mail:
         The caller runs the first itself, unless they use a link: an interrupt between two calls into MPI or NCCL
         would leave the other side waiting, so then the caller only waits.
         """
-        work = [functools.partial(self._work, *pair) for pair in zip(self._positions, tasks)]
+        inner_lock = threading.RLock() if linked else _turn.lock
+        work = [functools.partial(self._work, inner_lock, *pair) for pair in zip(self._positions, tasks)]
         helpers = [Task(each) for each in work]
-        with _LINK_TURN if linked else contextlib.nullcontext():
+        with _turn.lock if linked else contextlib.nullcontext():
             try:
                 start_all(helpers if linked else helpers[1:])
                 own = [] if linked else [work[0]()]
@@ -73,9 +86,10 @@ class Mail:
                 self._errors.clear()
         return outcomes  # type: ignore[return-value]
 
-    def _work(self, position: int, task: Callable[[], T]) -> T:
+    def _work(self, lock: Any, position: int, task: Callable[[], T]) -> T:
         try:
-            return task()
+            with Assigned(_turn, "lock", lock):
+                return task()
         except BaseException as error:
             self._errors.append(error)
             self._failed = True
