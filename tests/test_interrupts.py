@@ -83,9 +83,9 @@ def slow(x):
         x = fnp.sin(x) + 1
     return x
 f, run, seen = fn.jit(slow, donate_argnums=0), executable.Native.__call__, []
-def watched(native, buffers, exchanger):
+def watched(native, buffers, *rest):
     seen.append(buffers[0])
-    print(stopped(0.01, run, native, buffers, exchanger))
+    print(stopped(0.01, run, native, buffers, *rest))
 executable.Native.__call__ = watched
 f(fnp.array(np.zeros(2**23, np.float32)))
 print(0 < np.count_nonzero(seen[0]) < 2**23)

@@ -149,7 +149,7 @@ mpi._LOOK_SECONDS = mpi._STUCK_SECONDS = 0
 def error_of(function, *arguments):
     try:
         function(*arguments)
-    except (RuntimeError, KeyboardInterrupt, ZeroDivisionError) as error:
+    except (RuntimeError, KeyboardInterrupt, MemoryError, ZeroDivisionError) as error:
         return repr(error)
     sys.exit("it returned")
 
@@ -194,6 +194,25 @@ def test_a_circle_of_waits_through_two_processes_raises_and_the_next_call_is_rig
         assert any("in a circle" in x for x in MPI.COMM_WORLD.allgather(error))
         """,
         devices=2,
+    )
+
+
+def test_a_process_with_no_room_for_its_results_tells_the_other_and_keeps_its_donated_argument():
+    impatient_job(
+        """
+        from unittest import mock
+        from tinyfn.backends.cpu.executable import Native
+
+        total = fn.pmap(lambda x: lax.psum(x, "i"), "i", donate_argnums=0)
+        x = total(np.ones(1))
+        if me:
+            with mock.patch.object(Native, "new_arena", side_effect=MemoryError("no room")):
+                assert "MemoryError" in error_of(total, x) and own(x) == [2]
+        else:
+            assert "process 1 failed in this call, with MemoryError" in error_of(total, x)
+        assert own(total(np.full(1, 3.0))) == [6]
+        """,
+        devices=1,
     )
 
 

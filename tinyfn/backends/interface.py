@@ -14,7 +14,16 @@ Buffer = Any  # A dense array in a device's memory.
 Span = Any  # Consecutive bytes of one. It has `nbytes`, and can be sliced.
 # From the operand's bytes into the result's. Given no exchange, it only raises if another device has failed.
 Exchanger = Callable[[Exchange | None, Span, Span], None]
-Launcher = Callable[[list[Buffer], Exchanger | None], None]  # Runs a program on its external buffers.
+
+
+class Launcher(Protocol):
+    """A loaded program."""
+
+    def new_arena(self) -> Buffer:
+        """Memory for the intermediate arrays of one call."""
+
+    def __call__(self, buffers: list[Buffer], exchanger: Exchanger | None, arena: Buffer = None) -> None:
+        """Runs the program on its external buffers. Given no arena, it allocates one."""
 
 
 class Processor(Protocol):

@@ -131,18 +131,29 @@ class Job:
     def _sent(self) -> Counts:
         return {channel.outward: channel.sent for channel in list(self._channels.values())}
 
-    def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
-        """Counts a program that these other processes also run. If one of its tasks fails, they are told."""
+    def _count_run(self, processes: Iterable[int]) -> dict[int, int]:
         runs = {index: self._runs[index] + 1 for index in processes}
         self._runs = [runs.get(index, count) for index, count in enumerate(self._runs)]
+        return runs
+
+    def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
+        """Counts a program that these other processes also run. If one of its tasks fails, they are told."""
+        runs = self._count_run(processes)
         return [functools.partial(self._watched, runs, task) for task in tasks]
+
+    def give_up(self, processes: Iterable[int], error: BaseException) -> None:
+        """In place of `begin`, for a program that could not start."""
+        self._post_failure(self._count_run(processes), error)
 
     def _watched(self, runs: Mapping[int, int], task: Callable[..., T], *arguments: Any) -> T:
         try:
             return task(*arguments)
         except BaseException as error:
-            self._board.post(Failed(runs, "" if isinstance(error, OutOfStep) else f"{error!r:.500}"))
+            self._post_failure(runs, error)
             raise
+
+    def _post_failure(self, runs: Mapping[int, int], error: BaseException) -> None:
+        self._board.post(Failed(runs, "" if isinstance(error, OutOfStep) else f"{error!r:.500}"))
 
     def _channel(self, own: Seat, other: Seat) -> _Channel:
         key = own.ordinal, other.process, other.ordinal

@@ -58,9 +58,18 @@ class OnHost:
 
     def __call__(self, operands: Sequence[Array]) -> list[Storage]:
         buffers = [x._buffer for x in operands]
-        for number in self._donated:
-            operands[number].delete()
-        return self.native(buffers)
+        try:
+            for number in self._donated:
+                operands[number].delete()
+            reserved = self.native.reserve(buffers)
+        except BaseException:  # Nothing has run, so the caller gets back what it donated.
+            for number in self._donated:
+                operands[number]._buffer = buffers[number]
+            raise
+        return self.native(reserved)
+
+    def on_buffers(self, buffers: Sequence[NDArray]) -> list[NDArray]:
+        return self.native(self.native.reserve(list(map(_dense, buffers))))
 
 
 def compile_body(body: Body, where: Whereabouts, donated: tuple[int, ...] = ()) -> Compiled:
@@ -119,13 +128,13 @@ def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
         body = _alone(body, node.op, arg, tuple([x.type for x in node.src]))
     if node.op is Op.MAP and not arg.block:
         return _evaluated(body, operands)
-    return _compiled(body, None).native(list(map(_dense, operands)))
+    return _compiled(body, None).on_buffers(operands)
 
 
 def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
     body = _without_rules(body) if body.inner else body
     if has_large_windows(body):
-        return _compiled(body, None).native(list(map(_dense, arguments)))
+        return _compiled(body, None).on_buffers(arguments)
     return list(map(_dense, evaluate(body, arguments, _run_nested)))
 
 

@@ -64,8 +64,11 @@ def prepared(body: Body, donated: tuple[int, ...]) -> tuple[Body, dict[int, int]
     return Body(body.params, computed), reused
 
 
+Reserved = tuple[list[Buffer], Buffer]  # All that one call uses: its arguments and results, and its arena.
+
+
 class Executable:
-    """A function from a list of buffers to another. It may overwrite the donated ones."""
+    """A function from a list of buffers to another, in two steps: `reserve`, and then the call."""
 
     def __init__(self, body: Body, donated: tuple[int, ...], processor: Processor, how: Variant) -> None:
         self.key = body, donated, processor, how
@@ -79,13 +82,19 @@ class Executable:
         self.places = [places[x] for x in body.results]
         self.launch = processor.load(_lowered(own, processor.target, tuple(reused.items()), how))
 
-    def __call__(self, buffers: list[Buffer], exchanger: Exchanger | None = None) -> list[Buffer]:
-        """A donated buffer is overwritten only if `buffers` holds the last reference to it."""
+    def reserve(self, buffers: list[Buffer]) -> Reserved:
+        """Allocates what a call needs, and overwrites nothing.
+
+        A donated buffer is replaced in `buffers` by a copy, unless that list holds the last reference to it.
+        """
         for number in self._overwritten:
             if sys.getrefcount(buffers[number]) > 2 or not self._processor.can_overwrite(buffers[number]):
                 buffers[number] = self._processor.clone(buffers[number])
-        buffers = buffers + [allocate() for allocate in self.allocators]
-        self.launch(buffers, exchanger)
+        return buffers + [allocate() for allocate in self.allocators], self.launch.new_arena()
+
+    def __call__(self, reserved: Reserved, exchanger: Exchanger | None = None) -> list[Buffer]:
+        buffers, arena = reserved
+        self.launch(buffers, exchanger, arena)
         return [buffers[k] for k in self.places]
 
 

@@ -13,7 +13,7 @@ from tinyfn.backends.interface import Buffer, Exchanger
 from tinyfn.backends.team import Link, Seat, Team
 from tinyfn.core.array import Array
 from tinyfn.core.devices import Device, process, processor_of
-from tinyfn.core.executable import Executable, executable
+from tinyfn.core.executable import Executable, Reserved, executable
 from tinyfn.core.mesh import Mesh
 from tinyfn.core.sharding import Sharding, SingleDeviceSharding, sharding_of
 from tinyfn.core.storage import Placed, Storage, moved
@@ -123,9 +123,16 @@ def partitioned(body: Body, commitments: Commitments, default: Device) -> Partit
     return Partitioned(mesh, found is not None, own, layouts, results)
 
 
-def _run(device: str, code: Executable, buffers: list[Buffer], exchanger: Exchanger | None) -> list[Buffer]:
+def _run(device: str, code: Executable, reserved: Reserved, exchanger: Exchanger | None) -> list[Buffer]:
     with timeline.on_device(device):
-        return code(buffers, exchanger)
+        return code(reserved, exchanger)
+
+
+def _without(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
+    """`storage`, with no blocks if it has just these: a program copies a donated block that has another reference."""
+    if isinstance(storage, Placed) and [*map(id, storage.blocks)] == [*map(id, blocks)]:
+        return storage._replace(blocks=())
+    return storage
 
 
 class OnDevices:
@@ -165,15 +172,30 @@ class OnDevices:
             x._buffer = placed
         return placed.blocks
 
+    def _reserve(self, operands: Sequence[Array], buffers: list[list[Buffer]]) -> list[Reserved]:
+        """Deletes the donated operands, and allocates on every device. If that fails, the caller gets them back."""
+        kept = {k: _without(operands[k]._stored(), [each[k] for each in buffers]) for k in self._donated}
+        try:
+            for number in kept:
+                operands[number].delete()
+            return [code.reserve(each) for code, each in zip(self._executables, buffers)]
+        except BaseException as error:
+            for number, storage in kept.items():
+                if isinstance(storage, Placed) and not storage.blocks:
+                    storage = storage._replace(blocks=[each[number] for each in buffers])
+                operands[number]._buffer = storage
+            if process.job and self._partners:
+                process.job.give_up(self._partners, error)
+            raise
+
     def __call__(self, operands: Sequence[Array]) -> list[Storage]:
         blocks = list(map(self._blocks, operands, self._inputs))
         buffers = [
             [each[k] for each in blocks] + coordinates for k, coordinates in enumerate(self._coordinates)
         ]
         del blocks
-        for number in self._donated:
-            operands[number].delete()
-        tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, buffers)]
+        reserved = self._reserve(operands, buffers)
+        tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, reserved)]
         if self._team is None:
             results = [tasks[0](None)]
         elif process.job and self._partners:

@@ -62,12 +62,18 @@ class Native:
         )
         self._is_plain = not self._host_calls and not program.timed
 
-    def __call__(self, buffers: Sequence[NDArray], exchanger: Exchanger | None = None) -> None:
-        """Runs on the program's external buffers."""
+    def new_arena(self) -> NDArray:
         try:
-            arena = self._arena() if self._arena else self._header
+            return self._arena() if self._arena else self._header
         except MemoryError:
             raise MemoryError(self._shortage) from None
+
+    def __call__(
+        self, buffers: Sequence[NDArray], exchanger: Exchanger | None = None, arena: NDArray | None = None
+    ) -> None:
+        """Runs on the program's external buffers."""
+        if arena is None:
+            arena = self.new_arena() if self._arena else self._header
         if self._is_plain and not exchanger:
             return self._run([*buffers, arena, self._header])
         owners = [*buffers, arena]

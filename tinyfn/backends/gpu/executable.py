@@ -125,9 +125,15 @@ class Loaded:
             self._functions.update(zip(names, pool.driver.load(code, names)))
         self._idle: list[_Instance] = []
 
-    def __call__(self, buffers: Sequence[Block], exchanger: Exchanger | None = None) -> None:
+    def new_arena(self) -> Block:
+        return Block(self._pool, (self._script.arena_bytes,), np.dtype(np.uint8))
+
+    def __call__(
+        self, buffers: Sequence[Block], exchanger: Exchanger | None = None, arena: Block | None = None
+    ) -> None:
         """Queues the program on its external buffers. It waits only where the host needs a value."""
-        arena = Block(self._pool, (self._script.arena_bytes,), np.dtype(np.uint8))
+        if arena is None:
+            arena = self.new_arena()
         try:
             instance = self._idle.pop()
         except IndexError:
