@@ -95,6 +95,37 @@ print(np.count_nonzero(f(fnp.array(np.zeros(2**23, np.float32)))) == 2**23)
     assert fresh_python(ALARM + script, timeout=60) == ["True"] * 3
 
 
+@pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default")
+def test_the_exit_waits_for_an_interrupted_compilation():
+    script = """
+        import atexit, os, signal, threading
+        from llvmlite.binding import TargetMachine
+        from tinyfn.backends.cpu.compiler import LLVM_LOCK
+        emit, is_exiting = TargetMachine.emit_object, threading.Event()
+        def interrupted(*arguments):
+            TargetMachine.emit_object = emit
+            with LLVM_LOCK:
+                os.kill(os.getpid(), signal.SIGINT)
+                is_exiting.wait()
+                code = emit(*arguments)
+                print("emitted", flush=True)
+            return code
+        def long(x):
+            for _ in range(60):
+                x = fnp.sin(x).cumsum()[:-1]
+            return x
+        fn.jit(abs)(1.0)
+        TargetMachine.emit_object = interrupted
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        atexit.register(is_exiting.set)
+        try:
+            fn.jit(long)(np.ones(300))
+        except KeyboardInterrupt:
+            print("stopped", flush=True)
+    """
+    assert fresh_python(script, timeout=60) == ["stopped", "emitted"]
+
+
 def test_a_device_that_fails_ends_another_ones_endless_loop():
     def member(x):
         x = fn.pure_callback(lambda x: x if x else 1 // 0, fn.typeof(x), x)

@@ -6,6 +6,7 @@ the finaliser of any of its objects would be dropped.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import functools
 import itertools
@@ -35,6 +36,20 @@ LLVM_LOCK = llvm.ffi.lib._lock._lock
 os.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )
+
+
+class _AfterExitHandlers:
+    """The process's exit destroys LLVM's globals, which would crash a call into LLVM on another thread.
+
+    So the exit waits for that call, and keeps the lock so that no other begins. `atexit` lets go of this object only
+    once every handler has run, and so handlers may still compile.
+    """
+
+    def __del__(self) -> None:
+        LLVM_LOCK.acquire()
+
+
+atexit.register(id, _AfterExitHandlers())
 
 
 def keep_forever(thing: Any) -> Any:
