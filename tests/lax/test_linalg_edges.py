@@ -245,6 +245,7 @@ def test_partial_products_of_a_determinant_may_leave_the_range(run):
     threes = rows[..., None] * general(3, 3)
     close(run(fnp.linalg.det, np.float32(threes)), np.linalg.det(threes), 1e-5, 0)
     close(run(fnp.linalg.det, np.diag(np.float32([16] * 70 + [1 / 16] * 70))), 1)
+    close(run(fnp.linalg.det, np.float32([[2e19, 2e19], [2e19, 3e19]])), 2e38)
     close(run(fnp.linalg.det, np.float16([[300, 299], [301, 300]])), 1)
 
 

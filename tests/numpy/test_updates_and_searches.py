@@ -92,6 +92,7 @@ def test_large_integers_are_compared_with_floats_exactly(run, dtype):
 @pytest.mark.parametrize("mode", ["full", "same"])
 def test_what_is_not_finite_in_a_kernel_spreads_no_further_than_it_overlaps(run, mode):
     signal, kernel = np.float32([1, 2, 3, 4, 5]), np.float32([np.inf, 1, 2, 3])
+    np.testing.assert_array_equal(run(fn.scipy.signal.convolve, signal, kernel), np.convolve(signal, kernel))
     for name in ("convolve", "correlate"):
         for a, b in (signal, kernel), (kernel[::-1], signal):
             got = run(lambda a, b, name=name: getattr(fnp, name)(a, b, mode), a, b)

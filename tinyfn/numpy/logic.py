@@ -13,6 +13,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.arithmetic import absolute, imag, real
 from tinyfn.numpy.conversion import asarray, astype
+from tinyfn.numpy.offsets import integer_distance
 from tinyfn.numpy.operands import (
     inexact,
     number,
@@ -214,12 +215,6 @@ def isreal(x: ArrayLike) -> Array:
     return imag(x) == 0
 
 
-def _integer_distance(a: UOp, b: UOp) -> UOp:
-    """`|a - b|`, which always fits the unsigned dtype."""
-    difference = build.elementwise(Op.MAX, a, b) - build.elementwise(Op.MIN, a, b)
-    return build.bitcast(difference, dtypes.UNSIGNED[a.dtype.itemsize])
-
-
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
@@ -228,7 +223,7 @@ def isclose(
         return equal(a, b)
     a, b, dtype, _ = pair("isclose", a, b)
     a, b = widened(a), widened(b)
-    distance = apply(_integer_distance, a, b) if dtype.is_integer else absolute(inexact("isclose", a) - b)
+    distance = apply(integer_distance, a, b) if dtype.is_integer else absolute(inexact("isclose", a) - b)
     size = absolute(inexact("isclose", b))
     relative, margin = asarray(rtol, size.dtype), asarray(atol, size.dtype)
     close = (a == b) | (isfinite(b) & (astype(distance, size.dtype) <= margin + relative * size))

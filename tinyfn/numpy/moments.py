@@ -20,6 +20,7 @@ from tinyfn.lax.formulas import real_and_imag
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
+from tinyfn.numpy.offsets import shifted_floats
 from tinyfn.numpy.operands import Axis, DTypeLike, as_wide, number, reject_out, to_axes, wide_dtype
 from tinyfn.numpy.reductions import Maybe, count_along, to_mask
 
@@ -79,8 +80,10 @@ def _degrees_lost(caller: str, ddof: Any, correction: float | None) -> Any:
     return ddof if correction is None else correction
 
 
-def _spread_operand(caller: str, a: ArrayLike, dtype: DTypeLike) -> tuple[Array, DType]:
-    """The data of `var` or `std` in the dtype to compute in, and the dtype of the result."""
+def _spread_operand(
+    caller: str, a: ArrayLike, axis: Axis, dtype: DTypeLike, where: Maybe, mean: Maybe
+) -> tuple[Array, Axes, DType]:
+    """The data of `var` or `std` in the dtype to compute in, its axes, and the dtype of the result."""
     a = number(caller, a)
     source = inexact_dtype(a._aval.dtype)
     result = dtypes.REAL_PART.get(source, source) if dtype is None else inexact_dtype(to_dtype(dtype))
@@ -88,7 +91,10 @@ def _spread_operand(caller: str, a: ArrayLike, dtype: DTypeLike) -> tuple[Array,
         raise ValueError(
             f"{caller}: dtype={result} would discard the imaginary part of {source}. Leave dtype out."
         )
-    return convert(a, wide_dtype(source if dtype is None else result)), result
+    axes, working = to_axes(caller, axis, a.ndim), wide_dtype(source if dtype is None else result)
+    if mean is not None or dtype is not None:
+        return convert(a, working), axes, result
+    return shifted_floats(a, axes, working, None if where is None else to_mask(caller, where)), axes, result
 
 
 def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: Maybe) -> Array:
@@ -120,8 +126,7 @@ def var(
     """The sum of squared distances from the mean, over the count minus `ddof` (or `correction`)."""
     reject_out("var", out)
     ddof = _degrees_lost("var", ddof, correction)
-    a, result = _spread_operand("var", a, dtype)
-    axes = to_axes("var", axis, a.ndim)
+    a, axes, result = _spread_operand("var", a, axis, dtype, where, mean)
     center = (
         reductions.mean(a, axes, keepdims=True, where=where) if mean is None else astype(mean, a._aval.dtype)
     )
@@ -158,8 +163,7 @@ def std(
     if dtype is not None and not to_dtype(dtype).is_inexact:
         raise ValueError(f"std: dtype must be floating or complex, got {to_dtype(dtype)}.")
     ddof = _degrees_lost("std", ddof, correction)
-    a, result = _spread_operand("std", a, dtype)
-    axes = to_axes("std", axis, a.ndim)
+    a, axes, result = _spread_operand("std", a, axis, dtype, where, mean)
     if mean is not None:
         a = a - astype(mean, a._aval.dtype)
     unit = unit_of(a if where is None else apply(build.where, to_mask("std", where), a, 0), axes)

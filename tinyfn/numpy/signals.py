@@ -12,9 +12,12 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
+from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.products import check_precision
+from tinyfn.numpy.offsets import difference, has_long_integers
 from tinyfn.numpy.operands import as_inexact, as_wide, wide_dtype
 from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.sorting import argsort
@@ -108,6 +111,9 @@ def between(low: Array, high: Array, past: Array) -> Array:
 
 def _fraction_past(x: Array, low: Array, high: Array) -> Array:
     """How far `x` lies from `low` towards `high`. Between equal or infinite ends, it is 0 or 1."""
+    if has_long_integers(x):
+        real = inexact_dtype(x._aval.dtype)
+        x, low, high = (difference(each, low, real) for each in (x, low, high))
     width = 0.5 * high - 0.5 * low  # Halves cannot overflow.
     is_step = (width == 0) | fnp.isinf(width)
     is_past = (x >= high) | (fnp.isinf(low) & (x > low))
@@ -127,7 +133,9 @@ def interp(
 
     Outside `xp` it is `left` and `right`: by default the end values, and the end segments for "extrapolate".
     """
-    ((x, xp), position_dtype), ((fp,), value_dtype) = as_wide("interp", x, xp), as_wide("interp", fp)
+    (floats, position_dtype), ((fp,), value_dtype) = as_wide("interp", x, xp), as_wide("interp", fp)
+    common = promote("interp", x, xp)
+    x, xp = common if has_long_integers(common[0]) and period is None else floats
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or fnp.iscomplexobj(x):
         raise ValueError(
             f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}."
@@ -170,7 +178,10 @@ def gradient(
 
     `varargs` holds one spacing for all axes, or a spacing or a vector of coordinates for each.
     """
-    (f, *spacings), dtype = as_wide("gradient", f, *varargs)
+    (f, *spacings), dtype = (
+        [as_array(x, "gradient") for x in (f, *varargs)],
+        as_wide("gradient", f, *varargs)[1],
+    )
     if edge_order not in (None, 1):
         raise NotImplementedError(f"gradient does not support edge_order={edge_order}. Leave it out.")
     given = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
@@ -182,24 +193,28 @@ def gradient(
             f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each."
         )
     slopes = [
-        convert(fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h), -1, each), dtype)
+        convert(fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h, wide_dtype(dtype)), -1, each), dtype)
         for each, h in zip(axes, spacings)
     ]
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def _slopes(f: Array, spacing: Array) -> Array:
+def _steps(x: Array, dtype: DType, span: int = 1) -> Array:
+    return difference(x[..., span:], x[..., :-span], dtype)
+
+
+def _slopes(f: Array, spacing: Array, dtype: DType) -> Array:
     if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
         raise ValueError(
             f"gradient needs at least 2 samples along an axis, and one spacing or a coordinate for each; "
             f"got {f.shape[-1]} samples and a spacing of shape {spacing.shape}."
         )
-    widths = fnp.diff(spacing) if spacing.ndim else spacing
-    secants = fnp.diff(f) / widths
+    widths = _steps(spacing, dtype) if spacing.ndim else convert(spacing, dtype)
+    secants = _steps(f, dtype) / widths
     if spacing.ndim:  # The nearer neighbour counts for more, which makes it exact for parabolas.
         inner = (secants[..., :-1] * widths[1:] + secants[..., 1:] * widths[:-1]) / (widths[1:] + widths[:-1])
     else:
-        inner = (f[..., 2:] - f[..., :-2]) * 0.5 / spacing
+        inner = _steps(f, dtype, 2) * 0.5 / widths
     return fnp.concatenate([secants[..., :1], inner, secants[..., -1:]], -1)
 
 
@@ -212,7 +227,8 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     if x is None:
         widths = fnp.moveaxis(fnp.expand_dims(widths, range(y.ndim - widths.ndim)), axis, -1)
     else:
-        widths = fnp.diff(fnp.moveaxis(widths, axis, -1) if widths.ndim > 1 else widths)
+        x = as_array(x, "trapezoid")
+        widths = _steps(fnp.moveaxis(x, axis, -1) if x.ndim != 1 else x, wide_dtype(dtype))
     y = fnp.moveaxis(y, axis, -1)
     return convert((widths * (0.5 * y[..., 1:] + 0.5 * y[..., :-1])).sum(-1), dtype)
 
@@ -221,7 +237,7 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """Removes jumps of `discont` (half a period) or more, by adding whole periods to what follows them."""
-    _, dtype, weak = promote("unwrap", p, period)[0]._aval
+    dtype = promote("unwrap", p, period)[0]._aval.dtype
     if dtype.is_complex:
         raise ValueError(f"unwrap needs real phases, but got {dtype}. Use angle to get them.")
     # Jumps need a sign, and more room than the phases themselves.
@@ -233,4 +249,4 @@ def unwrap(
     # Whole turns are summed, since rounded corrections would drift.
     turns = fnp.cumsum(fnp.where(abs(jumps) < (half if discont is None else discont), 0, turns), -1)
     unwrapped = fnp.concatenate([p[..., :1], p[..., 1:] - turns * period], -1)
-    return convert(fnp.moveaxis(unwrapped, -1, axis), dtype, weak)
+    return convert(fnp.moveaxis(unwrapped, -1, axis), dtype)

@@ -10,6 +10,7 @@ from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.dtypes import DType
 from tinyfn.numpy.moments import unit_of
+from tinyfn.numpy.offsets import shifted_floats
 from tinyfn.numpy.operands import as_wide, wide_dtype
 
 
@@ -17,14 +18,14 @@ def _variables(
     caller: str, m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype: Any
 ) -> tuple[Array, DType]:
     """One row for each variable, in the dtype to compute in, and the dtype of the result."""
-    parts, common = as_wide(caller, *([m] if y is None else [m, y]))
+    parts = [as_array(x, caller) for x in ([m] if y is None else [m, y])]
     if any(x.ndim > 2 for x in parts):
         raise ValueError(f"{caller} needs vectors or matrices, but got shapes {[x.shape for x in parts]}.")
-    result = common if dtype is None else to_dtype(dtype)
+    result = as_wide(caller, *parts)[1] if dtype is None else to_dtype(dtype)
     if not result.is_inexact:
         raise ValueError(f"{caller}: dtype must be floating or complex, but got {dtype}.")
     rows = [fnp.atleast_2d(x if rowvar else x.T) for x in parts]
-    return fnp.concatenate(rows, dtype=wide_dtype(result)), result
+    return fnp.concatenate([shifted_floats(x, (1,), wide_dtype(result)) for x in rows]), result
 
 
 def _covariance(data: Array, weights: ArrayLike, freedom: Array, center: Array, result: DType) -> Array:

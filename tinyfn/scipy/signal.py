@@ -66,7 +66,13 @@ def _convolve(caller: str, a: Array, b: Array, mode: str, method: str, precision
     if not a.size or not b.size:
         raise ValueError(f"{caller} needs arrays that are not empty, but got shapes {a.shape} and {b.shape}.")
     part = _part(caller, a.shape, b.shape, mode)
-    return fftconvolve(a, b, mode) if method == "fft" else _direct(a, b, part, precision)
+    if method == "fft":
+        return fftconvolve(a, b, mode)
+    if a.ndim != 1:
+        return _direct(a, b, part, precision)
+    if mode == "same":  # NumPy's "same" has the length of the longer operand, and SciPy's that of the first.
+        return fnp.convolve(a, b, precision=precision)[part[0].start : part[0].stop]
+    return fnp.convolve(a, b, mode, precision=precision)
 
 
 def convolve(

@@ -17,7 +17,7 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.matrices import (
@@ -46,8 +46,7 @@ def det(a: ArrayLike) -> Array:
     """The determinant. Its derivative is right for singular matrices too."""
     (a,) = as_inexact("det", a, keep_weak=True)
     if a.shape[-2:] in ((2, 2), (3, 3)):
-        formula = _det_of_two if a.shape[-1] == 2 else _det_of_three
-        return convert(formula(widened(a)), a._aval.dtype, a.weak_type)
+        return convert(_small_det(widened(a)), a._aval.dtype, a.weak_type)
     return _det(as_matrices(a, "det", square=True))
 
 
@@ -80,48 +79,51 @@ def _product(x: Array) -> tuple[Array, Array]:
     return fraction, exponent + exponents.sum(-1, "int32")
 
 
-def _det_of_two(a: Array) -> Array:
-    return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+def _entry(a: UOp, i: int, j: int) -> UOp:
+    row = build.shrink_axis(a, a.ndim - 2, i, 1)
+    return build.reshape(build.shrink_axis(row, a.ndim - 1, j, 1), a.shape[:-2])
+
+
+def _times_minor(factor: UOp | int, p: UOp, q: UOp, r: UOp, s: UOp) -> UOp:
+    """`factor * (p * q - r * s)`. Where the products are out of range, they are taken of rescaled entries."""
+    size = abs(p * q) + abs(r * s)
+    info = np.finfo(size.dtype.storage)
+    shift = 2.0 ** (info.maxexp // 2)
+    # A zero times a huge entry is small too, and must not be scaled up.
+    small = (size < float(info.tiny)) & (abs(p) + abs(q) + abs(r) + abs(s) < shift / 2)
+
+    def scale(up: float) -> UOp:
+        return build.cast(build.where(small, up, build.where(size < math.inf, size.like(1), 1 / up)), p.dtype)
+
+    there, back = scale(shift), scale(1 / shift)
+    return ((p * there) * (q * there) - (r * there) * (s * there)) * factor * back * back
 
 
 def _expansion(a: UOp) -> UOp:
-    """A 3 by 3 determinant, along the first row. The rows of a minor that is out of range are rescaled."""
-    real = dtypes.REAL_PART.get(a.dtype, a.dtype)
-    info, rank = np.finfo(real.storage), a.ndim - 2
-    shift = 2.0 ** (info.maxexp // 2)
-
-    def entry(i: int, j: int) -> UOp:
-        return build.reshape(
-            build.shrink_axis(build.shrink_axis(a, rank, i, 1), rank + 1, j, 1), a.shape[:-2]
-        )
-
-    def term(j: int) -> UOp:
-        k, n = (j + 1) % 3, (j + 2) % 3
-        p, q, r, s = entry(1, k), entry(2, n), entry(1, n), entry(2, k)
-        size = abs(p * q) + abs(r * s)
-        # A zero times a huge entry is small too, and must not be scaled up.
-        bounded = abs(p) + abs(q) + abs(r) + abs(s) < shift / 2
-        small, large = (size < float(info.tiny)) & bounded, ~(size < math.inf)
-        there, back = (
-            build.cast(build.where(small, factor, build.where(large, 1 / factor, size.like(1))), a.dtype)
-            for factor in (shift, 1 / shift)
-        )
-        return entry(0, j) * ((p * there) * (q * there) - (r * there) * (s * there)) * back * back
-
-    return term(0) + term(1) + term(2)
+    """The determinant of two or three rows, along the first."""
+    at = functools.partial(_entry, a)
+    if a.shape[-1] == 2:
+        return _times_minor(1, at(0, 0), at(1, 1), at(0, 1), at(1, 0))
+    first, second, third = (
+        _times_minor(at(0, j), at(1, k), at(2, n), at(1, n), at(2, k))
+        for j, k, n in [(0, 1, 2), (1, 2, 0), (2, 0, 1)]
+    )
+    return first + second + third
 
 
 @custom_jvp
-def _det_of_three(a: Array) -> Array:
+def _small_det(a: Array) -> Array:
     return apply(_expansion, a)
 
 
-@_det_of_three.defjvp
-def _det_of_three_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_small_det.defjvp
+def _small_det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a,), (da,) = primals, tangents
+    if a.shape[-1] == 2:
+        return _small_det(a), (a[..., ::-1, ::-1] * fnp.array([[1, -1], [-1, 1]], a.dtype) * da).sum((-2, -1))
     rows = [a[..., i, :] for i in range(3)]
     first, second, third = (fnp.cross(rows[i - 2], rows[i - 1]) * da[..., i, :] for i in range(3))
-    return _det_of_three(a), (first + second + third).sum(-1)
+    return _small_det(a), (first + second + third).sum(-1)
 
 
 def _parity(pivots: Array, like: Array) -> Array:
