@@ -38,6 +38,7 @@ STEPS = {
     "maximum": lambda i, x: x.at[i].max(x[i - 1] * 2),
     "swap": lambda i, x: x.at[i].set(x[i // 2]).at[i // 2].set(x[i]),
     "branch": lambda i, x: lax.cond(x[i] > 0, lambda: x.at[i].set(x[0] * x[i]), lambda: x.at[0].add(1)),
+    "choice": lambda i, x: fnp.where(x[i] > 0, x.at[i].set(x[i - 1] ** 2), x),
     "inner loop": lambda i, x: lax.fori_loop(0, 2, lambda j, x: x.at[i + j].mul(x[i - 1]), x),
 }
 TRANSFORMS = {
@@ -246,3 +247,15 @@ def test_jit_of_one_function_in_a_loop_traces_once():
         fn.jit(f)(1.0)
         gc.collect()
     assert len(traces) == 1
+
+
+def test_what_a_jitted_function_closes_over_goes_with_it_at_once():
+    gc.disable()
+    try:
+        buffer = weakref.ref((x := fnp.arange(4.0) + 1)._buffer)
+        f = fn.jit(functools.partial(lambda x: x * 2, x))
+        assert f().tolist() == [2, 4, 6, 8]
+        del f, x
+        assert buffer() is None
+    finally:
+        gc.enable()

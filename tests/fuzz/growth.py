@@ -64,6 +64,7 @@ class _Loops:
                 lambda x, i, v: getattr(x.at[0], how)(v),
                 lambda x, i, v: getattr(x.at[fnp.stack([i, i // 2, i])], how)(fnp.stack([v, v * 0.5, -v])),
                 lambda x, i, v: getattr(x.reshape(-1).at[i * 3], how)(v[1]).reshape(x.shape),
+                lambda x, i, v: fnp.where(i % 2 == 0, x, getattr(x.at[i], how)(v)),
                 lambda x, i, v: lax.dynamic_update_slice(x, v[None, 1:], (i, 0)),
             ]
         )

@@ -66,7 +66,9 @@ class Trace(Assigning):
         self.name = f"{transform} of {getattr(function, '__name__', type(function).__name__)}"
         self.parent = stack.top
         self.depth: int = self.parent.depth + 1 if self.parent else 0
-        self.stager: Trace | None = self if staging else self.parent and self.parent.stager
+        self.staging = staging
+        # The innermost staging trace. One is its own only while it is open, as a cycle would keep arrays alive.
+        self.stager: Trace | None = self.parent and self.parent.stager
         # For each open derivative, outermost first: whether it is in reverse mode.
         self.derivatives: tuple[bool, ...] = self.parent.derivatives if self.parent else ()
         # The custom rules that are being traced at their calls, each with the number of derivatives outside it.
@@ -83,7 +85,12 @@ class Trace(Assigning):
 
     def __enter__(self) -> Self:
         self.origins = watching.recording().value
-        self.assign((origins.active, "table", self.origins), (self, "is_open", True), (stack, "top", self))
+        self.assign(
+            (origins.active, "table", self.origins),
+            (self, "stager", self if self.staging else self.stager),
+            (self, "is_open", True),
+            (stack, "top", self),
+        )
         return self
 
     def _param(self, aval: Aval) -> UOp:
@@ -139,10 +146,10 @@ class Trace(Assigning):
 
     def resolve(self, node: UOp) -> Array | None:
         """What `node` is outside this trace, or None if that cannot be known yet."""
-        if self.stager is self and self.peek is None:
+        if self.staging and self.peek is None:
             return None
         needed = toposort([node], self.values)
-        if self.stager is self and any(map(axes_of, needed)):
+        if self.staging and any(map(axes_of, needed)):
             return None
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]

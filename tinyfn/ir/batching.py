@@ -202,16 +202,12 @@ class _Pusher:
     def update_while_active(self, node: UOp) -> UOp:
         """A scatter's updates per member. Those of a member that is not active change nothing."""
         assert self.active is not None
-        updates = self.in_form(node.src[1], Form.MAPPED)
-        if node.arg.combiner is None:
-            read = scatters.at_blocks(node, node.src[0])
-            src = tuple([self.new[x] for x in read.src])
-            flags = tuple([x in self.mapped for x in read.src])
-            idle = RULES[Op.GATHER](self.axis, read, src, flags)
-        elif node.arg.combiner is Op.ADD and node.dtype.is_inexact:
-            idle = -updates.like(0)  # Adding 0.0 would turn -0.0 into 0.0.
+        updates, idle = self.in_form(node.src[1], Form.MAPPED), scatters.idle_updates(node, node.src[0])
+        if idle.op is Op.GATHER:
+            flags = tuple([x in self.mapped for x in idle.src])
+            idle = RULES[Op.GATHER](self.axis, idle, tuple([self.new[x] for x in idle.src]), flags)
         else:
-            idle = updates.like(build.identity(node.arg.combiner, node.dtype))
+            idle = self.axis.repeat(idle)
         return self.axis.select(self.active, updates, idle)
 
     def push_collective(self, node: UOp) -> UOp:

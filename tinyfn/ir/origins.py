@@ -84,7 +84,8 @@ def _is_given_nan(frame: FrameType) -> bool:
 
 def caller(complete: bool = False) -> Origin | None:
     """The innermost line on the stack that is not tinyfn's own."""
-    frames, user = own_frames()
+    # Not from this frame: a list of frames that held its own would be a cycle, and keep their arrays alive.
+    frames, user = own_frames(sys._getframe(1))
     if user is None:
         return None
     if active.stand_in and user is active.stand_in[0]:

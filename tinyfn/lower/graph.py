@@ -10,6 +10,7 @@ from tinyfn.ir.body import Body, Role, per_body
 from tinyfn.ir.flags import Flags, omit
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
+from tinyfn.ir.scatters import as_masked_update
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower import decompose, loops, simplify
 from tinyfn.lower.machines import scheduler
@@ -35,6 +36,21 @@ def _any_node(node: UOp) -> UOp | None:
 @per_body
 def simplified(body: Body) -> Body:
     return Body(body.params, rewrite(body.results, _any_node))
+
+
+@per_body
+def with_masked_updates(body: Body) -> Body:
+    """With each choice between an array and a small update of it made among the updates alone."""
+    if Op.SCATTER not in body.ops or Op.WHERE not in body.ops:
+        return body
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op in NESTED:
+            bodies = tuple(map(with_masked_updates, node.arg.bodies))
+            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+        return as_masked_update(node := node.with_src(src)) or node
+
+    return Body(body.params, rebuild(body.results, make, {}))
 
 
 def _use_counts(body: Body) -> Counter[UOp]:

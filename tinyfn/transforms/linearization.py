@@ -70,6 +70,10 @@ class DerivativeTrace(Trace):
         """Once the trace is closed: the values of `outputs`, whose nodes are `primals`, then of `extra`."""
         with origins.recording(self.origins):
             values = replay([*primals, *extra], self.values)
+        self.values, self.captured = (
+            {},
+            [],
+        )  # The trace is in reference cycles, and may be collected much later.
         if self.token is not TOKEN:
             set_token(values.pop(len(outputs)))
         for number, x in enumerate(outputs):
