@@ -63,6 +63,26 @@ def test_standardize_with_a_mean_far_above_the_spread(run):
 
 
 @eager_and_jitted
+def test_standardize_of_numbers_whose_squares_overflow(run):
+    x = f32([1e20, 2e20, 3e20], [-1e37, 0, 1e37], [1e13, 2e13, 3e13], [1, 2, 3], [2**100] * 3)
+    close(run(nn.standardize, x), np.outer([1, 1, 1, 1, 0], [-1, 0, 1]) * 1.5**0.5, 1e-4)
+    gradient = run(tinyfn.grad(lambda x: nn.standardize(x)[:, 1].sum()), x)
+    close(gradient[:4] * f32(1e20, 1e37, 1e13, 1)[:, None], [np.array([-1, 2, -1]) / 6**0.5] * 4, 1e-4)
+
+
+@eager_and_jitted
+def test_infinite_terms_share_the_gradient_of_logsumexp(run):
+    value, gradient = run(tinyfn.value_and_grad(nn.logsumexp), f32(INF, 1, INF, -INF))
+    same(value, INF)
+    same(gradient, [0.5, 0, 0.5, 0])
+
+
+def test_small_and_wide_integers_do_not_wrap():
+    same(nn.hard_tanh(np.uint8([0, 1, 5])), [0, 1, 1])
+    same(nn.one_hot(np.array([2**32 + 1, 1]), 2), [[0, 0], [0, 1]])
+
+
+@eager_and_jitted
 def test_masked_elements_and_rows_do_not_reach_the_gradient_of_standardize(run):
     x, mask = f32([1, 9, 2, 4], [5, 0, 0, 0]), np.array([[True, False, True, True], [False] * 4])
     gradient = run(tinyfn.grad(lambda x: nn.standardize(x, where=mask)[0, 0]), x)

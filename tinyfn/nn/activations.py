@@ -13,18 +13,22 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
+from tinyfn.core.array import Array, Tracer
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.ir import build
 from tinyfn.ir.build import clamp, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
+from tinyfn.lax.operands import FLOAT
+from tinyfn.lax.smooth import smooth
 from tinyfn.scipy.special.arguments import inexact, rounded_once
 
 # The constants that give SELU a fixed point at mean 0 and variance 1 (Klambauer et al., 2017).
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
 _SATURATED = 1e3  # Beyond this, every gate is exactly 0 or 1, even in float64.
 
 
@@ -40,6 +44,40 @@ def _gated(x: UOp, gate: Callable[[UOp], UOp]) -> UOp:
     far = abs(x) > _SATURATED
     near = where(far, 0, x)
     return where(x > _SATURATED, x, near * gate(near))
+
+
+def _sigmoid_gated(
+    name: str, logit: Callable[[UOp], UOp], logit_slope: Callable[[UOp], UOp | float]
+) -> Callable[[ArrayLike], Array]:
+    """`x * sigmoid(logit(x))`, for a rising `logit`.
+
+    These are the hottest activations. With the slope written out, clamping `x` is enough to keep 0 * inf
+    out of both, and that is cheaper than the selections of `_gated`.
+    """
+
+    def clamped(x: UOp) -> tuple[UOp, UOp]:
+        """`x` held above the left end of the gate's rise, and between both ends."""
+        above = x.like(-_SATURATED).apply(Op.MAX, x)
+        return above, x.like(_SATURATED).apply(Op.MIN, above)
+
+    def value(x: UOp) -> UOp:
+        above, near = (x, x) if x.dtype.is_complex else clamped(x)
+        return above * _sigmoid(logit(near))
+
+    def slope(x: UOp) -> UOp:
+        _, near = clamped(x)
+        gate = _sigmoid(logit(near))
+        return gate + near * logit_slope(near) * (gate * (1 - gate))
+
+    with_slope = smooth(name, FLOAT, value, lambda out, x: apply(slope, x))
+
+    def activation(given: ArrayLike) -> Array:
+        (x,) = inexact(name, given)
+        if isinstance(x, Tracer) and not x._aval.dtype.is_complex:
+            return with_slope(x)
+        return apply(widened, value, x, weak=x.weak_type)
+
+    return activation
 
 
 def _numeric(formula: Callable[[UOp], UOp], x: Any) -> Array:
@@ -78,7 +116,7 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
 
 
 def _hard_tanh(x: UOp) -> UOp:
-    return where(x > 1, 1, where(x < -1, -1, x))
+    return where(x > 1, 1, where(x < -1, -1, x) if x.dtype.lowest.real < 0 else x)
 
 
 def hard_tanh(x: ArrayLike) -> Array:
@@ -113,13 +151,12 @@ def sigmoid(x: ArrayLike) -> Array:
     return _floating(_sigmoid, x)
 
 
-def _silu(x: UOp) -> UOp:
-    return _gated(x, _sigmoid)
+_silu = _sigmoid_gated("nn.silu", lambda x: x, lambda x: 1)
 
 
 def silu(x: ArrayLike) -> Array:
     """x * sigmoid(x). Also called `swish`."""
-    return _floating(_silu, x)
+    return _silu(x)
 
 
 def _softplus(x: UOp) -> UOp:
@@ -218,20 +255,26 @@ def selu(x: ArrayLike) -> Array:
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
 
 
-def _gelu(x: UOp) -> UOp:
-    """(1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer nodes and does not cancel for negative u."""
-    slope = 2 * math.sqrt(2 / math.pi)
-    return _gated(x, lambda x: _sigmoid(x * (x * x * (0.044715 * slope) + slope)))
+# (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer nodes and does not cancel for negative u.
+_gelu = _sigmoid_gated(
+    "nn.gelu",
+    lambda x: x * (x * x * _GELU_CUBIC + _GELU_LINEAR),
+    lambda x: x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR,
+)
 
 
 @rounded_once
+def _exact_gelu(x: Array) -> Array:
+    near = fnp.where(fnp.abs(x) > _SATURATED, 0, x)
+    return fnp.where(x > _SATURATED, x, 0.5 * near * lax.erfc(near * -math.sqrt(0.5)))
+
+
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the Gaussian distribution function, for which `approximate` uses the usual tanh formula."""
     (x,) = inexact("nn.gelu", x)
-    if approximate:
-        return apply(_gelu, x)
-    near = fnp.where(fnp.abs(x) > _SATURATED, 0, x)
-    return fnp.where(x > _SATURATED, x, 0.5 * near * lax.erfc(near * -math.sqrt(0.5)))
+    if not approximate:
+        return _exact_gelu(x)
+    return _gelu(convert(x, x._aval.dtype))  # As in JAX, the result is not weakly typed.
 
 
 @rounded_once

@@ -91,7 +91,7 @@ def dot_product_attention(
     wide = fnp.promote_types(query.dtype, fnp.float32)
     query = query.reshape(batch, targets, groups, heads // groups, width)
     scores = fnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
-    scores = scores * (1 / math.sqrt(width) if scale is None else scale)
+    scores = scores * (1 / math.sqrt(width or 1) if scale is None else scale)
 
     target, source = fnp.arange(targets)[:, None], fnp.arange(sources)
     allowed = [source <= target] if is_causal else []

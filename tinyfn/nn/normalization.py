@@ -6,8 +6,13 @@ import math
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.operands import Axis
 from tinyfn.scipy.special.arguments import floating, inexact, rounded_once
 from tinyfn.scipy.special.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
@@ -46,6 +51,40 @@ def logmeanexp(
     return logsumexp(x, axis, keepdims=keepdims, where=where) - fnp.log(count)
 
 
+def _standardized(x: UOp, epsilon: UOp, selected: UOp | None, axes: Axes) -> UOp:
+    """`x` standardized by the statistics of its `selected` elements, or of all. A row with none gives NaN."""
+    real = dtypes.REAL_PART.get(x.dtype, x.dtype)
+    limits = fnp.finfo(real.storage)
+
+    def summed(values: UOp) -> UOp:
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        return build.reshape(build.reduce(values, Op.ADD, axes), kept)
+
+    count = None if selected is None else summed(build.cast(selected, real))
+
+    def chosen(values: UOp) -> UOp:
+        return values if selected is None else build.where(selected, values, 0)
+
+    def average(values: UOp) -> UOp:
+        total = summed(values)
+        if count is None:
+            return total / math.prod(x.shape[axis] for axis in axes)
+        return total / build.cast(count.apply(Op.MAX, 1), values.dtype)
+
+    # A row whose squares could overflow is shrunk by a power of two, which the quotient cancels.
+    half_range = limits.maxexp // 2
+    is_huge = average(abs(chosen(x))) > 2.0 ** (half_range - 24)
+    shrink = build.where(is_huge, const(2.0 ** -(half_range + 8), x.dtype, is_huge.shape), 1)
+    mean = average(chosen(x))
+    centred = build.elementwise(Op.MUL, build.elementwise(Op.SUB, x, mean), shrink)
+    variance = average(chosen(centred) * chosen(centred))
+    floor = build.elementwise(Op.WHERE, is_huge, const(float(limits.tiny), x.dtype), epsilon)
+    result = build.elementwise(Op.MUL, centred, build.elementwise(Op.ADD, variance, floor).apply(Op.RSQRT))
+    return (
+        result if count is None else build.where(build.broadcast(count > 0, result.shape), result, math.nan)
+    )
+
+
 @rounded_once
 def standardize(
     x: ArrayLike,
@@ -65,28 +104,20 @@ def standardize(
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"nn.standardize: algorithm={algorithm!r} is unknown. Use 'fast' or 'stable'.")
-    (x,) = inexact("nn.standardize", x)
-    selected = is_empty = None
-    if where is not None:
-        # A row with nothing selected has no statistics. It stands in as zeros, so that no derivative is NaN.
-        selected = fnp.broadcast_to(where, x.shape)
-        is_empty = ~fnp.any(selected, axis, keepdims=True)
+    caller = "nn.standardize"
+    (x,) = inexact(caller, x)
+    selected = None if where is None else fnp.broadcast_to(where, x.shape).astype(bool)
+    if mean is None and variance is None:
+        x, epsilon = inexact(caller, x, epsilon)
+        return apply(_standardized, x, epsilon, selected, sorted_axes(caller, axis, x.ndim))
 
     def average(values: Array, power: int) -> Array:
-        if selected is None:
-            return fnp.mean(values**power, axis, keepdims=True)
-        return fnp.mean(
-            fnp.where(selected, values, 0) ** power, axis, keepdims=True, where=selected | is_empty
-        )
+        chosen = values if selected is None else fnp.where(selected, values, 0)
+        return fnp.mean(chosen**power, axis, keepdims=True, where=selected)
 
-    centre = average(x, 1) if mean is None else as_array(mean, "nn.standardize")
-    if variance is not None:
-        spread = as_array(variance, "nn.standardize")
-    elif mean is None or algorithm == "stable":
-        spread = average(x - centre, 2)
-    else:
-        spread = fnp.maximum(average(x, 2) - centre * centre, 0)
-    result = (x - centre) * lax.rsqrt(spread + epsilon)
-    if is_empty is None or (mean is not None and variance is not None):
-        return result
-    return fnp.where(is_empty, math.nan, result)
+    mean = average(x, 1) if mean is None else as_array(mean, caller)
+    if variance is None and algorithm == "stable":
+        variance = average(x - mean, 2)
+    elif variance is None:
+        variance = fnp.maximum(average(x, 2) - mean * mean, 0)  # Rounding can take it below zero.
+    return (x - mean) * lax.rsqrt(fnp.add(variance, epsilon))

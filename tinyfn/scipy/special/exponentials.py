@@ -8,7 +8,7 @@ from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, Tracer
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
@@ -109,6 +109,40 @@ def _shifted_log(total: UOp, shift: UOp) -> UOp:
     return build.where(empty, -math.inf, build.where(empty, 1, total).apply(Op.LOG) + shift)
 
 
+def _finite_terms(x: UOp, axes: Axes) -> tuple[UOp, UOp]:
+    """The largest element, and `exp(x - largest)`. An element of +inf counts as the largest finite number."""
+    largest, limit = (
+        build.reduce(x.apply(Op.STOP_GRADIENT), Op.MAX, axes),
+        float(fnp.finfo(x.dtype.storage).max),
+    )
+    shifted = x - build.unreduce(build.clamp(largest, -limit, limit), x.shape, axes)
+    return largest, build.where(shifted > 0, 0, shifted).apply(Op.EXP)
+
+
+def _log_sum(x: UOp, axes: Axes) -> UOp:
+    largest, terms = _finite_terms(x, axes)
+    return _shifted_log(build.reduce(terms, Op.ADD, axes), largest)
+
+
+def _log_sum_tangent(x: UOp, dx: UOp, axes: Axes) -> UOp:
+    _, terms = _finite_terms(x, axes)
+    total = build.reduce(terms, Op.ADD, axes)
+    return build.reduce(terms * dx, Op.ADD, axes) / build.where(total.eq(0), 1, total)
+
+
+def _apply_log_sum(axes: Axes, x: Array) -> Array:
+    return apply(_log_sum, x, axes)
+
+
+_real_log_sum = custom_jvp(_apply_log_sum, nondiff_argnums=(0,))
+
+
+@_real_log_sum.defjvp
+def _log_sum_jvp(axes: Axes, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """The slopes are the softmax, which the elements of +inf share if there are any."""
+    return _real_log_sum(axes, *primals), apply(_log_sum_tangent, *primals, *tangents, axes)
+
+
 def logsumexp(
     a: ArrayLike,
     axis: Axis = None,
@@ -130,11 +164,14 @@ def logsumexp(
         weights = [fnp.where(where, w, 0) for w in weights]
     counted = fnp.where(weights[0] != 0, x, -math.inf) if weights else x
     axes = sorted_axes("logsumexp", axis, counted.ndim)
+    dtype = given[0]._aval.dtype
+    if isinstance(x, Tracer) and not (weights or return_sign or dtype.is_complex):
+        result = _real_log_sum(axes, x)
+        return convert(fnp.expand_dims(result, axes) if keepdims else result, dtype)
     shift = apply(_shift, counted, axes)
     total = _weighted_sum(x, weights[0], shift, axes) if weights else apply(_shifted_sum, x, shift, axes)
     if keepdims:
         shift, total = fnp.expand_dims(shift, axes), fnp.expand_dims(total, axes)
-    dtype = given[0]._aval.dtype
     if not return_sign:
         return convert(apply(_shifted_log, total, shift), dtype)
     size = apply(_shifted_log, fnp.abs(total), fnp.real(shift))
