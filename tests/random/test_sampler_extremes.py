@@ -8,6 +8,7 @@ from scipy import stats
 import tinyfn
 import tinyfn.numpy as fnp
 from tinyfn import random
+from tinyfn.random.continuous import gumbel_for
 
 KEY, N = random.key(5), 100_000
 HALVES = pytest.mark.parametrize("dtype", [fnp.float16, fnp.bfloat16])
@@ -43,7 +44,7 @@ def test_the_extreme_keys_are_so():
 
 def test_an_event_rarer_than_the_step_of_a_uniform_number_stays_rare():
     assert not random.bernoulli(LOWEST, 1e-12) and random.bernoulli(LOWEST, 2e-7)
-    assert random.geometric(LOWEST, 0.5) > 20
+    assert random.geometric(LOWEST, 0.5) > 20 and random.geometric(KEY, -0.0) == INT_MAX
 
 
 @pytest.mark.parametrize("key", [LOWEST, HIGHEST])
@@ -149,6 +150,25 @@ def test_large_poisson_counts_have_every_digit():
 
 def test_multinomial_finds_a_rare_category_after_a_likely_one():
     assert_mean(random.multinomial(KEY, 1e12, f32(1, 1e-9), shape=(999, 2))[:, 1], 1000, 1000**0.5)
+
+
+@pytest.mark.parametrize("bound", [np.int64(3 * 10**9), np.array([3 * 10**9]), np.uint64(3 * 10**9)])
+def test_a_64_bit_numpy_bound_is_as_good_as_a_python_one(bound):
+    want = random.randint(KEY, (9,), 0, 3 * 10**9, "uint32")
+    draw = lambda key: random.randint(key, (9,), 0, bound, "uint32")
+    same([draw(KEY), tinyfn.jit(draw)(KEY)], [want] * 2)
+
+
+def test_randint_with_a_slight_bias_takes_a_remainder_as_jax_does():
+    words = np.asarray(random.bits(random.split(KEY)[1], (N,)))
+    same(random.randint(KEY, (N,), 0, 10**8), words % 10**8)
+
+
+def test_only_unlikely_classes_get_further_digits_of_noise():
+    close(random.gumbel(HIGHEST), -np.log(2.0**-23))
+    logits = f32(-17, 0)
+    close(gumbel_for(fnp.zeros(N), KEY, (N,), None), random.gumbel(KEY, (N,)))
+    assert gumbel_for(fnp.asarray(logits), HIGHEST, (2,), None)[0] > random.gumbel(HIGHEST)
 
 
 def test_infinite_and_tiny_shapes():

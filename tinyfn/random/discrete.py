@@ -78,7 +78,7 @@ def geometric(
     """The number of trials up to and including the first success, if each succeeds with probability `p`."""
     p = _working(as_array(p, "random.geometric"))
     u = positive_unit(key, sample_shape("random.geometric", shape, p.shape), p._aval.dtype)
-    trials = fnp.floor(fnp.log(u) / fnp.log1p(-p)) + 1
+    trials = fnp.floor(fnp.log(u) / fnp.where(p == 0, -0.0, fnp.log1p(-p))) + 1
     return convert(trials, integer_dtype(dtype, "random.geometric"))
 
 

@@ -100,7 +100,7 @@ def single_key(key: Any, caller: str) -> Array:
 
 
 def _check_generator(caller: str, impl: Any, dtype: Any = None) -> None:
-    if impl not in (None, GENERATOR):
+    if impl is not dtypes.key and impl not in (None, GENERATOR):
         raise ValueError(f"{caller}: impl={impl!r} is not supported. The only generator is {GENERATOR!r}.")
     if dtype is not None and dtype is not dtypes.key and dtype != GENERATOR:
         raise ValueError(f"{caller}: dtype={dtype!r} is not supported. Keys have the dtype {dtypes.key}.")

@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 import ml_dtypes
+import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
-from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.convert import ArrayLike, as_array, convert, on_current_device
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, to_dtype
 from tinyfn.ir import build, dtypes
@@ -193,6 +194,10 @@ def _integers(key: UOp, shape: Shape, minval: UOp, maxval: UOp, dtype: DType) ->
 
 
 def _bound(x: Any) -> Array:
+    """A bound beyond 32 bits keeps its 64 whatever the settings, so that it does not wrap."""
+    if isinstance(x, np.ndarray | np.integer) and x.dtype.kind in "iu" and np.any(x != x.astype(np.int32)):
+        wide = dtypes.int64 if x.dtype.kind == "i" else dtypes.uint64
+        return on_current_device(np.array(x, wide.storage, order="C"), wide)
     if isinstance(x, int) and not -(2**31) <= x < 2**31:
         return Literal(x, dtypes.int64 if x < 2**63 else dtypes.uint64, False)
     x = as_array(x, "random.randint")
