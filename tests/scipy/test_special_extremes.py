@@ -74,6 +74,44 @@ def test_values_against_scipy(name):
     close([ours(*arguments), tinyfn.jit(ours)(*arguments)], [expected] * 2, 5e-5, 0)
 
 
+@eager_and_jitted
+def test_riemanns_zeta_on_the_whole_line(run):
+    x = f32(-400, -30.5, -7, -2, -1, -0.3, -0.2, 0, 0.5, 0.999, 1, 1.001, 2, 50, 1e30, INF, NAN)
+    close(run(special.zeta, x), np.where(x == -400, 0, scipy.special.zeta(wide(x))), 1e-4, 0)
+    slopes = run(tinyfn.vmap(tinyfn.grad(special.zeta)), f32(-2, 0, 2))
+    close(slopes, [-scipy.special.zeta(3) / (2 * np.pi) ** 2, -np.log(2 * np.pi) / 2, -0.9375482543], 1e-4)
+
+
+@eager_and_jitted
+def test_complex_functions_keep_the_digits_of_a_small_part(run):
+    z = np.complex64([1 + 1e-3j, 2 + 1e-3j, 1.3 + 0.3j, 1.6 - 0.2j, -0.2 + 0.1j])
+    for part in np.real, np.imag:
+        close(part(run(special.loggamma, z)), part(scipy.special.loggamma(wide(z))), 1e-3, 0)
+    z = np.complex64([4.1, 5, -6, 10 + 1e-8j, 5 + 1e-6j, 4.1 + 0.4j, 4.1 - 0.4j, 1e4 + 0.1j, 2 + 0.1j])
+    for part in np.real, np.imag:
+        close(part(run(special.wofz, z)), part(scipy.special.wofz(wide(z))), 1e-3, 0)
+
+
+def test_exponential_integrals_of_half_an_order():
+    x = f32(0.01, 0.5, 1, 3)
+    half = np.sqrt(np.pi / wide(x)) * scipy.special.erfc(np.sqrt(wide(x)))
+    close(special.expn(0.5, x), half, 1e-5, 0)
+    close(special.expn(1.5, x), 2 * (np.exp(-x) - x * half), 2e-5, 0)
+    close(tinyfn.grad(lambda x: special.expn(0.5, x).sum())(x), -(np.exp(-x) + half / 2) / x, 1e-5, 0)
+
+
+def test_a_soft_label_has_its_cross_entropy():
+    value, slopes = tinyfn.value_and_grad(stats.bernoulli.logpmf, (0, 1))(0.3, 0.6)
+    close([value, *slopes], [0.3 * np.log(0.6) + 0.7 * np.log(0.4), np.log(1.5), 0.3 / 0.6 - 0.7 / 0.4])
+    close(stats.nbinom.pmf(0.5, 2, 0.5), 1.5 * 0.5**2.5)
+
+
+def test_a_gaussian_vector_far_out():
+    x = f32([INF, 0], [0, -INF], [INF, NAN])
+    same(stats.multivariate_normal.logpdf(x, f32(0, 0), np.eye(2)), [-INF, -INF, NAN])
+    close(stats.multivariate_normal.logpdf(1e20, 0, 1e38), scipy.stats.norm.logpdf(1e20, 0, 1e19))
+
+
 @pytest.mark.parametrize(
     ("name", "point", "first"),
     [

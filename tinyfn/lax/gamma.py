@@ -166,6 +166,11 @@ def _zeta_slope(s: Array, q: Array) -> Array:
     return jvp(lambda s: apply(widened, _zeta_sum, s, q, weak=s.weak_type), (s,), (full_like(s, 1),))[1]
 
 
+def zeta_series(s: Array) -> Array:
+    """Riemann's zeta function by its corrected series, which holds down to a little below 0."""
+    return apply(widened, _zeta_sum, s, full_like(s, 1), weak=s.weak_type)
+
+
 def lgamma(x: ArrayLike) -> Array:
     """The logarithm of the magnitude of the gamma function."""
     return _lgamma(x)

@@ -33,11 +33,9 @@ def i1(x: ArrayLike) -> Array:
     (x,) = floating("i1", x)
     # The two factors have corners at 0, which spoil higher derivatives there. The power series has none.
     near = fnp.abs(x) < 1
-    small, half = (
-        fnp.where(near, x, 0) / 2,
-        fnp.exp(fnp.abs(x) / 2),
-    )  # exp(|x|) overflows before the result does.
+    small, far = fnp.where(near, x, 0) / 2, fnp.where(near, 1, x)
+    half = fnp.exp(fnp.abs(far) / 2)  # exp(|x|) overflows before the result does.
     series = small * polynomial(
         small * small, [1 / (math.factorial(k) * math.factorial(k + 1)) for k in range(9)]
     )
-    return fnp.where(near, series, fnp.where(fnp.isinf(x), x, half * lax.bessel_i1e(x) * half))
+    return fnp.where(near, series, fnp.where(fnp.isinf(x), x, half * lax.bessel_i1e(far) * half))

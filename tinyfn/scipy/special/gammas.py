@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from fractions import Fraction
+
+import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.lax.gamma import zeta_series
 from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.scipy.special.polynomials import polynomial
 
@@ -74,6 +78,25 @@ def gammasgn(x: ArrayLike) -> Array:
     )
 
 
+@functools.cache
+def _log_gamma_taylor(terms: int) -> list[float]:
+    """The Taylor coefficients of log(gamma(2 + u)) / u (DLMF 5.7.3)."""
+
+    def zeta_less_one(k: int, n: int = 1000) -> float:
+        rest = n ** (1 - k) / (k - 1) + n**-k / 2 + k * n ** (-k - 1) / 12
+        return math.fsum([rest, *(m**-k for m in range(2, n))])
+
+    return [1 - np.euler_gamma, *((-1) ** k * zeta_less_one(k) / k for k in range(2, terms + 1))]
+
+
+def _near_zeros(z: Array, elsewhere: Array) -> Array:
+    """log(gamma(z)) around its zeros at 1 and 2, where the terms of Stirling's series cancel."""
+    near_one, near_two = fnp.abs(z - 1) < 0.5, fnp.abs(z - 2) < 0.5
+    u = fnp.where(near_one, z - 1, fnp.where(near_two, z - 2, 0))
+    series = u * polynomial(u, _log_gamma_taylor(26 if is_double(z) else 12))
+    return fnp.where(near_one, series - fnp.log1p(u), fnp.where(near_two, series, elsewhere))
+
+
 def _complex_log_gamma(z: Array) -> Array:
     """Stirling's series, after reflecting the left half-plane and stepping away from the origin."""
     left = fnp.real(z) < 0
@@ -82,6 +105,7 @@ def _complex_log_gamma(z: Array) -> Array:
     right = (
         _stirling_formula(far) + _stirling_series(far) - sum(fnp.log(w + n) for n in range(_STIRLING_FROM))
     )
+    right = _near_zeros(w, right)
     # log(pi / sin(pi z)), in a form that has no branch cut and no overflow in the half-plane of z.
     i_pi = fnp.where(fnp.signbit(fnp.imag(z)), -1j * math.pi, 1j * math.pi)
     offset = fnp.where(left, z - fnp.round(fnp.real(z)), 0.5)
@@ -224,10 +248,26 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     return lax.polygamma(*fnp.broadcast_arrays(*floating("polygamma", n, x)))
 
 
+def _riemann_zeta(x: Array) -> Array:
+    """Left of 0 the series cancels, and the functional equation gives the value from that at 1 - x."""
+    left, is_limit = x < -0.25, (x == 1) | (x == math.inf)
+    s = fnp.where(left, 1 - x, fnp.where(is_limit, 2, x))
+    series = zeta_series(s)
+    t = fnp.where(left, s, 2)
+    half = fnp.where(left, x, -1) / 2
+    turns = fnp.round(half)
+    sine = _minus_one_to(turns) * fnp.sin(math.pi * (half - turns))
+    size = fnp.exp(lax.lgamma(t) - t * _LOG_2PI)
+    reflected = 2 * sine * fnp.where((sine == 0) & fnp.isinf(size), 0, size) * series
+    return fnp.where(left, reflected, fnp.where(is_limit, fnp.where(x == 1, math.inf, 1), series))
+
+
 @rounded_once
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
-    """The sum of (q + n)^-x over n >= 0, for x > 1. Without `q` it is Riemann's, which has q = 1."""
-    return lax.zeta(*fnp.broadcast_arrays(*floating("zeta", x, 1 if q is None else q)))
+    """The sum of (q + n)^-x over n >= 0, for x > 1. Without `q` it is Riemann's function, for any real `x`."""
+    if q is None:
+        return _riemann_zeta(*floating("zeta", x))
+    return lax.zeta(*fnp.broadcast_arrays(*floating("zeta", x, q)))
 
 
 def bernoulli_numbers(last: int) -> list[Fraction]:

@@ -68,7 +68,17 @@ def erfcx(x: ArrayLike) -> Array:
 def wofz(z: ArrayLike) -> Array:
     """The Faddeeva function exp(-z^2) erfc(-iz)."""
     z = widened(*inexact("wofz", z))
-    return _scaled_erfc(lax.complex(fnp.imag(z), -fnp.real(z)))
+    x, y = fnp.real(z), fnp.imag(z)
+    value = _scaled_erfc(lax.complex(y, -x))
+    # Far along the real axis the real part, which is the Voigt profile, is lost beside the imaginary one.
+    # Laplace's continued fraction (DLMF 7.9.3) keeps it, except for the Gaussian that is left on the axis.
+    start, terms = (6, 20) if is_double(z) else (4, 9)
+    in_wing = (fnp.abs(x) > start) & (fnp.abs(x) < 1e15) & (fnp.abs(y) < 0.5)
+    w = fnp.where(in_wing, lax.complex(x, y), start)
+    fraction = w
+    for k in range(terms, 0, -1):
+        fraction = w - (k / 2) / fraction
+    return fnp.where(in_wing, 1j / math.sqrt(math.pi) / fraction + fnp.exp(-w * w), value)
 
 
 def dawsn(x: ArrayLike) -> Array:

@@ -17,7 +17,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.numpy.operands import widened
 from tinyfn.scipy.special.arguments import floating, is_double, like, rounded_once
-from tinyfn.scipy.special.gammas import bernoulli_numbers
+from tinyfn.scipy.special.gammas import bernoulli_numbers, gammasgn
 from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms import custom_jvp, jit
 
@@ -34,14 +34,17 @@ def _expn_fraction(n: Array | int, z: Array) -> Array:
 
 
 def _expn_series(n: Array, x: Array) -> Array:
-    """E_n(x) for x <= 1 and n >= 1, by Abramowitz and Stegun's 5.1.12."""
+    """E_n(x) for x <= 1 and n > 0, by DLMF 8.19.8 and 8.19.10."""
     logarithmic = lax.digamma(n) - fnp.log(x)
 
     def step(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (total, power), k = state, i.astype(x.dtype)
         return total + power * fnp.where(k == n - 1, logarithmic, 1 / (n - 1 - k)), power * -x / (k + 1)
 
-    return lax.fori_loop(0, 20 if is_double(x) else 12, step, (fnp.zeros_like(x), fnp.ones_like(x)))[0]
+    # An order that is not whole has the term gamma(1 - n) x^(n - 1) in place of the logarithmic one.
+    size = fnp.exp(lax.lgamma(1 - n) + (n - 1) * fnp.log(x))
+    first = fnp.where(n == fnp.floor(n), 0, gammasgn(1 - n) * size)
+    return lax.fori_loop(0, 20 if is_double(x) else 12, step, (first, fnp.ones_like(x)))[0]
 
 
 @custom_jvp
@@ -55,13 +58,15 @@ def _expn(n: Array, x: Array) -> Array:
 @_expn.defjvp
 def _expn_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     n, x = primals
-    lower = fnp.where(n == 0, fnp.exp(-x) * (x + 1) / (x * x), _expn(fnp.maximum(n - 1, 0), x))
-    return _expn(n, x), -lower * tangents[1]
+    value = _expn(n, x)
+    # The slope is minus the function of order n - 1. A negative order is reached by the recurrence.
+    lower = fnp.where(n < 1, (fnp.exp(-x) + (1 - n) * value) / x, _expn(fnp.maximum(n - 1, 0), x))
+    return value, -lower * tangents[1]
 
 
 @rounded_once
 def expn(n: ArrayLike, x: ArrayLike) -> Array:
-    """The integral of exp(-x t) / t^n over t >= 1, for whole n >= 0."""
+    """The integral of exp(-x t) / t^n over t >= 1, for n >= 0."""
     n, x = fnp.broadcast_arrays(*floating("expn", n, x))
     return like(fnp.where(n < 0, math.nan, _expn(n, x)), x)
 

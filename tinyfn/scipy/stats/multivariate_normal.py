@@ -17,11 +17,14 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     x, mean, cov = floating("stats.multivariate_normal.logpdf", x, mean, cov)
     offset = x - mean
     if not mean.ndim or not cov.ndim:
-        each = -0.5 * (offset * offset / cov + (fnp.log(cov) + math.log(2 * math.pi)))
+        each = -0.5 * (offset * (offset / cov) + (fnp.log(cov) + math.log(2 * math.pi)))
         return fnp.sum(each, axis=-1) if mean.ndim else each
     n = mean.shape[-1]
     if cov.shape[-2:] != (n, n):
         raise ValueError(f"stats.multivariate_normal.logpdf: cov must end in {(n, n)}, but is {cov.shape}.")
+    # An infinite entry has density 0. In the solve it would meet the zeros of the factor, and give NaN.
+    is_infinite = fnp.isinf(offset)
+    offset = fnp.where(is_infinite, 0, offset)
     root = fnp.linalg.cholesky(cov)
     if cov.ndim == 2:  # One solve takes every vector.
         rows = offset.reshape(math.prod(offset.shape[:-1]), n)
@@ -34,7 +37,8 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
         )
         white = lax.linalg.triangular_solve(roots, rows, lower=True, transpose_a=True)[..., 0, :]
     log_volume = fnp.sum(fnp.log(fnp.diagonal(root, axis1=-2, axis2=-1)), axis=-1)
-    return -0.5 * fnp.sum(white * white, axis=-1) - log_volume - n / 2 * math.log(2 * math.pi)
+    squares = white * white + fnp.where(is_infinite, math.inf, 0)
+    return -0.5 * fnp.sum(squares, axis=-1) - log_volume - n / 2 * math.log(2 * math.pi)
 
 
 @rounded_once
