@@ -112,6 +112,23 @@ def test_the_momentum_of_16_bit_gradients_reaches_its_limit(dtype):
         np.testing.assert_allclose(np.asarray(updates[-1], float), limit, rtol=1e-3)
 
 
+def test_schedules_keep_their_digits_and_take_unsigned_counts():
+    got = [
+        optim.cosine_decay_schedule(1, 100_000)(99_990),
+        optim.exponential_decay(1, 1, 0.9999999)(10**7),
+        optim.linear_schedule(3, 1, 10, 5)(np.uint32(2)),
+        optim.piecewise_constant_schedule(1.0, {300: 0.1})(np.uint8(100)),
+    ]
+    np.testing.assert_allclose(got, [(1 + np.cos(np.pi * 0.9999)) / 2, 0.9999999**10**7, 3, 1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("factor", "x"), [(1e-9, 1e4), (1e5, 1e-3)])
+def test_a_float16_tree_scaled_by_a_number_beyond_its_range(factor, x):
+    (got,) = tree.scale(factor, [fnp.float16(x)])
+    assert got.dtype == np.float16
+    np.testing.assert_allclose(got, factor * x, rtol=5e-3)
+
+
 def test_moments_can_be_kept_in_another_dtype():
     optimizer, params = (
         optim.chain(optim.adam(0.1, mu_dtype="bfloat16"), optim.trace(0.9, False, "float16")),

@@ -31,7 +31,13 @@ def _leaf_sum(*terms: ArrayLike) -> Array:
 
 def scale(scalar: ArrayLike, tree: Any) -> Any:
     """`scalar` times each leaf."""
-    return tree_map(lambda x: as_array(x, "tree.scale") * scalar, tree)
+    return tree_map(lambda x: _leaf_product(as_array(x, "tree.scale"), scalar), tree)
+
+
+def _leaf_product(x: Array, scalar: ArrayLike) -> Array:
+    """A 16-bit leaf is multiplied in float32, since a scalar such as a loss scale may not fit its dtype."""
+    dtype = promote("tree.scale", x, scalar)[0]._aval.dtype
+    return convert(convert(x, dtypes.float32) * scalar, dtype) if dtype.is_narrow_float else x * scalar
 
 
 def _leaf_dot(x: ArrayLike, y: ArrayLike) -> Array:

@@ -6,9 +6,16 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import tinyfn.numpy as fnp
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 
 Schedule = Callable[[ArrayLike], ArrayLike]
+
+
+def _since(count: ArrayLike, start: int) -> Array:
+    """`count - start`, which would wrap in an unsigned or a small dtype."""
+    count = fnp.asarray(count)
+    return (count if fnp.issubdtype(count.dtype, fnp.inexact) else count.astype(int)) - start
 
 
 def constant_schedule(value: ArrayLike) -> Schedule:
@@ -24,7 +31,7 @@ def linear_schedule(
         return constant_schedule(init_value)
 
     def schedule(count: ArrayLike) -> ArrayLike:
-        done = fnp.clip(fnp.subtract(count, transition_begin) / transition_steps, 0, 1)
+        done = fnp.clip(_since(count, transition_begin) / transition_steps, 0, 1)
         return init_value * (1 - done) + end_value * done
 
     return schedule
@@ -38,7 +45,8 @@ def cosine_decay_schedule(
         raise ValueError(f"cosine_decay_schedule: decay_steps must be positive, got {decay_steps}.")
 
     def schedule(count: ArrayLike) -> ArrayLike:
-        wave = 0.5 + 0.5 * fnp.cos(math.pi * fnp.minimum(count, decay_steps) / decay_steps)
+        # This is (1 + cos) / 2 in terms of the steps that are left, so that it does not cancel at the end.
+        wave = fnp.sin(math.pi / 2 * fnp.maximum(-_since(count, decay_steps), 0) / decay_steps) ** 2
         return init_value * ((1 - alpha) * wave**exponent + alpha)
 
     return schedule
@@ -57,8 +65,13 @@ def exponential_decay(
         return constant_schedule(init_value)
 
     def schedule(count: ArrayLike) -> ArrayLike:
-        periods = fnp.maximum(fnp.subtract(count, transition_begin), 0) / transition_steps
-        value = init_value * fnp.power(decay_rate, fnp.floor(periods) if staircase else periods)
+        periods = fnp.maximum(_since(count, transition_begin), 0) / transition_steps
+        periods = fnp.floor(periods) if staircase else periods
+        # Rounded to float32, a rate close to 1 would lose the digits that a high power depends on.
+        is_slow = isinstance(decay_rate, float) and abs(decay_rate - 1) < 0.01
+        value = init_value * (
+            fnp.exp(periods * math.log(decay_rate)) if is_slow else fnp.power(decay_rate, periods)
+        )
         return (
             value if end_value is None else (fnp.maximum if decay_rate < 1 else fnp.minimum)(value, end_value)
         )
@@ -74,7 +87,7 @@ def piecewise_constant_schedule(
     def schedule(count: ArrayLike) -> ArrayLike:
         value = fnp.asarray(init_value)
         for boundary, factor in sorted((boundaries_and_scales or {}).items()):
-            value = fnp.where(fnp.less(count, boundary), value, value * factor)
+            value = fnp.where(_since(count, boundary) < 0, value, value * factor)
         return value
 
     return schedule
@@ -90,7 +103,8 @@ def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> 
     def schedule(count: ArrayLike) -> ArrayLike:
         value = schedules[0](count)
         for boundary, later in zip(boundaries, schedules[1:]):
-            value = fnp.where(fnp.less(count, boundary), value, later(fnp.subtract(count, boundary)))
+            steps = _since(count, boundary)
+            value = fnp.where(steps < 0, value, later(steps))
         return value
 
     return schedule
