@@ -146,13 +146,11 @@ def _check_number(number: Any, dtype: DType, name: str) -> None:
     changed = [part for part in parts if not _holds(real, part)]
     if not changed:
         return
-    message = (
-        f"the leaf {name!r} is {number} in the file, which {dtype} in `like` cannot hold exactly. "
-        f"Give `like` a Python {type(number).__name__} there, or a wider dtype"
-    )
+    leaf = f"the leaf {name!r} is {number} in the file"
+    remedy = f"To keep it, give `like` a Python {type(number).__name__} there, or a wider dtype"
     if real is not dtypes.float32 or not all(2.0**-126 <= abs(part) < 2.0**24 for part in changed):
-        raise ValueError(message)
-    warn(f"load: {message}, or it is rounded.")
+        raise ValueError(f"{leaf}, which {dtype} in `like` cannot hold exactly. {remedy}")
+    warn(f"load: {leaf}, and is rounded to the {dtype} in `like`. {remedy}.")
 
 
 def matched(x: Any, model: Any, name: str) -> Any:
