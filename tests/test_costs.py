@@ -259,3 +259,27 @@ def test_what_a_jitted_function_closes_over_goes_with_it_at_once():
         assert buffer() is None
     finally:
         gc.enable()
+
+
+def test_eager_forward_mode_needs_no_tangent_of_a_large_array_that_is_cut_off():
+    same = fn.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (x, None), lambda _, ct: (ct,))
+
+    def f(x):
+        y = same(x)
+        return (x * 3 + 1 + x) * lax.stop_gradient(y)
+
+    x = fnp.ones(2_000_000)
+    assert (fn.jvp(f, (x,), (x,))[1] == 4).all()
+
+
+def test_lookups_inside_and_outside_a_branch_or_loop_add_up():
+    def f(x, i):
+        looped = lax.fori_loop(0, 3, lambda j, total: total + x[i + j], 0.0)
+        return x[i + 1] * 2 + lax.cond(i > 0, lambda: x[i] ** 2, lambda: 0.0), looped + x[i] * 5
+
+    for output, slopes in enumerate([[2, 2, 0], [6, 1, 1]]):
+        gradient = fn.jit(fn.grad(lambda x, i: f(x, i)[output]))(fnp.ones(200), 3)
+        np.testing.assert_array_equal(gradient, np.pad(slopes, (3, 194)))
+    padded = fn.jit(lambda p, x: lax.cond(p, lambda: fnp.pad(x, (0, 199)), lambda: fnp.zeros(200)))
+    assert np.signbit(padded(True, -fnp.zeros(1))[0])

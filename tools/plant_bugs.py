@@ -31,7 +31,7 @@ BUGS = [
         "[view.arg[position] for position in node.arg.axes]", "node.arg.axes"),
     Bug("rewrite: adding 0.0 does nothing", "lower/simplify.py", "math.copysign(1, c.arg.value.real) > 0 else x",
         "False else x", RULES),
-    Bug("derivative: expm1 as exp", "transforms/jvp_rules.py", "d * (out + 1)", "d * out", SLOPES),
+    Bug("derivative: expm1 as exp", "transforms/jvp_rules.py", "d * x.apply(Op.EXP)", "d * out", SLOPES),
     Bug("derivative: a product's factors on one side only", "transforms/jvp_rules.py", "d * (before * after)",
         "d * before"),
     Bug("derivative: the sign of a divisor's part", "transforms/jvp_rules.py", "-(d * out) / y", "(d * out) / y",

@@ -127,7 +127,8 @@ class _Loops:
 def _check_loops(rng, numbers, dtype):
     derivative = rng.choice(["none", "grad", "grad", "grad", "jvp"])
     mapping = rng.choice(["none", "none", "inside", "outside", "steps"])
-    body = _Loops(rng, derivative == "grad").block(rng.choice([0, 1, 1, 2]), may_write=True)
+    statements = _Loops(rng, derivative == "grad")
+    body, before = statements.block(rng.choice([0, 1, 1, 2]), may_write=True), statements.read()
     outer, shares_table = rng.choice(["scan", "scan", "repeat"]), rng.random() < 0.6
     axes = (0, None if shares_table else 0, 0)
 
@@ -148,7 +149,8 @@ def _check_loops(rng, numbers, dtype):
                 )
                 return member(state[0], table, offset, state[1])
 
-            return loop(step, (x, x[..., 0, :]), len(steps()) + 0 * offset.max())
+            first = x[..., 0, :] + (0 if mapping == "steps" else before(table, offset))
+            return loop(step, (x, first), len(steps()) + 0 * offset.max())
 
         f = control.vmap(run, axes) if mapping == "inside" else run
         if derivative == "grad":

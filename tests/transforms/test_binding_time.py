@@ -174,3 +174,18 @@ def test_a_callback_sees_what_changes_between_calls():
     for epoch in range(2):
         step(epoch + 5.0)
     assert seen == [0, 1] and table.tolist() == [5, 6]
+
+
+def test_a_callbacks_writes_reach_a_buffer_that_the_traced_function_writes_too():
+    out = np.zeros(3)
+
+    def write(v):
+        out[0] = v
+
+    @fn.jit
+    def f(x):
+        fn.debug.callback(write, x)
+        out[2] += 1
+
+    f(5.0), f(6.0)
+    assert out.tolist() == [6, 0, 1]

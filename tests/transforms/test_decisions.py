@@ -95,3 +95,34 @@ def test_the_gradient_of_a_fixed_point_iteration_ends():
         return x, energy
 
     assert fn.jit(fn.grad(f, has_aux=True))(0.4)[0] == pytest.approx(1 / np.sqrt(2.6), rel=1e-3)
+
+
+def by_cond(flag, y):
+    return lax.cond(flag, lambda: y * y, lambda: 3 * y)
+
+
+CHOICES = {
+    "where": lambda test, y, x: fnp.where(test(x), y * y, 3 * y),
+    "cond": lambda test, y, x: by_cond(test(x), y),
+    "jit": lambda test, y, x: fn.jit(lambda y, x: by_cond(test(x), y))(y, x),
+    "vmap": lambda test, y, x: fn.vmap(lambda x: by_cond(test(x), y))(fnp.stack([x, x])).mean(),
+    "branch": lambda test, y, x: lax.cond(y > 0, lambda: by_cond(test(x), y), lambda: by_cond(y < -1, y)),
+    "scan": lambda test, y, x: lax.map(lambda x: by_cond(test(x), y), fnp.stack([x, x])).mean(),
+}
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_a_checkpoint_takes_the_branch_that_the_forward_pass_took(choice):
+    """The sum has other company in the forward pass, so its terms are added in another order there."""
+
+    @fn.checkpoint
+    def f(y, x, threshold):
+        company = fnp.sin(x * x).sum(-1).sum()
+        return CHOICES[choice](lambda x: (x * x).sum(-1)[0] >= threshold, y, x) + 0 * company
+
+    both, second = fn.jit(fn.value_and_grad(f)), fn.jit(fn.grad(fn.grad(f)))
+    for x in np.random.default_rng(0).random((12, 3, 5000), np.float32):
+        exact = np.float32((x[0].astype(float) ** 2).sum())
+        for threshold in exact + np.spacing(exact) * np.arange(-2, 3, dtype=np.float32):
+            assert tuple(map(float, both(1.0, x, threshold))) in ((1, 2), (3, 3))
+    assert second(1.0, x, exact / 2) == 2 and second(1.0, x, exact * 2) == 0

@@ -60,7 +60,9 @@ def _sums(body: Body) -> dict[UOp, _Sum]:
         if node in sparse:
             terms = [] if node in inner else list(_terms(node, sparse))
             inner.update(node.src[k] for k in moved_sources(node) or ())
-            if any(_is_nested(term, sparse) for term in terms):
+            # Only differentiation makes free sums, and loops that sum. Any other value is the user's own.
+            nested = {term.node.src[0].op for term in terms if _is_nested(term, sparse)}
+            if nested - {Op.COND} or (nested and is_free_sum(node)):
                 found[node] = _Sum(None, terms)
         elif added:
             inner.update(added)
@@ -207,6 +209,8 @@ def with_running_sums(body: Body) -> Body:
         if node.op in NESTED:
             new[node] = nested(node)
         else:
-            new[node] = finished(node) if node in sums else node.with_src(tuple([new[x] for x in node.src]))
+            new[node] = node.with_src(tuple([new[x] for x in node.src]))
+            if node in sums:
+                new[node] = finished(node)
         origins.inherit(new[node], node)
     return Body(body.params, [new[x] for x in body.results])

@@ -76,9 +76,10 @@ class ForwardRule:
 
     def prepare(self, rule: Function, arguments: Sequence[Array], outer: int | None) -> bool:
         """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
-        if outer is not None and not self._symbolic:  # Which tangents are zero is not known yet.
-            trace = functools.partial(self._trace, _inexact(self._call.avals))
-            self._traced = attempt(rule, arguments, outer, trace)
+        takes = _inexact(self._call.avals)
+        # Which of several tangents are zero is not known yet, and a rule with symbolic zeros would see that.
+        if outer is not None and (not self._symbolic or sum(takes) == 1):
+            self._traced = attempt(rule, arguments, outer, functools.partial(self._trace, takes))
         if self._traced is None:
             self._jvp = as_of_now(self._jvp)
         return self._traced is not None

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tinyfn.ir import build, origins
-from tinyfn.ir.body import Body, Nested, bundle, params, per_body, results_of, several
+from tinyfn.ir.body import Body, Nested, bundle, once, params, per_body, results_of, several
 from tinyfn.ir.collectives import is_marker
 from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.scatters import as_masked_update, as_replacement
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.ir.updates import fixed_carries, is_small_update, without_fixed_carries
+from tinyfn.transforms.decisions import Decided, with_decisions
 from tinyfn.transforms.jvp_rules import tangent_of
-from tinyfn.transforms.rules import Custom, Linear, Named, Peek, Tangents
+from tinyfn.transforms.rules import Checkpoint, Custom, Linear, Named, Peek, Tangents
 
 Differentiated = tuple[list[UOp], list[UOp | None]]  # Results and their tangents.
 
@@ -63,9 +64,10 @@ class Differentiator:
             return results_of(node), list(tangents)
         if isinstance(node.arg.rule, Custom | Linear):
             return self._by_rule(node, tangents)
-        if fixed_carries(
-            node
-        ):  # Reverse mode would keep a copy, for each step, of weights that are only passed on.
+        if self.reverse and isinstance(node.arg.rule, Checkpoint) and (both := with_decisions(node.arg.body)):
+            return _with_decisions_kept(node, both, tangents)
+        # Reverse mode would otherwise keep a copy, for each step, of weights that a loop only passes on.
+        if fixed_carries(node):
             return _by_rewriting(without_fixed_carries, node, tangents, self.reverse)
         return _through_bodies(node, tangents, self.reverse)
 
@@ -90,6 +92,15 @@ _ZERO = bundle([])  # In the bundle of a node's tangents, a result that has none
 
 def instantiate(tangents: Tangents, models: Iterable[UOp]) -> list[UOp]:
     return [d or build.zeros(x) for d, x in zip(tangents, models)]
+
+
+def _with_decisions_kept(node: UOp, both: Decided, tangents: Tangents) -> Differentiated:
+    """A checkpoint's results come from the function that records, and their tangents from the one that replays."""
+    count, rule = len(node.arg.outputs), node.arg.rule
+    recorded = several(Op.FUNCTION, once(both.recording, rule=rule).but(ordinal=node.arg.ordinal), node.src)
+    replay = once(both.replaying, rule=rule).but(ordinal=node.arg.ordinal)
+    replayed = UOp(Op.FUNCTION, node.dtype, (*node.src, *recorded[count:]), replay)
+    return recorded[:count], _through_bodies(replayed, [*tangents, *[None] * len(recorded[count:])], True)[1]
 
 
 def _by_rewriting(

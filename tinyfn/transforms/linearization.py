@@ -114,13 +114,14 @@ class EagerForwardTrace(DerivativeTrace):
         self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays
     ) -> None:
         self.tracers, self._recorded, self._recorded_bytes = [], set[UOp](), 0
+        self._limit = _MOST_RECORDED_BYTES
         super().__init__(transform, function, primals, tangents, reverse=False)
 
     def record(self, node: UOp, weak: bool) -> Tracer:
         fresh = toposort([node], self._recorded)
         self._recorded.update(fresh)
         self._recorded_bytes += sum(x.type.nbytes * (x.op not in VIEWS) + _BYTES_OF_NODE for x in fresh)
-        self.is_behind = self._recorded_bytes > _MOST_RECORDED_BYTES
+        self.is_behind = self._recorded_bytes > self._limit
         return super().record(node, weak)
 
     def catch_up(self) -> None:
@@ -128,10 +129,15 @@ class EagerForwardTrace(DerivativeTrace):
             return
         alive = [x for reference in self.tracers or () if (x := reference()) is not None]
         nodes = list(dict.fromkeys(x._node for x in alive))
-        primals, tangents = self._differentiate(nodes)
-        computed = [*primals, *filter(None, tangents)]
-        with self.suspended():
-            values = replay(computed, self.values)
+        try:
+            primals, tangents = self._differentiate(nodes)
+            computed = [*primals, *filter(None, tangents)]
+            with self.suspended():
+                values = replay(computed, self.values)
+        except TypeError:
+            # An array has no tangent, as only a reverse rule covers it. That is an error only if it is needed.
+            self._limit, self.is_behind = 2 * self._recorded_bytes, False
+            return
         fresh = [self._param(Aval(*x.type)) for x in computed]
         seeded = dict(zip(pick(fresh[: len(nodes)], tangents), fresh[len(nodes) :]))
         renamed = dict(zip(nodes, fresh))
@@ -139,7 +145,7 @@ class EagerForwardTrace(DerivativeTrace):
             x._node = renamed[x._node]
         self.values, self.captured, self._lifted = dict(zip(fresh, values)), [], {}
         self._differentiate = Differentiator(seeded, False, self._value_of_differentiated)
-        self._separate, self._recorded = Separator(()), set(fresh)
+        self._separate, self._recorded, self._limit = Separator(()), set(fresh), _MOST_RECORDED_BYTES
         self.tracers, self._recorded_bytes, self.is_behind = [*map(weakref.ref, alive)], 0, False
 
 

@@ -207,16 +207,13 @@ def _invariant(roots: Sequence[UOp], linear: set[UOp], arg: Nested) -> set[UOp]:
 
 
 def _saved(roots: Sequence[UOp], linear: set[UOp], rule: Checkpoint) -> list[UOp]:
-    """What a checkpoint keeps: the nodes that its policy accepts, the results of effects, and decisions."""
-    nodes = toposort(roots)
-    decisions = {x.src[0] for x in nodes if x.op is Op.COND}
-    decisions |= {x.src[1] for x in nodes if x.op is Op.WHILE and is_counted(x.arg)}
+    """What a checkpoint keeps: the nodes that its policy accepts, and the results of effects."""
     needed, kept = set(roots), []
-    for node in reversed(nodes):
+    for node in reversed(toposort(roots)):
         if node not in needed or node.dtype is dtypes.token:
             continue
         is_value = node not in linear and node.dtype is not dtypes.void and node.op not in VIEWS and node.src
-        if is_value and (node in decisions or _comes_from_effect(node) or (rule.saves and rule.saves(node))):
+        if is_value and (_comes_from_effect(node) or (rule.saves and rule.saves(node))):
             kept.append(node)
         else:
             needed.update(node.src)

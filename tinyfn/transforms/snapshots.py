@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.trace import stack
+from tinyfn.ir.numpy_ops import NDArray
 
 _Restore = Callable[
     [], Any
@@ -41,7 +42,7 @@ def _contents(cell: types.CellType) -> Any:
         return cell
 
 
-def _same_bytes(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+def _same_bytes(a: NDArray, b: NDArray) -> bool:
     return a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
@@ -49,6 +50,7 @@ class _Recorder:
     def __init__(self, copies: dict[int, Any]) -> None:
         self._copies = copies  # The latest copy of each NumPy array in this trace, by the array's id.
         self._seen: dict[int, _Restore] = {}
+        self.pinned: list[tuple[NDArray, NDArray]] = []  # Each array that changed, and the copy in its place.
 
     def __call__(self, value: Any) -> _Restore:
         if id(value) not in self._seen:
@@ -63,11 +65,18 @@ class _Recorder:
                 self._seen[id(value)] = functools.cache(self._function(value))
         return self._seen[id(value)]
 
-    def _array(self, array: np.ndarray[Any, Any]) -> _Restore:
+    def _array(self, array: NDArray) -> _Restore:
         copy = self._copies.get(id(array))
         if copy is None or not _same_bytes(array, copy):
             copy = self._copies[id(array)] = array.copy()
-        return lambda: array if _same_bytes(array, copy) else copy
+
+        def restore() -> NDArray:
+            if _same_bytes(array, copy):
+                return array
+            self.pinned.append((array, copy))
+            return copy
+
+        return restore
 
     def _parts(self, whole: Any, parts: tuple[Any, ...], join: Callable[..., Any]) -> _Restore:
         restores = list(map(self, parts))
@@ -120,14 +129,22 @@ def as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
     if stack.top is None:
         return function
     deferred, settled = stack.top.deferred, [function]
-    restore = _Recorder(deferred.copies)(function)
+    recorder = _Recorder(deferred.copies)
+    restore, pinned = recorder(function), recorder.pinned
 
     def settle() -> None:
         settled[0] = restore()
 
     def call(*args: Any, **kwargs: Any) -> Any:
         deferred.settle()  # All at once, before any of them has changed what another closes over.
-        return settled[0](*args, **kwargs)
+        before = [copy.copy() for _, copy in pinned]
+        result = settled[0](*args, **kwargs)
+        for (array, copy), old in zip(
+            pinned, before
+        ):  # What the function writes must reach the user's array.
+            if not _same_bytes(copy, old):
+                np.copyto(array, copy, where=(copy != old) & ((copy == copy) | (old == old)))
+        return result
 
     deferred.pending.append(settle)
     return call
