@@ -249,6 +249,15 @@ def test_partial_products_of_a_determinant_may_leave_the_range(run):
     close(run(fnp.linalg.det, np.float16([[300, 299], [301, 300]])), 1)
 
 
+@pytest.mark.parametrize("function, a", [(fnp.exp, np.eye(3)), (fnp.log, np.eye(3)), (fnp.exp, TIED)])
+def test_an_entry_between_tied_eigenvalues_has_no_false_gradient_of_zero(function, a):
+    def entry(a):
+        values, vectors = fnp.linalg.eigh(a)
+        return ((vectors * function(values)) @ vectors.T)[0, 1]
+
+    assert np.isnan(fn.grad(entry)(np.float32(a))[0, 1])
+
+
 # The exponential
 
 

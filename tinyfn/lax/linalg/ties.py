@@ -28,25 +28,35 @@ _ROUNDINGS = 16  # A difference counts as noise up to this many rounding errors 
 def shifts_and_turns(values: Array, change: Array, hermitian: bool) -> tuple[Array, Array]:
     """The tangent of the eigenvalues, and the matrix `turns` such that the vectors' is `vectors @ turns`."""
     backward = functools.partial(_backward, hermitian)
-    shifts, turns, flag = linear_call(_forward, backward, values, change)
-    return shifts, linear_call(lambda _, pair: pair[0], _raise_flag, (), (turns, flag))
+    shifts, turns, *flags = linear_call(_forward, backward, values, change)
+    shifts, turns = (linear_call(_unflagged, _raise_flag, (), pair) for pair in zip((shifts, turns), flags))
+    return shifts, turns
+
+
+def _unflagged(_: tuple[()], pair: tuple[Array, Array]) -> Array:
+    return pair[0]
 
 
 def _raise_flag(_: tuple[()], cotangent: Array) -> tuple[Array, Array]:
-    """Runs only if the vectors are used. A cotangent of zero would not tell, as `log` at the identity shows."""
+    """Runs only if the result is used. A cotangent of zero would not tell, as `log` at the identity shows."""
     return cotangent, lax.full((), 1, "float32")
 
 
-def _forward(values: Array, change: Array) -> tuple[Array, Array, Array]:
-    return diagonal_of(change), _over_gaps(change, values, change), lax.full((), 0, "float32")
+def _forward(values: Array, change: Array) -> tuple[Array, Array, Array, Array]:
+    """The last two results are flags. Their cotangents say whether the values, and the vectors, are used."""
+    flag = lax.full((), 0, "float32")
+    return diagonal_of(change), _over_gaps(change, values, change), flag, flag
 
 
-def _backward(hermitian: bool, values: Array, cotangents: tuple[Array, Array, Array]) -> Array:
-    shifts, turns, vectors_used = cotangents
+def _backward(hermitian: bool, values: Array, cotangents: tuple[Array, Array, Array, Array]) -> Array:
+    shifts, turns, values_used, vectors_used = cotangents
     identity = identity_like(turns)
     pulls = (turns - adjoint(turns)) * 0.5 if hermitian else turns
-    tied = (_gaps(values) == 0) & (identity == 0)
-    unknown = tied.any(-1) & (shifts != 0) & (vectors_used != 0)
+    equal = _gaps(values) == 0
+    tied = equal & (identity == 0)
+    # The result depends on a tied pair if it has a cotangent, or if there are no other values to depend on.
+    involved = (shifts != 0) | (tied & (turns != 0)).any(-2) | equal.all(-1)
+    unknown = tied.any(-1) & involved & (values_used != 0) & (vectors_used != 0)
     return _over_gaps(pulls, values, turns) + identity * choose(unknown, math.nan, shifts)[..., None]
 
 
