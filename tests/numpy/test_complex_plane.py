@@ -5,6 +5,7 @@ import pytest
 from checks import eager_and_jitted, same
 
 import tinyfn
+import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
 
@@ -182,3 +183,14 @@ def test_a_reduction_of_no_complex_numbers_is_its_identity(run):
         return fnp.stack([fnp.prod(z, 1), fnp.nanprod(z, 1), fnp.sum(z, 1), fnp.max(z, 1, initial=-3 - 1j)])
 
     same(run(reductions, np.zeros((2, 0), np.complex64)), [[1, 1], [1, 1], [0, 0], [-3 - 1j] * 2])
+
+
+def test_eager_and_compiled_quotients_have_the_same_bits():
+    parts = np.float32([0.0, -0.0, 1, -3, 0.7, 1e-20, 3e38, np.inf])
+    z = np.stack(np.meshgrid(parts, parts), -1).view(np.complex64).ravel()
+    many = np.tile(z, (200, 1))  # More than one block of the evaluator.
+    eager, compiled = (
+        np.asarray(f(many[:, :, None], z)).view(np.float32) for f in (fnp.divide, fn.jit(fnp.divide))
+    )
+    np.testing.assert_array_equal(eager, compiled)
+    assert ((np.signbit(eager) == np.signbit(compiled)) | np.isnan(eager)).all()

@@ -116,8 +116,8 @@ def divide(a: UOp, b: UOp, c: UOp, d: UOp) -> Pair:
     on_axis = ratio.eq(0)
     scale = large * shrink + where(on_axis & small.eq(small), 0, small * shrink * ratio)
     p, q = p * shrink, q * shrink
-    real, imag = p + where(on_axis, 0, q * ratio), q - where(on_axis, 0, p * ratio)
-    return real / scale, where(wide, imag, -imag) / scale
+    p_part, q_part = (where(on_axis & (x * ratio).ne(x * ratio), 0, x * ratio) for x in (p, q))
+    return (p + q_part) / scale, where(wide, q - p_part, p_part - q) / scale
 
 
 def sqrt(a: UOp, b: UOp) -> Pair:

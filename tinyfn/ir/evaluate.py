@@ -42,19 +42,38 @@ def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]
     return functools.partial(_run_steps, steps, last)
 
 
-def _complex_quotient(dtype: DType, a: NDArray, b: NDArray) -> NDArray:
-    """NumPy's quotient, in double precision. Where that overflowed or met an infinity, the formula's."""
-    quotient = np.asarray(np.true_divide(a, b, dtype=np.complex128), dtype.storage)
-    sound = np.isfinite(quotient) & (quotient != 0)
+def _complex_quotient(dtype: DType, x: NDArray, y: NDArray) -> NDArray:
+    """`complex_math.divide` to the bit. Its steps for overflow and infinity run only where they are needed."""
+    a, b, c, d = x.real, x.imag, y.real, y.imag
+    large = np.where(abs(c) >= abs(d), c, d)
+    u, v = c / large, d / large  # One of these is 1, and the other Smith's ratio.
+    scale = c * u + d * v
+    quotient = numpy_ops.from_parts((a * u + b * v) / scale, (b * u - a * v) / scale)
+    sound = np.isfinite(quotient) & np.isfinite(scale)
     if not sound.all():
-        doubtful = (np.broadcast_to(x, quotient.shape)[~sound] for x in (a, b))
+        doubtful = (np.broadcast_to(z, quotient.shape)[~sound] for z in (x, y))
         quotient[~sound] = _complex_formula(Op.DIV, dtype, 2)(*doubtful)
     return quotient
 
 
+_IN_CACHE = 8192  # Elements. A dozen temporaries of this size fit the second-level cache.
+
+
+def _in_blocks(function: Callable[..., NDArray], *operands: NDArray) -> NDArray:
+    """An elementwise `function` of many steps, whose result has the dtype of its operands."""
+    if max(x.size for x in operands) <= _IN_CACHE:
+        return function(*operands)
+    with np.nditer(
+        [*operands, None], ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_IN_CACHE
+    ) as blocks:
+        for *parts, out in blocks:
+            out[...] = function(*parts)
+        return blocks.operands[-1]
+
+
 def _function(node: UOp) -> Any:
     if node.op is Op.DIV and node.dtype.is_complex:
-        return functools.partial(_complex_quotient, node.dtype)
+        return functools.partial(_in_blocks, functools.partial(_complex_quotient, node.dtype))
     if node.op in _BY_FORMULA and node.dtype.is_complex:
         return _complex_formula(node.op, node.dtype, len(node.src))
     if node.op in ELEMENTWISE:

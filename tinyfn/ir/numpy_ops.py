@@ -47,8 +47,10 @@ def _logistic(x: NDArray) -> NDArray:
     return 1 / (1 + np.exp(-x))
 
 
-def _complex(real: NDArray, imag: NDArray) -> NDArray:
-    shape = build.broadcast_shapes("complex", real.shape, imag.shape)  # NumPy's own stops at 32 axes.
+def from_parts(real: NDArray, imag: NDArray) -> NDArray:
+    shape = real.shape
+    if imag.shape != shape:
+        shape = build.broadcast_shapes("complex", shape, imag.shape)  # NumPy's own stops at 32 axes.
     out = np.empty(shape, f"c{2 * real.dtype.itemsize}")
     out.real, out.imag = real, imag
     return out
@@ -101,7 +103,7 @@ _UFUNCS: dict[Op, Any] = {
     Op.FMA: lambda a, b, c: a * b + c,
     Op.REAL: np.real,
     Op.IMAG: np.imag,
-    Op.COMPLEX: _complex,
+    Op.COMPLEX: from_parts,
     Op.THREEFRY: _threefry,
 }
 
