@@ -197,6 +197,37 @@ def test_a_circle_of_waits_through_two_processes_raises_and_the_next_call_is_rig
     )
 
 
+def test_a_circle_raises_in_a_process_that_reads_of_it_only_after_the_other_has_given_up():
+    impatient_job(
+        """
+        mesh, spec = fn.make_mesh((2, 2), ("process", "device")), P("process", "device")
+        g = fn.shard_map(
+            lambda x: lax.cond(x[0, 0] > 0, lambda x: lax.psum(x, "process"), abs, x),
+            mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False,
+        )
+        board = process.job._board
+        read = board.read
+
+        def read_late():
+            if me in board._stuck:
+                board.read = read
+                MPI.COMM_WORLD.Barrier()
+            read()
+
+        if me:
+            board.read = read_late
+        else:  # It is stuck only after the other has stopped reading.
+            look = mpi.Job._look_for_deadlock
+            mpi.Job._look_for_deadlock = lambda *args: 1 in board._stuck and look(*args)
+        error = error_of(lambda: (fn.jit(g)(np.array([[0, 1], [0, 0]])), process.job.everyones(me)))
+        if not me:
+            MPI.COMM_WORLD.Barrier()
+        assert all("in a circle" in x for x in MPI.COMM_WORLD.allgather(error))
+        """,
+        devices=2,
+    )
+
+
 def test_a_process_with_no_room_for_its_results_tells_the_other_and_keeps_its_donated_argument():
     impatient_job(
         """

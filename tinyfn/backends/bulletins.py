@@ -6,6 +6,9 @@ awaits only notes that another of them had not sent when it said that it was stu
 
 That holds however old their bulletins are. The first of them to go on would need a note that another sent after its
 bulletin, and so that other went on earlier. A process that is merely slow posts nothing, and so is in no deadlock.
+
+The process that finds a deadlock raises, and so is no longer stuck. It first tells the others what it found, or they
+might never see the circle whole.
 """
 
 from __future__ import annotations
@@ -34,6 +37,10 @@ class Stuck(NamedTuple):
     sent: Counts
 
 
+class Deadlock(NamedTuple):
+    members: Mapping[int, Stuck]  # What each process in it had posted.
+
+
 class Failed(NamedTuple):
     runs: Mapping[int, int]  # The number that the failed run has for each other process that takes part.
     cause: str
@@ -41,6 +48,9 @@ class Failed(NamedTuple):
 
 class Left(NamedTuple):
     sent: Counts
+
+
+Bulletin = Stuck | Deadlock | Failed | Left
 
 
 def deadlocked(process: int, stuck: Mapping[int, Stuck]) -> set[int]:
@@ -65,10 +75,11 @@ class Board:
         self._lock = threading.RLock()
         self._sending: list[tuple[int, Any]] = []  # Requests, with their destinations.
         self._stuck: dict[int, Stuck] = {}
+        self._deadlock: Mapping[int, Stuck] = {}  # The last that this process was found to be in.
         self.failures: dict[tuple[int, int], str] = {}  # The cause, by the process and the number of the run.
         self.left: dict[int, Counts] = {}
 
-    def post(self, bulletin: Stuck | Failed | Left) -> None:
+    def post(self, bulletin: Bulletin) -> None:
         with self._lock:
             self._note(self._index, bulletin)
             self._sending += [(rank, self._communicator.isend(bulletin, rank)) for rank in self._others]
@@ -83,10 +94,13 @@ class Board:
             if self._sending:
                 self._sending = [(rank, request) for rank, request in self._sending if not request.Test()]
 
-    def _note(self, process: int, bulletin: Stuck | Failed | Left) -> None:
+    def _note(self, process: int, bulletin: Bulletin) -> None:
         self._stuck.pop(process, None)
         if isinstance(bulletin, Stuck):
             self._stuck[process] = bulletin
+        elif isinstance(bulletin, Deadlock):
+            if self._index in bulletin.members:
+                self._deadlock = bulletin.members
         elif isinstance(bulletin, Left):
             self.left[process] = bulletin.sent
         elif self._index in bulletin.runs:
@@ -95,9 +109,13 @@ class Board:
     def deadlock(self, own: Stuck) -> set[int]:
         """Says that this process is stuck, and returns the processes that it is in a deadlock with, if any."""
         with self._lock:
-            if self._stuck.get(self._index) != own:
-                self.post(own)
-            return deadlocked(self._index, self._stuck) - {self._index}
+            if self._deadlock.get(self._index) != own:
+                if self._stuck.get(self._index) != own:
+                    self.post(own)
+                if not (found := deadlocked(self._index, self._stuck)):
+                    return set()
+                self.post(Deadlock({process: self._stuck[process] for process in found}))
+            return set(self._deadlock) - {self._index}
 
     @property
     def is_delivered(self) -> bool:
