@@ -53,7 +53,9 @@ class Mail:
         self._ended: set[int] = set()
         self._failed = False
         self._errors: list[BaseException] = []  # The earliest first.
-        self.abroad: dict[int, Any] = {}  # What some devices wait for from other processes.
+        self.abroad: dict[
+            int, Any
+        ] = {}  # For each device that waits for another process, the notes it awaits.
 
     def run(self, tasks: Sequence[Callable[[], T]], linked: bool) -> list[T]:
         """Runs a task for each device at once. If one fails or the caller is interrupted, all stop before this raises.
@@ -113,7 +115,8 @@ class Mail:
 
     def get(self, sender: int, receiver: int, expected: int) -> Span:
         self._asked[sender, receiver] += 1
-        self._awaited[receiver], before = sender, None
+        self._awaited[receiver] = sender
+        before = None
         while True:
             try:
                 number, span = self._queues[sender, receiver].get(timeout=_PATIENCE)

@@ -22,10 +22,9 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-_WAKE_SECONDS = (
-    0.05  # A signal that another thread receives does not wake the main one, which has to handle it.
-)
-# Of address space: a thread's stack, and what glibc needs to reserve a heap for it. With no heap, each of the thread's
+# Only the main thread runs signal handlers, and a signal that goes to another does not wake it. So it wakes this often.
+_WAKE_SECONDS = 0.05
+# The address space for a thread's stack, and for glibc to reserve a heap for it. With no heap, each of the thread's
 # allocations takes a whole page, and LLVM would soon end the process for lack of memory.
 _THREAD_BYTES = 160 << 20
 
@@ -88,7 +87,8 @@ def start_all(tasks: Sequence[Task[Any]]) -> None:
         for _ in tasks:
             inboxes.append(_recruit())
         for task in tasks:
-            inbox, task.is_started = inboxes[-1], True  # No signal handler runs before the next call returns.
+            # No signal handler can run between these statements, so a task that is marked is really started.
+            inbox, task.is_started = inboxes[-1], True
             del inboxes[-1]
             inbox.put(task)
     finally:

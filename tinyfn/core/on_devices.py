@@ -172,29 +172,32 @@ class OnDevices:
             x._buffer = placed
         return placed.blocks
 
-    def _reserve(self, operands: Sequence[Array], buffers: list[list[Buffer]]) -> list[Reserved]:
+    def _reserve(self, operands: Sequence[Array]) -> list[Reserved]:
         """Deletes the donated operands, and allocates on every device. If that fails, the caller gets them back."""
-        kept = {k: _without(operands[k]._stored(), [each[k] for each in buffers]) for k in self._donated}
-        try:
-            for number in kept:
-                operands[number].delete()
-            return [code.reserve(each) for code, each in zip(self._executables, buffers)]
-        except BaseException as error:
-            for number, storage in kept.items():
-                if isinstance(storage, Placed) and not storage.blocks:
-                    storage = storage._replace(blocks=[each[number] for each in buffers])
-                operands[number]._buffer = storage
-            if process.job and self._partners:
-                process.job.give_up(self._partners, error)
-            raise
-
-    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
         blocks = list(map(self._blocks, operands, self._inputs))
         buffers = [
             [each[k] for each in blocks] + coordinates for k, coordinates in enumerate(self._coordinates)
         ]
-        del blocks
-        reserved = self._reserve(operands, buffers)
+        kept = {number: _without(operands[number]._stored(), blocks[number]) for number in self._donated}
+        blocks.clear()
+        try:
+            for number in kept:
+                operands[number].delete()
+            return [code.reserve(each) for code, each in zip(self._executables, buffers)]
+        except BaseException:
+            for number, storage in kept.items():
+                if isinstance(storage, Placed) and not storage.blocks:
+                    storage = storage._replace(blocks=[each[number] for each in buffers])
+                operands[number]._buffer = storage
+            raise
+
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        try:
+            reserved = self._reserve(operands)
+        except BaseException as error:
+            if process.job and self._partners:
+                process.job.give_up(self._partners, error)
+            raise
         tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, reserved)]
         if self._team is None:
             results = [tasks[0](None)]

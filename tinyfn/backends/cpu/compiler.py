@@ -107,10 +107,11 @@ def compile_text(text: str, machine: Machine) -> bytes:
 class Library(dict[str, int]):
     """The address of each exported name. The code stays loaded for at least as long as this lives."""
 
-    linker: Any  # That loaded it.
+    linker: Any  # The one that loaded the code, which has to outlive it.
 
 
-# What keeps each library loaded. Once the library is garbage, the next load unloads it.
+# llvmlite's resource tracker for each library, which keeps its code loaded. Freeing one calls llvmlite, so a library
+# that becomes garbage only joins `_unused`, and the next load frees its tracker.
 _trackers: dict[int, tuple[weakref.ref[Library], Any]] = keep_forever({})
 _unused: list[weakref.ref[Library]] = []
 

@@ -12,7 +12,8 @@ import ctypes
 import sys
 import threading
 
-# Its own exit handler empties its registry. Registered before ours, that runs after, and daemons work on meanwhile.
+# optree's exit handler empties its registry of pytrees. Importing it first makes that run after ours, so that daemon
+# threads do not meet an empty registry while ours compiles.
 import optree  # noqa: F401
 
 from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
