@@ -283,3 +283,11 @@ def test_lookups_inside_and_outside_a_branch_or_loop_add_up():
         np.testing.assert_array_equal(gradient, np.pad(slopes, (3, 194)))
     padded = fn.jit(lambda p, x: lax.cond(p, lambda: fnp.pad(x, (0, 199)), lambda: fnp.zeros(200)))
     assert np.signbit(padded(True, -fnp.zeros(1))[0])
+
+
+def test_a_custom_rule_that_sets_one_element_of_zeros_costs_that_element():
+    n, look = 100_000, fn.custom_vjp(lambda x, i: x[i])
+    look.defvjp(lambda x, i: (x[i], i), lambda i, ct: (fnp.zeros(n).at[i].set(ct), None))
+    gradient = fn.grad(lambda x: lax.fori_loop(0, n, lambda i, total: total + look(x, i // 2), 0.0))
+    assert Lowered(gradient, like((n,))).work() < 300 * n
+    np.testing.assert_array_equal(fn.jit(gradient)(fnp.ones(n)), np.repeat([2, 0], n // 2))

@@ -48,6 +48,9 @@ class _Loops:
                 lambda a, i: a[i, 1:].max() + a[i + 1],
                 lambda a, i: a.T[:, i],
                 lambda a, i: a[1:][i],
+                lambda a, i: a.reshape(2, -1, _WIDTH)[i % 3][i - 2],
+                lambda a, i: lax.dynamic_slice_in_dim(a, i, len(a) // 2)[3, ::-1],
+                lambda a, i: (-a * 0.7)[i],
                 lambda a, i: a.reshape(-1)[i * 2 + fnp.arange(_WIDTH)],
                 lambda a, i: a[fnp.stack([i, i // 2, i])].mean(0),
                 lambda a, i: lax.dynamic_slice_in_dim(a, i, 2).mean(0),
@@ -65,6 +68,7 @@ class _Loops:
                 lambda x, i, v: getattr(x.at[fnp.stack([i, i // 2, i])], how)(fnp.stack([v, v * 0.5, -v])),
                 lambda x, i, v: getattr(x.reshape(-1).at[i * 3], how)(v[1]).reshape(x.shape),
                 lambda x, i, v: fnp.where(i % 2 == 0, x, getattr(x.at[i], how)(v)),
+                lambda x, i, v: fnp.where(i % 2 == 0, x.at[i].set(v).at[i - 1].add(v), x.at[i // 2].set(-v)),
                 lambda x, i, v: lax.dynamic_update_slice(x, v[None, 1:], (i, 0)),
             ]
         )

@@ -189,3 +189,23 @@ def test_a_callbacks_writes_reach_a_buffer_that_the_traced_function_writes_too()
 
     f(5.0), f(6.0)
     assert out.tolist() == [6, 0, 1]
+
+
+def test_a_backward_rule_that_branches_does_not_see_what_changes_after_vjp():
+    k, buffer = 2.0, np.float32([3])
+    f = fn.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, ct: (ct * k * buffer[0] if ct > 0 else ct,))
+    _, pull = fn.vjp(f, 1.0)
+    k = buffer[0] = 0.0
+    assert pull(1.0)[0] == 6
+
+
+@pytest.mark.parametrize("around", AROUND)
+def test_the_effects_of_both_halves_of_a_reverse_rule_happen_once(around):
+    seen = []
+    f = fn.custom_vjp(lambda x: 2 * x)
+    f.defvjp(
+        lambda x: (2 * x, fn.debug.callback(lambda v: seen.append(("forward", v.item())), x)),
+        lambda _, ct: (fn.debug.callback(lambda v: seen.append(("backward", v.item())), ct), (2 * ct,))[1],
+    )
+    assert fn.jit(fn.grad(AROUND[around](f)))(3.0) == 2 and seen == [("forward", 3), ("backward", 1)]

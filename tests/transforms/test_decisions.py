@@ -117,7 +117,7 @@ def test_a_checkpoint_takes_the_branch_that_the_forward_pass_took(choice):
 
     @fn.checkpoint
     def f(y, x, threshold):
-        company = fnp.sin(x * x).sum(-1).sum()
+        company = CHOICES[choice](lambda x: fnp.sin(x * x).sum(-1)[0] > 0, lax.stop_gradient(y), x)
         return CHOICES[choice](lambda x: (x * x).sum(-1)[0] >= threshold, y, x) + 0 * company
 
     both, second = fn.jit(fn.value_and_grad(f)), fn.jit(fn.grad(fn.grad(f)))

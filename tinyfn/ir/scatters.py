@@ -14,7 +14,6 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-from tinyfn.ir.updates import is_small_update
 
 
 def block_sizes(node: UOp) -> Shape:
@@ -145,16 +144,3 @@ def idle_updates(node: UOp, x: UOp) -> UOp:
     if combiner is Op.ADD and node.dtype.is_inexact:
         return -updates.like(0)  # Adding 0.0 would turn -0.0 into 0.0.
     return updates.like(build.identity(combiner, node.dtype))
-
-
-def as_masked_update(node: UOp) -> UOp | None:
-    """`where(flag, x.at[i].set(v), x)` as one small update of `x`, if the node is such a choice."""
-    if node.op is not Op.WHERE or node.src[0].op is not Op.EXPAND:
-        return None
-    flag, chosen, other = node.src
-    for update, x in ((chosen, other), (other, chosen)):
-        if is_small_update(update) and update.src[0] is x:
-            values = update.src[1], idle_updates(update, x)
-            masked = build.where(at_blocks(update, flag), *(values if update is chosen else values[::-1]))
-            return update.with_src((x, masked, *update.src[2:]))
-    return None

@@ -39,8 +39,9 @@ def moved_sources(node: UOp) -> Sequence[int] | None:
         return range(len(node.src))
     if node.op in (Op.RESHAPE, Op.PERMUTE, Op.FLIP) or (node.op is Op.PAD and is_zero(node.src[1])):
         return [0]
-    if node.op is Op.SCATTER and node.arg.combiner is Op.ADD:
-        return [0]
+    if node.op is Op.SCATTER:  # To set zeros to something, once each, is to add it.
+        sets_zeros = node.arg.combiner is None and node.arg.unique and is_zero(node.src[0])
+        return [0] if sets_zeros or node.arg.combiner is Op.ADD else None
     is_mask = node.op is Op.WHERE and node.src[0].op is Op.EXPAND
     return [1, 2] if is_mask and is_small_part(node.src[0].src[0].size, node.size) else None
 

@@ -220,9 +220,10 @@ def reduce_window(
         "reduce_window", x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
     )
     moves = tuple([None if move == Slide() else move for move in every])
-    if (combiner := _combiner("reduce_window", computation, arrays, structure)) is None:
-        if _overlap_much(x.shape, moves):
-            return _fold_by_doubling(computation, arrays, starts, structure, moves)
+    combiner = _combiner("reduce_window", computation, arrays, structure)
+    if combiner in (None, Op.MUL) and _overlap_much(x.shape, moves):  # A product's derivative stores windows.
+        return _fold_by_doubling(computation, arrays, starts, structure, moves)
+    if combiner is None:
         windows = [apply(windowed, x, start, moves, weak=x._aval.weak) for x, start in zip(arrays, starts)]
         return _fold(computation, windows, starts, structure, _inner_axes(moves))
     if combiner in (Op.MAX, Op.MIN) and x._aval.dtype.is_float and any(moves):

@@ -10,7 +10,7 @@ from tinyfn.ir.liveness import drop_dead
 from tinyfn.lower.blocking import in_blocks
 from tinyfn.lower.complex_pairs import split_complex
 from tinyfn.lower.exchanges import with_exchanges
-from tinyfn.lower.graph import simplified, specialised, with_masked_updates
+from tinyfn.lower.graph import simplified, specialised, with_shortened
 from tinyfn.lower.kernels import Chooser, kernel_of
 from tinyfn.lower.memory import plan
 from tinyfn.lower.placement import place
@@ -20,7 +20,7 @@ from tinyfn.lower.target import Target
 
 # Each gives the same function. After them, a complex value is a last axis of two reals.
 GRAPH_PASSES: dict[str, Callable[[Body, Target], Body]] = {
-    "inline": lambda body, target: with_masked_updates(drop_dead(inline(body))),
+    "inline": lambda body, target: with_shortened(drop_dead(inline(body))),
     "place": place,
     "accumulate": lambda body, target: with_running_sums(drop_dead(body)),
     "split complex": lambda body, target: split_complex(body),

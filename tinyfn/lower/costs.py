@@ -16,6 +16,7 @@ SLOW: dict[Op, int] = {
 }
 WORTH_THREADS = 6000
 _PART = 60_000  # Long enough that claiming it costs nothing, and short enough to even out the threads.
+_LONGEST_PART = 300_000_000  # About a tenth of a second. Ctrl-C stops a kernel between its parts.
 
 
 def parts_for(cycles: float, target: Target) -> int:
@@ -25,4 +26,5 @@ def parts_for(cycles: float, target: Target) -> int:
     if cycles < WORTH_THREADS or target.threads == 1:
         return 1
     threads = min(target.threads, int(2 * cycles // WORTH_THREADS))
-    return threads * min(max(int(cycles // (threads * _PART)), 1), 8)
+    evened_out = min(max(int(cycles // (threads * _PART)), 1), 8)
+    return threads * max(evened_out, int(cycles // (threads * _LONGEST_PART)))

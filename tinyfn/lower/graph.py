@@ -10,7 +10,7 @@ from tinyfn.ir.body import Body, Role, per_body
 from tinyfn.ir.flags import Flags, omit
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
-from tinyfn.ir.scatters import as_masked_update
+from tinyfn.ir.shortening import shortened
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower import decompose, loops, simplify
 from tinyfn.lower.machines import scheduler
@@ -39,16 +39,16 @@ def simplified(body: Body) -> Body:
 
 
 @per_body
-def with_masked_updates(body: Body) -> Body:
-    """With each choice between an array and a small update of it made among the updates alone."""
-    if Op.SCATTER not in body.ops or Op.WHERE not in body.ops:
+def with_shortened(body: Body) -> Body:
+    """With lookups and updates that touch only their own elements. See `ir/shortening.py`."""
+    if body.ops.isdisjoint((Op.GATHER, Op.SCATTER)):
         return body
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op in NESTED:
-            bodies = tuple(map(with_masked_updates, node.arg.bodies))
+            bodies = tuple(map(with_shortened, node.arg.bodies))
             return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
-        return as_masked_update(node := node.with_src(src)) or node
+        return shortened(node.with_src(src))
 
     return Body(body.params, rebuild(body.results, make, {}))
 

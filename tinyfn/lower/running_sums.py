@@ -125,7 +125,11 @@ def _destinations(total: UOp, path: Path, masks: Sequence[UOp]) -> UOp:
 def _added(total: UOp, term: _Term, value: UOp, masks: Sequence[UOp], is_scatter: bool) -> UOp:
     """`total` with a first-order term added in place. `value` is what the term's node has become."""
     if is_scatter and all(node.op is Op.RESHAPE for node, _ in term.path):
-        return build.reshape(value.with_src((build.reshape(total, value.shape), *value.src[1:])), total.shape)
+        _, updates, *starts = value.src
+        x = build.scatter(
+            build.reshape(total, value.shape), updates, starts, value.arg.axes, Op.ADD, value.arg.unique
+        )
+        return build.reshape(x, total.shape)
     positions, unique = _destinations(total, term.path, masks), True
     if is_scatter:
         fit = build.expand(blocks_that_fit(value), value.src[1].shape, tuple(range(value.src[2].ndim)))

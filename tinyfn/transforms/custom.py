@@ -164,7 +164,7 @@ def linear_call(fun: Function, transpose: Function, residuals: Any, linear_args:
     early, top = None, stack.top
     if top and (top.derivatives or top.rules):  # A rule's tangents may be transposed, so those count too.
         early = attempt(transpose, leaves[count:], len(top.derivatives), functools.partial(trace, transpose))
-    late = transpose if early else as_of_now(transpose)
+    late = transpose if early else as_of_now(transpose, is_rule=True)
 
     def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
         inputs = [*src[count : len(leaves)], *instantiate(cotangents, staged.body.results)]

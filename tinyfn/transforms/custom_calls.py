@@ -81,7 +81,7 @@ class ForwardRule:
         if outer is not None and (not self._symbolic or sum(takes) == 1):
             self._traced = attempt(rule, arguments, outer, functools.partial(self._trace, takes))
         if self._traced is None:
-            self._jvp = as_of_now(self._jvp)
+            self._jvp = as_of_now(self._jvp, is_rule=True)
         return self._traced is not None
 
     def _trace(self, takes: Sequence[bool], when: Early | Late) -> _Derivatives:
@@ -140,9 +140,9 @@ class ReverseRule:
                     rule, (), outer, functools.partial(self._trace_backward, self._first, takes)
                 )
         if self._first is None:
-            self._forward = as_of_now(self._forward)
+            self._forward = as_of_now(self._forward, is_rule=True)
         if self._second is None:
-            self._backward = as_of_now(self._backward)
+            self._backward = as_of_now(self._backward, is_rule=True)
         return self._first is not None
 
     def _trace_forward(self, when: Early | Late) -> _ForwardPass:

@@ -9,7 +9,8 @@ from tinyfn.ir.body import Body, Nested, bundle, once, params, per_body, results
 from tinyfn.ir.collectives import is_marker
 from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import Op
-from tinyfn.ir.scatters import as_masked_update, as_replacement
+from tinyfn.ir.scatters import as_replacement
+from tinyfn.ir.shortening import shortened_tangent
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.ir.updates import fixed_carries, is_small_update, without_fixed_carries
 from tinyfn.transforms.decisions import Decided, with_decisions
@@ -40,7 +41,7 @@ class Differentiator:
                 tangent = incoming[0].src[node.arg]  # type: ignore[union-attr]
             elif node.dtype.is_inexact:
                 tangent = _tangent_in_place(out, incoming) or tangent_of(out, incoming)
-                tangent = tangent and (as_masked_update(tangent) or tangent)
+                tangent = tangent and shortened_tangent(tangent)
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
                 with origins.on_behalf_of(node):
                     results, several_tangents = self._several(out, incoming)

@@ -54,6 +54,7 @@ PARTIALS: dict[Op, tuple[Callable[..., UOp], ...]] = {
     Op.LOGISTIC: (lambda d, out, x: d * (out * (1 - out)),),
     Op.SUB: (lambda d, out, x, y: d, lambda d, out, x, y: -d),
     Op.MUL: (lambda d, out, x, y: d * y, lambda d, out, x, y: d * x),
+    Op.FMA: (lambda d, out, x, y, z: d * y, lambda d, out, x, y, z: d * x, lambda d, out, x, y, z: d),
     Op.DIV: (lambda d, out, x, y: d / y, lambda d, out, x, y: -(d * out) / y),
     Op.REM: (lambda d, out, x, y: d, lambda d, out, x, y: d * -((x - out) / y).apply(Op.ROUND)),
     Op.POW: (

@@ -13,7 +13,7 @@ from tinyfn.core.trace import TOKEN, Trace, replay, set_token, stack
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.body import params
 from tinyfn.ir.flags import pick, unpick
-from tinyfn.ir.ops import VIEWS
+from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.forward import Differentiator
@@ -46,10 +46,10 @@ class DerivativeTrace(Trace):
         self.arguments = [self.argument(x._aval) for x in primals]
         self.values.update({tracer._node: x for tracer, x in zip(self.arguments, primals)})
         self.seeds = [self._param(x._aval) if x._aval.dtype.is_inexact else None for x in primals]
-        seeded = {tracer._node: seed for tracer, seed in zip(self.arguments, self.seeds) if seed}
+        self.seeded = {tracer._node: seed for tracer, seed in zip(self.arguments, self.seeds) if seed}
         self.values.update({seed: d for seed, d in zip(self.seeds, tangents or ()) if seed and d is not None})
-        self._differentiate = Differentiator(seeded, reverse, self._value_of_differentiated)
-        self._separate = Separator(seeded.values() if tangents is None else ())
+        self._differentiate = Differentiator(self.seeded, reverse, self._value_of_differentiated)
+        self._separate = Separator(self.seeded.values() if tangents is None else ())
 
     def has_derivative(self, node: UOp) -> bool:
         return self._differentiate([node])[1][0] is not None
@@ -128,9 +128,10 @@ class EagerForwardTrace(DerivativeTrace):
         if stack.top is not self:
             return
         alive = [x for reference in self.tracers or () if (x := reference()) is not None]
-        nodes = list(dict.fromkeys(x._node for x in alive))
+        nodes = dict.fromkeys(x._node for x in alive)
+        pending = [x for x in nodes if x.op is not Op.PARAM]
         try:
-            primals, tangents = self._differentiate(nodes)
+            primals, tangents = self._differentiate(pending)
             computed = [*primals, *filter(None, tangents)]
             with self.suspended():
                 values = replay(computed, self.values)
@@ -139,14 +140,18 @@ class EagerForwardTrace(DerivativeTrace):
             self._limit, self.is_behind = 2 * self._recorded_bytes, False
             return
         fresh = [self._param(Aval(*x.type)) for x in computed]
-        seeded = dict(zip(pick(fresh[: len(nodes)], tangents), fresh[len(nodes) :]))
-        renamed = dict(zip(nodes, fresh))
+        seeded = {x: self.seeded[x] for x in nodes if x in self.seeded}
+        kept = {x: self.values[x] for x in (*nodes, *seeded.values()) if x.op is Op.PARAM}
+        self.seeded = seeded | dict(zip(pick(fresh[: len(pending)], tangents), fresh[len(pending) :]))
+        self.values, self.captured, self._lifted = kept | dict(zip(fresh, values)), [], {}
+        renamed = dict(zip(pending, fresh))
         for x in alive:
-            x._node = renamed[x._node]
-        self.values, self.captured, self._lifted = dict(zip(fresh, values)), [], {}
-        self._differentiate = Differentiator(seeded, False, self._value_of_differentiated)
-        self._separate, self._recorded, self._limit = Separator(()), set(fresh), _MOST_RECORDED_BYTES
+            x._node = renamed.get(x._node, x._node)
+        self._differentiate = Differentiator(self.seeded, False, self._value_of_differentiated)
+        self._separate, self._recorded = Separator(()), set(self.values)
         self.tracers, self._recorded_bytes, self.is_behind = [*map(weakref.ref, alive)], 0, False
+        # Going through the living takes about as long as computing so many bytes for each.
+        self._limit = _MOST_RECORDED_BYTES + 4 * _BYTES_OF_NODE * len(alive)
 
 
 @dataclass(frozen=True, eq=False)

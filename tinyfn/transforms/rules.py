@@ -41,6 +41,10 @@ class Checkpoint:
 
     saves: Callable[[UOp], bool] | None = None
 
+    @property
+    def from_user(self) -> bool:
+        return self.saves is not None and not getattr(self.saves, "__module__", "").startswith("tinyfn.")
+
 
 @dataclass(frozen=True)
 class Named:

@@ -24,7 +24,7 @@ from tinyfn.ir.numpy_ops import NDArray
 _Restore = Callable[
     [], Any
 ]  # Gives a value as it was, which is the very same object if nothing in it has changed.
-# A larger NumPy array is taken for a data set that the function reads from, and is not copied.
+# A larger NumPy array is taken for a data set that a callback reads from, and is not copied.
 _LARGEST_COPY = 16 << 20
 
 
@@ -47,7 +47,8 @@ def _same_bytes(a: NDArray, b: NDArray) -> bool:
 
 
 class _Recorder:
-    def __init__(self, copies: dict[int, Any]) -> None:
+    def __init__(self, copies: dict[int, Any], pins_all: bool) -> None:
+        self._pins_all = pins_all
         self._copies = copies  # The latest copy of each NumPy array in this trace, by the array's id.
         self._seen: dict[int, _Restore] = {}
         self.pinned: list[tuple[NDArray, NDArray]] = []  # Each array that changed, and the copy in its place.
@@ -55,7 +56,7 @@ class _Recorder:
     def __call__(self, value: Any) -> _Restore:
         if id(value) not in self._seen:
             self._seen[id(value)] = lambda: value  # What a function finds that refers to itself.
-            if type(value) is np.ndarray and value.nbytes <= _LARGEST_COPY:
+            if type(value) is np.ndarray and (self._pins_all or value.nbytes <= _LARGEST_COPY):
                 self._seen[id(value)] = self._array(value)
             elif type(value) is tuple:
                 self._seen[id(value)] = self._parts(value, value, lambda *parts: parts)
@@ -71,7 +72,7 @@ class _Recorder:
             copy = self._copies[id(array)] = array.copy()
 
         def restore() -> NDArray:
-            if _same_bytes(array, copy):
+            if not self._pins_all and _same_bytes(array, copy):
                 return array
             self.pinned.append((array, copy))
             return copy
@@ -95,9 +96,13 @@ class _Recorder:
 
     def _cell(self, cell: types.CellType) -> _Restore:
         restore = self(_contents(cell))
-        return lambda: (
-            cell if (then := restore()) is cell or then is _contents(cell) else types.CellType(then)
-        )
+
+        def as_it_was() -> types.CellType:
+            then = restore()
+            is_shared = then is cell or (then is _contents(cell) and not self._pins_all)
+            return cell if is_shared else types.CellType(then)
+
+        return as_it_was
 
     def _function(self, function: types.FunctionType) -> _Restore:
         code, cells = function.__code__, function.__closure__ or ()
@@ -124,12 +129,15 @@ class _Recorder:
         return restore
 
 
-def as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, with the variables that it closes over, and the NumPy arrays in them, as they are now."""
+def as_of_now(function: Callable[..., Any], is_rule: bool = False) -> Callable[..., Any]:
+    """`function`, with the variables that it closes over, and the NumPy arrays in them, as they are now.
+
+    A derivative rule belongs to the values of its call for good, so all its variables are pinned.
+    """
     if stack.top is None:
         return function
     deferred, settled = stack.top.deferred, [function]
-    recorder = _Recorder(deferred.copies)
+    recorder = _Recorder(deferred.copies, pins_all=is_rule)
     restore, pinned = recorder(function), recorder.pinned
 
     def settle() -> None:

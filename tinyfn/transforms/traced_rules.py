@@ -17,7 +17,7 @@ from tinyfn.core.array import Array, Aval, Tracer, known
 from tinyfn.core.mesh import Scope, in_scope
 from tinyfn.core.trace import TOKEN, Trace, only_differentiating, stack
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import External
+from tinyfn.ir.args import External, Type
 from tinyfn.ir.body import Body, params
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
@@ -85,16 +85,14 @@ class RuleTracer:
     def __init__(self, function: Function, staged: Staged, scope: Scope) -> None:
         self._function, self._staged, self._scope = function, staged, scope
         self._captured = list(staged.captured)
-        self._is_ordered = any(x is TOKEN for x in staged.captured)
 
     @property
     def staged(self) -> Staged:
-        """The function. It also takes the traced values that only its rules closed over."""
+        """The function. It also takes the traced values that only its rules closed over, and passes on effects."""
         body, extra = self._staged.body, self._captured[len(self._staged.captured) :]
-        unused = params([x._aval for x in extra], first=len(body.params))  # type: ignore[misc]
-        return self._staged._replace(
-            body=Body([*body.params, *unused], body.results), captured=self._captured
-        )
+        unused = params([Type(*x._aval[:2]) for x in extra], first=len(body.params))
+        results = [*body.results, *(x for x in unused if x.dtype is dtypes.token)]
+        return self._staged._replace(body=Body([*body.params, *unused], results), captured=self._captured)
 
     def trace(
         self, rule: Callable[..., Sequence[Array]], avals: Sequence[Aval], when: Early | Late
@@ -123,11 +121,11 @@ class RuleTracer:
 
     def _take_in(self, param: UOp, array: Array, is_early: bool) -> int | UOp:
         """A value that the rule closed over, and the function did not."""
-        if array is TOKEN:
-            return const(0, dtypes.token)
-        if is_early and isinstance(array, Tracer):
+        if is_early and (array is TOKEN or isinstance(array, Tracer)):
             self._captured.append(array)
             return len(self._captured) - 1
+        if array is TOKEN:
+            return const(0, dtypes.token)
         return UOp(Op.EXTERNAL, param.dtype, (), External(_Holder(array), param.shape))
 
     def apply(
@@ -139,7 +137,7 @@ class RuleTracer:
         """
         results = rule.body(*inputs, *(captured[x] if isinstance(x, int) else x for x in rule.closed_over))
         tokens = [results.pop()] if rule.has_effects else []
-        if ordered and self._is_ordered:
+        if ordered and any(x is TOKEN for x in self._captured):
             return results, tokens or [x for x, array in zip(captured, self._captured) if array is TOKEN]
         return [build.barrier(x, tokens) for x in results] if tokens else results, []
 
