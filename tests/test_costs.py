@@ -291,3 +291,25 @@ def test_a_custom_rule_that_sets_one_element_of_zeros_costs_that_element():
     gradient = fn.grad(lambda x: lax.fori_loop(0, n, lambda i, total: total + look(x, i // 2), 0.0))
     assert Lowered(gradient, like((n,))).work() < 300 * n
     np.testing.assert_array_equal(fn.jit(gradient)(fnp.ones(n)), np.repeat([2, 0], n // 2))
+
+
+def test_the_gradient_of_a_lookup_in_a_scaled_table_costs_the_lookup():
+    n = 100_000
+    gradient = fn.grad(lambda x: lax.fori_loop(0, n, lambda i, total: total + (-x / 4)[i // 2], 0.0))
+    assert Lowered(gradient, like((n,))).work() < 300 * n
+    np.testing.assert_array_equal(fn.jit(gradient)(fnp.ones(n)), np.repeat([-0.5, 0], n // 2))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, lambda f: lambda x: fn.jvp(f, (x,), (x,))[1]], ids=["plain", "jvp"]
+)
+def test_one_element_does_not_keep_its_array_alive(wrap):
+    def f(x):
+        firsts = []
+        for _ in range(100):
+            x = x + x / 100
+            firsts.append(x[0])
+        return sum(firsts)
+
+    peak, total = peak_bytes(wrap(f), fnp.ones(500_000))
+    assert peak < 60 * MEGABYTE and total == pytest.approx((1.01 ** np.arange(1, 101)).sum(), rel=1e-4)

@@ -50,7 +50,6 @@ class _Loops:
                 lambda a, i: a[1:][i],
                 lambda a, i: a.reshape(2, -1, _WIDTH)[i % 3][i - 2],
                 lambda a, i: lax.dynamic_slice_in_dim(a, i, len(a) // 2)[3, ::-1],
-                lambda a, i: (-a * 0.7)[i],
                 lambda a, i: a.reshape(-1)[i * 2 + fnp.arange(_WIDTH)],
                 lambda a, i: a[fnp.stack([i, i // 2, i])].mean(0),
                 lambda a, i: lax.dynamic_slice_in_dim(a, i, 2).mean(0),

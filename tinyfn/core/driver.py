@@ -23,7 +23,7 @@ from tinyfn.ir.args import Type
 from tinyfn.ir.batching import push
 from tinyfn.ir.body import Body, Nested, holds_users, params, per_body, several
 from tinyfn.ir.collectives import meshes_of
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.evaluate import compact, evaluate
 from tinyfn.ir.inline import inline
 from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.numpy_ops import NDArray
@@ -135,7 +135,7 @@ def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
     body = _without_rules(body) if body.inner else body
     if has_large_windows(body):
         return _compiled(body, None).on_buffers(arguments)
-    return list(map(_dense, evaluate(body, arguments, _run_nested)))
+    return list(map(compact, evaluate(body, arguments, _run_nested)))
 
 
 def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:

@@ -19,6 +19,8 @@ from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 RunNested = Callable[[UOp, Sequence[NDArray]], Sequence[NDArray]]
+# A view may keep alive so many times its own size, and so many bytes more.
+_KEPT_BY_VIEW, _FEW_BYTES = 8, 4096
 
 
 class _Step(NamedTuple):
@@ -156,6 +158,13 @@ def _unbroadcast(x: UOp) -> UOp:
     return x.src[0] if is_trailing else x
 
 
+def compact(x: NDArray) -> NDArray:
+    """`x` in row-major order, as native code reads it. A small view is copied, or it would keep a large array alive."""
+    if x.base is not None and getattr(x.base, "nbytes", 0) > _KEPT_BY_VIEW * x.nbytes + _FEW_BYTES:
+        return x.copy()
+    return x if x.flags.c_contiguous else x.copy()
+
+
 def _run_steps(steps: list[_Step], last: int, *values: Any) -> Any:
     """The value in slot `last`, after steps of which none is nested."""
     slots = list(values)
@@ -180,7 +189,7 @@ def one_result(body: Body) -> Callable[..., NDArray]:
         result = _QUIET.copy().run(function, *arguments)
         if type(result) is not np.ndarray or result.shape != shape:
             result = _full(result, shape)
-        return result if result.flags.c_contiguous else result.copy()
+        return compact(result)
 
     return run
 

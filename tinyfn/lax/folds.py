@@ -66,7 +66,10 @@ def _from_start(total: Array, start: Array, combiner: Op) -> Array:
 def _on_scalars(computation: _Computation, structure: TreeDef) -> Callable[..., list[Array]]:
     def on_leaves(left: list[Array], right: list[Array]) -> list[Array]:
         result = computation(structure.unflatten(left), structure.unflatten(right))
-        return [as_array(x, "a reduction's computation") for x in structure.flatten_up_to(result)]
+        leaves, found = flatten_sorted(result)
+        if found != structure:
+            raise ValueError(f"a reduction's computation returned {found}, but its operands are {structure}.")
+        return [as_array(x, "a reduction's computation") for x in leaves]
 
     return on_leaves
 

@@ -54,7 +54,7 @@ def polynomial(x: UOp, coefficients: Sequence[float | UOp]) -> UOp:
     """By Horner's rule. The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
+        total = total.apply(Op.FMA, x, coefficient) if x.dtype.is_float else total * x + coefficient
     return total
 
 

@@ -10,7 +10,7 @@ from tinyfn.ir.collectives import is_marker
 from tinyfn.ir.flags import Flags, pick, unpick
 from tinyfn.ir.ops import Op
 from tinyfn.ir.scatters import as_replacement
-from tinyfn.ir.shortening import shortened_tangent
+from tinyfn.ir.shortening import shortened, shortened_tangent
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.ir.updates import fixed_carries, is_small_update, without_fixed_carries
 from tinyfn.transforms.decisions import Decided, with_decisions
@@ -46,6 +46,8 @@ class Differentiator:
                 with origins.on_behalf_of(node):
                     results, several_tangents = self._several(out, incoming)
                 out, tangent = bundle(results), bundle(d or _ZERO for d in several_tangents)
+            # Reverse mode judges a loop by what it touches. Checked mode must see the indices as they were written.
+            out = out if origins.is_complete() else shortened(out)
             primals[node] = out = out.src[0] if is_marker(node) else out
             origins.inherit(out, node)
             if tangent is not None and tangent is not _ZERO:

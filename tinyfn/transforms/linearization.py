@@ -11,6 +11,7 @@ from tinyfn.core.array import Array, Aval, Tracer
 from tinyfn.core.convert import convert, zeros
 from tinyfn.core.trace import TOKEN, Trace, replay, set_token, stack
 from tinyfn.ir import build, dtypes, origins
+from tinyfn.ir.args import Type
 from tinyfn.ir.body import params
 from tinyfn.ir.flags import pick, unpick
 from tinyfn.ir.ops import VIEWS, Op
@@ -178,6 +179,11 @@ class LinearMap:
         # Numbered downwards from -1, so that they differ from every parameter of the graph.
         incoming = params(pick(self.results, given), first=-sum(given))  # type: ignore[arg-type]
         values.update(zip(incoming, pick(cotangents, given)))  # type: ignore[arg-type]
+        if (
+            stack.top is not None and stack.top.token is not TOKEN
+        ):  # A backward rule's effects come after those.
+            (token,) = params([Type((), dtypes.token)], first=-sum(given) - 1)
+            values[token], incoming = TOKEN, [build.barrier(ct, [token]) for ct in incoming]
 
         def peek(node: UOp) -> Array:
             values[node] = self._values([node], values, [Aval(*node.type)])[0]  # type: ignore[assignment]
