@@ -180,15 +180,19 @@ def test_a_callbacks_writes_reach_a_buffer_that_the_traced_function_writes_too()
     out = np.zeros(3)
 
     def write(v):
-        out[0] = v
+        out[0] += v
 
     @fn.jit
     def f(x):
-        fn.debug.callback(write, x)
-        out[2] += 1
+        for _ in range(3):
+            fn.debug.callback(write, x)
+            out[2] += 1
 
     f(5.0), f(6.0)
-    assert out.tolist() == [6, 0, 1]
+    assert out.tolist() == [33, 0, 3]
+    out[:] = 0
+    f(1.0)
+    assert out.tolist() == [3, 0, 0]
 
 
 def test_a_backward_rule_that_branches_does_not_see_what_changes_after_vjp():

@@ -45,13 +45,13 @@ class Deferred:
         self.pending: list[
             Callable[[], None]
         ] = []  # Each decides which of a function's variables are pinned.
-        self.copies: dict[int, Any] = {}
+        self.buffers: dict[int, Any] = {}  # The NumPy arrays among those variables, by id.
 
     def settle(self) -> None:
         for settle in self.pending.copy():
             settle()
         self.pending.clear()
-        self.copies.clear()
+        self.buffers.clear()
 
 
 class Trace(Assigning):

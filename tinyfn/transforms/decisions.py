@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tinyfn.ir import build, dtypes
-from tinyfn.ir.body import Body, Nested, Role, bundle, params, per_body, several
+from tinyfn.ir import build
+from tinyfn.ir.body import Body, Nested, Role, bundle, holds_users, params, per_body, several
 from tinyfn.ir.ops import COMPARISONS, NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
@@ -26,8 +26,8 @@ class Decided(NamedTuple):
 
 
 def with_decisions(body: Body) -> Decided | None:
-    """None if there is nothing to record, or if the body has effects, which must not be repeated."""
-    if any(x.dtype is dtypes.token for x in body.results):
+    """None if there is nothing to record, or if the body has callbacks: both functions may run, and would call them."""
+    if holds_users(body, Op.CALL):
         return None
     room = _FREE_BYTES + sum(x.type.nbytes for x in body.params)
     for in_loops in (True, False):

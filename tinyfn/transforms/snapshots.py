@@ -14,7 +14,7 @@ import dis
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,21 +42,54 @@ def _contents(cell: types.CellType) -> Any:
         return cell
 
 
-def _same_bytes(a: NDArray, b: NDArray) -> bool:
-    return a.shape == b.shape and a.tobytes() == b.tobytes()
+def _differ(a: NDArray, b: NDArray) -> NDArray:
+    return (a != b) & ((a == a) | (b == b))
+
+
+class _Buffer:
+    """A NumPy array that the functions of one trace close over."""
+
+    def __init__(self, array: NDArray) -> None:
+        self.array, self.latest = array, array.copy()
+        self.written = np.zeros(
+            array.shape, bool
+        )  # By those functions. It is their state, so it is never pinned.
+
+    def copy(self) -> NDArray:
+        if _differ(self.array, self.latest).any():
+            self.latest = self.array.copy()
+        return self.latest
+
+
+class _StandIn(NamedTuple):
+    """What a function gets in place of an array, of which some elements are pinned to their earlier values."""
+
+    buffer: _Buffer
+    earlier: NDArray
+    is_pinned: NDArray
+    array: NDArray
+
+    def refreshed(self) -> NDArray:
+        """Brings the other elements up to date, and returns a copy to compare with after the call."""
+        self.array[...] = np.where(self.is_pinned & ~self.buffer.written, self.earlier, self.buffer.array)
+        return self.array.copy()
+
+    def write_back(self, before: NDArray) -> None:
+        if (changed := _differ(self.array, before)).any():
+            np.copyto(self.buffer.array, self.array, where=changed)
+            self.buffer.written |= changed
 
 
 class _Recorder:
-    def __init__(self, copies: dict[int, Any], pins_all: bool) -> None:
-        self._pins_all = pins_all
-        self._copies = copies  # The latest copy of each NumPy array in this trace, by the array's id.
+    def __init__(self, buffers: dict[int, _Buffer], pins_all: bool) -> None:
+        self._buffers, self._pins_all = buffers, pins_all
         self._seen: dict[int, _Restore] = {}
-        self.pinned: list[tuple[NDArray, NDArray]] = []  # Each array that changed, and the copy in its place.
+        self.stand_ins: list[_StandIn] = []
 
     def __call__(self, value: Any) -> _Restore:
         if id(value) not in self._seen:
             self._seen[id(value)] = lambda: value  # What a function finds that refers to itself.
-            if type(value) is np.ndarray and (self._pins_all or value.nbytes <= _LARGEST_COPY):
+            if type(value) is np.ndarray:
                 self._seen[id(value)] = self._array(value)
             elif type(value) is tuple:
                 self._seen[id(value)] = self._parts(value, value, lambda *parts: parts)
@@ -67,15 +100,18 @@ class _Recorder:
         return self._seen[id(value)]
 
     def _array(self, array: NDArray) -> _Restore:
-        copy = self._copies.get(id(array))
-        if copy is None or not _same_bytes(array, copy):
-            copy = self._copies[id(array)] = array.copy()
+        if array.dtype.hasobject or not (self._pins_all or array.nbytes <= _LARGEST_COPY):
+            return lambda: array
+        buffer = self._buffers.get(id(array)) or self._buffers.setdefault(id(array), _Buffer(array))
+        earlier = buffer.copy()
 
+        @functools.cache
         def restore() -> NDArray:
-            if not self._pins_all and _same_bytes(array, copy):
+            is_pinned = _differ(array, earlier) | self._pins_all
+            if not is_pinned.any():
                 return array
-            self.pinned.append((array, copy))
-            return copy
+            self.stand_ins.append(_StandIn(buffer, earlier, is_pinned, earlier.copy()))
+            return self.stand_ins[-1].array
 
         return restore
 
@@ -137,21 +173,18 @@ def as_of_now(function: Callable[..., Any], is_rule: bool = False) -> Callable[.
     if stack.top is None:
         return function
     deferred, settled = stack.top.deferred, [function]
-    recorder = _Recorder(deferred.copies, pins_all=is_rule)
-    restore, pinned = recorder(function), recorder.pinned
+    recorder = _Recorder(deferred.buffers, pins_all=is_rule)
+    restore, stand_ins = recorder(function), recorder.stand_ins
 
     def settle() -> None:
         settled[0] = restore()
 
     def call(*args: Any, **kwargs: Any) -> Any:
         deferred.settle()  # All at once, before any of them has changed what another closes over.
-        before = [copy.copy() for _, copy in pinned]
+        before = [each.refreshed() for each in stand_ins]
         result = settled[0](*args, **kwargs)
-        for (array, copy), old in zip(
-            pinned, before
-        ):  # What the function writes must reach the user's array.
-            if not _same_bytes(copy, old):
-                np.copyto(array, copy, where=(copy != old) & ((copy == copy) | (old == old)))
+        for each, old in zip(stand_ins, before):
+            each.write_back(old)
         return result
 
     deferred.pending.append(settle)
