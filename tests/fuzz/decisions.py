@@ -13,11 +13,12 @@ import tinyfn.numpy as fnp
 from fuzz.control import Plain, Staged
 from tinyfn import lax
 
+# Of a gradient, relative to its largest element.
 TOLERANCES = {
     "float32": 1e-4,
     "float16": 1e-2,
     "bfloat16": 6e-2,
-}  # Of a gradient, relative to its largest element.
+}
 _MOST_STEPS = 12
 
 

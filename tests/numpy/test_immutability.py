@@ -97,9 +97,8 @@ IMPORTS = {
 @pytest.mark.parametrize("name", IMPORTS)
 def test_a_producer_that_changes_its_memory_later_changes_nothing(name):
     source = np.ones(5000, np.float32)
-    for x in [
-        IMPORTS[name](source) for _ in range(2)
-    ]:  # The second call of a jitted function is another path.
+    # The second call of a jitted function is another path.
+    for x in [IMPORTS[name](source) for _ in range(2)]:
         source[:] = 0
         same(x, np.ones(5000))
 

@@ -137,7 +137,7 @@ def test_a_rule_that_no_derivative_needs_may_raise_or_call_itself():
         fn.grad(broken)(2.5)
 
 
-@pytest.mark.parametrize("around", [*AROUND.keys() - {"cached jit"}])
+@pytest.mark.parametrize("around", sorted(AROUND.keys() - {"cached jit"}))
 def test_a_callback_made_in_a_python_loop_sees_its_own_step(around):
     seen = []
 
@@ -213,3 +213,10 @@ def test_the_effects_of_both_halves_of_a_reverse_rule_happen_once(around):
         lambda _, ct: (fn.debug.callback(lambda v: seen.append(("backward", v.item())), ct), (2 * ct,))[1],
     )
     assert fn.jit(fn.grad(AROUND[around](f)))(3.0) == 2 and seen == [("forward", 3), ("backward", 1)]
+
+
+@pytest.mark.parametrize("around", AROUND)
+def test_a_forward_rule_may_print_a_tangent_that_reverse_mode_never_has(around):
+    f = fn.custom_jvp(lambda x: x * x)
+    f.defjvp(lambda xs, ds: (xs[0] ** 2, fn.debug.callback(lambda _: None, ds[0]) or 2 * xs[0] * ds[0]))
+    assert fn.grad(AROUND[around](f))(2.0) == fn.jvp(AROUND[around](f), (2.0,), (1.0,))[1] == 4

@@ -126,3 +126,34 @@ def test_a_checkpoint_takes_the_branch_that_the_forward_pass_took(choice):
         for threshold in exact + np.spacing(exact) * np.arange(-2, 3, dtype=np.float32):
             assert tuple(map(float, both(1.0, x, threshold))) in ((1, 2), (3, 3))
     assert second(1.0, x, exact / 2) == 2 and second(1.0, x, exact * 2) == 0
+
+
+SUMS = {
+    "sum": lambda x: x.sum(-1),
+    "squares": lambda x: (x * x).sum(-1),
+    "columns": lambda x: (x * 1.1).sum(0),
+    "all": lambda x: (x * x).sum()[None],
+    "softmax": lambda x: fn.nn.softmax(x)[:, 0],
+    "product": lambda x: x @ x[0],
+}
+
+
+@pytest.mark.parametrize("shape", [(16, 100), (64, 1024), (3, 1000), (3, 5000)], ids=str)
+@pytest.mark.parametrize("name", SUMS)
+def test_a_sum_has_the_same_bits_when_a_derivative_computes_it_again(name, shape):
+    """The slope in `y` is the sum as the backward pass has it. The forward pass takes it beside other sums."""
+
+    def f(y, x):
+        total = SUMS[name](x)
+        return (total * y).sum() + fnp.sin(x * x).sum(-1).sum() + fnp.exp(x).sum(0).sum(), (total, x * x)
+
+    def looped(y, x):
+        start = 0.0, fn.tree.map(fnp.zeros_like, f(y, x))
+        return lax.while_loop(lambda c: c[0] < x[0, 0], lambda c: (c[0] + 1, f(y, x + c[0])), start)[1]
+
+    x = np.random.default_rng(0).random(shape, np.float32)
+    for around in (fn.checkpoint(f), looped):
+        (_, (total, _)), slope = fn.jit(fn.value_and_grad(around, has_aux=True))(
+            fnp.ones_like(SUMS[name](x)), x
+        )
+        np.testing.assert_array_equal(slope, total)

@@ -53,9 +53,8 @@ class Mail:
         self._ended: set[int] = set()
         self._failed = False
         self._errors: list[BaseException] = []  # The earliest first.
-        self.abroad: dict[
-            int, Any
-        ] = {}  # For each device that waits for another process, the notes it awaits.
+        # For each device that waits for another process, the notes it awaits.
+        self.abroad: dict[int, Any] = {}
 
     def run(self, tasks: Sequence[Callable[[], T]], linked: bool) -> list[T]:
         """Runs a task for each device at once. If one fails or the caller is interrupted, all stop before this raises.

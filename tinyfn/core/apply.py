@@ -107,9 +107,8 @@ def apply_several(
         if nodes:
             trace.record(nodes[0].src[0], False)
         if nodes and _calls_user(arg) and only_differentiating(stack.top):
-            known(
-                results[0]
-            )  # Values are at hand, so the callback runs now, and sees Python's state as it is.
+            # Values are at hand, so the callback runs now, and sees Python's state as it is.
+            known(results[0])
     return take_token(results)
 
 

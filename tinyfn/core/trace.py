@@ -42,9 +42,8 @@ class Deferred:
     """The user's functions that will run after their call. See `transforms/snapshots.py`."""
 
     def __init__(self) -> None:
-        self.pending: list[
-            Callable[[], None]
-        ] = []  # Each decides which of a function's variables are pinned.
+        # Each decides which of a function's variables are pinned.
+        self.pending: list[Callable[[], None]] = []
         self.buffers: dict[int, Any] = {}  # The NumPy arrays among those variables, by id.
 
     def settle(self) -> None:

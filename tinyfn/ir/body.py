@@ -138,6 +138,11 @@ class Nested:
     def body(self) -> Body:
         return self.bodies[0]
 
+    @property
+    def has_own_derivative(self) -> bool:
+        """Whether a rule stands in for the body's derivative. It expects these very inputs and outputs."""
+        return hasattr(self.rule, "covered")
+
     @cached_property
     def results(self) -> tuple[Type, ...]:
         return tuple(

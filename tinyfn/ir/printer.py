@@ -40,7 +40,7 @@ def format_constant(node: UOp) -> str:
 
 def format_details(node: UOp) -> list[str]:
     """What the result's type does not already say."""
-    if node.arg is None or node.op in (Op.ADD, Op.RESHAPE, Op.IOTA, Op.EXTERNAL, Op.CALL):
+    if node.arg is None or node.op in (Op.ADD, Op.MUL, Op.RESHAPE, Op.IOTA, Op.EXTERNAL, Op.CALL):
         return []
     if not hasattr(node.arg, "_fields"):
         return [str(node.arg)]

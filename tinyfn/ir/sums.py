@@ -11,6 +11,9 @@ from tinyfn.ir.uop import UOp
 
 # The argument of an ADD that the compiler made. Its terms may be added in any order, which a user's may not.
 ANY_ORDER = "any order"
+# The argument of a MUL that is a term of a matrix product, and so may be fused with the addition that takes it in.
+# Any other MUL is rounded first, or its sum would depend on whether a kernel found it in memory.
+FUSED = "fused"
 
 
 def plus(a: UOp, b: UOp) -> UOp:

@@ -39,7 +39,8 @@ def moved_sources(node: UOp) -> Sequence[int] | None:
         return range(len(node.src))
     if node.op in (Op.RESHAPE, Op.PERMUTE, Op.FLIP) or (node.op is Op.PAD and is_zero(node.src[1])):
         return [0]
-    if node.op is Op.SCATTER:  # To set zeros to something, once each, is to add it.
+    if node.op is Op.SCATTER:
+        # Writing blocks that do not overlap into zeros gives the same array as adding them.
         sets_zeros = node.arg.combiner is None and node.arg.unique and is_zero(node.src[0])
         return [0] if sets_zeros or node.arg.combiner is Op.ADD else None
     is_mask = node.op is Op.WHERE and node.src[0].op is Op.EXPAND
@@ -106,7 +107,7 @@ def passed_through(arg: Nested, unchanged: bool = False) -> dict[int, int]:
 
     A function with a custom rule passes nothing through, since its derivative may be anything.
     """
-    if hasattr(arg.rule, "covered"):
+    if arg.has_own_derivative:
         return {}
     own = {o: i for i, o in arg.carries}
     lineages = [lineage(body, unchanged) for body in arg.bodies]

@@ -171,9 +171,8 @@ class _Probability(NamedTuple):
 
     def slope_in_x(self, *xs: Array) -> Array:
         if not self.logarithm:
-            is_degenerate = (
-                sum(xs[1:-1], xs[0]) == math.inf
-            )  # An infinite shape puts all the mass at one end.
+            # An infinite shape puts all the mass at one end.
+            is_degenerate = sum(xs[1:-1], xs[0]) == math.inf
             density = where(is_degenerate, 0, exp(self.log_density(*xs)))
             return -density if self.upper else density
         tail = self.tail_at(*xs)

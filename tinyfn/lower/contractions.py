@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sums import FUSED
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.views import viewed
@@ -39,7 +40,10 @@ def spelt_out(node: UOp) -> UOp:
             build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places)
         )
 
-    terms = spread(node.src[0], lhs).apply(Op.AND if node.dtype.is_bool else Op.MUL, spread(node.src[1], rhs))
+    factors = spread(node.src[0], lhs), spread(node.src[1], rhs)
+    terms = UOp(
+        Op.AND if node.dtype.is_bool else Op.MUL, node.dtype, factors, FUSED if node.dtype.is_float else None
+    )
     kept = [label for label in order if label in out]
     total = build.reduce(terms, Op.OR if node.dtype.is_bool else Op.ADD, map(order.index, summed))
     return build.permute(total, tuple(map(kept.index, out)))

@@ -18,11 +18,12 @@ from tinyfn.lower.costs import SLOW
 
 rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
+# A loop stacks what these views show, and not the views.
 _TAKEN_OUTSIDE = (
     Op.RESHAPE,
     Op.PERMUTE,
     Op.EXPAND,
-)  # A loop stacks what these views show, and not the views.
+)
 # What a loop may stack for deferred products: so many times its own rows, or so many bytes in all.
 _ROWS_FOR_FACTORS, _BYTES_FOR_FACTORS = 4, 16 << 20
 

@@ -84,7 +84,7 @@ class Elements:
                 stack += [node, *missing]
             else:
                 operands = tuple([known[x] for x in node.src])
-                known[node] = operands[0] if node.op is Op.RESHAPE else UOp(node.op, node.dtype, operands)
+                known[node] = operands[0] if node.op is Op.RESHAPE else node.with_src(operands)
         return known[root]
 
     def _moved(self, node: UOp, position: Index) -> UOp:

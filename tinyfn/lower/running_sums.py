@@ -162,9 +162,8 @@ def with_running_sums(body: Body) -> Body:
     sums, sparse = _sums(body), sparse_values(body)
     if not sums and not body.inner:
         return body
-    handed: dict[UOp, list[tuple[UOp, _Term]]] = defaultdict(
-        list
-    )  # For a nested node, the sums that it adds to.
+    # For a nested node, the sums that it adds to.
+    handed: dict[UOp, list[tuple[UOp, _Term]]] = defaultdict(list)
     for root, (_, terms) in sums.items():
         for term in filter(functools.partial(_is_nested, sparse=sparse), terms):
             handed[term.node.src[0]].append((root, term))

@@ -1,8 +1,8 @@
 """While loops that take a known number of steps.
 
-A derivative runs a loop's steps again, in other kernels, where a sum may be taken in another order. Testing the
-condition again could then give another number of steps, or never end. So the forward pass counts its steps, and
-whatever repeats them is a *counted* loop, whose first two carries are `left > 0` and `left`.
+A derivative runs a loop's steps again, in other kernels, where a long sum or a matrix product may round otherwise.
+Testing the condition again could then give another number of steps, or never end. So the forward pass counts its
+steps, and whatever repeats them is a *counted* loop, whose first two carries are `left > 0` and `left`.
 """
 
 from __future__ import annotations

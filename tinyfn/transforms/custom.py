@@ -116,9 +116,8 @@ class _CustomFunction:
         staged = tracer.staged
         whole = with_whole_cotangents(reverse, staged.body) if reverse else None
         result = staged.apply(leaves, Custom(len(leaves), forward, whole, from_user))
-        if (
-            not is_ready
-        ):  # Directly under a derivative, the tangents exist, and the rule need not wait for them.
+        # Directly under a derivative, the tangents exist, and the rule need not wait for them.
+        if not is_ready:
             for x in flatten(result)[0]:
                 if isinstance(x, Tracer):
                     x._trace.has_derivative(x._node)

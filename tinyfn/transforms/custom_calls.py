@@ -159,7 +159,7 @@ class ReverseRule:
             )
             return [*call.checked("forward rule", result), *traced]
 
-        return _ForwardPass(call.tracer.trace(run, call.avals, when), *saved)
+        return _ForwardPass(call.tracer.trace(run, call.avals, when, adds_effects=True), *saved)
 
     def _trace_backward(self, first: _ForwardPass, takes: Sequence[bool], when: Early | Late) -> _Derivatives:
         call, kept, results = self._call, len(first.avals), self._call.staged.avals

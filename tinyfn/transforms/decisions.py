@@ -1,8 +1,8 @@
 """Has a recomputation take the decisions that the forward pass took.
 
-A checkpoint's backward pass computes the function again in other kernels, where a sum may be taken in another order.
-A test on such a sum could then come out the other way. So the forward pass *records* each scalar comparison, the
-branch that each `cond` took and the steps of each while loop, and the backward pass *replays* them.
+A checkpoint's backward pass computes the function again in other kernels, where a long sum or a matrix product may
+round otherwise. A test on one could then come out the other way. So the forward pass *records* each scalar
+comparison, the branch that each `cond` took and the steps of each while loop, and the backward pass *replays* them.
 """
 
 from __future__ import annotations
@@ -42,8 +42,8 @@ def _is_test(node: UOp) -> bool:
 
 
 def _decides(node: UOp, in_loops: bool) -> bool:
-    """Whether a node has bodies and is rewritten. A custom rule counts on its function's inputs and outputs."""
-    if node.op not in NESTED or hasattr(node.arg.rule, "covered"):
+    """Whether a node is a branch or a while loop, or holds decisions in its body that can be passed out of it."""
+    if node.op not in NESTED or node.arg.has_own_derivative:
         return False
     if node.op is Op.WHILE:
         return not is_counted(node.arg)

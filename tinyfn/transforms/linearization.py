@@ -71,10 +71,8 @@ class DerivativeTrace(Trace):
         """Once the trace is closed: the values of `outputs`, whose nodes are `primals`, then of `extra`."""
         with origins.recording(self.origins):
             values = replay([*primals, *extra], self.values)
-        self.values, self.captured = (
-            {},
-            [],
-        )  # The trace is in reference cycles, and may be collected much later.
+        # The trace is in reference cycles, and may be collected much later.
+        self.values, self.captured = {}, []
         if self.token is not TOKEN:
             set_token(values.pop(len(outputs)))
         for number, x in enumerate(outputs):
@@ -151,7 +149,7 @@ class EagerForwardTrace(DerivativeTrace):
         self._differentiate = Differentiator(self.seeded, False, self._value_of_differentiated)
         self._separate, self._recorded = Separator(()), set(self.values)
         self.tracers, self._recorded_bytes, self.is_behind = [*map(weakref.ref, alive)], 0, False
-        # Going through the living takes about as long as computing so many bytes for each.
+        # Catching up visits every live tracer. The more there are, the less often it may happen, to stay linear.
         self._limit = _MOST_RECORDED_BYTES + 4 * _BYTES_OF_NODE * len(alive)
 
 
@@ -179,9 +177,8 @@ class LinearMap:
         # Numbered downwards from -1, so that they differ from every parameter of the graph.
         incoming = params(pick(self.results, given), first=-sum(given))  # type: ignore[arg-type]
         values.update(zip(incoming, pick(cotangents, given)))  # type: ignore[arg-type]
-        if (
-            stack.top is not None and stack.top.token is not TOKEN
-        ):  # A backward rule's effects come after those.
+        # A backward rule's effects come after those.
+        if stack.top is not None and stack.top.token is not TOKEN:
             (token,) = params([Type((), dtypes.token)], first=-sum(given) - 1)
             values[token], incoming = TOKEN, [build.barrier(ct, [token]) for ct in incoming]
 

@@ -21,9 +21,8 @@ import numpy as np
 from tinyfn.core.trace import stack
 from tinyfn.ir.numpy_ops import NDArray
 
-_Restore = Callable[
-    [], Any
-]  # Gives a value as it was, which is the very same object if nothing in it has changed.
+# Gives a value as it was, which is the very same object if nothing in it has changed.
+_Restore = Callable[[], Any]
 # A larger NumPy array is taken for a data set that a callback reads from, and is not copied.
 _LARGEST_COPY = 16 << 20
 
@@ -51,9 +50,8 @@ class _Buffer:
 
     def __init__(self, array: NDArray) -> None:
         self.array, self.latest = array, array.copy()
-        self.written = np.zeros(
-            array.shape, bool
-        )  # By those functions. It is their state, so it is never pinned.
+        # By those functions. It is their state, so it is never pinned.
+        self.written = np.zeros(array.shape, bool)
 
     def copy(self) -> NDArray:
         if _differ(self.array, self.latest).any():

@@ -53,9 +53,8 @@ class Late(NamedTuple):
 
 class TracedRule(NamedTuple):
     body: Body  # From the rule's inputs and then `closed_over`, to its results and then its last effect.
-    closed_over: list[
-        int | UOp
-    ]  # The position among the call's captured values, or a node for any other value.
+    # The position among the call's captured values, or a node for any other value.
+    closed_over: list[int | UOp]
     has_effects: bool
 
 
@@ -71,8 +70,10 @@ def attempt(rule: Function, values: Sequence[Array], outer: int, trace: Callable
     """
     assert stack.top is not None
     code = getattr(rule, "__code__", type(rule))
+    # A rule that calls its own function is traced again, for one derivative fewer each time. One that takes a
+    # derivative of its own on the way would go round for ever, so it is left for late tracing.
     if any(code is other and outer >= under for other, under in stack.top.rules):
-        return None  # A rule that leads back to itself must do so under fewer derivatives, or this would never end.
+        return None
     try:
         return trace(Early(values, stack.top.derivatives[:outer], (*stack.top.rules, (code, outer))))
     except (Exception, _TooEarly):
@@ -95,9 +96,17 @@ class RuleTracer:
         return self._staged._replace(body=Body([*body.params, *unused], results), captured=self._captured)
 
     def trace(
-        self, rule: Callable[..., Sequence[Array]], avals: Sequence[Aval], when: Early | Late
+        self,
+        rule: Callable[..., Sequence[Array]],
+        avals: Sequence[Aval],
+        when: Early | Late,
+        adds_effects: bool = False,
     ) -> TracedRule:
-        """`rule` takes an array for each of `avals`."""
+        """`rule` takes an array for each of `avals`.
+
+        With `adds_effects`, an early rule's effects are the call's, and so happen even if no result is used. That
+        does not suit a rule that has tangents, as reverse mode never computes those.
+        """
         with Trace("a custom rule", self._function) as trace, in_scope(self._scope):
             tracers = [trace.argument(aval) for aval in avals]
             places = {trace.capture(array): k for k, array in enumerate(self._captured)}
@@ -113,20 +122,16 @@ class RuleTracer:
                     positions = inputs | {param: len(avals) + k for param, k in places.items()}
                     trace.peek = lambda param: peek(when.sources[positions[param]])
             results = trace.finish(rule(*tracers))
-        closed_over = [
-            places[param] if param in places else self._take_in(param, array, isinstance(when, Early))
-            for param, array in zip(trace.params[len(avals) :], trace.captured)
-        ]
+        closed_over: list[int | UOp] = []
+        for param, array in zip(trace.params[len(avals) :], trace.captured):
+            joins_call = isinstance(when, Early) and (
+                adds_effects if array is TOKEN else isinstance(array, Tracer)
+            )
+            if param not in places and joins_call:
+                places[param] = len(self._captured)
+                self._captured.append(array)
+            closed_over.append(places[param] if param in places else _from_outside(param, array))
         return TracedRule(Body(trace.params, results), closed_over, trace.token is not TOKEN)
-
-    def _take_in(self, param: UOp, array: Array, is_early: bool) -> int | UOp:
-        """A value that the rule closed over, and the function did not."""
-        if is_early and (array is TOKEN or isinstance(array, Tracer)):
-            self._captured.append(array)
-            return len(self._captured) - 1
-        if array is TOKEN:
-            return const(0, dtypes.token)
-        return UOp(Op.EXTERNAL, param.dtype, (), External(_Holder(array), param.shape))
 
     def apply(
         self, rule: TracedRule, inputs: Sequence[UOp], captured: Sequence[UOp], ordered: bool = True
@@ -140,6 +145,13 @@ class RuleTracer:
         if ordered and any(x is TOKEN for x in self._captured):
             return results, tokens or [x for x, array in zip(captured, self._captured) if array is TOKEN]
         return [build.barrier(x, tokens) for x in results] if tokens else results, []
+
+
+def _from_outside(param: UOp, array: Array) -> UOp:
+    """The node for a value that a rule closed over, and that is not among its call's sources."""
+    if array is TOKEN:
+        return const(0, dtypes.token)
+    return UOp(Op.EXTERNAL, param.dtype, (), External(_Holder(array), param.shape))
 
 
 def _peek_early(values: Sequence[Array], is_eager: bool, param: UOp) -> Array | None:

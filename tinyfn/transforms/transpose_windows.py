@@ -17,9 +17,8 @@ from tinyfn.ir.uop import UOp, const
 
 # Up to this many positions along an axis, and in a whole window, each is its own term. They fuse into one pass.
 _UNROLLED_ALONG_AXIS, _UNROLLED_IN_ALL = 8, 27
-_OVERLAP_WORTH_CONVOLVING = (
-    4  # With less, storing the windows' cotangent costs less than the zeros of padding.
-)
+# With less, storing the windows' cotangent costs less than the zeros of padding.
+_OVERLAP_WORTH_CONVOLVING = 4
 
 
 def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:

@@ -13,6 +13,7 @@ from tinyfn.backends.cpu.writer import Module, Value, Writer, constant, element_
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
@@ -137,10 +138,11 @@ class _Renderer:
 
     def accumulate(self, node: UOp) -> None:
         out, (total, term) = self.out, node.src
-        fused = total.arg.combiner is Op.ADD and term.op is Op.MUL and term.dtype.is_float
+        fused = term.op is Op.MUL and term.arg == FUSED
         operands = term.src if fused else (term,)
         self.evaluate(*operands)
-        old = self.sums[total]._replace(level=out.level)
+        every, width = self.sums[total]._replace(level=out.level), self.lanes.width
+        old = every if every.lanes == width else out.shuffle(every, range(width))
         new = compute(
             out,
             Op.FMA if fused else total.arg.combiner,
@@ -150,6 +152,10 @@ class _Renderer:
         )
         if self.lanes.live != self.lanes.width:
             new = out.select(self.lanes.mask, new, old)
+        if every.lanes > width:
+            # The partial sums take turns. ACROSS adds halves, so it does not matter which one is first in the end.
+            padded = out.shuffle(new, [*range(width), *[None] * (every.lanes - width)])
+            new = out.shuffle(every, range(width, every.lanes + width), padded)
         self.sums[total] = new
 
     def store(self, node: UOp) -> None:

@@ -11,6 +11,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.index import Index
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 
@@ -185,7 +186,7 @@ class Statements:
 
     def render_accumulate(self, node: UOp) -> None:
         total, term = node.src
-        fused = total.arg.combiner is Op.ADD and term.op is Op.MUL and term.dtype.is_float
+        fused = term.op is Op.MUL and term.arg == FUSED
         operands = self.evaluate(*(term.src if fused else (term,)), total)
         combined = self.expressions.compute(
             Op.FMA if fused else total.arg.combiner, total.dtype, total.dtype, operands

@@ -78,9 +78,8 @@ def _factor_tangents(factors: Sequence[Array], da: Array) -> list[Array]:
     shifts, together = shifts_and_turns(values, padded, hermitian=True)
     shifts, together = shifts[..., :k], together[..., :k, :k]
     apart = (change - adjoint(change)) * (0.5 * _reciprocal(across + down))
-    phases = diagonal_part(
-        apart
-    )  # Only the difference of two vectors' phases counts, so `u` takes all of it.
+    # Only the difference of two vectors' phases counts, so `u` takes all of it.
+    phases = diagonal_part(apart)
     du, dv = u @ (together + (apart + phases)), v @ (together - (apart - phases))
     if da.shape[-2] > da.shape[-1]:
         du = du + (da @ v - u @ change) * _reciprocal(across)

@@ -1,4 +1,8 @@
-"""Chooses the loops of a nest for a SIMD target: which one is a vector, and which the threads share."""
+"""Chooses the loops of a nest for a SIMD target: which one is a vector, and which the threads share.
+
+A derivative computes sums again in other kernels, and decides by them what the forward pass decided. So the order of
+a sum's terms follows from its shape, and not from whatever else its kernel does.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,15 @@ _LONG_ROW, _MOST_TOTALS = 256, 8192  # In elements. The totals stay in the first
 _STREAMS = 8  # So many rows can be read side by side, with the prefetcher following each.
 _WORTH_MORE_CODE = 1e6  # Cycles. Below this, compiling a wider step takes longer than hundreds of calls save.
 _LATENCY = 4  # Of a step that waits for the one before.
+_SUM_REGISTERS = 4  # So many partial sums hide that latency.
+_WORTH_REORDERING = 3  # A sum leaves its usual order only for a schedule that is this many times as fast.
 
 
 class Schedule(NamedTuple):
     vector: UOp | None
     lanes: int
     cycles: float
+    partial_sums: int = 0  # How many a sum along the vector keeps, if that is more than `lanes`.
 
 
 def _access_cost(node: UOp, vector: UOp, lanes: int, reach: dict[UOp, int]) -> float:
@@ -41,6 +48,19 @@ def _access_cost(node: UOp, vector: UOp, lanes: int, reach: dict[UOp, int]) -> f
     if scattered or not -1 <= stride <= SHUFFLED_STRIDE:
         return lanes * (2 if node.op is Op.LOAD else 4)
     return 1 if stride in (0, 1) else abs(stride) * (2 if node.op is Op.LOAD else 4)
+
+
+def _rounds(statement: UOp) -> bool:
+    """Whether it takes a term into a total that depends on the order of the terms."""
+    total = statement.src[0]
+    return statement.op is Op.ACCUMULATE and total.dtype.is_float and total.arg.combiner in (Op.ADD, Op.MUL)
+
+
+def _has_usual_order(nest: Nest, vector: UOp | None) -> bool:
+    """A sum along the last axis is taken in vectors along it. Any other takes its terms one after another."""
+    if all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel):
+        return vector is nest.serial[-1]
+    return vector not in nest.serial
 
 
 def choose(nest: Nest, target: Target) -> Schedule:
@@ -82,7 +102,12 @@ def choose(nest: Nest, target: Target) -> Schedule:
     ranked: list[tuple[UOp | None, int]] = [*options[::-1], (None, 1)]
     if target.knobs.vector:
         ranked = [ranked[min(target.knobs.vector, len(ranked)) - 1 if target.knobs.vector > 0 else -1]]
-    best = min((Schedule(*option, cycles(*option)) for option in ranked), key=lambda s: s.cycles)
+    schedules = [Schedule(*option, cycles(*option)) for option in ranked]
+    best = min(schedules, key=lambda s: s.cycles)
+    rounds = not nest.in_order and any(map(_rounds, nest.inner))
+    if rounds and (usual := [s for s in schedules if _has_usual_order(nest, s.vector)]):
+        usual_best = min(usual, key=lambda s: s.cycles)
+        best = best if best.cycles * _WORTH_REORDERING < usual_best.cycles else usual_best
     if best.vector is None:
         return best
     # Several registers a step hide the latency of a sum, and spare a short range its loop.
@@ -97,7 +122,14 @@ def choose(nest: Nest, target: Target) -> Schedule:
             if n * weight <= 64 and (not extent % (n * best.lanes) or extent > 64 * best.lanes)
         ]
         several = max([several, *fitting])
-    return best._replace(lanes=best.lanes * (target.knobs.registers or several))
+    several = target.knobs.registers or several
+    if not rounds or best.vector not in nest.serial:
+        return best._replace(lanes=best.lanes * several)
+    # Each term goes to the partial sum that its position says, however many registers a step takes.
+    registers = min(1 << (-(-extent // best.lanes) - 1).bit_length(), _SUM_REGISTERS)
+    if len(nest.serial) > 1 and extent % (registers * best.lanes):
+        registers = 1
+    return best._replace(lanes=best.lanes * min(several, registers), partial_sums=best.lanes * registers)
 
 
 def in_loops(ranges: Sequence[UOp], statements: Sequence[UOp], schedule: Schedule | None = None) -> list[UOp]:
@@ -138,7 +170,9 @@ def apply(nest: Nest, schedule: Schedule, threads: int = 1) -> list[UOp]:
     """The nest as statements. With several threads, they are one loop for those to share."""
     nest = _row_by_row(nest, schedule, threads) or nest
     starts = [
-        UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.lanes) for x in nest.inner if x.op is Op.ACCUMULATE
+        UOp(Op.DEFINE, dtypes.void, x.src[:1], schedule.partial_sums or schedule.lanes)
+        for x in nest.inner
+        if x.op is Op.ACCUMULATE
     ]
     statements = [*starts, *in_loops(nest.serial, nest.inner, schedule), *nest.outer]
     ranges = list(nest.parallel)

@@ -50,9 +50,9 @@ def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[S
 
 
 def _packed_if_large(
-    grid: Grid, ranges: Sequence[UOp], statements: Statements, size: int
+    grid: Grid, ranges: Sequence[UOp], statements: Statements
 ) -> tuple[Sequence[UOp], Statements]:
-    if size >= _WORTH_PACKING and ranges and not ranges[-1].arg.extent % PACK:
+    if points(ranges) >= _WORTH_PACKING and not ranges[-1].arg.extent % PACK:
         packs, moves = packed(grid, ranges, statements)
         if any(x.op is Op.MOVE for x in moves):
             return packs, moves
@@ -99,8 +99,9 @@ def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
     totals = [x.src[0] for x in nest.inner if x.op is Op.ACCUMULATE]
     along = all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel)
     serial, inner = nest.serial, nest.inner
-    if along:
-        serial, inner = _packed_if_large(grid, serial, inner, length * 4)
+    # Packing changes the order of a sum, so it depends on the shape alone, and not on what the kernel loads.
+    if along and length * PACK >= _WORTH_PACKING and not serial[-1].arg.extent % PACK:
+        serial, inner = packed(grid, serial, inner)
     length, side_by_side = points(serial), 1 if along else min(1 << (outputs - 1).bit_length(), target.lanes)
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:
@@ -145,7 +146,7 @@ def _independent(grid: Grid, nest: Nest) -> tuple[Sequence[UOp], Statements]:
         return nest.parallel, [statement(Op.DEFINE, first.src[0], arg=1), *_serially(nest.serial, nest.inner)]
     if nest.serial:
         return nest.serial, [UOp(Op.ATOMIC, dtypes.void, first.src, first.arg)]
-    return _packed_if_large(grid, nest.parallel, nest.inner, points(nest.parallel))
+    return _packed_if_large(grid, nest.parallel, nest.inner)
 
 
 def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
