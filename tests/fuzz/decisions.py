@@ -13,7 +13,7 @@ import tinyfn.numpy as fnp
 from fuzz.control import Plain, Staged
 from tinyfn import lax
 
-# Of a gradient, relative to its largest element.
+# The error of a gradient, relative to its largest element.
 TOLERANCES = {
     "float32": 1e-4,
     "float16": 1e-2,

@@ -36,7 +36,7 @@ def shortened_tangent(node: UOp) -> UOp:
     node = shortened(node)
     if node.op is not Op.GATHER or not is_small_part(node.size, node.src[0].size):
         return node
-    chain, x = [], node.src[0]
+    chain, x = list[UOp](), node.src[0]
     while x.op in (Op.NEG, Op.MUL, Op.DIV) and len(chain) < _LONGEST_CHAIN:
         chain.append(x)
         x = x.src[0]  # The rules put the tangent first.

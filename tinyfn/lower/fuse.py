@@ -28,7 +28,7 @@ _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compil
 _MOST_COPIES = 8  # Of one node's code.
 _LIGHT = 6  # Recomputing this many cheap operations is faster than loading their result.
 _VIEW_COST = 1 / 16  # Most add nothing to the index arithmetic, but a long chain of them does.
-# In a row. Each may put a division around the index, which is then slow to compile and to run.
+# The most views in a row. Each may put a division around the index, which is then slow to compile and to run.
 _MOST_VIEWS = 12
 _TINY = 64  # Unrelated values this small share a kernel.
 _SAME, _SCALAR = 0, -1  # The views that read each element at its own position, and that read the only one.

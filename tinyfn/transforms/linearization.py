@@ -177,7 +177,7 @@ class LinearMap:
         # Numbered downwards from -1, so that they differ from every parameter of the graph.
         incoming = params(pick(self.results, given), first=-sum(given))  # type: ignore[arg-type]
         values.update(zip(incoming, pick(cotangents, given)))  # type: ignore[arg-type]
-        # A backward rule's effects come after those.
+        # A backward rule's effects come after all earlier ones.
         if stack.top is not None and stack.top.token is not TOKEN:
             (token,) = params([Type((), dtypes.token)], first=-sum(given) - 1)
             values[token], incoming = TOKEN, [build.barrier(ct, [token]) for ct in incoming]

@@ -50,7 +50,7 @@ class _Buffer:
 
     def __init__(self, array: NDArray) -> None:
         self.array, self.latest = array, array.copy()
-        # By those functions. It is their state, so it is never pinned.
+        # The elements that those functions have written. They are their state, and so are never pinned.
         self.written = np.zeros(array.shape, bool)
 
     def copy(self) -> NDArray:

@@ -56,10 +56,15 @@ def _rounds(statement: UOp) -> bool:
     return statement.op is Op.ACCUMULATE and total.dtype.is_float and total.arg.combiner in (Op.ADD, Op.MUL)
 
 
-def _has_usual_order(nest: Nest, vector: UOp | None) -> bool:
-    """A sum along the last axis is taken in vectors along it. Any other takes its terms one after another."""
-    if all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel):
-        return vector is nest.serial[-1]
+def _has_usual_order(nest: Nest, vector: UOp | None, lanes: int) -> bool:
+    """A sum is taken in vectors along its own last axis, unless later axes can fill a vector with separate sums.
+
+    Each of those then takes its terms one after another.
+    """
+    along = nest.serial[-1]
+    later = [x.arg.extent for x in nest.parallel if x.arg.number > along.arg.number]
+    if not later or max(later) < lanes <= along.arg.extent:
+        return vector is along
     return vector not in nest.serial
 
 
@@ -105,7 +110,7 @@ def choose(nest: Nest, target: Target) -> Schedule:
     schedules = [Schedule(*option, cycles(*option)) for option in ranked]
     best = min(schedules, key=lambda s: s.cycles)
     rounds = not nest.in_order and any(map(_rounds, nest.inner))
-    if rounds and (usual := [s for s in schedules if _has_usual_order(nest, s.vector)]):
+    if rounds and (usual := [s for s in schedules if _has_usual_order(nest, s.vector, target.lanes)]):
         usual_best = min(usual, key=lambda s: s.cycles)
         best = best if best.cycles * _WORTH_REORDERING < usual_best.cycles else usual_best
     if best.vector is None:
