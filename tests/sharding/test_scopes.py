@@ -98,9 +98,9 @@ def test_a_spec_cannot_be_longer_than_the_rank(use):
         use(mesh_of(i=2), fnp.ones(2))
 
 
-def test_a_block_cannot_be_split_over_its_own_axis():
-    with pytest.raises(ValueError, match="one device's block already"):
-        over_rows(lambda x: lax.with_sharding_constraint(x, P(None, "i")))(X)
+def test_a_constraint_leaves_a_block_whole_along_its_own_axis():
+    constrained = over_rows(lambda x: lax.with_sharding_constraint(x, P(None, "i")))
+    np.testing.assert_array_equal(constrained(X), X)
 
 
 def test_local_data_takes_a_prefix_of_shapes_and_any_placement():

@@ -98,3 +98,8 @@ def test_colliding_updates_of_a_large_narrow_array_are_rounded_once(how, count):
     )
     found = fn.jit(lambda x: getattr(x.at[index], how)(values))(x)
     np.testing.assert_allclose(np.asarray(found, float), expected, rtol=2**-8)
+
+
+def test_the_gradient_of_a_float32_weight_that_is_used_as_float16_is_not_rounded():
+    loss = lambda w: (w.astype("float16") * fnp.ones(100_001, "float16")).astype("float32").sum()
+    assert fn.grad(loss)(1.0) == fn.jit(fn.grad(loss))(1.0) == 100_001

@@ -15,7 +15,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import current_device, first_device, process
-from tinyfn.core.mesh import get_mesh, mapped_axes
+from tinyfn.core.mesh import get_mesh
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import (
     NamedSharding,
@@ -33,14 +33,7 @@ P = ParamSpec("P")
 
 def constrained(x: Array, sharding: Sharding, what: str) -> Array:
     """`x` laid out by a program on the sharding's devices."""
-    constraint = sharding._constraint(x.shape, what)
-    for axis in mapped_axes():
-        if any(axis in axes for axes in constraint.layout if axes):
-            raise ValueError(
-                f"{what}: {sharding.spec} names the mesh axis {axis}, but inside a shard_map over that axis an "
-                "array is one device's block already. Leave the axis out."
-            )
-    return apply(collectives.shard, x, constraint, weak=x._aval.weak)
+    return apply(collectives.shard, x, sharding._constraint(x.shape, what), weak=x._aval.weak)
 
 
 def placed(x: Array, place: Any, what: str) -> Array:

@@ -13,7 +13,9 @@ DTYPES = ["bool", "int8", "uint8", "int32", "uint32", "float16", bfloat16, "floa
 
 CREATION = [
     every("zeros ones empty", 3, ((2, 3),), ([2, 0], int), ((), bool), (np.int64(2), bfloat16)),
-    every("full", (3, 1.5), ((2, 4), V), (2, 7), ((), True), (2, 1.9, int), ((2,), S, "float16")),
+    every("full", (3, 1.5), ((2, 4), V), (2, 7), ((), True), (2, 1.9, int)),
+    # JAX rounds the sum of the cotangents to float16 on its way back to a wider value, and tinyfn does not.
+    every("full", ((2,), S, "float16")).but(grad_tol=2**-11),
     every("zeros_like ones_like empty_like", X, 1.0, ints(2), (X, int), (X, None, (2,)), EMPTY, bools(2)),
     every("full_like", (X, 2), (X, V), (ints(2), 2.5), (1.0, S), (X, 1, bool, 2)),
     every("arange", 5, 0, (2, 9, 3), (5, 0, -2), (3, 1), 2.5, (0, 1, 0.1), (1.5, 4), (4, {"dtype": float})),
