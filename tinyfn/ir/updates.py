@@ -15,7 +15,6 @@ from tinyfn.ir.ops import NESTED, VIEWS, Op
 from tinyfn.ir.sums import is_free_sum, is_zero
 from tinyfn.ir.uop import UOp
 
-WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
 _SMALL_SHARE = 8  # Writing at computed places costs several times as much for each element as a dense pass.
 _MOST_PLACEMENTS = 16  # A value that is moved more often counts as dense, which keeps the passes linear.
@@ -143,10 +142,12 @@ def without_fixed_carries(node: UOp) -> list[UOp]:
 
 
 def elements_touched(node: UOp) -> int:
-    """Roughly how many elements a node reads or writes, given that views are free and updates are in place."""
+    """Roughly how many elements a node reads or writes, given that views are free and updates are in place.
+
+    A while loop counts as one step.
+    """
     if node.op in NESTED:
-        steps = WHILE_STEPS if node.op is Op.WHILE else node.arg.length
-        return steps * max(map(all_elements_touched, node.arg.bodies))
+        return node.arg.length * max(map(all_elements_touched, node.arg.bodies))
     if not node.src or node.op in VIEWS or node.op in (Op.GET, Op.BARRIER):
         return 0
     if is_free_sum(node) or (node.op is Op.WHERE and node.src[0].op is Op.EXPAND):

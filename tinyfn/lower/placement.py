@@ -17,9 +17,10 @@ from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.sums import plus
 from tinyfn.ir.uop import UOp
-from tinyfn.ir.updates import WHILE_STEPS, elements_touched, is_small_part, lineage, sparse_values
+from tinyfn.ir.updates import elements_touched, is_small_part, lineage, sparse_values
 from tinyfn.lower.target import Target
 
+_WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
 # A branch that costs one member this much is worth blocks small enough to skip it.
 _WORK_WORTH_SKIPPING = 2048
@@ -69,7 +70,7 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
                 costly = node.op is Op.WHILE or (
                     node.op is Op.COND and (inner.loops or inner.work > _WORK_WORTH_SKIPPING)
                 )
-                total = total.then(inner, WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
+                total = total.then(inner, _WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
                 total = total.then(_Profile(loops=node.op is not Op.COND, diverges=costly and inputs[0]))
             continue
         size = max([node.size, *(x.size for x in node.src if x in found)])

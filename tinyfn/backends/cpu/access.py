@@ -105,18 +105,19 @@ class Access:
             value = emit(f"load {vector(element, width)}, {pointer}, {align}", width, pointer)
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
+        elif self.stride == 1 and not self.scattered:
+            # The load is no wider than the live lanes. Given a wider mask of which a whole register is dead, LLVM for AVX2
+            # may read that register's memory with no mask at all.
+            live = max(self.lanes.live, 2)  # One lane would be no vector.
+            mask, type = self._mask(mask), vector(element, live)
+            mask = out.shuffle(mask, range(live)) if live < count else mask
+            operands = f"ptr {align} {self.first.text}, {mask}, {type} zeroinitializer"
+            value = emit(f"call {type} @llvm.masked.load({operands})", live, self.first, mask)
+            value = out.shuffle(value, [min(lane, live) for lane in range(count)]) if live < count else value
         else:
-            contiguous = self.stride == 1 and not self.scattered
-            mask = self._mask(mask)
-            type = vector(element, count)
-            pointer = self.first if contiguous else out.splat(self._pointers(), count)
+            mask, type, pointer = self._mask(mask), vector(element, count), out.splat(self._pointers(), count)
             operands = f"{pointer.type} {align} {pointer.text}, {mask}, {type} zeroinitializer"
-            value = emit(
-                f"call {type} @llvm.masked.{'load' if contiguous else 'gather'}({operands})",
-                count,
-                pointer,
-                mask,
-            )
+            value = emit(f"call {type} @llvm.masked.gather({operands})", count, pointer, mask)
         return out.binary("icmp ne", value, integer(0, "i8")) if self.dtype.is_bool else value
 
     def store(self, value: Value) -> None:

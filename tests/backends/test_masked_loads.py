@@ -1,0 +1,25 @@
+"""A load that padding masks off touches no memory, whatever the width of the last step of its loop."""
+
+import numpy as np
+import pytest
+from native import HAS_FLOAT64, MACHINES, run_native
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Type
+from tinyfn.ir.body import Body
+from tinyfn.ir.ops import Op
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("dtype", [dtypes.float32, *[dtypes.float64] * HAS_FLOAT64], ids=str)
+@pytest.mark.parametrize("width", [9, 10, 12, 13, 20, 28])
+def test_a_row_of_padding_is_not_read(width, dtype, machine):
+    def row(x, fill, i):
+        padded = build.pad(x, fill, [(3, 2, 0), (0, 0, 0)])
+        return [build.gather(padded.apply(Op.SIN), [i], (0,), (1, width))]
+
+    body = Body.of(row, [Type((8, width), dtype), Type((), dtype), Type((), dtypes.int32)])
+    x, fill = np.ones((8, width), dtype.storage), np.array(0.5, dtype.storage)
+    for i, at_start in ((12, False), (0, True), (5, False)):  # Each buffer ends or starts at a guard page.
+        (found,) = run_native(body, [x, fill, np.array(i, np.int32)], MACHINES[machine], guard_start=at_start)
+        np.testing.assert_allclose(found, np.sin(1 if i == 5 else 0.5), rtol=1e-6)
