@@ -106,8 +106,8 @@ class Access:
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
         elif self.stride == 1 and not self.scattered:
-            # The load is no wider than the live lanes. Given a wider mask of which a whole register is dead, LLVM for AVX2
-            # may read that register's memory with no mask at all.
+            # The load is no wider than the live lanes. Given a wider mask of which a whole register is dead,
+            # LLVM for AVX2 may read that register's memory with no mask at all.
             live = max(self.lanes.live, 2)  # One lane would be no vector.
             mask, type = self._mask(mask), vector(element, live)
             mask = out.shuffle(mask, range(live)) if live < count else mask
