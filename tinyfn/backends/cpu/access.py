@@ -106,9 +106,11 @@ class Access:
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
         elif self.stride == 1 and not self.scattered:
-            # The load is no wider than the live lanes. Given a wider mask of which a whole register is dead,
-            # LLVM for AVX2 may read that register's memory with no mask at all.
-            live = max(self.lanes.live, 2)  # One lane would be no vector.
+            # With one condition for all lanes, the load is no wider than the live ones. If a whole register of it
+            # were dead, LLVM for AVX2 could read that register's memory with no mask at all. A mask that differs
+            # between lanes keeps its width: it may be a constant, and LLVM pads a narrow one with the same effect.
+            is_uniform = mask is not None and mask.lanes == 1
+            live = max(self.lanes.live, 2) if is_uniform else count  # One lane would be no vector.
             mask, type = self._mask(mask), vector(element, live)
             mask = out.shuffle(mask, range(live)) if live < count else mask
             operands = f"ptr {align} {self.first.text}, {mask}, {type} zeroinitializer"
