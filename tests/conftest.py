@@ -5,12 +5,12 @@ import tempfile
 
 import pytest
 
-from tinyfn import lower
+from tinyfn.lower import pipeline
 from tinyfn.lower.verify import verify_stage
 
 os.environ.setdefault("TINYFN_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-lower.observers.append(verify_stage)
+pipeline.observers.append(verify_stage)
 
 
 def pytest_configure(config):

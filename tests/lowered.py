@@ -5,13 +5,13 @@ import math
 from native import PROCESSOR
 
 import tinyfn as fn
-from tinyfn.core.executable import prepared
+from tinyfn.core.compile.executable import prepared
 from tinyfn.core.pytree import flatten
 from tinyfn.ir.args import GridProduct
-from tinyfn.ir.externals import hoist_externals
 from tinyfn.ir.ops import Op
-from tinyfn.lower import lower
-from tinyfn.lower.arena import Arena
+from tinyfn.ir.passes.externals import hoist_externals
+from tinyfn.lower.memory.arena import Arena
+from tinyfn.lower.pipeline import lower
 from tinyfn.lower.program import Branch, Copy, Launch, Loop, step_lists
 from tinyfn.transforms.staging import abstract, stage
 

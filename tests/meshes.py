@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import tinyfn as fn
-from tinyfn import lower
 from tinyfn.ir.args import Exchange
+from tinyfn.lower import pipeline
 from tinyfn.lower.program import Branch, HostCall, Loop
 
 
@@ -50,11 +50,11 @@ def mpiexec(*arguments, devices=1):
 @contextlib.contextmanager
 def lowered_programs():
     programs = []
-    lower.observers.append(lambda stage, result: programs.extend([result] * (stage == "plan")))
+    pipeline.observers.append(lambda stage, result: programs.extend([result] * (stage == "plan")))
     try:
         yield programs
     finally:
-        lower.observers.pop()
+        pipeline.observers.pop()
 
 
 def exchanges(steps):

@@ -9,10 +9,10 @@ import numpy as np
 
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST, THREADS
+from tinyfn.core.compile.executable import prepared
 from tinyfn.core.devices import current_device, processor_of
-from tinyfn.core.executable import prepared
-from tinyfn.ir.evaluate import evaluate
-from tinyfn.lower import lower
+from tinyfn.ir.eval.evaluate import evaluate
+from tinyfn.lower.pipeline import lower
 from tinyfn.lower.target import Knobs
 
 EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))

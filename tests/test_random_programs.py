@@ -15,7 +15,7 @@ from native import EVERYTHING, HAS_FLOAT64, ON_GPU
 import tinyfn
 from tinyfn.core.pytree import flatten
 from tinyfn.ir.collectives import meshes_of
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.transforms.staging import abstract, stage
 
 SIZE = 5

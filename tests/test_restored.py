@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn.core.config import settings
-from tinyfn.core.mesh import current_scope
+from tinyfn.core.devices.mesh import current_scope
 from tinyfn.ir import origins
 
 BLOCKS = {

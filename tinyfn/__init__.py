@@ -21,6 +21,7 @@ from tinyfn.core.config import (
     explain_cache_misses,
     log_compiles,
 )
+from tinyfn.core.debug_modes import named_scope
 from tinyfn.core.devices import (
     Device,
     default_backend,
@@ -31,39 +32,25 @@ from tinyfn.core.devices import (
     process_count,
     process_index,
 )
-from tinyfn.core.mesh import make_mesh, set_mesh
+from tinyfn.core.devices.mesh import make_mesh, set_mesh
+from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import block_until_ready, device_get, device_put, reshard, typeof
 from tinyfn.core.promotion import float0
-from tinyfn.core.sharding import NamedSharding
 from tinyfn.core.sharding import PartitionSpec as P
 from tinyfn.core.tracebacks import publish as _publish
-from tinyfn.core.watching import named_scope
 from tinyfn.naming import named_call
-from tinyfn.transforms import (
-    checkpoint,
-    clear_caches,
-    closure_convert,
-    custom_gradient,
-    custom_jvp,
-    custom_vjp,
-    eval_shape,
-    grad,
-    hessian,
-    jacfwd,
-    jacobian,
-    jacrev,
-    jit,
-    jvp,
-    linear_transpose,
-    linearize,
-    value_and_grad,
-    vjp,
-    vmap,
-)
+from tinyfn.transforms.autodiff.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from tinyfn.transforms.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
 from tinyfn.transforms.callbacks import effects_barrier, pure_callback
-from tinyfn.transforms.inspection import make_ir
-from tinyfn.transforms.pmap import pmap
-from tinyfn.transforms.shard_map import shard_map
+from tinyfn.transforms.checkpoint import checkpoint
+from tinyfn.transforms.custom.closures import closure_convert, custom_gradient
+from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
+from tinyfn.transforms.jit.jit import clear_caches, jit
+from tinyfn.transforms.jit.lowered import make_ir
+from tinyfn.transforms.shard.pmap import pmap
+from tinyfn.transforms.shard.shard_map import shard_map
+from tinyfn.transforms.staging import eval_shape
+from tinyfn.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 remat = checkpoint
@@ -95,7 +82,7 @@ _publish(globals())
 
 def __getattr__(name: str) -> Any:
     if name == "viz":
-        return importlib.import_module("tinyfn.viewer").viz
+        return importlib.import_module("tinyfn.tools.viewer").viz
     if name not in _SUBMODULES:
         raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
     return importlib.import_module(f"tinyfn.{name}")

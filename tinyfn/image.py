@@ -15,7 +15,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.operands import NUMBER_OR_BOOL, as_shape, checked

@@ -11,15 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinyfn import lax, tree
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.pytree import flatten
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.body import Nested, Role
-from tinyfn.ir.ops import Op
-from tinyfn.transforms.custom import custom_vjp
+from tinyfn.ir.nested import Map, Role
+from tinyfn.transforms.custom.functions import custom_vjp
 from tinyfn.transforms.staging import stage, wraps
 
 __all__ = ["Kernel", "kernel", "load", "loop"]
@@ -65,8 +64,8 @@ class Kernel:
         staged, count = stage("kernel", at, flatten((0,))[1], [Aval((), dtypes.int32)]), math.prod(grid)
         inputs = (Role.SLICE,) + (Role.WHOLE,) * len(staged.captured)
         outputs = tuple([Role.WHOLE if x.dtype is dtypes.token else Role.SLICE for x in staged.body.results])
-        arg = Nested((staged.body,), inputs, outputs, count, kind=RangeKind.THREAD, block=1)
-        stacked = apply_several(Op.MAP, arg, [lax.iota("int32", count), *staged.captured])
+        arg = Map((staged.body,), inputs, outputs, count, kind=RangeKind.THREAD, block=1)
+        stacked = apply_multi_result(arg, [lax.iota("int32", count), *staged.captured])
         return staged.structure.unflatten([x.reshape(grid + x.shape[1:]) for x in stacked])
 
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from tinyfn.core.convert import as_array
 from tinyfn.core.pytree import flatten
-from tinyfn.transforms import jvp, vjp
-from tinyfn.transforms.autodiff import zero_tangent
+from tinyfn.transforms.autodiff.derivatives import jvp, vjp, zero_tangent
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 

@@ -10,7 +10,7 @@ from native import EVERYTHING, MACHINES, PROCESSOR, run_native
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, params
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.ir.ops import COMPARISONS, TRANSCENDENTAL, Op
 
 REAL = [

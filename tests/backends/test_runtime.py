@@ -18,7 +18,7 @@ from tinyfn.backends.cpu.compiler import compile_text
 from tinyfn.backends.cpu.host import Machine
 from tinyfn.backends.cpu.programs import render
 from tinyfn.core.pytree import flatten
-from tinyfn.lower import lower
+from tinyfn.lower.pipeline import lower
 from tinyfn.transforms.staging import abstract, stage
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default: set TINYFN_PLATFORMS=cpu")

@@ -12,7 +12,7 @@ from native import EVERYTHING, HAS_FLOAT64, ON_GPU, PROCESSOR
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
-from tinyfn.core import executable
+from tinyfn.core.compile import executable
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="the default device is not a GPU: see tests/emulator/run")
 seeds = pytest.mark.parametrize("seed", range(150 if EVERYTHING else 12))

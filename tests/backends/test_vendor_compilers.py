@@ -19,7 +19,7 @@ from toolchains import missing
 import tinyfn as fn
 from tinyfn.backends.gpu.script import Script
 from tinyfn.core.pytree import flatten
-from tinyfn.lower import lower
+from tinyfn.lower.pipeline import lower
 from tinyfn.transforms.staging import abstract, stage
 
 pytestmark = pytest.mark.skipif(VARIABLE in os.environ, reason="the emulator hides the real compilers")

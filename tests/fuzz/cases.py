@@ -12,7 +12,7 @@ from fuzz.edges import Edges
 from fuzz.graphs import Graph, Rows, Smooth, Views
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.ir.ops import Op
 from tinyfn.ir.printer import format_body
 from tinyfn.lower import costs

@@ -6,7 +6,8 @@ import numpy as np
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Slice, Type
-from tinyfn.ir.body import Body, Nested, Role, once, param, several, while_loop
+from tinyfn.ir.body import Body, param
+from tinyfn.ir.nested import Cond, Role, Scan, multi_result, while_loop
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import const
 
@@ -196,8 +197,8 @@ class Graph:
         else:
             body = Body.of(lambda *xs: self.inner(xs, [*carries, x, shared]), [*carries, x, shared])
             roles = (Role.CARRY,) * len(carries) + (Role.SLICE, Role.WHOLE)
-            arg = Nested((body,), roles, roles, length, rng.random() < 0.5)
-            *results, total = several(Op.SCAN, arg, [*carries, self.like((length, *x.shape)), shared])
+            arg = Scan((body,), roles, roles, length, rng.random() < 0.5)
+            *results, total = multi_result(arg, [*carries, self.like((length, *x.shape)), shared])
             results.append(self.small(total))
         self.values += results[1:]
         return results[0]
@@ -206,7 +207,7 @@ class Graph:
         operands = [x, self.pick()]
         index = build.clamp(self.whole(()), 0, 2)
         bodies = [Body.of(lambda _, *xs: self.inner(xs, operands), [index, *operands]) for _ in range(3)]
-        first, second = several(Op.COND, once(*bodies), [index, *operands])
+        first, second = multi_result(Cond.of(*bodies), [index, *operands])
         self.values.append(second)
         return first
 

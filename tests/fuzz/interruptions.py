@@ -23,7 +23,7 @@ import numpy as np
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.executable import Executable
+from tinyfn.core.compile.executable import Executable
 
 ROWS = 4
 FAULTS_WHILE_RUNNING, FAULTS_WHILE_COMPILING, FAILED_ALLOCATIONS = 20, 3, 4

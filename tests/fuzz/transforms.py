@@ -5,7 +5,7 @@ import numpy as np
 import tinyfn as fn
 from tinyfn.core.pytree import flatten
 from tinyfn.core.trace import replay
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.transforms.staging import abstract, stage
 
 _STEP = 1e-6

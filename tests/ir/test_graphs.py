@@ -9,15 +9,18 @@ import pytest
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body, Nested, Role, once, params, several
-from tinyfn.ir.evaluate import evaluate
-from tinyfn.ir.index import Index
+from tinyfn.ir.body import Body, params
+from tinyfn.ir.eval.evaluate import evaluate
+from tinyfn.ir.kernel.index import Index
+from tinyfn.ir.kernel.ops import KernelOp
+from tinyfn.ir.kernel.verify import verify_kernel
+from tinyfn.ir.nested import Function, Role, Scan, multi_result
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import Pat, Rules, rewrite
 from tinyfn.ir.uop import UOp, const
-from tinyfn.ir.verify import IllFormed, verify, verify_kernel
-from tinyfn.lower.rangeify import new_range, store
-from tinyfn.lower.simd.schedule import in_loops
+from tinyfn.ir.verify import IllFormed, verify
+from tinyfn.lower.kernel.rangeify import new_range, store
+from tinyfn.lower.kernel.simd.schedule import in_loops
 from tinyfn.lower.verify import verify_stage
 
 X, N = params([Type((3,), dtypes.float32), Type((3,), dtypes.int32)])
@@ -54,8 +57,8 @@ def test_rules_that_undo_each_other_are_reported():
 
 
 def _carry_changes_type():
-    arg = Nested((Body([X], [build.cast(X, dtypes.int32)]),), (Role.CARRY,), (Role.CARRY,), 2)
-    return Body([X], several(Op.SCAN, arg, [X]))
+    arg = Scan((Body([X], [build.cast(X, dtypes.int32)]),), (Role.CARRY,), (Role.CARRY,), 2)
+    return Body([X], multi_result(arg, [X]))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ def _carry_changes_type():
         (lambda: Body([X], [N]), "not a parameter"),
         (lambda: Body([X, N], [UOp(Op.ADD, X.dtype, (X, N))]), "differ in dtype"),
         (lambda: Body([X, N], [N.apply(Op.EXP)]), "not defined on int32"),
-        (lambda: Body([X, N], several(Op.FUNCTION, once(Body([X], [-X])), [N])), "to a body that takes"),
+        (lambda: Body([X, N], multi_result(Function.of(Body([X], [-X])), [N])), "to a body that takes"),
         (_carry_changes_type, "carry changes type"),
     ],
 )
@@ -87,4 +90,4 @@ def test_the_verifier_checks_kernels(extent, looped, message):
     step = new_range(0, extent)
     statements = in_loops([step] * looped, [store(X, Index.of(step), const(0, X.dtype))])
     with pytest.raises(IllFormed, match=message):
-        verify_kernel(UOp(Op.KERNEL, dtypes.void, tuple(statements)))
+        verify_kernel(UOp(KernelOp.KERNEL, dtypes.void, tuple(statements)))

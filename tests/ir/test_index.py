@@ -6,16 +6,16 @@ import random
 import numpy as np
 import pytest
 
-from tinyfn.ir.index import Index, combine, divide, restrided
-from tinyfn.ir.ops import Op
-from tinyfn.lower.rangeify import new_range, position_in
+from tinyfn.ir.kernel.index import Index, combine, divide, restrided
+from tinyfn.ir.kernel.ops import KernelOp
+from tinyfn.lower.kernel.rangeify import new_range, position_in
 
 
 def value(index, point):
     def atom(node):
-        if node.op is Op.RANGE:
+        if node.op is KernelOp.RANGE:
             return point[node.arg.number]
-        return divmod(value(Index.of(node.src[0]), point), node.arg)[node.op is Op.MOD]
+        return divmod(value(Index.of(node.src[0]), point), node.arg)[node.op is KernelOp.MOD]
 
     return index.offset + sum(atom(node) * weight for node, weight in index.terms)
 
@@ -43,5 +43,5 @@ def test_a_transpose_needs_no_division_when_the_ranges_are_its_axes():
     offset = restrided(
         position_in(ranges), transposed.shape, [s // transposed.itemsize for s in transposed.strides], None
     )
-    assert {atom.op for atom, _ in offset.terms} == {Op.RANGE}
+    assert {atom.op for atom, _ in offset.terms} == {KernelOp.RANGE}
     assert all(value(offset, point) == transposed[point] for point in np.ndindex(transposed.shape))

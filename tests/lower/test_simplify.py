@@ -9,10 +9,10 @@ from fuzz.graphs import Views
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import const
-from tinyfn.lower.graph import simplified
+from tinyfn.lower.graph.rewriting import simplified
 
 ARITHMETIC = [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.REM, Op.MAX, Op.MIN]
 BITWISE = [Op.AND, Op.OR, Op.XOR]

@@ -9,13 +9,14 @@ from meshes import mesh_of, on
 from native import EVERYTHING
 
 import tinyfn as fn
-from tinyfn.core import driver
 from tinyfn.core.array import Array, Aval
+from tinyfn.core.compile import driver
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.body import Body, Nested, Role, several
+from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import shard
-from tinyfn.ir.evaluate import evaluate
+from tinyfn.ir.eval.evaluate import evaluate
+from tinyfn.ir.nested import Map, Role, multi_result
 from tinyfn.ir.ops import Op
 
 MESHES = [{"a": 4}, {"a": 2}, {"a": 3}, {"a": 2, "b": 1, "c": 2}] + [{"a": 2, "b": 2}] * 4
@@ -51,7 +52,7 @@ def random_body(seed, mesh, constrain):
             types = [x.type._replace(shape=x.shape[1:]), shared.type]
             body = Body.of(lambda *xs: self.inner(xs, types), types)
             how = {"kind": RangeKind.OUTER, "block": self.rng.choice([None, None, 2])}
-            rows, total = several(Op.MAP, Nested((body,), roles, roles, x.shape[0], **how), [x, shared])
+            rows, total = multi_result(Map((body,), roles, roles, x.shape[0], **how), [x, shared])
             self.values.append(self.small(total))
             return rows
 
@@ -82,7 +83,7 @@ def check(seed):
     arguments = [np.asarray(data.integers(-3, 4, x.shape), x.dtype.storage) for x in body.params]
     operands = [fn.device_put(x, random_sharding(rng, mesh, x.shape)) for x in arguments]
     donated = tuple([k for k in range(len(operands)) if rng.random() < 0.3])
-    results = driver.compile_body(body, driver.whereabouts(operands), donated)(operands)
+    results = driver.compile_body(body, driver.placement_of(operands), donated)(operands)
     expected = evaluate(random_body(seed, mesh, constrain=False), arguments)
     for node, storage, whole in zip(body.results, results, expected, strict=True):
         for block in Array(Aval(*node.type), storage).addressable_shards:

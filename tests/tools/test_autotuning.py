@@ -9,12 +9,12 @@ from native import PROCESSOR, run_native
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
-from tinyfn.core import autotuning
+from tinyfn.core.compile import autotuning
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
-from tinyfn.lower.kernels import kernel_of
+from tinyfn.lower.kernel.schedule import kernel_of
 from tinyfn.lower.target import Knobs, neighbours
 
 ROW_SUMS = Body.of(lambda x: [build.reduce(x * x, Op.ADD, [1])], [Type((96, 200), dtypes.float32)])

@@ -13,7 +13,7 @@ from checks import fresh_python, rand
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
-from tinyfn.viewer import folding
+from tinyfn.tools.viewer import folding
 
 HOSTILE = "</script><b>"
 W, XS = rand(0, 32, 32), rand(1, 5, 16, 32)
@@ -36,7 +36,7 @@ def nodes_of(page):
 
 
 def test_importing_tinyfn_does_not_import_the_viewer():
-    assert fresh_python("import sys; print('tinyfn.viewer' in sys.modules)") == ["False"]
+    assert fresh_python("import sys; print('tinyfn.tools.viewer' in sys.modules)") == ["False"]
 
 
 def test_arguments_and_results_have_their_names_and_static_ones_are_left_out():

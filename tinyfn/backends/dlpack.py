@@ -9,7 +9,7 @@ import numpy as np
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 _CODE_BY_KIND = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _CODE_BY_NAME = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}

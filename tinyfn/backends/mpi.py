@@ -22,7 +22,7 @@ from mpi4py import MPI
 from tinyfn.backends.bulletins import Board, Counts, Failed, Left, Route, Stuck
 from tinyfn.backends.mail import ENDED, Mail, OutOfStep
 from tinyfn.backends.team import Seat, Transfers
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 T = TypeVar("T")
 MOST_DEVICES = 64  # In one process. A tag names a pair of them, and MPI promises 32,767 tags.

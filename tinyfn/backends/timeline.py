@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tinyfn.ir.assigning import Assigned
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 MOST_EVENTS = 200_000  # Beyond these, steps still count in the totals.
 

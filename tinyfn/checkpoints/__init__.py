@@ -11,7 +11,7 @@ from tinyfn.checkpoints import files, leaves, matching, metadata, structure
 from tinyfn.core.array import Array
 from tinyfn.core.devices import process
 from tinyfn.core.pytree import flatten_sorted
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 __all__ = ["load", "save"]
 

@@ -14,7 +14,7 @@ import numpy as np
 from tinyfn.backends.cpu.buffers import allocator
 from tinyfn.checkpoints import drafts
 from tinyfn.checkpoints.metadata import checksum
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 # The library gives these as bytes only, since it looks for their dtypes in NumPy itself.
 _NOT_IN_NUMPY = {

@@ -6,18 +6,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tinyfn.core import driver
 from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.compile import driver
 from tinyfn.core.config import settings
 from tinyfn.core.trace import TOKEN, current_token, only_differentiating, owner, set_token, stack
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Host, Param, Type
-from tinyfn.ir.body import Body, Nested, holds_users, params, per_body, several
-from tinyfn.ir.evaluate import one_result
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.args import Callback, Param, Type
+from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.eval.evaluate import one_result
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.nested import Nested, holds_users, multi_result
 from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.passes.windows import has_large_windows
 from tinyfn.ir.uop import UOp
-from tinyfn.ir.windows import has_large_windows
 
 
 class _Avals(tuple[Aval, ...]):
@@ -52,7 +53,11 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
     trace = owner(operands)
     if trace is None:
         body, avals, on_host = _eager(build, *key)
-        if on_host and not (settings.checked or settings.debug_nans) and driver.whereabouts(operands) is None:
+        if (
+            on_host
+            and not (settings.checked or settings.debug_nans)
+            and driver.placement_of(operands) is None
+        ):
             return Array(avals[weak], on_host(*[x._buffer for x in operands]))
         return Array(avals[weak], driver.run_operation(body, operands)[0])
     if trace.is_behind:
@@ -83,8 +88,8 @@ def _eager(build: Callable[..., UOp], *key: Any) -> _Eager:
     )
 
 
-def apply_several(
-    op: Op, arg: Nested | Host, operands: Sequence[Array], weak: Sequence[bool] = ()
+def apply_multi_result(
+    arg: Nested | Callback, operands: Sequence[Array], weak: Sequence[bool] = ()
 ) -> list[Array]:
     """Applies a node with several results, and threads its effects. The token is not returned."""
     operands = [current_token() if x is TOKEN else x for x in operands]
@@ -94,7 +99,7 @@ def apply_several(
     results: list[Array]
     if trace is None:
         inputs = params(Type(*x._aval[:2]) for x in operands)
-        buffers = driver.run_eagerly(Body(inputs, several(op, arg, inputs)), operands)
+        buffers = driver.run_eagerly(Body(inputs, multi_result(arg, inputs)), operands)
         results = [Array(Aval(*type, w), buffer) for type, w, buffer in zip(types, weak, buffers)]
     else:
         if trace.is_behind:
@@ -102,7 +107,7 @@ def apply_several(
         if isinstance(arg, Nested) and _has_reverse_rule(arg):
             trace.ordinals += 1
             arg = arg.but(ordinal=trace.ordinals)
-        nodes = several(op, arg, map(trace.lift, operands))
+        nodes = multi_result(arg, map(trace.lift, operands))
         results = [trace.record(node, w) for node, w in zip(nodes, weak)]
         if nodes:
             trace.record(nodes[0].src[0], False)
@@ -122,8 +127,10 @@ def take_token(results: list[Array]) -> list[Array]:
     return results
 
 
-def _calls_user(arg: Nested | Host) -> bool:
-    return arg.from_user if isinstance(arg, Host) else any(holds_users(body, Op.CALL) for body in arg.bodies)
+def _calls_user(arg: Nested | Callback) -> bool:
+    return (
+        arg.from_user if isinstance(arg, Callback) else any(holds_users(body, Op.CALL) for body in arg.bodies)
+    )
 
 
 def _has_reverse_rule(arg: Nested) -> bool:

@@ -12,14 +12,14 @@ import numpy as np
 
 from tinyfn.core import errors, interchange
 from tinyfn.core.devices import Device, first_device
+from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
+from tinyfn.core.devices.storage import Placed, Storage, to_host, wait_for
 from tinyfn.core.methods import ArrayMethods
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, float0, public_dtype
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
-from tinyfn.core.storage import Placed, Storage, to_host, wait_for
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType, Scalar
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.uop import UOp
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import numpy as np
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import processor_of
+from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
+from tinyfn.core.devices.storage import Placed, moved, to_host
 from tinyfn.core.placement import placed
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
-from tinyfn.core.sharding import Sharding, SingleDeviceSharding, to_sharding
-from tinyfn.core.storage import Placed, moved, to_host
 
 
 def make_array_from_single_device_arrays(

@@ -11,12 +11,12 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct, Tracer
 from tinyfn.core.config import settings
 from tinyfn.core.devices import current_device, is_on_host
+from tinyfn.core.devices.shardings import SingleDeviceSharding
+from tinyfn.core.devices.storage import from_host
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, join
-from tinyfn.core.sharding import SingleDeviceSharding
-from tinyfn.core.storage import from_host
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 ArrayLike = Array | np.ndarray[Any, Any] | np.generic | bool | int | float | complex
 _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)

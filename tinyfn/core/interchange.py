@@ -13,13 +13,13 @@ import numpy as np
 
 from tinyfn.backends.dlpack import host_capsule, stand_in
 from tinyfn.core.devices import Device, local_devices, processor_of
+from tinyfn.core.devices.shardings import SingleDeviceSharding
+from tinyfn.core.devices.storage import Placed, moved
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.promotion import FLOAT0
-from tinyfn.core.sharding import SingleDeviceSharding
-from tinyfn.core.storage import Placed, moved
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 if TYPE_CHECKING:
     from tinyfn.backends.nv.dlpack import Borrowed

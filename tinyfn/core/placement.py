@@ -15,17 +15,17 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import current_device, first_device, process
-from tinyfn.core.mesh import get_mesh
-from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
-from tinyfn.core.sharding import (
+from tinyfn.core.devices.mesh import get_mesh
+from tinyfn.core.devices.shardings import (
     NamedSharding,
-    PartitionSpec,
     Sharding,
     SingleDeviceSharding,
     sharding_of,
     to_sharding,
 )
-from tinyfn.core.storage import Placed, moved, wait_for
+from tinyfn.core.devices.storage import Placed, moved, wait_for
+from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.sharding import PartitionSpec
 from tinyfn.ir import collectives, dtypes
 
 P = ParamSpec("P")

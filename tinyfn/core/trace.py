@@ -14,16 +14,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinyfn.core import driver, watching
+from tinyfn.core import debug_modes
 from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.compile import driver
 from tinyfn.core.errors import UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Const, Param
 from tinyfn.ir.assigning import Assigned, Assigning
-from tinyfn.ir.body import Body, results_of
+from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import axes_of
-from tinyfn.ir.externals import hoist_externals
+from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.externals import hoist_externals
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
 
@@ -83,7 +85,7 @@ class Trace(Assigning):
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
-        self.origins = watching.recording().value
+        self.origins = debug_modes.recording().value
         self.assign(
             (origins.active, "table", self.origins),
             (self, "stager", self if self.staging else self.stager),
@@ -230,7 +232,7 @@ def replay(
     weak = weak or [False] * len(results)
     trace = owner(arrays)
     if trace is None:
-        with watching.recording():
+        with debug_modes.recording():
             buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
         return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
     if trace.is_behind:

@@ -106,7 +106,7 @@ class Scatter(NamedTuple):
     unique: bool  # No two blocks overlap.
 
 
-class Host(NamedTuple):
+class Callback(NamedTuple):
     """A Python function over NumPy arrays, for CALL."""
 
     function: Callable[..., Sequence[Any]]

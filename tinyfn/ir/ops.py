@@ -1,142 +1,152 @@
-"""Every operation of the IR, and the groups that passes treat alike."""
+"""Every operation on tensors, and the groups of them that passes treat alike.
 
-from enum import IntEnum, auto
+Each op's comment names its sources in order, says what it computes, and gives its argument, whose type is in
+`ir/args.py`. `ir/eval` implements them all with NumPy, and is the reference wherever a comment leaves a doubt.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+_NUMBERS = itertools.count(1)
 
 
-class Op(IntEnum):
-    # Leaves.
-    PARAM = auto()  # A numbered argument of the enclosing body; in a kernel, a buffer.
-    CONST = auto()  # One value, repeated over a shape.
-    IOTA = auto()  # 0, 1, 2, ...
-    EXTERNAL = auto()  # A value that a custom rule closed over. It is bound before anything runs.
+class Opcode(int):
+    """An enumeration, in which each annotated name of a subclass becomes a member. No two members are equal.
 
-    # Elementwise. Operands have equal shapes.
-    NEG = auto()
-    ABS = auto()
-    NOT = auto()
-    FLOOR = auto()
-    CEIL = auto()
-    ROUND = auto()  # Ties go to even.
-    SQRT = auto()
-    RSQRT = auto()
-    EXP = auto()
-    EXPM1 = auto()
-    LOG = auto()
-    LOG1P = auto()
-    SIN = auto()
-    COS = auto()
-    TAN = auto()
-    TANH = auto()
-    LOGISTIC = auto()
-    POPCOUNT = auto()
-    CLZ = auto()
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()  # Integers round toward zero, and x / 0 has every bit set.
-    REM = auto()  # Has the dividend's sign. For integers, x % 0 is x.
-    POW = auto()
-    ATAN2 = auto()
-    MAX = auto()  # NaN wins.
-    MIN = auto()
-    AND = auto()
-    OR = auto()
-    XOR = auto()
-    SHL = auto()  # The count is unsigned; from the width on, everything is shifted out.
-    SHR = auto()  # Arithmetic for signed types, logical for unsigned ones.
-    LT = auto()
-    LE = auto()
-    EQ = auto()
-    NE = auto()
-    WHERE = auto()
-    FMA = auto()  # a * b + c, rounded once where the hardware can.
-    CAST = auto()  # Float to integer truncates and saturates, and NaN becomes 0.
-    BITCAST = auto()
-    REAL = auto()
-    IMAG = auto()
-    COMPLEX = auto()
-    THREEFRY = auto()  # Threefry-2x32 of a uint64 key and counter; the first word is the high half.
-    STOP_GRADIENT = auto()
+    Passes compare ops many times for each node, and in Python 3.11 reading a member of an `enum.Enum` takes five
+    times as long as reading a plain attribute.
+    """
 
-    # Movement.
-    RESHAPE = auto()
-    PERMUTE = auto()
-    EXPAND = auto()
-    SHRINK = auto()
-    FLIP = auto()
-    WINDOW = auto()
-    PAD = auto()
-    CONCAT = auto()
+    name: str
 
-    # Operations across elements.
-    REDUCE = auto()
-    CUMULATE = auto()
-    CONTRACT = auto()
-    PRODUCT = auto()  # A CONTRACT as lowering leaves it: over strided views of two stored operands.
-    GATHER = auto()
-    SCATTER = auto()
-    SORT = auto()  # Integers, ascending. Other orders are keys that the library packs.
-
-    # Operations across the members of a named MAP, and across devices.
-    COLLECTIVE = auto()  # It does nothing if any source after the first varies over its axis.
-    SHARD = auto()  # Its operand, laid out over a mesh in the given way.
-
-    # Nodes with several results, which GET picks from.
-    FUNCTION = auto()
-    MAP = auto()
-    SCAN = auto()
-    WHILE = auto()
-    COND = auto()
-    CALL = auto()
-    TUPLE = auto()
-    GET = auto()
-    BARRIER = auto()  # Its first operand, but not before the others exist.
-
-    # Inside kernels: expressions.
-    RANGE = auto()
-    AFFINE = auto()  # A weighted sum of index values, plus a constant.
-    FLOORDIV = auto()  # An index over a positive constant.
-    MOD = auto()
-    CLAMP = auto()  # Data used as an index, kept within bounds.
-    BOUNDED = auto()  # An index that is within bounds wherever its mask is true.
-    SCRATCH = auto()  # A buffer that only this kernel sees.
-    LOAD = auto()  # A buffer, an offset, and perhaps a mask.
-    ACCUMULATOR = auto()
-    ACROSS = auto()  # An accumulator's total, once its loops have ended.
-    SHUFFLE = auto()  # The value in the thread whose number differs from this one's in the given bits.
-    FRAGMENTS = auto()  # So many blocks of sums, in the matrix unit's own form. They start at zero.
-
-    # Inside kernels: statements.
-    KERNEL = auto()
-    NEST = auto()  # Statements whose loads may not move above it.
-    LOOP = auto()  # A TUPLE of ranges, how many of their points to visit, and statements.
-    STORE = auto()  # A buffer, an offset, a value, and perhaps a mask. With a combiner, it updates.
-    DEFINE = auto()  # Starts an accumulator at its combiner's identity, in so many lanes.
-    ACCUMULATE = auto()
-    TILE = auto()  # Multiplies some rows by a strip of columns, in register tiles.
-    STAGE = auto()  # A transposing copy of a block.
-    LET = auto()  # A range, its value, and statements that run if the value is below the range's extent.
-    IF = auto()
-    SYNC = auto()  # No thread of a group goes on until all are here.
-    MOVE = auto()  # So many aligned elements: a buffer and an offset to write, and to read.
-    ATOMIC = auto()  # A STORE with a combiner, while other threads update the same element.
-    MULTIPLY = auto()  # One instruction of the matrix unit.
-    UNLOAD = auto()  # FRAGMENTS, which one, a buffer and an offset to write it to, and the lane.
+    def __init_subclass__(cls) -> None:
+        for name in cls.__annotations__:
+            member = cls(next(_NUMBERS))
+            member.name = name
+            setattr(cls, name, member)
 
     def __repr__(self) -> str:
         return self.name
 
     __str__ = __repr__
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (type(self), self.name)
 
-def _span(first: Op, last: Op) -> frozenset[Op]:
-    return frozenset(op for op in Op if first <= op <= last)
+
+class Op(Opcode):
+    # Leaves, which have no sources.
+    PARAM: Op  # A numbered argument of the enclosing body. In a kernel, a buffer. (Param)
+    CONST: Op  # One value, repeated over a shape. (Const)
+    IOTA: Op  # The vector 0, 1, 2, ... (Its length)
+    EXTERNAL: Op  # A value from outside the body, which becomes a PARAM before lowering. (External)
+
+    # Elementwise functions of one source, x.
+    NEG: Op  # -x
+    ABS: Op  # |x|, which is real if x is complex.
+    NOT: Op  # Every bit of x, flipped.
+    FLOOR: Op  # The greatest whole number that is at most x.
+    CEIL: Op  # The least whole number that is at least x.
+    ROUND: Op  # The nearest whole number. A tie goes to the even one.
+    SQRT: Op  # The square root.
+    RSQRT: Op  # 1 / sqrt(x)
+    EXP: Op  # e ** x
+    EXPM1: Op  # exp(x) - 1, accurate near 0.
+    LOG: Op  # The natural logarithm.
+    LOG1P: Op  # log(1 + x), accurate near 0.
+    SIN: Op  # The sine of x radians,
+    COS: Op  # its cosine,
+    TAN: Op  # and its tangent.
+    TANH: Op  # The hyperbolic tangent.
+    LOGISTIC: Op  # 1 / (1 + exp(-x))
+    POPCOUNT: Op  # How many bits of x are set.
+    CLZ: Op  # How many zero bits come before the highest set one.
+    CAST: Op  # x in the node's dtype. Float to integer truncates and saturates, and NaN becomes 0.
+    BITCAST: Op  # The bits of x, read as the node's dtype, which has the same size.
+    REAL: Op  # The real part of a complex x,
+    IMAG: Op  # and its imaginary part.
+    STOP_GRADIENT: Op  # x, with a derivative of zero.
+
+    # Elementwise functions of two sources, x and y, which have one shape and one dtype.
+    ADD: Op  # x + y. (None, or `sums.ANY_ORDER` if the compiler may reorder the sum)
+    SUB: Op  # x - y
+    MUL: Op  # x * y. (None, or `sums.FUSED` if it may become part of an FMA)
+    DIV: Op  # x / y. Integers round toward zero, and x / 0 has every bit set.
+    REM: Op  # The remainder of x / y, with the sign of x. For integers, x % 0 is x.
+    POW: Op  # x ** y, for floats.
+    ATAN2: Op  # The angle whose tangent is x / y, in the quadrant that their signs give.
+    MAX: Op  # The larger, or NaN if either is NaN.
+    MIN: Op  # The smaller, or NaN if either is NaN.
+    AND: Op  # x & y
+    OR: Op  # x | y
+    XOR: Op  # x ^ y
+    SHL: Op  # x << y. y counts as unsigned, and from the width on, every bit is shifted out.
+    SHR: Op  # x >> y, likewise. It copies the sign bit if the dtype is signed.
+    LT: Op  # x < y, as a boolean.
+    LE: Op  # x <= y
+    EQ: Op  # x == y
+    NE: Op  # x != y
+    COMPLEX: Op  # x + iy
+    THREEFRY: Op  # Threefry-2x32 of the uint64 key x and counter y. The high half is the first word.
+
+    # Elementwise functions of three sources.
+    WHERE: Op  # condition, x, y: x where the condition is true, and y elsewhere.
+    FMA: Op  # x, y, z: x * y + z, rounded once where the hardware can.
+
+    # Views of one source, x. Each element of the result is an element of x, so nothing need be copied.
+    RESHAPE: Op  # The elements of x in row-major order, in another shape. (That shape)
+    PERMUTE: Op  # x transposed. (For each axis of the result, the axis of x that it is)
+    EXPAND: Op  # x, broadcast along new axes. (Expand)
+    SHRINK: Op  # A strided slice of x. (A Slice for each axis)
+    FLIP: Op  # x, reversed along some axes. (Those axes)
+    WINDOW: Op  # The sliding windows along one axis of x. (Window)
+
+    # Other ways to move elements.
+    PAD: Op  # x, scalar: x with the scalar around and between its elements. (A Padding for each axis)
+    CONCAT: Op  # *parts: the parts, joined along an axis. (That axis)
+    GATHER: Op  # x, *starts: the blocks of x that begin at the starts. (Gather)
+    SCATTER: Op  # x, blocks, *starts: x with the blocks written or combined at the starts. (Scatter)
+
+    # Operations that combine elements.
+    REDUCE: Op  # x: its sum, maximum and so on over some axes, which the result lacks. (Reduce)
+    CUMULATE: Op  # x: its running sum, maximum and so on along an axis. (Cumulate)
+    CONTRACT: Op  # x, y: their einsum. (Contract)
+    PRODUCT: Op  # x, y: a lowered CONTRACT, over strided views of both. (Product or GridProduct)
+    SORT: Op  # x: its integers in rising order along an axis. (That axis)
+
+    # x, *others: a sum, a gather or another exchange of x between the members of a named MAP, such as the devices
+    # of a mesh. If one of the others differs between those members, the result is just x. (Collective)
+    COLLECTIVE: Op
+    SHARD: Op  # x: the same value, split over a mesh's devices in a given way. (Shard)
+
+    # Nodes that apply bodies to their sources. See `ir/nested.py` for their arguments.
+    FUNCTION: Op  # Applies its body once.
+    MAP: Op  # Applies its body to each row of some sources, in any order.
+    SCAN: Op  # Applies its body to each row in turn, with values carried from step to step.
+    WHILE: Op  # Applies its body for as long as the first carried value is true.
+    COND: Op  # Applies the one of its bodies that its first source numbers.
+
+    # *operands: calls code outside the graph, which is Python or an exchange between devices. (Callback or Exchange)
+    CALL: Op
+    GET: Op  # node: one result of a CALL, or of a node that applies bodies. (The result's number)
+    TUPLE: Op  # *values: what a rewrite puts in such a node's place. Each GET of it becomes a value.
+    BARRIER: Op  # x, *others: x, which may not be read until the others have been computed.
 
 
-ELEMENTWISE = _span(Op.NEG, Op.STOP_GRADIENT)
-COMPARISONS = _span(Op.LT, Op.NE)
-TRANSCENDENTAL = _span(Op.EXP, Op.LOGISTIC) | {Op.POW, Op.ATAN2}
-VIEWS = _span(Op.RESHAPE, Op.WINDOW)  # Each element is one of the operand's.
-NESTED = _span(Op.FUNCTION, Op.COND)  # These hold bodies.
-TENSOR_OPS = _span(Op.PARAM, Op.BARRIER)
-COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.AND, Op.OR, Op.XOR})
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
+COMBINERS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN, Op.AND, Op.OR, Op.XOR})  # What a REDUCE can apply.
+TRANSCENDENTAL = frozenset(
+    {Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.TAN, Op.TANH, Op.LOGISTIC, Op.POW, Op.ATAN2}
+)
+# The elementwise ops that are defined only on floats and complex numbers, and only on integers and booleans.
+INEXACT_ONLY = TRANSCENDENTAL | {Op.SQRT, Op.RSQRT, Op.FLOOR, Op.CEIL, Op.ROUND, Op.FMA}
+EXACT_ONLY = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.POPCOUNT, Op.CLZ, Op.THREEFRY})
+CONVERSIONS = frozenset(
+    {Op.CAST, Op.BITCAST, Op.REAL, Op.IMAG, Op.COMPLEX, Op.ABS}
+)  # These may change the dtype.
+ELEMENTWISE = frozenset({Op.NEG, Op.SUB, Op.DIV, Op.REM, Op.WHERE, Op.STOP_GRADIENT}).union(
+    COMPARISONS, COMBINERS, INEXACT_ONLY, EXACT_ONLY, CONVERSIONS
+)
+VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SHRINK, Op.FLIP, Op.WINDOW})
+NESTED = frozenset({Op.FUNCTION, Op.MAP, Op.SCAN, Op.WHILE, Op.COND})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tinyfn.ir import args
 from tinyfn.ir.args import Shape
-from tinyfn.ir.ops import ELEMENTWISE, Op
+from tinyfn.ir.ops import ELEMENTWISE, Op, Opcode
 
 if TYPE_CHECKING:
     from tinyfn.ir.uop import UOp
@@ -127,7 +127,7 @@ def _collective(src: Sources, arg: args.Collective) -> Shape:
 
 
 # An operation that is not listed has the shape ().
-SHAPE_RULES: dict[Op, Callable[[Sources, Any], Shape]] = {
+SHAPE_RULES: dict[Opcode, Callable[[Sources, Any], Shape]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL, Op.PRODUCT), lambda src, arg: arg.shape),
     **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER, Op.SHARD), lambda src, arg: src[0].shape),

@@ -12,7 +12,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Const, Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.interning import InternTable
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import Op, Opcode
 from tinyfn.ir.shapes import SHAPE_RULES
 
 _TABLE = InternTable()
@@ -27,14 +27,14 @@ class UOp:
     """
 
     __slots__ = ("op", "dtype", "src", "arg", "shape", "key", "__weakref__")
-    op: Op
+    op: Any  # An Op, or inside a kernel also a KernelOp.
     dtype: DType
     src: tuple[UOp, ...]
     arg: Any
     shape: Shape
     key: tuple[Any, ...]  # What it is interned by.
 
-    def __new__(cls, op: Op, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None) -> UOp:
+    def __new__(cls, op: Opcode, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None) -> UOp:
         key: tuple[Any, ...] = (op, dtype, src, arg)
         if not src and op is Op.CONST and dtype.is_inexact:
             # 0.0 == -0.0 and NaN != NaN, so floats are told apart by their bits.

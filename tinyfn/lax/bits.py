@@ -15,7 +15,7 @@ from tinyfn.ir.uop import UOp
 from tinyfn.lax.elementwise import binary, unary
 from tinyfn.lax.formulas import bits_of, broadcast_together
 from tinyfn.lax.operands import BITS, FLOAT, INTEGER, checked, integers, matched
-from tinyfn.transforms import linear_call
+from tinyfn.transforms.custom.functions import linear_call
 
 
 def bitwise_not(x: ArrayLike) -> Array:

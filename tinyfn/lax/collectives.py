@@ -9,7 +9,7 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, convert, normalize_axis
-from tinyfn.core.mesh import checked_axes, current_scope
+from tinyfn.core.devices.mesh import checked_axes, current_scope
 from tinyfn.ir import build, collectives, dtypes
 from tinyfn.ir.args import Across, Axes, NamedAxis
 from tinyfn.ir.collectives import across

@@ -10,10 +10,11 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy
 from tinyfn.core.promotion import canonical, exact_dtype, public_dtype, to_dtype
-from tinyfn.ir import build, dtypes, numpy_ops
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import param
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.eval import numpy_ops
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import build, complex_math
-from tinyfn.ir.complex_math import HUGE, Pair
+from tinyfn.ir import build
+from tinyfn.ir.math import complex_math
+from tinyfn.ir.math.complex_math import HUGE, Pair
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import copysign, exp, log1p, real_and_imag, sqrt

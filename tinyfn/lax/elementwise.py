@@ -15,7 +15,8 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
-from tinyfn.ir import build, complex_math, dtypes
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import broadcast_together, conjugate, copysign, real_and_imag, widened
@@ -33,7 +34,7 @@ from tinyfn.lax.operands import (
     matched,
     unsupported,
 )
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def unary(name: str, op: Op, kinds: Kinds, x: ArrayLike, accuracy: None = None) -> Array:

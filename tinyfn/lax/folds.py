@@ -22,7 +22,8 @@ from tinyfn.lax.operands import ANY, distinct_axes, matched
 from tinyfn.lax.reductions import first_extreme, positions
 from tinyfn.lax.slicing import slice_in_dim
 from tinyfn.lax.windows import Padding, Slide, padded, slides, windowed
-from tinyfn.transforms import custom_jvp, vmap
+from tinyfn.transforms.custom.functions import custom_jvp
+from tinyfn.transforms.vmap import vmap
 
 _Computation = Callable[[Any, Any], Any]
 _Moves = tuple[Slide | None, ...]

@@ -11,16 +11,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tinyfn import lax
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, convert, zeros
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Host, Shape, Type
+from tinyfn.ir.args import Callback, Shape, Type
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.ir.ops import Op
-from tinyfn.transforms import linear_call
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.transforms.custom.functions import linear_call
 
 
 class FftType(enum.IntEnum):
@@ -74,7 +73,7 @@ def _result(shape: Shape, dtype: DType, kind: FftType, lengths: Shape) -> Type:
 
 def _on_host(x: Array, kind: FftType, lengths: Shape) -> Array:
     result = _result(x.shape, x._aval.dtype, kind, lengths)
-    return apply_several(Op.CALL, Host(_routine(kind, lengths), (result,), batched=True), [x])[0]
+    return apply_multi_result(Callback(_routine(kind, lengths), (result,), batched=True), [x])[0]
 
 
 @functools.lru_cache(maxsize=1024)

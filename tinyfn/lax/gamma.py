@@ -15,7 +15,7 @@ from tinyfn.lax.creation import full_like
 from tinyfn.lax.formulas import exp, log, log1p, polynomial, widened
 from tinyfn.lax.operands import FLOAT
 from tinyfn.lax.smooth import smooth
-from tinyfn.transforms import jvp
+from tinyfn.transforms.autodiff.derivatives import jvp
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 _DIGAMMA_ROOT = (1.461632144968362341, 9.549995429965697e-17)  # As a float64, and what that leaves.

@@ -23,7 +23,8 @@ from tinyfn.lax.movement import broadcast_shapes
 from tinyfn.lax.operands import FLOAT, matched
 from tinyfn.lax.saddle_point import log_beta_density, log_gamma_density, where
 from tinyfn.lax.smooth import with_slopes
-from tinyfn.transforms import jit, jvp
+from tinyfn.transforms.autodiff.derivatives import jvp
+from tinyfn.transforms.jit.jit import jit
 
 
 class _Tail(NamedTuple):

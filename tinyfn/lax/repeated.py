@@ -17,7 +17,7 @@ from tinyfn.lax.formulas import exp, log1p
 from tinyfn.lax.indexed import Mode, ScatterDimensionNumbers, scatter_add
 from tinyfn.lax.movement import reshape
 from tinyfn.lax.operands import FLOAT, checked, distinct_axes
-from tinyfn.transforms import vmap
+from tinyfn.transforms.vmap import vmap
 
 
 def _log_add_exp(a: UOp, b: UOp) -> UOp:

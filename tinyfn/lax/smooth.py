@@ -14,7 +14,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import Kinds, matched
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 _Slope = Callable[..., Array] | None
 

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tinyfn import transforms
 from tinyfn.core.array import Array
 from tinyfn.core.convert import zeros
 from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import TOKEN
-from tinyfn.transforms import SymbolicZero, custom_jvp, linear_call
+from tinyfn.transforms.autodiff.derivatives import jvp, linear_transpose, linearize
+from tinyfn.transforms.custom.calls import SymbolicZero
+from tinyfn.transforms.custom.functions import custom_jvp, linear_call
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage
 
 Leaves = list[Array]
@@ -68,7 +69,7 @@ class _Closed:
             replaced = dict(zip(moving, values))
             return self([replaced.get(n, c) for n, c in enumerate(captured)], x)
 
-        return transforms.jvp(of_moving, [captured[n] for n in moving], [tangents[n] for n in moving])[1]
+        return jvp(of_moving, [captured[n] for n in moving], [tangents[n] for n in moving])[1]
 
 
 def _as_arrays(tree: Any, caller: str, name: str) -> tuple[Any, TreeDef]:
@@ -105,7 +106,7 @@ def custom_root(
     residual = _Closed("custom_root", f, root).check("custom_root: f", root)
     linearized = _Closed(
         "custom_root",
-        lambda x, y: tangent_solve(transforms.linearize(f, x)[1], y),
+        lambda x, y: tangent_solve(linearize(f, x)[1], y),
         root,
         residual.result_like(structure),
     ).check("custom_root: tangent_solve", root)
@@ -188,7 +189,7 @@ def linear_solve(
     if transpose_solve is not None and not (symmetric and transpose_solve is tangent_solve):
 
         def vecmat(y: Any) -> Any:
-            return matvec(y) if symmetric else transforms.linear_transpose(matvec, x)(y)[0]
+            return matvec(y) if symmetric else linear_transpose(matvec, x)(y)[0]
 
         back = _Closed(caller, lambda y: transpose_solve(vecmat, y), x).check(
             f"{caller}: transpose_solve", b, has_aux

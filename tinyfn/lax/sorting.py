@@ -16,7 +16,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of, real_and_imag
 from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 _FEWEST_MEMBERS, _MOST_SELECTED = 2, 256  # Beyond these, selecting does no less work than sorting.
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tinyfn.ir.ops import TRANSCENDENTAL, Op
+from tinyfn.ir.kernel.ops import KernelOp
+from tinyfn.ir.ops import TRANSCENDENTAL, Op, Opcode
 from tinyfn.lower.target import Target
 
 # For one vector register. Any other operation takes 1.
-SLOW: dict[Op, int] = {
+SLOW: dict[Opcode, int] = {
     **dict.fromkeys(TRANSCENDENTAL, 20),
-    **dict.fromkeys((Op.DIV, Op.SQRT, Op.FLOORDIV, Op.MOD), 6),
+    **dict.fromkeys((Op.DIV, Op.SQRT, KernelOp.FLOORDIV, KernelOp.MOD), 6),
     **dict.fromkeys((Op.SIN, Op.COS, Op.TAN), 40),
     **dict.fromkeys((Op.POW, Op.THREEFRY), 90),
     **dict.fromkeys((Op.REM, Op.ATAN2), 300),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tinyfn.ir.printer import format_kernel, indented
+from tinyfn.ir.kernel.printer import format_kernel
+from tinyfn.ir.printer import indented
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Kernel, Launch, Program, Step
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tinyfn.ir.args import Exchange, Host, Type
+from tinyfn.ir.args import Callback, Exchange, Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.origins import Origin
@@ -64,7 +64,7 @@ class Copy:
 
 @dataclass(eq=False)
 class HostCall:
-    host: Host | Exchange
+    host: Callback | Exchange
     operands: Sequence[Type]
     buffers: Sequence[Buffer]  # Its operands, then its results.
 
@@ -87,7 +87,21 @@ class Loop:
     after: list[Step] = field(default_factory=list)  # Runs once, before each buffer has its own memory back.
 
 
-Step = Launch | Copy | HostCall | Branch | Loop
+@dataclass(eq=False)
+class Procedure:
+    """Steps that are planned and rendered once, and run by several calls. Its temporaries lie in a frame of its own."""
+
+    buffers: Sequence[Buffer]  # Its arguments, which it only reads, and then its results.
+    steps: Sequence[Step]
+
+
+@dataclass(eq=False)
+class Call:
+    procedure: Procedure
+    buffers: Sequence[Buffer]  # One for each of the procedure's.
+
+
+Step = Launch | Copy | HostCall | Branch | Loop | Call
 
 
 def step_lists(step: Step) -> Sequence[Sequence[Step]]:

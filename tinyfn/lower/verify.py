@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.body import Body, Role
+from tinyfn.ir.body import Body
+from tinyfn.ir.kernel.verify import verify_kernel
+from tinyfn.ir.nested import Role
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.ir.verify import IllFormed, verify, verify_kernel
+from tinyfn.ir.verify import IllFormed, verify
 from tinyfn.lower.program import Branch, Buffer, Copy, Launch, Loop, Program, Step
 
 

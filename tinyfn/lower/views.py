@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tinyfn.ir.args import Shape, Strided
 from tinyfn.ir.body import Body
-from tinyfn.ir.index import row_major
+from tinyfn.ir.kernel.index import row_major
 from tinyfn.ir.ops import VIEWS, Op
 from tinyfn.ir.uop import UOp
 
@@ -137,3 +137,7 @@ def merged(loops: list[Strided]) -> list[Strided]:
         else:
             joined.append(loop)
     return joined
+
+
+def size(loops: Sequence[Strided]) -> int:
+    return math.prod(each.extent for each in loops)

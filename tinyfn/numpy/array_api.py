@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core import devices
+from tinyfn.core.devices.shardings import to_sharding
 from tinyfn.core.promotion import canonical, default_dtype
-from tinyfn.core.sharding import to_sharding
 from tinyfn.ir import dtypes
 from tinyfn.numpy.datatypes import isdtype
 

@@ -14,10 +14,10 @@ from tinyfn.backends.dlpack import host_view
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, Tracer
 from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device, scalar
+from tinyfn.core.devices.storage import copied
 from tinyfn.core.interchange import ON_NVIDIA, gpu_copy
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
-from tinyfn.core.storage import copied
 from tinyfn.core.tracebacks import warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn import transforms
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, normalize_axis, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placed_like, placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, join, to_dtype
-from tinyfn.ir import build, complex_math, dtypes
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import broadcast_together
@@ -26,6 +26,7 @@ from tinyfn.lax.movement import stacked
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
 from tinyfn.numpy.operands import DTypeLike, to_shape, unary, wide_dtype
+from tinyfn.transforms.vmap import vmap
 
 
 def _float_unless(dtype: DTypeLike) -> DType:
@@ -309,6 +310,6 @@ def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: DTypeLike =
     def mapped(*positions: Array) -> Any:
         if len(positions) == len(shape):
             return function(*positions, **kwargs)
-        return transforms.vmap(lambda i: mapped(*positions, i))(arange(shape[len(positions)], dtype=dtype))
+        return vmap(lambda i: mapped(*positions, i))(arange(shape[len(positions)], dtype=dtype))
 
     return mapped()

@@ -11,7 +11,8 @@ from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
-from tinyfn.ir import build, complex_math, dtypes
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import each_part, widened

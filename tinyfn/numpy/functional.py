@@ -10,7 +10,7 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
-from tinyfn.transforms import vmap
+from tinyfn.transforms.vmap import vmap
 
 Core = tuple[str, ...]  # The names of an operand's trailing axes.
 

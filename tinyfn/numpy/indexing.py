@@ -16,7 +16,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
-from tinyfn.ir.scatters import as_replacement
+from tinyfn.ir.passes.scatters import as_replacement
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
 from tinyfn.numpy.conversion import as_element, asarray

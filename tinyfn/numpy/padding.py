@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn import lax, transforms
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
@@ -21,6 +21,7 @@ from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis, reshaped, tile
 from tinyfn.numpy.operands import to_sizes, widened
 from tinyfn.numpy.selection import where
+from tinyfn.transforms.vmap import vmap
 
 Pair = tuple[Any, Any]
 
@@ -135,7 +136,7 @@ def _by_function(
     x = _constant(x, widths, 0)
     for axis, width in enumerate(widths):
         lines = moveaxis(x, axis, -1)
-        filled = transforms.vmap(lambda line, w=width, a=axis: function(line, w, a, kwargs))
+        filled = vmap(lambda line, w=width, a=axis: function(line, w, a, kwargs))
         x = moveaxis(
             reshaped(filled(lines.reshape(math.prod(lines.shape[:-1]), x.shape[axis])), lines.shape), -1, axis
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn import lax, transforms
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote, zeros
@@ -34,6 +34,7 @@ from tinyfn.numpy.manipulation import (
     resize,
 )
 from tinyfn.numpy.operands import along, pair, reject_out, truth
+from tinyfn.transforms.vmap import vmap
 
 
 def where(
@@ -91,7 +92,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     for n, condition in enumerate(conditions):
         which = where(condition, n, which)
     branches = [branch(piece) for piece in [*funclist, 0][: count + 1]]
-    return reshaped(transforms.vmap(lambda n, v: lax.switch(n, branches, v))(ravel(which), ravel(x)), x.shape)
+    return reshaped(vmap(lambda n, v: lax.switch(n, branches, v))(ravel(which), ravel(x)), x.shape)
 
 
 def _whole_numbers(caller: str, values: Any) -> Array:

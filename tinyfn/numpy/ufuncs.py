@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tinyfn import lax, transforms
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
@@ -23,6 +23,8 @@ from tinyfn.numpy.indexing import write
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
 from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth, widened
+from tinyfn.transforms.staging import eval_shape
+from tinyfn.transforms.vmap import vmap
 
 
 class _Definition(NamedTuple):
@@ -99,7 +101,7 @@ class ufunc:
     def _closed(self, a: Array) -> Array:
         """`a` in the dtype that the function returns for it, so that a loop can carry results."""
         scalar = full((), 1, a.dtype)
-        return astype(a, transforms.eval_shape(self, scalar, scalar).dtype)
+        return astype(a, eval_shape(self, scalar, scalar).dtype)
 
     def _carried(self, a: Array) -> Array:
         """`a` in the dtype of the partial results."""
@@ -233,7 +235,7 @@ class _OverElements:
     def __call__(self, *args: ArrayLike) -> Any:
         arrays, function = broadcast_arrays(*args), self.on_scalars
         for _ in arrays[0].shape:
-            function = transforms.vmap(function)
+            function = vmap(function)
         return function(*arrays)
 
 

@@ -23,7 +23,7 @@ from tinyfn.random.continuous import waiting_time
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.rejection import count_arrivals, first_accepted
 from tinyfn.random.uniforms import uniform
-from tinyfn.transforms import jit
+from tinyfn.transforms.jit.jit import jit
 
 _LARGE_MEAN = 10  # From here on, the rejection methods' envelopes hold.
 

@@ -19,7 +19,8 @@ from tinyfn.random.discrete import rademacher
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.rejection import first_accepted
 from tinyfn.scipy.special import softmax
-from tinyfn.transforms import custom_jvp, jit
+from tinyfn.transforms.custom.functions import custom_jvp
+from tinyfn.transforms.jit.jit import jit
 
 
 @jit

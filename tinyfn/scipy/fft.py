@@ -11,7 +11,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.numpy.operands import as_inexact, to_axes, to_sizes, widened
 
 __all__ = ["dct", "dctn", "idct", "idctn"]

@@ -12,7 +12,10 @@ from tinyfn import lax, tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.numpy.operands import floating, strong, widened
-from tinyfn.transforms import closure_convert, custom_jvp, grad, jacrev, jvp, value_and_grad
+from tinyfn.transforms.autodiff.derivatives import grad, jvp, value_and_grad
+from tinyfn.transforms.autodiff.jacobians import jacrev
+from tinyfn.transforms.custom.closures import closure_convert
+from tinyfn.transforms.custom.functions import custom_jvp
 
 __all__ = ["OptimizeResults", "minimize"]
 

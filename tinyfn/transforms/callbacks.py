@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.pytree import flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Host, Type
+from tinyfn.ir.args import Callback, Type
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.flags import merge, omit, pick
-from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.ir.ops import Op
 from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
@@ -68,7 +67,7 @@ def pure_callback(
         ]
 
     return outline.unflatten(
-        apply_several(Op.CALL, Host(call, types, _VMAP_METHODS[vmap_method], True), leaves)
+        apply_multi_result(Callback(call, types, _VMAP_METHODS[vmap_method], True), leaves)
     )
 
 
@@ -84,8 +83,8 @@ def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
         callback(*given[0], **given[1])
         return [np.zeros((), np.uint8)]
 
-    apply_several(
-        Op.CALL, Host(call, (Type((), dtypes.token),), from_user=True), [*pick(leaves, is_array), TOKEN]
+    apply_multi_result(
+        Callback(call, (Type((), dtypes.token),), from_user=True), [*pick(leaves, is_array), TOKEN]
     )
 
 

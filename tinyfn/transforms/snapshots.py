@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyfn.core.trace import stack
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 # Gives a value as it was, which is the very same object if nothing in it has changed.
 _Restore = Callable[[], Any]

@@ -7,16 +7,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
-from tinyfn.ir.body import Body, once
-from tinyfn.ir.ops import Op
+from tinyfn.ir.body import Body
+from tinyfn.ir.nested import Function
 
-Function = Callable[..., Any]
-F = TypeVar("F", bound=Function)
+AnyFunction = Callable[..., Any]
+F = TypeVar("F", bound=AnyFunction)
 
 
 class Staged(NamedTuple):
@@ -30,9 +30,7 @@ class Staged(NamedTuple):
     def apply(self, arguments: Sequence[Array], rule: Any = None) -> Any:
         """The function's result, as one FUNCTION node."""
         operands, weak = [*arguments, *self.captured], [aval.weak for aval in self.avals]
-        return self.structure.unflatten(
-            apply_several(Op.FUNCTION, once(self.body, rule=rule), operands, weak)
-        )
+        return self.structure.unflatten(apply_multi_result(Function.of(self.body, rule=rule), operands, weak))
 
 
 def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tinyfn.backends.cpu.arithmetic import resize
 from tinyfn.backends.cpu.writer import Value, Writer, constants, element_type, integer, vector
 from tinyfn.ir.dtypes import DType
-from tinyfn.lower.simd.schedule import SHUFFLED_STRIDE
+from tinyfn.lower.kernel.simd.schedule import SHUFFLED_STRIDE
 
 
 class Offset(NamedTuple):

@@ -10,8 +10,8 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.elementary import FORMULAS, TRIGONOMETRIC_LIMIT, Formula
-from tinyfn.ir.narrow import narrowing, widen
+from tinyfn.ir.math.elementary import FORMULAS, TRIGONOMETRIC_LIMIT, Formula
+from tinyfn.ir.math.narrow import narrowing, widen
 from tinyfn.ir.ops import Op
 
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.ir.args import Shape
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 _POOLED_BYTES = 8 << 10
 _MOST_IDLE_BYTES = 512 << 20

@@ -16,8 +16,8 @@ from tinyfn.backends.cpu.programs import render
 from tinyfn.backends.cpu.runtime import runtime
 from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, Type
-from tinyfn.ir.evaluate import call_host
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.evaluate import call_host
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.analysis import launches
 from tinyfn.lower.program import HostCall, Program
 from tinyfn.lower.target import Target

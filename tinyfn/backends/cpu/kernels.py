@@ -12,8 +12,9 @@ from tinyfn.backends.cpu.arithmetic import compute, resize
 from tinyfn.backends.cpu.writer import Module, Value, Writer, constant, element_type, integer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
+from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sums import FUSED
+from tinyfn.ir.passes.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
@@ -61,9 +62,9 @@ class _Renderer:
 
     def index(self, node: UOp) -> Offset:
         out = self.out
-        if node.op is Op.BOUNDED:
+        if node.op is KernelOp.BOUNDED:
             return out.known[node.src[0]]
-        if node.op is Op.AFFINE:
+        if node.op is KernelOp.AFFINE:
             parts = [(out.known[atom], weight) for atom, weight in zip(node.src, node.arg[0])]
             terms = tuple([(value, each * weight) for part, weight in parts for value, each in part.terms])
             return Offset(
@@ -72,7 +73,7 @@ class _Renderer:
                 sum(p.stride * w for p, w in parts),
             )
         x = self.value(node.src[0])
-        if node.op is Op.CLAMP:
+        if node.op is KernelOp.CLAMP:
             dtype = node.src[0].dtype
             x = resize(
                 out, x, f"i{max(int(x.element[1:]), 32 if node.arg < 1 << 31 else 64)}", dtype.is_signed
@@ -85,21 +86,23 @@ class _Renderer:
                 False,
             )
         else:
-            x = out.binary("udiv" if node.op is Op.FLOORDIV else "urem", x, integer(node.arg, x.element))
+            x = out.binary(
+                "udiv" if node.op is KernelOp.FLOORDIV else "urem", x, integer(node.arg, x.element)
+            )
         return Offset(((x, 1),))
 
     def expression(self, node: UOp) -> Value:
         out = self.out
         if node.op is Op.CONST:
             return constant(node.arg.value, node.dtype)
-        if node.op is Op.LOAD:
+        if node.op is KernelOp.LOAD:
             return self.access(node).load(self.value(node.src[2]) if node.src[2:] else None, self.floor)
-        if node.op is Op.SCRATCH:
+        if node.op is KernelOp.SCRATCH:
             return out.allocate(node.arg.size * node.dtype.itemsize)
-        if node.op is Op.ACCUMULATOR:
+        if node.op is KernelOp.ACCUMULATOR:
             return self.sums[node]._replace(level=out.level)
         operands = [self.value(x) for x in node.src]
-        if node.op is Op.ACROSS:
+        if node.op is KernelOp.ACROSS:
             x = operands[0]
             while x.lanes > self.lanes.width:
                 halves = [out.shuffle(x, range(start, start + x.lanes // 2)) for start in (0, x.lanes // 2)]
@@ -118,7 +121,7 @@ class _Renderer:
     def run(self, statements: Sequence[UOp]) -> None:
         for op, run in groupby(statements, lambda node: node.op):
             nodes = list(run)
-            if op is Op.STORE:  # One may overwrite what another reads.
+            if op is KernelOp.STORE:  # One may overwrite what another reads.
                 self.evaluate(*(x for node in nodes for x in node.src))
             for node in nodes:
                 getattr(self, op.name.lower())(node)

@@ -13,7 +13,7 @@ from tinyfn.backends.cpu.daemons import guard_exit
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST
 from tinyfn.ir.args import Type
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.program import Program
 
 guard_exit()

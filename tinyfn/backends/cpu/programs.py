@@ -9,7 +9,7 @@ from tinyfn.backends.cpu.arithmetic import resize
 from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, pointer_at, render_kernel, share
 from tinyfn.backends.cpu.writer import Module, Value, Writer, integer
 from tinyfn.ir import dtypes
-from tinyfn.lower.arena import Arena
+from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
 

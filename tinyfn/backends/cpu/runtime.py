@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
 from tinyfn.backends.cpu.host import HOST, Machine
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 _SPINS = 8192  # A pause takes 15 to 40 ns. Waking a thread that sleeps takes about 50 us.
 _POLL_NANOSECONDS = 100_000_000  # Taking the GIL may wait 5 ms for another thread.

@@ -14,8 +14,8 @@ from tinyfn.backends.gpu.memory import Block, Pool, Span
 from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, Repeat, Script, Stretch
 from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, Type
-from tinyfn.ir.evaluate import call_host
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.evaluate import call_host
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
 

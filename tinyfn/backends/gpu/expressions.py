@@ -11,8 +11,8 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType, Scalar
-from tinyfn.ir.elementary import FORMULAS, Formula
-from tinyfn.ir.narrow import narrowing, widen
+from tinyfn.ir.math.elementary import FORMULAS, Formula
+from tinyfn.ir.math.narrow import narrowing, widen
 from tinyfn.ir.ops import Op
 
 TYPES = """typedef signed char i8;

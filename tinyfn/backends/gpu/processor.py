@@ -13,7 +13,7 @@ from tinyfn.backends.gpu.executable import Loaded
 from tinyfn.backends.gpu.memory import Block, Pool, Span
 from tinyfn.backends.gpu.script import Script
 from tinyfn.ir.args import Type
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.program import Program
 
 

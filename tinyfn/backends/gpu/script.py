@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tinyfn.backends.gpu.source import OFFSET_BITS, Function, Source
-from tinyfn.lower.arena import Arena
+from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
 from tinyfn.lower.target import Target
 

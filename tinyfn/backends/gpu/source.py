@@ -15,10 +15,10 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.uop import toposort
-from tinyfn.lower.arena import Arena
-from tinyfn.lower.kernels import kernel_of
+from tinyfn.lower.kernel.schedule import kernel_of
+from tinyfn.lower.kernel.simt.grid import GROUP_SIZE
+from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, Kernel, Launch, Loop, Step
-from tinyfn.lower.simt.grid import GROUP_SIZE
 from tinyfn.lower.target import Target
 
 OFFSET_BITS = 44

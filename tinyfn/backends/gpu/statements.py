@@ -9,9 +9,10 @@ from itertools import groupby
 from tinyfn.backends.gpu.expressions import Expressions, c_type, literal, value_type
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.index import Index
+from tinyfn.ir.kernel.index import Index
+from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sums import FUSED
+from tinyfn.ir.passes.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 
@@ -65,7 +66,7 @@ class Statements:
 
     def evaluate(self, *roots: UOp) -> list[str]:
         for node in toposort(roots, self.names):
-            if node.op in (Op.SCRATCH, Op.ACCUMULATOR, Op.FRAGMENTS):
+            if node.op in (KernelOp.SCRATCH, KernelOp.ACCUMULATOR, KernelOp.FRAGMENTS):
                 self.names[node] = self.declared.get(node) or self.declare(node)
             elif node.op is Op.CONST:
                 self.names[node] = literal(node.arg.value, node.dtype)
@@ -80,9 +81,9 @@ class Statements:
 
     def declare(self, node: UOp) -> str:
         name = self.declared[node] = self.code.name(node.op.name.lower())
-        if node.op is Op.SCRATCH:
+        if node.op is KernelOp.SCRATCH:
             declaration = f"{_space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
-        elif node.op is Op.FRAGMENTS:
+        elif node.op is KernelOp.FRAGMENTS:
             declaration = f"Sums {name}[{node.arg}];"
         else:
             declaration = f"{value_type(node.dtype)} {name};"
@@ -91,25 +92,23 @@ class Statements:
 
     def expression(self, node: UOp, operands: list[str]) -> str:
         match node.op:
-            case Op.AFFINE:
+            case KernelOp.AFFINE:
                 terms = [
                     atom if weight == 1 else f"{atom} * {weight}"
                     for atom, weight in zip(operands, node.arg[0])
                 ]
                 return " + ".join(terms + [str(node.arg[1])] * (bool(node.arg[1]) or not terms))
-            case Op.FLOORDIV | Op.MOD:
-                return (
-                    f"(u{self.index[1:]}){operands[0]} {'/' if node.op is Op.FLOORDIV else '%'} {node.arg}u"
-                )
-            case Op.CLAMP:
+            case KernelOp.FLOORDIV | KernelOp.MOD:
+                return f"(u{self.index[1:]}){operands[0]} {'/' if node.op is KernelOp.FLOORDIV else '%'} {node.arg}u"
+            case KernelOp.CLAMP:
                 (x,) = operands
                 return f"{x} < 1 ? 0 : (u64){x} < {node.arg}u ? ({self.index}){x} : {node.arg - 1}"
-            case Op.BOUNDED | Op.ACROSS:
+            case KernelOp.BOUNDED | KernelOp.ACROSS:
                 return operands[0]
-            case Op.LOAD:
+            case KernelOp.LOAD:
                 element = f"{operands[0]}[{operands[1]}]"
                 return f"{operands[2]} ? {element} : ({c_type(node.dtype)})0" if operands[2:] else element
-            case Op.SHUFFLE:
+            case KernelOp.SHUFFLE:
                 return f"reinterpret<{c_type(node.dtype)}>(shuffle_xor(reinterpret<u32>({operands[0]}), {node.arg}))"
         return self.expressions.compute(node.op, node.src[-1].dtype, node.dtype, operands)
 
@@ -118,11 +117,11 @@ class Statements:
     def run(self, statements: Sequence[UOp]) -> None:
         for op, run in groupby(statements, lambda node: node.op):
             nodes = list(run)
-            if op is Op.STORE:  # One may overwrite what another reads.
+            if op is KernelOp.STORE:  # One may overwrite what another reads.
                 self.evaluate(*(x for node in nodes for x in node.src))
             for node in nodes:
                 getattr(self, f"render_{op.name.lower()}")(node)
-                if op is not Op.STORE:
+                if op is not KernelOp.STORE:
                     self.forget()
             self.forget()
 
@@ -144,7 +143,7 @@ class Statements:
         step, statements = code.name("r"), node.src[2:]
         if kind is RangeKind.GROUP and count > MOST_GROUPS:
             head = f"for ({self.index} {step} = GROUP_ID; {step} < {count}; {step} += {MOST_GROUPS})"
-            statements += (UOp(Op.SYNC, dtypes.void),)
+            statements += (UOp(KernelOp.SYNC, dtypes.void),)
         elif kind is RangeKind.GROUP or kind is RangeKind.LOCAL:
             code.line(f"const {self.index} {step} = {'GROUP' if kind is RangeKind.GROUP else 'THREAD'}_ID;")
             head = ""
@@ -154,7 +153,11 @@ class Statements:
             code.line("#pragma unroll")
         if kind is RangeKind.LOCAL:
             statements = (
-                *(UOp(Op.DEFINE, dtypes.void, (x,)) for x in toposort([node]) if x.op is Op.FRAGMENTS),
+                *(
+                    UOp(KernelOp.DEFINE, dtypes.void, (x,))
+                    for x in toposort([node])
+                    if x.op is KernelOp.FRAGMENTS
+                ),
                 *statements,
             )
         bound, stride = {}, 1
@@ -177,7 +180,7 @@ class Statements:
 
     def render_define(self, node: UOp) -> None:
         total, (name,) = node.src[0], self.evaluate(*node.src)
-        if total.op is Op.FRAGMENTS:
+        if total.op is KernelOp.FRAGMENTS:
             self.code.line(" ".join(f"clear({name}[{k}]);" for k in range(total.arg)))
         else:
             self.code.line(

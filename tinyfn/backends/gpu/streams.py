@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tinyfn.backends.gpu.bindings import checked
 from tinyfn.backends.gpu.driver import Compiler, Dispatch, Driver, Memory
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 # Uploads pass through a ring of page-locked blocks, since a copy from other memory may wait for the stream.
 STAGING_BLOCKS = 4

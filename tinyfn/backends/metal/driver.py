@@ -16,7 +16,7 @@ import objc
 
 from tinyfn.backends.gpu.driver import Compiler, Dispatch, Driver, Memory
 from tinyfn.backends.metal import compiler
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 QUEUE_LENGTH = 1024  # Asking for a command buffer waits while this many are unfinished.
 BLIT_UNIT = 4  # On macOS, a blit's offsets and size are multiples of it.

@@ -15,7 +15,7 @@ from tinyfn.backends.gpu.processor import Gpu
 from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.index import row_major
+from tinyfn.ir.kernel.index import row_major
 
 CUDA = 2
 _LEGACY_STREAM, _NO_STREAM = 1, -1

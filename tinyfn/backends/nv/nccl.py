@@ -15,7 +15,7 @@ from tinyfn.backends.gpu.processor import Gpu
 from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.backends.mail import Mail
 from tinyfn.backends.team import Seat, Transfers
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 if TYPE_CHECKING:
     from tinyfn.backends.mpi import Job

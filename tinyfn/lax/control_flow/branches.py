@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyfn.core.apply import apply, apply_several
+from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array, known
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.pytree import TreeDef, leaf_names
 from tinyfn.core.trace import TOKEN, Trace
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.body import Body, once
-from tinyfn.ir.ops import Op
+from tinyfn.ir.body import Body
+from tinyfn.ir.nested import Cond
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.control_flow.forwarding import around_branches
 from tinyfn.lax.operands import ORDERED, checked
@@ -71,9 +71,9 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
             [*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)
         ]
     weak = [all(x._aval.weak for x in each) for each in zip(*(arrays for arrays, _ in outputs))]
-    arg = once(*(Body(trace.params, each) for each in results))
+    arg = Cond.of(*(Body(trace.params, each) for each in results))
     sources = [index, *trace.captured]
-    return outputs[0][1].unflatten(around_branches(arg, sources, apply_several(Op.COND, arg, sources, weak)))
+    return outputs[0][1].unflatten(around_branches(arg, sources, apply_multi_result(arg, sources, weak)))
 
 
 def cond(pred: Any, true_fun: Branch, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import convert
 from tinyfn.core.trace import stack
-from tinyfn.ir.body import Body, Nested, per_body
+from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.nested import Nested
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 

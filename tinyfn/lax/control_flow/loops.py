@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyfn.core.apply import apply, apply_several
+from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array, Aval, Literal, Tracer, known
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array, aval_of, convert, promote
@@ -15,12 +15,12 @@ from tinyfn.core.promotion import default_dtype, join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.body import Nested, Role
+from tinyfn.ir.nested import Role, Scan, While
 from tinyfn.ir.ops import Op
 from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
-from tinyfn.transforms import vmap
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
+from tinyfn.transforms.vmap import vmap
 from tinyfn.tree_util import tree_map
 
 
@@ -83,7 +83,7 @@ class _Carry:
 
 
 def _loop(
-    op: Op, staged: Staged, carries: Sequence[Array], rows: Sequence[Array], **options: Any
+    kind: type[Scan | While], staged: Staged, carries: Sequence[Array], rows: Sequence[Array], **options: Any
 ) -> list[Array]:
     """Effects are one more carry."""
     carried = (Role.CARRY,) * len(carries)
@@ -91,9 +91,9 @@ def _loop(
     outputs = (
         carried + (Role.SLICE,) * (len(staged.avals) - len(carries)) + (Role.CARRY,) * (Role.CARRY in shared)
     )
-    arg = Nested((staged.body,), carried + (Role.SLICE,) * len(rows) + shared, outputs, **options)
+    arg = kind((staged.body,), carried + (Role.SLICE,) * len(rows) + shared, outputs, **options)
     operands = [*carries, *rows, *staged.captured]
-    return around_loop(arg, operands, apply_several(op, arg, operands, [aval.weak for aval in staged.avals]))
+    return around_loop(arg, operands, apply_multi_result(arg, operands, [aval.weak for aval in staged.avals]))
 
 
 def _count(name: str, value: Any) -> int:
@@ -162,7 +162,7 @@ def scan(
         return carry.checked(state), y
 
     staged = carry.stage(step, [], [x._aval._replace(shape=x.shape[1:]) for x in rows])
-    results = _loop(Op.SCAN, staged, carry.leaves, rows, length=steps, reverse=bool(reverse))
+    results = _loop(Scan, staged, carry.leaves, rows, length=steps, reverse=bool(reverse))
     final, outputs = staged.structure.unflatten(results)
     return carry.structure.unflatten(final), outputs
 
@@ -196,7 +196,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     staged = carry.stage(step, [Aval((), dtypes.bool_)], [])
     if first is None:
         first = _predicate(cond_fun(carry.structure.unflatten(carry.leaves)))
-    return carry.structure.unflatten(_loop(Op.WHILE, staged, [first, *carry.leaves], [])[1:])
+    return carry.structure.unflatten(_loop(While, staged, [first, *carry.leaves], [])[1:])
 
 
 def _bounds(lower: Any, upper: Any) -> list[Array]:
@@ -246,10 +246,10 @@ def fori_loop(
 
     if len(static) == 2:
         staged = carry.stage(step, [start._aval], [])
-        results = _loop(Op.SCAN, staged, [start, *carry.leaves], [], length=max(static[1] - static[0], 0))[1:]
+        results = _loop(Scan, staged, [start, *carry.leaves], [], length=max(static[1] - static[0], 0))[1:]
     else:
         staged = carry.stage(step_and_test, [Aval((), dtypes.bool_), start._aval], [])
-        results = _loop(Op.WHILE, staged, [start < stop, start, *carry.leaves], [])[2:]
+        results = _loop(While, staged, [start < stop, start, *carry.leaves], [])[2:]
     return carry.structure.unflatten(results)
 
 

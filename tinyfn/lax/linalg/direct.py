@@ -6,13 +6,13 @@ import functools
 from typing import Any
 
 from tinyfn import lax
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body, Nested, once
-from tinyfn.ir.ops import Op
+from tinyfn.ir.body import Body
+from tinyfn.ir.nested import Function, Nested
 from tinyfn.lax.linalg import elimination
 from tinyfn.lax.linalg.matrices import (
     as_matrices,
@@ -26,18 +26,19 @@ from tinyfn.lax.linalg.matrices import (
     upper_part,
 )
 from tinyfn.lax.linalg.steps import Step, each_matrix
-from tinyfn.transforms import SymbolicZero, custom_jvp, linear_call
+from tinyfn.transforms.custom.calls import SymbolicZero
+from tinyfn.transforms.custom.functions import custom_jvp, linear_call
 
 
 def _run(function: Step, *operands: Array, **options: Any) -> list[Array]:
     """Applies a function of single matrices to stacks of them."""
     types = tuple([Type(x.shape, x._aval.dtype) for x in operands])
-    return apply_several(Op.FUNCTION, _built(function, types, **options), operands)
+    return apply_multi_result(_built(function, types, **options), operands)
 
 
 @functools.lru_cache(maxsize=256)
 def _built(function: Step, types: tuple[Type, ...], **options: Any) -> Nested:
-    return once(Body.of(lambda *xs: each_matrix(functools.partial(function, **options), xs), types))
+    return Function.of(Body.of(lambda *xs: each_matrix(functools.partial(function, **options), xs), types))
 
 
 # Triangular solves

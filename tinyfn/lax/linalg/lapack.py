@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn.core.apply import apply_several
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
-from tinyfn.ir.args import Host, Shape, Type
+from tinyfn.ir.args import Callback, Shape, Type
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.numpy_ops import NDArray
-from tinyfn.ir.ops import Op
+from tinyfn.ir.eval.numpy_ops import NDArray
 
 Routine = Callable[[NDArray], Sequence[NDArray]]
 
@@ -21,7 +20,7 @@ Routine = Callable[[NDArray], Sequence[NDArray]]
 def call(routine: Routine, a: Array, *results: tuple[Shape, DType]) -> list[Array]:
     """Applies `routine` to a stack of matrices. `results` describes what it gives for one of them."""
     types = tuple([Type(a.shape[:-2] + shape, dtype) for shape, dtype in results])
-    return apply_several(Op.CALL, Host(_guarded(routine, results), types, batched=True), [a])
+    return apply_multi_result(Callback(_guarded(routine, results), types, batched=True), [a])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -21,7 +21,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of, each_part, real_and_imag
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 # A vector up to this long is simply summed twice. It is in cache by then, and a branch would keep the sum
 # from fusing with its neighbours.

@@ -22,7 +22,7 @@ from tinyfn.lax.linalg.matrices import (
     rows_in_order,
 )
 from tinyfn.lax.operands import unsupported
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def qr(

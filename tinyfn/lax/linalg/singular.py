@@ -23,7 +23,7 @@ from tinyfn.lax.linalg.matrices import (
 )
 from tinyfn.lax.linalg.ties import shifts_and_turns
 from tinyfn.lax.operands import unsupported
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 @overload

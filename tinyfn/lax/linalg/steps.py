@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind, Type
-from tinyfn.ir.body import Body, Nested, Role, several
-from tinyfn.ir.ops import Op
+from tinyfn.ir.body import Body
+from tinyfn.ir.nested import Map, Role, Scan, multi_result
 from tinyfn.ir.uop import UOp, const
 
 Position = UOp | int  # A scalar int32 node inside a loop, and a number where the loop is unrolled.
@@ -32,8 +32,8 @@ def repeat(
     counter = build.iota(dtypes.int32, (len(positions),), 0) * positions.step + positions.start
     roles = (Role.CARRY,) * len(carries)
     body = Body.of(step, [Type((), dtypes.int32), *carries, *shared])
-    arg = Nested((body,), (Role.SLICE, *roles, *[Role.WHOLE] * len(shared)), roles, len(positions), reverse)
-    return several(Op.SCAN, arg, [counter, *carries, *shared])
+    arg = Scan((body,), (Role.SLICE, *roles, *[Role.WHOLE] * len(shared)), roles, len(positions), reverse)
+    return multi_result(arg, [counter, *carries, *shared])
 
 
 def each_matrix(function: Step, operands: Sequence[UOp]) -> Sequence[UOp]:
@@ -44,8 +44,8 @@ def each_matrix(function: Step, operands: Sequence[UOp]) -> Sequence[UOp]:
     count = math.prod(batch)
     body = Body.of(function, [Type(x.shape[-2:], x.dtype) for x in operands])
     inputs, outputs = (Role.SLICE,) * len(operands), (Role.SLICE,) * len(body.results)
-    arg = Nested((body,), inputs, outputs, count, kind=RangeKind.OUTER)
-    results = several(Op.MAP, arg, [build.reshape(x, (count, *x.shape[-2:])) for x in operands])
+    arg = Map((body,), inputs, outputs, count, kind=RangeKind.OUTER)
+    results = multi_result(arg, [build.reshape(x, (count, *x.shape[-2:])) for x in operands])
     return [build.reshape(x, batch + x.shape[1:]) for x in results]
 
 

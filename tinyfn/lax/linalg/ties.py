@@ -20,7 +20,7 @@ import numpy as np
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.lax.linalg.matrices import adjoint, choose, diagonal_of, identity_like
-from tinyfn.transforms import linear_call
+from tinyfn.transforms.custom.functions import linear_call
 
 _ROUNDINGS = 16  # A difference counts as noise up to this many rounding errors of what it was computed from.
 

@@ -8,9 +8,9 @@ from itertools import cycle
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, External, Layout, NamedAxis, Type
 from tinyfn.ir.body import Body, params, per_body
-from tinyfn.ir.externals import hoist_externals
-from tinyfn.ir.liveness import drop_dead
 from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.passes.externals import hoist_externals
+from tinyfn.ir.passes.liveness import drop_dead
 from tinyfn.ir.rewrite import rebuild, substitute
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.partition.blocks import Block, relaid

@@ -10,17 +10,18 @@ from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
-from tinyfn.ir.batching import push
-from tinyfn.ir.body import Body, Nested, Role, once, params, per_body, results_of, several
+from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.collectives import across, free_axes, index, meshes_of
 from tinyfn.ir.layouts import MeshAxes, axes_in, block_shape, ways, whole, without
+from tinyfn.ir.nested import Cond, Nested, Role, multi_result, results_of
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.passes.batching import push
+from tinyfn.ir.passes.updates import is_small_update
 from tinyfn.ir.rewrite import rewrite, substitute
 from tinyfn.ir.uop import UOp, const
-from tinyfn.ir.updates import is_small_update
-from tinyfn.lower.decompose import narrow_floats_compute_in_float32
+from tinyfn.lower.graph.decompose import narrow_floats_compute_in_float32
+from tinyfn.lower.labels import Labelled, Labels, labels_of, on_blocks
 from tinyfn.lower.partition.blocks import Block, moved_elements, relaid, reshaped_layout
-from tinyfn.lower.partition.labels import Labelled, Labels, labels_of, on_blocks
 
 _Split = dict[int, MeshAxes]  # By label.
 _LINEAR = VIEWS | {Op.ADD, Op.SUB, Op.NEG}
@@ -225,11 +226,11 @@ class _Propagation:
         if self.axes and [x.dtype for x in node.arg.results] == [dtypes.token]:
             is_other = functools.reduce(UOp.__or__, [index(axis).ne(0) for axis in self.axes])
             operands.insert(0, build.cast(is_other, dtypes.int32))
-            called = Body.of(lambda _, *xs: several(Op.CALL, node.arg, xs), operands)
+            called = Body.of(lambda _, *xs: multi_result(node.arg, xs), operands)
             skipped = Body(called.params, [x for x in called.params if x.dtype is dtypes.token])
-            results = several(Op.COND, once(called, skipped), operands)
+            results = multi_result(Cond.of(called, skipped), operands)
         else:
-            results = several(Op.CALL, node.arg, operands)
+            results = multi_result(node.arg, operands)
         return [Block(x, whole(x.ndim)) for x in results]
 
     # Nodes with bodies
@@ -241,12 +242,12 @@ class _Propagation:
         has_effects = bool(self.axes) and any(x.dtype is dtypes.token for x in node.src)
         is_plain = not has_effects and not any(map(meshes_of, arg.bodies))
         if is_plain and not any(axes_in(self.blocks[x].layout) for x in node.src):
-            return [Block(x, whole(x.ndim)) for x in several(node.op, arg, self.gathered(node.src))]
+            return [Block(x, whole(x.ndim)) for x in multi_result(arg, self.gathered(node.src))]
         if node.op is not Op.MAP:
             return self.control_flow(node)
         layouts = [self.blocks[x].layout for x in node.src]
         by_member = not any(any(each[role is Role.SLICE :]) for each, role in zip(layouts, arg.inputs))
-        if is_plain and (by_member or arg.block) and arg.axis not in free_axes(arg.body):
+        if is_plain and (by_member or node.arg.block) and arg.axis not in free_axes(arg.body):
             return self.over_members(node)
         return self.inlined(
             Body.of(lambda *xs: push(arg, xs), node.src),
@@ -300,7 +301,7 @@ class _Propagation:
             return (axes, *whole(x.ndim - 1)) if role is Role.SLICE else whole(x.ndim)
 
         operands = [self.get(x, layout(x, role)) for x, role in zip(node.src, arg.inputs)]
-        results = several(Op.MAP, arg.but(length=arg.length // ways(axes), axis=None), operands)
+        results = multi_result(arg.but(length=arg.length // ways(axes), axis=None), operands)
         return [
             Block(x, layout(x, role), axes * (role is Role.WHOLE)) for x, role in zip(results, arg.outputs)
         ]

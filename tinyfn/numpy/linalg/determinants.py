@@ -31,7 +31,9 @@ from tinyfn.lax.linalg.matrices import (
 from tinyfn.numpy.linalg.decompositions import qr, svd
 from tinyfn.numpy.linalg.solving import inv
 from tinyfn.numpy.operands import as_inexact, widened
-from tinyfn.transforms import custom_jvp, jit, jvp
+from tinyfn.transforms.autodiff.derivatives import jvp
+from tinyfn.transforms.custom.functions import custom_jvp
+from tinyfn.transforms.jit.jit import jit
 
 _FRACTIONS_AT_ONCE = 64  # Each is at least a half, so the product of this many is a normal float32.
 _ROW_SPREAD = 30  # Rows within this many powers of two of the largest are eliminated as they are.

@@ -14,7 +14,7 @@ from tinyfn.lax.linalg.matrices import adjoint, as_matrices, hermitian_part, ide
 from tinyfn.lax.linalg.singular import factors_of
 from tinyfn.numpy.linalg.decompositions import svd
 from tinyfn.numpy.operands import as_inexact
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def _rounding(a: Array) -> float:

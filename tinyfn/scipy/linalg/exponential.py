@@ -18,12 +18,14 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir.numpy_ops import NDArray
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lax.linalg import direct, lapack
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.operands import as_inexact
-from tinyfn.transforms import custom_jvp, jit, jvp, linear_call
+from tinyfn.transforms.autodiff.derivatives import jvp
+from tinyfn.transforms.custom.functions import custom_jvp, linear_call
+from tinyfn.transforms.jit.jit import jit
 
 # By a real's size in bytes: the degree of a Pade approximant, and the 1-norm up to which it is accurate.
 _APPROXIMANTS = {4: (7, 3.925724783138660), 8: (13, 5.371920351148152)}

@@ -10,7 +10,7 @@ from tinyfn.lax.linalg import spectral
 from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.solving import solve_sylvester
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:

@@ -13,7 +13,8 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg import spectral
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.numpy.operands import as_inexact, widened
-from tinyfn.transforms import custom_jvp, jvp
+from tinyfn.transforms.autodiff.derivatives import jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 _DENSE = 256  # Up to this size the whole matrix fits in cache, and LAPACK needs no compiling.
 

@@ -15,7 +15,7 @@ from tinyfn.lax.solves import linear_solve
 from tinyfn.numpy.operands import as_inexact, strong, widened
 from tinyfn.scipy.sparse import krylov
 from tinyfn.scipy.sparse.krylov import Method, Product, moved, precision, squared_length
-from tinyfn.transforms import eval_shape
+from tinyfn.transforms.staging import eval_shape
 
 __all__ = ["bicgstab", "cg", "gmres"]
 

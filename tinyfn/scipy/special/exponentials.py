@@ -16,7 +16,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy.operands import Axis, to_axes, widened
 from tinyfn.scipy.special.arguments import floating, inexact
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def sorted_axes(caller: str, axis: Axis, ndim: int) -> Axes:

@@ -15,7 +15,7 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.numpy.operands import widened
 from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.scipy.special.polynomials import polynomial
-from tinyfn.transforms import custom_jvp
+from tinyfn.transforms.custom.functions import custom_jvp
 
 _SQRT_HALF = math.sqrt(0.5)
 

@@ -19,7 +19,8 @@ from tinyfn.numpy.operands import widened
 from tinyfn.scipy.special.arguments import floating, is_double, like, rounded_once
 from tinyfn.scipy.special.gammas import bernoulli_numbers, gammasgn
 from tinyfn.scipy.special.polynomials import polynomial
-from tinyfn.transforms import custom_jvp, jit
+from tinyfn.transforms.custom.functions import custom_jvp
+from tinyfn.transforms.jit.jit import jit
 
 
 def _expn_fraction(n: Array | int, z: Array) -> Array:

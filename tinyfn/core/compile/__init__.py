@@ -1,0 +1,1 @@
+"""Compiles bodies, caches their code, and runs it on arrays."""

@@ -1,0 +1,158 @@
+"""A timed beam search over the knobs of each kernel's schedule."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tinyfn.backends.cache import cached
+from tinyfn.backends.interface import Buffer as Memory
+from tinyfn.backends.interface import Processor
+from tinyfn.core.compile.driver import Placement
+from tinyfn.core.compile.executable import prepared
+from tinyfn.core.compile.on_devices import partitioned
+from tinyfn.core.devices import current_device, processor_of
+from tinyfn.ir.body import Body
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.kernel.printer import format_kernel
+from tinyfn.ir.passes.inline import inline
+from tinyfn.ir.printer import format_body
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.kernel.schedule import Chooser, kernel_of
+from tinyfn.lower.pipeline import lower
+from tinyfn.lower.program import Buffer, Kernel, Launch, Program
+from tinyfn.lower.target import Knobs, Target, neighbours
+
+DEFAULT_SECONDS = 30.0
+_BEAM = 2
+_NEGLIGIBLE_SIZE = 4096  # A kernel with no larger tensor takes less time than a measurement resolves.
+_WORTH_SWITCHING = 0.93  # Timings are noisy, so a schedule has to win clearly.
+_SAMPLE_SECONDS, _SAMPLES, _FINAL_SAMPLES = 0.002, 3, 15
+_BAR = 30
+
+
+def _random(x: UOp, rng: np.random.Generator) -> NDArray:
+    """Positive numbers, whose sums do not cancel. An index may be any that a large table has."""
+    if x.dtype.is_float:
+        return np.asarray(rng.uniform(0.5, 1.5, x.shape), x.dtype.storage)
+    return np.asarray(rng.integers(2 if x.dtype.is_bool else 127, size=x.shape), x.dtype.storage)
+
+
+class _Bench:
+    """One kernel's schedules, on the same random operands."""
+
+    def __init__(self, body: Body, target: Target, processor: Processor) -> None:
+        rng = np.random.default_rng(0)
+        self.body, self.target, self.processor = body, target, processor
+        self.data = [_random(x, rng) for x in (*body.params, *body.results)]
+        self.buffers = self.uploaded()
+        self.loaded: dict[Knobs, Callable[[list[Memory]], None]] = {}
+        self.seen: set[tuple[UOp, int]] = set()
+
+    def uploaded(self) -> list[Memory]:
+        return [self.processor.upload(x.copy()) for x in self.data]
+
+    def load(self, knobs: Knobs) -> bool:
+        """Whether the knobs give a kernel that has not been tried."""
+        kernel = kernel_of(self.body, replace(self.target, knobs=knobs))
+        if (kernel.root, kernel.parts) in self.seen:
+            return False
+        self.seen.add((kernel.root, kernel.parts))
+        external = [Buffer.like(x) for x in kernel.buffers]
+        launch = self.processor.load(Program(external, [Launch(kernel, external)]))
+        self.loaded[knobs] = lambda buffers: launch(buffers, None)
+        return True
+
+    def sample(self, knobs: Knobs) -> float:
+        runs, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < _SAMPLE_SECONDS or not runs:
+            self.loaded[knobs](self.buffers)
+            self.processor.synchronize()
+            runs += 1
+        return elapsed / runs
+
+    def agree(self, *schedules: Knobs) -> bool:
+        """To within what another order of summation explains."""
+        results = []
+        for knobs in schedules:
+            self.loaded[knobs](buffers := self.uploaded())
+            results.append([self.processor.download(x) for x in buffers[len(self.body.params) :]])
+        for x, a, b in zip(self.body.results, *results):
+            if x.dtype.is_float:
+                a, b, tolerance = a.astype(float), b.astype(float), 2.0 ** (-3 * x.dtype.itemsize)
+                scale = np.abs(a[np.isfinite(a)]).max(initial=0)
+                if not np.allclose(a, b, tolerance, tolerance * scale, equal_nan=True):
+                    return False
+            elif not np.array_equal(a, b):
+                return False
+        return True
+
+
+def search(body: Body, target: Target, processor: Processor, deadline: float) -> Knobs:
+    """Starts from the target's knobs, and turns one at a time for as long as that helps."""
+    bench, start = _Bench(body, target, processor), target.knobs
+    times: dict[Knobs, float] = {}
+    expanded: set[Knobs] = set()
+    candidates: Sequence[Knobs] = [start]
+    while candidates:
+        for knobs in candidates:
+            if (time.perf_counter() < deadline or not times) and bench.load(knobs):
+                times[knobs] = min(bench.sample(knobs) for _ in range(_SAMPLES))
+        beam = [knobs for knobs in sorted(times, key=times.__getitem__)[:_BEAM] if knobs not in expanded]
+        expanded.update(beam)
+        candidates = [other for knobs in beam for other in neighbours(knobs, target)]
+    best = min(times, key=times.__getitem__)
+    if best == start:
+        return start
+    ratios = [bench.sample(best) / bench.sample(start) for _ in range(_FINAL_SAMPLES)]
+    return best if np.quantile(ratios, 0.75) < _WORTH_SWITCHING and bench.agree(start, best) else start
+
+
+def _remembered(body: Body, target: Target, processor: Processor, seconds: float, budget: float) -> Knobs:
+    """A kernel's winner is kept on disk. A larger budget searches again."""
+    texts = format_body(body), format_kernel(kernel_of(body, target).root)
+    key = f"schedule {processor.name} {target} {math.frexp(budget)[1]} {texts}"
+    found = cached(
+        key, lambda: json.dumps(search(body, target, processor, time.perf_counter() + seconds)).encode()
+    )
+    return Knobs(*json.loads(found))
+
+
+def _show(done: int, total: int) -> None:
+    filled = _BAR * done // total
+    print(
+        f"\rautotune [{'#' * filled:{_BAR}}] {done}/{total} kernels",
+        end="\n" * (done == total),
+        file=sys.stderr,
+        flush=True,
+    )
+
+
+def tuned(body: Body, where: Placement, donated: tuple[int, ...], seconds: float) -> Chooser:
+    """Searches for the kernels of `body`, the largest first. Each may use half of the time that is left."""
+    deadline = time.perf_counter() + seconds
+    local = partitioned(inline(body), *(where or ((None,) * len(body.params), current_device())))
+    processor = processor_of(local.mesh.local_devices[0], local.mesh.local_devices)
+    kernels: dict[tuple[Body, Target], Kernel] = {}
+    own, reused = prepared(local.body, donated)
+    lower(own, processor.target, reused, lambda *key: kernels.setdefault(key, kernel_of(*key)))
+    # On a GPU, what a single thread runs is not a kernel of its own.
+    alone = [
+        key
+        for key, kernel in kernels.items()
+        if kernel.largest > _NEGLIGIBLE_SIZE and key[1].simt == processor.target.simt
+    ]
+    for done, key in enumerate(sorted(alone, key=lambda key: -kernels[key].largest)):
+        _show(done, len(alone))
+        left = deadline - time.perf_counter()
+        if left > 0:
+            knobs = _remembered(*key, processor, left / min(len(alone) - done, 2), seconds)
+            kernels[key] = kernel_of(key[0], replace(key[1], knobs=knobs))
+        _show(done + 1, len(alone))
+    return lambda *key: kernels.get(key) or kernel_of(*key)

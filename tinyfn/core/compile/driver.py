@@ -1,0 +1,182 @@
+"""Runs a body on arrays: with NumPy where compiling is not worth it, and otherwise as compiled code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.backends.cpu.processor import cpu
+from tinyfn.core import debug_modes
+from tinyfn.core.array import Array
+from tinyfn.core.compile import executable
+from tinyfn.core.compile.on_devices import Commitments, OnDevices
+from tinyfn.core.config import settings
+from tinyfn.core.devices import Device, current_device, is_on_host, process, processors
+from tinyfn.core.devices.shardings import SingleDeviceSharding
+from tinyfn.core.devices.storage import Placed, Storage, to_host
+from tinyfn.core.pytree import flatten
+from tinyfn.ir import dtypes, origins
+from tinyfn.ir.args import Type
+from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.collectives import meshes_of
+from tinyfn.ir.eval.evaluate import compact, evaluate
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.nested import Map, Nested, holds_users, multi_result
+from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.batching import push
+from tinyfn.ir.passes.checks import raise_if_returned, with_checks
+from tinyfn.ir.passes.inline import inline
+from tinyfn.ir.passes.liveness import drop_dead
+from tinyfn.ir.passes.windows import has_large_windows
+from tinyfn.ir.uop import UOp
+
+Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
+# Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
+Placement = tuple[Commitments, Device] | None
+
+
+def placement_of(operands: Sequence[Array]) -> Placement:
+    """All that compiled code depends on, besides the operands' types."""
+    for x in operands:
+        if type(x._buffer) is not np.ndarray:
+            break
+    else:
+        if is_on_host():
+            return None
+    return commitments(operands), current_device()
+
+
+def commitments(operands: Sequence[Array]) -> Commitments:
+    stored = [x._stored() for x in operands]
+    return tuple([x.sharding if isinstance(x, Placed) and x.committed else None for x in stored])
+
+
+class OnHost:
+    def __init__(self, body: Body, donated: tuple[int, ...]) -> None:
+        self.native, self._donated = executable.executable(body, donated, cpu(process.threads, 0)), donated
+
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        buffers = [x._buffer for x in operands]
+        try:
+            for number in self._donated:
+                operands[number].delete()
+            reserved = self.native.reserve(buffers)
+        except BaseException:  # Nothing has run, so the caller gets back what it donated.
+            for number in self._donated:
+                operands[number]._buffer = buffers[number]
+            raise
+        return self.native(reserved)
+
+    def on_buffers(self, buffers: Sequence[NDArray]) -> list[NDArray]:
+        return self.native(self.native.reserve(list(map(_dense, buffers))))
+
+
+def compile_body(body: Body, where: Placement, donated: tuple[int, ...] = ()) -> Compiled:
+    if where is None and not meshes_of(body):
+        return OnHost(body, donated)
+    return OnDevices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
+
+
+def _compile_in_context(body: Body, where: Placement, context: Hashable) -> Any:
+    """`context` is what else the code depends on."""
+    return compile_body(body, where)
+
+
+# No jitted function keeps the code of eager loops alive. Callbacks may hold on to any object, so few are kept.
+_for_eager_use = functools.lru_cache(maxsize=1024)(_compile_in_context)
+_with_callbacks = functools.lru_cache(maxsize=16)(_compile_in_context)
+
+
+def _compiled(body: Body, where: Placement) -> Any:
+    cached = _with_callbacks if holds_users(body, Op.CALL) else _for_eager_use
+    return cached(inline(body), where, (executable.variant(), meshes_of(body) and current_device()))
+
+
+def clear_cache() -> None:
+    _for_eager_use.cache_clear()
+    _with_callbacks.cache_clear()
+    executable.clear_cache()
+    for processor in processors():
+        processor.release()
+
+
+def _dense(buffer: NDArray) -> NDArray:
+    """Native code reads arrays in row-major order."""
+    return buffer if buffer.flags.c_contiguous else buffer.copy()
+
+
+@per_body
+def _without_rules(body: Body) -> Body:
+    return drop_dead(inline(body, keep_jitted=True))
+
+
+@per_body
+def _alone(body: Body, arg: Nested, types: tuple[Type, ...]) -> Body:
+    """One application of `body`. A map is pushed into its operations, unless it has to bound memory."""
+    inputs = params(types)
+    return Body(
+        inputs, push(arg, inputs) if isinstance(arg, Map) and not arg.block else multi_result(arg, inputs)
+    )
+
+
+def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
+    """Loops and jitted functions are compiled. Branches and maps are not worth it."""
+    arg: Nested = node.arg
+    if node.op is Op.COND:
+        return _evaluated(arg.bodies[int(operands[0])], operands)
+    body = arg.body
+    if node.op is not Op.FUNCTION:
+        body = _alone(body, arg, tuple([x.type for x in node.src]))
+    if isinstance(arg, Map) and not arg.block:
+        return _evaluated(body, operands)
+    return _compiled(body, None).on_buffers(operands)
+
+
+def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
+    body = _without_rules(body) if body.inner else body
+    if has_large_windows(body):
+        return _compiled(body, None).on_buffers(arguments)
+    return list(map(compact, evaluate(body, arguments, _run_nested)))
+
+
+def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    if not debug_modes.is_watching():
+        return _run(body, operands)
+    with debug_modes.running() as table:
+        faults = debug_modes.faults()
+        if origin := origins.caller(complete=True):  # The line of an eager loop or branch itself.
+            table.update({x: origin for x in body.nodes if x.dtype is dtypes.void and x not in table})
+        return _run(with_checks(body, faults) if faults else body, operands)
+
+
+def run_operation(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    """One step of a library function, which may yet mask a NaN that it makes."""
+    if not (faults := debug_modes.faults() if settings.checked or settings.debug_nans else None):
+        return _run(body, operands)
+    try:
+        return _run(with_checks(body, faults, origins.caller(complete=True)), operands)
+    except FloatingPointError as error:
+        raise_if_returned(error, _holds_nan)
+    return _run(body, operands)
+
+
+def _holds_nan(tree: Any) -> bool:
+    stored = [x._buffer for x in flatten(tree)[0] if isinstance(x, Array) and x._buffer is not None]
+    return any((data != data).any() for data in map(to_host, stored))
+
+
+def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program."""
+    where = placement_of(operands)
+    if not meshes_of(body):
+        if where is None:
+            return _evaluated(body, [x._buffer for x in operands])
+        committed = {each for each in where[0] if each}
+        home = next(iter(committed), None) or SingleDeviceSharding(where[1])
+        if len(committed) <= 1 and isinstance(home, SingleDeviceSharding) and home.device.backend == "cpu":
+            results = _evaluated(body, [to_host(x._stored()) for x in operands])
+            return [Placed(home, x.shape, [x], bool(committed)) for x in results]
+    return _compiled(body, where)(operands)

@@ -1,0 +1,208 @@
+"""Runs a body where its operands are: on one device of any backend, or on every device of a mesh."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyfn.backends import timeline
+from tinyfn.backends.interface import Buffer, Exchanger
+from tinyfn.backends.team import Link, Seat, Team
+from tinyfn.core.array import Array
+from tinyfn.core.compile.executable import Executable, Reserved, executable
+from tinyfn.core.devices import Device, process, processor_of
+from tinyfn.core.devices.mesh import Mesh
+from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, sharding_of
+from tinyfn.core.devices.storage import Placed, Storage, moved
+from tinyfn.ir.args import Layout
+from tinyfn.ir.body import Body
+from tinyfn.ir.collectives import meshes_of
+from tinyfn.ir.layouts import whole
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import users_of
+from tinyfn.lower.partition import partition
+
+Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
+
+
+class MeshMismatch(ValueError):
+    """`numbers` are those of the operands that disagree. None stands for a mesh that the function itself names."""
+
+    def __init__(
+        self, body: Body, places: Sequence[tuple[int | None, Mesh]], names: Sequence[str] = ()
+    ) -> None:
+        self.body, self.places = body, places
+
+        def described(number: int | None, mesh: Mesh) -> str:
+            where = mesh._flat[0] if mesh.empty else mesh
+            if number is None:
+                return f"the function uses {where}"
+            unnamed = "an array that it captured" if names else "an operand"
+            name = names[number] if number < len(names) else unnamed
+            return f"{name}, {body.params[number].type}, is on {where}"
+
+        super().__init__(
+            f"a computation runs on one device or one mesh, but {', and '.join(described(*x) for x in places)}. "
+            "Move arrays with device_put."
+        )
+
+
+def _mesh(body: Body, commitments: Commitments) -> Mesh | None:
+    """An array that is whole on each device of another mesh is as good as one on that mesh."""
+    places: list[tuple[int | None, Mesh]] = [(None, mesh) for mesh in meshes_of(body)]
+    given = [(number, each) for number, each in enumerate(commitments) if each]
+    places += [
+        (number, each.mesh) for number, each in sorted(given, key=lambda pair: pair[1].is_fully_replicated)
+    ]
+    for number, mesh in places:
+        sharding = None if number is None else commitments[number]
+        is_whole = sharding is not None and sharding.is_fully_replicated
+        if mesh != places[0][1] and not (is_whole and set(mesh._flat) == set(places[0][1]._flat)):
+            raise MeshMismatch(body, [places[0], (number, mesh)])
+    return places[0][1] if places else None
+
+
+@functools.cache
+def _team(mesh: Mesh) -> Team:
+    local = mesh.local_devices
+    seats = [
+        Seat(
+            device.process_index,
+            device.local_hardware_id,
+            processor_of(device, local) if device in local else None,
+        )
+        for device in mesh._flat
+    ]
+    link: Link | None = None
+    if all(device.backend == "nv" for device in mesh._flat):
+        from tinyfn.backends.nv.nccl import NcclLink
+
+        link = NcclLink(process.job, seats)
+    elif process.job and len(local) < mesh.size:
+        from tinyfn.backends.mpi import MpiLink
+
+        link = MpiLink(process.job, seats)
+    return Team(seats, list(mesh._axes.values()), link)
+
+
+def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
+    """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
+    users = users_of(body.nodes) if Op.SHARD in body.ops else {}
+    layouts = []
+    for x, sharding in zip(body.params, commitments):
+        if sharding and sharding.mesh == mesh:
+            layouts.append(sharding._layout(x.shape))
+        elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
+            layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
+        else:
+            layouts.append(whole(x.ndim))
+    return layouts
+
+
+class Partitioned(NamedTuple):
+    mesh: Mesh
+    committed: bool  # The operands or the function chose the mesh.
+    body: Body  # Of one device.
+    operands: list[Layout]
+    results: list[Layout]
+
+
+def partitioned(body: Body, commitments: Commitments, default: Device) -> Partitioned:
+    found = _mesh(body, commitments)
+    mesh = found or SingleDeviceSharding(default).mesh
+    if not mesh.local_devices:
+        raise ValueError(f"none of the devices of {mesh} belongs to this process.")
+    layouts = _layouts(body, commitments, mesh)
+    if mesh.empty and not meshes_of(body):
+        own, results = body, [whole(x.ndim) for x in body.results]
+    else:
+        own, results = partition(body, layouts, list(mesh._axes.values()))
+    return Partitioned(mesh, found is not None, own, layouts, results)
+
+
+def _run(device: str, code: Executable, reserved: Reserved, exchanger: Exchanger | None) -> list[Buffer]:
+    with timeline.on_device(device):
+        return code(reserved, exchanger)
+
+
+def _without(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
+    """`storage`, with no blocks if it has just these: a program copies a donated block that has another reference."""
+    if isinstance(storage, Placed) and [*map(id, storage.blocks)] == [*map(id, blocks)]:
+        return storage._replace(blocks=())
+    return storage
+
+
+class OnDevices:
+    def __init__(
+        self, body: Body, donated: tuple[int, ...], commitments: Commitments, default: Device
+    ) -> None:
+        mesh, self._committed, own, layouts, results = partitioned(body, commitments, default)
+        local, self._donated, self._shapes = mesh.local_devices, donated, [x.shape for x in body.results]
+        # A result that is laid out as an operand is gets that operand's spelling of it.
+        spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
+        self._inputs = [
+            each if each and each.mesh == mesh else sharding_of(mesh, layout)
+            for each, layout in zip(commitments, layouts)
+        ]
+        self._outputs = [
+            (x.op is Op.SHARD and x.arg.sharding) or spelt.get(layout) or sharding_of(mesh, layout)
+            for x, layout in zip(body.results, results)
+        ]
+        processors = [processor_of(device, local) for device in local]
+        self._executables = [executable(own, donated, processor) for processor in processors]
+        self._coordinates = [
+            [processor.upload(np.array(k, np.int32)) for k in mesh._coordinates(device)]
+            for device, processor in zip(local, processors)
+        ]
+        self._names = [f"{device.backend}:{device.id}" for device in local]
+        self._team = _team(mesh) if mesh.size > 1 else None
+        self._partners = {x.process_index for x in mesh._flat if x not in local and Op.COLLECTIVE in own.ops}
+
+    def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
+        storage = x._stored()
+        if isinstance(storage, Placed):
+            if storage.sharding is sharding or storage.sharding == sharding:
+                return storage.blocks
+            return moved(storage, sharding).blocks
+        placed = moved(storage, sharding, committed=False)
+        if not self._committed and sharding == x.sharding:
+            x._buffer = placed
+        return placed.blocks
+
+    def _reserve(self, operands: Sequence[Array]) -> list[Reserved]:
+        """Deletes the donated operands, and allocates on every device. If that fails, the caller gets them back."""
+        blocks = list(map(self._blocks, operands, self._inputs))
+        buffers = [
+            [each[k] for each in blocks] + coordinates for k, coordinates in enumerate(self._coordinates)
+        ]
+        kept = {number: _without(operands[number]._stored(), blocks[number]) for number in self._donated}
+        blocks.clear()
+        try:
+            for number in kept:
+                operands[number].delete()
+            return [code.reserve(each) for code, each in zip(self._executables, buffers)]
+        except BaseException:
+            for number, storage in kept.items():
+                if isinstance(storage, Placed) and not storage.blocks:
+                    storage = storage._replace(blocks=[each[number] for each in buffers])
+                operands[number]._buffer = storage
+            raise
+
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        try:
+            reserved = self._reserve(operands)
+        except BaseException as error:
+            if process.job and self._partners:
+                process.job.give_up(self._partners, error)
+            raise
+        tasks = [functools.partial(_run, *each) for each in zip(self._names, self._executables, reserved)]
+        if self._team is None:
+            results = [tasks[0](None)]
+        elif process.job and self._partners:
+            results = self._team.run(process.job.begin(self._partners, tasks))
+        else:
+            results = self._team.run(tasks)
+        return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]

@@ -1,0 +1,152 @@
+"""How an array is laid out over devices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from tinyfn.core.devices import Device
+from tinyfn.core.devices.mesh import Mesh, get_mesh
+from tinyfn.core.sharding import PartitionSpec
+from tinyfn.ir.args import Layout, NamedAxis, Shape, Shard
+from tinyfn.ir.layouts import block_shape, ways
+
+
+class Sharding:
+    """The base class of every layout."""
+
+    mesh: Mesh
+    spec: PartitionSpec
+
+    def _constraint(self, shape: Shape, what: str = "the array") -> Shard:
+        """Raises unless an array of `shape` can be laid out this way."""
+        names = self.spec._names()
+        if len(names) > len(shape):
+            raise ValueError(f"{what} has shape {shape}, which has too few axes for {self.spec}.")
+        names = names + [()] * (len(shape) - len(names))
+        layout = tuple(
+            [None if each is None else tuple([self.mesh._axes[name] for name in each]) for each in names]
+        )
+        for number, (extent, axes) in enumerate(zip(shape, layout)):
+            if extent % (count := ways(axes or ())):
+                raise ValueError(
+                    f"{what} has shape {shape}, and {self.spec} splits its axis {number} {count} ways over "
+                    f"{self.mesh}. But {extent} is not divisible by {count}."
+                )
+        return Shard(self.mesh, layout, None if None in layout else self)
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def _layout(self, shape: Shape) -> Layout:
+        return tuple([axes or () for axes in self._constraint(shape).layout])
+
+    @property
+    def device_set(self) -> set[Device]:
+        return set(self.mesh._flat)
+
+    @property
+    def addressable_devices(self) -> set[Device]:
+        return set(self.mesh.local_devices)
+
+    @property
+    def num_devices(self) -> int:
+        return self.mesh.size
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return len(self.mesh.local_devices) == self.mesh.size
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return all(self.mesh.shape[name] == 1 for names in self.spec._names() for name in names or ())
+
+    def shard_shape(self, global_shape: Shape) -> Shape:
+        """The shape of each device's block."""
+        return block_shape(global_shape, self._layout(tuple(global_shape)))
+
+    def devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
+        """Which block of the array each device holds."""
+        layout, sizes = self._layout(tuple(global_shape)), self.shard_shape(global_shape)
+
+        def part(axes: tuple[NamedAxis, ...], size: int, coordinates: dict[Hashable, int]) -> slice:
+            number = functools.reduce(lambda n, axis: n * axis.size + coordinates[axis.name], axes, 0)
+            return slice(number * size, (number + 1) * size) if any(x.size > 1 for x in axes) else slice(None)
+
+        places = {
+            device: dict(zip(self.mesh.axis_names, self.mesh._coordinates(device)))
+            for device in self.mesh._flat
+        }
+        return {
+            device: tuple([part(*each, at) for each in zip(layout, sizes)]) for device, at in places.items()
+        }
+
+    def addressable_devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
+        blocks = self.devices_indices_map(global_shape)
+        return {device: blocks[device] for device in self.mesh.local_devices}
+
+    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
+        """Whether each device would hold the same block of an array with `ndim` axes."""
+        shape = (self.num_devices * other.num_devices,) * ndim
+        return self.devices_indices_map(shape) == other.devices_indices_map(shape)
+
+
+@dataclass(frozen=True)
+class SingleDeviceSharding(Sharding):
+    """The whole array is on `device`. Its mesh has no axes."""
+
+    device: Device
+
+    def __post_init__(self) -> None:
+        vars(self).update(mesh=_mesh_of(self.device), spec=PartitionSpec())
+
+
+@functools.cache
+def _mesh_of(device: Device) -> Mesh:
+    return Mesh(device, ())
+
+
+@dataclass(frozen=True)
+class NamedSharding(Sharding):
+    """The array is split over `mesh` as `spec` says, and repeated along the mesh axes that it leaves out."""
+
+    mesh: Mesh
+    spec: PartitionSpec
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.mesh, Mesh) or not isinstance(self.spec, PartitionSpec):
+            raise TypeError(
+                f"NamedSharding needs a Mesh and a PartitionSpec, but got {self.mesh!r} and {self.spec!r}."
+            )
+        used = [name for names in self.spec._names() for name in names or ()]
+        for name in used:
+            if name not in self.mesh._axes:
+                raise ValueError(f"{self.spec} names the axis {name!r}, which is not in {self.mesh}.")
+            if used.count(name) > 1:
+                raise ValueError(f"{self.spec} uses the mesh axis {name!r} more than once.")
+
+    def update(self, *, mesh: Mesh | None = None, spec: Any = None) -> NamedSharding:
+        """A copy with another mesh or spec."""
+        return NamedSharding(mesh or self.mesh, self.spec if spec is None else PartitionSpec(*spec))
+
+
+def sharding_of(mesh: Mesh, layout: Layout) -> Sharding:
+    if mesh.empty:
+        return SingleDeviceSharding(mesh._flat[0])
+    end = max((number + 1 for number, axes in enumerate(layout) if axes), default=0)
+    return NamedSharding(mesh, PartitionSpec(*(tuple([axis.name for axis in axes]) for axes in layout[:end])))
+
+
+def to_sharding(place: Any, what: str) -> Sharding:
+    """From a device, a sharding, or a PartitionSpec over the current mesh."""
+    if isinstance(place, Device):
+        return SingleDeviceSharding(place)
+    if isinstance(place, PartitionSpec):
+        if get_mesh().empty:
+            raise ValueError(f"{what} is {place}, which needs a mesh. Use set_mesh, or pass a NamedSharding.")
+        return NamedSharding(get_mesh(), place)
+    if not isinstance(place, Sharding):
+        raise ValueError(
+            f"{what} must be one of tinyfn.devices(), a Sharding or a PartitionSpec, but is {place!r}."
+        )
+    return place

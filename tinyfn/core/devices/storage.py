@@ -1,0 +1,95 @@
+"""Where an array's elements are, and how they get from one place to another through the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyfn.backends.interface import Buffer
+from tinyfn.core.devices import processor_of
+from tinyfn.core.devices.shardings import Sharding
+from tinyfn.ir.args import Shape
+from tinyfn.ir.eval.numpy_ops import NDArray
+
+
+class Placed(NamedTuple):
+    sharding: Sharding
+    shape: Shape
+    blocks: Sequence[Buffer]  # One for each of this process's devices, in the order of the mesh.
+    committed: bool = True  # Operations on it run where it is. Otherwise it goes where they run.
+
+
+# A NumPy array is uncommitted and belongs to the first device. If that is a GPU, its first use uploads it.
+Storage = NDArray | Placed
+
+
+def _key(index: tuple[slice, ...]) -> tuple[int | None, ...]:
+    return tuple([part.start for part in index])
+
+
+def to_host(storage: Storage) -> NDArray:
+    if not isinstance(storage, Placed):
+        return storage
+    sharding, shape, blocks, _ = storage
+    if sharding.is_fully_replicated:
+        return processor_of(sharding.mesh.local_devices[0]).download(blocks[0])
+    indices = sharding.addressable_devices_indices_map(shape)
+    distinct = {_key(index): (device, block) for (device, index), block in zip(indices.items(), blocks)}
+    if len(distinct) < len(set(map(_key, sharding.devices_indices_map(shape).values()))):
+        raise RuntimeError(
+            f"parts of this array of shape {shape} are in other processes. Read its addressable_shards, or first "
+            "give every process all of it with device_put(x, NamedSharding(mesh, P()))."
+        )
+    whole = np.empty(shape, blocks[0].dtype)
+    for device, block in distinct.values():
+        whole[indices[device]] = processor_of(device).download(block)
+    return whole
+
+
+def from_host(data: NDArray, sharding: Sharding, committed: bool = True) -> Placed:
+    """A block is copied, so that it does not keep the whole alive."""
+    if sharding.is_fully_replicated:
+        parts = dict.fromkeys(sharding.mesh.local_devices, data)
+    else:
+        parts = {
+            device: data[index].copy()
+            for device, index in sharding.addressable_devices_indices_map(data.shape).items()
+        }
+    if not parts:
+        raise ValueError(f"none of the devices of {sharding} belongs to this process.")
+    return Placed(
+        sharding, data.shape, [processor_of(device).upload(x) for device, x in parts.items()], committed
+    )
+
+
+def moved(storage: Storage, sharding: Sharding, committed: bool = True) -> Placed:
+    """Blocks that are in place are shared. A whole array goes straight from one GPU to another."""
+    if isinstance(storage, Placed):
+        old, new = storage.sharding.mesh.local_devices, sharding.mesh.local_devices
+        if old == new and (
+            storage.sharding == sharding or storage.sharding.is_equivalent_to(sharding, len(storage.shape))
+        ):
+            return Placed(sharding, storage.shape, storage.blocks, committed)
+        is_whole = storage.sharding.is_fully_replicated and sharding.is_fully_replicated
+        if is_whole and new and old[0].backend == new[0].backend != "cpu":
+            held = dict(zip(old, storage.blocks))
+            blocks = [held.get(device) or processor_of(device).clone(storage.blocks[0]) for device in new]
+            return Placed(sharding, storage.shape, blocks, committed)
+    return from_host(to_host(storage), sharding, committed)
+
+
+def copied(storage: Storage) -> Storage:
+    if not isinstance(storage, Placed):
+        return storage.copy()
+    devices = storage.sharding.mesh.local_devices
+    return storage._replace(
+        blocks=[processor_of(d).clone(block) for d, block in zip(devices, storage.blocks)]
+    )
+
+
+def wait_for(storage: Storage | None) -> None:
+    if isinstance(storage, Placed):
+        for device in storage.sharding.mesh.local_devices:
+            processor_of(device).synchronize()

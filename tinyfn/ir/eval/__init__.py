@@ -1,0 +1,1 @@
+"""Evaluates graphs with NumPy. This is the specification of every op."""

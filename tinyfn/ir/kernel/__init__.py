@@ -1,0 +1,1 @@
+"""The IR inside a kernel: loops, index arithmetic, loads and stores."""

@@ -1,0 +1,1 @@
+"""Elementary, complex and narrow-float functions, written as graphs of simpler ops."""

@@ -1,0 +1,186 @@
+"""Elementary functions as branch-free arithmetic, for targets whose own are scalar.
+
+Each reduces its argument to a short interval and sums a Taylor series there, to as many terms as the
+dtype needs. docs/accuracy.md has the measured errors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.build import bitcast, cast, where
+from tinyfn.ir.math.threefry import threefry
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+
+
+class _Format(NamedTuple):
+    mantissa: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+    ln2_high: float  # Short enough that its product with any exponent is exact.
+    ln2_low: float
+
+
+_FORMATS = {
+    dtypes.float32: _Format(23, 127, 7, 4, 0.693359375, math.log(2) - 0.693359375),
+    dtypes.float64: _Format(52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10),
+}
+# Pi / 2 as 25 bits and the rest. Beyond the limit, the quadrant's product with the first is not exact.
+_HALF_PI = (1.5707963109016418, 1.5893254773528196e-08)
+TRIGONOMETRIC_LIMIT = 2.0**28
+
+
+def _fma(a: UOp, b: UOp | float, c: UOp | float) -> UOp:
+    return a.apply(Op.FMA, b, c)
+
+
+def _series(x: UOp, coefficients: Sequence[float]) -> UOp:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _bits(x: UOp) -> UOp:
+    return bitcast(x, dtypes.SIGNED[x.dtype.itemsize])
+
+
+def _with_sign_of(magnitude: UOp, x: UOp) -> UOp:
+    return bitcast(_bits(magnitude) | (_bits(x) & _bits(x).dtype.lowest), x.dtype)
+
+
+def _reduced_exp(x: UOp) -> tuple[UOp, UOp]:
+    """`(q, n)` with `exp(x) == (1 + q) * 2**n`. `n` is shifted to where a float's exponent is."""
+    form = _FORMATS[x.dtype]
+    rounder = 1.5 * 2.0**form.mantissa  # Adding it leaves the nearest integer in the lowest bits.
+    shifted = _fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = _fma(n, -form.ln2_low, _fma(n, -form.ln2_high, x))
+    tail = _series(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    return _fma(tail, r * r, r), _bits(shifted) << form.mantissa
+
+
+def _exp_limits(x: UOp) -> tuple[float, float]:
+    """Outside these, the exponential is subnormal or overflows."""
+    bias = _FORMATS[x.dtype].bias
+    margin = 1 - 2.0 ** -(_FORMATS[x.dtype].mantissa + 1)
+    return (1 - bias) * math.log(2) * margin, (bias + 1) * math.log(2) * margin
+
+
+def exp(x: UOp) -> UOp:
+    q, n = _reduced_exp(x)
+    low, high = _exp_limits(x)
+    return where(x <= high, where(x < low, 0, bitcast(_bits(q + 1) + n, x.dtype)), x + math.inf)
+
+
+def expm1(x: UOp) -> UOp:
+    q, n = _reduced_exp(x)
+    half = bitcast(_bits(x.like(0.5)) + n, x.dtype)  # The whole power of two may overflow.
+    result = where(abs(x) < 0.25, _with_sign_of(q, x), _fma(half, q, half - 0.5) * 2)
+    return where(x <= _exp_limits(x)[1], where(x < -40, -1, result), x + math.inf)
+
+
+def tanh(x: UOp) -> UOp:
+    magnitude = abs(x)
+    q, n = _reduced_exp(where(magnitude > 20, 20, magnitude) * 2)
+    scale = bitcast(_bits(x.like(1)) + n, x.dtype)
+    grown = _fma(scale, q, scale - 1)
+    return _with_sign_of(grown / (grown + 2), x)
+
+
+def _log_of_normal(x: UOp, more_exponent: UOp | None, correction: UOp | None) -> UOp:
+    """With `x == (1 + f) * 2**e` and `s == f / (2 + f)`, the logarithm of `1 + f` is `2 * atanh(s)`."""
+    form = _FORMATS[x.dtype]
+    least = _bits(x.like(math.sqrt(0.5)))
+    above = _bits(x) - least
+    e = cast(cast(above >> form.mantissa, dtypes.int32), x.dtype)
+    e = e + more_exponent if more_exponent else e
+    f = bitcast((above & (1 << form.mantissa) - 1) + least, x.dtype) - 1
+    s = f / (f + 2)
+    z, half_square = s * s, f * f * 0.5
+    tail = _fma(z, _series(z, [2 / (2 * k + 3) for k in range(form.log_terms)]), half_square)
+    small = _fma(e, form.ln2_low, correction) if correction else e * form.ln2_low
+    return _fma(e, form.ln2_high, f - (half_square - _fma(s, tail, small)))
+
+
+def _log_edges(x: UOp, result: UOp) -> UOp:
+    return where(x > 0, where(x < math.inf, result, x), where(x.eq(0), x.like(-math.inf), math.nan))
+
+
+def log(x: UOp) -> UOp:
+    form = _FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    normal = where(subnormal, x * 2.0**form.mantissa, x)
+    return _log_edges(x, _log_of_normal(normal, where(subnormal, x.like(-form.mantissa), 0), None))
+
+
+def log1p(x: UOp) -> UOp:
+    whole = x + 1
+    return where(whole.eq(1), x, _log_edges(whole, _log_of_normal(whole, None, (x - (whole - 1)) / whole)))
+
+
+def _quadrant(x: UOp) -> tuple[UOp, UOp, UOp]:
+    """For float32: the sine and cosine of the distance to the nearest multiple of pi / 2, and which multiple."""
+    wide, rounder = cast(x, dtypes.float64), 1.5 * 2.0**52
+    shifted = _fma(wide, 2 / math.pi, rounder)
+    k = shifted - rounder
+    r = cast(_fma(k, -_HALF_PI[1], _fma(k, -_HALF_PI[0], wide)), x.dtype)
+    z = r * r
+    sine = _fma(r * z, _series(z, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]), r)
+    cosine = _series(z, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
+    return where(x.eq(0), x, sine), cosine, cast(_bits(shifted), dtypes.int32)
+
+
+def _sine_after(quarter_turns: int, x: UOp) -> UOp:
+    sine, cosine, k = _quadrant(x)
+    k = k + quarter_turns
+    return bitcast(_bits(where((k & 1).eq(0), sine, cosine)) ^ ((k & 2) << 30), x.dtype)
+
+
+def _tan(x: UOp) -> UOp:
+    sine, cosine, k = _quadrant(x)
+    even = (k & 1).eq(0)
+    return where(even, sine, -cosine) / where(even, cosine, sine)
+
+
+def _power(x: UOp, y: UOp) -> UOp:
+    """For float32, through float64, whose spare bits absorb the error that the exponent multiplies."""
+    magnitude = abs(cast(x, dtypes.float64))
+    result = cast(
+        exp(cast(y, dtypes.float64) * _log_edges(magnitude, _log_of_normal(magnitude, None, None))), x.dtype
+    )
+    result = where(y.eq(0) | abs(x).eq(1) & (y.eq(y) | x.eq(1)), 1, result)
+    whole = y.apply(Op.FLOOR).eq(y)
+    odd = whole & (y * 0.5).apply(Op.FLOOR).ne(y * 0.5)
+    return where((x < 0) & (x > -math.inf) & ~whole, math.nan, where(odd, _with_sign_of(result, x), result))
+
+
+def _threefry(key: UOp, counter: UOp) -> UOp:
+    high, low = threefry(*(cast(half, dtypes.uint32) for x in (key, counter) for half in (x >> 32, x)))
+    return cast(high, dtypes.uint64) << 32 | cast(low, dtypes.uint64)
+
+
+Formula = Callable[..., UOp]
+_ANY_FLOAT: dict[Op, Formula] = {
+    Op.EXP: exp,
+    Op.EXPM1: expm1,
+    Op.LOG: log,
+    Op.LOG1P: log1p,
+    Op.TANH: tanh,
+    Op.LOGISTIC: lambda x: 1 / (1 + exp(-x)),
+    Op.RSQRT: lambda x: 1 / x.apply(Op.SQRT),
+}
+# The trigonometric ones hold up to TRIGONOMETRIC_LIMIT.
+FORMULAS: dict[tuple[Op, dtypes.DType], Formula] = {
+    **{(op, dtype): formula for op, formula in _ANY_FLOAT.items() for dtype in _FORMATS},
+    (Op.SIN, dtypes.float32): lambda x: _sine_after(0, x),
+    (Op.COS, dtypes.float32): lambda x: _sine_after(1, x),
+    (Op.TAN, dtypes.float32): _tan,
+    (Op.POW, dtypes.float32): _power,
+    (Op.THREEFRY, dtypes.uint64): _threefry,
+}

@@ -1,0 +1,191 @@
+"""The arguments of the nodes that apply bodies: FUNCTION, MAP, SCAN, WHILE and COND.
+
+All five have one layout. Source k feeds parameter k of every body, and each input and output has a role. So one rule
+for each transform covers them all. What is particular to an op is in its own subclass of `Nested`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, ClassVar, Self
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Callback, Exchange, NamedAxis, RangeKind, Type
+from tinyfn.ir.body import Body, cached_property, per_body
+from tinyfn.ir.flags import Flags
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.uop import UOp
+
+
+class Role(Enum):
+    WHOLE = "whole"  # An input that every step sees, or an output summed over the steps.
+    SLICE = "slice"  # An input with one row per step, or an output stacked from the steps.
+    CARRY = "carry"  # The k-th carried output is the next step's k-th carried input.
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and a node may have thousands of roles.
+
+
+@dataclass(frozen=True)
+class Nested:
+    """The layout that the five ops share."""
+
+    op: ClassVar[Op]
+    bodies: tuple[Body, ...]
+    inputs: tuple[Role, ...]
+    outputs: tuple[Role, ...]
+    # Equal nodes are one object, so their cotangents are summed first. That is wrong if a custom reverse rule inside
+    # is not linear. Each such application has its own ordinal, which keeps it apart from the others.
+    ordinal: int = field(default=0, kw_only=True)
+
+    # What a pass that treats all five alike reads from an op that has no such field.
+    length = 1
+    reverse = False
+    kind = RangeKind.SERIAL
+    axis = None  # type: NamedAxis | None
+    rule = None  # type: Any
+
+    @property
+    def body(self) -> Body:
+        return self.bodies[0]
+
+    @property
+    def has_own_derivative(self) -> bool:
+        """Whether a rule stands in for the body's derivative. It expects these very inputs and outputs."""
+        return hasattr(self.rule, "covered")
+
+    @cached_property
+    def results(self) -> tuple[Type, ...]:
+        return tuple(
+            Type((self.length, *result.shape), result.dtype) if role is Role.SLICE else result.type
+            for result, role in zip(self.body.results, self.outputs, strict=True)
+        )
+
+    @cached_property
+    def carries(self) -> list[tuple[int, int]]:
+        """The position of each carry among the inputs and among the outputs."""
+        inputs = [i for i, role in enumerate(self.inputs) if role is Role.CARRY]
+        outputs = [o for o, role in enumerate(self.outputs) if role is Role.CARRY]
+        return list(zip(inputs, outputs, strict=True))
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def spread(
+        self, inputs: Iterable[bool], reach: Callable[[Body, Flags], Iterable[bool]]
+    ) -> tuple[Flags, Flags]:
+        """Which inputs and outputs end up with a property that flows forward, such as having a tangent.
+
+        `reach` says which results of a body have the property, given which parameters do. A carry that gains it in
+        one step brings it into the next, so this repeats until nothing changes.
+        """
+        flags = list(inputs)
+        while True:
+            outputs = [any(each) for each in zip(*(reach(body, tuple(flags)) for body in self.bodies))]
+            late = [i for i, o in self.carries if outputs[o] and not flags[i]]
+            if not late:
+                break
+            for i in late:
+                flags[i] = True
+        for i, o in self.carries:
+            outputs[o] = flags[i]
+        return tuple(flags), tuple(outputs)
+
+
+@dataclass(frozen=True)
+class Function(Nested):
+    op = Op.FUNCTION
+    # A custom derivative or a checkpoint, from `transforms/rules.py`. Rules are stripped before lowering.
+    rule: Any = None
+
+    @staticmethod
+    def of(body: Body, rule: Any = None) -> Function:
+        return Function((body,), (Role.WHOLE,) * len(body.params), (Role.WHOLE,) * len(body.results), rule)
+
+
+@dataclass(frozen=True)
+class Map(Nested):
+    """Its steps, called *members*, are independent of each other."""
+
+    op = Op.MAP
+    length: int = field()
+    kind: RangeKind = (
+        field()
+    )  # OUTER for a vmap, DEVICE for a shard_map, THREAD if threads share the members.
+    block: int | None = None  # At most this many members are in memory at once.
+    axis: NamedAxis | None = None  # The collectives inside that have this axis are over these members.
+
+
+@dataclass(frozen=True)
+class Scan(Nested):
+    op = Op.SCAN
+    length: int = field()
+    reverse: bool = False  # From the last row to the first.
+    kind: RangeKind = RangeKind.SERIAL  # THREAD if one thread of a GPU runs the whole loop.
+
+
+@dataclass(frozen=True)
+class While(Nested):
+    op = Op.WHILE
+    kind: RangeKind = RangeKind.SERIAL  # As for a Scan.
+
+
+@dataclass(frozen=True)
+class Cond(Nested):
+    """Its first input is the number of the body to apply, which is in range."""
+
+    op = Op.COND
+
+    @staticmethod
+    def of(*bodies: Body) -> Cond:
+        return Cond(bodies, (Role.WHOLE,) * len(bodies[0].params), (Role.WHOLE,) * len(bodies[0].results))
+
+
+def multi_result(arg: Nested | Callback | Exchange, sources: Iterable[UOp]) -> list[UOp]:
+    """Builds a nested node or a CALL, and returns a GET for each of its results."""
+    return results_of(UOp(arg.op if isinstance(arg, Nested) else Op.CALL, dtypes.void, tuple(sources), arg))
+
+
+def results_of(node: UOp) -> list[UOp]:
+    if node.op is Op.TUPLE:
+        return list(node.src)
+    return [UOp(Op.GET, type.dtype, (node,), position) for position, type in enumerate(node.arg.results)]
+
+
+def bundle(results: Iterable[UOp]) -> UOp:
+    """What replaces a node with several results: each GET of it turns into one of these."""
+    return UOp(Op.TUPLE, dtypes.void, tuple(results))
+
+
+def with_bodies(node: UOp, change: Callable[[Body], Body], **fields: Any) -> UOp:
+    """A nested node in which `change` has been applied to each body, and any `fields` of its argument are set."""
+    return UOp(
+        node.op, node.dtype, node.src, node.arg.but(bodies=tuple(map(change, node.arg.bodies)), **fields)
+    )
+
+
+def while_loop(
+    step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]
+) -> list[UOp]:
+    """Repeats `carries = step(*carries, *shared)` while the first carry is true. Any further results are summed."""
+    body, roles = Body.of(step, [*carries, *shared]), (Role.CARRY,) * len(carries)
+    sums = (Role.WHOLE,) * (len(body.results) - len(carries))
+    return multi_result(
+        While((body,), roles + (Role.WHOLE,) * len(shared), roles + sums), [*carries, *shared]
+    )
+
+
+def may_not_return(node: UOp) -> bool:
+    """Whether a node may hang, raise or wait. It must then not be moved out of the loop or branch that guards it."""
+    risky = {Op.WHILE, Op.CALL, Op.COLLECTIVE}
+    return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
+
+
+@per_body
+def holds_users(body: Body, op: Op) -> bool:
+    """Whether there is, at any depth, a CALL of the user's Python or a FUNCTION with rules that the user wrote."""
+    if op not in body.ops:
+        return False
+    marks = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
+    return any(getattr(x, "from_user", False) for x in marks) or any(holds_users(x, op) for x in body.inner)

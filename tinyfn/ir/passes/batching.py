@@ -1,0 +1,382 @@
+"""Pushes a MAP into its body: the members become one more axis of every operation that varies.
+
+The result is always that of a Python loop over the members. Inside a branch or a loop that only some
+members take, a mask of the *active* ones keeps the others from looping, having effects, or adding to
+a sum. An output that is summed over the members is summed as early as linearity allows, so a shared
+weight's gradient never exists once per member. A small update leaves the members that are not active as
+they were, so no choice has to be made between the whole array before and after it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyfn.ir import build, collectives, dtypes, origins
+from tinyfn.ir.args import Callback, NamedAxis, Type
+from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.eval.evaluate import call_host
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.flags import Flags, omit, pick
+from tinyfn.ir.nested import Cond, Nested, Role, bundle, multi_result, results_of
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.passes import scatters
+from tinyfn.ir.passes.batching_rules import RULES, Axis
+from tinyfn.ir.passes.sums import is_zero, plus
+from tinyfn.ir.passes.updates import is_small_part, lineage, passed_through
+from tinyfn.ir.uop import UOp, const, users_of
+
+# A branch with fewer nodes than this costs less than asking whether any member takes it.
+_NODES_WORTH_SKIPPING = 8
+
+
+class Form(Enum):
+    """What a result of a pushed body holds."""
+
+    SHARED = "shared"  # One value, equal for every member.
+    MAPPED = "mapped"  # A value per member.
+    SUMMED = "summed"  # The sum over the active members.
+
+
+class Pushing(NamedTuple):
+    axis: Axis
+    mapped: Flags  # For each parameter.
+    forms: tuple[Form, ...]  # For each result.
+    masked: bool  # The body takes the mask of active members as one more parameter.
+
+
+def push(arg: Nested, operands: Sequence[UOp], last: bool = False) -> list[UOp]:
+    """The results of a MAP. Inside, the members' axis comes first in every value, or `last`."""
+    axis = Axis(arg.length, last, arg.axis)
+    mapped = tuple(role is Role.SLICE for role in arg.inputs)
+    forms = tuple(Form.MAPPED if role is Role.SLICE else Form.SUMMED for role in arg.outputs)
+    pushed = push_body(arg.body, Pushing(axis, mapped, forms, False))
+    results = pushed(*(axis.take_from(x, 0) if flag else x for x, flag in zip(operands, mapped)))
+    return [axis.move_to(x, 0) if form is Form.MAPPED else x for x, form in zip(results, forms)]
+
+
+@per_body
+def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozenset[UOp]:
+    """The nodes that differ between members, given the parameters that do. Tokens never do."""
+    found = set(pick(body.params, mapped))
+    outputs: dict[UOp, Flags] = {}
+    for node in body.nodes:
+        is_collective = named is not None and named in collectives.axes_of(node)
+        if node.dtype is dtypes.token or (found.isdisjoint(node.src) and not is_collective):
+            continue
+        if node.op is Op.BARRIER and node.src[0] not in found:
+            continue
+        if node.op in NESTED:
+            outputs[node] = spread_members(node, tuple(source in found for source in node.src), named)[1]
+        elif is_collective and not collectives.varies(node, [source in found for source in node.src]):
+            continue
+        if node.op is not Op.GET or node.src[0] not in outputs or outputs[node.src[0]][node.arg]:
+            found.add(node)
+    return frozenset(found)
+
+
+def spread_members(node: UOp, mapped: Flags, named: NamedAxis | None = None) -> tuple[Flags, Flags]:
+    """Which inputs and outputs of a nested node differ between members, given the sources that do."""
+
+    def reach(body: Body, flags: Flags) -> list[bool]:
+        diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
+        found = varying(body, flags, None if named == node.arg.axis else named)
+        return [x.dtype is not dtypes.token and (diverges or x in found) for x in body.results]
+
+    return node.arg.spread(mapped, reach)
+
+
+def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[UOp, ...] | None:
+    """The sources whose sums give this node's sum. None if the node must be computed per member."""
+    op, src = node.op, node.src
+    if op in (Op.MUL, Op.DIV) and src[1] not in mapped and not masked:  # An empty sum times infinity is NaN.
+        return src[:1]
+    if op in VIEWS or op in (Op.ADD, Op.SUB, Op.NEG, Op.PAD, Op.CONCAT):
+        return src
+    if op is Op.REDUCE and node.arg.combiner is Op.ADD:
+        return src
+    if op is Op.SCATTER and node.arg.combiner is Op.ADD:
+        return src[:2] if mapped.isdisjoint(src[2:]) else src[:1]
+    if op is Op.CONTRACT or (
+        op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE
+    ):
+        return ()
+    return None
+
+
+def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
+    """The varying nodes that are wanted only as their sum, and can be computed as one."""
+    wanted_whole = {x for x, form in zip(body.results, how.forms) if form is not Form.SUMMED}
+    found = set()
+    for node in reversed(body.nodes):
+        summed = None
+        if node in mapped and node not in wanted_whole and node.dtype.is_inexact:
+            summed = _summable_sources(node, mapped, how.masked)
+        if summed is not None:
+            found.add(node)
+        wanted_whole.update(node.src[len(summed or ()) :])
+    return found
+
+
+def _updated_in_place(body: Body, how: Pushing) -> dict[UOp, int]:
+    """Under a mask: the nodes in which the members that are not active keep a parameter's value, and its number.
+
+    A collective reads those members too, and so must find what they would have computed.
+    """
+    if not how.masked or Op.COLLECTIVE in body.ops:
+        return {}
+    usable = [flag and is_small_part(1, x.size) for x, flag in zip(body.params, how.mapped)]
+    return {x: i for x, i in lineage(body).items() if usable[i]}
+
+
+@per_body
+def push_body(body: Body, how: Pushing) -> Body:
+    return _Pusher(body, how).pushed()
+
+
+class _Pusher:
+    def __init__(self, body: Body, how: Pushing) -> None:
+        self.body, self.how, self.axis = body, how, how.axis
+        self.mapped = varying(body, how.mapped, how.axis.named)
+        self.summed = _only_summed(body, how, self.mapped)
+        self.users = users_of(body.nodes)
+        self.updated = _updated_in_place(body, how)
+        types = [self.axis.type(x) if flag else x.type for x, flag in zip(body.params, how.mapped)]
+        self.params = params(types + [Type((self.axis.size,), dtypes.bool_)] * how.masked)
+        self.active = self.params[-1] if how.masked else None
+        self.new = dict(zip(body.params, self.params))
+
+    def pushed(self) -> Body:
+        for node in self.body.nodes:
+            if node not in self.new:
+                self.new[node] = self.push_node(node)
+                origins.inherit(self.new[node], node)
+        return Body(self.params, map(self.in_form, self.body.results, self.how.forms))
+
+    def in_form(self, node: UOp, form: Form) -> UOp:
+        if form is Form.SHARED or node in self.summed or node.dtype is dtypes.token:
+            return self.new[node]
+        if form is Form.MAPPED:
+            return self.new[node] if node in self.mapped else self.axis.repeat(self.new[node])
+        if is_zero(node):
+            return build.zeros(node)
+        if node not in self.mapped and self.active is None and self.axis.size:
+            return self.new[node] * self.axis.size
+        members = self.while_active(node)
+        return build.reduce(members, Op.ADD, [self.axis.position(members)])
+
+    def while_active(self, node: UOp) -> UOp:
+        """`node` per member, with zeros for those that are not active: their values may be NaN."""
+        if self.active is None:
+            return self.in_form(node, Form.MAPPED)
+        if node.op is Op.WINDOW:  # It stays a view.
+            return RULES[node.op](self.axis, node, (self.while_active(node.src[0]),), (True,))
+        members = self.in_form(node, Form.MAPPED)
+        return self.axis.select(self.active, members, build.zeros(members))
+
+    def push_node(self, node: UOp) -> UOp:
+        src = tuple([self.new[source] for source in node.src])
+        flags = tuple([source in self.mapped for source in node.src])
+        if node.op in NESTED and (node in self.mapped or self.active is not None):
+            return bundle(self.push_nested(node, flags))
+        if node.op is Op.COLLECTIVE and node.arg.axis == self.axis.named:
+            return self.push_collective(node)
+        if node.op is Op.CALL and (any(flags) or self.active is not None):
+            return bundle(self.push_call(node, flags))
+        if node.op is Op.GET or node not in self.mapped:
+            return node.with_src(src)
+        if node in self.summed:
+            return self.push_sum(node, flags)
+        if node in self.updated and node.op is Op.ADD:
+            return node.with_src(
+                tuple([self.new[x] if x in self.updated else self.while_active(x) for x in node.src])
+            )
+        if node.op in ELEMENTWISE:
+            return node.with_src(tuple([self.in_form(source, Form.MAPPED) for source in node.src]))
+        if node in self.updated and node.op is Op.SCATTER:
+            src, flags = (src[0], self.update_while_active(node), *src[2:]), (flags[0], True, *flags[2:])
+        return RULES[node.op](self.axis, node, src, flags)
+
+    def update_while_active(self, node: UOp) -> UOp:
+        """A scatter's updates per member. Those of a member that is not active change nothing."""
+        assert self.active is not None
+        updates, idle = self.in_form(node.src[1], Form.MAPPED), scatters.idle_updates(node, node.src[0])
+        if idle.op is Op.GATHER:
+            flags = tuple([x in self.mapped for x in idle.src])
+            idle = RULES[Op.GATHER](self.axis, idle, tuple([self.new[x] for x in idle.src]), flags)
+        else:
+            idle = self.axis.repeat(idle)
+        return self.axis.select(self.active, updates, idle)
+
+    def push_collective(self, node: UOp) -> UOp:
+        """Every member takes part, active or not."""
+        members = self.axis.move_to(self.in_form(node.src[0], Form.MAPPED), 0)
+        result = collectives.on_stack(node, members)
+        if node in self.mapped:
+            return self.axis.take_from(result, 0)
+        if not self.axis.size:
+            return build.zeros(node)
+        return build.reshape(build.shrink_axis(result, 0, 0, 1), node.shape)
+
+    def push_sum(self, node: UOp, flags: Flags) -> UOp:
+        if node.op is Op.CONTRACT:
+            lhs, rhs, out, coarse = node.arg
+            a, b = node.src
+            if not all(flags) and self.active is None:
+                src = [self.in_form(x, Form.SUMMED) if x in self.mapped else self.new[x] for x in node.src]
+                return node.with_src(tuple(src))
+            labels = self.axis.insert(lhs, -1), self.axis.insert(rhs, -1)
+            return build.contract(self.while_active(a), self.while_active(b), *labels, out, coarse)
+        summable = _summable_sources(node, self.mapped, self.how.masked) or ()
+        summed = tuple([self.in_form(source, Form.SUMMED) for source in summable])
+        if node.op is Op.SCATTER and len(summed) == 1:
+            starts = [self.axis.move_to(self.in_form(start, Form.MAPPED), 0) for start in node.src[2:]]
+            updates = self.axis.move_to(self.while_active(node.src[1]), 0)
+            return build.scatter(summed[0], updates, starts, node.arg.axes, Op.ADD)
+        return node.with_src(summed + tuple([self.new[source] for source in node.src[len(summed) :]]))
+
+    def push_nested(self, node: UOp, flags: Flags) -> list[UOp]:
+        arg: Nested = node.arg
+        inputs, outputs = spread_members(node, flags, self.axis.named)
+        summed = {user.arg for user in self.users[node] if user in self.summed}
+        forms = tuple(
+            Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED
+            for o, flag in enumerate(outputs)
+        )
+        operands = [
+            self.in_form(x, Form.MAPPED if flag else Form.SHARED) for x, flag in zip(node.src, inputs)
+        ]
+        if node.op is Op.COND and inputs[0]:
+            return self.diverging_branches(arg, operands, Pushing(self.axis, inputs, forms, True))
+        if node.op is Op.WHILE and inputs[0]:
+            return self.diverging_loop(arg, operands, Pushing(self.axis, inputs, forms, True))
+        mask = [] if self.active is None else [self.active]
+        if node.op is Op.WHILE and self.active is not None:
+            operands[0] &= build.reduce(self.active, Op.OR, [0])
+        axis = self.axis._replace(named=None) if arg.axis == self.axis.named else self.axis
+        how = Pushing(axis, inputs, forms, bool(mask))
+        bodies = tuple(push_body(body, how) for body in arg.bodies)
+
+        def swap_rows(x: UOp, role: Role, mapped: bool) -> UOp:
+            """A loop's rows come before the members' axis."""
+            return build.moveaxis(x, 0, 1) if role is Role.SLICE and mapped and not self.axis.last else x
+
+        operands = [*map(swap_rows, operands, arg.inputs, inputs), *mask]
+        results = multi_result(
+            arg.but(bodies=bodies, inputs=arg.inputs + (Role.WHOLE,) * len(mask)), operands
+        )
+        return [*map(swap_rows, results, arg.outputs, outputs)]
+
+    def restrict(self, members: UOp) -> UOp:
+        return members if self.active is None else members & self.active
+
+    def diverging_branches(self, arg: Nested, operands: list[UOp], how: Pushing) -> list[UOp]:
+        """Runs each branch that some member takes, and picks each member's results."""
+        # An effect, or an array that every branch updates in place, goes through one branch after another.
+        threaded = _passed_on(arg, how) | _tokens(arg.body)
+        kept = {o: i for o, i in passed_through(arg).items() if how.mapped[i] and how.forms[o] is Form.MAPPED}
+        combined: list[UOp] = []
+        for number, branch in enumerate(arg.bodies):
+            takers = self.restrict(operands[0].eq(number))
+            results = _unless_empty(push_body(branch, how), [*operands, takers], kept | threaded)
+            for o, (result, form) in enumerate(zip(results, how.forms)):
+                if o in threaded:
+                    operands[threaded[o]] = result
+                elif combined and form is Form.SUMMED:
+                    results[o] = plus(combined[o], result)
+                elif combined:
+                    results[o] = self.axis.select(takers, result, combined[o])
+            combined = results
+        return combined
+
+    def diverging_loop(self, arg: Nested, operands: list[UOp], how: Pushing) -> list[UOp]:
+        """Loops until every member is done. Those that finish early keep their carries."""
+        step = push_body(arg.body, how)
+        operands[0] = self.restrict(operands[0])
+        carried, in_place = {o: i for i, o in arg.carries}, _passed_on(arg, how)
+
+        def masked_step(_: UOp, *inputs: UOp) -> list[UOp]:
+            running = inputs[0]
+            results = step(*inputs, running)
+            for o, (result, form) in enumerate(zip(results, how.forms)):
+                if form is Form.MAPPED and o not in in_place:
+                    idle = inputs[carried[o]] if o in carried else build.zeros(result)
+                    results[o] = self.axis.select(running, result, idle)
+            return [build.reduce(results[0], Op.OR, [0]), *results]
+
+        operands = [build.reduce(operands[0], Op.OR, [0]), *operands]
+        body = Body.of(masked_step, operands)
+        looped = arg.but(bodies=(body,), inputs=(Role.CARRY, *arg.inputs), outputs=(Role.CARRY, *arg.outputs))
+        return multi_result(looped, operands)[1:]
+
+    def push_call(self, node: UOp, flags: Flags) -> list[UOp]:
+        host: Callback = node.arg
+        axis = self.axis
+        if not any(flags):  # It runs once, unless no member is here.
+            assert self.active is not None
+            call = Body.of(lambda *xs: results_of(node.with_src(xs[:-1])), [*node.src, self.active])
+            operands = [self.new[source] for source in node.src]
+            return _unless_empty(call, [*operands, self.active], _tokens(call))
+        is_token = [type.dtype is dtypes.token for type in host.results]
+        types = tuple(
+            t if token else Type((axis.size, *t.shape), t.dtype) for t, token in zip(host.results, is_token)
+        )
+        if host.batched:
+            operands = [axis.move_to(self.while_active(source), 0) for source in node.src]
+            results = multi_result(host._replace(results=types), operands)
+        else:
+            operands = [
+                axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
+            ]
+            active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
+            each = host._replace(function=functools.partial(_call_each, host, flags), results=types)
+            results = multi_result(each, [active, *operands])
+        return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
+
+
+def _passed_on(arg: Nested, how: Pushing) -> dict[int, int]:
+    """The outputs of a loop or branch in which members that are not active keep an input's value, and that input."""
+    updated = [_updated_in_place(body, how) for body in arg.bodies]
+    first = {  # Of two outputs that start from one input, only one can take its place.
+        i: o
+        for o, i in reversed(passed_through(arg).items())
+        if how.forms[o] is Form.MAPPED
+        and all(body.results[o] in each for body, each in zip(arg.bodies, updated))
+    }
+    return {o: i for i, o in first.items()}
+
+
+def _tokens(body: Body) -> dict[int, int]:
+    """Each result that is an effect, and the parameter that is the effect before it."""
+    before = [i for i, x in enumerate(body.params) if x.dtype is dtypes.token]
+    return {o: before[0] for o, x in enumerate(body.results) if x.dtype is dtypes.token}
+
+
+def _unless_empty(body: Body, operands: list[UOp], kept: dict[int, int]) -> list[UOp]:
+    """Applies `body`, whose last operand is a mask. If that is empty, each result is its `kept` operand, or zeros."""
+    is_cheap = len(body.nodes) - len(body.params) < _NODES_WORTH_SKIPPING and not body.inner
+    if (is_cheap and Op.CALL not in body.ops) or Op.COLLECTIVE in body.ops:  # Other devices may not skip it.
+        return body(*operands)
+    operands = [build.cast(build.reduce(operands[-1], Op.OR, [0]), dtypes.int32), *operands]
+    inputs = params(operands)
+    nothing = [inputs[1 + kept[o]] if o in kept else build.zeros(x) for o, x in enumerate(body.results)]
+    bodies = Body(inputs, nothing), Body(inputs, body(*inputs[1:]))
+    return multi_result(Cond.of(*bodies), operands)
+
+
+def _call_each(host: Callback, mapped: Flags, active: NDArray, *operands: NDArray) -> list[NDArray]:
+    """Calls a host function on each active member in turn."""
+    is_token = [type.dtype is dtypes.token for type in host.results]
+    outputs = [
+        np.zeros(() if token else (len(active), *type.shape), type.dtype.storage)
+        for type, token in zip(host.results, is_token)
+    ]
+    for member in np.flatnonzero(active):
+        results = call_host(host, [x[member, ...] if flag else x for x, flag in zip(operands, mapped)])
+        for output, result in omit(zip(outputs, results), is_token):
+            output[member] = result
+    return outputs

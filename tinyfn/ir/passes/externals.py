@@ -1,0 +1,41 @@
+"""Closes the bodies that mention an EXTERNAL value, by passing it in as an argument."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.nested import Role
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import UOp, toposort
+
+
+def hoist_externals(roots: Sequence[UOp], stop: Container[UOp] = ()) -> Sequence[UOp]:
+    """The same graph above `stop`, with every EXTERNAL at its top level."""
+    nodes = toposort(roots, stop)
+    if not any(map(_hides_externals, nodes)):
+        return roots
+    done: dict[UOp, UOp] = {}
+    for node in nodes:
+        new = node.with_src(tuple([done.get(source, source) for source in node.src]))
+        done[node] = _pass_in(new) if _hides_externals(node) else new
+    return [done.get(root, root) for root in roots]
+
+
+def _hides_externals(node: UOp) -> bool:
+    return node.op in NESTED and any(Op.EXTERNAL in body.ops for body in node.arg.bodies)
+
+
+@per_body
+def _exposed(body: Body) -> Body:
+    return Body(body.params, hoist_externals(body.results))
+
+
+def _pass_in(node: UOp) -> UOp:
+    bodies = [_exposed(body) for body in node.arg.bodies]
+    externals = tuple(dict.fromkeys(x for body in bodies for x in body.nodes if x.op is Op.EXTERNAL))
+    extra = dict(zip(externals, params(externals, first=len(node.src))))
+    closed = tuple(Body([*body.params, *extra.values()], substitute(body.results, extra)) for body in bodies)
+    arg = node.arg.but(bodies=closed, inputs=node.arg.inputs + (Role.WHOLE,) * len(externals))
+    return UOp(node.op, node.dtype, node.src + externals, arg)

@@ -1,0 +1,84 @@
+"""Drops the inputs, outputs and carries of nested nodes that no result needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tinyfn.ir import origins
+from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.flags import Flags, pick
+from tinyfn.ir.nested import multi_result
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.uop import UOp
+
+
+class _Needs(NamedTuple):
+    nodes: set[UOp]
+    nested: dict[UOp, tuple[Flags, Flags]]  # The live inputs and outputs of each live nested node.
+
+
+@per_body
+def _needs(body: Body, wanted: Flags) -> _Needs:
+    needs = _Needs(set(pick(body.results, wanted)), {})
+    taken: dict[UOp, set[int]] = defaultdict(set)
+    for node in reversed(body.nodes):
+        if node not in needs.nodes:
+            continue
+        if node.op is Op.GET:
+            taken[node.src[0]].add(node.arg)
+        if node.op in NESTED:
+            needs.nested[node] = live_ends(node, taken[node])
+            needs.nodes.update(pick(node.src, needs.nested[node][0]))
+        else:
+            needs.nodes.update(node.src)
+    return needs
+
+
+def live_ends(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
+    """The inputs and outputs of a nested node that its `taken` outputs need."""
+    arg = node.arg
+    outputs = [o in taken for o in range(len(arg.outputs))]
+    while True:
+        used = [_needs(body, tuple(outputs)).nodes for body in arg.bodies]
+        inputs = [any(x in nodes for nodes in used) for x in arg.body.params]
+        if node.op is Op.WHILE or node.op is Op.COND:
+            inputs[0] = True
+        late = [o for i, o in arg.carries if inputs[i] and not outputs[o]]
+        if not late:
+            break
+        for o in late:
+            outputs[o] = True
+    for i, o in arg.carries:
+        inputs[i] = outputs[o]
+    return tuple(inputs), tuple(outputs)
+
+
+@per_body
+def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
+    needs = _needs(body, outputs)
+    new: dict[UOp, UOp] = {}
+    results: dict[UOp, dict[int, UOp]] = {}
+    for node in body.nodes:
+        if node in needs.nested:
+            ins, outs = needs.nested[node]
+            arg = node.arg.but(
+                bodies=tuple(_narrowed(inner, ins, outs) for inner in node.arg.bodies),
+                inputs=pick(node.arg.inputs, ins),
+                outputs=pick(node.arg.outputs, outs),
+            )
+            kept = multi_result(arg, [new[x] for x in pick(node.src, ins)])
+            results[node] = dict(zip(pick(range(len(outs)), outs), kept))
+        elif node in needs.nodes:
+            if node.op is Op.GET and node.src[0] in results:
+                new[node] = results[node.src[0]][node.arg]
+            else:
+                new[node] = node.with_src(tuple([new[x] for x in node.src]))
+            origins.inherit(new[node], node)
+    roots = [new[x] for x in pick(body.results, outputs)]
+    return Body(body.params, roots) if all(inputs) else Body.between(pick(body.params, inputs), roots)
+
+
+def drop_dead(body: Body) -> Body:
+    """The same function. It holds no custom rule, since those count on their inputs and outputs."""
+    return _narrowed(body, (True,) * len(body.params), (True,) * len(body.results)) if body.inner else body

@@ -1,0 +1,1 @@
+"""Decides which operations run together, and so which values are stored in memory."""

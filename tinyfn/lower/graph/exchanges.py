@@ -1,0 +1,99 @@
+"""Turns the collectives between devices into exchanges of bytes. Their arithmetic is ordinary kernels.
+
+Every device adds up a sum's terms in the same order, so all get the same bits.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import accumulate, count
+
+from tinyfn.ir import build
+from tinyfn.ir.args import Across, Collective, Exchange, NamedAxis
+from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.collectives import across
+from tinyfn.ir.nested import multi_result
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import rebuild
+from tinyfn.ir.uop import UOp
+
+_SMALL_BYTES = 256 << 10  # Up to here, an exchange costs more to start than its bytes take to move.
+_NUMBERS_PER_BODY = 1 << 16
+
+
+def _exchanged(x: UOp, collective: Collective, number: int) -> UOp:
+    result = across(x, *collective)
+    if collective.axis.size == 1:
+        return build.reshape(x, result.shape)
+    # The sizes count too, since other processes may be in other programs.
+    number = abs(hash((number, x.type.nbytes, result.type.nbytes)))
+    return multi_result(Exchange(collective, (result.type,), number), [x])[0]
+
+
+def _row_of_sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
+    return build.reduce(_exchanged(x, Collective(Across.ALL_TO_ALL, axis), number), Op.ADD, [0])
+
+
+def _sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
+    """Of a large array, each device adds up one part, and then all get every part."""
+    gather = Collective(Across.GATHER, axis)
+    if x.type.nbytes * axis.size <= 2 * _SMALL_BYTES or axis.size <= 2:
+        return build.reduce(_exchanged(x, gather, number), Op.ADD, [0])
+    padded = build.pad_axis(build.reshape(x, (x.size,)), 0, 0, 0, -x.size % axis.size)
+    part = _row_of_sum(build.reshape(padded, (axis.size, padded.size // axis.size)), axis, number)
+    whole = build.reshape(_exchanged(part, gather, number), padded.shape)
+    return build.reshape(build.shrink_axis(whole, 0, 0, x.size), x.shape)
+
+
+def _lowered(node: UOp, x: UOp, number: int) -> UOp:
+    kind, axis, _ = node.arg
+    if len(node.src) > 1 and kind in (Across.SUM, Across.SHARE):
+        raise NotImplementedError(
+            f"a custom_jvp rule inside a shard_map over {axis} takes a reverse derivative, or calls a custom_vjp. "
+            "That needs the whole derivative to be taken inside shard_map, or check_vma=False."
+        )
+    if not x.size:
+        return build.zeros(node)
+    match kind:
+        case Across.SUM:
+            return _sum(x, axis, number)
+        case Across.SCATTER:
+            return _row_of_sum(x, axis, number)
+        case Across.GATHER | Across.ALL_TO_ALL | Across.PERMUTE:
+            return _exchanged(x, node.arg, number)
+    return x / axis.size if kind is Across.SHARE else x
+
+
+def _combined(body: Body) -> Body:
+    """Small sums become one. Those with equally many collectives before them cannot depend on each other."""
+    depths: dict[UOp, int] = {}
+    groups: dict[Hashable, list[UOp]] = defaultdict(list)
+    for node in body.nodes:
+        depths[node] = max([depths[x] for x in node.src], default=0) + (node.op is Op.COLLECTIVE)
+        is_sum = node.op is Op.COLLECTIVE and node.arg.kind is Across.SUM and len(node.src) == 1
+        if is_sum and 0 < node.type.nbytes <= _SMALL_BYTES:
+            groups[depths[node], node.arg, node.dtype].append(node)
+    done: dict[UOp, UOp] = {}
+    for group in sorted(groups.values(), key=lambda group: depths[group[0]]):
+        terms = rebuild([node.src[0] for node in group], UOp.with_src, done)
+        total = across(build.concat([build.reshape(x, (x.size,)) for x in terms], 0), *group[0].arg)
+        for node, end in zip(group, accumulate(x.size for x in terms)):
+            done[node] = build.reshape(build.shrink_axis(total, 0, end - node.size, node.size), node.shape)
+    return Body(body.params, rebuild(body.results, UOp.with_src, done))
+
+
+@per_body
+def with_exchanges(body: Body, place: int = 0) -> Body:
+    """`place` tells this body's exchanges from those of others."""
+    if Op.COLLECTIVE not in body.ops:
+        return body
+    numbers = count(place * _NUMBERS_PER_BODY)
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op in NESTED:
+            bodies = tuple(with_exchanges(each, hash(next(numbers) + 1)) for each in node.arg.bodies)
+            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+        return _lowered(node, src[0], hash(next(numbers))) if node.op is Op.COLLECTIVE else node.with_src(src)
+
+    return Body(body.params, rebuild(_combined(body).results, make, {}))

@@ -1,0 +1,94 @@
+"""Runs the rewrites of tensor graphs over a body and the bodies inside it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tinyfn.ir import build
+from tinyfn.ir.args import RangeKind
+from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.flags import Flags, omit
+from tinyfn.ir.nested import Role
+from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.passes.shortening import shortened
+from tinyfn.ir.rewrite import Rules, rebuild, rewrite
+from tinyfn.ir.uop import UOp, dependents
+from tinyfn.lower.graph import decompose, loops, simplify
+from tinyfn.lower.graph.machines import specialiser
+from tinyfn.lower.graph.placement import suits_one_thread
+from tinyfn.lower.target import Target
+
+_FIRST_ORDER = Rules(simplify.rules, decompose.rules)
+
+
+def _first_order(node: UOp) -> UOp | None:
+    return simplify.without_empty(node) or _FIRST_ORDER(node)
+
+
+def _any_node(node: UOp) -> UOp | None:
+    if node.op not in NESTED:
+        return _first_order(node)
+    bodies = tuple(map(simplified, node.arg.bodies))
+    if bodies != node.arg.bodies:
+        return UOp(node.op, node.dtype, node.src, node.arg.but(bodies=bodies))
+    return loops.rules(node)
+
+
+@per_body
+def simplified(body: Body) -> Body:
+    return Body(body.params, rewrite(body.results, _any_node))
+
+
+@per_body
+def with_shortened(body: Body) -> Body:
+    """With lookups and updates that touch only their own elements. See `ir/passes/shortening.py`."""
+    if body.ops.isdisjoint((Op.GATHER, Op.SCATTER)):
+        return body
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op in NESTED:
+            bodies = tuple(map(with_shortened, node.arg.bodies))
+            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+        return shortened(node.with_src(src))
+
+    return Body(body.params, rebuild(body.results, make, {}))
+
+
+def _use_counts(body: Body) -> Counter[UOp]:
+    return Counter([*body.results, *(source for node in body.nodes for source in node.src)])
+
+
+@per_body
+def specialised(body: Body, target: Target, invariant: Flags | None = None) -> Body:
+    """With no CONTRACT, and no work in a loop that could precede it. In a loop, some parameters are `invariant`."""
+    if not body.inner and body.ops.isdisjoint(specialiser(target).ops):
+        return body
+    machine = specialiser(target)
+    uses = _use_counts(body)
+    changing = dependents(body.nodes, omit(body.params, invariant)) if invariant else None
+    transposes = {x.src[0]: x.arg for x in body.nodes if x.op is Op.PERMUTE and uses[x.src[0]] == 1}
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node.op is Op.CONTRACT:
+            # It is computed in the layout that its only user wants, and that transpose cancels.
+            lhs, rhs, out, coarse = node.arg
+            order = transposes.get(node, range(node.ndim))
+            wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]), coarse)
+            reused = [changing is not None and node in changing and x not in changing for x in node.src]
+            return build.permute(
+                machine.contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim)))
+            )
+        if node.op not in NESTED:
+            return node.with_src(src)
+        flags = None if node.op is Op.COND else tuple([role is Role.WHOLE for role in node.arg.inputs])
+        if target.simt and node.op in (Op.SCAN, Op.WHILE) and suits_one_thread(node.arg):
+            node = UOp(node.op, node.dtype, node.src, node.arg.but(kind=RangeKind.THREAD))
+        inside = target.one_thread if node.arg.kind is RangeKind.THREAD else target
+        bodies = tuple(specialised(each, inside, flags) for each in node.arg.bodies)
+        node = UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+        return node if node.op is Op.COND else loops.hoist_invariants(node)
+
+    return Body(
+        body.params,
+        rewrite(rebuild(body.results, make, {}), lambda x: _first_order(x) or machine.decompose(x, target)),
+    )

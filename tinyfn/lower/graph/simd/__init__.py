@@ -1,0 +1,1 @@
+"""Graph rewrites for machines with a few threads and vector registers."""

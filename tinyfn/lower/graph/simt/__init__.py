@@ -1,0 +1,1 @@
+"""Graph rewrites for machines with many scalar threads."""

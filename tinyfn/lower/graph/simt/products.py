@@ -1,0 +1,64 @@
+"""Turns each CONTRACT into a PRODUCT over strided views, or into a sum of elementwise products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinyfn.ir import build
+from tinyfn.ir.args import GridProduct, Strided
+from tinyfn.ir.kernel.index import row_major
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.graph.contractions import extents_of, in_runs, spelt_out
+from tinyfn.lower.target import Target
+from tinyfn.lower.views import View, merged, size, viewed
+
+_SHORTEST_SIDE = 8  # A thinner product reuses too little of what a tile would stage.
+_SPLIT_DEPTH = 256  # The least depth that is worth its own group.
+_TILE_AREA = 64 * 64
+
+
+def _before_widening(x: UOp) -> View:
+    view = viewed(x)
+    if view.base.op is not Op.CAST:
+        return view
+    return viewed(x.src[0]) if x is view.base else view._replace(base=view.base.src[0])
+
+
+def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
+    assert target.simt
+    (a, b), (lhs, rhs, out, coarse), extents = node.src, node.arg, extents_of(node)
+    if next((label not in rhs for label in reversed(out) if extents[label] > 1), False):
+        a, b, lhs, rhs = b, a, rhs, lhs  # Columns should be adjacent in the result.
+    left, right = map(_before_widening, (a, b))
+    narrow = [unit.dtype for unit in target.simt.matrix_units if unit.dtype.is_narrow_float]
+    if left.base.dtype is not right.base.dtype or left.base.dtype not in narrow or node.dtype.itemsize != 4:
+        left, right = viewed(a), viewed(b)
+    strides = (
+        dict(zip(lhs, left.strides)),
+        dict(zip(rhs, right.strides)),
+        dict(zip(out, row_major(node.shape))),
+    )
+
+    def loops(labels: Sequence[int], *membership: bool) -> tuple[Strided, ...]:
+        chosen = [
+            x for x in labels if extents[x] > 1 and tuple([x in each for each in strides]) == membership
+        ]
+        return tuple(merged([Strided(extents[x], *(each.get(x, 0) for each in strides)) for x in chosen]))
+
+    batch, depth = loops(out, True, True, True), loops(lhs, True, True, False)
+    rows, columns = loops(out, True, False, True), loops(out, False, True, True)
+    if not node.dtype.is_float or min(map(size, (rows, columns, depth))) < _SHORTEST_SIDE:
+        return spelt_out(node)
+    if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
+        return split
+
+    # With too few tiles to fill the machine, parts of the depth become a batch, which is then summed.
+    wanted = min(target.simt.cores * _TILE_AREA // node.size, size(depth) // _SPLIT_DEPTH)
+    parts = next((n for n in range(wanted, 3, -1) if not depth[0].extent % n), 1)
+    if parts > 1:
+        each = depth[0].extent // parts
+        batch = (Strided(parts, each * depth[0].lhs, each * depth[0].rhs, node.size), *batch)
+        depth = (depth[0]._replace(extent=each), *depth[1:])[each == 1 :]
+    arg = GridProduct((parts, *node.shape), left.offset, right.offset, batch, rows, columns, depth, coarse)
+    return build.reduce(UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg), Op.ADD, [0])

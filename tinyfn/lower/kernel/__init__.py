@@ -1,0 +1,1 @@
+"""Turns one fused group of operations into loops of loads, arithmetic and stores."""

@@ -1,0 +1,174 @@
+"""Blocks matrix products and transposes for the caches, the registers and the threads."""
+
+from __future__ import annotations
+
+import math
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Product, RangeKind
+from tinyfn.ir.body import Body
+from tinyfn.ir.kernel.args import Scratch, Stage, Tile
+from tinyfn.ir.kernel.index import Index, clamped, combine, less
+from tinyfn.ir.kernel.ops import KernelOp
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.costs import SLOW, parts_for
+from tinyfn.lower.kernel.nests import Nest, Outputs, Ranges, loop
+from tinyfn.lower.kernel.rangeify import Elements, load, over_ranges, position_in, store
+from tinyfn.lower.kernel.simd import schedule
+from tinyfn.lower.kernel.simd.schedule import in_loops
+from tinyfn.lower.target import Target
+from tinyfn.lower.views import stored_as, transposed_loops, viewed
+
+_DEPTH_PER_REGISTER = (
+    16  # Of a block that is summed in registers. It keeps a strip in cache, and bounds rounding.
+)
+_BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
+_STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
+_SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
+
+
+def _left(total: int, block: Index, size: int) -> Index:
+    """How many of `total` fall in a block, when all but the last have `size`."""
+    return Index((), size) if not total % size else clamped(block.times(-size).plus(total).node, size + 1)
+
+
+def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
+    """Enough rows that half of the registers hold sums, which hides the latency of each.
+
+    Six load less for each multiply-add than four, where the last tile does not waste that gain.
+    """
+    vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
+    height = 8 if 16 * vectors <= target.registers else 6 if -rows % 6 <= rows // 32 else 4
+    return min(target.knobs.height or height, 1 << (rows - 1).bit_length())
+
+
+def _is_far(node: UOp, target: Target) -> bool:
+    """Whether the second operand has long rows, and is too large for the cache."""
+    arg: Product = node.arg
+    row_bytes = arg.columns * node.dtype.itemsize
+    return arg.strip_stride == arg.strip < arg.columns and row_bytes * arg.depth.extent > target.cache_bytes
+
+
+def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
+    """Computes `count` columns from strip number `first` on, and each output's elements there."""
+    arg: Product = node.arg
+    rows, depth, strip = arg.rows, arg.depth, arg.strip
+    direct = [x for x, _ in outputs] == [node]
+    height = _height(rows.extent, min(strip, count), node, target)
+    batches = math.prod(x.extent for x in arg.batch)
+
+    # Threads take separate rows, like the kernels around them, unless there are too few.
+    threads = min(parts, target.threads)
+    ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
+    by_rows = rows.extent >= 4 * height * ways or count <= strip
+    most_rows, most_columns = target.knobs.rows or _BLOCK_ROWS, target.knobs.columns or _BLOCK_COLUMNS
+    # With few rows, the time goes on reading the other operand. If that is not packed, it is read in order.
+    streams = rows.extent <= height and _is_far(node, target)
+    most_columns = target.knobs.columns or _STREAMED_COLUMNS if streams else most_columns
+    widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
+    width = count
+    if count > widest and not count % strip:
+        width = next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
+    tallest = most_rows
+    if not direct:
+        tallest = min(most_rows, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+    down = -(-rows.extent // tallest)
+    down += -down % ways if by_rows else 0
+    tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
+
+    ranges = Ranges()
+    batch, (lhs, rhs, out) = ranges.strided(arg.batch)
+    row_blocks, column_blocks = ranges.new(-(-rows.extent // tall)), ranges.new(count // width)
+    row_block, column_block = position_in(row_blocks), position_in(column_blocks)
+    here = _left(rows.extent, row_block, tall)
+    summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
+    wanted_depth = target.knobs.depth or (
+        _STREAMED_ROWS if streams else _DEPTH_PER_REGISTER * target.registers
+    )
+    deep = -(-depth.extent // max(round(depth.extent / wanted_depth), 1))
+    depth_blocks = ranges.new(-(-depth.extent // deep))
+    depth_block = position_in(depth_blocks)
+    lhs = combine(
+        [(lhs, 1), (row_block, tall * rows.lhs), (lhs_summed, 1), (depth_block, deep * depth.lhs)],
+        arg.lhs_offset,
+    )
+    rhs = combine(
+        [
+            (rhs, 1),
+            (column_block, width // strip * arg.strip_stride),
+            (rhs_summed, 1),
+            (depth_block, deep * depth.rhs),
+        ],
+        arg.rhs_offset + first * arg.strip_stride,
+    )
+    out = combine([(out, 1), (row_block, tall * rows.out), (column_block, width)], first * strip)
+    sums = outputs[0][1] if direct else UOp(KernelOp.SCRATCH, node.dtype, (), Scratch(0, tall * width))
+    adds = less(Index(), position_in(summed + depth_blocks))
+
+    def tiles(number: Index, columns: int) -> list[UOp]:
+        written = combine([(out if direct else Index(), 1), (number, strip)])
+        read = combine([(rhs, 1), (number, arg.strip_stride)])
+        a, b = map(stored_as, node.src)
+        steps = _left(depth.extent, depth_block, deep)
+        sources = (sums, written.node, a, lhs.node, b, read.node, here.node, steps.node, adds)
+        tile = Tile(
+            height if columns == min(strip, count) else _height(tall, columns, node, target),
+            columns,
+            rows.out if direct else width,
+            rows.lhs,
+            depth.lhs,
+            depth.rhs,
+        )
+        return in_loops(
+            [] if streams else summed + depth_blocks, [UOp(KernelOp.TILE, dtypes.void, sources, tile)]
+        )
+
+    strips = ranges.new(width // strip)
+    statements = in_loops(strips, tiles(position_in(strips), strip)) if width >= strip else []
+    statements += tiles(Index((), width // strip), width % strip) if width % strip else []
+    statements = in_loops(summed + depth_blocks, statements) if streams else statements
+    each_row = ranges.new(tall)
+
+    def epilogue(elements: Elements, axes: list[list[UOp]]) -> Nest:
+        row, column = position_in(each_row), position_in(axes[0])
+        position = combine([(out, 1), (row, rows.out), (column, 1)])
+        elements.define(node, position, load(sums, combine([(row, width), (column, 1)])))
+        return Nest(axes[0], (), [store(buffer, position, elements.at(x, position)) for x, buffer in outputs])
+
+    if not direct:
+        nest = over_ranges([width], epilogue, ranges.count)
+        finish = loop(
+            each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=here
+        )
+        statements.append(UOp(KernelOp.NEST, dtypes.void, (finish,)))
+    blocks = batch + (row_blocks + column_blocks if by_rows else column_blocks + row_blocks)
+    return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
+
+
+def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int]:
+    """The statements for a PRODUCT and the elementwise operations after it, and their number of parts."""
+    arg: Product = node.arg
+    vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
+    after = sum(SLOW.get(x.op, 1) for x in Body((), [x for x, _ in outputs]).nodes)
+    parts = parts_for(vectors * (math.prod(x.extent for x in (arg.depth, *arg.summed)) + after), target)
+    strips, rest = divmod(arg.columns, arg.strip)
+    if not rest or (arg.columns <= _BLOCK_COLUMNS and (parts == 1 or arg.rows.extent >= 32)):
+        return _blocks(node, outputs, 0, arg.columns, parts, target), parts
+    whole = _blocks(node, outputs, 0, strips * arg.strip, parts, target)
+    return whole + _blocks(node, outputs, strips, rest, parts, target), parts
+
+
+def transpose(node: UOp, buffer: UOp, side: int, target: Target) -> tuple[list[UOp], int]:
+    """Copies squares. Where an axis is not a multiple of their side, its last square overlaps the one before."""
+    (base, offset, _), (loops, across, along) = viewed(node), transposed_loops(node)
+    ranges = Ranges()
+    outer, (read, _, written) = ranges.strided(loops)
+    for axis in (across, along):
+        squares = ranges.new(-(-axis.extent // side))
+        start = clamped(position_in(squares).times(side).node, axis.extent - side + 1)
+        read, written = combine([(read, 1), (start, axis.lhs)]), combine([(written, 1), (start, axis.out)])
+        outer += squares
+    sources = (buffer, written.node, stored_as(base), read.plus(offset).node)
+    copy = UOp(KernelOp.STAGE, dtypes.void, sources, Stage(side, across.out, along.lhs))
+    parts = parts_for(node.size / 2, target)
+    return [loop(outer, [copy], RangeKind.THREAD)] if parts > 1 else in_loops(outer, [copy]), parts

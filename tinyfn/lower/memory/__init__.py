@@ -1,0 +1,1 @@
+"""Orders the kernels, and gives every stored value its place in memory."""

@@ -1,0 +1,67 @@
+"""Orders a body's tasks, so that few values are in memory at once and updates can be made in place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from tinyfn.ir.body import Body
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.fusion.grouping import Task
+from tinyfn.lower.fusion.overwriting import updated_inputs
+from tinyfn.lower.views import stored_as
+
+_NEGLIGIBLE_BYTES = 256
+
+
+def _overwritten(task: Task) -> list[UOp]:
+    """The inputs that a task has to copy, unless it is the last to read them."""
+    if isinstance(task.work, Body):
+        scatters = [x for x in task.work.results if x.op is Op.SCATTER]
+        return [task.inputs[stored_as(x.src[0]).arg.number] for x in scatters]
+    return [task.inputs[i] for i, _ in updated_inputs(task.work)]
+
+
+def _calls_host(task: Task) -> bool:
+    """Such a task keeps its place: it may raise, and the barrier that says when is not among its inputs."""
+    work = task.work
+    return isinstance(work, UOp) and (work.op is Op.CALL or any(Op.CALL in x.ops for x in work.arg.bodies))
+
+
+def in_order(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
+    """Tasks come as late as they can, as in `tasks`, but one that frees memory runs as soon as it is ready."""
+    made = {x for task in tasks for x in task.outputs}
+    readers: dict[UOp, dict[int, None]] = defaultdict(dict)
+    for number, task in enumerate(tasks):
+        for x in task.inputs:
+            readers[x][number] = None
+    waiting = [len(made.intersection(task.inputs)) for task in tasks]
+    ordered: dict[int, Task] = {}
+
+    def frees_memory(task: Task) -> bool:
+        overwritten = _overwritten(task)
+        if any(len(readers[x]) > 1 for x in overwritten):
+            return False
+        freed = sum(
+            x.type.nbytes for x in task.inputs if x in made and len(readers[x]) == 1 and x not in results
+        )
+        return sum(x.type.nbytes for x in task.outputs if x not in results) <= freed + _NEGLIGIBLE_BYTES
+
+    for first in range(len(tasks)):
+        stack = [first] + [
+            n for x in _overwritten(tasks[first]) for n in readers[x] if not waiting[n] and n != first
+        ]
+        while stack:
+            number = stack.pop()
+            if number in ordered or (number != first and _calls_host(tasks[number])):
+                continue
+            task = ordered[number] = tasks[number]
+            for x in task.inputs:
+                readers[x].pop(number, None)
+            for x in task.outputs:
+                for reader in reversed(readers[x]):
+                    waiting[reader] -= 1
+                    if not waiting[reader] and frees_memory(tasks[reader]):
+                        stack.append(reader)
+    return list(ordered.values())

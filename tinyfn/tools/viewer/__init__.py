@@ -1,0 +1,69 @@
+"""The graph viewer: one HTML page that follows a function from its trace to its kernels."""
+
+from __future__ import annotations
+
+import html
+import json
+import os
+import string
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tinyfn.tools.viewer.document import document
+from tinyfn.transforms.jit.jit import Jitted, jit
+from tinyfn.transforms.staging import argument_names
+
+_SCRIPTS = ("dagre/dagre.min.js.LEGAL.txt", "dagre/dagre.min.js", "layout.js", "panel.js", "page.js")
+
+
+class Page(NamedTuple):
+    """What `viz` returns. A notebook shows it inline."""
+
+    html: str
+    path: Path | None
+
+    def __repr__(self) -> str:
+        return (
+            f"<graph viewer at {self.path}>" if self.path else "<graph viewer: give viz a path= to save it>"
+        )
+
+    def _repr_html_(self) -> str:
+        return (
+            '<iframe title="tinyfn graph viewer" sandbox="allow-scripts" '
+            f'style="width: 100%; height: 640px; border: 0" srcdoc="{html.escape(self.html)}"></iframe>'
+        )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text("utf-8")
+
+
+def viz(
+    fun: Callable[..., Any],
+    /,
+    *args: Any,
+    path: str | os.PathLike[str] | None = None,
+    backend: str | None = None,
+    **kwargs: Any,
+) -> Page:
+    """Shows what the compiler makes of `fun(*args, **kwargs)`, on a page that needs no network. Nothing is run.
+
+    The page is written to `path`, if there is one. `backend` is "cpu", "nv", "amd" or "metal", whose GPU need not
+    be here. Arguments may be ShapeDtypeStructs. For static or donated ones, pass a jitted function.
+    """
+    jitted = fun if isinstance(fun, Jitted) else jit(fun)
+    lowered = jitted.lower(*args, **kwargs)
+    names = argument_names(fun, *jitted._without_static(args, kwargs)[2:])
+    data = document(lowered, str(getattr(fun, "__name__", type(fun).__name__)), names, backend)
+    text = string.Template(_asset("page.html")).substitute(
+        style=_asset("page.css"),
+        scripts="\n".join(map(_asset, _SCRIPTS)),
+        # With no "<" in it, no name can end the element that holds the data.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+    if path is None:
+        return Page(text, None)
+    Path(path).write_text(text, "utf-8")
+    return Page(text, Path(path))

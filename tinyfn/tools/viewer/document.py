@@ -1,0 +1,253 @@
+"""Turns the stages of a lowered function into the plain data that the page draws."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tinyfn.core.pytree import leaf_names
+from tinyfn.ir import origins
+from tinyfn.ir.args import Exchange
+from tinyfn.ir.body import Body
+from tinyfn.ir.kernel.printer import format_kernel
+from tinyfn.ir.nested import Role
+from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.origins import Origin
+from tinyfn.ir.printer import format_body, format_constant, format_details
+from tinyfn.ir.uop import UOp
+from tinyfn.lower import analysis
+from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Kernel, Launch, Loop, Program, Step
+from tinyfn.tools.viewer.folding import folded
+from tinyfn.transforms.jit.lowered import Lowered
+
+K = TypeVar("K", bound=Hashable)
+_KINDS = {
+    **dict.fromkeys(ELEMENTWISE, "elementwise"),
+    **dict.fromkeys(VIEWS | {Op.PAD, Op.CONCAT, Op.BARRIER, Op.SHARD}, "movement"),
+    **dict.fromkeys((Op.CONTRACT, Op.PRODUCT), "product"),
+    **dict.fromkeys((Op.CALL, Op.COLLECTIVE), "call"),
+    **dict.fromkeys(NESTED, "nested"),
+    Op.IOTA: "elementwise",
+}
+
+
+@dataclass
+class Node:
+    """Its numbers index its own graph's nodes, and the document's lines, graphs and texts."""
+
+    kind: str
+    label: str
+    detail: str
+    sources: list[int] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    bodies: list[tuple[str, int]] = field(default_factory=list)  # What it unfolds to, each with a caption.
+    texts: dict[str, int] = field(default_factory=dict)
+
+
+def _number(table: dict[K, int], key: K) -> int:
+    return table.setdefault(key, len(table))
+
+
+def _accesses(steps: Sequence[Step]) -> Iterator[tuple[Buffer, bool]]:
+    """Each buffer that the steps touch, and whether they write it."""
+    for step in steps:
+        if isinstance(step, Launch | HostCall):
+            inputs = len(step.kernel.body.params if isinstance(step, Launch) else step.operands)
+            yield from ((buffer.root, n >= inputs) for n, buffer in enumerate(step.buffers))
+        elif isinstance(step, Copy):
+            yield from ((step.source.root, False), (step.destination.root, True))
+        elif isinstance(step, Branch):
+            yield step.index.root, False
+            yield from _accesses([x for branch in step.branches for x in branch])
+        else:
+            yield from _accesses([*step.steps, *step.after])
+
+
+def _predecessors(nodes: Sequence[Node]) -> list[list[int]]:
+    """Preparing a weight waits for what the weight is used with, or the first layer's group would take them all."""
+    prepares: list[bool] = []
+    for node in nodes:
+        prepares.append(len(node.sources) < 2 and all(prepares[n] for n in node.sources))
+    first_users = {source: n for n, node in reversed([*enumerate(nodes)]) for source in node.sources}
+    found = [node.sources for node in nodes]
+    for n, user in sorted(first_users.items(), reverse=True):
+        if prepares[n] and nodes[n].kind != "argument":
+            found[n] = found[n] + [x for x in found[user] if x < user and not prepares[x]]
+    return found
+
+
+class _Writer:
+    def __init__(self, lowered: Lowered, backend: str) -> None:
+        self.lowered, self.backend = lowered, backend
+        self.graphs: list[dict[str, Any]] = []
+        self.lines: dict[Origin, int] = {}
+        self.texts: dict[str, int] = {}
+        self._bodies: dict[Hashable, int] = {}
+        self._kernels: dict[Kernel, dict[str, int]] = {}
+
+    def _lines(self, found: Sequence[Origin]) -> list[int]:
+        return list(dict.fromkeys(_number(self.lines, Origin(*origin[:4])) for origin in found))
+
+    def _graph(self, nodes: Sequence[Node]) -> int:
+        lines = list(self.lines)
+
+        def place(node: Node) -> list[str]:
+            if node.kind in ("argument", "result"):
+                return [f"{node.kind}s"]
+            if not node.lines:
+                return []
+            file, line, function, scope = lines[node.lines[0]][:4]
+            return [*([scope] if scope else []), function, f"{os.path.basename(file)}:{line}"]
+
+        items = folded(_predecessors(nodes), list(map(place, nodes)))
+        sparse = [{name: x for name, x in vars(node).items() if x} for node in nodes]
+        self.graphs.append({"nodes": sparse, "items": items})
+        return len(self.graphs) - 1
+
+    def body(
+        self, body: Body, arguments: Sequence[str] = (), results: Sequence[str] = (), has_lines: bool = True
+    ) -> int:
+        """Equal kernels share a body, so its nodes have no lines of their own."""
+        key = body, *arguments, *results, has_lines
+        if key not in self._bodies:
+            self._bodies[key] = self._graph(self._nodes(body, arguments, results, has_lines))
+        return self._bodies[key]
+
+    def _nodes(
+        self, body: Body, arguments: Sequence[str], results: Sequence[str], has_lines: bool
+    ) -> list[Node]:
+        with origins.recording(self.lowered._traced.origins):
+            lines = origins.of_all(body.nodes) if has_lines else {}
+        names = dict(enumerate(arguments))
+        nodes = [Node("argument", names.get(n, f"p{n}"), str(x.type)) for n, x in enumerate(body.params)]
+        numbers = {x: n for n, x in enumerate(body.params)}
+        for x in body.nodes:
+            if x.op is Op.GET:
+                numbers[x] = numbers[x.src[0]]
+            elif x.op not in (Op.PARAM, Op.CONST):
+                numbers[x] = len(nodes)
+                nodes.append(node := self._operation(x))
+                node.sources = [numbers[source] for source in x.src if source in numbers]
+                node.lines = self._lines([lines[x]] if x in lines else [])
+        names = dict(enumerate(results))
+        return nodes + [
+            Node("result", names.get(n, f"result {n}"), str(x.type), [numbers[x]])
+            if x in numbers
+            else Node("result", f"{names.get(n, f'result {n}')} = {format_constant(x)}", str(x.type))
+            for n, x in enumerate(body.results)
+        ]
+
+    def _operation(self, x: UOp) -> Node:
+        label = x.op.name.lower()
+        if x.op in NESTED:
+            return self._nested(x)
+        if x.op is Op.CALL:
+            return Node("call", label, ", ".join(map(str, x.arg.results)))
+        if x.op in ELEMENTWISE and any(source.op is Op.CONST for source in x.src):
+            label += f"({', '.join(format_constant(s) if s.op is Op.CONST else '·' for s in x.src)})"
+        details = ", ".join(format_details(x))
+        facts = {"Operands": ", ".join(str(source.type) for source in x.src), "With": details}
+        return Node(_KINDS.get(x.op, "reduction"), label, str(x.type), facts=facts)
+
+    def _nested(self, x: UOp) -> Node:
+        def named(stem: str, roles: Sequence[Role]) -> list[str]:
+            return [
+                f"{stem}{n}" + f" ({role.value})" * (role is not Role.WHOLE) for n, role in enumerate(roles)
+            ]
+
+        names = named("p", x.arg.inputs), named("result ", x.arg.outputs)
+        bodies = [
+            (f"branch {n}" * (x.op is Op.COND), self.body(body, *names))
+            for n, body in enumerate(x.arg.bodies)
+        ]
+        label = x.op.name.lower() + f" of {x.arg.length}" * (x.op in (Op.MAP, Op.SCAN))
+        facts = {
+            "Rule": type(x.arg.rule).__name__ if x.arg.rule else "",
+            "Order": "from the last row" * x.arg.reverse,
+        }
+        return Node("nested", label, ", ".join(map(str, x.arg.results)), facts=facts, bodies=bodies)
+
+    def steps(self, steps: Sequence[Step], top: Step | None = None, shared: bool = False) -> int:
+        """An edge joins a step to the last one that wrote a buffer of its. `top` is the outermost step around."""
+        nodes: list[Node] = []
+        writers: dict[Buffer, int] = {}
+        for number, step in enumerate(steps):
+            nodes.append(node := self._step(step, top or step, shared))
+            accesses = list(_accesses([step]))
+            node.sources = list(dict.fromkeys(writers[x] for x, _ in accesses if x in writers))
+            writers |= {buffer: number for buffer, is_written in accesses if is_written}
+            node.lines = self._lines(analysis.origins_of(step))
+            cost = zip(("Flops", "Transcendentals", "Bytes"), analysis.cost_of([step]))
+            node.facts = {
+                "Step": f"{number + 1} of {len(steps)}",
+                **{name: f"{n:,}" for name, n in cost if n},
+            }
+        return self._graph(nodes)
+
+    def _step(self, step: Step, top: Step, shared: bool) -> Node:
+        if isinstance(step, Branch):
+            bodies = [(f"branch {n}", self.steps(x, top, shared)) for n, x in enumerate(step.branches)]
+            return Node("nested", "cond", f"{len(bodies)} branches", bodies=bodies)
+        if isinstance(step, Loop):
+            bodies = [("", self.steps(step.steps, top, shared or step.threads > 1))]
+            bodies += [("afterwards", self.steps(step.after, top, shared))] if step.after else []
+            label = "while" if step.condition else f"loop of {step.length}"
+            return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
+        label, _, detail = analysis.name_of(step).rpartition(" ")
+        if isinstance(step, HostCall) and not isinstance(step.host, Exchange):
+            return Node("call", "call", "into Python")
+        if not isinstance(step, Launch):
+            return Node("movement" if isinstance(step, Copy) else "call", label, detail)
+        kernel = step.kernel
+        if kernel not in self._kernels:
+            buffers = [Buffer.like(x) for x in kernel.buffers]
+            # On a GPU, what a single thread runs is part of the kernel of its loop.
+            is_inlined = shared and self.backend != "cpu"
+            program = Program((), [top]) if is_inlined else Program(buffers, [Launch(kernel, buffers)])
+            source = self.lowered._source(program, self.backend, whole=False)
+            texts = {
+                "Schedule": format_kernel(kernel.root),
+                "Source": source,
+                "Graph": format_body(kernel.body),
+            }
+            self._kernels[kernel] = {name: _number(self.texts, text.strip()) for name, text in texts.items()}
+        bodies = [("", self.body(kernel.body, has_lines=False))]
+        kind = "product" if Op.PRODUCT in kernel.body.ops else "kernel"
+        return Node(kind, label, detail, bodies=bodies, texts=self._kernels[kernel])
+
+
+def document(lowered: Lowered, title: str, arguments: Sequence[str], backend: str | None) -> dict[str, Any]:
+    """`arguments` names the leaves of the function's arguments."""
+    backend = backend or lowered._backend
+    writer, staged = _Writer(lowered, backend), lowered._traced.staged
+    arguments = [*arguments, *(f"captured {n}" for n in range(len(staged.captured)))]
+    stages: list[dict[str, Any]] = []
+    for name, found in lowered._by_backend(backend).items():
+        if isinstance(found, Program):
+            stages.append({"name": "kernels", "graph": writer.steps(found.steps)})
+        else:
+            # Lowering drops the results that take no computing, and the others then lose their places.
+            is_complete = len(found.results) == len(staged.body.results)
+            results = leaf_names(staged.structure, "result") if is_complete else []
+            stages.append({"name": name, "graph": writer.body(found, arguments, results)})
+    lines = [
+        {
+            "place": f"{os.path.basename(x.file)}:{x.line}",
+            "function": x.function,
+            "scope": x.scope,
+            "code": linecache.getline(x.file, x.line).strip(),
+        }
+        for x in writer.lines
+    ]
+    return {
+        "title": title,
+        "backend": backend,
+        "stages": stages,
+        "graphs": writer.graphs,
+        "lines": lines,
+        "texts": list(writer.texts),
+    }

@@ -1,0 +1,246 @@
+"""One call of a function with custom derivatives: its rules over pytrees, as rules over nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer
+from tinyfn.core.convert import as_array, convert
+from tinyfn.core.promotion import float0
+from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
+from tinyfn.ir import build
+from tinyfn.ir.args import Callback, Type
+from tinyfn.ir.body import Body
+from tinyfn.ir.flags import merge, omit, pick, unpick
+from tinyfn.ir.nested import Function, multi_result
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms.autodiff.derivatives import zero_tangent
+from tinyfn.transforms.autodiff.forward import Differentiated
+from tinyfn.transforms.custom.traced_rules import Early, Late, RuleTracer, TracedRule, attempt
+from tinyfn.transforms.rules import Linear, Peek, Tangents
+from tinyfn.transforms.snapshots import as_of_now, copied
+from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays
+
+
+class SymbolicZero(ShapeDtypeStruct):
+    """What a forward rule defined with `symbolic_zeros=True` gets for a tangent that is zero."""
+
+
+@dataclass
+class Call:
+    name: str
+    structure: TreeDef  # Of the arguments that are differentiated.
+    avals: list[Aval]
+    staged: Staged
+    tracer: RuleTracer
+    from_user: bool
+
+    def checked(self, rule: str, result: Any) -> list[Array]:
+        """A rule's own version of the function's result."""
+        leaves, structure = flatten_arrays(result, f"{self.name}'s {rule}", "result")
+        found = [x._aval._replace(weak=False) for x in leaves]
+        expected = [aval._replace(weak=False) for aval in self.staged.avals]
+        if structure != self.staged.structure or found != expected:
+            raise TypeError(
+                f"{self.name}'s {rule} returned {structure.unflatten(found)}, "
+                f"but the function returns {self.staged.structure.unflatten(expected)}."
+            )
+        return leaves
+
+
+class _Derivatives(NamedTuple):
+    """A traced rule that takes the tangents or cotangents flagged in `takes`, and gives those flagged in `gives`."""
+
+    rule: TracedRule
+    takes: Sequence[bool]
+    gives: Sequence[bool]
+
+
+def _inexact(avals: Sequence[Aval]) -> list[bool]:
+    return [aval.dtype.is_inexact for aval in avals]
+
+
+def _or_zeros(derivatives: Tangents, avals: Sequence[Aval], flags: Sequence[bool]) -> list[UOp]:
+    return [d or build.zeros(Type(*aval[:2])) for d, aval in pick(zip(derivatives, avals), flags)]
+
+
+class ForwardRule:
+    """`jvp(primals, tangents)` gives the result and its tangent."""
+
+    def __init__(self, call: Call, jvp: AnyFunction, symbolic: bool) -> None:
+        self._call, self._jvp, self._symbolic = call, jvp, symbolic
+        self._traced: _Derivatives | None = None
+
+    def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
+        """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
+        takes = _inexact(self._call.avals)
+        # Which of several tangents are zero is not known yet, and a rule with symbolic zeros would see that.
+        if outer is not None and (not self._symbolic or sum(takes) == 1):
+            self._traced = attempt(rule, arguments, outer, functools.partial(self._trace, takes))
+        if self._traced is None:
+            self._jvp = as_of_now(self._jvp, is_rule=True)
+        return self._traced is not None
+
+    def _trace(self, takes: Sequence[bool], when: Early | Late) -> _Derivatives:
+        call, count = self._call, len(self._call.avals)
+        who, gives = f"{call.name}'s jvp rule", list[bool]()
+
+        def run(*tracers: Array) -> list[Array]:
+            zero = SymbolicZero._of if self._symbolic else zero_tangent
+            given = [zero(a) if d is None else d for d, a in zip(unpick(tracers[count:], takes), call.avals)]
+            pair = self._jvp(call.structure.unflatten(tracers[:count]), call.structure.unflatten(given))
+            result, derivative = _pair(pair, who, "the result and its tangent")
+            outputs = call.checked("jvp rule", result)
+            found = _derivatives(who, derivative, call.staged.structure, call.staged.avals)
+            gives.extend(d is not None for d in found)
+            return [*outputs, *(d for d in found if d is not None)]
+
+        return _Derivatives(
+            call.tracer.trace(run, [*call.avals, *pick(call.avals, takes)], when), takes, gives
+        )
+
+    def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
+        call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
+        late = Late([*src[:count], *filter(None, tangents), *src[count:]], peek)
+        rule, takes, gives = self._traced or self._trace(list(map(bool, tangents)), late)
+        nodes, token = call.tracer.apply(
+            rule, [*src[:count], *_or_zeros(tangents, call.avals, takes)], src[count:]
+        )
+        return nodes[:end] + token, unpick(nodes[end:], gives) + [None] * len(token)
+
+
+class _ForwardPass(NamedTuple):
+    """The first half of a reverse rule. Its results are the function's, and then the residuals that are traced."""
+
+    rule: TracedRule
+    structure: TreeDef  # Of the residuals.
+    is_traced: list[bool]
+    avals: list[Aval]
+    others: list[Any]
+
+
+class ReverseRule:
+    """`forward(*primals)` gives the result and residuals, and `backward(residuals, cotangent)` the cotangents."""
+
+    def __init__(self, call: Call, forward: AnyFunction, backward: AnyFunction) -> None:
+        self._call, self._forward, self._backward = call, forward, backward
+        self._first: _ForwardPass | None = None
+        self._second: _Derivatives | None = None
+
+    def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
+        """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
+        if outer is not None:
+            self._first = attempt(rule, arguments, outer, self._trace_forward)
+            if self._first is not None:
+                takes = _inexact(self._call.staged.avals)
+                self._second = attempt(
+                    rule, (), outer, functools.partial(self._trace_backward, self._first, takes)
+                )
+        if self._first is None:
+            self._forward = as_of_now(self._forward, is_rule=True)
+        if self._second is None:
+            self._backward = as_of_now(self._backward, is_rule=True)
+        return self._first is not None
+
+    def _trace_forward(self, when: Early | Late) -> _ForwardPass:
+        call, saved = self._call, list[Any]()
+
+        def run(*tracers: Array) -> list[Array]:
+            pair = self._forward(*call.structure.unflatten(tracers))
+            result, residuals = _pair(pair, f"{call.name}'s forward rule", "the result and the residuals")
+            leaves, structure = flatten_sorted(residuals)
+            is_traced = [isinstance(x, Tracer) for x in leaves]
+            traced = pick(leaves, is_traced)
+            saved.extend(
+                [structure, is_traced, [x._aval for x in traced], [*map(copied, omit(leaves, is_traced))]]
+            )
+            return [*call.checked("forward rule", result), *traced]
+
+        return _ForwardPass(call.tracer.trace(run, call.avals, when, adds_effects=True), *saved)
+
+    def _trace_backward(self, first: _ForwardPass, takes: Sequence[bool], when: Early | Late) -> _Derivatives:
+        call, kept, results = self._call, len(first.avals), self._call.staged.avals
+        gives: list[bool] = []
+
+        def run(*tracers: Array) -> list[Array]:
+            residuals = first.structure.unflatten(merge(first.is_traced, tracers[:kept], first.others))
+            given = [
+                zero_tangent(a) if ct is None else ct for ct, a in zip(unpick(tracers[kept:], takes), results)
+            ]
+            outgoing = self._backward(residuals, call.staged.structure.unflatten(given))
+            outgoing = tuple(outgoing) if isinstance(outgoing, list) else outgoing
+            found = _derivatives(f"{call.name}'s backward rule", outgoing, call.structure, call.avals)
+            gives.extend(ct is not None for ct in found)
+            return [ct for ct in found if ct is not None]
+
+        return _Derivatives(call.tracer.trace(run, [*first.avals, *pick(results, takes)], when), takes, gives)
+
+    def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
+        call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
+        first = self._first or self._trace_forward(Late(src, peek))
+        nodes, token = call.tracer.apply(first.rule, src[:count], src[count:])
+        given, inexact = [d for d in tangents if d], _inexact(call.staged.avals)
+
+        def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
+            residuals, captured = src[len(given) :][: len(first.avals)], src[len(given) + len(first.avals) :]
+            incoming = unpick(cotangents, inexact)
+            late = Late([*residuals, *filter(None, incoming), *captured], peek)
+            rule, takes, gives = self._second or self._trace_backward(first, list(map(bool, incoming)), late)
+            inputs = [*residuals, *_or_zeros(incoming, call.staged.avals, takes)]
+            return [
+                *pick(unpick(call.tracer.apply(rule, inputs, captured, ordered=False)[0], gives), tangents)
+            ]
+
+        sources = [*given, *nodes[end:], *src[count:]]
+        unavailable = Callback(
+            functools.partial(_no_forward_mode, call.name), tuple(x.type for x in pick(nodes[:end], inexact))
+        )
+        body = Body.of(lambda *xs: multi_result(unavailable, xs[: len(given)]), sources)
+        outgoing = multi_result(
+            Function.of(body, rule=Linear(len(given), transposed, call.from_user)), sources
+        )
+        return nodes[:end] + token, unpick(outgoing, inexact) + [None] * len(token)
+
+
+def _no_forward_mode(name: str, *operands: Any) -> NoReturn:
+    raise TypeError(
+        f"{name} has only a reverse rule, so it has no forward-mode derivative. Add one with defjvp."
+    )
+
+
+def _pair(value: Any, who: str, what: str) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{who} must return a pair, {what}, but returned {value!r:.80}.")
+    return value[0], value[1]
+
+
+def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval]) -> list[Array | None]:
+    """The tangents or cotangents that a rule returned. None in place of any subtree stands for zeros."""
+    leaves, outline = flatten(tree, lambda x: x is None)
+    try:
+        subtrees: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+    except ValueError:
+        subtrees = None
+    if subtrees is None or any(
+        x is not None and type(s) is not int for x, s in zip(leaves, subtrees) if s is not None
+    ):
+        raise TypeError(f"{who} returned the structure {flatten(tree)[1]}, but must return {structure}.")
+    found: list[Array | None] = [None] * len(avals)
+    for leaf, number in zip(leaves, subtrees):
+        if (
+            leaf is None
+            or number is None
+            or isinstance(leaf, SymbolicZero)
+            or getattr(leaf, "dtype", None) == float0
+        ):
+            continue
+        d, aval = as_array(leaf, who), avals[number]
+        if d.shape != aval.shape:
+            raise TypeError(
+                f"{who} returned {d._aval} as {leaf_names(structure, 'derivative')[number]} of {aval}."
+            )
+        found[number] = convert(d, aval.dtype) if aval.dtype.is_inexact else None
+    return found

@@ -1,0 +1,70 @@
+"""Turns what a function closes over into arguments, so that a custom rule can differentiate it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.array import Array, Tracer
+from tinyfn.core.pytree import Partial
+from tinyfn.ir.flags import merge, omit, pick
+from tinyfn.transforms.autodiff.derivatives import zero_tangent
+from tinyfn.transforms.custom.functions import custom_vjp
+from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, wraps
+
+
+def closure_convert(fun: AnyFunction, *example_args: Any) -> tuple[AnyFunction, list[Array]]:
+    """`(closed, values)`, where `closed(*args, *values)` is `fun(*args)` and closes over nothing traced."""
+    leaves, structure = flatten_arrays(example_args, "closure_convert", "arguments")
+    staged = stage("closure_convert", fun, structure, [x._aval for x in leaves])
+    traced = [isinstance(x, Tracer) for x in staged.captured]
+    constants, types = omit(staged.captured, traced), [x._aval[:2] for x in leaves]
+
+    def converted(*args: Any) -> Any:
+        arrays = flatten_arrays(args, "closure_convert", "arguments")[0]
+        if (
+            len(args) != structure.num_children + sum(traced)
+            or [x._aval[:2] for x in arrays[: len(leaves)]] != types
+        ):
+            raise TypeError(
+                f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}, "
+                f"followed by the {sum(traced)} values that were closed over."
+            )
+        captured = merge(traced, arrays[len(leaves) :], constants)
+        return staged._replace(captured=captured).apply(arrays[: len(leaves)])
+
+    return converted, list(pick(staged.captured, traced))
+
+
+def _call_with(converted: AnyFunction, values: Sequence[Array], cotangent: Any) -> Any:
+    return converted(cotangent, *values)
+
+
+def custom_gradient(fun: AnyFunction) -> AnyFunction:
+    """`fun` returns its result and a function from the result's cotangent to the arguments' cotangents."""
+
+    @custom_vjp
+    @wraps(fun)
+    def function(*args: Any) -> Any:
+        return fun(*args)[0]
+
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, rule = fun(*args)
+
+        def cotangents(cotangent: Any) -> tuple[Any, ...]:
+            found = rule(cotangent)
+            wrapped = isinstance(found, tuple | list) and (
+                len(args) > 1 or not isinstance(args[0], tuple | list)
+            )
+            return tuple(found) if wrapped else (found,)
+
+        leaves, structure = flatten_arrays(result, "custom_gradient", "result")
+        example = structure.unflatten(
+            [x if x._aval.dtype.is_inexact else zero_tangent(x._aval) for x in leaves]
+        )
+        converted, values = closure_convert(cotangents, example)
+        return result, Partial(functools.partial(_call_with, converted), values)
+
+    function.defvjp(forward, lambda pull, cotangent: pull(cotangent))
+    return function

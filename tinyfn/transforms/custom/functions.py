@@ -1,0 +1,181 @@
+"""Functions with their own derivatives: custom_jvp, custom_vjp and linear_call.
+
+A call becomes a FUNCTION node that carries the rules. A rule is traced only for a derivative that may need it,
+so it may call its own function, and gives derivatives of every order.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from tinyfn.core.array import Array, Tracer, known
+from tinyfn.core.devices.mesh import current_scope
+from tinyfn.core.pytree import flatten
+from tinyfn.core.trace import owner, stack
+from tinyfn.core.tracebacks import hiding_frames
+from tinyfn.ir.body import cached_property
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms.autodiff.forward import instantiate
+from tinyfn.transforms.autodiff.replication import scope_for_rules, with_whole_cotangents
+from tinyfn.transforms.custom.calls import Call, ForwardRule, ReverseRule
+from tinyfn.transforms.custom.traced_rules import (
+    Early,
+    Late,
+    RuleTracer,
+    TracedRule,
+    attempt,
+    is_library_rule,
+)
+from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
+from tinyfn.transforms.snapshots import as_of_now
+from tinyfn.transforms.staging import (
+    AnyFunction,
+    flatten_arrays,
+    positional_names,
+    positions,
+    stage,
+    with_replaced,
+    wraps,
+)
+
+
+class _CustomFunction:
+    def __init__(
+        self, fun: AnyFunction, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
+        wraps(fun)(self)
+        self.fun = fun
+        named = [positional_names(fun).index(name) for name in nondiff_argnames]
+        self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
+        self._jvp: tuple[AnyFunction, bool] | None = None
+        self._vjp: tuple[AnyFunction, AnyFunction] | None = None
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.fun)
+
+    def defjvp(self, jvp: AnyFunction, symbolic_zeros: bool = False) -> AnyFunction:
+        """Sets the forward rule: `jvp(*nondiff_args, primals, tangents)` gives the result and its tangent."""
+        self._jvp = jvp, symbolic_zeros
+        return jvp
+
+    def defjvps(self, *jvps: AnyFunction | None) -> None:
+        """Sets the forward rule from one `jvp(tangent, result, *primals)` per argument. None means zero."""
+        if self.nondiff_argnums:
+            raise TypeError("defjvps cannot be used with nondiff_argnums. Use defjvp.")
+
+        def total(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            result = self(*primals)
+            terms = [
+                flatten(jvp(d, result, *primals))[0] for jvp, d in zip(jvps, tangents, strict=True) if jvp
+            ]
+            sums = [sum(each[1:], each[0]) for each in zip(*terms)]
+            return result, flatten(result)[1].unflatten(sums) if terms else None
+
+        self.defjvp(total)
+
+    def defvjp(self, fwd: AnyFunction, bwd: AnyFunction, optimize_remat: bool = False) -> None:
+        """Sets the reverse rule. `fwd` returns the result and residuals. `bwd(*nondiff_args, residuals,
+        cotangent)` returns a tuple with the cotangent of each other argument, or None for zero.
+
+        `optimize_remat` changes nothing: residuals that no derivative reads are never computed.
+        """
+        self._vjp = fwd, bwd
+
+    @hiding_frames
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = f"{type(self).__name__} function {getattr(self.fun, '__name__', '')}".strip()
+        if self._jvp is None and self._vjp is None:
+            raise AttributeError(f"{name} has no rule yet. Give it one with defjvp or defvjp.")
+        if kwargs or len(args) < len(self._signature.parameters):
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            if any(key in kwargs for key in bound.kwargs):
+                raise TypeError(
+                    f"{name} cannot take {', '.join(bound.kwargs)}: its rules get arguments by position."
+                )
+            args = bound.args
+        fixed = positions(self.nondiff_argnums, len(args), "nondiff_argnums")
+        numbers = [n for n in range(len(args)) if n not in fixed]
+        leaves, structure = flatten_arrays(tuple([args[n] for n in numbers]), name, "arguments")
+        function = with_replaced(self.fun, args, {}, numbers)
+        if owner(leaves) is None:
+            return function(*structure.unflatten(leaves))
+        avals = [x._aval for x in leaves]
+        staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
+        constants = [args[n] for n in fixed]
+        rules = [*(self._jvp or ())[:1], *(self._vjp or ())]
+        from_user = not all(map(is_library_rule, rules)) or any(map(callable, flatten(constants)[0]))
+        tracer = RuleTracer(self.fun, staged, scope_for_rules(staged.body))
+        call = Call(name, structure, avals, staged, tracer, from_user)
+        forward = self._jvp and ForwardRule(call, functools.partial(self._jvp[0], *constants), self._jvp[1])
+        reverse = self._vjp and ReverseRule(
+            call, with_replaced(self._vjp[0], args, {}, numbers), functools.partial(self._vjp[1], *constants)
+        )
+        is_ready = not from_user or self._prepare(forward, reverse, leaves)
+        staged = tracer.staged
+        whole = with_whole_cotangents(reverse, staged.body) if reverse else None
+        result = staged.apply(leaves, Custom(len(leaves), forward, whole, from_user))
+        # Directly under a derivative, the tangents exist, and the rule need not wait for them.
+        if not is_ready:
+            for x in flatten(result)[0]:
+                if isinstance(x, Tracer):
+                    x._trace.has_derivative(x._node)
+        return result
+
+    def _prepare(self, forward: ForwardRule | None, reverse: ReverseRule | None, leaves: list[Array]) -> bool:
+        """Traces each rule that an open derivative would use. Returns whether all of those could be traced."""
+        modes = stack.top.derivatives if stack.top else ()
+        used = [(reverse or forward) if is_reverse else (forward or reverse) for is_reverse in modes]
+        is_ready = True
+        for rule, given in ((forward, self._jvp), (reverse, self._vjp)):
+            if rule and given:
+                outer = max((k for k, each in enumerate(used) if each is rule), default=None)
+                is_ready &= rule.prepare(given[0], leaves, outer) or outer is None
+        return is_ready
+
+
+class custom_jvp(_CustomFunction):
+    """Gives `fun` its own forward derivative, set with `defjvp`. Reverse mode transposes it, unless
+    `defvjp` adds a rule for that too."""
+
+
+class custom_vjp(_CustomFunction):
+    """Gives `fun` its own reverse derivative, set with `defvjp`. `defjvp` adds a forward rule."""
+
+
+def linear_call(fun: AnyFunction, transpose: AnyFunction, residuals: Any, linear_args: Any) -> Any:
+    """`fun(residuals, linear_args)`, transposed in `linear_args` by `transpose(residuals, cotangent)`."""
+    leaves, structure = flatten_arrays((linear_args, residuals), "linear_call", "arguments")
+    if owner(leaves) is None:
+        return fun(*reversed(structure.unflatten(leaves)))
+    avals, count = [x._aval for x in leaves], structure.child(0).num_leaves
+    staged = stage("linear_call", lambda linear, fixed: fun(fixed, linear), structure, avals)
+    tracer, kept = RuleTracer(fun, staged, current_scope()), len(leaves) - count
+
+    def trace(rule: AnyFunction, when: Early | Late) -> TracedRule:
+        def run(*tracers: Array) -> list[Array]:
+            given = structure.child(1).unflatten(tracers[:kept]), staged.structure.unflatten(tracers[kept:])
+            return flatten_arrays(rule(*given), "linear_call", "result")[0]
+
+        return tracer.trace(run, [*avals[count:], *staged.avals], when)
+
+    early, top = None, stack.top
+    if top and (top.derivatives or top.rules):  # A rule's tangents may be transposed, so those count too.
+        early = attempt(transpose, leaves[count:], len(top.derivatives), functools.partial(trace, transpose))
+    late = transpose if early else as_of_now(transpose, is_rule=True)
+
+    def transposed(src: Sequence[UOp], cotangents: Tangents, peek: Peek | None) -> list[UOp | None]:
+        inputs = [*src[count : len(leaves)], *instantiate(cotangents, staged.body.results)]
+        inputs, captured = inputs[: kept + len(staged.avals)], src[len(leaves) :]
+        rule = early or trace(late, Late([*inputs, *captured], peek))
+        return [*tracer.apply(rule, inputs, captured, ordered=False)[0]]
+
+    return tracer.staged.apply(leaves, Linear(count, transposed, not is_library_rule(transpose)))

@@ -1,0 +1,1 @@
+"""`jit`: its cache of traces, its fast path, and ahead-of-time compilation."""

@@ -1,0 +1,319 @@
+"""jit: traces a function once for each signature, and runs it as compiled code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tinyfn.backends import timeline
+from tinyfn.core import debug_modes
+from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct, Tracer
+from tinyfn.core.compile import autotuning, driver
+from tinyfn.core.compile.executable import Variant, compiling_as
+from tinyfn.core.compile.log import logged_compilation
+from tinyfn.core.compile.on_devices import MeshMismatch
+from tinyfn.core.config import settings
+from tinyfn.core.convert import as_array
+from tinyfn.core.devices.mesh import scope
+from tinyfn.core.devices.shardings import to_sharding
+from tinyfn.core.placement import constrained
+from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.trace import TOKEN, stack
+from tinyfn.core.tracebacks import hide_frames, hiding_frames
+from tinyfn.ir import origins
+from tinyfn.ir.nested import holds_users
+from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.checks import with_checks
+from tinyfn.transforms.jit.lowered import Lowered, trace_completely
+from tinyfn.transforms.jit.selections import Names, Numbers, Selection
+from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
+from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
+from tinyfn.transforms.jit.trace_cache import Traces, traces_of
+from tinyfn.transforms.staging import Staged, argument_names, eval_shape, stage, wraps
+
+
+class _Entry:
+    """A function traced for one signature."""
+
+    def __init__(self, staged: Staged, table: origins.Origins) -> None:
+        self.tracers = [x for x in staged.captured if type(x) is Tracer]
+        # Its own handles, so that deleting or donating a captured array does not break later calls.
+        self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
+        self.origins = table if table.memos is not None else None
+        self.compiled: dict[Hashable, driver.Compiled] = {}
+        self.calls = 0
+        # Custom rules were traced for the derivatives that were open. Under others, the function is traced again.
+        self.derivatives = stack.top.derivatives if stack.top else ()
+        self.under_others: dict[tuple[bool, ...], _Entry] = {}
+        self.shortcuts: dict[driver.OnHost, Shortcut] = {}
+
+    def suits(self, derivatives: tuple[bool, ...]) -> bool:
+        return derivatives in ((), self.derivatives) or not holds_users(self.staged.body, Op.FUNCTION)
+
+
+# The settings and the scope of a recent call, and the shortcut for its signature.
+_Recent = tuple[Any, Any, Shortcut]
+_CALLS_BEFORE_SHORTCUT = 3
+# Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
+_ALL: set[weakref.ref[Jitted]] = set()
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, fun: Callable[..., Any], static: Selection, donated: Selection, tuning: float) -> None:
+        if isinstance(fun, types.FunctionType):  # What other decorators have attached to it.
+            vars(self).update({name: x for name, x in vars(fun).items() if not hasattr(Jitted, name)})
+        wraps(fun)(self)
+        self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
+        self._traces: Traces[_Entry] = traces_of(fun)
+        self._entries = self._traces.entries
+        self._is_plain = static.is_empty and donated.is_empty
+        self._recent: _Recent = (None, None, missing)
+        _ALL.add(weakref.ref(self, _ALL.discard))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
+        return Jitted, (self._fun, self._static, self._donated, self._tuning)
+
+    def __repr__(self) -> str:
+        return f"jit({self._fun!r})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
+            if context == recent_context and stack.top is None and scope.now is recent_scope:
+                if (result := recent(args, kwargs)) is not MISSED:
+                    return result
+            return self._call(args, kwargs)
+        except Exception as error:
+            hide_frames(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if settings.disable_jit:
+            return self._fun(*args, **kwargs)
+        function, fixed = self._fun, None
+        if not self._static.is_empty:
+            function, fixed, args, kwargs = self._without_static(args, kwargs)
+        arrays, structure = flatten((args, kwargs))
+        for x in arrays:
+            if type(x) is not Array:
+                arrays = self._as_arrays(arrays, args, kwargs)
+                break
+        key: Signature = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
+        entry = self._entries.get(key)
+        if stack.top is not None:
+            if entry is not None and not entry.suits(stack.top.derivatives):
+                entry = entry.under_others.get(stack.top.derivatives)
+            if entry is None or origins.is_complete() or not all(x._trace.is_open for x in entry.tracers):
+                entry = self._trace(function, key, args, kwargs)
+            return entry.staged.apply(arrays)
+        if entry is None or entry.tracers:
+            entry = self._trace(function, key, args, kwargs)
+        _, captured, outline, avals = entry.staged
+        donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
+        arrays += captured
+        where = driver.placement_of(arrays)
+        compiled = entry.compiled.get((where, donated, self._tuning))
+        if compiled is None:
+            compiled = self._compile(entry, where, donated, args, kwargs)
+            entry.compiled[where, donated, self._tuning] = compiled
+        entry.calls += 1
+        if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
+            if compiled not in entry.shortcuts:
+                entry.shortcuts[compiled] = shortcut(structure, key[4:], entry.staged, compiled.native)
+            self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
+        return outline.unflatten(map(Array, avals, compiled(arrays)))
+
+    def _trace(self, function: Callable[..., Any], key: Signature, args: Any, kwargs: Any) -> _Entry:
+        if settings.explain_cache_misses and key not in self._entries:
+            explain_tracing(self._fun, list(self._entries), key)
+        call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
+        is_outermost = stack.top is None
+        with (
+            timeline.on_host("trace", f"trace {self}"),
+            (debug_modes.running if is_outermost else debug_modes.recording)() as table,
+        ):
+            entry = _Entry(stage("jit", call, key[0], key[4:]), table)
+        if is_outermost or table.memos is None:
+            if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
+                first.under_others[entry.derivatives] = entry
+            else:
+                holds_python = any(holds_users(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+                self._traces.add(key, entry, weakly_held(key[1]), holds_python)
+        return entry
+
+    def _compile(
+        self, entry: _Entry, where: driver.Placement, donated: tuple[int, ...], args: Any, kwargs: Any
+    ) -> driver.Compiled:
+        if settings.explain_cache_misses and entry.compiled:
+            names = argument_names(self._fun, args, kwargs)
+            explain_compiling(self._fun, [*entry.compiled][-1], (where, donated, self._tuning), names)
+        body, how = entry.staged.body, Variant(owner=entry.origins is not None and object())
+        try:
+            with logged_compilation(repr(self)), origins.recording(entry.origins):
+                body = with_checks(body, faults) if (faults := debug_modes.faults()) else body
+                if self._tuning:
+                    how = how._replace(choose=autotuning.tuned(body, where, donated, self._tuning))
+                with compiling_as(how):
+                    return driver.compile_body(body, where, donated)
+        except MeshMismatch as error:
+            raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
+
+    @hiding_frames
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
+        function, _, rest, named = self._without_static(args, kwargs)
+        donated = self._donated_leaves(rest, named)
+        traced = trace_completely(wraps(self._fun)(function), rest, named)
+        outline = traced.structure.unflatten(range(traced.structure.num_leaves))  # Keeps no array alive.
+        return Lowered(
+            traced,
+            donated,
+            lambda staged, table, where: self._compile(_Entry(staged, table), where, donated, *outline),
+        )
+
+    def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
+        """The function with its static arguments bound, their key, and the arguments with None in their place."""
+        by_number, by_name = self._static.within(args, kwargs)
+        key = []
+        for name, value in (*by_number.items(), *by_name.items()):
+            key.append((name, typed(value)))
+            try:
+                hash(value)
+            except TypeError:
+                raise ValueError(
+                    f"jit: static argument {name!r} must be hashable, but is {type(value).__name__}. "
+                    "Pass a tuple for a list; an array should not be static."
+                ) from None
+
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            return self._fun(*(by_number.get(n, x) for n, x in enumerate(args)), **kwargs, **by_name)
+
+        rest = tuple([None if n in by_number else x for n, x in enumerate(args)])
+        return bound, tuple(key), rest, {name: x for name, x in kwargs.items() if name not in by_name}
+
+    def _donated_leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...]:
+        by_number, by_name = self._donated.within(args, kwargs)
+        flags = [(n in by_number, x) for n, x in enumerate(args)]
+        flags += [(name in by_name, kwargs[name]) for name in sorted(kwargs)]
+        per_leaf = [flag for flag, x in flags for _ in flatten(x)[0]]
+        return tuple([number for number, flag in enumerate(per_leaf) if flag])
+
+    def _as_arrays(self, leaves: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
+        # Naming the arguments is slow, so only an error does it.
+        with contextlib.suppress(TypeError, ValueError):
+            return list(map(_as_argument, leaves))
+        return list(map(_as_argument, leaves, argument_names(self._fun, args, kwargs)))
+
+    @hiding_frames
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, found without computing it."""
+        function, _, args, kwargs = self._without_static(args, kwargs)
+        return eval_shape(function, *args, **kwargs)
+
+    def clear_cache(self) -> None:
+        """Forgets every trace of this function."""
+        self._entries.clear()
+        self._recent = (None, None, missing)
+
+
+def _as_argument(leaf: Any, name: str = "") -> Array:
+    if isinstance(leaf, ShapeDtypeStruct) and stack.top is not None:  # Enough for `eval_shape` and `lower`.
+        return Placeholder(leaf._aval)
+    if hasattr(leaf, "__jax_array__"):
+        raise ValueError(
+            f"jit's argument {name} is a {type(leaf).__name__}, which the function would see as a bare array. "
+            "Convert it with tinyfn.numpy.array, or register its class as a pytree."
+        )
+    try:
+        return as_array(leaf, f"jit's argument {name}")
+    except TypeError as error:
+        raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
+
+
+def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any:
+    leaves, structure = flatten_sorted(tree)
+    places = broadcast_prefix(shardings, structure, what)
+    return structure.unflatten(
+        x if place is None else constrained(as_array(x), to_sharding(place, what), f"{what}: {name}")
+        for x, place, name in zip(leaves, places, names)
+    )
+
+
+def _with_shardings(
+    fun: Callable[..., Any], static: Selection, inputs: Any, outputs: Any
+) -> Callable[..., Any]:
+    """`inputs` is a prefix of the positional arguments that are not static."""
+
+    @wraps(fun)
+    def laid_out(*args: Any, **kwargs: Any) -> Any:
+        fixed = static.within(args, {})[0]
+        names = argument_names(fun, [None if n in fixed else x for n, x in enumerate(args)], {})
+        traced = tuple([x for n, x in enumerate(args) if n not in fixed])
+        prefix = tuple(inputs) if isinstance(inputs, list) else inputs
+        given = iter(_laid_out(traced, prefix, "jit: in_shardings", names))
+        result = fun(*(x if n in fixed else next(given) for n, x in enumerate(args)), **kwargs)
+        return _laid_out(result, outputs, "jit: out_shardings", leaf_names(flatten(result)[1], "result"))
+
+    return laid_out
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    keep_unused: bool = False,
+    inline: bool = False,
+    autotune: bool | float = False,
+) -> Any:
+    """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
+
+    Static arguments stay Python values, and each new one traces again. A donated argument's memory may
+    be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
+    positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
+    anything: every argument is kept, and every inner `jit` is inlined. `autotune` times other schedules for each
+    kernel when the function is compiled, for 30 seconds at most or for as many as it gives.
+    """
+    if fun is None:
+        return functools.partial(
+            jit,
+            in_shardings=in_shardings,
+            out_shardings=out_shardings,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            donate_argnums=donate_argnums,
+            donate_argnames=donate_argnames,
+            autotune=autotune,
+        )
+    static = Selection("static", fun, static_argnums, static_argnames)
+    donated = Selection("donate", fun, donate_argnums, donate_argnames)
+    if both := static.numbers & donated.numbers or static.names & donated.names:
+        raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
+    if in_shardings is not None or out_shardings is not None:
+        fun = _with_shardings(fun, static, in_shardings, out_shardings)
+    if not (isinstance(autotune, int | float) and autotune >= 0):
+        raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
+    return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
+
+
+def clear_caches() -> None:
+    """Forgets every trace and all loaded code. The cache on disk stays."""
+    for reference in _ALL.copy():  # A copy, as other threads may be adding to it.
+        if (jitted := reference()) is not None:
+            jitted.clear_cache()
+    driver.clear_cache()

@@ -1,0 +1,110 @@
+"""A jitted call on the CPU as straight-line Python, written for one signature. It is several times quicker.
+
+Only numbered names enter the text. Keys and types are bound to those names, so nothing of the user's becomes code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyfn.core.array import Array, Aval
+from tinyfn.core.compile.executable import Executable
+from tinyfn.core.pytree import TreeDef
+from tinyfn.transforms.staging import Staged
+
+MISSED = object()  # The arguments have another signature, or are not plain arrays on the host.
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_MOST_NODES = 2000  # With more, writing the code would take longer than a thousand calls.
+
+
+def missing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return MISSED
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.names: dict[str, Any] = {
+            "Array": Array,
+            "ndarray": np.ndarray,
+            "MISSED": MISSED,
+            "new": object.__new__,
+        }
+        self.lines: list[str] = []
+
+    def bound(self, value: Any) -> str:
+        name = f"c{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def assigned(self, expression: str) -> str:
+        self.lines.append(f"v{len(self.lines)} = {expression}")
+        return f"v{len(self.lines) - 1}"
+
+    def miss_if(self, condition: str) -> None:
+        self.lines.append(f"if {condition}: return MISSED")
+
+    def take_apart(self, variable: str, structure: TreeDef, avals: Iterator[Aval]) -> list[str]:
+        """The buffers of the leaves."""
+        if structure.is_leaf():
+            self.miss_if(f"type({variable}) is not Array or {variable}._aval != {self.bound(next(avals))}")
+            buffer = self.assigned(f"{variable}._buffer")
+            self.miss_if(f"type({buffer}) is not ndarray")
+            return [buffer]
+        kind, children = structure.type, structure.children()
+        if kind is None or not (
+            kind in (dict, list, type(None)) or structure.kind.name in ("TUPLE", "NAMEDTUPLE")
+        ):
+            raise NotImplementedError("a registered class takes itself apart")
+        self.miss_if(f"type({variable}) is not {self.bound(kind)}")
+        if kind is not type(None):
+            self.miss_if(f"len({variable}) != {len(children)}")
+        parts = [
+            self.assigned(
+                f"{variable}.get({self.bound(key)}, MISSED)" if kind is dict else f"{variable}[{number}]"
+            )
+            for number, key in enumerate(structure.entries())
+        ]
+        return [
+            buffer for part, child in zip(parts, children) for buffer in self.take_apart(part, child, avals)
+        ]
+
+    def put_together(self, structure: TreeDef, leaves: Iterator[str]) -> str:
+        if structure.is_leaf():
+            return next(leaves)
+        if structure.type not in (dict, list, tuple):
+            taken = "".join(f"{next(leaves)}, " for _ in range(structure.num_leaves))
+            return self.assigned(f"{self.bound(structure.unflatten)}(({taken}))")
+        parts = [self.put_together(child, leaves) for child in structure.children()]
+        if structure.type is dict:
+            return self.assigned(
+                f"{{{', '.join(f'{self.bound(k)}: {x}' for k, x in zip(structure.entries(), parts))}}}"
+            )
+        listed = "".join(f"{x}, " for x in parts)
+        return self.assigned(f"[{listed}]" if structure.type is list else f"({listed})")
+
+
+def shortcut(structure: TreeDef, avals: Sequence[Aval], staged: Staged, code: Executable) -> Shortcut:
+    """`structure` is that of `(args, kwargs)`, and nothing is donated."""
+    if structure.num_nodes + staged.structure.num_nodes > _MOST_NODES:
+        return missing
+    out, remaining = _Writer(), iter(avals)
+    try:
+        buffers = [
+            x
+            for pair in zip(("args", "kwargs"), structure.children())
+            for x in out.take_apart(*pair, remaining)
+        ]
+        buffers += [out.bound(x._buffer) for x in staged.captured]
+        buffers += [out.assigned(f"{out.bound(allocate)}()") for allocate in code.allocators]
+        out.lines.append(f"{out.bound(code.launch)}([{', '.join(buffers)}], None)")
+        results = [out.assigned("new(Array)") for _ in staged.avals]
+        for x, aval, place in zip(results, staged.avals, code.places):
+            out.lines.append(f"{x}._aval = {out.bound(aval)}; {x}._buffer = {buffers[place]}")
+        out.lines.append(f"return {out.put_together(staged.structure, iter(results))}")
+    except (NotImplementedError, RecursionError):
+        return missing
+    exec(compile("\n ".join(["def call(args, kwargs):", *out.lines]), __file__, "exec"), out.names)
+    return out.names.pop("call")

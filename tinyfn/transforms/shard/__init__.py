@@ -1,0 +1,1 @@
+"""Functions of one device's data, mapped over a mesh."""

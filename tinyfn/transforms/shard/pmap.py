@@ -1,0 +1,205 @@
+"""pmap: a jitted shard_map over a mesh with one axis, which the function does not see."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.assembly import make_array_from_process_local_data
+from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.devices import Device
+from tinyfn.core.devices import devices as all_devices
+from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, in_scope, mapped_axes
+from tinyfn.core.devices.shardings import NamedSharding
+from tinyfn.core.devices.storage import Placed
+from tinyfn.core.placement import placed
+from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
+from tinyfn.core.sharding import PartitionSpec
+from tinyfn.core.tracebacks import hiding_frames
+from tinyfn.ir import build
+from tinyfn.ir.flags import omit, pick
+from tinyfn.transforms.jit.jit import jit
+from tinyfn.transforms.jit.signatures import typed
+from tinyfn.transforms.shard.shard_map import shard_map
+from tinyfn.transforms.staging import AnyFunction, argument_names, positions, wraps
+from tinyfn.transforms.vmap import check_mapped_axes, vmap
+
+_PMAP_AXIS = "pmap"
+_MOST_SIGNATURES = 1024
+
+
+def _along(axis: int | None) -> PartitionSpec:
+    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, _PMAP_AXIS)
+
+
+def _without_axis(x: Array, axis: int) -> Array:
+    return apply(build.reshape, x, x.shape[:axis] + x.shape[axis + 1 :], weak=x._aval.weak)
+
+
+class _Pmap:
+    def __init__(
+        self,
+        fun: AnyFunction,
+        name: Hashable,
+        in_axes: Any,
+        out_axes: Any,
+        static: Any,
+        donated: Any,
+        devices: Any,
+        backend: str | None,
+    ) -> None:
+        wraps(fun)(self)
+        self._fun, self._name, self._in_axes, self._out_axes = fun, name, in_axes, out_axes
+        self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
+        self._jitted: dict[Any, AnyFunction] = {}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
+        placement = self._static, self._donated, self._devices, self._backend
+        return _Pmap, (self._fun, self._name, self._in_axes, self._out_axes, *placement)
+
+    def _mesh(self, size: int) -> Mesh:
+        """With `size` devices from each process."""
+        by_process: dict[int, list[Device]] = {}
+        for device in all_devices(self._backend) if self._devices is None else self._devices:
+            by_process.setdefault(device.process_index, []).append(device)
+        count = min(map(len, by_process.values()))
+        if not 0 < size <= count or (self._devices is not None and size != count):
+            raise ValueError(
+                f"pmap needs a device for each of the {size} entries of the mapped axis, but has {count}. "
+                "TINYFN_NUM_CPU_DEVICES sets how many the CPU offers."
+            )
+        return Mesh([device for each in by_process.values() for device in each[:size]], _PMAP_AXIS)
+
+    def _sharded(self, mesh: Mesh, axes: Sequence[int | None], call: AnyFunction, *arrays: Array) -> Any:
+        found: dict[str, Any] = {}
+        outside = current_scope()
+
+        def member(*blocks: Array) -> tuple[list[Array], list[Array]]:
+            with in_scope(outside), binding(Binding(self._name, mesh._axes[_PMAP_AXIS])):
+                result = call([x if at is None else _without_axis(x, at) for x, at in zip(blocks, axes)])
+            leaves, found["structure"] = flatten_sorted(result)
+            found["places"] = broadcast_prefix(self._out_axes, found["structure"], "pmap: out_axes")
+            outputs = [as_array(x, "pmap's result") for x in leaves]
+            shared = [at is None for at in found["places"]]
+            rows = [apply(build.reshape, x, (1, *x.shape), weak=x._aval.weak) for x in omit(outputs, shared)]
+            return rows, list(pick(outputs, shared))
+
+        specs = {"in_specs": tuple(map(_along, axes)), "out_specs": (_along(0), _along(None))}
+        mapped = shard_map(wraps(self._fun)(member), mesh=mesh, check_vma=False, **specs)
+        stacked, shared = map(iter, mapped(*arrays))
+
+        def moved(x: Array, at: int) -> Array:
+            return apply(
+                build.moveaxis, x, 0, normalize_axis(at, x.ndim, "pmap's out_axes"), weak=x._aval.weak
+            )
+
+        return found["structure"].unflatten(
+            [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
+        )
+
+    def _static_arguments(self, args: Sequence[Any]) -> dict[int, Any]:
+        try:
+            fixed = {n: args[n] for n in positions(self._static, len(args), "static_broadcasted_argnums")}
+            hash(tuple(fixed.values()))
+        except TypeError as error:
+            raise ValueError(
+                f"pmap: a static argument must be hashable, and given by position: {error}"
+            ) from None
+        return fixed
+
+    @hiding_frames
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        fixed = self._static_arguments(args)
+        traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
+        leaves, structure = flatten_sorted((traced, kwargs))
+        arrays = [as_array(x, "pmap") for x in leaves]
+        in_axes = self._in_axes
+        if isinstance(in_axes, tuple):
+            in_axes = tuple([None if n in fixed else at for n, at in enumerate(in_axes)])
+        axes = broadcast_prefix(in_axes, structure.child(0), "pmap: in_axes")
+        axes += [0] * (len(arrays) - len(axes))
+        axes = [
+            at if at is None else normalize_axis(at, x.ndim, "pmap's in_axes") for x, at in zip(arrays, axes)
+        ]
+        sizes = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
+        if len(sizes) != 1:
+            shapes = [
+                f"{name} {x.shape}" for name, x in zip(argument_names(self._fun, traced, kwargs), arrays)
+            ]
+            raise ValueError(
+                f"pmap needs mapped axes of one size, but got {', '.join(shapes) or 'no argument'}."
+            )
+
+        def call(members: Sequence[Array]) -> Any:
+            given: Any = structure.unflatten(members)
+            return self._fun(*(fixed.get(n, x) for n, x in enumerate(given[0])), **given[1])
+
+        if mapped_axes():
+            # This device does all of the inner work.
+            return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
+        mesh = self._mesh(sizes.pop())
+        key = mesh, structure, tuple(axes), tuple([(n, typed(x)) for n, x in fixed.items()])
+        if (jitted := self._jitted.get(key)) is None:
+            if len(self._jitted) >= _MOST_SIGNATURES:
+                self._jitted.clear()
+            donated = positions(self._donated, len(args), "donate_argnums")
+            flags = [n in donated for n, x in enumerate(traced) for _ in flatten_sorted(x)[0]]
+            flat = functools.partial(self._sharded, mesh, axes, call)
+            vars(flat).update(__signature__=inspect.signature(flat))  # It takes the leaves, unlike `fun`.
+            jitted = self._jitted[key] = jit(
+                wraps(self._fun)(flat), donate_argnums=pick(range(len(flags)), flags)
+            )
+        if len(mesh.local_devices) < mesh.size:
+            return self._across_processes(jitted, mesh, arrays, axes)
+        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
+        return jitted(*(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings)))
+
+    @staticmethod
+    def _across_processes(
+        jitted: AnyFunction, mesh: Mesh, arrays: Sequence[Array], axes: Sequence[int | None]
+    ) -> Any:
+        """Each process passes and gets back only its own devices' entries."""
+        own = Mesh(mesh.local_devices, _PMAP_AXIS)
+
+        def local(x: Array) -> Array:
+            storage, sharding = x._stored(), NamedSharding(own, x.sharding.spec)
+            assert isinstance(storage, Placed)
+            names = [*x.sharding.spec, *[None] * x.ndim]
+            shape = tuple([n * own.size // mesh.size if name else n for n, name in zip(x.shape, names)])
+            return Array(x._aval._replace(shape=shape), Placed(sharding, shape, storage.blocks))
+
+        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
+        leaves, structure = flatten_sorted(
+            jitted(*make_array_from_process_local_data(shardings, list(arrays)))
+        )
+        return structure.unflatten(map(local, leaves))
+
+
+def pmap(
+    fun: AnyFunction,
+    axis_name: Hashable | None = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    static_broadcasted_argnums: int | Iterable[int] = (),
+    devices: Sequence[Device] | None = None,
+    backend: str | None = None,
+    donate_argnums: int | Iterable[int] = (),
+) -> AnyFunction:
+    """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device."""
+    in_axes = check_mapped_axes("pmap", in_axes, out_axes)
+    if devices is not None and not len(devices):
+        raise ValueError("pmap: devices is empty. Leave it out to use all of them.")
+    static, donated = (
+        tuple(x) if isinstance(x, Iterable) else x for x in (static_broadcasted_argnums, donate_argnums)
+    )
+    return _Pmap(fun, axis_name, in_axes, out_axes, static, donated, devices, backend)

@@ -1,0 +1,170 @@
+"""vmap: traces a function on one member, and applies it to all of them as a MAP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tinyfn.core.apply import apply, apply_multi_result
+from tinyfn.core.array import Array, Tracer
+from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.devices.mesh import Binding, binding
+from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.trace import Trace
+from tinyfn.core.tracebacks import hiding_frames
+from tinyfn.ir import build
+from tinyfn.ir.args import NamedAxis, RangeKind
+from tinyfn.ir.body import Body
+from tinyfn.ir.flags import pick
+from tinyfn.ir.nested import Function, Map, Role, multi_result
+from tinyfn.ir.passes.batching import varying
+from tinyfn.ir.uop import UOp
+from tinyfn.transforms.rules import Checkpoint
+from tinyfn.transforms.staging import argument_names, wraps
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable | None = None,
+    axis_size: int | None = None,
+    *,
+    batch_size: int | None = None,
+) -> Callable[..., Any]:
+    """Maps `fun` over an axis of its arguments. The result is that of a Python loop, stacked.
+
+    `in_axes` and `out_axes` are prefixes of the positional arguments and of the result. None marks a
+    value that all members share. Keyword arguments are mapped over axis 0. With `batch_size`, only that
+    many members' intermediate values are in memory at once, under `grad` too.
+    """
+    in_axes = check_mapped_axes("vmap", in_axes, out_axes)
+    if batch_size is not None and batch_size < 1:
+        raise ValueError(f"vmap: batch_size must be positive, but is {batch_size}.")
+
+    @hiding_frames
+    @wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten_sorted((args, kwargs))
+        axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
+        # A collective belongs inside the map even if its operand is shared, so a named map takes every operation.
+        named = None if axis_name is None else NamedAxis(axis_name, size)
+        bound = binding(*[Binding(axis_name, named)] if named else [])
+        with Trace("vmap", fun, staging=named is not None) as trace, bound:
+            trace.peek = lambda param: None
+            members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
+            member: Any = structure.unflatten(
+                [x if a is None else next(members) for x, a in zip(leaves, axes)]
+            )
+            outputs, out_structure = flatten_sorted(fun(*member[0], **member[1]))
+            inside = [type(x) is Tracer and x._trace is trace for x in outputs]
+            results = trace.finish(pick(outputs, inside))
+        places = broadcast_prefix(out_axes, out_structure, "vmap: out_axes")
+        body = Body(trace.params, results)
+        for number, (x, place) in enumerate(zip(outputs, places)):
+            is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
+            if place is None and inside[number] and x._node in varying(body, is_mapped, named):
+                name = leaf_names(out_structure, "result")[number]
+                raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
+        stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size, named))
+        placed = [
+            _place(next(stacked), at) if flag else _repeat(x, at, size)
+            for x, at, flag in zip(outputs, places, inside)
+        ]
+        return out_structure.unflatten(placed)
+
+    return mapped
+
+
+def _is_axis(x: Any) -> bool:
+    return hasattr(x, "__index__") and not isinstance(x, bool) and not getattr(x, "ndim", 0)
+
+
+def check_mapped_axes(caller: str, in_axes: Any, out_axes: Any) -> Any:
+    """Raises unless both are trees of integers and None. Returns `in_axes` as a prefix of a tuple of arguments."""
+    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(map(_is_axis, flatten(axes)[0])):
+            raise TypeError(f"{caller}: {name} must hold integers and None, but is {axes!r}.")
+    if isinstance(in_axes, tuple | list):
+        return tuple(in_axes)
+    if in_axes is not None and not _is_axis(in_axes):
+        raise TypeError(
+            f"{caller}: in_axes must be an integer, None, or a tuple with an entry for each positional "
+            f"argument, but is {in_axes!r}. For a function of one argument, write in_axes=({in_axes!r},)."
+        )
+    return in_axes
+
+
+def _stacks(
+    leaves: Sequence[Any], axes: Sequence[Any], axis_size: int | None, names: Callable[[], list[str]]
+) -> tuple[list[Array], int]:
+    """The mapped leaves with the members' axis first, and how many members there are."""
+    stacks = []
+    sizes: dict[int, Callable[[], str]] = {}  # Each with what an error says about where it comes from.
+    if axis_size is not None:
+        sizes[axis_size.__index__()] = lambda: f"axis_size is {axis_size}"
+    for number, (leaf, axis) in enumerate(zip(leaves, axes)):
+        if axis is None:
+            continue
+        x = as_array(leaf, "vmap")
+        if not -x.ndim <= axis < x.ndim:
+            raise ValueError(
+                f"vmap: cannot map over axis {axis} of {names()[number]}, which has shape {x.shape}. "
+                "To share an argument, give it in_axes=None."
+            )
+
+        def described(number: int = number, x: Array = x, axis: int = axis) -> str:
+            return f"{names()[number]} has shape {x.shape}, so {x.shape[axis]} along axis {axis}"
+
+        sizes.setdefault(x.shape[axis], described)
+        stacks.append(apply(build.moveaxis, x, axis % x.ndim, 0, weak=x._aval.weak) if axis else x)
+    if len(sizes) > 1:
+        raise ValueError(
+            f"vmap: mapped axes differ in size: {', but '.join(describe() for describe in sizes.values())}. "
+            "To share an argument, give it in_axes=None."
+        )
+    if not sizes:
+        raise ValueError("vmap needs at least one mapped argument, or axis_size.")
+    return stacks, next(iter(sizes))
+
+
+def _apply(
+    body: Body,
+    stacks: list[Array],
+    shared: list[Array],
+    outputs: Sequence[Array],
+    size: int,
+    block: int | None,
+    named: NamedAxis | None,
+) -> list[Array]:
+    if not body.results:
+        return []
+    if block is not None and block < size:  # Reverse mode would otherwise keep every member's residuals.
+        body = Body(body.params, multi_result(Function.of(body, rule=Checkpoint()), body.params))
+    else:
+        block = None
+    inputs = (Role.SLICE,) * len(stacks) + (Role.WHOLE,) * len(shared)
+    roles = (Role.SLICE,) * len(outputs) + (Role.WHOLE,) * (len(body.results) - len(outputs))
+    arg = Map((body,), inputs, roles, size, kind=RangeKind.OUTER, block=block, axis=named)
+    return apply_multi_result(arg, [*stacks, *shared], [x._aval.weak for x in outputs])
+
+
+def _first_member(x: UOp) -> UOp:
+    return build.reshape(build.shrink_axis(x, 0, 0, 1), x.shape[1:])
+
+
+def _place(stacked: Array, axis: int | None) -> Array:
+    if axis is None:
+        return apply(_first_member, stacked, weak=stacked._aval.weak)
+    axis = normalize_axis(axis, stacked.ndim, "vmap's out_axes")
+    return apply(build.moveaxis, stacked, 0, axis, weak=stacked._aval.weak) if axis else stacked
+
+
+def _repeat(shared: Any, axis: int | None, size: int) -> Any:
+    if axis is None:
+        return shared
+    x = as_array(shared, "vmap's result")
+    axis = normalize_axis(axis, x.ndim + 1, "vmap's out_axes")
+    return apply(build.unreduce, x, x.shape[:axis] + (size,) + x.shape[axis:], (axis,), weak=x._aval.weak)
