@@ -8,13 +8,14 @@ import numpy as np
 
 from tinyfn.checkpoints.files import can_hold
 from tinyfn.checkpoints.structure import Json, describe_value, parse_value
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
 from tinyfn.core.convert import aval_of, on_current_device, scalar
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.devices.storage import to_host
 from tinyfn.core.placement import placed
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, float0, public_dtype
 from tinyfn.core.sharding import PartitionSpec
+from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import warn
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType

@@ -1,5 +1,5 @@
 """Arrays, tracing, and the driver that compiles and runs bodies."""
 
-from tinyfn.core.array import Tracer
+from tinyfn.core.trace import Tracer
 
 __all__ = ["Tracer"]

@@ -6,10 +6,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.array import Array, Aval
 from tinyfn.core.compile import driver
 from tinyfn.core.config import settings
-from tinyfn.core.trace import TOKEN, current_token, only_differentiating, owner, set_token, stack
+from tinyfn.core.trace import (
+    TOKEN,
+    Tracer,
+    current_token,
+    known,
+    only_differentiating,
+    owner,
+    set_token,
+    stack,
+)
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Callback, Param, Type
 from tinyfn.ir.body import Body, params, per_body

@@ -1,29 +1,24 @@
-"""Array, which holds a buffer, and Tracer, which holds a node of an open trace."""
+"""Array, which holds a buffer, and the types that describe one without its contents."""
 
 from __future__ import annotations
 
 import math
 import operator
-import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tinyfn.core import errors, interchange
+from tinyfn.core import errors
 from tinyfn.core.devices import Device, first_device
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
-from tinyfn.core.devices.storage import Placed, Storage, to_host, wait_for
-from tinyfn.core.methods import ArrayMethods
+from tinyfn.core.devices.storage import Placed, Storage, read_only, to_host, wait_for
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, float0, public_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.ir.uop import UOp
-
-if TYPE_CHECKING:
-    from tinyfn.core.trace import Trace
 
 
 class Aval(NamedTuple):
@@ -37,10 +32,11 @@ class Aval(NamedTuple):
         return f"{'~' * self.weak}{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-class Array(ArrayMethods):
+class Array:
     """An immutable n-dimensional array. Make one with `tinyfn.numpy.array` or its relatives."""
 
     __slots__ = ("_aval", "_buffer", "__weakref__")
+    __hash__ = None  # type: ignore[assignment]  # `==` is elementwise, so arrays cannot be keys.
     __array_priority__ = 100  # NumPy's operators defer to ours.
     _buffer: Storage | None  # Dense and aligned. None once deleted.
 
@@ -196,14 +192,8 @@ class Array(ArrayMethods):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         data = self._read(errors.TracerArrayConversionError, "as a NumPy array")
         if self._aval.dtype is not FLOAT0:  # Which has no memory to protect.
-            data = interchange.read_only(data, self._aval.dtype)
+            data = read_only(data, self._aval.dtype)
         return np.array(data, dtype, copy=copy)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return interchange.capsule(self, options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return interchange.dlpack_device(self)
 
     def __reduce__(self) -> tuple[Callable[..., Array], tuple[Any, ...]]:
         data = to_host(self._stored()).tobytes()
@@ -242,6 +232,54 @@ class Array(ArrayMethods):
         text = np.array2string(shown, separator=", ", prefix="Array(")
         shape = f", shape={self.shape}" if not self.size else ""
         return f"Array({text}{shape}, dtype={self._aval.dtype}{', weak_type=True' * self.weak_type})"
+
+    # The operators and NumPy's methods are defined above core, by `tinyfn.numpy.methods`. These are their types.
+    if TYPE_CHECKING:
+
+        def _operator(self, other: Any, /) -> Array: ...
+        def _method(self, *args: Any, **kwargs: Any) -> Array: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _operator
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _operator
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __lt__ = __le__ = __gt__ = __ge__ = _operator
+        __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __getitem__ = _operator
+        __eq__ = __ne__ = _operator  # type: ignore[assignment]
+        __neg__ = __pos__ = __abs__ = __invert__ = __round__ = _method
+        all = any = argmax = argmin = argpartition = argsort = choose = compress = conj = conjugate = _method
+        copy = cumprod = cumsum = diagonal = dot = flatten = max = mean = min = prod = ptp = ravel = _method
+        repeat = round = searchsorted = sort = squeeze = std = sum = swapaxes = take = trace = var = _method
+        at: _Indexer
+        T: Array
+        mT: Array
+        real: Array
+        imag: Array
+
+        def __divmod__(self, other: Any, /) -> tuple[Array, Array]: ...
+        def __rdivmod__(self, other: Any, /) -> tuple[Array, Array]: ...
+        def __iter__(self) -> Iterator[Array]: ...
+        def __contains__(self, value: Any) -> bool: ...
+        def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType: ...
+        def __dlpack__(self, **options: Any) -> Any: ...
+        def __dlpack_device__(self) -> tuple[int, int]: ...
+        def astype(self, dtype: Any, copy: bool = False, device: Any = None) -> Array: ...
+        def view(self, dtype: Any = None, type: None = None) -> Array: ...
+        def reshape(self, *shape: Any, order: str = "C", out_sharding: None = None) -> Array: ...
+        def transpose(self, *axes: Any) -> Array: ...
+        def clip(self, min: Any = None, max: Any = None, out: None = None) -> Array: ...
+        def nonzero(self, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]: ...
+        def to_device(self, device: Any, *, stream: None = None) -> Array: ...
+
+
+class _Indexer(Protocol):
+    """The type of `x.at`."""
+
+    def __getitem__(self, index: Any) -> _Selection: ...
+
+
+class _Selection(Protocol):
+    """The type of `x.at[index]`, whose methods (`get`, `set`, `add` and so on) each return an array."""
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
 
 class Shard(NamedTuple):
@@ -286,59 +324,6 @@ class Placeholder(Array):
 
     def __copy__(self) -> Array:
         return self
-
-
-class Tracer(Array):
-    """Stands for an array while a transform records what a function does with it."""
-
-    __slots__ = ("_node", "_trace")
-
-    def __init__(self, trace: Trace, node: UOp, weak: bool = False) -> None:
-        self._aval = Aval(node.shape, node.dtype, weak)
-        self._buffer = None
-        self._node = node
-        self._trace = trace
-        if trace.tracers is not None:
-            trace.tracers.append(weakref.ref(self))
-
-    def is_deleted(self) -> bool:
-        return False
-
-    def _stored(self) -> Storage:
-        return self._read(errors.ConcretizationTypeError, "as stored data")
-
-    def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
-        trace = self._trace
-        trace.check_open(self)
-        if cuts_gradient and trace.has_derivative(self._node):
-            raise error(
-                f"{trace.describe(self)} cannot be used {use}: its derivative would be lost. "
-                "Use tinyfn.numpy functions on it, or pass it through lax.stop_gradient first."
-            )
-        value = trace.resolve(self._node)
-        if value is None:
-            raise error(
-                f"{trace.describe(self)} cannot be used {use}: its value is not known while tracing. "
-                "Use tinyfn.numpy functions, where or lax.cond on it, or make the argument that it "
-                "comes from static (jit's static_argnums)."
-            )
-        return value._read(error, use, cuts_gradient)
-
-    def __copy__(self) -> Array:
-        return self
-
-    def __repr__(self) -> str:
-        value = known(self) if self._trace.is_open else None
-        return f"Traced<{self._aval}>" + ("" if value is None else f" with value {value}")
-
-
-def known(x: Array) -> Array | None:
-    """`x` as stored data, with no derivative attached; or None if it has no value yet."""
-    value: Array | None = x
-    while isinstance(value, Tracer):
-        value._trace.check_open(value)
-        value = value._trace.resolve(value._node)
-    return value
 
 
 class ShapeDtypeStruct:

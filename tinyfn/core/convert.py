@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
 from tinyfn.core.config import settings
 from tinyfn.core.devices import current_device, is_on_host
 from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.devices.storage import from_host
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, join
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.devices import current_device, first_device, process
 from tinyfn.core.devices.mesh import get_mesh
@@ -26,6 +26,7 @@ from tinyfn.core.devices.shardings import (
 from tinyfn.core.devices.storage import Placed, moved, wait_for
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import PartitionSpec
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import collectives, dtypes
 
 P = ParamSpec("P")

@@ -15,14 +15,16 @@ from typing import Any, Self
 import numpy as np
 
 from tinyfn.core import debug_modes
-from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.compile import driver
-from tinyfn.core.errors import UnexpectedTracerError
+from tinyfn.core.devices.storage import Storage
+from tinyfn.core.errors import ConcretizationTypeError, UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Const, Param
 from tinyfn.ir.assigning import Assigned, Assigning
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import axes_of
+from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.externals import hoist_externals
@@ -31,6 +33,59 @@ from tinyfn.ir.uop import UOp, toposort
 
 # Among a trace's captured arrays, this stands for whichever effect came last before the body runs.
 TOKEN = Array(Aval((), dtypes.token), np.zeros((), np.uint8))
+
+
+class Tracer(Array):
+    """Stands for an array while a transform records what a function does with it."""
+
+    __slots__ = ("_node", "_trace")
+
+    def __init__(self, trace: Trace, node: UOp, weak: bool = False) -> None:
+        self._aval = Aval(node.shape, node.dtype, weak)
+        self._buffer = None
+        self._node = node
+        self._trace = trace
+        if trace.tracers is not None:
+            trace.tracers.append(weakref.ref(self))
+
+    def is_deleted(self) -> bool:
+        return False
+
+    def _stored(self) -> Storage:
+        return self._read(ConcretizationTypeError, "as stored data")
+
+    def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
+        trace = self._trace
+        trace.check_open(self)
+        if cuts_gradient and trace.has_derivative(self._node):
+            raise error(
+                f"{trace.describe(self)} cannot be used {use}: its derivative would be lost. "
+                "Use tinyfn.numpy functions on it, or pass it through lax.stop_gradient first."
+            )
+        value = trace.resolve(self._node)
+        if value is None:
+            raise error(
+                f"{trace.describe(self)} cannot be used {use}: its value is not known while tracing. "
+                "Use tinyfn.numpy functions, where or lax.cond on it, or make the argument that it "
+                "comes from static (jit's static_argnums)."
+            )
+        return value._read(error, use, cuts_gradient)
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __repr__(self) -> str:
+        value = known(self) if self._trace.is_open else None
+        return f"Traced<{self._aval}>" + ("" if value is None else f" with value {value}")
+
+
+def known(x: Array) -> Array | None:
+    """`x` as stored data, with no derivative attached; or None if it has no value yet."""
+    value: Array | None = x
+    while isinstance(value, Tracer):
+        value._trace.check_open(value)
+        value = value._trace.resolve(value._node)
+    return value
 
 
 class _Stack(threading.local):

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import current_device
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.ops import Op
 from tinyfn.tree_util import tree_flatten, tree_map

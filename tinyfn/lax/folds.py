@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.convert import as_array
 from tinyfn.core.placement import placing
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
-from tinyfn.core.trace import Trace
+from tinyfn.core.trace import Trace, Tracer
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import COMBINERS, Op

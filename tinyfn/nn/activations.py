@@ -13,8 +13,9 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.build import clamp, where
 from tinyfn.ir.ops import Op

@@ -3,6 +3,8 @@
 # One name to a line, these lists would run to a thousand lines.
 # fmt: off
 # isort: off
+import sys as _sys
+
 from ml_dtypes import finfo, iinfo
 from numpy import (
     array_repr, array_str, can_cast, character, complexfloating, dtype, e, euler_gamma, flexible, floating,
@@ -67,6 +69,7 @@ from tinyfn.numpy.manipulation import (
     fliplr, flipud, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, resize, roll, rollaxis,
     rot90, shape, size, squeeze, swapaxes, tile, transpose,
 )
+from tinyfn.numpy.methods import install as _install_methods
 from tinyfn.numpy.moments import average, std, var
 from tinyfn.numpy.nan_reductions import (
     nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar,
@@ -166,3 +169,4 @@ __all__ = [
     "frompyfunc", "ufunc",
 ]
 _publish(globals())
+_install_methods(_sys.modules[__name__])

@@ -12,18 +12,19 @@ import optree
 from tinyfn import lax
 from tinyfn.backends.dlpack import host_view
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device, scalar
 from tinyfn.core.devices.storage import copied
-from tinyfn.core.interchange import ON_NVIDIA, gpu_copy
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
+from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import stacked
+from tinyfn.numpy.dlpack import ON_NVIDIA, gpu_copy
 from tinyfn.numpy.operands import DTypeLike
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})

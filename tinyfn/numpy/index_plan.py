@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyfn.core.array import Array, known
+from tinyfn.core.array import Array
 from tinyfn.core.convert import from_numpy
 from tinyfn.core.errors import NonConcreteBooleanIndexError
+from tinyfn.core.trace import known
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape, Slice
 from tinyfn.lax.positions import saturated

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 import tinyfn.numpy as fnp
-from tinyfn.core.array import Array, known
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.trace import known
 from tinyfn.lax.positions import at_least_32_bits, saturated
 from tinyfn.numpy.searching import nonzero, static_size
 

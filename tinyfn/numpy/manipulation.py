@@ -9,9 +9,10 @@ from typing import Any
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
 from tinyfn.core.placement import placing
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op

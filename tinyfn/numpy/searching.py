@@ -8,10 +8,11 @@ from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, known
+from tinyfn.core.array import Array
 from tinyfn.core.config import settings
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op

@@ -10,9 +10,10 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp, const

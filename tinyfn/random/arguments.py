@@ -6,10 +6,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tinyfn.core.array import Array, known
+from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType

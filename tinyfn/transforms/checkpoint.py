@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply_multi_result
-from tinyfn.core.array import Tracer
 from tinyfn.core.pytree import flatten_sorted
-from tinyfn.core.trace import stack
+from tinyfn.core.trace import Tracer, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import Body, params
 from tinyfn.ir.nested import Function

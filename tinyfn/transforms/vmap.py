@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply, apply_multi_result
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices.mesh import Binding, binding
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
-from tinyfn.core.trace import Trace
+from tinyfn.core.trace import Trace, Tracer
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind

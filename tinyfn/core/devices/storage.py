@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinyfn.backends.dlpack import stand_in
 from tinyfn.backends.interface import Buffer
 from tinyfn.core.devices import processor_of
 from tinyfn.core.devices.shardings import Sharding
 from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 
@@ -93,3 +95,21 @@ def wait_for(storage: Storage | None) -> None:
     if isinstance(storage, Placed):
         for device in storage.sharding.mesh.local_devices:
             processor_of(device).synchronize()
+
+
+class _Sealed:
+    """Describes memory to NumPy as read-only, by a capsule that keeps its owner alive and out of reach."""
+
+    __slots__ = ("__array_struct__",)
+
+    def __init__(self, data: NDArray) -> None:
+        self.__array_struct__ = data.__array_struct__
+
+
+def read_only(data: NDArray, dtype: DType) -> NDArray:
+    """A view of `data` that `setflags` cannot make writable, and whose `base` does not lead to `data`."""
+    plain = stand_in(dtype)
+    view = data.view(plain.storage)
+    view.setflags(write=False)
+    sealed = np.asarray(_Sealed(view))
+    return sealed if plain is dtype else sealed.view(dtype.storage)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply, apply_multi_result
-from tinyfn.core.array import Array, known
+from tinyfn.core.array import Array
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.pytree import TreeDef, leaf_names
-from tinyfn.core.trace import TOKEN, Trace
+from tinyfn.core.trace import TOKEN, Trace, known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Cond

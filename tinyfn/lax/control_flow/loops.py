@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply, apply_multi_result
-from tinyfn.core.array import Array, Aval, Literal, Tracer, known
+from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.config import settings
 from tinyfn.core.convert import as_array, aval_of, convert, promote
 from tinyfn.core.promotion import default_dtype, join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
-from tinyfn.core.trace import TOKEN
+from tinyfn.core.trace import TOKEN, Tracer, known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.nested import Role, Scan, While
 from tinyfn.ir.ops import Op

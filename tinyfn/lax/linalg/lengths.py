@@ -12,9 +12,9 @@ import numpy as np
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import convert
-from tinyfn.core.trace import owner
+from tinyfn.core.trace import Tracer, owner
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType

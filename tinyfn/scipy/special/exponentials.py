@@ -8,8 +8,9 @@ from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op

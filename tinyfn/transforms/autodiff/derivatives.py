@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyfn.core.array import Array, Aval, Literal, Tracer
+from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
-from tinyfn.core.trace import only_differentiating, stack
+from tinyfn.core.trace import Tracer, only_differentiating, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins

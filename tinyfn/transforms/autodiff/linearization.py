@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tinyfn.core.array import Array, Aval, Tracer
+from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import convert, zeros
-from tinyfn.core.trace import TOKEN, Trace, replay, set_token, stack
+from tinyfn.core.trace import TOKEN, Trace, Tracer, replay, set_token, stack
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import params

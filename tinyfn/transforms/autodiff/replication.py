@@ -13,10 +13,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Tracer
 from tinyfn.core.devices.mesh import Scope, checked_axes, current_scope
 from tinyfn.core.pytree import flatten_sorted
-from tinyfn.core.trace import stack
+from tinyfn.core.trace import Tracer, stack
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, NamedAxis
 from tinyfn.ir.body import Body, params, per_body

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.args import Callback, Type
 from tinyfn.ir.body import Body

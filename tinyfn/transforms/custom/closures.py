@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tinyfn.core.array import Array, Tracer
+from tinyfn.core.array import Array
 from tinyfn.core.pytree import Partial
+from tinyfn.core.trace import Tracer
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.transforms.autodiff.derivatives import zero_tangent
 from tinyfn.transforms.custom.functions import custom_vjp

@@ -12,10 +12,10 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from tinyfn.core.array import Array, Tracer, known
+from tinyfn.core.array import Array
 from tinyfn.core.devices.mesh import current_scope
 from tinyfn.core.pytree import flatten
-from tinyfn.core.trace import owner, stack
+from tinyfn.core.trace import Tracer, known, owner, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import cached_property
 from tinyfn.ir.uop import UOp

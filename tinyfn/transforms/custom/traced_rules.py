@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from tinyfn.core.array import Array, Aval, Tracer, known
+from tinyfn.core.array import Array, Aval
 from tinyfn.core.devices.mesh import Scope, in_scope
-from tinyfn.core.trace import TOKEN, Trace, only_differentiating, stack
+from tinyfn.core.trace import TOKEN, Trace, Tracer, known, only_differentiating, stack
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import External, Type
 from tinyfn.ir.body import Body, params

@@ -11,7 +11,7 @@ from typing import Any
 
 from tinyfn.backends import timeline
 from tinyfn.core import debug_modes
-from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct
 from tinyfn.core.compile import autotuning, driver
 from tinyfn.core.compile.executable import Variant, compiling_as
 from tinyfn.core.compile.log import logged_compilation
@@ -22,7 +22,7 @@ from tinyfn.core.devices.mesh import scope
 from tinyfn.core.devices.shardings import to_sharding
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
-from tinyfn.core.trace import TOKEN, stack
+from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.nested import holds_users

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tinyfn.backends.cpu.programs import render
-from tinyfn.core.array import Array, ShapeDtypeStruct, Tracer
+from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.compile import driver
 from tinyfn.core.compile.executable import prepared
 from tinyfn.core.compile.on_devices import Commitments, partitioned
@@ -17,6 +17,7 @@ from tinyfn.core.convert import as_array
 from tinyfn.core.devices import current_device, local_devices, processor_of
 from tinyfn.core.devices.shardings import Sharding
 from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.trace import Tracer
 from tinyfn.ir import origins
 from tinyfn.ir.body import Body
 from tinyfn.ir.passes.inline import inline

@@ -8,14 +8,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tinyfn.core.apply import apply_multi_result
-from tinyfn.core.array import Array, Aval, Tracer
+from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, get_mesh, in_scope, mapped_axes
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted, leaf_names
 from tinyfn.core.sharding import PartitionSpec
-from tinyfn.core.trace import Trace
+from tinyfn.core.trace import Trace, Tracer
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type

@@ -1,50 +1,28 @@
-"""Gives an array's elements to other libraries, which must have no way to change them.
+"""Exchanges arrays with other libraries through DLPack.
 
-NumPy gets a view that it cannot make writable. DLPack's consumers get a copy: its first version has no
-read-only flag, and PyTorch and others ignore the one in later versions. The copy of an array on one NVIDIA GPU
-stays there, and any other is on the host.
+A consumer gets a copy, as it must have no way to change an array: DLPack's first version has no read-only flag,
+and PyTorch and others ignore the one in later versions. The copy of an array on one NVIDIA GPU stays there, and
+any other is on the host.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tinyfn.backends.dlpack import host_capsule, stand_in
+from tinyfn.backends.dlpack import host_capsule
+from tinyfn.core.array import Array
 from tinyfn.core.devices import Device, local_devices, processor_of
 from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.devices.storage import Placed, moved
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.promotion import FLOAT0
 from tinyfn.ir import dtypes
-from tinyfn.ir.dtypes import DType
-from tinyfn.ir.eval.numpy_ops import NDArray
 
 if TYPE_CHECKING:
     from tinyfn.backends.nv.dlpack import Borrowed
-    from tinyfn.core.array import Array
 
 HOST = (1, 0)
 ON_NVIDIA = (2, 13)  # Device memory, and managed memory.
-
-
-class _Sealed:
-    """Describes memory to NumPy as read-only, by a capsule that keeps its owner alive and out of reach."""
-
-    __slots__ = ("__array_struct__",)
-
-    def __init__(self, data: NDArray) -> None:
-        self.__array_struct__ = data.__array_struct__
-
-
-def read_only(data: NDArray, dtype: DType) -> NDArray:
-    """A view of `data` that `setflags` cannot make writable, and whose `base` does not lead to `data`."""
-    plain = stand_in(dtype)
-    view = data.view(plain.storage)
-    view.setflags(write=False)
-    sealed = np.asarray(_Sealed(view))
-    return sealed if plain is dtype else sealed.view(dtype.storage)
 
 
 def _nvidia_device(x: Array) -> Device | None:
