@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from tinyfn import core, lax, numpy, tree, tree_util
+from tinyfn import core, lax, nn, numpy, random, tree, tree_util
 from tinyfn.checkpoints import load, save
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.assembly import (
@@ -56,11 +56,10 @@ __version__ = "0.1.0"
 remat = checkpoint
 make_jaxpr = make_ir
 
-# Imported when they are first used.
+# Imported when they are first used. Those that most programs use are not among them, to keep first calls short.
 _SUBMODULES = [
     "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "distributed", "dtypes", "errors",
-    "flatten_util", "image", "kernels", "nn", "ops", "optim", "profiler",
-    "random", "scipy", "sharding", "test_util", "typing",
+    "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "test_util", "typing",
 ]  # fmt: skip
 
 __all__ = [
@@ -74,7 +73,7 @@ __all__ = [
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
     "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr", "viz",
-    "core", "lax", "numpy", "tree", "tree_util",
+    "core", "lax", "nn", "numpy", "random", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES
 _publish(globals())

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tinyfn import lax
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, convert, zeros
@@ -19,6 +18,8 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Callback, Shape, Type
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.lax.creation import full, iota
+from tinyfn.lax.movement import pad
 from tinyfn.transforms.custom.functions import linear_call
 
 
@@ -87,10 +88,10 @@ def _transposed(y: Array, kind: FftType, lengths: Shape) -> Array:
     n = lengths[-1]
     if kind is FftType.RFFT:
         growth = [(0, 0, 0)] * (y.ndim - 1) + [(0, n - y.shape[-1], 0)]
-        return fft(lax.pad(y, lax.full((), 0, y.dtype), growth), FftType.FFT, lengths).real
+        return fft(pad(y, full((), 0, y.dtype), growth), FftType.FFT, lengths).real
     if kind is FftType.IRFFT:
         # Every frequency but zero and Nyquist's also stands for its mirror image.
-        frequencies = lax.iota("int32", n // 2 + 1)
+        frequencies = iota("int32", n // 2 + 1)
         copies = 1 + ((frequencies > 0) & (2 * frequencies < n)).astype(y.dtype)
         return fft(y, FftType.RFFT, lengths).conj() * (copies / float(math.prod(lengths)))
     return fft(y, kind, lengths)

@@ -32,8 +32,8 @@ from tinyfn.nn.attention import dot_product_attention
 from tinyfn.nn.encoding import one_hot
 from tinyfn.nn.normalization import log_softmax, logmeanexp, softmax, standardize
 from tinyfn.nn.windows import avg_pool, conv, max_pool
+from tinyfn.numerics.exponentials import logsumexp
 from tinyfn.numpy import tanh
-from tinyfn.scipy.special import logsumexp
 
 __all__ = [
     "avg_pool",

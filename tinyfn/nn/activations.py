@@ -23,7 +23,7 @@ from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import FLOAT
 from tinyfn.lax.smooth import smooth
-from tinyfn.scipy.special.arguments import inexact, rounded_once
+from tinyfn.numerics.arguments import inexact, rounded_once
 
 # The constants that give SELU a fixed point at mean 0 and variance 1 (Klambauer et al., 2017).
 _SELU_ALPHA = 1.6732632423543772

@@ -12,7 +12,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.nn.normalization import softmax
-from tinyfn.scipy.special import logsumexp
+from tinyfn.numerics.exponentials import logsumexp
 
 _CALLER = "nn.dot_product_attention"
 

@@ -13,9 +13,9 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.numerics.arguments import floating, inexact, rounded_once
+from tinyfn.numerics.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
 from tinyfn.numpy.operands import Axis
-from tinyfn.scipy.special.arguments import floating, inexact, rounded_once
-from tinyfn.scipy.special.exponentials import log_softmax_over, logsumexp, softmax_over, sorted_axes
 
 
 def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:

@@ -13,8 +13,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir.args import Shape
+from tinyfn.numerics.arguments import inexact, like
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import inexact, like
 
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | tuple[int, int]]

@@ -44,14 +44,15 @@ from tinyfn.numpy.elementary import (
     atanh, cbrt, cos, cosh, deg2rad, degrees, exp, exp2, expm1, hypot, i0, log, log1p, log2, log10, logaddexp,
     logaddexp2, rad2deg, radians, sin, sinc, sinh, sqrt, tan, tanh,
 )
+from tinyfn.numpy.flat_indices import ravel_multi_index, unravel_index
 from tinyfn.numpy.floats import (
     copysign, fmax, fmin, frexp, heaviside, ldexp, nan_to_num, nextafter, signbit, spacing,
 )
 from tinyfn.numpy.functional import apply_along_axis, apply_over_axes, vectorize
 from tinyfn.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from tinyfn.numpy.index_tricks import (
-    c_, diag_indices, diag_indices_from, index_exp, ix_, mask_indices, mgrid, ogrid, r_, ravel_multi_index,
-    s_, tril_indices, tril_indices_from, triu_indices, triu_indices_from, unravel_index,
+    c_, diag_indices, diag_indices_from, index_exp, ix_, mask_indices, mgrid, ogrid, r_, s_, tril_indices,
+    tril_indices_from, triu_indices, triu_indices_from,
 )
 from tinyfn.numpy.joining import (
     append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack, split,

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy.creation import arange
+from tinyfn.numpy.manipulation import moveaxis
+from tinyfn.numpy.padding import pad
 
 
 def _bit_numbers(bitorder: str, caller: str) -> Array:
     if bitorder not in ("big", "little"):
         raise ValueError(f"{caller}: bitorder must be 'big' or 'little', but got {bitorder!r}.")
-    numbers = fnp.arange(8, dtype="uint8")
+    numbers = arange(8, dtype="uint8")
     return 7 - numbers if bitorder == "big" else numbers
 
 
 def _axis_last(a: Array, axis: int | None, caller: str) -> Array:
-    return a.ravel() if axis is None else fnp.moveaxis(a, normalize_axis(axis, a.ndim, caller), -1)
+    return a.ravel() if axis is None else moveaxis(a, normalize_axis(axis, a.ndim, caller), -1)
 
 
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
@@ -24,9 +26,9 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     if a._aval.dtype.is_inexact:
         raise TypeError(f"packbits needs booleans or integers, but got {a.dtype}.")
     bits = _axis_last((a != 0).astype("uint8"), axis, "packbits")
-    bits = fnp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % 8)])
+    bits = pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % 8)])
     octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
-    return fnp.moveaxis((octets << _bit_numbers(bitorder, "packbits")).sum(-1, dtype="uint8"), -1, axis or 0)
+    return moveaxis((octets << _bit_numbers(bitorder, "packbits")).sum(-1, dtype="uint8"), -1, axis or 0)
 
 
 def unpackbits(
@@ -39,4 +41,4 @@ def unpackbits(
     a = _axis_last(a, axis, "unpackbits")
     bits = (a[..., None] >> _bit_numbers(bitorder, "unpackbits") & 1).reshape(*a.shape[:-1], 8 * a.shape[-1])
     missing = max((count or 0) - bits.shape[-1], 0)
-    return fnp.moveaxis(fnp.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, missing)])[..., :count], -1, axis or 0)
+    return moveaxis(pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, missing)])[..., :count], -1, axis or 0)

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy import manipulation
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.manipulation import broadcast_shapes, expand_dims, squeeze
 from tinyfn.transforms.vmap import vmap
 
 Core = tuple[str, ...]  # The names of an operand's trailing axes.
@@ -40,7 +42,7 @@ def _check_results(results: Any, cores: list[Core], sizes: dict[str, int]) -> No
             f"vectorize: the signature has {len(cores)} results, but the function gave {len(each)}."
         )
     for core, result in zip(cores, each):
-        _bind_sizes(sizes, core, fnp.shape(result), "a result")
+        _bind_sizes(sizes, core, manipulation.shape(result), "a result")
 
 
 def vectorize(
@@ -68,7 +70,7 @@ def vectorize(
         cores = {
             n: core for n, core in zip(places, inputs or [()] * len(places)) if core or args[n] is not None
         }
-        arrays = [fnp.asarray(args[n]) for n in cores]
+        arrays = [asarray(args[n]) for n in cores]
         sizes: dict[str, int] = {}
         batches = [x.shape[: max(x.ndim - len(core), 0)] for x, core in zip(arrays, cores.values())]
         for x, own, (n, core) in zip(arrays, batches, cores.items()):
@@ -82,12 +84,12 @@ def vectorize(
             return results
 
         # An axis along which an argument only repeats is not mapped, so what depends on it alone runs once.
-        batch, mapped = fnp.broadcast_shapes(*batches), on_cores
+        batch, mapped = broadcast_shapes(*batches), on_cores
         for back in range(1, len(batch) + 1):
             axes = tuple([0 if len(own) >= back and own[-back] == batch[-back] else None for own in batches])
             mapped = vmap(mapped, axes)
         repeats = [tuple([k for k, n in enumerate(own) if n != batch[k - len(own)]]) for own in batches]
-        return mapped(*map(fnp.squeeze, arrays, repeats))
+        return mapped(*map(squeeze, arrays, repeats))
 
     return vectorized
 
@@ -118,5 +120,5 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int
             raise ValueError(
                 f"apply_over_axes: func may drop one axis, but made {a.shape} into {result.shape}."
             )
-        a = result if result.ndim == a.ndim else fnp.expand_dims(result, axis)
+        a = result if result.ndim == a.ndim else expand_dims(result, axis)
     return a

@@ -6,12 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.numpy.arithmetic import maximum
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.creation import linspace, meshgrid, zeros
+from tinyfn.numpy.editing import diff
+from tinyfn.numpy.floats import spacing
+from tinyfn.numpy.joining import stack
+from tinyfn.numpy.manipulation import ndim
 from tinyfn.numpy.operands import as_inexact, as_wide, widened
 from tinyfn.numpy.searching import searchsorted, static_size
+from tinyfn.numpy.selection import where
 
 
 def histogram_bin_edges(
@@ -23,18 +30,16 @@ def histogram_bin_edges(
         raise NotImplementedError(
             f"histograms do not support bins={bins!r}. Pass a number of bins, or edges."
         )
-    if not isinstance(bins, int) and fnp.asarray(bins).ndim == 1:
-        return fnp.asarray(bins, a.dtype)
+    if not isinstance(bins, int) and asarray(bins).ndim == 1:
+        return asarray(bins, a.dtype)
     if range is None:
         range = (a.min(), a.max()) if a.size else (0, 1)
     if len(range) != 2:
         raise ValueError(f"the range of a histogram is a pair (low, high), but got {range}.")
-    low, high = (fnp.asarray(end, a.dtype) for end in range)
+    low, high = (asarray(end, a.dtype) for end in range)
     # An empty range gets a width of 1, or more where the floats are further apart than that.
-    margin = fnp.where(low == high, fnp.maximum(0.5, fnp.spacing(abs(lax.stop_gradient(low)))), 0)
-    return fnp.linspace(
-        low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype
-    )
+    margin = where(low == high, maximum(0.5, spacing(abs(lax.stop_gradient(low)))), 0)
+    return linspace(low - margin, high + margin, static_size(bins, "histogram", "bins") + 1, dtype=a.dtype)
 
 
 def _weighted(caller: str, data: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
@@ -51,14 +56,14 @@ def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, den
     cell: Any = 0
     inside: Any = True
     for x, each, n in zip(columns, edges, shape):
-        position = fnp.where(x == each[-1], n, searchsorted(each, x, "right")) - 1
+        position = where(x == each[-1], n, searchsorted(each, x, "right")) - 1
         cell, inside = cell * n + position, inside & (position >= 0) & (position < n)
     size = math.prod(shape)
-    totals = fnp.zeros(size, weights.dtype).at[fnp.where(inside, cell, size)].add(weights, mode="drop")
+    totals = zeros(size, weights.dtype).at[where(inside, cell, size)].add(weights, mode="drop")
     totals = totals.reshape(shape)
     if density:
         totals = totals / totals.sum()
-        for widths in fnp.meshgrid(*(fnp.diff(widened(each)) for each in edges), indexing="ij", sparse=True):
+        for widths in meshgrid(*(diff(widened(each)) for each in edges), indexing="ij", sparse=True):
             totals = totals / widths
     return totals
 
@@ -94,7 +99,7 @@ def histogramdd(
             f"histogramdd needs shapes (n, d) and (n,), but got {sample.shape} and {amounts.shape}."
         )
     columns = list(sample.T)
-    bins = bins if isinstance(bins, Sequence) or fnp.ndim(bins) else [bins] * len(columns)
+    bins = bins if isinstance(bins, Sequence) or ndim(bins) else [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range
     if not len(bins) == len(ranges) == len(columns):
         raise ValueError(f"histogramdd: bins and range need an entry for each of the {len(columns)} columns.")
@@ -112,7 +117,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """A histogram of the points `(x, y)`, and the edges along each axis."""
-    if (isinstance(bins, Sequence) or fnp.ndim(bins)) and len(bins) != 2:
+    if (isinstance(bins, Sequence) or ndim(bins)) and len(bins) != 2:
         bins = [bins, bins]
-    totals, (x_edges, y_edges) = histogramdd(fnp.stack([x, y], 1), bins, range, weights, density)
+    totals, (x_edges, y_edges) = histogramdd(stack([x, y], 1), bins, range, weights, density)
     return totals, x_edges, y_edges

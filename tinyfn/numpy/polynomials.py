@@ -6,15 +6,28 @@ import math
 import operator
 from typing import Any
 
-import tinyfn.numpy as fnp
+from ml_dtypes import finfo
+
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.numpy import creation
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.creation import arange, eye, ones, ones_like
+from tinyfn.numpy.datatypes import promote_types
+from tinyfn.numpy.diagonals import vander
+from tinyfn.numpy.elementary import sqrt
+from tinyfn.numpy.joining import append
 from tinyfn.numpy.linalg import eigvals, inv, lstsq
+from tinyfn.numpy.manipulation import atleast_1d, broadcast_shapes, broadcast_to, roll
 from tinyfn.numpy.moments import unit_of
 from tinyfn.numpy.operands import as_inexact, as_wide, strong, widened
+from tinyfn.numpy.padding import pad
+from tinyfn.numpy.reductions import cumsum
 from tinyfn.numpy.searching import concrete
+from tinyfn.numpy.selection import where
 from tinyfn.numpy.signals import convolve
+from tinyfn.numpy.sorting import argsort
 
 
 def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array:
@@ -25,11 +38,11 @@ def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
     p, x = promote("polyval", p, x)
-    dtype, shape = x.dtype, fnp.broadcast_shapes(p.shape[1:], x.shape)
+    dtype, shape = x.dtype, broadcast_shapes(p.shape[1:], x.shape)
     if not len(p):
-        return fnp.zeros(shape, dtype)
+        return creation.zeros(shape, dtype)
     p, x = strong(widened(p)), widened(x)
-    y = fnp.broadcast_to(p[0], shape)
+    y = broadcast_to(p[0], shape)
     if len(p) > unroll:
         return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p[1:])[0].astype(dtype)
     for coefficient in p[1:]:
@@ -40,7 +53,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
     longer, shorter = sorted(promote("polyadd", a1, a2), key=len, reverse=True)
-    return longer + fnp.pad(shorter, [(len(longer) - len(shorter), 0)] + [(0, 0)] * (shorter.ndim - 1))
+    return longer + pad(shorter, [(len(longer) - len(shorter), 0)] + [(0, 0)] * (shorter.ndim - 1))
 
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
@@ -54,25 +67,25 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     factors = as_inexact("polymul", a1, a2)
     if trim_leading_zeros:
         factors = [_without_leading_zeros(p, "polymul") for p in factors]
-    a, b = (p if p.size else fnp.zeros(1, p.dtype) for p in factors)
+    a, b = (p if p.size else creation.zeros(1, p.dtype) for p in factors)
     return convolve(a, b)
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
     (rest, v), dtype = as_wide("polydiv", u, v)
-    quotient, order = fnp.zeros(1, v.dtype), len(v) - 1
+    quotient, order = creation.zeros(1, v.dtype), len(v) - 1
 
     def step(leading: Array, coefficient: Array) -> tuple[Array, Array]:
-        leading = fnp.append(leading, coefficient)
+        leading = append(leading, coefficient)
         factor = leading[0] / v[0]
         return leading[1:] - factor * v[1:], factor
 
     if len(rest) > order:
         left_over, quotient = lax.scan(step, rest[:order], rest[order:])
-        rest = fnp.pad(left_over, (len(quotient), 0))
+        rest = pad(left_over, (len(quotient), 0))
     if trim_leading_zeros:
-        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(fnp.finfo(dtype.storage).eps))
+        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(finfo(dtype.storage).eps))
     return convert(quotient, dtype), convert(rest, dtype)
 
 
@@ -86,7 +99,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`-th derivative."""
     (p,), dtype = as_wide("polyder", p)
     for _ in range(_order(m, "polyder")):
-        p = p[:-1] * fnp.arange(len(p) - 1, 0, -1).astype(p.dtype)
+        p = p[:-1] * arange(len(p) - 1, 0, -1).astype(p.dtype)
     return convert(p, dtype)
 
 
@@ -97,26 +110,26 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
         raise ValueError(
             f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}."
         )
-    for constant in fnp.broadcast_to(constants, (m,)):
-        p = fnp.append(p / fnp.arange(len(p), 0, -1).astype(p.dtype), constant)
+    for constant in broadcast_to(constants, (m,)):
+        p = append(p / arange(len(p), 0, -1).astype(p.dtype), constant)
     return convert(p, dtype)
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a square matrix."""
-    zeros = fnp.atleast_1d(as_inexact("poly", seq_of_zeros)[0])
+    zeros = atleast_1d(as_inexact("poly", seq_of_zeros)[0])
     if zeros.ndim > 1 and (zeros.shape != (len(zeros),) * 2 or not zeros.size):
         raise ValueError(f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}.")
     zeros = eigvals(zeros) if zeros.ndim == 2 else zeros
     if not zeros.size:
-        return fnp.ones((), zeros.dtype)
-    one = widened(fnp.eye(1, len(zeros) + 1, dtype=zeros.dtype)[0])
-    places = fnp.arange(len(one))
+        return ones((), zeros.dtype)
+    one = widened(eye(1, len(zeros) + 1, dtype=zeros.dtype)[0])
+    places = arange(len(one))
 
     def times_factor(p: Array, root: tuple[Array, Array]) -> tuple[Array, None]:
         """Places that are not yet in use are skipped, since an infinite zero would make NaN of them."""
         zero, degree = root
-        return p - fnp.where((places > 0) & (places <= degree), zero * fnp.roll(p, 1), 0), None
+        return p - where((places > 0) & (places <= degree), zero * roll(p, 1), 0), None
 
     product, _ = lax.scan(times_factor, one, (widened(zeros), places[1:]))
     return product.astype(zeros.dtype)
@@ -124,21 +137,21 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots. Without `strip_zeros` it can be traced, and each leading zero gives a NaN."""
-    p = fnp.atleast_1d(as_inexact("roots", p)[0])
+    p = atleast_1d(as_inexact("roots", p)[0])
     if p.ndim != 1:
         raise ValueError(f"roots needs a vector of coefficients, but got shape {p.shape}.")
     p = _without_leading_zeros(p, "roots") if strip_zeros and len(p) > 1 else p
     degree = len(p) - 1
     if degree < 1:
-        return fnp.zeros(0, fnp.promote_types(p.dtype, "complex64"))
+        return creation.zeros(0, promote_types(p.dtype, "complex64"))
     # Moving the leading zeros to the end adds as many roots at zero, which are then sorted last.
-    leading = (fnp.cumsum(p != 0) == 0).sum()
-    p = fnp.where(leading > degree, 1, fnp.roll(p, -leading))
-    real = fnp.arange(degree) < degree - leading
-    found = eigvals((fnp.eye(degree, k=-1, dtype=p.dtype) * real[:, None]).at[0].set(-p[1:] / p[0]))
+    leading = (cumsum(p != 0) == 0).sum()
+    p = where(leading > degree, 1, roll(p, -leading))
+    real = arange(degree) < degree - leading
+    found = eigvals((eye(degree, k=-1, dtype=p.dtype) * real[:, None]).at[0].set(-p[1:] / p[0]))
     if strip_zeros:
         return found
-    return fnp.where(real, found[fnp.argsort(found == 0)], complex(math.nan, math.nan))
+    return where(real, found[argsort(found == 0)], complex(math.nan, math.nan))
 
 
 def polyfit(
@@ -155,7 +168,7 @@ def polyfit(
     `full` adds the residuals, rank, singular values and `rcond`; `cov` adds the coefficients' covariance.
     """
     x, y = as_inexact("polyfit", x, y)
-    weights = fnp.ones_like(x) if w is None else as_array(w, "polyfit")
+    weights = ones_like(x) if w is None else as_array(w, "polyfit")
     if operator.index(deg) < 0:
         raise ValueError(f"polyfit: deg must not be negative, but got {deg}.")
     if x.ndim != 1 or not x.size or y.ndim > 2 or not x.shape == y.shape[:1] == weights.shape:
@@ -163,17 +176,17 @@ def polyfit(
             f"polyfit needs x and w of shape (n,), and y of shape (n,) or (n, k), with n > 0; "
             f"got {x.shape}, {weights.shape} and {y.shape}."
         )
-    rcond = len(x) * float(fnp.finfo(x.dtype).eps) if rcond is None else rcond
+    rcond = len(x) * float(finfo(x.dtype).eps) if rcond is None else rcond
     # Columns of equal length make a better conditioned system. They are found without squaring a large power.
-    powers = fnp.vander(x, deg + 1) * weights[:, None]
+    powers = vander(x, deg + 1) * weights[:, None]
     unit = unit_of(powers, (0,))[0]
     powers = powers / unit
-    length = fnp.sqrt(fnp.where((powers == 0).all(0), 1, (abs(powers) ** 2).sum(0)))
+    length = sqrt(where((powers == 0).all(0), 1, (abs(powers) ** 2).sum(0)))
     powers, scale = powers / length, length * unit
     fit, residuals, rank, s = lstsq(powers, (y.T * weights).T, rcond)
     fit = (fit.T / scale).T
     if full:
-        return fit, residuals, rank, s, fnp.asarray(rcond)
+        return fit, residuals, rank, s, asarray(rcond)
     if not cov:
         return fit
     spread = inv(powers.T @ powers) / scale[:, None] / scale

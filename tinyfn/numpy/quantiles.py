@@ -5,12 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import tinyfn.numpy as fnp
+from ml_dtypes import finfo
+
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.args import Axes
+from tinyfn.numpy import arithmetic
+from tinyfn.numpy.arithmetic import floor, maximum, minimum
+from tinyfn.numpy.creation import full
+from tinyfn.numpy.datatypes import iscomplexobj
+from tinyfn.numpy.logic import isfinite, isnan
+from tinyfn.numpy.manipulation import broadcast_to, moveaxis
 from tinyfn.numpy.operands import Axis, as_inexact, as_wide, to_axes, widened
+from tinyfn.numpy.reductions import cumsum
+from tinyfn.numpy.selection import take_along_axis, where
 from tinyfn.numpy.signals import between
 from tinyfn.numpy.sorting import argsort, sort
 
@@ -37,7 +46,7 @@ def _quantile(
         raise ValueError(f"{caller}: method must be one of {_METHODS}, but got {method!r}.")
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f"{caller}: weights need method='inverted_cdf', but got {method!r}.")
-    if fnp.iscomplexobj(a) or q.ndim > 1:
+    if iscomplexobj(a) or q.ndim > 1:
         raise ValueError(
             f"{caller} needs real data and a scalar or vector q, but got {a._aval} and {q._aval}."
         )
@@ -46,22 +55,22 @@ def _quantile(
     count = math.prod(a.shape[each] for each in axes)
 
     def as_rows(x: Array) -> Array:
-        return fnp.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, count)
+        return moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, count)
 
     rows, levels = as_rows(a), widened(q).ravel()
     whole = 100 if caller.endswith("percentile") else 1
-    missing = fnp.isnan(rows)
+    missing = isnan(rows)
     present = count - missing.sum(-1, keepdims=True)
     if not count:
-        result = fnp.full((*kept, q.size), math.nan)
+        result = full((*kept, q.size), math.nan)
     elif weights is not None:
-        amounts = fnp.where(missing, 0, as_rows(_spread(caller, weights, a, axes)))
+        amounts = where(missing, 0, as_rows(_spread(caller, weights, a, axes)))
         result = _by_weight(rows, amounts, levels / whole)
     else:
         result = _by_rank(widened(sort(rows)), present, levels, whole, method)
-    result = fnp.where(present < (1 if caller.startswith("nan") else count), math.nan, result)
+    result = where(present < (1 if caller.startswith("nan") else count), math.nan, result)
     shape = tuple([1 if each in axes else n for each, n in enumerate(a.shape)]) if keepdims else kept
-    return fnp.moveaxis(result, -1, 0).reshape(q.shape + shape).astype(a.dtype)
+    return moveaxis(result, -1, 0).reshape(q.shape + shape).astype(a.dtype)
 
 
 def _spread(caller: str, weights: ArrayLike, a: Array, axes: Axes) -> Array:
@@ -73,10 +82,8 @@ def _spread(caller: str, weights: ArrayLike, a: Array, axes: Axes) -> Array:
         raise ValueError(
             f"{caller}: weights of shape {weights.shape} fit neither {a.shape} nor its axes {axes}."
         )
-    aligned = fnp.moveaxis(
-        weights.reshape(weights.shape + (1,) * (a.ndim - len(axes))), range(len(axes)), axes
-    )
-    return fnp.broadcast_to(aligned, a.shape)
+    aligned = moveaxis(weights.reshape(weights.shape + (1,) * (a.ndim - len(axes))), range(len(axes)), axes)
+    return broadcast_to(aligned, a.shape)
 
 
 def _rank(levels: Array, whole: int, count: Array) -> tuple[Array, Array]:
@@ -86,16 +93,16 @@ def _rank(levels: Array, whole: int, count: Array) -> tuple[Array, Array]:
     A level that is the float nearest to a short decimal is taken to mean that decimal, and is multiplied in
     integers. For other levels, a product that is within rounding of a jump is taken to be on it.
     """
-    levels = fnp.where(levels < 0, 0, fnp.where(levels > whole, whole, levels))
+    levels = where(levels < 0, 0, where(levels > whole, whole, levels))
     rank = levels / whole * count
-    known, halves = lax.stop_gradient(rank), fnp.round(2 * rank) / 2
-    rounded = fnp.where(abs(known - halves) <= 2 * float(fnp.finfo(rank.dtype).eps) * known, halves, known)
-    parts = fnp.round(levels * (_PARTS // whole))
+    known, halves = lax.stop_gradient(rank), arithmetic.round(2 * rank) / 2
+    rounded = where(abs(known - halves) <= 2 * float(finfo(rank.dtype).eps) * known, halves, known)
+    parts = arithmetic.round(levels * (_PARTS // whole))
     is_decimal = parts / (_PARTS // whole) == levels
     parts = parts.astype(count.dtype)
     carried, rest = divmod(parts * (count % _PARTS), _PARTS)
-    below = fnp.where(is_decimal, parts * (count // _PARTS) + carried, rounded.astype(count.dtype))
-    past = fnp.where(is_decimal, rest.astype(rank.dtype) / _PARTS, rounded - fnp.floor(rounded))
+    below = where(is_decimal, parts * (count // _PARTS) + carried, rounded.astype(count.dtype))
+    past = where(is_decimal, rest.astype(rank.dtype) / _PARTS, rounded - floor(rounded))
     return below, past + (rank - known)
 
 
@@ -103,7 +110,7 @@ def _by_rank(ordered: Array, count: Array, levels: Array, whole: int, method: st
     """`count` says how many elements of each row of `ordered` are not NaN."""
 
     def at(position: Array) -> Array:
-        return fnp.take_along_axis(ordered, fnp.maximum(fnp.minimum(position, count - 1), 0), -1)
+        return take_along_axis(ordered, maximum(minimum(position, count - 1), 0), -1)
 
     below, past = _rank(levels, whole, count if method == "inverted_cdf" else count - 1)
     above = below + (past > 0)
@@ -111,7 +118,7 @@ def _by_rank(ordered: Array, count: Array, levels: Array, whole: int, method: st
         return between(at(below), at(below + 1), past)
     if method == "midpoint":
         low, high = at(below), at(above)
-        return fnp.where(fnp.isfinite(low + high), (low + high) * 0.5, low * 0.5 + high * 0.5)
+        return where(isfinite(low + high), (low + high) * 0.5, low * 0.5 + high * 0.5)
     if method == "nearest":
         return at(below + (past > 0.5))
     return at(below if method == "lower" else above if method == "higher" else above - 1)
@@ -119,10 +126,10 @@ def _by_rank(ordered: Array, count: Array, levels: Array, whole: int, method: st
 
 def _by_weight(rows: Array, weights: Array, fractions: Array) -> Array:
     order = argsort(rows)
-    reached = fnp.cumsum(fnp.take_along_axis(weights, order, -1), -1)[..., None, :]
+    reached = cumsum(take_along_axis(weights, order, -1), -1)[..., None, :]
     short = (reached / reached[..., -1:] < fractions[:, None]) | (reached == 0)
-    ranks = fnp.minimum(short.sum(-1), rows.shape[-1] - 1)
-    return fnp.take_along_axis(rows, fnp.take_along_axis(order, ranks, -1), -1)
+    ranks = minimum(short.sum(-1), rows.shape[-1] - 1)
+    return take_along_axis(rows, take_along_axis(order, ranks, -1), -1)
 
 
 def quantile(

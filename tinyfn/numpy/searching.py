@@ -6,7 +6,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.config import settings
@@ -19,8 +18,15 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.positions import saturated
+from tinyfn.numpy.arithmetic import maximum
 from tinyfn.numpy.conversion import as_element
+from tinyfn.numpy.creation import arange, full, zeros
+from tinyfn.numpy.flat_indices import unravel_index
+from tinyfn.numpy.joining import stack
+from tinyfn.numpy.manipulation import atleast_1d, moveaxis, ndim
 from tinyfn.numpy.operands import along, numeric, reject_out, widened_integer
+from tinyfn.numpy.reductions import cumsum
+from tinyfn.numpy.selection import where
 
 _METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
 _FEW = 16  # Comparing with this many elements in vector lanes is faster than gathering four of them.
@@ -46,11 +52,11 @@ def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) ->
     """The first `size` positions where a vector is true, padded with `fill`; and which of them are real."""
     count = mask.sum()
     size = static_size(count if size is None else size, caller)
-    slots = fnp.where(mask, fnp.cumsum(mask) - 1, size)
-    positions = fnp.full(size, fill, int)
+    slots = where(mask, cumsum(mask) - 1, size)
+    positions = full(size, fill, int)
     if size and mask.size:
-        positions = positions.at[slots].set(fnp.arange(mask.size), mode="drop")
-    return positions, fnp.arange(size) < count
+        positions = positions.at[slots].set(arange(mask.size), mode="drop")
+    return positions, arange(size) < count
 
 
 def _has_more_digits(x: Array, real: DType) -> bool:
@@ -156,9 +162,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
     if bins.ndim != 1:
         raise ValueError(f"digitize needs a vector of bins, but got shape {bins.shape}.")
     rising = ~apply(_sorts_before, bins[-1:], bins[:1]).any()
-    ascending = fnp.where(rising, bins, bins[::-1])
+    ascending = where(rising, bins, bins[::-1])
     found = searchsorted(ascending, x, "left" if right else "right", method=method or "scan")
-    return fnp.where(rising, found, len(bins) - found)
+    return where(rising, found, len(bins) - found)
 
 
 def nonzero(
@@ -169,13 +175,13 @@ def nonzero(
     if not a.ndim:
         raise ValueError("nonzero needs at least one axis. For a scalar, use nonzero(atleast_1d(a)).")
     flat, real = true_positions((a != 0).ravel(), size, "nonzero")
-    coordinates = fnp.unravel_index(flat, a.shape) if a.ndim > 1 and a.size else (flat,) * a.ndim
+    coordinates = unravel_index(flat, a.shape) if a.ndim > 1 and a.size else (flat,) * a.ndim
     if fill_value is None:
         return coordinates
     fills = fill_value if isinstance(fill_value, Sequence) else (fill_value,) * a.ndim
-    if len(fills) != a.ndim or any(map(fnp.ndim, fills)):
+    if len(fills) != a.ndim or any(map(ndim, fills)):
         raise ValueError(f"nonzero: fill_value must be a scalar or {a.ndim} of them, but got {fill_value}.")
-    return tuple([fnp.where(real, x, fill) for x, fill in zip(coordinates, fills)])
+    return tuple([where(real, x, fill) for x, fill in zip(coordinates, fills)])
 
 
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
@@ -186,7 +192,7 @@ def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None
 def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """The coordinates of the nonzero elements, one row for each."""
     a = as_array(a, "argwhere")
-    return fnp.stack(nonzero(fnp.atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : a.ndim]
+    return stack(nonzero(atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : a.ndim]
 
 
 def bincount(
@@ -204,12 +210,12 @@ def bincount(
         raise ValueError(
             f"bincount needs a vector, and weights of its shape, but got {x.shape} and {amounts.shape}."
         )
-    x = fnp.maximum(x, 0)
+    x = maximum(x, 0)
     if length is None:
         needed = concrete(x.max(), "bincount", "length") + 1 if x.size else 0
         length = max(needed, static_size(minlength, "bincount", "minlength"))
     amounts = convert(amounts, widened_integer(amounts._aval.dtype))
-    totals = fnp.zeros(static_size(length, "bincount", "length"), amounts.dtype)
+    totals = zeros(static_size(length, "bincount", "length"), amounts.dtype)
     return totals.at[x].add(amounts, mode="drop") if totals.size else totals
 
 
@@ -239,10 +245,10 @@ def _compress(
     if size is not None and not 0 <= size <= n:
         raise ValueError(f"{caller}: size must be between 0 and {n}, but got {size}.")
     positions, real = true_positions(mask[:n], size, caller)
-    chosen = fnp.moveaxis(a, axis, -1)[..., positions]
+    chosen = moveaxis(a, axis, -1)[..., positions]
     if size is not None:
-        chosen = fnp.where(real, chosen, as_element(fill, a._aval.dtype))
-    return fnp.moveaxis(chosen, -1, axis)
+        chosen = where(real, chosen, as_element(fill, a._aval.dtype))
+    return moveaxis(chosen, -1, axis)
 
 
 def extract(

@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, promote
 from tinyfn.core.promotion import join
 from tinyfn.numpy.conversion import as_element
+from tinyfn.numpy.creation import arange, full, ones, zeros
+from tinyfn.numpy.datatypes import iscomplexobj
+from tinyfn.numpy.editing import diff
+from tinyfn.numpy.joining import concatenate
+from tinyfn.numpy.logic import isnan
+from tinyfn.numpy.manipulation import moveaxis, roll
+from tinyfn.numpy.reductions import cumsum
 from tinyfn.numpy.searching import comparable, equal_exactly, searchsorted, true_positions
+from tinyfn.numpy.selection import where
 from tinyfn.numpy.sorting import argsort, lexsort, sort
 
 _FEW = 64  # Up to here, comparing with every candidate is faster than sorting them and searching.
@@ -38,13 +45,13 @@ def _selected(caller: str, x: Array, mask: Array, size: int | None, fill_value: 
     """The rows of `x` where `mask` holds. The padding is by default the first of them, or else zero."""
     positions, real = true_positions(mask, size, caller)
     if not len(x):
-        return fnp.full(real.shape + x.shape[1:], 0 if fill_value is None else fill_value, x.dtype)
+        return full(real.shape + x.shape[1:], 0 if fill_value is None else fill_value, x.dtype)
     rows = x[positions]
     if size is None:
         return rows
     real = real.reshape(real.shape + (1,) * (x.ndim - 1))
-    fill = fnp.where(real[:1], rows[:1], 0) if fill_value is None else fill_value
-    return fnp.where(real, rows, as_element(fill, x._aval.dtype))
+    fill = where(real[:1], rows[:1], 0) if fill_value is None else fill_value
+    return where(real, rows, as_element(fill, x._aval.dtype))
 
 
 def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
@@ -52,8 +59,8 @@ def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
     later, earlier = ordered[1:], ordered[:-1]
     differs = later != earlier
     if equal_nan and ordered._aval.dtype.is_inexact:
-        differs = differs & ~(fnp.isnan(later) & fnp.isnan(earlier))
-    return fnp.concatenate([fnp.ones(min(len(ordered), 1), bool), differs.any(tuple(range(1, ordered.ndim)))])
+        differs = differs & ~(isnan(later) & isnan(earlier))
+    return concatenate([ones(min(len(ordered), 1), bool), differs.any(tuple(range(1, ordered.ndim)))])
 
 
 def unique(
@@ -74,27 +81,27 @@ def unique(
     The padding up to `size` is `fill_value`, or else the smallest element.
     """
     ar = as_array(ar, "unique")
-    rows = ar.ravel() if axis is None else fnp.moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
+    rows = ar.ravel() if axis is None else moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
     n = len(rows)
     if not n and size and fill_value is None:
         raise ValueError(
             f"unique: an empty array has no element to pad to size={size} with. Pass fill_value."
         )
     keys = rows.reshape(n, math.prod(rows.shape[1:]))
-    if fnp.iscomplexobj(keys):  # All NaNs must sort together, whichever part they are in.
-        keys = fnp.where(fnp.isnan(keys), math.nan, keys)
-    order = lexsort(keys.T[::-1]) if keys.size else fnp.arange(n)
+    if iscomplexobj(keys):  # All NaNs must sort together, whichever part they are in.
+        keys = where(isnan(keys), math.nan, keys)
+    order = lexsort(keys.T[::-1]) if keys.size else arange(n)
     ordered = rows[order]
     starts = _run_starts(ordered, equal_nan)
     values = _selected("unique", ordered, starts, size, fill_value)
-    results = [values if axis is None else fnp.moveaxis(values, 0, axis)]
+    results = [values if axis is None else moveaxis(values, 0, axis)]
     if return_index:
         results.append(_selected("unique", order, starts, size, None))
     if return_inverse:
-        inverse = fnp.zeros(n, int).at[order].set(fnp.cumsum(starts) - 1, unique_indices=True)
+        inverse = zeros(n, int).at[order].set(cumsum(starts) - 1, unique_indices=True)
         results.append(inverse.reshape(ar.shape) if axis is None else inverse)
     if return_counts:
-        results.append(fnp.diff(true_positions(starts, len(values) + 1, "unique", fill=n)[0]))
+        results.append(diff(true_positions(starts, len(values) + 1, "unique", fill=n)[0]))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -155,7 +162,7 @@ def union1d(
 ) -> Array:
     """The sorted values that are in either array."""
     return unique(
-        fnp.concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value
+        concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value
     )
 
 
@@ -211,11 +218,11 @@ def setxor1d(
     """The sorted values that are in exactly one of the arrays."""
     parts = [x.ravel() for x in promote("setxor1d", ar1, ar2)]
     if assume_unique:
-        ordered = sort(fnp.concatenate(parts))
+        ordered = sort(concatenate(parts))
         starts = _run_starts(ordered, equal_nan=False)
-        alone = starts & fnp.roll(starts, -1)
+        alone = starts & roll(starts, -1)
     else:
         a, b = map(sort, parts)
         kept = [_run_starts(x) & isin(x, other, invert=True) for x, other in ((a, b), (b, a))]
-        ordered, alone = lax.sort_key_val(fnp.concatenate([a, b]), fnp.concatenate(kept))
+        ordered, alone = lax.sort_key_val(concatenate([a, b]), concatenate(kept))
     return _selected("setxor1d", ordered, alone, size, fill_value)

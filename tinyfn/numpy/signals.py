@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
@@ -18,9 +17,19 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.products import check_precision
+from tinyfn.numpy import arithmetic
+from tinyfn.numpy.arithmetic import minimum
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.datatypes import iscomplexobj, result_type
+from tinyfn.numpy.editing import diff
+from tinyfn.numpy.joining import concatenate
+from tinyfn.numpy.logic import isfinite, isinf, isnan
+from tinyfn.numpy.manipulation import expand_dims, moveaxis, ndim, shape
 from tinyfn.numpy.offsets import difference, has_long_integers
 from tinyfn.numpy.operands import as_inexact, as_wide, wide_dtype
+from tinyfn.numpy.reductions import cumsum
 from tinyfn.numpy.searching import searchsorted
+from tinyfn.numpy.selection import where
 from tinyfn.numpy.sorting import argsort
 
 
@@ -59,7 +68,7 @@ def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     plain, masked = (functools.partial(apply, _slide, signal, kernel, mode, flag) for flag in (False, True))
     if mode == "valid" or not kernel._aval.dtype.is_inexact:
         return plain()
-    finite = fnp.isfinite(kernel).all()
+    finite = isfinite(kernel).all()
     if isinstance(finite, Tracer):
         return lax.cond(finite, plain, masked)
     return plain() if finite else masked()
@@ -101,13 +110,13 @@ def between(low: Array, high: Array, past: Array) -> Array:
     It is measured from the nearer end, so each end is met exactly, even where the other is infinite.
     """
     is_far = past > 0.5
-    near, far = fnp.where(is_far, high, low), fnp.where(is_far, low, high)
-    step = fnp.where(is_far, 1 - past, past)
+    near, far = where(is_far, high, low), where(is_far, low, high)
+    step = where(is_far, 1 - past, past)
     # Where the gap is not finite, the ends are weighed instead. That way has no slope in `past`, which is infinite.
-    has_gap = fnp.isfinite(far - near)
+    has_gap = isfinite(far - near)
     weight = lax.stop_gradient(step)
-    weighed = fnp.where((weight == 0) | (near == far), near, near * (1 - weight) + far * weight)
-    return fnp.where(has_gap, near + step * fnp.where(has_gap, far - near, 0), weighed)
+    weighed = where((weight == 0) | (near == far), near, near * (1 - weight) + far * weight)
+    return where(has_gap, near + step * where(has_gap, far - near, 0), weighed)
 
 
 def _fraction_past(x: Array, low: Array, high: Array) -> Array:
@@ -116,10 +125,10 @@ def _fraction_past(x: Array, low: Array, high: Array) -> Array:
         real = inexact_dtype(x._aval.dtype)
         x, low, high = (difference(each, low, real) for each in (x, low, high))
     width = 0.5 * high - 0.5 * low  # Halves cannot overflow.
-    is_step = (width == 0) | fnp.isinf(width)
-    is_past = (x >= high) | (fnp.isinf(low) & (x > low))
-    fraction = fnp.where(is_step, 0, 0.5 * x - 0.5 * low) / fnp.where(is_step, 1, width)
-    return fnp.where(is_step, fnp.where(fnp.isnan(x), math.nan, is_past), fraction)
+    is_step = (width == 0) | isinf(width)
+    is_past = (x >= high) | (isinf(low) & (x > low))
+    fraction = where(is_step, 0, 0.5 * x - 0.5 * low) / where(is_step, 1, width)
+    return where(is_step, where(isnan(x), math.nan, is_past), fraction)
 
 
 def interp(
@@ -137,7 +146,7 @@ def interp(
     (floats, position_dtype), ((fp,), value_dtype) = as_wide("interp", x, xp), as_wide("interp", fp)
     common = promote("interp", x, xp)
     x, xp = common if has_long_integers(common[0]) and period is None else floats
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or fnp.iscomplexobj(x):
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or iscomplexobj(x):
         raise ValueError(
             f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}."
         )
@@ -146,14 +155,14 @@ def interp(
             f"interp: left and right are numbers or 'extrapolate', but got {left!r} and {right!r}."
         )
     if period is not None:
-        if fnp.ndim(period):
-            raise ValueError(f"interp: period must be a scalar, but has shape {fnp.shape(period)}.")
-        period = fnp.abs(period)
+        if ndim(period):
+            raise ValueError(f"interp: period must be a scalar, but has shape {shape(period)}.")
+        period = arithmetic.abs(period)
         x, xp, order = x % period, xp % period, argsort(xp % period)
         xp, fp = xp[order], fp[order]
         xp, fp = (
-            fnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
-            fnp.concatenate([fp[-1:], fp, fp[:1]]),
+            concatenate([xp[-1:] - period, xp, xp[:1] + period]),
+            concatenate([fp[-1:], fp, fp[:1]]),
         )
     # Beyond an end that is not extrapolated, the line is not evaluated: it could overflow, and spoil a gradient.
     outside = [
@@ -162,14 +171,14 @@ def interp(
         if period is None and not isinstance(value, str)
     ]
     start = searchsorted(xp[1:-1], x, "right")
-    end = fnp.minimum(start + 1, len(xp) - 1)
+    end = minimum(start + 1, len(xp) - 1)
     for beyond, at, _ in outside:
-        x = fnp.where(beyond, at, x)
+        x = where(beyond, at, x)
     y = between(fp[start], fp[end], _fraction_past(x, xp[start], xp[end]))
     for beyond, _, value in outside:
-        y = fnp.where(beyond, value, y)
+        y = where(beyond, value, y)
     given = [value for value in (left, right) if outside and not (value is None or isinstance(value, str))]
-    return y.astype(fnp.result_type(position_dtype.storage, value_dtype.storage, *given))
+    return y.astype(result_type(position_dtype.storage, value_dtype.storage, *given))
 
 
 def gradient(
@@ -194,7 +203,7 @@ def gradient(
             f"gradient got {len(spacings)} spacings for {len(axes)} axes. Pass one, or one for each."
         )
     slopes = [
-        convert(fnp.moveaxis(_slopes(fnp.moveaxis(f, each, -1), h, wide_dtype(dtype)), -1, each), dtype)
+        convert(moveaxis(_slopes(moveaxis(f, each, -1), h, wide_dtype(dtype)), -1, each), dtype)
         for each, h in zip(axes, spacings)
     ]
     return slopes[0] if len(slopes) == 1 else slopes
@@ -216,7 +225,7 @@ def _slopes(f: Array, spacing: Array, dtype: DType) -> Array:
         inner = (secants[..., :-1] * widths[1:] + secants[..., 1:] * widths[:-1]) / (widths[1:] + widths[:-1])
     else:
         inner = _steps(f, dtype, 2) * 0.5 / widths
-    return fnp.concatenate([secants[..., :1], inner, secants[..., -1:]], -1)
+    return concatenate([secants[..., :1], inner, secants[..., -1:]], -1)
 
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
@@ -226,11 +235,11 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     """
     (y, widths), dtype = as_wide("trapezoid", y, dx if x is None else x)
     if x is None:
-        widths = fnp.moveaxis(fnp.expand_dims(widths, range(y.ndim - widths.ndim)), axis, -1)
+        widths = moveaxis(expand_dims(widths, range(y.ndim - widths.ndim)), axis, -1)
     else:
         x = as_array(x, "trapezoid")
-        widths = _steps(fnp.moveaxis(x, axis, -1) if x.ndim != 1 else x, wide_dtype(dtype))
-    y = fnp.moveaxis(y, axis, -1)
+        widths = _steps(moveaxis(x, axis, -1) if x.ndim != 1 else x, wide_dtype(dtype))
+    y = moveaxis(y, axis, -1)
     return convert((widths * (0.5 * y[..., 1:] + 0.5 * y[..., :-1])).sum(-1), dtype)
 
 
@@ -243,11 +252,11 @@ def unwrap(
         raise ValueError(f"unwrap needs real phases, but got {dtype}. Use angle to get them.")
     # Jumps need a sign, and more room than the phases themselves.
     working = wide_dtype(dtype) if dtype.is_inexact else dtypes.SIGNED[max(dtype.itemsize, 4)]
-    p, period = fnp.moveaxis(fnp.asarray(p, working), axis, -1), abs(fnp.asarray(period, working))
-    jumps, half = fnp.diff(p), period / 2
-    turns, wrapped = fnp.divmod(jumps, period)
+    p, period = moveaxis(asarray(p, working), axis, -1), abs(asarray(period, working))
+    jumps, half = diff(p), period / 2
+    turns, wrapped = arithmetic.divmod(jumps, period)
     turns += (wrapped > half) | ((wrapped == half) & (jumps < 0))
     # Whole turns are summed, since rounded corrections would drift.
-    turns = fnp.cumsum(fnp.where(abs(jumps) < (half if discont is None else discont), 0, turns), -1)
-    unwrapped = fnp.concatenate([p[..., :1], p[..., 1:] - turns * period], -1)
-    return convert(fnp.moveaxis(unwrapped, -1, axis), dtype)
+    turns = cumsum(where(abs(jumps) < (half if discont is None else discont), 0, turns), -1)
+    unwrapped = concatenate([p[..., :1], p[..., 1:] - turns * period], -1)
+    return convert(moveaxis(unwrapped, -1, axis), dtype)

@@ -6,10 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy.creation import zeros
+from tinyfn.numpy.datatypes import promote_types
+from tinyfn.numpy.joining import concatenate, split
+from tinyfn.numpy.manipulation import flip
 
 
 def _with_axis(
@@ -63,7 +66,7 @@ def argsort(
 def sort_complex(a: ArrayLike) -> Array:
     """Sorts the last axis by real part and then by imaginary part, and gives a complex array."""
     result = sort(as_array(a, "sort_complex"))
-    return result.astype(fnp.promote_types(result.dtype, "complex64"))
+    return result.astype(promote_types(result.dtype, "complex64"))
 
 
 def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
@@ -74,7 +77,7 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     if len({key.shape for key in arrays}) > 1:
         raise ValueError(f"lexsort needs keys of one shape, but got {[key.shape for key in arrays]}.")
     if not arrays[0].ndim:
-        return fnp.zeros((), int)
+        return zeros((), int)
     axis = normalize_axis(axis, arrays[0].ndim, "lexsort")
     positions = lax.broadcasted_iota(int, arrays[0].shape, axis)
     return lax.sort((*reversed(arrays), positions), axis, num_keys=len(arrays))[-1]
@@ -84,18 +87,18 @@ def _split_after(caller: str, x: Array, kth: int, axis: int) -> list[Array]:
     n = x.shape[axis]
     if not -n <= operator.index(kth) < n:
         raise ValueError(f"{caller}: kth={kth} is out of bounds for an axis of size {n}.")
-    return fnp.split(x, [kth % n + 1], axis)
+    return split(x, [kth % n + 1], axis)
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """Puts the element of rank `kth` in place, with smaller ones before it and larger ones after."""
     a, axis = _with_axis("partition", a, axis)
     low, high = _split_after("partition", sort(a, axis), kth, axis)
-    return fnp.concatenate([low, fnp.flip(high, axis)], axis)
+    return concatenate([low, flip(high, axis)], axis)
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The positions that partition `a` around its element of rank `kth`."""
     a, axis = _with_axis("argpartition", a, axis)
     low, high = _split_after("argpartition", argsort(a, axis, dtype="int32"), kth, axis)
-    return fnp.concatenate([low, sort(high, axis)], axis)
+    return concatenate([low, sort(high, axis)], axis)

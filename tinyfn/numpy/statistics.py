@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.dtypes import DType
+from tinyfn.numpy.arithmetic import clip, maximum
+from tinyfn.numpy.creation import ones
+from tinyfn.numpy.datatypes import iscomplexobj
+from tinyfn.numpy.diagonals import diagonal
+from tinyfn.numpy.elementary import sqrt
+from tinyfn.numpy.joining import concatenate
+from tinyfn.numpy.manipulation import atleast_2d
 from tinyfn.numpy.moments import unit_of
 from tinyfn.numpy.offsets import shifted_floats
 from tinyfn.numpy.operands import as_wide, wide_dtype
@@ -24,8 +30,8 @@ def _variables(
     result = as_wide(caller, *parts)[1] if dtype is None else to_dtype(dtype)
     if not result.is_inexact:
         raise ValueError(f"{caller}: dtype must be floating or complex, but got {dtype}.")
-    rows = [fnp.atleast_2d(x if rowvar else x.T) for x in parts]
-    return fnp.concatenate([shifted_floats(x, (1,), wide_dtype(result)) for x in rows]), result
+    rows = [atleast_2d(x if rowvar else x.T) for x in parts]
+    return concatenate([shifted_floats(x, (1,), wide_dtype(result)) for x in rows]), result
 
 
 def _covariance(data: Array, weights: ArrayLike, freedom: Array, center: Array, result: DType) -> Array:
@@ -51,11 +57,11 @@ def cov(
     count = data.shape[1]
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
-        return _covariance(data, 1, fnp.maximum(count - ddof, 0), data.mean(1, keepdims=True), result)
+        return _covariance(data, 1, maximum(count - ddof, 0), data.mean(1, keepdims=True), result)
     if fweights is not None and as_array(fweights, "cov")._aval.dtype.is_inexact:
         raise TypeError("cov: fweights are counts, and must be integers. For other weights, use aweights.")
     repeats, importance = (
-        fnp.ones(count, data.real.dtype) if w is None else abs(as_array(w, "cov").astype(data.real.dtype))
+        ones(count, data.real.dtype) if w is None else abs(as_array(w, "cov").astype(data.real.dtype))
         for w in (fweights, aweights)
     )
     if repeats.shape != (count,) or importance.shape != (count,):
@@ -74,7 +80,7 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtyp
     c = cov(data / unit_of(data, (1,)))
     if not c.ndim:
         return convert(c / c, result)
-    deviations = fnp.sqrt(fnp.diagonal(c).real)
+    deviations = sqrt(diagonal(c).real)
     c = c / deviations[:, None] / deviations
-    real = fnp.clip(c.real, -1, 1)
-    return convert(real + 1j * fnp.clip(c.imag, -1, 1) if fnp.iscomplexobj(c) else real, result)
+    real = clip(c.real, -1, 1)
+    return convert(real + 1j * clip(c.imag, -1, 1) if iscomplexobj(c) else real, result)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numpy import arithmetic
+from tinyfn.numpy.creation import arange
+from tinyfn.numpy.datatypes import result_type
+from tinyfn.numpy.elementary import cos, exp, i0, sqrt
 from tinyfn.numpy.searching import static_size
+from tinyfn.numpy.selection import where
 
 
 def _across(caller: str, size: int) -> Array:
     """Points from -1 to 1. A single one lies in the middle."""
     size = static_size(size if isinstance(size, Array) else max(size, 0), caller, "M")
-    return (2 * fnp.arange(size, dtype=float) - (size - 1)) / max(size - 1, 1)
+    return (2 * arange(size, dtype=float) - (size - 1)) / max(size - 1, 1)
 
 
 def bartlett(M: int) -> Array:
@@ -25,25 +29,25 @@ def bartlett(M: int) -> Array:
 def blackman(M: int) -> Array:
     """Blackman's window of `M` points: a constant and two cosines."""
     angle = math.pi * _across("blackman", M)
-    return 0.42 + 0.5 * fnp.cos(angle) + 0.08 * fnp.cos(2 * angle)
+    return 0.42 + 0.5 * cos(angle) + 0.08 * cos(2 * angle)
 
 
 def hamming(M: int) -> Array:
     """Hamming's window of `M` points: a raised cosine that ends at 0.08."""
-    return 0.54 + 0.46 * fnp.cos(math.pi * _across("hamming", M))
+    return 0.54 + 0.46 * cos(math.pi * _across("hamming", M))
 
 
 def hanning(M: int) -> Array:
     """Hann's window of `M` points: a raised cosine that ends at zero."""
-    return 0.5 + 0.5 * fnp.cos(math.pi * _across("hanning", M))
+    return 0.5 + 0.5 * cos(math.pi * _across("hanning", M))
 
 
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """Kaiser's window of `M` points, which narrows as `beta` grows."""
     x = _across("kaiser", M)
-    height, beta = fnp.sqrt((1 - x) * (1 + x)), fnp.abs(beta)
+    height, beta = sqrt((1 - x) * (1 + x)), arithmetic.abs(beta)
     # Scaled Bessel functions cannot overflow, but have a kink at zero, so they serve only a large beta.
     is_large = beta > 1
-    small, large = fnp.where(is_large, 0, beta), fnp.where(is_large, beta, 1).astype(fnp.result_type(beta, x))
-    scaled = lax.bessel_i0e(large * height) / lax.bessel_i0e(large) * fnp.exp(-large * (x * x / (1 + height)))
-    return fnp.where(is_large, scaled, fnp.i0(small * height) / fnp.i0(small.astype(large.dtype)))
+    small, large = where(is_large, 0, beta), where(is_large, beta, 1).astype(result_type(beta, x))
+    scaled = lax.bessel_i0e(large * height) / lax.bessel_i0e(large) * exp(-large * (x * x / (1 + height)))
+    return where(is_large, scaled, i0(small * height) / i0(small.astype(large.dtype)))

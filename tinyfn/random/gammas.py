@@ -13,12 +13,12 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.ir.args import Shape
+from tinyfn.numerics.exponentials import softmax
 from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.rejection import first_accepted
-from tinyfn.scipy.special import softmax
 from tinyfn.transforms.custom.functions import custom_jvp
 from tinyfn.transforms.jit.jit import jit
 

@@ -10,14 +10,14 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
+from tinyfn.numerics.arguments import inexact
+from tinyfn.numerics.exponentials import log_softmax
 from tinyfn.numpy.operands import widened
 from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
 from tinyfn.random.gammas import finite_exponent, loggamma
 from tinyfn.random.keys import split
-from tinyfn.scipy.special import log_softmax
-from tinyfn.scipy.special.arguments import inexact
 
 
 def _square_root(cov: Array, method: str) -> Array:

@@ -10,10 +10,10 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
+from tinyfn.numerics.arguments import is_double
+from tinyfn.numerics.gaussian_tail import mills_ratio
 from tinyfn.random.arguments import ShapeLike, float_parameters
 from tinyfn.random.uniforms import positive_unit
-from tinyfn.scipy.special.arguments import is_double
-from tinyfn.scipy.special.gaussian import mills_ratio
 
 _TAIL_FROM = 1.5  # For an interval that starts further out, `erf` is too close to 1 to tell samples apart.
 _SQRT_2 = math.sqrt(2)

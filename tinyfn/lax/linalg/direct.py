@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tinyfn import lax
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -13,6 +12,8 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Function, Nested
+from tinyfn.lax.creation import broadcasted_iota
+from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg import elimination
 from tinyfn.lax.linalg.matrices import (
     as_matrices,
@@ -26,6 +27,7 @@ from tinyfn.lax.linalg.matrices import (
     upper_part,
 )
 from tinyfn.lax.linalg.steps import Step, each_matrix
+from tinyfn.lax.movement import concatenate
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
 
@@ -129,9 +131,9 @@ def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     """Pivoted LU: both factors in one matrix, the row swapped in at each step, and the final row order."""
     x = as_matrices(x, "lu")
     if not x.size:
-        order = lax.broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
+        order = broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
         return x, order[..., : min(x.shape[-2:])], order
-    factors, pivots, order = _run(elimination.lu, lax.stop_gradient(x))
+    factors, pivots, order = _run(elimination.lu, stop_gradient(x))
     return _factors_of(x, factors, order), pivots, order
 
 
@@ -153,10 +155,10 @@ def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     tangent = left @ below + above @ right
     if m > k:  # The rows under the square corner times `right` are those of `a`.
         rest = triangular_solve(right, da[..., k:, :]) - factors[..., k:, :] @ above
-        tangent = lax.concatenate([tangent, rest], da.ndim - 2)
+        tangent = concatenate([tangent, rest], da.ndim - 2)
     if n > k:  # And `left` times the columns beside it.
         rest = _solve_triangle(True, True, left, da[..., k:]) - below @ factors[..., k:]
-        tangent = lax.concatenate([tangent, rest], da.ndim - 1)
+        tangent = concatenate([tangent, rest], da.ndim - 1)
     return factors, tangent
 
 
@@ -169,7 +171,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
             f"entries, but got {pivots.dtype}{list(pivots.shape)}."
         )
     if not pivots.size:
-        return lax.broadcasted_iota("int32", (*pivots.shape[:-1], permutation_size), pivots.ndim - 1)
+        return broadcasted_iota("int32", (*pivots.shape[:-1], permutation_size), pivots.ndim - 1)
     return _run(elimination.order_after_swaps, pivots[..., None], size=permutation_size)[0]
 
 
@@ -201,7 +203,7 @@ def _solve(a: Array, b: Array) -> Array:
 @functools.partial(_solve.defjvp, symbolic_zeros=True)
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
-    factors, _, order = lu(lax.stop_gradient(a))
+    factors, _, order = lu(stop_gradient(a))
     x = _solve_factored(False, a, factors, order, b)
     return x, _solve_factored(False, a, factors, order, _residual_change(da, x, db))
 

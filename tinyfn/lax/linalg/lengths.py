@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import convert
@@ -20,6 +19,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.control_flow import cond
 from tinyfn.lax.formulas import bits_of, each_part, real_and_imag
 from tinyfn.transforms.custom.functions import custom_jvp
 
@@ -67,9 +67,7 @@ def _length(axes: Axes | None, squares_fit: bool, parts: list[Array]) -> Array:
         return size
     if not isinstance(size, Tracer) or sum(x.size for x in parts) <= _SHORT * size.size:
         return apply(_rescaled_length, parts, axes)
-    return lax.cond(
-        apply(_all_in_range, size), lambda: size, lambda: apply(_rescaled_length, parts, axes, size)
-    )
+    return cond(apply(_all_in_range, size), lambda: size, lambda: apply(_rescaled_length, parts, axes, size))
 
 
 def _total(terms: list[_Term]) -> _Term:

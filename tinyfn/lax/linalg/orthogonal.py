@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import dtypes
+from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve, triangular_solve
 from tinyfn.lax.linalg.matrices import (
@@ -21,6 +21,7 @@ from tinyfn.lax.linalg.matrices import (
     resized,
     rows_in_order,
 )
+from tinyfn.lax.movement import concatenate
 from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
 
@@ -34,7 +35,7 @@ def qr(
     full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
     if not pivoting:
         return tuple(_qr(full, x))
-    (order,) = lapack.call(lapack.column_pivots, lax.stop_gradient(x), (x.shape[-1:], dtypes.int32))
+    (order,) = lapack.call(lapack.column_pivots, stop_gradient(x), (x.shape[-1:], dtypes.int32))
     return *_qr(full, rows_in_order(x.mT, order).mT), order
 
 
@@ -62,9 +63,9 @@ def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[
     rotation = below - adjoint(below) + diagonal_part(change - hermitian_part(change))
     dq, dr = q @ (rotation - change) + scaled, (change - rotation) @ r[..., :k]
     if da.shape[-1] > k:
-        dr = lax.concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
+        dr = concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
     if full:
-        dq = lax.concatenate([dq, _extra_columns_change(q, dq)], da.ndim - 1)
+        dq = concatenate([dq, _extra_columns_change(q, dq)], da.ndim - 1)
         dr = resized(dr, *da.shape[-2:])
     return results, [dq, dr]
 

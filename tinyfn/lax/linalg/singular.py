@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
@@ -23,6 +23,7 @@ from tinyfn.lax.linalg.matrices import (
 )
 from tinyfn.lax.linalg.ties import shifts_and_turns
 from tinyfn.lax.operands import unsupported
+from tinyfn.lax.solves import custom_linear_solve
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
@@ -120,7 +121,7 @@ def nearest_isometry(a: Array) -> Array:
     """`u @ vh`. Unlike its factors, it has derivatives of every order where singular values repeat."""
     if a.shape[-2] < a.shape[-1]:
         return nearest_isometry(a.mT).mT
-    return _isometry(a, *_svd(False, lax.stop_gradient(a)))
+    return _isometry(a, *_svd(False, stop_gradient(a)))
 
 
 @custom_jvp
@@ -144,6 +145,4 @@ def _lyapunov(p: Array, s: Array, vh: Array, c: Array) -> Array:
     def by_factors(_: Any, c: Array) -> Array:
         return adjoint(vh) @ ((vh @ c @ adjoint(vh)) / (s[..., None, :] + s[..., :, None])) @ vh
 
-    return lax.custom_linear_solve(
-        lambda x: p @ x + x @ p, c, by_factors, lambda _, c: by_factors(_, c.mT).mT
-    )
+    return custom_linear_solve(lambda x: p @ x + x @ p, c, by_factors, lambda _, c: by_factors(_, c.mT).mT)

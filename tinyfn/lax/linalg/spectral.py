@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType
+from tinyfn.lax import elementwise
+from tinyfn.lax.creation import broadcasted_iota
+from tinyfn.lax.elementwise import sqrt
 from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
@@ -109,7 +111,7 @@ def eig(
     if compute_left_eigenvectors:
         left = adjoint(solve(right, identity_like(right)))
         left = left / _largest_entries(left, left)
-        results.append(left / lax.sqrt((left * left.conj()).real.sum(-2, keepdims=True)))
+        results.append(left / sqrt((left * left.conj()).real.sum(-2, keepdims=True)))
     return [*results, right] if compute_right_eigenvectors else results
 
 
@@ -117,7 +119,7 @@ def _largest_entries(x: Array, vectors: Array) -> Array:
     """From each column of `x`, the entry in the row where that column of `vectors` is largest."""
     if not x.size:
         return x
-    rows = lax.broadcasted_iota("int32", x.shape, x.ndim - 2)
+    rows = broadcasted_iota("int32", x.shape, x.ndim - 2)
     return (x * (rows == abs(vectors).argmax(-2, keepdims=True))).sum(-2, keepdims=True)
 
 
@@ -138,7 +140,7 @@ def _eig_jvp(differentiable: bool, primals: Any, tangents: Any) -> tuple[list[Ar
     moved = vectors @ turns
     stretch = (vectors.conj() * moved).real.sum(-2, keepdims=True)
     turn = (_largest_entries(moved, vectors) / _largest_entries(vectors, vectors)).imag
-    return [values, vectors], [shifts, moved - vectors * lax.complex(stretch, turn)]
+    return [values, vectors], [shifts, moved - vectors * elementwise.complex(stretch, turn)]
 
 
 @custom_jvp

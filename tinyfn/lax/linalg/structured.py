@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.lax.control_flow import scan
+from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.linalg.lengths import length
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, choose, identity_like, lower_part, upper_part
+from tinyfn.lax.movement import concatenate, transpose
 from tinyfn.lax.operands import unsupported
 
 
 def _to_front(x: Array, axis: int) -> Array:
     axis %= x.ndim
-    return lax.transpose(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
+    return transpose(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
 
 
 def tridiagonal_solve(
@@ -33,11 +35,11 @@ def tridiagonal_solve(
         return b
     last = b.ndim - 2
     dl, d, du = (x[..., None] for x in bands)
-    rows = _to_front(lax.concatenate([dl, d, du.at[..., -1, :].set(0), b], last + 1), -2)
+    rows = _to_front(concatenate([dl, d, du.at[..., -1, :].set(0), b], last + 1), -2)
 
     def advanced(row: Array) -> Array:
         """A row holds three coefficients, then its right side. This drops the first coefficient."""
-        return lax.concatenate([row[..., 1:3], lax.full_like(row[..., :1], 0), row[..., 3:]], last)
+        return concatenate([row[..., 1:3], full_like(row[..., :1], 0), row[..., 3:]], last)
 
     def eliminate(held: Array, row: Array) -> tuple[Array, Array]:
         swap = abs(row[..., :1]) > abs(held[..., :1])
@@ -48,10 +50,10 @@ def tridiagonal_solve(
         x = (row[..., 3:] - row[..., 1:2] * later[0] - row[..., 2:3] * later[1]) / row[..., :1]
         return (x, later[0]), x
 
-    final, upper = lax.scan(eliminate, advanced(rows[0]), rows[1:])
-    zeros = lax.full_like(final[..., 3:], 0)
-    _, x = lax.scan(substitute, (zeros, zeros), lax.concatenate([upper, final[None]], 0), reverse=True)
-    return lax.transpose(x, (*range(1, last + 1), 0, last + 1))
+    final, upper = scan(eliminate, advanced(rows[0]), rows[1:])
+    zeros = full_like(final[..., 3:], 0)
+    _, x = scan(substitute, (zeros, zeros), concatenate([upper, final[None]], 0), reverse=True)
+    return transpose(x, (*range(1, last + 1), 0, last + 1))
 
 
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
@@ -72,8 +74,8 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
         cosine, sine = a / radius, b / radius
         return cosine * w - sine * row, cosine * row + sine * w
 
-    _, rows = lax.scan(rotate, w, (lax.iota("int32", w.shape[-1]), _to_front(r, -2)))
-    return upper_part(lax.transpose(rows, (*range(1, w.ndim), 0, w.ndim)))
+    _, rows = scan(rotate, w, (iota("int32", w.shape[-1]), _to_front(r, -2)))
+    return upper_part(transpose(rows, (*range(1, w.ndim), 0, w.ndim)))
 
 
 def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
@@ -90,4 +92,4 @@ def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
         return q - tau * vector * (adjoint(vector) @ q), None
 
     vectors = (lower_part(a, -1) + identity_like(a))[..., : taus.shape[-1]]
-    return lax.scan(reflect, identity_like(a), (_to_front(vectors, -1), _to_front(taus, -1)), reverse=True)[0]
+    return scan(reflect, identity_like(a), (_to_front(vectors, -1), _to_front(taus, -1)), reverse=True)[0]

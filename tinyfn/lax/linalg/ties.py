@@ -17,8 +17,8 @@ import math
 
 import numpy as np
 
-from tinyfn import lax
 from tinyfn.core.array import Array
+from tinyfn.lax.creation import full
 from tinyfn.lax.linalg.matrices import adjoint, choose, diagonal_of, identity_like
 from tinyfn.transforms.custom.functions import linear_call
 
@@ -39,12 +39,12 @@ def _unflagged(_: tuple[()], pair: tuple[Array, Array]) -> Array:
 
 def _raise_flag(_: tuple[()], cotangent: Array) -> tuple[Array, Array]:
     """Runs only if the result is used. A cotangent of zero would not tell, as `log` at the identity shows."""
-    return cotangent, lax.full((), 1, "float32")
+    return cotangent, full((), 1, "float32")
 
 
 def _forward(values: Array, change: Array) -> tuple[Array, Array, Array, Array]:
     """The last two results are flags. Their cotangents say whether the values, and the vectors, are used."""
-    flag = lax.full((), 0, "float32")
+    flag = full((), 0, "float32")
     return diagonal_of(change), _over_gaps(change, values, change), flag, flag
 
 

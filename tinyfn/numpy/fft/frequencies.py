@@ -6,10 +6,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.creation import arange, zeros
+from tinyfn.numpy.datatypes import result_type
+from tinyfn.numpy.manipulation import roll
 from tinyfn.numpy.operands import to_sizes, widened
+from tinyfn.numpy.selection import where
 
 
 def _count(caller: str, n: int) -> int:
@@ -21,29 +25,29 @@ def _count(caller: str, n: int) -> int:
 def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
     if isinstance(d, Sequence):
         raise ValueError(f"{caller}: d must be one spacing, but got {d}.")
-    wanted = fnp.zeros((), float if dtype is None else dtype)
+    wanted = zeros((), float if dtype is None else dtype)
     wide = widened(wanted).dtype  # A count may not fit in 16 bits where a frequency does.
-    frequencies = fnp.asarray(cycles, wide, device=device) / (fnp.asarray(d, wide) * float(n))
-    return frequencies.astype(fnp.result_type(wanted, 1.0))
+    frequencies = asarray(cycles, wide, device=device) / (asarray(d, wide) * float(n))
+    return frequencies.astype(result_type(wanted, 1.0))
 
 
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequencies of `fft` for `n` samples that lie `d` apart."""
     n = _count("fftfreq", n)
-    k = fnp.arange(n)
-    return _per_unit("fftfreq", fnp.where(k < (n + 1) // 2, k, k - n), n, d, dtype, device)
+    k = arange(n)
+    return _per_unit("fftfreq", where(k < (n + 1) // 2, k, k - n), n, d, dtype, device)
 
 
 def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequencies of `rfft` for `n` samples that lie `d` apart."""
-    return _per_unit("rfftfreq", fnp.arange(_count("rfftfreq", n) // 2 + 1), n, d, dtype, device)
+    return _per_unit("rfftfreq", arange(_count("rfftfreq", n) // 2 + 1), n, d, dtype, device)
 
 
 def _rolled_halfway(caller: str, x: ArrayLike, axes: int | Sequence[int] | None, direction: int) -> Array:
     x = as_array(x, caller)
     for each in range(x.ndim) if axes is None else to_sizes(caller, axes):
         axis = normalize_axis(each, x.ndim, caller)
-        x = fnp.roll(x, direction * (x.shape[axis] // 2), axis)
+        x = roll(x, direction * (x.shape[axis] // 2), axis)
     return x
 
 

@@ -6,11 +6,13 @@ import math
 import operator
 from collections.abc import Sequence
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.lax import fourier
 from tinyfn.lax.fourier import FftType
+from tinyfn.numpy.arithmetic import conj
+from tinyfn.numpy.manipulation import moveaxis
+from tinyfn.numpy.padding import pad
 
 Sizes = Sequence[int] | None
 
@@ -33,7 +35,7 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
     if not axes:
         return fourier.fft(a, kind, ())
     last = list(range(a.ndim - len(axes), a.ndim))
-    a = fnp.moveaxis(a, axes, last)
+    a = moveaxis(a, axes, last)
     lengths = list(a.shape[last[0] :] if s is None else map(operator.index, s))
     if kind is FftType.IRFFT and s is None:
         lengths[-1] = 2 * max(lengths[-1] - 1, 0)
@@ -46,11 +48,11 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
     ]
     if list(a.shape) != needed:
         a = a[tuple(map(slice, needed))]
-        a = fnp.pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
+        a = pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
     result = fourier.fft(a, kind, lengths)
     if (power := _NORM_POWERS[norm]) and min(lengths):
         result = result * float(math.prod(lengths)) ** (power if kind.name.startswith("I") else -power)
-    return fnp.moveaxis(result, last, axes)
+    return moveaxis(result, last, axes)
 
 
 def _along(caller: str, kind: FftType, a: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
@@ -133,7 +135,7 @@ def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None =
 
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The real spectrum of a Hermitian signal, given its first half."""
-    return _along("hfft", FftType.IRFFT, fnp.conj(a), n, axis, _OPPOSITE_NORMS.get(norm, norm))
+    return _along("hfft", FftType.IRFFT, conj(a), n, axis, _OPPOSITE_NORMS.get(norm, norm))
 
 
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:

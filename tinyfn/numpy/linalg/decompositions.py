@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg import direct, orthogonal, singular, spectral
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices
+from tinyfn.numpy.manipulation import flip
 from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.selection import take_along_axis, where
+from tinyfn.numpy.sorting import argsort
 
 
 class EigResult(NamedTuple):
@@ -93,12 +95,12 @@ def svd(
             return singular.svd(a, compute_uv=False, subset_by_index=subset_by_index)
         return SVDResult(*singular.svd(a, full_matrices=full_matrices, subset_by_index=subset_by_index))
     vectors, values = spectral.eigh(a, subset_by_index=subset_by_index)
-    order = fnp.flip(fnp.argsort(abs(values)), -1)
-    values = fnp.take_along_axis(values, order, -1)
+    order = flip(argsort(abs(values)), -1)
+    values = take_along_axis(values, order, -1)
     if not compute_uv:
         return abs(values)
-    u = fnp.take_along_axis(vectors, order[..., None, :], -1)
-    return SVDResult(u, abs(values), adjoint(fnp.where(values[..., None, :] < 0, -u, u)))
+    u = take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), adjoint(where(values[..., None, :] < 0, -u, u)))
 
 
 def svdvals(x: ArrayLike, /) -> Array:

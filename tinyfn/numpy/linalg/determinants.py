@@ -11,8 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from ml_dtypes import finfo
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
@@ -28,9 +28,22 @@ from tinyfn.lax.linalg.matrices import (
     inverse_order,
     rows_in_order,
 )
+from tinyfn.numpy import arithmetic, creation
+from tinyfn.numpy.arithmetic import maximum
+from tinyfn.numpy.conversion import array
+from tinyfn.numpy.creation import eye, ones_like, zeros, zeros_like
+from tinyfn.numpy.datatypes import iscomplexobj
+from tinyfn.numpy.elementary import log
+from tinyfn.numpy.floats import frexp, ldexp
+from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.linalg.decompositions import qr, svd
 from tinyfn.numpy.linalg.solving import inv
+from tinyfn.numpy.logic import isfinite, isnan
 from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.numpy.padding import pad
+from tinyfn.numpy.products import cross
+from tinyfn.numpy.reductions import cumprod
+from tinyfn.numpy.selection import where
 from tinyfn.transforms.autodiff.derivatives import jvp
 from tinyfn.transforms.custom.functions import custom_jvp
 from tinyfn.transforms.jit.jit import jit
@@ -53,14 +66,14 @@ def det(a: ArrayLike) -> Array:
 
 
 def _exponent(size: Array) -> Array:
-    return fnp.frexp(lax.stop_gradient(size))[1]
+    return frexp(lax.stop_gradient(size))[1]
 
 
 def _shifted(x: Array, exponent: Array) -> Array:
     """`x * 2**exponent`."""
-    if fnp.iscomplexobj(x):
-        return lax.complex(fnp.ldexp(x.real, exponent), fnp.ldexp(x.imag, exponent))
-    return fnp.ldexp(x, exponent)
+    if iscomplexobj(x):
+        return lax.complex(ldexp(x.real, exponent), ldexp(x.imag, exponent))
+    return ldexp(x, exponent)
 
 
 def _split(x: Array) -> tuple[Array, Array]:
@@ -76,7 +89,7 @@ def _product(x: Array) -> tuple[Array, Array]:
         return fractions.prod(-1), exponents.sum(-1, "int32")
     padding = [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _FRACTIONS_AT_ONCE)]
     groups = -(-x.shape[-1] // _FRACTIONS_AT_ONCE)
-    padded = fnp.pad(fractions, padding, constant_values=1)
+    padded = pad(fractions, padding, constant_values=1)
     fraction, exponent = _product(padded.reshape(*x.shape[:-1], groups, _FRACTIONS_AT_ONCE).prod(-1))
     return fraction, exponent + exponents.sum(-1, "int32")
 
@@ -122,9 +135,9 @@ def _small_det(a: Array) -> Array:
 def _small_det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a,), (da,) = primals, tangents
     if a.shape[-1] == 2:
-        return _small_det(a), (a[..., ::-1, ::-1] * fnp.array([[1, -1], [-1, 1]], a.dtype) * da).sum((-2, -1))
+        return _small_det(a), (a[..., ::-1, ::-1] * array([[1, -1], [-1, 1]], a.dtype) * da).sum((-2, -1))
     rows = [a[..., i, :] for i in range(3)]
-    first, second, third = (fnp.cross(rows[i - 2], rows[i - 1]) * da[..., i, :] for i in range(3))
+    first, second, third = (cross(rows[i - 2], rows[i - 1]) * da[..., i, :] for i in range(3))
     return _small_det(a), (first + second + third).sum(-1)
 
 
@@ -137,9 +150,7 @@ def _parity(pivots: Array, like: Array) -> Array:
 def _with_even_rows(a: Array) -> tuple[Array, Array]:
     """`a` with its tiny rows scaled up, as their multipliers would underflow; and by what powers of two."""
     sizes = abs(a).max(-1, initial=0)
-    lifts = fnp.maximum(
-        _exponent(sizes.max(-1, initial=0, keepdims=True)) - _ROW_SPREAD - _exponent(sizes), 0
-    )
+    lifts = maximum(_exponent(sizes.max(-1, initial=0, keepdims=True)) - _ROW_SPREAD - _exponent(sizes), 0)
     return _shifted(a, lifts[..., None]), lifts
 
 
@@ -169,7 +180,7 @@ def _cofactors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     if not a.size:
         return a, da
     pivots = abs(diagonal_of(direct.lu(lax.stop_gradient(a))[0]))
-    nearly_singular = pivots.min(-1) <= float(fnp.finfo(a.dtype).eps) ** (1 / 3) * pivots.max(-1)
+    nearly_singular = pivots.min(-1) <= float(finfo(a.dtype).eps) ** (1 / 3) * pivots.max(-1)
     change = lax.cond(
         nearly_singular.any(), lambda: _change_by_svd(a, da), lambda: jvp(_by_elimination, (a,), (da,))[1]
     )
@@ -188,13 +199,13 @@ def _change_by_svd(a: Array, da: Array) -> Array:
 def _products_without_two(s: Array) -> Array:
     """At (i, j), the product of all of `s` but those two. The diagonal is zero."""
     exponents = _exponent(s * math.sqrt(0.5))  # It leaves fractions on both sides of one.
-    is_own = fnp.eye(s.shape[-1], dtype=bool)
-    rows = fnp.where(is_own, 1, _shifted(s, -exponents)[..., None, :])
-    ones = fnp.ones_like(rows[..., :1])
-    before = fnp.cumprod(fnp.concatenate([ones, rows[..., :-1]], -1), -1)
-    after = lax.cumprod(fnp.concatenate([rows[..., 1:], ones], -1), rows.ndim - 1, reverse=True)
+    is_own = eye(s.shape[-1], dtype=bool)
+    rows = where(is_own, 1, _shifted(s, -exponents)[..., None, :])
+    ones = ones_like(rows[..., :1])
+    before = cumprod(concatenate([ones, rows[..., :-1]], -1), -1)
+    after = lax.cumprod(concatenate([rows[..., 1:], ones], -1), rows.ndim - 1, reverse=True)
     powers = exponents.sum(-1, "int32")[..., None, None] - exponents[..., :, None] - exponents[..., None, :]
-    return fnp.where(is_own, 0, _shifted(before * after, powers))
+    return where(is_own, 0, _shifted(before * after, powers))
 
 
 @jit
@@ -212,7 +223,7 @@ def _by_elimination(a: Array) -> Array:
         return rows * fraction[..., None, None], exponents + exponent[..., None]
 
     # The determinant times the inverse is accurate however small a pivot is, unless the inverse overflows.
-    rows, exponents = lax.cond(fnp.isfinite(inverse).all(), by_inverse, lambda: _upper_adjugate(factors))
+    rows, exponents = lax.cond(isfinite(inverse).all(), by_inverse, lambda: _upper_adjugate(factors))
     columns = direct.triangular_solve(factors, rows, lower=True, unit_diagonal=True).mT
     cofactors = rows_in_order(columns, inverse_order(order)) * _parity(pivots, a)[..., None, None]
     other_lifts = lifts.sum(-1, "int32", keepdims=True) - lifts
@@ -235,15 +246,15 @@ def _upper_adjugate(u: Array) -> tuple[Array, Array]:
 
     def border(k: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         rows, exponents, fraction, exponent = state
-        pivot, column = u[..., k, k], fnp.where(positions < k, u[..., k], 0)
-        last = fnp.where(positions == k, fraction[..., None], -(rows * column[..., None, :]).sum(-1))
-        rows, growth = _split_rows(fnp.where(positions == k, last[..., None], rows * pivot[..., None, None]))
-        exponents = fnp.where(positions == k, exponent[..., None], exponents) + growth
+        pivot, column = u[..., k, k], where(positions < k, u[..., k], 0)
+        last = where(positions == k, fraction[..., None], -(rows * column[..., None, :]).sum(-1))
+        rows, growth = _split_rows(where(positions == k, last[..., None], rows * pivot[..., None, None]))
+        exponents = where(positions == k, exponent[..., None], exponents) + growth
         fraction, gained = _split(fraction * pivot)
         return rows, exponents, fraction, exponent + gained
 
-    exponents = fnp.zeros(u.shape[:-1], "int32")
-    start = fnp.zeros_like(u), exponents, fnp.ones(u.shape[:-2], u.dtype), exponents[..., 0]
+    exponents = zeros(u.shape[:-1], "int32")
+    start = zeros_like(u), exponents, creation.ones(u.shape[:-2], u.dtype), exponents[..., 0]
     return lax.fori_loop(0, u.shape[-1], border, start)[:2]
 
 
@@ -266,13 +277,13 @@ def _slogdet(by_qr: bool, a: Array) -> tuple[Array, Array]:
         factors, pivots, _ = direct.lu(a)
         sign = _parity(pivots, a)
     diagonal = diagonal_of(factors)
-    singular = (diagonal == 0).any(-1) & ~fnp.isnan(diagonal).any(-1)
-    return fnp.where(singular, 0, sign * fnp.sign(diagonal).prod(-1)), fnp.log(abs(diagonal)).sum(-1)
+    singular = (diagonal == 0).any(-1) & ~isnan(diagonal).any(-1)
+    return where(singular, 0, sign * arithmetic.sign(diagonal).prod(-1)), log(abs(diagonal)).sum(-1)
 
 
 @_slogdet.defjvp
 def _slogdet_jvp(by_qr: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
     sign, size = _slogdet(by_qr, *primals)
     change = (inv(*primals).mT * tangents[0]).sum((-2, -1))
-    turn = sign * (change - change.real) if fnp.iscomplexobj(sign) else fnp.zeros_like(sign)
+    turn = sign * (change - change.real) if iscomplexobj(sign) else zeros_like(sign)
     return (sign, size), (turn, change.real)

@@ -5,21 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
+from ml_dtypes import finfo
+
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, hermitian_part, identity_like
 from tinyfn.lax.linalg.singular import factors_of
+from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.creation import zeros
 from tinyfn.numpy.linalg.decompositions import svd
+from tinyfn.numpy.manipulation import expand_dims
 from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.selection import where
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def _rounding(a: Array) -> float:
     """The error of a singular value, as a share of the largest."""
-    return max(a.shape[-2:]) * float(fnp.finfo(a.dtype).eps)
+    return max(a.shape[-2:]) * float(finfo(a.dtype).eps)
 
 
 def matrix_rank(
@@ -34,7 +39,7 @@ def matrix_rank(
     s = svd(lax.stop_gradient(a), compute_uv=False, hermitian=hermitian)
     if tol is None:
         tol = s.max(-1, initial=0) * (_rounding(a) if rtol is None else rtol)
-    return (s > fnp.expand_dims(tol, -1)).sum(-1)
+    return (s > expand_dims(tol, -1)).sum(-1)
 
 
 def pinv(
@@ -49,7 +54,7 @@ def pinv(
         return a.mT
     a = hermitian_part(a) if hermitian else a
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False, hermitian=hermitian)
-    cutoff = fnp.asarray(10 * _rounding(a) if rtol is None else rtol)[..., None] * s[..., :1]
+    cutoff = asarray(10 * _rounding(a) if rtol is None else rtol)[..., None] * s[..., :1]
     return _pseudoinverse(a, (u, s, vh), s > cutoff)
 
 
@@ -67,14 +72,14 @@ def lstsq(
         )
     if len(a) != len(b):
         raise ValueError(f"lstsq: a and b need equally many rows, but have shapes {a.shape} and {b.shape}.")
-    (m, n), eps = a.shape, float(fnp.finfo(a.dtype).eps)
+    (m, n), eps = a.shape, float(finfo(a.dtype).eps)
     columns = b[:, None] if b.ndim == 1 else b
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
-    cutoff = _rounding(a) if rcond is None else fnp.where(rcond < 0, eps, rcond)
+    cutoff = _rounding(a) if rcond is None else where(rcond < 0, eps, rcond)
     kept = (s > 0) & (s >= cutoff * s[:1])
     x = _shortest(a, columns, (u, s, vh), kept)
     rank, misfit = kept.sum(), columns - a @ x
-    residuals = fnp.zeros(0) if numpy_resid and (m <= n or rank < n) else (misfit * misfit.conj()).real.sum(0)
+    residuals = zeros(0) if numpy_resid and (m <= n or rank < n) else (misfit * misfit.conj()).real.sum(0)
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, factors_of(a, (u, s, vh))[1]
 
 
@@ -90,7 +95,7 @@ def _pseudoinverse(a: Array, factors: Sequence[Array], kept: Array) -> Array:
 def _shortest(a: Array, b: Array, factors: Sequence[Array], kept: Array) -> Array:
     """The shortest `x` that minimises `|a @ x - b|`, given `svd(a)` and which singular values count."""
     u, s, vh = factors
-    return adjoint(vh) @ ((adjoint(u) @ b) * fnp.where(kept, 1 / s, 0)[..., None])
+    return adjoint(vh) @ ((adjoint(u) @ b) * where(kept, 1 / s, 0)[..., None])
 
 
 @_shortest.defjvp
@@ -104,8 +109,8 @@ def _shortest_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     unitless = adjoint(p) * size
     from_residual = unitless @ (adjoint(da) @ ((b - a @ x) / size))
     sideways = adjoint(da) @ (unitless @ x) / size
-    dx = p @ (db - da @ x + fnp.where(rank < a.shape[-2], from_residual, 0))
-    return x, dx + fnp.where(rank < a.shape[-1], sideways - p @ (a @ sideways), 0)
+    dx = p @ (db - da @ x + where(rank < a.shape[-2], from_residual, 0))
+    return x, dx + where(rank < a.shape[-1], sideways - p @ (a @ sideways), 0)
 
 
 def _turn_of_the_kept_part(a: Array, da: Array, factors: Sequence[Array], kept: Array) -> Array:
@@ -115,8 +120,8 @@ def _turn_of_the_kept_part(a: Array, da: Array, factors: Sequence[Array], kept: 
     """
     s = factors[1]
     truncated = (~kept & (s > _rounding(a) * s[..., :1])).any(-1)[..., None, None]
-    u, s, vh = factors_of(fnp.where(truncated, a, lax.stop_gradient(a)), factors)
-    ratio = fnp.where(kept, 0, s)[..., None, :] / fnp.where(kept, s, 1)[..., :, None] * kept[..., :, None]
+    u, s, vh = factors_of(where(truncated, a, lax.stop_gradient(a)), factors)
+    ratio = where(kept, 0, s)[..., None, :] / where(kept, s, 1)[..., :, None] * kept[..., :, None]
     ratio = ratio + ratio.mT
     change = adjoint(u) @ da @ adjoint(vh)
     return u @ ((ratio * change + adjoint(change)) * (ratio / (1 - ratio * ratio))) @ vh

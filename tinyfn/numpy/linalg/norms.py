@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert, normalize_axis
@@ -15,7 +14,10 @@ from tinyfn.lax.linalg.lengths import length
 from tinyfn.lax.linalg.matrices import as_matrices, real_dtype
 from tinyfn.numpy.linalg.decompositions import svdvals
 from tinyfn.numpy.linalg.solving import inv
+from tinyfn.numpy.logic import isnan
+from tinyfn.numpy.manipulation import expand_dims, moveaxis
 from tinyfn.numpy.operands import as_inexact, to_axes, widened
+from tinyfn.numpy.selection import where
 
 Order = int | float | str
 
@@ -33,8 +35,8 @@ def norm(
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ValueError(f"norm works over one axis or two, but got axes {axes} of shape {x.shape}.")
-    result = matrix_norm(fnp.moveaxis(x, axes, (-2, -1)), ord="fro" if ord is None else ord)
-    return fnp.expand_dims(result, axes) if keepdims else result
+    result = matrix_norm(moveaxis(x, axes, (-2, -1)), ord="fro" if ord is None else ord)
+    return expand_dims(result, axes) if keepdims else result
 
 
 def vector_norm(
@@ -50,7 +52,7 @@ def vector_norm(
     axes = tuple(sorted(to_axes("vector_norm", axis, x.ndim)))
     result = length([x], axes) if ord is None or ord == 2 else _norm_of_sizes(abs(widened(x)), axes, ord)
     result = convert(result, real_dtype(x))
-    return fnp.expand_dims(result, axes) if keepdims else result
+    return expand_dims(result, axes) if keepdims else result
 
 
 def _norm_of_sizes(size: Array, axes: Axes, ord: float) -> Array:
@@ -64,9 +66,9 @@ def _norm_of_sizes(size: Array, axes: Axes, ord: float) -> Array:
     known = lax.stop_gradient(size)
     unit = known.max(axes, initial=0) if ord > 0 else known.min(axes, initial=math.inf)
     usual = (unit > 0) & (unit < math.inf)
-    ratios = size / fnp.expand_dims(fnp.where(usual, unit, 1), axes)
-    total = (fnp.where(fnp.expand_dims(usual, axes), ratios, 1) ** float(ord)).sum(axes)
-    return fnp.where(usual, unit * total ** (1 / ord), unit)
+    ratios = size / expand_dims(where(usual, unit, 1), axes)
+    total = (where(expand_dims(usual, axes), ratios, 1) ** float(ord)).sum(axes)
+    return where(usual, unit * total ** (1 / ord), unit)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
@@ -96,4 +98,4 @@ def cond(x: ArrayLike, p: Order | None = None) -> Array:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    return fnp.where(fnp.isnan(ratio) & ~fnp.isnan(x).any((-2, -1)), math.inf, ratio)
+    return where(isnan(ratio) & ~isnan(x).any((-2, -1)), math.inf, ratio)

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.numpy import diagonals, manipulation, products
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
@@ -18,7 +18,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
         raise ValueError(
             f"linalg.cross needs 3 elements along axis {axis}, but got shapes {a.shape} and {b.shape}."
         )
-    return fnp.cross(a, b, axis=axis)
+    return products.cross(a, b, axis=axis)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -31,24 +31,24 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """A diagonal of the last two axes."""
-    return fnp.diagonal(x, offset, -2, -1)
+    return diagonals.diagonal(x, offset, -2, -1)
 
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of a diagonal of the last two axes."""
-    return fnp.trace(x, offset, -2, -1, dtype)
+    return diagonals.trace(x, offset, -2, -1, dtype)
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """Swaps the last two axes."""
-    return fnp.matrix_transpose(x)
+    return manipulation.matrix_transpose(x)
 
 
 def matmul(
     x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """The matrix product, as `x1 @ x2`."""
-    return fnp.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
+    return products.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def vecdot(
@@ -61,7 +61,9 @@ def vecdot(
     preferred_element_type: Any = None,
 ) -> Array:
     """Inner products along `axis`, with `x1` conjugated."""
-    return fnp.vecdot(x1, x2, axis=axis, precision=precision, preferred_element_type=preferred_element_type)
+    return products.vecdot(
+        x1, x2, axis=axis, precision=precision, preferred_element_type=preferred_element_type
+    )
 
 
 def tensordot(
@@ -74,7 +76,9 @@ def tensordot(
     preferred_element_type: Any = None,
 ) -> Array:
     """Sums products over the paired `axes`, or that many trailing axes of `x1` and leading ones of `x2`."""
-    return fnp.tensordot(x1, x2, axes, precision=precision, preferred_element_type=preferred_element_type)
+    return products.tensordot(
+        x1, x2, axes, precision=precision, preferred_element_type=preferred_element_type
+    )
 
 
 def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
@@ -98,6 +102,6 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
 
     def product(i: int, j: int) -> Array:
         k = cheapest(i, j)[1]
-        return chain[i] if j == i + 1 else fnp.matmul(product(i, k), product(k, j), precision=precision)
+        return chain[i] if j == i + 1 else products.matmul(product(i, k), product(k, j), precision=precision)
 
     return product(0, len(chain))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import operator
 
-import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.matrices import as_matrices, identity_like
+from tinyfn.numpy.manipulation import broadcast_shapes, broadcast_to, moveaxis, transpose
 from tinyfn.numpy.operands import as_inexact
 
 
@@ -23,8 +23,8 @@ def broadcast_system(caller: str, a: Array, b: Array) -> tuple[Array, Array]:
         )
     if a.shape[:-2] == b.shape[:-2]:
         return a, b
-    batch = fnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return fnp.broadcast_to(a, batch + a.shape[-2:]), fnp.broadcast_to(b, batch + b.shape[-2:])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
 
 
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
@@ -33,9 +33,9 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
     if a.ndim == 2 and b.ndim > 2 and b.shape[-2] == a.shape[-1]:  # One factorisation serves the whole stack.
-        columns = fnp.moveaxis(b, -2, 0)
+        columns = moveaxis(b, -2, 0)
         x = solve(a, columns.reshape(len(columns), math.prod(columns.shape[1:])))
-        return fnp.moveaxis(x.reshape(columns.shape), 0, -2)
+        return moveaxis(x.reshape(columns.shape), 0, -2)
     return direct.solve(*broadcast_system("solve", as_matrices(a, "solve"), b))
 
 
@@ -71,7 +71,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: tuple[int, ...] | None = None)
     """The `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved last."""
     a, b = as_array(a, "tensorsolve"), as_array(b, "tensorsolve")
     moved = [normalize_axis(axis, a.ndim, "tensorsolve") for axis in axes or ()]
-    a = fnp.transpose(a, [axis for axis in range(a.ndim) if axis not in moved] + moved)
+    a = transpose(a, [axis for axis in range(a.ndim) if axis not in moved] + moved)
     if a.shape[: b.ndim] != b.shape or a.size != b.size**2:
         raise ValueError(f"tensorsolve: shape {a.shape} must be b's shape {b.shape}, then one of equal size.")
     return solve(a.reshape(b.size, b.size), b.ravel()).reshape(a.shape[b.ndim :])

@@ -1,8 +1,8 @@
 """Special functions, under SciPy's names."""
 
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.numerics.exponentials import log_softmax, logsumexp, softmax
 from tinyfn.scipy.special.bessel import i0, i0e, i1, i1e
-from tinyfn.scipy.special.exponentials import log_softmax, logsumexp, softmax
 from tinyfn.scipy.special.gammas import (
     bernoulli,
     beta,

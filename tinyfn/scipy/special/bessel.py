@@ -8,8 +8,8 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, rounded_once
-from tinyfn.scipy.special.polynomials import polynomial
+from tinyfn.numerics.arguments import floating, rounded_once
+from tinyfn.numerics.polynomials import polynomial
 
 
 def i0e(x: ArrayLike) -> Array:

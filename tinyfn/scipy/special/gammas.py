@@ -14,8 +14,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.lax.gamma import zeta_series
-from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
-from tinyfn.scipy.special.polynomials import polynomial
+from tinyfn.numerics.arguments import floating, inexact, is_double, like, rounded_once
+from tinyfn.numerics.polynomials import polynomial
 
 _LOG_2PI = math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)

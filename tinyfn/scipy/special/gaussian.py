@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-
-import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numerics.arguments import floating, inexact, is_double, like, rounded_once
+from tinyfn.numerics.gaussian_tail import scaled_tail
+from tinyfn.numerics.polynomials import polynomial
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, inexact, is_double, like, rounded_once
-from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms.custom.functions import custom_jvp
 
 _SQRT_HALF = math.sqrt(0.5)
@@ -35,26 +33,9 @@ def erfinv(x: ArrayLike) -> Array:
     return lax.erf_inv(*floating("erfinv", x))
 
 
-@functools.cache
-def _weideman(terms: int) -> tuple[float, list[float]]:
-    """The scale and the coefficients of Weideman's rational series for the Faddeeva function (1994)."""
-    scale = math.sqrt(terms * _SQRT_HALF)
-    angles = np.arange(1 - 2 * terms, 2 * terms) * (math.pi / (2 * terms))
-    t = scale * np.tan(angles / 2)
-    samples = np.exp(-t * t) * (scale**2 + t * t)
-    return scale, [math.fsum(samples * np.cos(n * angles)) / (2 * terms) for n in range(1, terms + 1)]
-
-
-def _scaled_tail(z: Array) -> Array:
-    """exp(z^2) erfc(z), for a real or complex `z` whose real part is not negative."""
-    scale, coefficients = _weideman(40 if is_double(z) else 18)
-    r = 1 / (scale + z)
-    return r * (r * polynomial(2 * scale * r - 1, coefficients) + 1 / math.sqrt(math.pi))
-
-
 def _scaled_erfc(z: Array) -> Array:
     left = fnp.real(z) < 0
-    tail = _scaled_tail(fnp.where(left, -z, z))
+    tail = scaled_tail(fnp.where(left, -z, z))
     bell = fnp.exp(fnp.square(fnp.where(left, z, 0)))
     return fnp.where(left, bell + bell - tail, tail)  # A complex product would turn an infinity into NaN.
 
@@ -85,13 +66,8 @@ def dawsn(x: ArrayLike) -> Array:
     """Dawson's integral: exp(-x^2) times the integral of exp(t^2) from 0 to `x`."""
     (x,) = floating("dawsn", x)
     y = widened(x)
-    tail = _scaled_tail(lax.complex(fnp.zeros_like(y), -fnp.where(fnp.isinf(y), 0, y)))
+    tail = scaled_tail(lax.complex(fnp.zeros_like(y), -fnp.where(fnp.isinf(y), 0, y)))
     return like(math.sqrt(math.pi) / 2 * fnp.imag(tail), x)
-
-
-def mills_ratio(x: Array) -> Array:
-    """The Gaussian probability above x >= 0, over the density at `x`. It does not underflow."""
-    return math.sqrt(math.pi / 2) * _scaled_tail(x * _SQRT_HALF)
 
 
 @rounded_once
@@ -103,7 +79,7 @@ def ndtr(x: ArrayLike) -> Array:
 
 @custom_jvp
 def _log_cdf(x: Array) -> Array:
-    scaled, exponent = 0.5 * _scaled_tail(fnp.where(x < 0, -x, x) * _SQRT_HALF), -0.5 * x * x
+    scaled, exponent = 0.5 * scaled_tail(fnp.where(x < 0, -x, x) * _SQRT_HALF), -0.5 * x * x
     return fnp.where(x < 0, fnp.log(scaled) + exponent, fnp.log1p(-scaled * fnp.exp(exponent)))
 
 
@@ -112,7 +88,7 @@ def _log_cdf_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[A
     """The density over the probability. On the left both underflow, so their common factor is cancelled."""
     (x,), (dx,) = primals, tangents
     left = x < 0
-    scaled, bell = 0.5 * _scaled_tail(fnp.where(left, -x, x) * _SQRT_HALF), fnp.exp(-0.5 * x * x)
+    scaled, bell = 0.5 * scaled_tail(fnp.where(left, -x, x) * _SQRT_HALF), fnp.exp(-0.5 * x * x)
     ratio = fnp.where(left, 1, bell) / fnp.where(left, scaled, 1 - scaled * bell)
     return _log_cdf(x), dx * (ratio / math.sqrt(2 * math.pi))
 
@@ -134,7 +110,7 @@ def _tail_quantile(p: Array) -> Array:
     t = fnp.sqrt(-2 * log_p)
     x = t - polynomial(t, [2.515517, 0.802853, 0.010328]) / polynomial(t, [1, 1.432788, 0.189269, 0.001308])
     for _ in range(2 if is_double(p) else 1):
-        scaled = 0.5 * _scaled_tail(x * _SQRT_HALF)
+        scaled = 0.5 * scaled_tail(x * _SQRT_HALF)
         error, hazard = fnp.log(scaled) - 0.5 * x * x - log_p, 1 / (math.sqrt(2 * math.pi) * scaled)
         x = x + error / (hazard + 0.5 * error * (hazard - x))
     return fnp.where(p == 0, math.inf, x)

@@ -15,10 +15,10 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numerics.arguments import floating, is_double, like, rounded_once
+from tinyfn.numerics.polynomials import polynomial
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, is_double, like, rounded_once
 from tinyfn.scipy.special.gammas import bernoulli_numbers, gammasgn
-from tinyfn.scipy.special.polynomials import polynomial
 from tinyfn.transforms.custom.functions import custom_jvp
 from tinyfn.transforms.jit.jit import jit
 

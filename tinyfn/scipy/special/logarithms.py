@@ -12,8 +12,8 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.operands import FLOAT, INEXACT
 from tinyfn.lax.saddle_point import deviance, log_ratio
 from tinyfn.lax.smooth import with_slopes
-from tinyfn.scipy.special.arguments import floating, inexact, is_double, rounded_once
-from tinyfn.scipy.special.polynomials import polynomial
+from tinyfn.numerics.arguments import floating, inexact, is_double, rounded_once
+from tinyfn.numerics.polynomials import polynomial
 
 
 def expit(x: ArrayLike) -> Array:

@@ -6,8 +6,8 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numerics.arguments import floating, is_double
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, is_double
 
 
 def positive(parameter: Array) -> Array:

@@ -5,7 +5,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.incomplete import beta_probability
 from tinyfn.lax.saddle_point import log_beta_density
-from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.numerics.arguments import rounded_once
 from tinyfn.scipy.stats.arguments import positive, restricted, rising, standardized
 
 

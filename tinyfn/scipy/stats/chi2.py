@@ -2,7 +2,7 @@
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.numerics.arguments import floating, rounded_once
 from tinyfn.scipy.stats import gamma
 
 

@@ -4,8 +4,8 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.saddle_point import log_gamma_density
+from tinyfn.numerics.arguments import floating, like
 from tinyfn.numpy.operands import widened
-from tinyfn.scipy.special.arguments import floating, like
 from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 
 

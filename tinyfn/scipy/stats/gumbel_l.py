@@ -6,7 +6,7 @@ import tinyfn.numpy as fnp
 from tinyfn import nn
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import rounded_once
+from tinyfn.numerics.arguments import rounded_once
 from tinyfn.scipy.stats.arguments import (
     located,
     standardized,

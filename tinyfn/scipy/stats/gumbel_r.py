@@ -3,7 +3,7 @@
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.numerics.arguments import floating, rounded_once
 from tinyfn.scipy.stats import gumbel_l
 from tinyfn.scipy.stats.arguments import located
 

@@ -6,7 +6,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.numerics.arguments import floating, rounded_once
 
 
 @rounded_once

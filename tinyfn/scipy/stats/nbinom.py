@@ -4,7 +4,7 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.saddle_point import log_beta_density
-from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.numerics.arguments import floating, rounded_once
 from tinyfn.scipy.stats.arguments import is_count, restricted, rising
 
 

@@ -5,8 +5,8 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numerics.arguments import rounded_once
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import rounded_once
 from tinyfn.scipy.stats.arguments import (
     located,
     standardized,

@@ -4,8 +4,8 @@ import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.saddle_point import log_poisson
+from tinyfn.numerics.arguments import floating, rounded_once
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import floating, rounded_once
 from tinyfn.scipy.stats.arguments import is_count, restricted, rising
 
 

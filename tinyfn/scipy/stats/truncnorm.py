@@ -7,9 +7,9 @@ import numpy as np
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.numerics.arguments import rounded_once
+from tinyfn.numerics.gaussian_tail import mills_ratio
 from tinyfn.scipy import special
-from tinyfn.scipy.special.arguments import rounded_once
-from tinyfn.scipy.special.gaussian import mills_ratio
 from tinyfn.scipy.stats.arguments import (
     restricted,
     standardized,

@@ -5,7 +5,7 @@ import math
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.scipy.special.arguments import floating, rounded_once
+from tinyfn.numerics.arguments import floating, rounded_once
 from tinyfn.scipy.stats.arguments import (
     restricted,
 )

@@ -11,12 +11,13 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.trace import Tracer
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.numerics.arguments import floating, inexact
 from tinyfn.numpy.operands import Axis, to_axes, widened
-from tinyfn.scipy.special.arguments import floating, inexact
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
@@ -144,6 +145,7 @@ def _log_sum_jvp(axes: Axes, primals: Sequence[Array], tangents: Sequence[Array]
     return _real_log_sum(axes, *primals), apply(_log_sum_tangent, *primals, *tangents, axes)
 
 
+@hiding_frames
 def logsumexp(
     a: ArrayLike,
     axis: Axis = None,
@@ -177,3 +179,7 @@ def logsumexp(
         return convert(apply(_shifted_log, total, shift), dtype)
     size = apply(_shifted_log, fnp.abs(total), fnp.real(shift))
     return size if dtype.is_complex else convert(size, dtype), convert(fnp.sign(total), dtype)
+
+
+# `nn` and `scipy.special` export this one function, so `publish` does not wrap it for either.
+logsumexp.__module__ = "tinyfn.scipy.special"
