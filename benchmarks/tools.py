@@ -40,13 +40,13 @@ def speed_up(before, after, args):
 def from_a_bad_start(path):
     """The speeds of the bad schedule and of what the search makes of it, relative to the default."""
     (step, args), processor = built(path), processor_of(current_device())
-    default, usual = tinyfn.jit(step).lower(*args).compile(), processor.target
+    default, usual = tinyfn.jit(step).lower(*args).compile(), processor.backend.target
     tinyfn.clear_caches()
-    processor.target = replace(usual, knobs=BAD)
+    processor.backend.target = replace(usual, knobs=BAD)
     speeds = [
         speed_up(default, tinyfn.jit(step, autotune=seconds), args) for seconds in (0, 5 * BUDGET_SECONDS)
     ]
-    processor.target = usual
+    processor.backend.target = usual
     tinyfn.clear_caches()
     return speeds
 

@@ -5,14 +5,13 @@ import math
 from native import PROCESSOR
 
 import tinyfn as fn
-from tinyfn.core.compile.executable import prepared
 from tinyfn.core.pytree import flatten
 from tinyfn.ir.args import GridProduct
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.externals import hoist_externals
 from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.pipeline import lower
-from tinyfn.lower.program import Branch, Copy, Launch, Loop, step_lists
+from tinyfn.lower.pipeline import compile
+from tinyfn.lower.program import Branch, Call, Copy, Launch, Loop, step_lists
 from tinyfn.transforms.staging import abstract, stage
 
 
@@ -53,6 +52,8 @@ def _work(steps, budget):
             total += _kernel_work(step.kernel.body)
         elif isinstance(step, Copy):
             total += step.source.size
+        elif isinstance(step, Call):
+            total += _work(step.procedure.steps, budget)
         elif isinstance(step, Branch):
             total += max(_work(side, budget) for side in step.branches)
         elif isinstance(step, Loop):
@@ -68,8 +69,9 @@ class Lowered:
         leaves, structure = flatten(args)
         body = stage("a test", function, structure, [abstract(x, "a test") for x in leaves]).body
         assert hoist_externals(body.results) is body.results
-        self.program = lower(prepared(body, ())[0], PROCESSOR.target, {})
-        self.temporary_bytes = Arena(self.program, PROCESSOR.target).nbytes
+        self.compilation = compile(body, PROCESSOR.backend)
+        self.program = self.compilation.program
+        self.temporary_bytes = Arena(self.program, self.compilation.target).nbytes
 
     def work(self, steps_of_while=1):
         return _work(self.program.steps, steps_of_while)

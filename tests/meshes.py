@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import pytest
 import tinyfn as fn
 from tinyfn.ir.args import Exchange
 from tinyfn.lower import pipeline
-from tinyfn.lower.program import Branch, HostCall, Loop
+from tinyfn.lower.program import HostCall, all_steps
 
 
 def mesh_of(m=fn, **sizes):
@@ -52,16 +53,12 @@ def lowered_programs():
     programs = []
     pipeline.observers.append(lambda stage, result: programs.extend([result] * (stage == "plan")))
     try:
-        yield programs
+        with mock.patch.dict(os.environ, TINYFN_CACHE_MEGABYTES="0"):  # A cached program is not lowered.
+            yield programs
     finally:
         pipeline.observers.pop()
 
 
 def exchanges(steps):
     """The steps that move bytes between devices, with those in loops and branches."""
-    for step in steps:
-        if isinstance(step, HostCall) and isinstance(step.host, Exchange):
-            yield step
-        elif isinstance(step, Loop | Branch):
-            for inner in [step.steps] if isinstance(step, Loop) else step.branches:
-                yield from exchanges(inner)
+    return (x for x in all_steps(steps) if isinstance(x, HostCall) and isinstance(x.host, Exchange))

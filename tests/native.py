@@ -1,5 +1,6 @@
 """Runs bodies as native code on the default device, or for a lesser CPU that this one can stand in for."""
 
+import copy
 import ctypes
 import mmap
 import os
@@ -7,18 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinyfn.backends.cpu.backend import CpuBackend
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST, THREADS
-from tinyfn.core.compile.executable import prepared
 from tinyfn.core.devices import current_device, processor_of
 from tinyfn.ir.eval.evaluate import evaluate
-from tinyfn.lower.pipeline import lower
+from tinyfn.lower.pipeline import Options, compile
 from tinyfn.lower.target import Knobs
 
 EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))
 PROCESSOR = processor_of(current_device())
 ON_GPU = current_device().platform == "gpu"
-HAS_FLOAT64 = PROCESSOR.target.has_float64
+HAS_FLOAT64 = PROCESSOR.backend.target.has_float64
 MACHINES = {"host": HOST}
 if "+avx2" in HOST.features.split(",") and not ON_GPU:
     MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")
@@ -46,12 +47,23 @@ class _Guarded:
         self.array[...] = x
 
 
+def _built(body, backend, donated=()):
+    """Past the cache, so that the verifier sees every stage."""
+    compilation = compile(body, backend, Options(donated))
+    compiled = compilation.build()
+    return compiled.code, list(compilation.stripper.functions), compiled.outputs
+
+
 def _run_on_gpu(gpu, body, arguments, knobs):
-    blocks = [gpu.upload(np.array(x, order="C")) for x in arguments]
-    results = [gpu.allocator(x.type)() for x in body.results]
-    gpu.load(lower(body, replace(gpu.target, knobs=knobs), {}))(blocks + results)
+    backend = copy.copy(gpu.backend)
+    backend.target = replace(backend.target, knobs=knobs)
+    code, functions, outputs = _built(body, backend)
+    blocks = [gpu.upload(np.array(x, order="C")) for x in arguments] + [
+        gpu.allocator(x)() for x in outputs.fresh
+    ]
+    gpu.load(code, functions)(blocks)
     assert all(x.tobytes() == gpu.download(block).tobytes() for x, block in zip(arguments, blocks))
-    return [gpu.download(block) for block in results]
+    return [gpu.download(blocks[k]) for k in outputs.places]
 
 
 def run_native(
@@ -70,26 +82,24 @@ def run_native(
         return _run_on_gpu(PROCESSOR, body, arguments, knobs)
     target = machine.target(threads)
     target = replace(target, knobs=knobs, cache_bytes=cache_bytes or target.cache_bytes)
-    own, reused = prepared(body, tuple(range(len(arguments)))) if donate else (body, {})
-    fresh = [x for o, x in enumerate(own.results) if o not in reused]
-    unset = [np.full(x.type.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in fresh]
+    code, functions, outputs = _built(
+        body, CpuBackend(machine, target), tuple(range(len(arguments) * donate))
+    )
+    unset = [np.full(x.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in outputs.fresh]
     guarded = [_Guarded(x, guard_start) for x in [*arguments, *unset]]
     buffers = [x.array for x in guarded]
-    native = Native(lower(own, target, reused), target, machine)
+    native = Native(code, functions, threads)
     if native._arena:
         guarded.append(_Guarded(np.full_like(native._arena(), 0xFF), guard_start))
         native._arena = lambda: guarded[-1].array
     native(buffers)
     assert all((x.beside == _FILLER).all() for x in guarded)
     assert all(
-        x.tobytes() == buffers[k].tobytes() for k, x in enumerate(arguments) if k not in reused.values()
+        x.tobytes() == buffers[k].tobytes()
+        for k, x in enumerate(arguments)
+        if k not in outputs.reused.values()
     )
-    if not donate:
-        return buffers[len(arguments) :]
-    found = dict(zip([*body.params, *fresh], buffers)) | {
-        own.results[o]: buffers[k] for o, k in reused.items()
-    }
-    return [found[x] for x in body.results]
+    return [buffers[k] for k in outputs.places]
 
 
 def assert_native_is_exact(body, arguments, machine=HOST):

@@ -10,7 +10,10 @@ from checks import fresh_python
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
-from tinyfn import lax, lower
+from tinyfn import lax
+from tinyfn.ir import verify
+from tinyfn.ir.body import Body
+from tinyfn.lower import pipeline
 
 
 def faulty(x):
@@ -80,9 +83,8 @@ def test_the_environment_variable_does_too(monkeypatch):
 
 
 def test_a_failed_assertion_of_the_compiler_keeps_its_frames(monkeypatch):
-    monkeypatch.setattr(lower, "plan", lambda *args: None)
-    monkeypatch.setattr(lower, "observers", [])
-    assert files_of(fn.jit(lambda x: x + 0.4321), AssertionError)[-1] == (lower.__file__, "lower")
+    monkeypatch.setitem(pipeline.STAGES, "simplify", lambda body, _: Body([], body.results))
+    assert files_of(fn.jit(lambda x: x + 0.4321), AssertionError)[-1] == (verify.__file__, "verify")
 
 
 def test_the_users_own_exception_arrives_unchanged():

@@ -11,6 +11,7 @@ from tinyfn.core.assembly import (
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
 )
+from tinyfn.core.call_sites import named_scope
 from tinyfn.core.config import (
     checked,
     config,
@@ -21,7 +22,6 @@ from tinyfn.core.config import (
     explain_cache_misses,
     log_compiles,
 )
-from tinyfn.core.debug_modes import named_scope
 from tinyfn.core.devices import (
     Device,
     default_backend,
@@ -39,6 +39,7 @@ from tinyfn.core.promotion import float0
 from tinyfn.core.sharding import PartitionSpec as P
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.naming import named_call
+from tinyfn.tools.inspection import make_ir
 from tinyfn.transforms.autodiff.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tinyfn.transforms.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
 from tinyfn.transforms.callbacks import effects_barrier, pure_callback
@@ -46,7 +47,6 @@ from tinyfn.transforms.checkpoint import checkpoint
 from tinyfn.transforms.custom.closures import closure_convert, custom_gradient
 from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
 from tinyfn.transforms.jit.jit import clear_caches, jit
-from tinyfn.transforms.jit.lowered import make_ir
 from tinyfn.transforms.shard.pmap import pmap
 from tinyfn.transforms.shard.shard_map import shard_map
 from tinyfn.transforms.staging import eval_shape

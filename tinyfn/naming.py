@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tinyfn.core.debug_modes import named_scope
+from tinyfn.core.call_sites import named_scope
 
 F = TypeVar("F", bound=Callable[..., Any])
 

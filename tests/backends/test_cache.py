@@ -9,8 +9,6 @@ import pytest
 from checks import fresh_python
 
 from tinyfn.backends.cache import cached
-from tinyfn.backends.cpu import compiler
-from tinyfn.backends.cpu.host import HOST
 
 
 @pytest.fixture
@@ -88,15 +86,6 @@ def test_a_bound_of_zero_turns_it_off_and_a_bad_one_is_named(folder, monkeypatch
     monkeypatch.setenv("TINYFN_CACHE_MEGABYTES", "1 GB")
     with pytest.raises(ValueError, match="TINYFN_CACHE_MEGABYTES must be a whole number"):
         cached("source", lambda: b"code")
-
-
-def test_code_is_not_shared_between_cpus_or_compilers(folder, monkeypatch):
-    text = "define void @f() { ret void }"
-    for machine in (HOST, HOST._replace(features=""), HOST._replace(cpu="generic"), HOST):
-        compiler.compile_text(text, machine)
-    monkeypatch.setattr(compiler.llvm, "llvm_version_info", (1, 0, 0))
-    compiler.compile_text(text, HOST)
-    assert len(list(folder.iterdir())) == 4
 
 
 def test_processes_may_write_read_and_trim_at_once(folder, monkeypatch):

@@ -16,7 +16,7 @@ from tinyfn.ir.ops import COMPARISONS, TRANSCENDENTAL, Op
 REAL = [
     x
     for x in dtypes.NUMERIC
-    if not x.is_complex and (PROCESSOR.target.has_float64 or x is not dtypes.float64)
+    if not x.is_complex and (PROCESSOR.backend.target.has_float64 or x is not dtypes.float64)
 ]
 ANY = [Op.ADD, Op.MUL, Op.MAX, Op.MIN, *sorted(COMPARISONS)]
 BITS = [Op.NOT, Op.AND, Op.OR, Op.XOR]

@@ -208,7 +208,7 @@ def test_later_calls_replay_one_recording_on_new_arrays(calls):
 @pytest.mark.parametrize("precision", [None, "highest", "high"])
 def test_only_high_precision_rounds_the_factors_to_tf32(precision):
     """TF32 has ten bits after the point."""
-    has_tf32 = any(unit.dtype.name == "float32" for unit in PROCESSOR.target.simt.matrix_units)
+    has_tf32 = any(unit.dtype.name == "float32" for unit in PROCESSOR.backend.target.simt.matrix_units)
     a, eye = np.full((32, 32), 1 + 2.0**-15, np.float32), np.eye(32, dtype=np.float32)
     product = lambda a, b: fnp.matmul(a, b, precision=precision)
     gradient = fn.grad(lambda x, a: (product(x, eye) * a).sum())

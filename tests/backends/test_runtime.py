@@ -14,11 +14,11 @@ from native import ON_GPU
 import tinyfn
 import tinyfn.numpy as fnp
 from tinyfn.backends.cpu import buffers, runtime
+from tinyfn.backends.cpu.backend import CpuBackend
 from tinyfn.backends.cpu.compiler import compile_text
 from tinyfn.backends.cpu.host import Machine
-from tinyfn.backends.cpu.programs import render
 from tinyfn.core.pytree import flatten
-from tinyfn.lower.pipeline import lower
+from tinyfn.lower.pipeline import compile
 from tinyfn.transforms.staging import abstract, stage
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default: set TINYFN_PLATFORMS=cpu")
@@ -112,8 +112,8 @@ def test_a_program_compiles_for_arm(triple, magic):
     inputs = np.zeros((70, 70), np.float32), np.zeros((3, 33, 70), np.float32)
     staged = stage("test", tinyfn.grad(loss), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
     machine = Machine(triple, "generic", "+neon")
-    target = machine.target(threads=4)
-    for text in (render(lower(staged.body, target, {}), target).text, runtime.source(machine, 4)):
+    program = compile(staged.body, CpuBackend(machine, machine.target(threads=4))).after("source")
+    for text in (program.text, runtime.source(machine, 4)):
         assert compile_text(text, machine).startswith(magic)
 
 

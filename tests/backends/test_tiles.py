@@ -21,7 +21,7 @@ WIDE = ["int64", "float64"] if HAS_FLOAT64 else ["int64"]
 
 @pytest.fixture
 def rng(seed, monkeypatch):
-    rng, target = random.Random(seed), PROCESSOR.target
+    rng, target = random.Random(seed), PROCESSOR.backend.target
     cores = rng.choice([1, 1, 4, target.simt.cores])
     few = dataclasses.replace(target, threads=1024 * cores, simt=target.simt._replace(cores=cores))
     monkeypatch.setattr(PROCESSOR, "target", few)

@@ -17,9 +17,9 @@ from emulator.settings import VARIABLE
 from toolchains import missing
 
 import tinyfn as fn
-from tinyfn.backends.gpu.script import Script
+from tinyfn.backends.gpu.backend import GpuBackend
 from tinyfn.core.pytree import flatten
-from tinyfn.lower.pipeline import lower
+from tinyfn.lower.pipeline import compile
 from tinyfn.transforms.staging import abstract, stage
 
 pytestmark = pytest.mark.skipif(VARIABLE in os.environ, reason="the emulator hides the real compilers")
@@ -90,8 +90,8 @@ def rendered(body, architecture):
     """The source, and the names of its kernels."""
     module = importlib.import_module(f"tinyfn.backends.{VENDORS[architecture]}.compiler")
     compiler = module.Compiler(architecture)
-    source = Script(lower(body, compiler.target, {}), compiler.target).source
-    return source.text(compiler.prelude), [function.name for function in source.functions.values()]
+    script = compile(body, GpuBackend(compiler)).after("source")
+    return script.text, list(script.source.texts)
 
 
 def built(source, architecture, *options):

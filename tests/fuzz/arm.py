@@ -14,7 +14,6 @@ import numpy as np
 from tinyfn.backends.cpu import runtime
 from tinyfn.backends.cpu.compiler import compile_text
 from tinyfn.backends.cpu.host import Machine
-from tinyfn.backends.cpu.programs import render
 
 QEMU, COMPILER, LINKER = "qemu-aarch64", "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ld"
 MISSING = [tool for tool in (QEMU, COMPILER, LINKER) if not shutil.which(tool)]
@@ -47,13 +46,17 @@ def _host():
     return folder, [QEMU, "-L", root, host]
 
 
+@functools.cache
+def _runtime(machine, threads):
+    return compile_text(runtime.source(machine, threads), machine)
+
+
 class _Emulated:
     """In place of `Native`."""
 
-    def __init__(self, program, target, machine):
-        text, arena_bytes, *_ = render(program, target)
-        self._arena = functools.partial(np.empty, arena_bytes, np.uint8)
-        self._objects = [compile_text(x, machine) for x in (text, runtime.source(machine, target.threads))]
+    def __init__(self, machine, code, functions, threads):
+        self._arena = functools.partial(np.empty, code.arena_bytes, np.uint8)
+        self._objects = [code.object, _runtime(machine, threads)]
 
     def __call__(self, buffers):
         folder, host = _host()
@@ -74,5 +77,6 @@ class _Emulated:
 
 def check(case):
     machines = {case.schedule.machine: MACHINES[case.seed % len(MACHINES)]}
-    with mock.patch.object(native, "Native", _Emulated), mock.patch.dict(native.MACHINES, machines):
+    emulated = functools.partial(_Emulated, machines[case.schedule.machine])
+    with mock.patch.object(native, "Native", emulated), mock.patch.dict(native.MACHINES, machines):
         case.check()

@@ -36,7 +36,7 @@ class Schedule(NamedTuple):
 def random_schedule(rng):
     knobs = Knobs()
     for _ in range(rng.choice([0, 0, 1, 2, 4])):
-        knobs = rng.choice(neighbours(knobs, PROCESSOR.target))
+        knobs = rng.choice(neighbours(knobs, PROCESSOR.backend.target))
     if ON_GPU:
         return Schedule(knobs=knobs)
     return Schedule(

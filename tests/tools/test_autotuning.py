@@ -19,7 +19,7 @@ from tinyfn.lower.target import Knobs, neighbours
 
 ROW_SUMS = Body.of(lambda x: [build.reduce(x * x, Op.ADD, [1])], [Type((96, 200), dtypes.float32)])
 BAD = Knobs(parts=-1, vector=-1, sharing=1)
-TARGET = PROCESSOR.target
+TARGET = PROCESSOR.backend.target
 
 
 def kernel(knobs):

@@ -1,4 +1,4 @@
-"""Compiled code on disk, found by the hash of its source. Any file in it may be deleted at any time.
+"""Compiled code on disk, found by the hash of a key. Any file in it may be deleted at any time.
 
 The code will be run, so an entry counts only if nobody but this user could have written it. It begins with a
 checksum of its name and contents, so one that is damaged or renamed is made again.
@@ -85,23 +85,33 @@ def _trim(folder: Path, room: int) -> None:
                 (folder / name).unlink()
 
 
-def cached(source: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` returns, or returned for the same source before. A disk that fails costs only the making.
-
-    No signal handler runs in the middle of it. One that raised a TimeoutError would be taken for a failing disk.
-    """
-    return uninterrupted(lambda: _cached(source, make))
+def _path(key: str) -> Path:
+    return _folder() / hashlib.sha256(key.encode()).hexdigest()
 
 
-def _cached(source: str, make: Callable[[], bytes]) -> bytes:
-    path, most = _folder() / hashlib.sha256(source.encode()).hexdigest(), _most_bytes()
-    if not most:
-        return make()
-    if (code := _read(path)) is None:
-        code = make()
+# A disk that fails costs only a compilation. These run where no signal handler does, since one that raised a
+# TimeoutError would be taken for a failing disk.
+
+
+def read(key: str) -> bytes | None:
+    return uninterrupted(lambda: _read(_path(key))) if _most_bytes() else None
+
+
+def write(key: str, code: bytes) -> None:
+    def store() -> None:
         with contextlib.suppress(OSError):
             _write(path, code)
             # The hash serves as a die, so that short processes share the trimming with no count between them.
             if int(path.name, 16) % most < _TRIMS_PER_FILL * _on_disk(_CHECKSUM_BYTES + len(code)):
                 _trim(path.parent, most * 3 // 4)
+
+    path, most = _path(key), _most_bytes()
+    if most:
+        uninterrupted(store)
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns, or returned for the same key before."""
+    if (code := read(key)) is None:
+        write(key, code := make())
     return code

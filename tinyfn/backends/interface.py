@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from tinyfn.ir.args import Exchange, Type
+from tinyfn.ir.args import Exchange, HostFunction, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lower.program import Program
-from tinyfn.lower.target import Target
+from tinyfn.lower.backend import Backend, Code
 
 Buffer = Any  # A dense array in a device's memory.
 Span = Any  # Consecutive bytes of one. It has `nbytes`, and can be sliced.
@@ -28,7 +27,9 @@ class Launcher(Protocol):
 
 class Processor(Protocol):
     name: str
-    target: Target
+
+    @property
+    def backend(self) -> Backend: ...
 
     def __hash__(self) -> int: ...
 
@@ -46,7 +47,8 @@ class Processor(Protocol):
     def can_overwrite(self, buffer: Buffer) -> bool:
         """Whether only references to `buffer` itself lead to its memory."""
 
-    def load(self, program: Program) -> Launcher: ...
+    def load(self, code: Code, functions: Sequence[HostFunction]) -> Launcher:
+        """`functions` are those that the program's callbacks refer to by number."""
 
     def copy(self, destination: Span, source: Span) -> None:
         """Into this processor's memory, from its own or from another's of the same backend."""

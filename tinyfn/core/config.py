@@ -44,8 +44,14 @@ class Settings(threading.local):
 settings = Settings()
 
 
+class Tools:
+    # Whether a debugging tool has ever been on. Until then, a call of a library function need not ask if one is.
+    used = False
+
+
 def _converted(name: str, value: Any) -> Any:
     if Settings.__annotations__[name] == "bool":
+        Tools.used |= bool(value) and name in ("checked", "debug_nans", "profiling")
         return bool(value)
     if name == "traceback_filtering":
         if value not in _FILTERINGS:

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinyfn.core import debug_modes
+from tinyfn.core import call_sites
 from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.compile import driver
 from tinyfn.core.devices.storage import Storage
@@ -27,6 +27,7 @@ from tinyfn.ir.collectives import axes_of
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
+from tinyfn.ir.origins import Origins
 from tinyfn.ir.passes.externals import hoist_externals
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
@@ -140,7 +141,8 @@ class Trace(Assigning):
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
-        self.origins = debug_modes.recording().value
+        self.origins = origins.active.table or Origins(call_sites.needs_lines())
+        self._start = call_sites.position() if self.origins.complete else call_sites.Position()
         self.assign(
             (origins.active, "table", self.origins),
             (self, "stager", self if self.staging else self.stager),
@@ -183,11 +185,9 @@ class Trace(Assigning):
         return [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
 
     def record(self, node: UOp, weak: bool) -> Tracer:
-        table = self.origins
-        if node not in table and (origin := origins.caller(table.memos is not None)):
-            table[node] = origin
-            if table.memos is not None:
-                table.update({x: origin for x in toposort(node.src, table) if x.src})
+        table, inner = self.origins, origins.active.table  # The table of the call that made the node.
+        if node not in table.lines:
+            table.credit(node, call_sites.caller(self._start), None if inner is table else inner)
         return Tracer(self, node, weak)
 
     def suspended(self) -> Assigned[Trace | None]:
@@ -209,7 +209,7 @@ class Trace(Assigning):
             return None
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]
-        with self.suspended():
+        with self.suspended(), origins.recording(self.origins):
             for leaf in needed:
                 if leaf.op is Op.PARAM:
                     if self.peek is None or (value := self.peek(leaf)) is None:
@@ -219,8 +219,14 @@ class Trace(Assigning):
         return self.values[node]
 
     def describe(self, x: Tracer) -> str:
-        origin = self.origins.get(x._node)
-        made = "an argument" if x._node.op is Op.PARAM else f"made at {origin}" if origin else "made"
+        origin = self.origins.lines.get(x._node)
+        made = (
+            "an argument"
+            if x._node.op is Op.PARAM
+            else f"made at {origin}"
+            if origin and origin.file
+            else "made"
+        )
         return f"the traced {x._aval} ({made} in {self.name})"
 
     def check_open(self, x: Tracer) -> None:
@@ -287,8 +293,7 @@ def replay(
     weak = weak or [False] * len(results)
     trace = owner(arrays)
     if trace is None:
-        with debug_modes.recording():
-            buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
+        buffers = driver.run_eagerly(Body.between(list(inputs), results), arrays)
         return [Array(Aval(node.shape, node.dtype, w), b) for node, w, b in zip(results, weak, buffers)]
     if trace.is_behind:
         trace.catch_up()

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, TracebackType
 from typing import Any, TypeVar
 
-from tinyfn.core.config import settings
-from tinyfn.ir import origins
+from tinyfn.core import call_sites
+from tinyfn.core.config import Tools, settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NOTE = "tinyfn's own frames are hidden. To see them, set TINYFN_TRACEBACK_FILTERING=off."
@@ -23,7 +23,7 @@ def hide_frames(error: Exception) -> None:
     kept, is_ours = [], False
     for entry in _entries(error.__traceback__):
         package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
-        is_ours = origins.is_own(entry.tb_frame) or (is_ours and package in _CALLED_BY_US)
+        is_ours = call_sites.is_own(entry.tb_frame) or (is_ours and package in _CALLED_BY_US)
         if not is_ours:
             kept.append(entry)
     if is_ours and isinstance(error, AssertionError):
@@ -43,10 +43,14 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
 
 
 def hiding_frames(function: F) -> F:
+    """Decorates a public function. It also opens the scope that the debugging tools need."""
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            return (
+                call_sites.call_in_scope(function, args, kwargs) if Tools.used else function(*args, **kwargs)
+            )
         except Exception as error:
             hide_frames(error)
             raise
@@ -70,4 +74,4 @@ _WRAPPER = hiding_frames(print).__code__
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=len(origins.own_frames()[0]) + 1)
+    warnings.warn(message, category, stacklevel=call_sites.users_frame()[1] + 1)

@@ -106,23 +106,41 @@ class Scatter(NamedTuple):
     unique: bool  # No two blocks overlap.
 
 
-class Callback(NamedTuple):
-    """A Python function over NumPy arrays, for CALL."""
+HostFunction = Callable[..., Sequence[Any]]  # From NumPy arrays to NumPy arrays.
 
-    function: Callable[..., Sequence[Any]]
+
+class Callback(NamedTuple):
+    """For CALL: a Python function. Once the body is stripped, it is a number in the program's list of those."""
+
+    function: HostFunction | int | EachMember | OnPairs
     results: tuple[Type, ...]
     batched: bool = False  # It accepts extra leading axes, equal on every operand and result.
     from_user: bool = False  # It calls the user's Python, which may refer to any object.
 
 
+class EachMember(NamedTuple):
+    """A callback inside a MAP. It runs for each member in turn. A first operand says which members are active."""
+
+    callback: Callback
+    mapped: tuple[bool, ...]  # For each of its own operands, whether that has a row for each member.
+
+
+class OnPairs(NamedTuple):
+    """A callback on complex arrays, which the program holds as reals with a last axis of 2."""
+
+    callback: Callback
+    operands: tuple[DType, ...]
+
+
 class NamedAxis(NamedTuple):
-    """The members of a MAP, as collectives refer to them. With a mesh, each is on its own devices."""
+    """The members of a MAP, as collectives refer to them."""
 
-    name: Hashable
+    name: Hashable  # Once the body is stripped, a string or a number.
     size: int
-    mesh: Any = None  # Compared and hashed; only the driver looks inside.
+    # If each member is on devices of its own: the Mesh, which only the driver looks inside. Once stripped, True.
+    mesh: Hashable = None
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return repr(self.name)
 
 
@@ -131,9 +149,9 @@ Layout = tuple[tuple[NamedAxis, ...], ...]
 
 
 class Shard(NamedTuple):
-    mesh: Any
+    mesh: Hashable  # As for a NamedAxis.
     layout: tuple[tuple[NamedAxis, ...] | None, ...]  # None leaves an axis to the compiler.
-    sharding: Any = None  # How the user spelt it, which a result keeps. Only the driver looks inside.
+    sharding: Hashable = None  # How the user spelt it, which a result keeps. Once stripped, None.
 
 
 class Across(Enum):
@@ -162,7 +180,11 @@ class Exchange(NamedTuple):
 
     collective: Collective
     results: tuple[Type, ...]
+    purpose: Across  # The collective that it is part of. A sum, for one, is a GATHER and then a kernel.
     number: int  # Devices check that they have come to the same exchange.
+
+    def __str__(self) -> str:
+        return f"{self.purpose.value} over {self.collective.axis}"
 
 
 class Strided(NamedTuple):

@@ -86,6 +86,15 @@ class Body:
         return frozenset(node.op for node in self.nodes).union(*(body.ops for body in self.inner))
 
 
+def all_bodies(root: Body) -> list[Body]:
+    """`root`, and each distinct body at any depth inside it."""
+    found, seen = [root], {root}
+    for body in found:
+        found += [inner for inner in dict.fromkeys(body.inner) if inner not in seen]
+        seen.update(body.inner)
+    return found
+
+
 def per_body(function: Callable[Concatenate[Body, P], T]) -> Callable[Concatenate[Body, P], T]:
     """Memoises a function of a body and hashable arguments for as long as the body lives."""
 
@@ -93,7 +102,7 @@ def per_body(function: Callable[Concatenate[Body, P], T]) -> Callable[Concatenat
     def memoised(body: Body, /, *args: P.args, **kwargs: P.kwargs) -> T:
         key = (function, args, *kwargs.items())
         table = origins.active.table
-        memo = body.memo if table is None or table.memos is None else table.memos.setdefault(body, {})
+        memo = body.memo if table is None or not table.complete else table.memos.setdefault(body, {})
         if key not in memo:
             memo[key] = function(body, *args, **kwargs)
         return memo[key]

@@ -6,16 +6,17 @@ for each transform covers them all. What is particular to an op is in its own su
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, ClassVar, Self
 
-from tinyfn.ir import dtypes
+from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Callback, Exchange, NamedAxis, RangeKind, Type
 from tinyfn.ir.body import Body, cached_property, per_body
 from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
 
 
@@ -158,11 +159,36 @@ def bundle(results: Iterable[UOp]) -> UOp:
     return UOp(Op.TUPLE, dtypes.void, tuple(results))
 
 
-def with_bodies(node: UOp, change: Callable[[Body], Body], **fields: Any) -> UOp:
-    """A nested node in which `change` has been applied to each body, and any `fields` of its argument are set."""
+def with_bodies(node: UOp, src: tuple[UOp, ...], change: Callable[[Body], Body]) -> UOp:
+    """A nested node on other sources, with `change` applied to each of its bodies."""
+    bodies = tuple(map(change, node.arg.bodies))
     return UOp(
-        node.op, node.dtype, node.src, node.arg.but(bodies=tuple(map(change, node.arg.bodies)), **fields)
+        node.op, node.dtype, src, node.arg if bodies == node.arg.bodies else node.arg.but(bodies=bodies)
     )
+
+
+def rewrite_everywhere(body: Body, ops: Set[Op], rule: Callable[[UOp, UOp], UOp]) -> Body:
+    """The driver of simple passes. It visits each body at any depth once, and carries the user's lines along.
+
+    A node with one of `ops` becomes `rule(old, new)`, where `new` is the node with its sources and bodies rewritten.
+    """
+    done: dict[tuple[Body, object], Body] = {}
+
+    def visit(body: Body) -> Body:
+        if body.ops.isdisjoint(ops):
+            return body
+        if (key := (body, origins.active.table)) not in done:
+            done[key] = Body(body.params, rebuild(body.results, make, {}))
+        return done[key]
+
+    def make(old: UOp, src: tuple[UOp, ...]) -> UOp:
+        new = with_bodies(old, src, visit) if old.op in NESTED else old.with_src(src)
+        return rule(old, new) if old.op in ops else new
+
+    try:
+        return visit(body)
+    finally:
+        done.clear()  # The two functions above form a cycle, which would keep the graphs until it is collected.
 
 
 def while_loop(

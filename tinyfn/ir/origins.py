@@ -1,147 +1,157 @@
-"""The user's line behind each node.
+"""Provenance: the user's line behind each node.
 
-Interning shares nodes between unrelated functions, so the lines live in a side table. A trace makes
-one the active table, and every pass that runs meanwhile copies lines to the nodes it builds.
+Equal nodes and bodies are one object, whichever line they came from, so a node cannot hold its line. Lines are kept
+in tables, one for each *use* of a body. A nested node's entry gives the line and scope of that use, and the table of
+its bodies gives what each of their nodes adds: see `joined`. `core/call_sites.py` fills a table while tracing. After
+that, each pass credits the nodes that it builds to the node that they replace, in the table that is active.
 """
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
-from types import FrameType
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tinyfn.ir.assigning import Assigned
+from tinyfn.ir.ops import NESTED
 from tinyfn.ir.uop import UOp, toposort
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TRACING = tuple(
-    os.path.join(_PACKAGE, *x.split("/"), "") for x in ("ir", "core", "transforms", "lax/control_flow")
-)
-# Functions that only pass a call on.
-_PLUMBING = ("operator", "method", "wrapper", "__call__", "_call", "call")
-_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 
 
 class Origin(NamedTuple):
-    file: str
-    line: int
-    function: str
-    scope: str = ""  # From `named_scope`.
-    # Only in a complete table:
-    operation: str = ""  # What the user called,
-    mode: str = ""  # with this `mode=`,
-    instruction: int = 0  # and where, which tells apart the calls on one line.
-    given_nan: bool = False  # The user wrote a NaN among the arguments.
+    """With no file, the node is a library function's own work, and the line is that of the body's use."""
+
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    scope: str = ""  # The `named_scope`s that were opened inside the body.
+    # For checked mode:
+    instruction: int = 0  # Where the call is in its function's bytecode, which tells apart calls on one line.
+    operation: str = ""  # The library function that the user called.
+    mode: str = ""  # Its `mode=` argument.
+    given_nan: bool = False  # The user wrote a NaN among its arguments.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line} ({self.function}{f', in {self.scope}' * bool(self.scope)})"
 
 
-class Origins(dict[UOp, Origin]):
-    """A memoised pass copies no lines. So while a *complete* table is active, passes use its own memo."""
+def joined(use: Origin | None, own: Origin | None) -> Origin:
+    """The origin of a node of a body, as seen from outside one use of that body."""
+    if use is None or own is None:
+        return use or own or Origin()
+    scope = "/".join(filter(None, [use.scope, own.scope]))
+    if own.file:
+        return own._replace(scope=scope)
+    return Origin(*use[:3], scope, use.instruction, *(use if use.operation else own)[5:])
+
+
+class Use(NamedTuple):
+    """One use of a nested node's bodies."""
+
+    origin: Origin | None
+    table: Origins
+
+
+class Origins:
+    """The lines of one use of a body, and of all that passes make of it.
+
+    Only the debugging tools need a *complete* table. Otherwise one table serves a whole trace, and holds just enough
+    for error messages.
+    """
 
     def __init__(self, complete: bool = False) -> None:
-        self.memos: dict[Any, Any] | None = {} if complete else None
+        self.complete = complete
+        self.lines: dict[UOp, Origin] = {}
+        self.inner: dict[UOp, Use] = {}  # For the nested nodes.
+        # A memoised pass would credit nothing to the second use of a body. So each use has a memo of its own.
+        self.memos: dict[Any, Any] = {}
+
+    def copy(self) -> Origins:
+        """For another use of the same body."""
+        other = Origins(self.complete)
+        tables = {table: table.copy() for table in {use.table for use in self.inner.values()}}
+        other.lines = self.lines.copy()
+        other.inner = {node: Use(use.origin, tables[use.table]) for node, use in self.inner.items()}
+        return other
+
+    def credit(self, new: UOp, origin: Origin | None, inner: Origins | None = None) -> None:
+        """Gives `origin` to `new` and to all below it that has none yet. `inner` may know more about those nodes."""
+        if not self.complete:
+            if origin:
+                self.lines.setdefault(new, origin)
+            return
+        for node in toposort([new], self.lines):
+            own = inner.lines.get(node) if inner else None
+            if node.src or node is new or own:
+                self.lines[node] = joined(origin, own)
+            if inner and node.op in NESTED:
+                use = inner.inner.get(node) or Use(None, inner)
+                self.inner[node] = Use(joined(origin, use.origin), use.table)
 
 
 class _Active(threading.local):
     table: Origins | None = None
-    scope = ""
-    # A user's frame, and the line to give in its place.
-    stand_in: tuple[FrameType | None, Origin] | None = None
 
 
 active = _Active()
 
 
-def is_own(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
+def recording(table: Origins | None) -> Assigned[Any]:
+    """Inside the block, `table` is the active one."""
+    return Assigned(active, "table", table)
 
 
-def own_frames(top: FrameType | None = None) -> tuple[list[FrameType], FrameType | None]:
-    """tinyfn's frames at the top of the stack, outermost first, and the user's frame that called them."""
-    frames: list[FrameType] = []
-    frame: FrameType | None = top or sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1], frame
+def inside(node: UOp) -> Assigned[Any]:
+    """For working on the bodies of a nested node. Afterwards, what was built should `inherit` from the node."""
+    table = active.table
+    return recording(table.inner[node].table if table and node in table.inner else table)
 
 
-def _is_library(frame: FrameType) -> bool:
-    code = frame.f_code
-    return code.co_name == "__getitem__" or not code.co_filename.startswith(_TRACING)
+def use_of(node: UOp) -> Origin | None:
+    """What the origins inside a nested node are relative to."""
+    table = active.table
+    return table.inner[node].origin if table and node in table.inner else None
 
 
-def _is_given_nan(frame: FrameType) -> bool:
-    values = list(frame.f_locals.values())
-    values += [x for each in values if type(each) in (tuple, list) for x in each]
-    values += [x for each in values if type(each) is dict for x in each.values()]
-    return any(isinstance(x, float | complex) and x != x for x in values)
+def seen_from(use: Origin | None, results: Iterable[UOp], inner: Origins | None) -> Origins:
+    """A complete table for running a body with these results, which was traced or built into `inner`."""
+    table = Origins(complete=True)
+    for x in results:
+        table.credit(x, use, inner)
+    return table
 
 
-def caller(complete: bool = False) -> Origin | None:
-    """The innermost line on the stack that is not tinyfn's own."""
-    # Not from this frame: a list of frames that held its own would be a cycle, and keep their arrays alive.
-    frames, user = own_frames(sys._getframe(1))
-    if user is None:
-        return None
-    if active.stand_in and user is active.stand_in[0]:
-        return active.stand_in[1]
-    name = user.f_code.co_name
-    if name in _COMPREHENSIONS:
-        name = next((x for x in user.f_code.co_qualname.split(".")[::-1] if x[0] != "<"), name)
-    origin = Origin(user.f_code.co_filename, user.f_lineno, name, active.scope)
-    if not complete:
-        return origin
-    named = [frame for frame in frames if frame.f_code.co_name not in _PLUMBING]
-    called = next(filter(_is_library, named), named[0])
-    arguments = {**called.f_locals, **called.f_locals.get("options", {})}
-    mode = getattr(arguments.get("mode"), "name", arguments.get("mode")) or ""
-    return origin._replace(
-        operation=called.f_code.co_name,
-        mode=str(mode).lower(),
-        instruction=user.f_lasti,
-        given_nan=_is_given_nan(frames[0]),
-    )
-
-
-def current_table() -> Origins:
-    """The active table, or else a new one."""
-    return Origins() if active.table is None else active.table
-
-
-def recording(table: Origins | None = None) -> Assigned[Origins]:
-    """Makes `table` the active one. By default the active one stays, or a new one starts."""
-    return Assigned(active, "table", current_table() if table is None else table)
-
-
-def on_behalf_of(node: UOp) -> Assigned[Any]:
-    """A library function's custom rule is traced long after the user's call of it, whose line it should have."""
-    origin = active.table.get(node) if active.table else None
-    stand_in = (own_frames(sys._getframe(1))[1], origin) if origin else active.stand_in
-    return Assigned(active, "stand_in", stand_in)
+def of(node: UOp) -> Origin | None:
+    return active.table.lines.get(node) if active.table else None
 
 
 def is_complete() -> bool:
-    return active.table is not None and active.table.memos is not None
+    return active.table is not None and active.table.complete
 
 
 def inherit(new: UOp, old: UOp) -> None:
     """Says that `new` was made from `old`."""
     table = active.table
-    if table and (origin := table.get(old)):
-        if table.memos is not None:  # So were the nodes that a rule made on the way.
-            table.update({x: origin for x in toposort([new], table) if x.src})
-        table.setdefault(new, origin)
+    if table is not None and old in table.lines:
+        table.credit(new, *table.inner.get(old) or (table.lines[old], None))
+
+
+def derived(old: UOp, make: Callable[..., Any], *arguments: Any) -> Any:
+    """`make(*arguments)`, which builds a node from `old`, or else returns None."""
+    table = active.table
+    if table is None or old not in table.inner:
+        new = make(*arguments)
+    else:
+        with recording(table.inner[old].table):
+            new = make(*arguments)
+    if table is not None and new is not None and new is not old:
+        inherit(new, old)
+    return new
 
 
 def of_all(nodes: list[UOp]) -> dict[UOp, Origin]:
-    """For nodes in topological order. One that a rule made on the way has the line of a user, or of a source."""
-    table = active.table or Origins()
-    found = {node: table[node] for node in nodes if node in table}
+    """For nodes in topological order. One that has no line gets that of a user, or else of a source."""
+    lines = active.table.lines if active.table else {}
+    found = {node: lines[node] for node in nodes if node in lines}
     for node in reversed(nodes):
         if node in found:
             for source in node.src:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from enum import Enum
 
+from tinyfn.ir.args import Exchange
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import NESTED, Op
@@ -42,7 +43,18 @@ def format_constant(node: UOp) -> str:
 
 def format_details(node: UOp) -> list[str]:
     """What the result's type does not already say."""
-    if node.arg is None or node.op in (Op.ADD, Op.MUL, Op.RESHAPE, Op.IOTA, Op.EXTERNAL, Op.CALL):
+    if node.op in NESTED:
+        return _payload(node.arg)
+    if node.op is Op.CALL:
+        return [str(node.arg) if isinstance(node.arg, Exchange) else "Python"]
+    if node.op is Op.COLLECTIVE:
+        return [
+            f"{node.arg.kind.value} over {node.arg.axis}",
+            *[f"from {node.arg.sources}"] * bool(node.arg.sources),
+        ]
+    if node.op is Op.SHARD:
+        return [str([axes and [x.name for x in axes] for axes in node.arg.layout])]
+    if node.arg is None or node.op in (Op.ADD, Op.MUL, Op.RESHAPE, Op.IOTA, Op.EXTERNAL):
         return []
     if not hasattr(node.arg, "_fields"):
         return [str(node.arg)]
@@ -79,7 +91,7 @@ def format_body(body: Body) -> str:
                 str(x) if role is Role.WHOLE else f"{role.value} {x}"
                 for x, role in zip(arg.results, arg.outputs)
             )
-            head = format_applied(node, operands, *_payload(arg))
+            head = format_applied(node, operands, *format_details(node))
             lines.append(f"{names[node]}: ({results}) = {head}\n{indented(map(format_body, arg.bodies))}")
         elif node.op is not Op.PARAM:
             names[node] = f"v{len(lines)}"

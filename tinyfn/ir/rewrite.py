@@ -71,7 +71,7 @@ def rewrite(roots: Sequence[UOp], rules: Callable[[UOp], UOp | None]) -> list[UO
     """Applies `rules` from the leaves up, and to what they return, until none applies."""
     done: dict[UOp, UOp] = {}
     waiting: dict[UOp, UOp] = {}  # A node, and the replacement that is still being rewritten.
-    stack = toposort(roots)[::-1]
+    stack, tracks = toposort(roots)[::-1], origins.active.table is not None
     while stack:
         node = stack.pop()
         if node in done:
@@ -84,15 +84,14 @@ def rewrite(roots: Sequence[UOp], rules: Callable[[UOp], UOp | None]) -> list[UO
             result = node.with_src(tuple([done[source] for source in node.src]))
             if result in done:
                 result = done[result]
-            elif (replacement := rules(result)) is None:
+            elif (replacement := origins.derived(node, rules, result) if tracks else rules(result)) is None:
                 done[result] = result
             else:
-                origins.inherit(replacement, node)
                 waiting[node] = replacement
                 stack += [node, *reversed(toposort([replacement], done))]
                 continue
         done[node] = result
-        if result is not node:
+        if tracks and result is not node:
             origins.inherit(result, node)
     return [done[root] for root in roots]
 
@@ -101,10 +100,10 @@ def rebuild(
     roots: Sequence[UOp], make: Callable[[UOp, tuple[UOp, ...]], UOp], done: dict[UOp, UOp]
 ) -> list[UOp]:
     """Replaces each node, once, by `make(node, new sources)`. `done` holds and gains the replacements."""
+    tracks = origins.active.table is not None
     for node in toposort(roots, done):
-        new = done[node] = make(node, tuple([done[source] for source in node.src]))
-        if new is not node:
-            origins.inherit(new, node)
+        src = tuple([done[source] for source in node.src])
+        done[node] = origins.derived(node, make, node, src) if tracks else make(node, src)
     return [done[root] for root in roots]
 
 

@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tinyfn.ir import args
 from tinyfn.ir.args import Shape
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import ELEMENTWISE, Op, Opcode
 
-if TYPE_CHECKING:
-    from tinyfn.ir.uop import UOp
 
-    Sources = tuple[UOp, ...]
+class Operand(Protocol):
+    """What a rule reads of a UOp, whose module imports this one."""
+
+    shape: Shape
+    dtype: DType
+    arg: Any
+
+    @property
+    def ndim(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+
+Sources = tuple[Operand, ...]
 
 
 def _elementwise(src: Sources, arg: None) -> Shape:

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinyfn.ir.args import Exchange, GridProduct
+from tinyfn.ir.args import Exchange, GridProduct, Type
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.origins import Origin
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.program import Branch, Copy, HostCall, Launch, Loop, Step, step_lists
+from tinyfn.lower.program import (
+    Branch,
+    Call,
+    Copy,
+    HostCall,
+    Launch,
+    Loop,
+    Program,
+    Step,
+    all_steps,
+)
 
 
 class Cost(NamedTuple):
@@ -54,6 +64,8 @@ def cost_of(steps: Sequence[Step]) -> Cost:
             costs.append(Cost(nbytes=2 * step.source.nbytes))
         elif isinstance(step, HostCall):
             costs.append(Cost(nbytes=sum(x.nbytes for x in step.buffers)))
+        elif isinstance(step, Call):
+            costs.append(cost_of(step.procedure.steps))
         elif isinstance(step, Branch):
             costs.append(max(map(cost_of, step.branches)))
         else:
@@ -64,16 +76,20 @@ def cost_of(steps: Sequence[Step]) -> Cost:
     return Cost(*map(sum, zip(*costs)))
 
 
-def launches(steps: Sequence[Step]) -> Iterator[Launch]:
-    for step in steps:
-        if isinstance(step, Launch):
-            yield step
-        for inner in step_lists(step):
-            yield from launches(inner)
+def launches(steps: Sequence[Step]) -> list[Launch]:
+    return [step for step in all_steps(steps) if isinstance(step, Launch)]
+
+
+def largest_result(program: Program) -> Type | None:
+    """Of any kernel."""
+    made = [x.type for launch in launches(program.steps) for x in launch.kernel.body.results]
+    return max(made, key=lambda x: x.nbytes, default=None)
 
 
 def origins_of(step: Step) -> list[Origin]:
-    """The costliest kernel's come first."""
+    """The user's lines for a step. For a loop or a branch, those of its costliest kernel come first."""
+    if isinstance(step, Launch | HostCall | Call):
+        return list(step.origins)
     ordered = sorted(launches([step]), key=lambda launch: cost_of([launch]), reverse=True)
     return list(dict.fromkeys(origin for launch in ordered for origin in launch.origins))
 
@@ -94,7 +110,7 @@ def name_of(step: Step) -> str:
         return f"{'+'.join(op.name.lower() for op in ranked[:3]) or 'move'} {largest.type}"
     if isinstance(step, HostCall):
         if isinstance(step.host, Exchange):
-            return f"{step.host.collective.kind.value} over {step.host.collective.axis} {step.operands[0]}"
+            return f"{step.host} {step.operands[0]}"
         return "call into Python"
     if isinstance(step, Copy):
         return f"copy {step.source.dtype}[{step.source.size}]"

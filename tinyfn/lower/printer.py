@@ -1,30 +1,84 @@
-"""Programs as text, for people."""
+"""The results of lowering's stages as text, for people."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from tinyfn.ir.args import Exchange
+from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.printer import format_kernel
-from tinyfn.ir.printer import indented
-from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Kernel, Launch, Program, Step
+from tinyfn.ir.printer import format_body, format_details, indented
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.backend import Source
+from tinyfn.lower.fusion.tasks import TaskGraph
+from tinyfn.lower.program import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    HostCall,
+    Kernel,
+    Kernels,
+    Launch,
+    Program,
+    Step,
+    all_steps,
+)
+from tinyfn.lower.views import stored_as
+
+
+def format_stage(result: Body | TaskGraph | Kernels | Program | Source) -> str:
+    if isinstance(result, Body):
+        return format_body(result)
+    if isinstance(result, TaskGraph):
+        return _format_tasks(result)
+    if isinstance(result, dict):
+        return "\n\n".join(_defined(f"kernel{number}", x) for number, x in enumerate(result.values()))
+    return format_program(result) if isinstance(result, Program) else result.text
+
+
+def _format_tasks(graph: TaskGraph) -> str:
+    names, lines = {x: f"p{number}" for number, x in enumerate(graph.body.params)}, []
+
+    def listed(values: Iterable[UOp]) -> str:
+        return ", ".join(names.setdefault(x, f"v{len(names)}") for x in values)
+
+    for task in graph.tasks:
+        if isinstance(task.work, Body):
+            callee, texts = "kernel", [format_body(task.work)]
+        else:
+            callee = " ".join([task.work.op.name.lower(), *format_details(task.work)])
+            texts = list(map(_format_tasks, task.inner))
+        lines += [
+            f"{listed(task.outputs)} = {callee}({listed(task.inputs)})",
+            *(indented([x]) for x in texts),
+        ]
+    lines.append(f"return {listed(map(stored_as, graph.body.results))}")
+    return f"tasks({listed(graph.body.params)}):\n{indented(lines)}"
 
 
 def format_program(program: Program) -> str:
     buffers = {buffer: f"io{number}" for number, buffer in enumerate(program.external)}
     kernels: dict[Kernel, str] = {}
+    called = dict.fromkeys(step.procedure for step in all_steps(program.steps) if isinstance(step, Call))
+    procedures = {procedure: f"procedure{number}" for number, procedure in enumerate(called)}
 
     def name(buffer: Buffer) -> str:
         if buffer.within:
             return name(buffer.within) + "[row]" * bool(buffer.row_of)
         return buffers.setdefault(buffer, f"t{len(buffers) - len(program.external)}")
 
+    def callee(step: Launch | HostCall | Call) -> str:
+        if isinstance(step, Launch):
+            return kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
+        if isinstance(step, Call):
+            return procedures[step.procedure]
+        return f"{step.host} " if isinstance(step.host, Exchange) else "python"
+
     def lines(steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:
-            if isinstance(step, Launch | HostCall):
-                callee = "python"
-                if isinstance(step, Launch):
-                    callee = kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
-                yield f"{callee}({', '.join(map(name, step.buffers))})"
+            if isinstance(step, Launch | HostCall | Call):
+                yield f"{callee(step)}({', '.join(map(name, step.buffers))})"
             elif isinstance(step, Copy):
                 yield f"{name(step.destination)} = {name(step.source)}"
             elif isinstance(step, Branch):
@@ -39,8 +93,12 @@ def format_program(program: Program) -> str:
                 yield indented([*lines(step.steps), *swaps])
                 yield from lines(step.after)
 
-    main = f"main:\n{indented(lines(program.steps))}"
-    return "\n\n".join([main, *map(_defined, kernels.values(), kernels)])
+    texts = [f"main:\n{indented(lines(program.steps))}"]
+    texts += [
+        f"{x}({', '.join(map(name, each.buffers))}):\n{indented(lines(each.steps))}"
+        for each, x in procedures.items()
+    ]
+    return "\n\n".join([*texts, *map(_defined, kernels.values(), kernels)])
 
 
 def _defined(name: str, kernel: Kernel) -> str:

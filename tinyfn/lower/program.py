@@ -10,6 +10,7 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.origins import Origin
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.target import Target
 
 SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
 
@@ -23,6 +24,9 @@ class Kernel:
     largest: int  # The size of its largest tensor, which bounds every index.
     in_place: Sequence[tuple[int, int]]  # An input and an output that may be one buffer.
     updated: int | None  # The input that its only output must equal beforehand.
+
+
+Kernels = dict[tuple[Body, Target], Kernel]  # By what each computes, and the machine as it sees it.
 
 
 @dataclass(eq=False)
@@ -53,7 +57,7 @@ class Buffer:
 class Launch:
     kernel: Kernel
     buffers: Sequence[Buffer]
-    origins: Sequence[Origin] = ()  # Known only while a complete table is active.
+    origins: Sequence[Origin] = ()  # The user's lines, if the program was compiled with them.
 
 
 @dataclass(eq=False)
@@ -67,6 +71,7 @@ class HostCall:
     host: Callback | Exchange
     operands: Sequence[Type]
     buffers: Sequence[Buffer]  # Its operands, then its results.
+    origins: Sequence[Origin] = ()
 
 
 @dataclass(eq=False)
@@ -91,7 +96,7 @@ class Loop:
 class Procedure:
     """Steps that are planned and rendered once, and run by several calls. Its temporaries lie in a frame of its own."""
 
-    buffers: Sequence[Buffer]  # Its arguments, which it only reads, and then its results.
+    buffers: Sequence[Buffer]  # Its arguments, then its results. Only a result is written.
     steps: Sequence[Step]
 
 
@@ -99,6 +104,7 @@ class Procedure:
 class Call:
     procedure: Procedure
     buffers: Sequence[Buffer]  # One for each of the procedure's.
+    origins: Sequence[Origin] = ()
 
 
 Step = Launch | Copy | HostCall | Branch | Loop | Call
@@ -109,6 +115,19 @@ def step_lists(step: Step) -> Sequence[Sequence[Step]]:
     if isinstance(step, Branch):
         return step.branches
     return [step.steps] if isinstance(step, Loop) else []
+
+
+def all_steps(steps: Sequence[Step]) -> list[Step]:
+    """`steps`, and those at any depth inside them. A procedure's come once, however often it is called."""
+    found, called = list(steps), set()
+    for step in found:
+        found += [x for inner in step_lists(step) for x in inner]
+        if isinstance(step, Loop):
+            found += step.after
+        elif isinstance(step, Call) and step.procedure not in called:
+            called.add(step.procedure)
+            found += step.procedure.steps
+    return found
 
 
 @dataclass(eq=False)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.array import Array
+from tinyfn.core.call_sites import call_in_scope
+from tinyfn.core.config import Tools
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.numpy import (
     arithmetic,
@@ -36,6 +38,8 @@ def _operator(module: ModuleType, name: str, reflected: bool = False) -> Callabl
     def operator(self: Any, other: Any) -> Any:
         if isinstance(other, _OPERANDS) or hasattr(other, "__jax_array__"):
             try:
+                if Tools.used:
+                    return call_in_scope(function, (other, self) if reflected else (self, other), {})
                 return function(other, self) if reflected else function(self, other)
             except Exception as error:
                 hide_frames(error)
@@ -57,15 +61,7 @@ def _operators(module: ModuleType, name: str) -> tuple[Callable[..., Array], Cal
 
 
 def _method(module: ModuleType, name: str) -> Callable[..., Array]:
-    function = getattr(module, name)
-
-    def method(self: Any, *args: Any, **kwargs: Any) -> Array:
-        try:
-            return function(self, *args, **kwargs)
-        except Exception as error:
-            hide_frames(error)
-            raise
-
+    method = hiding_frames(getattr(module, name))
     method.__name__, method.__doc__ = name, f"`tinyfn.numpy.{name}` of this array."
     return method
 
@@ -137,12 +133,7 @@ class _Methods:
     real = property(_method(arithmetic, "real"), doc="The real part.")
     imag = property(_method(arithmetic, "imag"), doc="The imaginary part.")
 
-    def __getitem__(self: Any, index: Any) -> Array:
-        try:
-            return indexing.read(self, index)
-        except Exception as error:
-            hide_frames(error)
-            raise
+    __getitem__ = hiding_frames(indexing.read)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError("arrays are immutable. In place of `x[i] = y`, write `x = x.at[i].set(y)`.")

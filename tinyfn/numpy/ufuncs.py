@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.call_sites import call_in_scope
+from tinyfn.core.config import Tools
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.core.tracebacks import hide_frames
 from tinyfn.ir import build, dtypes
@@ -85,6 +87,8 @@ class ufunc:
                 f"{self.__name__}: `where` is not supported. Use numpy.where on the result."
             )
         try:
+            if Tools.used:
+                return call_in_scope(self._definition.func, args, {}, self.__name__)
             return self._definition.func(*args)
         except Exception as error:
             hide_frames(error)

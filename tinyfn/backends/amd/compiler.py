@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tinyfn.backends.cache import cached
 from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.workers import uninterrupted
 from tinyfn.ir.dtypes import bfloat16, float16
 from tinyfn.lower.target import MatrixUnit, Simt, Target
 
@@ -47,12 +47,15 @@ class Compiler:
         self.prelude = Path(__file__).with_name("prelude.h").read_text()
         self._options = (f"--offload-arch={architecture}", "-std=c++17", "-O3", "-ffp-contract=off")
 
+    @property
+    def toolchain(self) -> str:
+        return f"hiprtc {_hiprtc()[1]} {self._options}"
+
     def compile(self, source: str) -> bytes:
-        _, version = _hiprtc()
-        return cached(f"hiprtc {version} {self._options}\n{source}", lambda: self.build(source)[0])
+        return uninterrupted(lambda: self.build(source)[0])
 
     def build(self, source: str, *more_options: str) -> tuple[bytes, str]:
-        """The code object and the compiler's log, without the cache."""
+        """The code object and the compiler's log."""
         hiprtc, _ = _hiprtc()
         options = [option.encode() for option in self._options + more_options]
         program = checked(hiprtc.hiprtcCreateProgram, source.encode(), b"kernels.hip", 0, [], [])

@@ -19,7 +19,6 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from tinyfn.backends.cache import cached
 from tinyfn.backends.cpu.host import Machine
 from tinyfn.backends.workers import uninterrupted
 
@@ -97,11 +96,12 @@ def _generate(text: str, machine: Machine) -> bytes:
         return generator.emit_object(module)
 
 
+def toolchain(machine: Machine) -> str:
+    return f"{machine} {llvmlite.__version__} {llvm.llvm_version_info} {_OPTIONS}"
+
+
 def compile_text(text: str, machine: Machine) -> bytes:
-    return cached(
-        f"{machine} {llvmlite.__version__} {llvm.llvm_version_info} {_OPTIONS}\n{text}",
-        lambda: _generate(text, machine),
-    )
+    return uninterrupted(lambda: _generate(text, machine))
 
 
 class Library(dict[str, int]):

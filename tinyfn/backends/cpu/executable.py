@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from tinyfn.backends import timeline
+from tinyfn.backends.cpu.backend import CpuCode
 from tinyfn.backends.cpu.buffers import allocator
-from tinyfn.backends.cpu.compiler import compile_text, load
-from tinyfn.backends.cpu.host import HOST, Machine
-from tinyfn.backends.cpu.programs import render
+from tinyfn.backends.cpu.compiler import load
 from tinyfn.backends.cpu.runtime import runtime
 from tinyfn.backends.interface import Exchanger
-from tinyfn.ir.args import Exchange, Type
-from tinyfn.ir.eval.evaluate import call_host
+from tinyfn.ir.args import Exchange, HostFunction, Type
+from tinyfn.ir.eval.callbacks import call_host
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lower.analysis import launches
-from tinyfn.lower.program import HostCall, Program
-from tinyfn.lower.target import Target
-
-# The devices of a mesh load one program, one after another.
-_rendered = functools.lru_cache(maxsize=1)(render)
 
 
 def _viewed(address: int, type: Type, owners: Sequence[NDArray]) -> NDArray:
@@ -33,34 +25,34 @@ def _viewed(address: int, type: Type, owners: Sequence[NDArray]) -> NDArray:
     return np.ndarray(type.shape, type.dtype.storage, memoryview(memory))
 
 
-def _call(step: HostCall, table: int, owners: Sequence[NDArray], exchanger: Exchanger | None) -> None:
-    """`table` is the address of the pointers to the operands and results."""
-    types = [*step.operands, *step.host.results]
-    pointers = (ctypes.c_size_t * len(types)).from_address(table)
-    arrays = [_viewed(address, type, owners) for address, type in zip(pointers, types)]
-    if isinstance(step.host, Exchange):
-        assert exchanger
-        return exchanger(step.host, *(x.reshape(-1).view(np.uint8) for x in arrays))
-    count = len(step.operands)
-    for array, result in zip(arrays[count:], call_host(step.host, arrays[:count])):
-        array[...] = result
-
-
 class Native:
     """Each call has its own arena, so calls may overlap or nest."""
 
-    def __init__(self, program: Program, target: Target, machine: Machine = HOST, pool: int = 0) -> None:
-        text, arena_bytes, self._host_calls, self._timed = _rendered(program, target)
-        self._run, symbols = runtime(target.threads, pool)
-        self._library = load(compile_text(text, machine), ["tinyfn_main"], symbols)
+    def __init__(self, code: CpuCode, functions: Sequence[HostFunction], threads: int, pool: int = 0) -> None:
+        self._host_calls, self._functions, self._timed = code.host_calls, functions, code.timed
+        self._run, symbols = runtime(threads, pool)
+        self._library = load(code.object, ["tinyfn_main"], symbols)
         self._header = np.array([self._library["tinyfn_main"], 0, 0], np.uint64)
-        self._arena = allocator((arena_bytes,), np.dtype(np.uint8)) if arena_bytes else None
-        made = [x.type for launch in launches(program.steps) for x in launch.kernel.body.results]
+        self._arena = allocator((code.arena_bytes,), np.dtype(np.uint8)) if code.arena_bytes else None
         self._shortage = (
-            f"cannot allocate {arena_bytes:,} bytes for a compiled function's intermediate arrays. "
-            f"The largest array that it makes is {max(made, key=lambda x: x.nbytes, default=None)}."
+            f"cannot allocate {code.arena_bytes:,} bytes for a compiled function's intermediate arrays. "
+            f"The largest array that it makes is {code.largest}."
         )
-        self._is_plain = not self._host_calls and not program.timed
+        self._is_plain = not self._host_calls and not self._timed
+
+    def _host_call(
+        self, number: int, table: int, owners: Sequence[NDArray], exchanger: Exchanger | None
+    ) -> None:
+        """`table` is the address of the pointers to the operands and results."""
+        host, operands = self._host_calls[number]
+        types, count = [*operands, *host.results], len(operands)
+        pointers = (ctypes.c_size_t * len(types)).from_address(table)
+        arrays = [_viewed(address, type, owners) for address, type in zip(pointers, types)]
+        if isinstance(host, Exchange):
+            assert exchanger
+            return exchanger(host, *(x.reshape(-1).view(np.uint8) for x in arrays))
+        for array, result in zip(arrays[count:], call_host(host, arrays[:count], self._functions)):
+            array[...] = result
 
     def new_arena(self) -> NDArray:
         try:
@@ -80,7 +72,7 @@ class Native:
 
         def callback(number: int, table: int) -> None:
             if number >= 0:
-                _call(self._host_calls[number], table, owners, exchanger)
+                self._host_call(number, table, owners, exchanger)
             elif exchanger:
                 exchanger(None, None, None)
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tinyfn.backends.cpu.backend import CpuBackend, CpuCode
 from tinyfn.backends.cpu.buffers import POOL, allocator, owns_memory
 from tinyfn.backends.cpu.compiler import unload_unused
 from tinyfn.backends.cpu.daemons import guard_exit
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST
-from tinyfn.ir.args import Type
+from tinyfn.ir.args import HostFunction, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lower.program import Program
 
 guard_exit()
 
@@ -23,7 +23,7 @@ class Cpu:
     name = "cpu"
 
     def __init__(self, threads: int, pool: int) -> None:
-        self.target, self._pool = HOST.target(threads), pool
+        self.backend, self._pool = CpuBackend(HOST, HOST.target(threads)), pool
 
     def upload(self, data: NDArray) -> NDArray:
         return data
@@ -39,8 +39,8 @@ class Cpu:
     def can_overwrite(self, buffer: NDArray) -> bool:
         return owns_memory(buffer)
 
-    def load(self, program: Program) -> Native:
-        return Native(program, self.target, HOST, self._pool)
+    def load(self, code: CpuCode, functions: Sequence[HostFunction]) -> Native:
+        return Native(code, functions, self.backend.target.threads, self._pool)
 
     def copy(self, destination: NDArray, source: NDArray) -> None:
         np.copyto(destination, source)

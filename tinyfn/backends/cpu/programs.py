@@ -10,7 +10,7 @@ from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, pointer_at, render_kern
 from tinyfn.backends.cpu.writer import Module, Value, Writer, integer
 from tinyfn.ir import dtypes
 from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
+from tinyfn.lower.program import Branch, Buffer, Call, Copy, HostCall, Launch, Loop, Procedure, Program, Step
 from tinyfn.lower.target import Target
 
 _WORK_PER_POLL = 1 << 14  # A poll takes 25 ns.
@@ -28,6 +28,7 @@ class Rendered(NamedTuple):
     arena_bytes: int
     host_calls: Sequence[HostCall]
     timed: Sequence[Step]  # By the number that the log gives them.
+    module: Module
 
 
 def _work(steps: Sequence[Step]) -> int:
@@ -38,6 +39,8 @@ def _work(steps: Sequence[Step]) -> int:
             total += _WORK_PER_POLL if step.condition else step.length * _work(step.steps)
         elif isinstance(step, Branch):
             total += max(map(_work, step.branches))
+        elif isinstance(step, Call):
+            total += _work(step.procedure.steps)
         elif isinstance(step, Launch):
             total += step.kernel.largest
         else:
@@ -58,7 +61,9 @@ class _Function:
     ) -> None:
         self.out, self.arena, self.target, self.host_calls = Writer(module), arena, target, host_calls
         self.outside = {buffer: position for position, buffer in enumerate(outside)}
-        self.blocks: dict[Step | None, Value] = {}  # Where the temporaries of each loop and branch start.
+        self.blocks: dict[
+            Step | Procedure | None, Value
+        ] = {}  # Where the temporaries of each loop and branch start.
         self.rows: dict[Loop, Value] = {}
         self.stack: dict[Buffer, Value] = {}
         self.variables: dict[Buffer, Value] = {}  # Holds the address of a buffer that is being handed over.
@@ -101,7 +106,7 @@ class _Function:
             f"call void @tinyfn_parallel(ptr {function}, {self.table(pointers)}, i64 {parts}, {self.call})"
         )
 
-    def run(self, steps: Sequence[Step], owner: Step | None) -> None:
+    def run(self, steps: Sequence[Step], owner: Step | Procedure | None) -> None:
         out = self.out
         self.is_long |= bool(self.rows) and len(steps) > _LONG_LOOP
         for step in steps:
@@ -126,7 +131,9 @@ class _Function:
                 self.host_call(step)
             else:
                 block = self.at(self.blocks[owner], self.arena.offsets[step])
-                if isinstance(step, Loop) and step.threads > 1:
+                if isinstance(step, Call):
+                    self.call_procedure(step, block)
+                elif isinstance(step, Loop) and step.threads > 1:
                     self.shared_loop(step, block)
                 else:
                     self.blocks[step] = block
@@ -141,7 +148,6 @@ class _Function:
                 self.timed.append(step)
 
     def host_call(self, step: HostCall) -> None:
-        assert None in self.blocks, "only `main` runs on the calling thread, which may enter Python"
         out, table = self.out, self.table(list(map(self.address, step.buffers)))
         out.module.declare("i1 @tinyfn_host(ptr, i64, ptr)")
         self.stop_if(
@@ -223,6 +229,21 @@ class _Function:
         for buffer in step.handed_over:
             del self.variables[buffer]
 
+    def call_procedure(self, step: Call, frame: Value) -> None:
+        def define(name: str) -> str:
+            inner = _Function(
+                self.out.module, self.arena, self.target, step.procedure.buffers, self.host_calls
+            )
+            inner.blocks[step.procedure] = Value("%frame", "ptr")
+            inner.run(step.procedure.steps, step.procedure)
+            return inner.finish(f"internal void {name}(ptr %pointers, ptr %frame, ptr %call)")
+
+        name = self.out.module.function(step.procedure, "procedure", define)
+        self.out.line(
+            f"call void {name}({self.table(list(map(self.address, step.buffers)))}, {frame}, {self.call})"
+        )
+        self.stop_if(self.out.here(f"icmp ne {self.out.here(f'load i64, {self.call}', 'i64')}, 0", "i1"))
+
     def shared_loop(self, step: Loop, blocks: Value) -> None:
         inner = _Function(
             self.out.module,
@@ -260,4 +281,4 @@ def render(program: Program, target: Target) -> Rendered:
     main.timed = [] if program.timed else None
     main.run(program.steps, None)
     text = main.finish("void @tinyfn_main(ptr %pointers, ptr %call)")
-    return Rendered(module.text + "\n" + text, arena.nbytes, main.host_calls, main.timed or ())
+    return Rendered(module.text + "\n" + text, arena.nbytes, main.host_calls, main.timed or (), module)

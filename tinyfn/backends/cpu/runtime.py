@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load
+from tinyfn.backends.cache import cached
+from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load, toolchain
 from tinyfn.backends.cpu.host import HOST, Machine
 from tinyfn.ir.eval.numpy_ops import NDArray
 
@@ -69,7 +70,8 @@ def runtime(threads: int, pool: int) -> Runtime:
 
 def _load(threads: int) -> Runtime:
     names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
-    library = keep_forever(load(compile_text(source(HOST, threads), HOST), names, {}))
+    text = source(HOST, threads)
+    library = keep_forever(load(cached(toolchain(HOST) + text, lambda: compile_text(text, HOST)), names, {}))
     forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
     forget_workers()
     os.register_at_fork(after_in_child=forget_workers)

@@ -63,20 +63,23 @@ class Module:
 
     def __init__(self) -> None:
         self._names: dict[Hashable, str] = {}
-        self._texts: list[str] = []
+        self._texts: dict[Hashable, str] = {}
 
     def function(self, key: Hashable, stem: str, define: Callable[[str], str]) -> str:
         if key not in self._names:
             name = self._names[key] = f"@{stem}.{len(self._names)}"
-            self._texts.append(define(name))
+            self._texts[key] = define(name)
         return self._names[key]
+
+    def text_of(self, key: Hashable) -> str:
+        return self._texts[key]
 
     def declare(self, declaration: str) -> None:
         self.function(declaration, "", lambda _: f"declare {declaration}")
 
     @property
     def text(self) -> str:
-        return "\n\n".join(self._texts) + "\n"
+        return "\n\n".join(self._texts.values()) + "\n"
 
 
 class _Scope:

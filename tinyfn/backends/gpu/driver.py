@@ -34,8 +34,12 @@ class Compiler(Protocol):
     target: Target
     prelude: str  # Defines the vocabulary that rendered source is written in.
 
+    @property
+    def toolchain(self) -> str:
+        """The compiler's version and options."""
+
     def compile(self, source: str) -> bytes:
-        """What `Driver.load` takes, from the disk cache if it is there."""
+        """What `Driver.load` takes."""
 
 
 class Driver(Protocol):

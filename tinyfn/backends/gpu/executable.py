@@ -11,10 +11,10 @@ import numpy as np
 from tinyfn.backends import timeline
 from tinyfn.backends.gpu.driver import Dispatch, Memory
 from tinyfn.backends.gpu.memory import Block, Pool, Span
-from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, Repeat, Script, Stretch
+from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, GpuCode, Repeat, Stretch
 from tinyfn.backends.interface import Exchanger
-from tinyfn.ir.args import Exchange, Type
-from tinyfn.ir.eval.evaluate import call_host
+from tinyfn.ir.args import Exchange, HostFunction
+from tinyfn.ir.eval.callbacks import call_host
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
@@ -23,9 +23,11 @@ _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU star
 class _Instance:
     """A table, and the launches that name it. One call uses it at a time."""
 
-    def __init__(self, pool: Pool, script: Script, functions: dict[str, Any]) -> None:
-        self.driver, self.functions, self.timed = pool.driver, functions, script.timed
-        self.table = Block(pool, (script.slots,), np.dtype(np.uint64))
+    def __init__(
+        self, pool: Pool, slots: int, functions: dict[str, Any], callbacks: Sequence[HostFunction]
+    ) -> None:
+        self.driver, self.functions, self.callbacks = pool.driver, functions, callbacks
+        self.table = Block(pool, (slots,), np.dtype(np.uint64))
         self.work: dict[Stretch, list[Any]] = {}
         self.pending: list[Any] = []
         self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.
@@ -53,25 +55,25 @@ class _Instance:
         if pending:
             self.driver.submit(pending, self.memories)
 
-    def read(self, fixed: Fixed, type: Type | None = None) -> NDArray:
+    def read(self, fixed: Fixed) -> NDArray:
         self.flush()
-        data = np.empty(type.shape, type.dtype.storage) if type else np.empty((), fixed.buffer.dtype.storage)
+        data = np.empty(fixed.type.shape, fixed.type.dtype.storage)
         if data.size:
             self.driver.download(self.memories[-1], fixed.offset, data)
         return data
 
     def call(self, action: Call) -> None:
-        if isinstance(action.step.host, Exchange):
+        if isinstance(action.host, Exchange):
             assert self.exchanger
             self.flush()
             spans = [
-                Span(self.driver, self.memories[-1], offset, buffer.nbytes)
-                for offset, buffer in action.buffers
+                Span(self.driver, self.memories[-1], offset, type.nbytes)
+                for offset, type in (*action.operands, *action.results)
             ]
-            return self.exchanger(action.step.host, *spans)
-        operands = list(map(self.read, action.buffers, action.step.operands))
+            return self.exchanger(action.host, *spans)
+        operands = list(map(self.read, action.operands))
         self.flush()
-        for fixed, result in zip(action.buffers[len(operands) :], call_host(action.step.host, operands)):
+        for fixed, result in zip(action.results, call_host(action.host, operands, self.callbacks)):
             if result.size:
                 self.driver.upload(self.memories[-1], fixed.offset, np.ascontiguousarray(result))
 
@@ -94,7 +96,7 @@ class _Instance:
 
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if self.timed and isinstance(action, Stretch | Call) and action.step:
+            if isinstance(action, Stretch | Call) and action.step:
                 self.run_timed(action)
             elif isinstance(action, Stretch):
                 self.queue(action)
@@ -116,17 +118,15 @@ class _Instance:
 
 
 class Loaded:
-    def __init__(self, script: Script, pool: Pool) -> None:
-        self._script, self._pool, compiler = script, pool, pool.driver.compiler
-        names = [function.name for function in script.source.functions.values()]
-        self._functions: dict[str, Any] = {}
-        if names:
-            code = compiler.compile(script.source.text(compiler.prelude))
-            self._functions.update(zip(names, pool.driver.load(code, names)))
+    def __init__(self, code: GpuCode, callbacks: Sequence[HostFunction], pool: Pool) -> None:
+        self._code, self._callbacks, self._pool = code, callbacks, pool
+        self._functions = dict(
+            zip(code.names, pool.driver.load(code.binary, code.names) if code.names else ())
+        )
         self._idle: list[_Instance] = []
 
     def new_arena(self) -> Block:
-        return Block(self._pool, (self._script.arena_bytes,), np.dtype(np.uint8))
+        return Block(self._pool, (self._code.arena_bytes,), np.dtype(np.uint8))
 
     def __call__(
         self, buffers: Sequence[Block], exchanger: Exchanger | None = None, arena: Block | None = None
@@ -137,12 +137,12 @@ class Loaded:
         try:
             instance = self._idle.pop()
         except IndexError:
-            instance = _Instance(self._pool, self._script, self._functions)
+            instance = _Instance(self._pool, self._code.slots, self._functions, self._callbacks)
         instance.memories = [block.memory for block in (instance.table, *buffers, arena)]
         addresses = np.array([memory.address for memory in instance.memories[1:]], np.uint64)
         self._pool.driver.upload(instance.table.memory, 0, addresses)
         instance.exchanger = exchanger
-        instance.run(self._script.actions)
+        instance.run(self._code.actions)
         instance.flush()
         instance.exchanger = None
         self._idle.append(instance)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tinyfn.backends import timeline
+from tinyfn.backends.gpu.backend import GpuBackend
 from tinyfn.backends.gpu.driver import Driver
 from tinyfn.backends.gpu.executable import Loaded
 from tinyfn.backends.gpu.memory import Block, Pool, Span
-from tinyfn.backends.gpu.script import Script
-from tinyfn.ir.args import Type
+from tinyfn.backends.gpu.script import GpuCode
+from tinyfn.ir.args import HostFunction, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lower.program import Program
 
 
 class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.pool = driver, Pool(driver)
-        self.name, self.target = driver.name, driver.compiler.target
+        self.name, self.backend = driver.name, GpuBackend(driver.compiler)
 
     def upload(self, data: NDArray) -> Block:
         block = Block(self.pool, data.shape, data.dtype)
@@ -44,8 +44,8 @@ class Gpu:
     def can_overwrite(self, buffer: Block) -> bool:
         return True
 
-    def load(self, program: Program) -> Loaded:
-        return Loaded(Script(program, self.target), self.pool)
+    def load(self, code: GpuCode, functions: Sequence[HostFunction]) -> Loaded:
+        return Loaded(code, functions, self.pool)
 
     def copy(self, destination: Span, source: Span) -> None:
         if source.nbytes:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tinyfn.backends.gpu.driver import Compiler
 from tinyfn.backends.gpu.source import OFFSET_BITS, Function, Source
+from tinyfn.ir.args import Callback, Exchange, Type
 from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
-from tinyfn.lower.target import Target
+from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step, all_steps
 
 _MOST_SLOTS_AT_ONCE = 250  # Two words each, in a kernel's arguments.
 _ALIGNMENT = 256
@@ -30,7 +31,7 @@ class Fixed(NamedTuple):
     """A buffer in the arena, where the host can find it without reading the table."""
 
     offset: int
-    buffer: Buffer
+    type: Type
 
 
 class Repeat(NamedTuple):
@@ -45,25 +46,46 @@ class Choose(NamedTuple):
 
 
 class Call(NamedTuple):
-    step: HostCall
-    buffers: Sequence[Fixed]
+    host: Callback | Exchange
+    operands: Sequence[Fixed]
+    results: Sequence[Fixed]
+    step: Step | None  # In a timed program.
 
 
 Action = Stretch | Repeat | Choose | Call
 
 
+class GpuCode(NamedTuple):
+    binary: bytes
+    names: Sequence[str]  # Of its kernels.
+    actions: Sequence[Action]
+    slots: int
+    arena_bytes: int
+
+
 class Script:
     """The table's first slots are the external buffers and the arena. Loops set the others, on the device."""
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self.source, self._arena = Source(target), Arena(program, target)
+    def __init__(self, program: Program, compiler: Compiler) -> None:
+        self.source, self._arena = Source(compiler.target), Arena(program, compiler.target)
+        self._compiler = compiler
+        self._functions: dict[Step, Function] = {}  # The kernel that each launch runs, or is part of.
         self._slots = {buffer: number for number, buffer in enumerate(program.external)}
         self._arena_slot = len(program.external)
         self.slots, self.arena_bytes = self._arena_slot + 1, self._arena.nbytes
-        self._blocks: dict[Step | None, int] = {None: 0}
+        self._blocks: dict[object, int] = {None: 0}
         self._rows: dict[Loop, list[Buffer]] = {}
         self.timed = program.timed
         self.actions = self._actions(program.steps, None)
+        self.text = self.source.text(compiler.prelude)
+
+    def text_of(self, step: Step) -> str:
+        return self.source.texts[self._functions[step].name]
+
+    def build(self) -> GpuCode:
+        names = list(self.source.texts)
+        binary = self._compiler.compile(self.text) if names else b""
+        return GpuCode(binary, names, self.actions, self.slots, self.arena_bytes)
 
     def _new_slot(self) -> int:
         self.slots += 1
@@ -111,16 +133,16 @@ class Script:
                 part = words[first : first + 2 * _MOST_SLOTS_AT_ONCE]
                 self._add(actions, self.source.point_slots(len(part) // 2), part)
 
-    def _fixed(self, buffer: Buffer) -> Fixed:
+    def _fixed(self, buffer: Buffer, type: Type | None = None) -> Fixed:
         """Where it is, or where a copy of it goes."""
         slot, offset = self._place(buffer)
         if slot != self._arena_slot:
             offset = self.arena_bytes
             self.arena_bytes += buffer.nbytes + -buffer.nbytes % _ALIGNMENT
-        return Fixed(offset, buffer)
+        return Fixed(offset, type or Type((), buffer.dtype))
 
-    def _shown(self, actions: list[Action], buffer: Buffer) -> Fixed:
-        fixed = self._fixed(buffer)
+    def _shown(self, actions: list[Action], buffer: Buffer, type: Type | None = None) -> Fixed:
+        fixed = self._fixed(buffer, type)
         self._copy(actions, buffer, Place(self._arena_slot, fixed.offset), self._place(buffer))
         return fixed
 
@@ -135,17 +157,20 @@ class Script:
                 )
                 actions.append(Stretch(step=step if is_one_kernel else None))
             if isinstance(step, Launch):
-                self._launch(actions, self.source.kernel(step.kernel), list(map(self._place, step.buffers)))
+                self._functions[step] = self.source.kernel(step.kernel)
+                self._launch(actions, self._functions[step], list(map(self._place, step.buffers)))
             elif isinstance(step, Copy):
                 self._copy(actions, step.source, self._place(step.destination), self._place(step.source))
             elif isinstance(step, HostCall):
-                operands = [self._shown(actions, x) for x in step.buffers[: len(step.operands)]]
-                results = list(map(self._fixed, step.buffers[len(operands) :]))
-                actions.append(Call(step, operands + results))
-                for offset, buffer in results:
+                operands = [self._shown(actions, x, type) for x, type in zip(step.buffers, step.operands)]
+                written = step.buffers[len(operands) :]
+                results = list(map(self._fixed, written, step.host.results))
+                actions.append(Call(step.host, operands, results, step if self.timed else None))
+                for buffer, (offset, _) in zip(written, results):
                     self._copy(actions, buffer, self._place(buffer), Place(self._arena_slot, offset))
             elif isinstance(step, Loop) and step.threads > 1:
                 function, buffers = self.source.members(step, self._arena)
+                self._functions.update(dict.fromkeys(all_steps(step.steps), function))
                 self._launch(actions, function, list(map(self._place, buffers)))
             else:
                 self._blocks[step] = self._blocks[owner] + self._arena.offsets[step]
@@ -153,6 +178,7 @@ class Script:
                     number = self._shown(actions, step.index)
                     actions.append(Choose(number, [self._actions(each, step) for each in step.branches]))
                 else:
+                    assert isinstance(step, Loop), "a GPU's program has no procedures"
                     self._loop(actions, step)
         return actions
 

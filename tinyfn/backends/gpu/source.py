@@ -36,12 +36,13 @@ class Source:
     def __init__(self, target: Target) -> None:
         self.target, self.expressions = target, Expressions()
         self.functions: dict[Hashable, Function] = {}
-        self._texts: list[str] = []
+        self._copies: dict[Body, Kernel] = {}
+        self.texts: dict[str, str] = {}  # By name.
 
     def _define(self, key: Hashable, stem: str, groups: int, threads: int, words: int, body: str) -> Function:
         name = f"{stem}_{len(self.functions)}"
         arguments = f"struct {name}_arguments {{ GLOBAL Slot* table; u64 places[{words}]; }};"
-        self._texts.append(f"{arguments}\nKERNEL({name}, {threads}, {name}_arguments) {{\n{body}}}\n")
+        self.texts[name] = f"{arguments}\nKERNEL({name}, {threads}, {name}_arguments) {{\n{body}}}\n"
         self.functions[key] = Function(name, min(groups, MOST_GROUPS), threads)
         return self.functions[key]
 
@@ -65,7 +66,10 @@ class Source:
 
     def copy(self, buffer: Buffer) -> Function:
         words = dtypes.UNSIGNED[buffer.dtype.itemsize]
-        return self.kernel(kernel_of(Body.of(lambda x: [x], [Type((buffer.size,), words)]), self.target))
+        body = Body.of(lambda x: [x], [Type((buffer.size,), words)])
+        return self.kernel(
+            self._copies.get(body) or self._copies.setdefault(body, kernel_of(body, self.target))
+        )
 
     def members(self, loop: Loop, arena: Arena) -> tuple[Function, list[Buffer]]:
         """A kernel with a thread for each step of `loop`, and the buffers that it takes."""
@@ -88,7 +92,7 @@ class Source:
         return self.functions.get(count) or self._define(count, "point_slots", 1, count, 2 * count, body)
 
     def text(self, prelude: str) -> str:
-        kernels = "\n".join(self._texts)
+        kernels = "\n".join(self.texts.values())
         needed = prelude if "Sums " in kernels else prelude.partition(_MATRIX_PART)[0]
         return "\n".join([needed, TYPES, *self.expressions.functions.values(), kernels])
 

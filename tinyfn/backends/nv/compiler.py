@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tinyfn.backends.cache import cached
 from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.workers import uninterrupted
 from tinyfn.ir.dtypes import bfloat16, float16, float32
 from tinyfn.lower.target import MatrixUnit, Simt, Target
 
@@ -46,12 +46,15 @@ class Compiler:
         # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
         self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false", UNUSED_IS_FINE)
 
+    @property
+    def toolchain(self) -> str:
+        return f"NVRTC {_nvrtc()[1]} {self._options}"
+
     def compile(self, source: str) -> bytes:
-        _, version = _nvrtc()
-        return cached(f"NVRTC {version} {self._options}\n{source}", lambda: self.build(source)[0])
+        return uninterrupted(lambda: self.build(source)[0])
 
     def build(self, source: str, *more_options: str) -> tuple[bytes, str]:
-        """The cubin and the compiler's log, without the cache."""
+        """The cubin and the compiler's log."""
         nvrtc, (major, minor) = _nvrtc()
         known = checked(nvrtc.nvrtcGetSupportedArchs)
         if self._capability not in known:

@@ -14,19 +14,13 @@ import numpy as np
 from tinyfn.backends.cache import cached
 from tinyfn.backends.interface import Buffer as Memory
 from tinyfn.backends.interface import Processor
-from tinyfn.core.compile.driver import Placement
-from tinyfn.core.compile.executable import prepared
-from tinyfn.core.compile.on_devices import partitioned
-from tinyfn.core.devices import current_device, processor_of
 from tinyfn.ir.body import Body
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.kernel.printer import format_kernel
-from tinyfn.ir.passes.inline import inline
 from tinyfn.ir.printer import format_body
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.kernel.schedule import Chooser, kernel_of
-from tinyfn.lower.pipeline import lower
-from tinyfn.lower.program import Buffer, Kernel, Launch, Program
+from tinyfn.lower.kernel.schedule import kernel_of
+from tinyfn.lower.program import Buffer, Kernels, Launch, Program
 from tinyfn.lower.target import Knobs, Target, neighbours
 
 DEFAULT_SECONDS = 30.0
@@ -65,7 +59,8 @@ class _Bench:
             return False
         self.seen.add((kernel.root, kernel.parts))
         external = [Buffer.like(x) for x in kernel.buffers]
-        launch = self.processor.load(Program(external, [Launch(kernel, external)]))
+        source = self.processor.backend.renderer(True).finish(Program(external, [Launch(kernel, external)]))
+        launch = self.processor.load(source.build(), ())
         self.loaded[knobs] = lambda buffers: launch(buffers, None)
         return True
 
@@ -134,25 +129,30 @@ def _show(done: int, total: int) -> None:
     )
 
 
-def tuned(body: Body, where: Placement, donated: tuple[int, ...], seconds: float) -> Chooser:
-    """Searches for the kernels of `body`, the largest first. Each may use half of the time that is left."""
-    deadline = time.perf_counter() + seconds
-    local = partitioned(inline(body), *(where or ((None,) * len(body.params), current_device())))
-    processor = processor_of(local.mesh.local_devices[0], local.mesh.local_devices)
-    kernels: dict[tuple[Body, Target], Kernel] = {}
-    own, reused = prepared(local.body, donated)
-    lower(own, processor.target, reused, lambda *key: kernels.setdefault(key, kernel_of(*key)))
-    # On a GPU, what a single thread runs is not a kernel of its own.
-    alone = [
-        key
-        for key, kernel in kernels.items()
-        if kernel.largest > _NEGLIGIBLE_SIZE and key[1].simt == processor.target.simt
-    ]
-    for done, key in enumerate(sorted(alone, key=lambda key: -kernels[key].largest)):
-        _show(done, len(alone))
-        left = deadline - time.perf_counter()
-        if left > 0:
-            knobs = _remembered(*key, processor, left / min(len(alone) - done, 2), seconds)
-            kernels[key] = kernel_of(key[0], replace(key[1], knobs=knobs))
-        _show(done + 1, len(alone))
-    return lambda *key: kernels.get(key) or kernel_of(*key)
+class Tuner:
+    """The pipeline's `tune` option. It searches once, and gives the same schedules whenever it is asked again."""
+
+    def __init__(self, processor: Processor, seconds: float) -> None:
+        self._processor, self._seconds = processor, seconds
+        self._tuned: Kernels | None = None
+
+    def __call__(self, kernels: Kernels) -> Kernels:
+        self._tuned = self._search(kernels) if self._tuned is None else self._tuned
+        return kernels | self._tuned
+
+    def _search(self, kernels: Kernels) -> Kernels:
+        """The largest kernel comes first. Each may use half of the time that is left."""
+        deadline, tuned, simt = time.perf_counter() + self._seconds, {}, self._processor.backend.target.simt
+        # On a GPU, what a single thread runs is not a kernel of its own.
+        keys = [
+            key
+            for key, kernel in kernels.items()
+            if kernel.largest > _NEGLIGIBLE_SIZE and key[1].simt == simt
+        ]
+        for done, key in enumerate(sorted(keys, key=lambda key: -kernels[key].largest)):
+            _show(done, len(keys))
+            if (left := deadline - time.perf_counter()) > 0:
+                knobs = _remembered(*key, self._processor, left / min(len(keys) - done, 2), self._seconds)
+                tuned[key] = kernel_of(key[0], replace(key[1], knobs=knobs))
+            _show(done + 1, len(keys))
+        return tuned

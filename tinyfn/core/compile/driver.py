@@ -9,33 +9,33 @@ from typing import Any
 import numpy as np
 
 from tinyfn.backends.cpu.processor import cpu
-from tinyfn.core import debug_modes
+from tinyfn.core import call_sites
 from tinyfn.core.array import Array
 from tinyfn.core.compile import executable
-from tinyfn.core.compile.on_devices import Commitments, OnDevices
+from tinyfn.core.compile.on_devices import Commitments, OnDevices, Placement
 from tinyfn.core.config import settings
-from tinyfn.core.devices import Device, current_device, is_on_host, process, processors
+from tinyfn.core.devices import current_device, is_on_host, process, processors
 from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.devices.storage import Placed, Storage, to_host
 from tinyfn.core.pytree import flatten
-from tinyfn.ir import dtypes, origins
+from tinyfn.ir import origins
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.eval.evaluate import compact, evaluate
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import Map, Nested, holds_users, multi_result
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import LOOPS, Op
 from tinyfn.ir.passes.batching import push
-from tinyfn.ir.passes.checks import raise_if_returned, with_checks
+from tinyfn.ir.passes.checks import BOUNDS, DIVISION, NAN, with_checks
 from tinyfn.ir.passes.inline import inline
 from tinyfn.ir.passes.liveness import drop_dead
+from tinyfn.ir.passes.strip import without_rules
 from tinyfn.ir.passes.windows import has_large_windows
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.pipeline import Options
 
 Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
-# Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
-Placement = tuple[Commitments, Device] | None
 
 
 def placement_of(operands: Sequence[Array]) -> Placement:
@@ -55,8 +55,9 @@ def commitments(operands: Sequence[Array]) -> Commitments:
 
 
 class OnHost:
-    def __init__(self, body: Body, donated: tuple[int, ...]) -> None:
-        self.native, self._donated = executable.executable(body, donated, cpu(process.threads, 0)), donated
+    def __init__(self, body: Body, options: Options) -> None:
+        (self.native,) = executable.executables(body, [cpu(process.threads, 0)], options)
+        self._donated = options.donated
 
     def __call__(self, operands: Sequence[Array]) -> list[Storage]:
         buffers = [x._buffer for x in operands]
@@ -74,25 +75,32 @@ class OnHost:
         return self.native(self.native.reserve(list(map(_dense, buffers))))
 
 
-def compile_body(body: Body, where: Placement, donated: tuple[int, ...] = ()) -> Compiled:
-    if where is None and not meshes_of(body):
-        return OnHost(body, donated)
-    return OnDevices(inline(body), donated, *(where or ((None,) * len(body.params), current_device())))
+def faults() -> frozenset[str]:
+    """What the settings of the moment check for."""
+    return frozenset([NAN, BOUNDS, DIVISION] if settings.checked else [NAN] * settings.debug_nans)
 
 
-def _compile_in_context(body: Body, where: Placement, context: Hashable) -> Any:
-    """`context` is what else the code depends on."""
-    return compile_body(body, where)
+def compile_body(body: Body, where: Placement, options: Options) -> Compiled:
+    return OnHost(body, options) if where is None and not meshes_of(body) else OnDevices(body, where, options)
+
+
+def _slot(*key: Hashable) -> list[Any]:
+    return []
 
 
 # No jitted function keeps the code of eager loops alive. Callbacks may hold on to any object, so few are kept.
-_for_eager_use = functools.lru_cache(maxsize=1024)(_compile_in_context)
-_with_callbacks = functools.lru_cache(maxsize=16)(_compile_in_context)
+_for_eager_use = functools.lru_cache(maxsize=1024)(_slot)
+_with_callbacks = functools.lru_cache(maxsize=16)(_slot)
 
 
 def _compiled(body: Body, where: Placement) -> Any:
+    body, table = without_rules(body), origins.active.table if settings.profiling else None
+    lines = table and tuple(map(table.lines.get, body.results))  # A timed program names them.
     cached = _with_callbacks if holds_users(body, Op.CALL) else _for_eager_use
-    return cached(inline(body), where, (executable.variant(), meshes_of(body) and current_device()))
+    slot = cached(body, where, settings.profiling, lines, meshes_of(body) and current_device())
+    if not slot:
+        slot.append(compile_body(body, where, Options(timed=settings.profiling, origins=table)))
+    return slot[0]
 
 
 def clear_cache() -> None:
@@ -109,8 +117,9 @@ def _dense(buffer: NDArray) -> NDArray:
 
 
 @per_body
-def _without_rules(body: Body) -> Body:
-    return drop_dead(inline(body, keep_jitted=True))
+def _for_evaluation(body: Body) -> Body:
+    """A jitted function stays, to be compiled. One that is there only for its rule is evaluated."""
+    return drop_dead(inline(body, keep=lambda node: node.arg.rule is None))
 
 
 @per_body
@@ -125,47 +134,47 @@ def _alone(body: Body, arg: Nested, types: tuple[Type, ...]) -> Body:
 def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
     """Loops and jitted functions are compiled. Branches and maps are not worth it."""
     arg: Nested = node.arg
-    if node.op is Op.COND:
-        return _evaluated(arg.bodies[int(operands[0])], operands)
-    body = arg.body
-    if node.op is not Op.FUNCTION:
-        body = _alone(body, arg, tuple([x.type for x in node.src]))
-    if isinstance(arg, Map) and not arg.block:
-        return _evaluated(body, operands)
-    return _compiled(body, None).on_buffers(operands)
+    body = arg.bodies[int(operands[0]) if node.op is Op.COND else 0]
+    use = origins.use_of(node)
+    with origins.inside(node) as inner:
+        body = _alone(body, arg, tuple([x.type for x in node.src])) if node.op in LOOPS else body
+    with origins.recording(origins.seen_from(use, body.results, inner) if settings.profiling else None):
+        if node.op is Op.COND or (isinstance(arg, Map) and not arg.block):
+            return _evaluated(body, operands)
+        return _compiled(body, None).on_buffers(operands)
 
 
 def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
-    body = _without_rules(body) if body.inner else body
+    body = _for_evaluation(body) if body.inner else body
     if has_large_windows(body):
         return _compiled(body, None).on_buffers(arguments)
     return list(map(compact, evaluate(body, arguments, _run_nested)))
 
 
 def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
-    if not debug_modes.is_watching():
+    if not call_sites.needs_lines():
         return _run(body, operands)
-    with debug_modes.running() as table:
-        faults = debug_modes.faults()
-        if origin := origins.caller(complete=True):  # The line of an eager loop or branch itself.
-            table.update({x: origin for x in body.nodes if x.dtype is dtypes.void and x not in table})
-        return _run(with_checks(body, faults) if faults else body, operands)
+    with origins.recording(origins.seen_from(call_sites.caller(), body.results, origins.active.table)):
+        return _run(with_checks(body, faults()), operands)
 
 
 def run_operation(body: Body, operands: Sequence[Array]) -> list[Storage]:
-    """One step of a library function, which may yet mask a NaN that it makes."""
-    if not (faults := debug_modes.faults() if settings.checked or settings.debug_nans else None):
+    """One step of a library function. A NaN that it makes is a fault only if the function goes on to return one."""
+    if settings.checked or settings.debug_nans:
+        try:
+            return run_eagerly(body, operands)
+        except FloatingPointError as error:
+            if (operation := call_sites.operation()) is None:
+                raise
+            operation.on_return.append(functools.partial(_raise_if_nan, str(error)))
+    with origins.recording(None):
         return _run(body, operands)
-    try:
-        return _run(with_checks(body, faults, origins.caller(complete=True)), operands)
-    except FloatingPointError as error:
-        raise_if_returned(error, _holds_nan)
-    return _run(body, operands)
 
 
-def _holds_nan(tree: Any) -> bool:
+def _raise_if_nan(message: str, tree: Any) -> None:
     stored = [x._buffer for x in flatten(tree)[0] if isinstance(x, Array) and x._buffer is not None]
-    return any((data != data).any() for data in map(to_host, stored))
+    if any((data != data).any() for data in map(to_host, stored)):
+        raise FloatingPointError(message)
 
 
 def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:

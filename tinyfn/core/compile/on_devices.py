@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyfn.backends import timeline
-from tinyfn.backends.interface import Buffer, Exchanger
+from tinyfn.backends.interface import Buffer, Exchanger, Processor
 from tinyfn.backends.team import Link, Seat, Team
 from tinyfn.core.array import Array
-from tinyfn.core.compile.executable import Executable, Reserved, executable
-from tinyfn.core.devices import Device, process, processor_of
+from tinyfn.core.compile.executable import Executable, Reserved, executables
+from tinyfn.core.devices import Device, current_device, process, processor_of
 from tinyfn.core.devices.mesh import Mesh
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, sharding_of
 from tinyfn.core.devices.storage import Placed, Storage, moved
-from tinyfn.ir.args import Layout
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.layouts import whole
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import users_of
-from tinyfn.lower.partition import partition
+from tinyfn.ir.passes.strip import Stripper
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.pipeline import Options
 
 Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
+# Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
+Placement = tuple[Commitments, Device] | None
 
 
 class MeshMismatch(ValueError):
@@ -85,42 +87,40 @@ def _team(mesh: Mesh) -> Team:
         from tinyfn.backends.mpi import MpiLink
 
         link = MpiLink(process.job, seats)
-    return Team(seats, list(mesh._axes.values()), link)
+    return Team(seats, Stripper(mesh._axes.values()).mesh_axes, link)
 
 
-def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> list[Layout]:
-    """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
-    users = users_of(body.nodes) if Op.SHARD in body.ops else {}
-    layouts = []
-    for x, sharding in zip(body.params, commitments):
-        if sharding and sharding.mesh == mesh:
-            layouts.append(sharding._layout(x.shape))
-        elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
-            layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
-        else:
-            layouts.append(whole(x.ndim))
-    return layouts
+class Located(NamedTuple):
+    """Where a body will run."""
 
-
-class Partitioned(NamedTuple):
     mesh: Mesh
     committed: bool  # The operands or the function chose the mesh.
-    body: Body  # Of one device.
-    operands: list[Layout]
-    results: list[Layout]
+    commitments: Commitments
+    processors: list[Processor]  # For this process's devices.
+    options: Options  # With the mesh's axes, and the layouts of the operands.
 
 
-def partitioned(body: Body, commitments: Commitments, default: Device) -> Partitioned:
+def located(body: Body, where: Placement, options: Options) -> Located:
+    commitments, default = where or ((None,) * len(body.params), current_device())
     found = _mesh(body, commitments)
     mesh = found or SingleDeviceSharding(default).mesh
-    if not mesh.local_devices:
+    if not (local := mesh.local_devices):
         raise ValueError(f"none of the devices of {mesh} belongs to this process.")
-    layouts = _layouts(body, commitments, mesh)
-    if mesh.empty and not meshes_of(body):
-        own, results = body, [whole(x.ndim) for x in body.results]
-    else:
-        own, results = partition(body, layouts, list(mesh._axes.values()))
-    return Partitioned(mesh, found is not None, own, layouts, results)
+    if not mesh.empty or meshes_of(body):
+        layouts = [
+            None if each is None else each._layout(x.shape) if each.mesh == mesh else whole(x.ndim)
+            for x, each in zip(body.params, commitments)
+        ]
+        options = options._replace(mesh_axes=tuple(mesh._axes.values()), layouts=tuple(layouts))
+    return Located(mesh, found is not None, commitments, [processor_of(x, local) for x in local], options)
+
+
+def _constraint_on(x: UOp) -> Any:
+    """The sharding that the user gave a result, perhaps inside a function."""
+    while x.op is Op.GET and x.src[0].op is Op.FUNCTION:
+        call, x = x.src[0], x.src[0].arg.body.results[x.arg]
+        x = call.src[x.arg.number] if x.op is Op.PARAM else x
+    return x.op is Op.SHARD and x.arg.sharding
 
 
 def _run(device: str, code: Executable, reserved: Reserved, exchanger: Exchanger | None) -> list[Buffer]:
@@ -136,11 +136,19 @@ def _without(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
 
 
 class OnDevices:
-    def __init__(
-        self, body: Body, donated: tuple[int, ...], commitments: Commitments, default: Device
-    ) -> None:
-        mesh, self._committed, own, layouts, results = partitioned(body, commitments, default)
-        local, self._donated, self._shapes = mesh.local_devices, donated, [x.shape for x in body.results]
+    def __init__(self, body: Body, where: Placement, options: Options) -> None:
+        mesh, self._committed, commitments, processors, options = located(body, where, options)
+        local, self._donated, self._shapes = (
+            mesh.local_devices,
+            options.donated,
+            [x.shape for x in body.results],
+        )
+        self._executables = executables(body, processors, options)
+        axes = dict(zip(Stripper(options.mesh_axes).mesh_axes, options.mesh_axes))
+        layouts, results = (
+            [tuple([tuple(map(axes.__getitem__, each)) for each in layout]) for layout in side]
+            for side in self._executables[0].layouts
+        )
         # A result that is laid out as an operand is gets that operand's spelling of it.
         spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
         self._inputs = [
@@ -148,18 +156,18 @@ class OnDevices:
             for each, layout in zip(commitments, layouts)
         ]
         self._outputs = [
-            (x.op is Op.SHARD and x.arg.sharding) or spelt.get(layout) or sharding_of(mesh, layout)
+            _constraint_on(x) or spelt.get(layout) or sharding_of(mesh, layout)
             for x, layout in zip(body.results, results)
         ]
-        processors = [processor_of(device, local) for device in local]
-        self._executables = [executable(own, donated, processor) for processor in processors]
         self._coordinates = [
             [processor.upload(np.array(k, np.int32)) for k in mesh._coordinates(device)]
             for device, processor in zip(local, processors)
         ]
         self._names = [f"{device.backend}:{device.id}" for device in local]
         self._team = _team(mesh) if mesh.size > 1 else None
-        self._partners = {x.process_index for x in mesh._flat if x not in local and Op.COLLECTIVE in own.ops}
+        self._partners = {
+            x.process_index for x in mesh._flat if x not in local and self._executables[0].has_collectives
+        }
 
     def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
         storage = x._stored()

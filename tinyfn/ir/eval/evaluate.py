@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyfn.ir.args import Callback, Shape, Type
+from tinyfn.ir.args import Shape, Type
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval import numpy_ops
+from tinyfn.ir.eval.callbacks import call_host
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.nested import Nested, Role
@@ -43,7 +44,7 @@ def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]
     formula = complex_math.FORMULAS[op]
     body = Body.of(lambda *zs: [complex_math.of_parts(formula, *zs)], [Type((), dtype)] * arity)
     steps, ((last, _),) = _plan(body)
-    return functools.partial(_run_steps, steps, last)
+    return lambda *zs: _run_steps(steps, zs)[last]
 
 
 def _complex_quotient(dtype: DType, x: NDArray, y: NDArray) -> NDArray:
@@ -132,21 +133,27 @@ def _full(value: Any, shape: Shape) -> NDArray:
     return np.asarray(value) if value.shape == shape else np.broadcast_to(value, shape)
 
 
-@np.errstate(all="ignore")
-def evaluate(body: Body, arguments: Sequence[NDArray], run_nested: RunNested | None = None) -> list[NDArray]:
-    """The results may be views of the arguments. Nested nodes go to `run_nested`, or are interpreted."""
-    steps, results = _plan(body)
-    values: list[Any] = list(arguments)
+def _run_steps(
+    steps: list[_Step], arguments: Sequence[Any], run_nested: RunNested | None = None
+) -> list[Any]:
+    """The value in each slot. Those that no result needs have been dropped."""
+    values = list(arguments)
     for function, slots, shapes, dead in steps:
-        if shapes is None:
-            operands = [values[slot] for slot in slots]
-        else:
-            operands = [_full(values[slot], shape) for slot, shape in zip(slots, shapes)]
+        operands = [values[slot] for slot in slots]
+        operands = operands if shapes is None else list(map(_full, operands, shapes))
         values.append(
             (run_nested or interpret)(function, operands) if type(function) is UOp else function(*operands)
         )
         for slot in dead:
             values[slot] = None
+    return values
+
+
+@np.errstate(all="ignore")
+def evaluate(body: Body, arguments: Sequence[NDArray], run_nested: RunNested | None = None) -> list[NDArray]:
+    """The results may be views of the arguments. Nested nodes go to `run_nested`, or are interpreted."""
+    steps, results = _plan(body)
+    values = _run_steps(steps, arguments, run_nested)
     return [_full(values[slot], shape) for slot, shape in results]
 
 
@@ -167,25 +174,14 @@ def compact(x: NDArray) -> NDArray:
     return x if x.flags.c_contiguous else x.copy()
 
 
-def _run_steps(steps: list[_Step], last: int, *values: Any) -> Any:
-    """The value in slot `last`, after steps of which none is nested."""
-    slots = list(values)
-    for function, operands, shapes, dead in steps:
-        taken = [slots[slot] for slot in operands]
-        slots.append(function(*(taken if shapes is None else map(_full, taken, shapes))))
-        for slot in dead:
-            slots[slot] = None
-    return slots[last]
-
-
 @per_body
 def one_result(body: Body) -> Callable[..., NDArray]:
     """A quicker `evaluate`, for a first-order body with one result. That is dense."""
     steps, ((last, shape),) = _plan(body)
-    general = functools.partial(_run_steps, steps, last)
     (node,) = body.results
     operands = tuple(map(_unbroadcast, node.src)) if node.op in ELEMENTWISE else node.src
-    function = steps[-1].function if steps and operands == body.params else general
+    is_one_step = steps and operands == body.params
+    function = steps[-1].function if is_one_step else lambda *xs: _run_steps(steps, xs)[last]
 
     def run(*arguments: NDArray) -> NDArray:
         result = _QUIET.copy().run(function, *arguments)
@@ -194,15 +190,6 @@ def one_result(body: Body) -> Callable[..., NDArray]:
         return compact(result)
 
     return run
-
-
-def call_host(host: Callback, operands: Sequence[NDArray]) -> list[NDArray]:
-    results = [np.asarray(result) for result in host.function(*operands)]
-    found = [(result.shape, result.dtype) for result in results]
-    expected = [(type.shape, type.dtype.storage) for type in host.results]
-    if found != expected:
-        raise RuntimeError(f"a callback promised the shapes and dtypes {expected}, but returned {found}.")
-    return results
 
 
 def interpret(node: UOp, operands: Sequence[NDArray]) -> list[NDArray]:

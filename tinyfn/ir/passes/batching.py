@@ -9,19 +9,14 @@ they were, so no choice has to be made between the whole array before and after 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-import numpy as np
-
 from tinyfn.ir import build, collectives, dtypes, origins
-from tinyfn.ir.args import Callback, NamedAxis, Type
+from tinyfn.ir.args import Callback, EachMember, NamedAxis, Type
 from tinyfn.ir.body import Body, params, per_body
-from tinyfn.ir.eval.evaluate import call_host
-from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.ir.flags import Flags, omit, pick
+from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.nested import Cond, Nested, Role, bundle, multi_result, results_of
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.passes import scatters
@@ -153,8 +148,7 @@ class _Pusher:
     def pushed(self) -> Body:
         for node in self.body.nodes:
             if node not in self.new:
-                self.new[node] = self.push_node(node)
-                origins.inherit(self.new[node], node)
+                self.new[node] = origins.derived(node, self.push_node, node)
         return Body(self.params, map(self.in_form, self.body.results, self.how.forms))
 
     def in_form(self, node: UOp, form: Form) -> UOp:
@@ -333,7 +327,7 @@ class _Pusher:
                 axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
             ]
             active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
-            each = host._replace(function=functools.partial(_call_each, host, flags), results=types)
+            each = host._replace(function=EachMember(host, flags), results=types)
             results = multi_result(each, [active, *operands])
         return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
 
@@ -366,17 +360,3 @@ def _unless_empty(body: Body, operands: list[UOp], kept: dict[int, int]) -> list
     nothing = [inputs[1 + kept[o]] if o in kept else build.zeros(x) for o, x in enumerate(body.results)]
     bodies = Body(inputs, nothing), Body(inputs, body(*inputs[1:]))
     return multi_result(Cond.of(*bodies), operands)
-
-
-def _call_each(host: Callback, mapped: Flags, active: NDArray, *operands: NDArray) -> list[NDArray]:
-    """Calls a host function on each active member in turn."""
-    is_token = [type.dtype is dtypes.token for type in host.results]
-    outputs = [
-        np.zeros(() if token else (len(active), *type.shape), type.dtype.storage)
-        for type, token in zip(host.results, is_token)
-    ]
-    for member in np.flatnonzero(active):
-        results = call_host(host, [x[member, ...] if flag else x for x, flag in zip(operands, mapped)])
-        for output, result in omit(zip(outputs, results), is_token):
-            output[member] = result
-    return outputs

@@ -7,9 +7,7 @@ index may be out of bounds on purpose.
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Sequence
-from types import FrameType
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tinyfn.ir import build, dtypes, origins
@@ -29,11 +27,11 @@ _ERRORS: dict[str, type[Exception]] = {
     DIVISION: ZeroDivisionError,
 }
 _UPDATES = "set add subtract multiply min max divide power apply"
-_INDEXING = frozenset(f"__getitem__ get take take_along_axis put put_along_axis gather {_UPDATES}".split())
+_INDEXING = frozenset(f"read get take take_along_axis put put_along_axis gather {_UPDATES}".split())
 # Their scatters, in either pass, have starts that were first moved into bounds.
-_CLAMPING = ("dynamic_", "__getitem__", "get", "gather", "take")
+_CLAMPING = ("dynamic_", "read", "get", "gather", "take")
 _DIVIDING = frozenset("floor_divide remainder mod fmod divmod div rem".split())
-_SPELLINGS = {"__getitem__": "indexing", **{name: f".at[].{name}" for name in ("get", "set")}}
+_SPELLINGS = {"read": "indexing", **{name: f".at[].{name}" for name in ("get", "set")}}
 
 
 def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) -> NoReturn:
@@ -42,7 +40,7 @@ def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) ->
     operation = (
         f".at[].{origin.operation}" if is_update else _SPELLINGS.get(origin.operation, origin.operation)
     )
-    raise _ERRORS[fault](f"{fault} in {operation} at {origin}{where}.")
+    raise _ERRORS[fault](f"{fault} in {operation or 'an operation'} at {origin}{where}.")
 
 
 def _any(flags: UOp) -> UOp:
@@ -55,7 +53,7 @@ def _has_nan(x: UOp) -> UOp | None:
 
 def _is_users_nan(constant: UOp) -> bool:
     """Any other constant NaN is a library function's way to say that it has failed."""
-    origin = (origins.active.table or origins.Origins()).get(constant)
+    origin = origins.of(constant)
     return origin is not None and origin.given_nan
 
 
@@ -98,22 +96,33 @@ class _Checker:
     """The body takes one more parameter for each loop and map around it: its step or member."""
 
     def __init__(
-        self, body: Body, faults: frozenset[str], counters: tuple[str, ...], outside: Origin | None
+        self,
+        body: Body,
+        faults: frozenset[str],
+        counters: tuple[str, ...],
+        use: Origin | None,
+        outside: Origin | None,
     ) -> None:
-        self.body, self.faults, self.counters, self.outside = body, faults, counters, outside
+        self.body, self.faults, self.counters = body, faults, counters
+        self.use, self.outside = (
+            use,
+            outside,
+        )  # What the body's origins are relative to, and the nested node's own.
         self.counts = params([Type((), dtypes.int32)] * len(counters), first=len(body.params))
         self.token = self.start = const(0, dtypes.token)
         self.new: dict[UOp, UOp] = {}
 
-    def checked(self, default: Origin | None = None) -> Body:
+    def checked(self) -> Body:
         body, users = self.body, users_of(self.body.nodes)
-        lines = origins.of_all(body.nodes) if default is None else dict.fromkeys(body.nodes, default)
+        own = origins.of_all(body.nodes)
+        lines = {x: origins.joined(self.use, own[x]) if x in own else self.outside for x in body.nodes}
         results = set(body.results)
         given: dict[UOp, UOp | None] = {}  # Whether the call that made a node was given a NaN.
         for node in body.nodes:
             origin = lines.get(node)
             src = tuple([self.new[x] for x in node.src])
             self.new[node] = self.nested(node, src, origin) if node.op in NESTED else node.with_src(src)
+            origins.inherit(self.new[node], node)
             if origin is None or origin == self.outside or node.op is Op.PARAM:
                 continue
             self.check(BOUNDS, origin, _out_of_bounds(self.new[node], origin))
@@ -153,7 +162,11 @@ class _Checker:
         own: tuple[str, ...] = () if node.op is Op.COND else ("step",)
         if node.op is Op.MAP:
             own = ("device" if arg.axis and arg.axis.mesh else "member",)
-        bodies = [_Checker(body, self.faults, self.counters + own, origin).checked() for body in arg.bodies]
+        use = origins.joined(self.use, origins.use_of(node))
+        with origins.inside(node):
+            bodies = [
+                _Checker(body, self.faults, self.counters + own, use, origin).checked() for body in arg.bodies
+            ]
         if all(new.results == old.results for new, old in zip(bodies, arg.bodies)):
             return node.with_src(src)
         operands = [*map(self.after_checks, src[:1]), *src[1:], *self.counts]
@@ -169,21 +182,6 @@ class _Checker:
         return bundle(multi_result(arg.but(bodies=tuple(bodies), inputs=inputs, outputs=outputs), operands))
 
 
-def with_checks(body: Body, faults: frozenset[str], origin: Origin | None = None) -> Body:
-    """The same function, but it raises at any of `faults`. Lines come from the active table, or are all `origin`."""
-    return _Checker(drop_dead(inline(body)), faults, (), None).checked(origin)
-
-
-def raise_if_returned(error: Exception, holds_nan: Callable[[Any], bool]) -> None:
-    """An eager step of a library function made a NaN. That is a fault only if the function goes on to return it."""
-    outermost, previous = origins.own_frames()[0][0], sys.getprofile()
-    if previous is not None and getattr(previous, "__module__", None) != __name__:
-        raise error
-
-    def watch(frame: FrameType, event: str, returned: Any) -> None:
-        if event == "return" and frame is outermost:
-            sys.setprofile(None)
-            if holds_nan(returned):
-                raise error
-
-    sys.setprofile(previous or watch)
+def with_checks(body: Body, faults: frozenset[str]) -> Body:
+    """The same function, but it raises at any of `faults`. The lines come from the active table."""
+    return _Checker(drop_dead(inline(body)), faults, (), None, None).checked() if faults else body

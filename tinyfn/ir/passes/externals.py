@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.nested import Role
 from tinyfn.ir.ops import NESTED, Op
-from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.rewrite import rebuild, substitute
 from tinyfn.ir.uop import UOp, toposort
 
 
@@ -16,11 +16,10 @@ def hoist_externals(roots: Sequence[UOp], stop: Container[UOp] = ()) -> Sequence
     nodes = toposort(roots, stop)
     if not any(map(_hides_externals, nodes)):
         return roots
-    done: dict[UOp, UOp] = {}
-    for node in nodes:
-        new = node.with_src(tuple([done.get(source, source) for source in node.src]))
-        done[node] = _pass_in(new) if _hides_externals(node) else new
-    return [done.get(root, root) for root in roots]
+    done = {x: x for x in (*roots, *(x for node in nodes for x in node.src)) if x in stop}
+    return rebuild(
+        roots, lambda x, src: _pass_in(x.with_src(src)) if _hides_externals(x) else x.with_src(src), done
+    )
 
 
 def _hides_externals(node: UOp) -> bool:

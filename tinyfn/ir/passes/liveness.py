@@ -62,12 +62,11 @@ def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
     for node in body.nodes:
         if node in needs.nested:
             ins, outs = needs.nested[node]
-            arg = node.arg.but(
-                bodies=tuple(_narrowed(inner, ins, outs) for inner in node.arg.bodies),
-                inputs=pick(node.arg.inputs, ins),
-                outputs=pick(node.arg.outputs, outs),
-            )
-            kept = multi_result(arg, [new[x] for x in pick(node.src, ins)])
+            with origins.inside(node):
+                bodies = tuple(_narrowed(inner, ins, outs) for inner in node.arg.bodies)
+            roles = {"inputs": pick(node.arg.inputs, ins), "outputs": pick(node.arg.outputs, outs)}
+            kept = multi_result(node.arg.but(bodies=bodies, **roles), [new[x] for x in pick(node.src, ins)])
+            origins.inherit(kept[0], node)
             results[node] = dict(zip(pick(range(len(outs)), outs), kept))
         elif node in needs.nodes:
             if node.op is Op.GET and node.src[0] in results:

@@ -14,7 +14,7 @@ from tinyfn.ir import build, origins
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.layouts import joined, rows_of
-from tinyfn.ir.nested import Map, Role, Scan, multi_result
+from tinyfn.ir.nested import Map, Role, Scan, multi_result, with_bodies
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.passes.liveness import drop_dead
 from tinyfn.ir.passes.windows import on_overlapping_windows
@@ -256,15 +256,12 @@ def in_blocks(body: Body, target: Target) -> Body:
         if node.op not in NESTED:
             return node.with_src(src)
         inner = target.one_thread if node.arg.kind is RangeKind.THREAD else target
-        return UOp(
-            node.op, node.dtype, src, node.arg.but(bodies=tuple(in_blocks(x, inner) for x in node.arg.bodies))
-        )
+        return with_bodies(node, src, lambda each: in_blocks(each, inner))
 
     # Within a stage, what the loops read comes first.
     for node in sorted(body.nodes, key=lambda x: (finder.stages[x], x in owners)):
         if node not in owners:
-            new[node] = outside(node)
-            origins.inherit(new[node], node)
+            new[node] = origins.derived(node, outside, node)
         elif node not in new:
             nodes, count = owners[node]
             loop = _Loop(finder, nodes, count, new)

@@ -11,11 +11,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
-from typing import NamedTuple
 
-from tinyfn.ir import build, dtypes
-from tinyfn.ir.body import Body, param
-from tinyfn.ir.nested import results_of
+from tinyfn.ir import dtypes
+from tinyfn.ir.body import Body
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.passes.updates import is_small_part
 from tinyfn.ir.passes.windows import on_overlapping_windows
@@ -23,7 +21,7 @@ from tinyfn.ir.uop import UOp, reordered
 from tinyfn.lower.costs import SLOW
 from tinyfn.lower.fusion.overwriting import reads_before_updates
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import last_step, reduced_runs, stored_as, transposed_side, view_strides, viewed
+from tinyfn.lower.views import last_step, reduced_runs, transposed_side, view_strides, viewed
 
 _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compile time grows faster than size.
 _MOST_COPIES = 8  # Of one node's code.
@@ -35,27 +33,17 @@ _TINY = 64  # Unrelated values this small share a kernel.
 _SAME, _SCALAR = 0, -1  # The views that read each element at its own position, and that read the only one.
 
 
-class Task(NamedTuple):
-    """A kernel's body, or a nested node or CALL, and the stored values that it reads and writes."""
-
-    work: Body | UOp
-    inputs: tuple[UOp, ...]
-    outputs: tuple[UOp, ...]
-    level: int
-    members: Sequence[UOp] = ()  # The nodes that a kernel was made from.
-
-
-class _Group:
+class Group:
     """A kernel in the making. Its anchor is what shapes its loops: None for elementwise work alone."""
 
     def __init__(self, level: int, anchor: Hashable = None) -> None:
         self.level, self.anchor = level, anchor
         self.members: list[UOp] = []
         self.outputs: list[UOp] = []
-        self.merged_into: _Group | None = None
+        self.merged_into: Group | None = None
 
     @property
-    def current(self) -> _Group:
+    def current(self) -> Group:
         while self.merged_into:
             self = self.merged_into
         return self
@@ -64,7 +52,7 @@ class _Group:
     def is_full(self) -> bool:
         return len(self.members) >= _MOST_NODES or len(self.outputs) >= _MOST_OUTPUTS
 
-    def absorb(self, other: _Group) -> bool:
+    def absorb(self, other: Group) -> bool:
         agree = self.anchor is None or other.anchor is None or self.anchor == other.anchor
         nodes, outputs = len(self.members) + len(other.members), len(self.outputs) + len(other.outputs)
         if not agree or nodes > _MOST_NODES or outputs > _MOST_OUTPUTS:
@@ -76,7 +64,7 @@ class _Group:
         return True
 
 
-_Uses = dict[tuple[_Group, int], float]  # How many elements a kernel evaluates, through each view.
+_Uses = dict[tuple[Group, int], float]  # How many elements a kernel evaluates, through each view.
 
 
 def _light_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
@@ -102,7 +90,7 @@ def _light_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
     return set(cost)
 
 
-class _Fuser:
+class Grouping:
     def __init__(self, body: Body, target: Target) -> None:
         self.lanes = target.lanes
         self.reads_before = reads_before_updates(body)
@@ -113,9 +101,11 @@ class _Fuser:
         # For each node that has to be in memory, the level of the earliest task that needs it there.
         self.stored = dict.fromkeys(body.results, -1)
         self.views: dict[Hashable, int] = {}
-        self.groups: list[_Group] = []
-        self.tiny: dict[tuple[int, int], _Group] = {}
-        self.opaque: list[Task] = []
+        self.groups: list[Group] = []
+        self.tiny: dict[tuple[int, int], Group] = {}
+        self.unfused: dict[UOp, int] = {}  # The nested nodes and the CALLs, each with its level.
+        for node in reversed(reordered(body.nodes, self.reads_before)):
+            self.visit(node)
 
     def need_stored(self, node: UOp, level: int) -> None:
         self.stored[node] = max(level, self.stored.get(node, -1))
@@ -129,7 +119,7 @@ class _Fuser:
         if node.op is Op.GET:
             self.need_stored(node.src[0], top)
         elif node.op in NESTED or node.op is Op.CALL:
-            self.opaque.append(Task(node, tuple(map(stored_as, node.src)), tuple(results_of(node)), top + 1))
+            self.unfused[node] = top + 1
             for source in (*node.src, *self.reads_before.get(node, ())):
                 self.need_stored(source, top + 1)
         elif node.op is Op.RESHAPE or node.op is Op.BARRIER:
@@ -186,7 +176,7 @@ class _Fuser:
         size = node.size
         return sum([max(count, min(size, self.lanes)) for count in uses.values()]) <= allowed * size
 
-    def earliest(self, uses: _Uses, level: int) -> _Group | None:
+    def earliest(self, uses: _Uses, level: int) -> Group | None:
         """Merges the kernels of `level` that read each element at its own position. Returns it, if one is left."""
         first = [(group, view) for group, view in uses if group.level == level]
         aligned = [group for group, view in first if view == _SAME]
@@ -199,7 +189,7 @@ class _Fuser:
             return reduced_runs(node)
         return node if node.op in (Op.PRODUCT, Op.CONCAT, Op.SCATTER, Op.CUMULATE) else None
 
-    def can_join(self, node: UOp, group: _Group) -> bool:
+    def can_join(self, node: UOp, group: Group) -> bool:
         if group.is_full or node.op in (Op.CONCAT, Op.SCATTER, Op.CUMULATE):
             return False
         return self.anchor(node) is None or group.anchor in (None, self.anchor(node))
@@ -208,7 +198,7 @@ class _Fuser:
         anchor, key = self.anchor(node), (level, node.size)
         group = self.tiny[key].current if key in self.tiny and not anchor else None
         if group is None or group.anchor or group.is_full:
-            group = _Group(level, anchor)
+            group = Group(level, anchor)
             self.groups.append(group)
             if node.size <= _TINY and not anchor:
                 self.tiny[key] = group
@@ -216,7 +206,7 @@ class _Fuser:
         self.compute(node, {(group, _SAME): node.size})
 
     def transpose(self, node: UOp, level: int) -> None:
-        group, base = _Group(level, node), viewed(node).base
+        group, base = Group(level, node), viewed(node).base
         self.groups.append(group)
         group.outputs.append(node)
         while node is not base:
@@ -266,39 +256,3 @@ class _Fuser:
         through = self.views.setdefault(key, len(self.views) + 1)
         self.depths[through] = self.depths[view] + 1
         return through, count
-
-    def task(self, group: _Group, order: dict[UOp, int]) -> Task:
-        """Parameters are numbered by first use, so equal kernels get one body."""
-        inputs: dict[UOp, UOp] = {}
-        new: dict[UOp, UOp] = {}
-
-        def read(x: UOp) -> UOp:
-            base = stored_as(x)
-            if base not in inputs:
-                inputs[base] = param(len(inputs), base)
-            return build.reshape(inputs[base], x.shape)
-
-        for node in sorted(set(group.members), key=order.__getitem__):
-            src = node.src[:1] if node.op is Op.BARRIER else node.src
-            inner = [
-                new[x] if x in new and not self.reads_stored(node, k) else read(x) for k, x in enumerate(src)
-            ]
-            new[node] = inner[0] if node.op is Op.BARRIER else node.with_src(tuple(inner))
-        outputs = tuple(sorted(group.outputs, key=order.__getitem__))
-        return Task(
-            Body(inputs.values(), [new[x] for x in outputs]),
-            tuple(inputs),
-            outputs,
-            group.level,
-            group.members,
-        )
-
-
-def fuse(body: Body, target: Target) -> Sequence[Task]:
-    """The tasks that compute `body`, each after those that it reads from."""
-    fuser = _Fuser(body, target)
-    for node in reversed(reordered(body.nodes, fuser.reads_before)):
-        fuser.visit(node)
-    order = {node: position for position, node in enumerate(body.nodes)}
-    tasks = [fuser.task(group, order) for group in reversed(fuser.groups) if not group.merged_into]
-    return sorted(tasks + fuser.opaque[::-1], key=lambda task: -task.level)

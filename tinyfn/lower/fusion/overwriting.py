@@ -13,7 +13,9 @@ from tinyfn.lower.views import stored_as
 
 
 def updated_inputs(node: UOp) -> list[tuple[int, int]]:
-    """The inputs of a loop or a branch whose memory can become that of an output, each with that output."""
+    """The inputs of a nested node whose memory can become that of an output, each with that output."""
+    if node.op is Op.FUNCTION:  # Of two outputs that start from one input, only one can take its place.
+        return list({i: o for o, i in passed_through(node.arg).items()}.items())
     if node.op is Op.COND:
         return [(i, o) for o, i in passed_through(node.arg).items()]
     return node.arg.carries if node.op in NESTED else []

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Callback, Type
+from tinyfn.ir.args import Callback, OnPairs, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.build import where
-from tinyfn.ir.eval.evaluate import call_host
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.math.complex_math import Pair
 from tinyfn.ir.nested import Role, Scan, bundle, multi_result
@@ -107,19 +102,12 @@ def _one_block_at_a_time(node: UOp) -> UOp:
     )[0]
 
 
-def _call_on_complex(host: Callback, operand_types: Sequence[Type], *operands: Any) -> list[Any]:
-    viewed = [
-        x.view(t.dtype.storage)[..., 0] if t.dtype.is_complex else x for x, t in zip(operands, operand_types)
-    ]
-    return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in call_host(host, viewed)]
-
-
 def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
     flags = tuple([x.dtype.is_complex for x in node.src])
     if node.op in NESTED:
         return bundle(multi_result(node.arg.but(bodies=tuple(map(split_complex, node.arg.bodies))), src))
     if node.op is Op.CALL and any(x.dtype.is_complex for x in (*node.src, *node.arg.results)):
-        call = functools.partial(_call_on_complex, node.arg, [x.type for x in node.src])
+        call = OnPairs(node.arg, tuple([x.dtype for x in node.src]))
         return bundle(multi_result(Callback(call, tuple(map(_as_real, node.arg.results))), src))
     if node.op is Op.BARRIER:
         return UOp(node.op, src[0].dtype, src)

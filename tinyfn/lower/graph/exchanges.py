@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from itertools import accumulate, count
 
-from tinyfn.ir import build
+from tinyfn.ir import build, origins
 from tinyfn.ir.args import Across, Collective, Exchange, NamedAxis
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.collectives import across
-from tinyfn.ir.nested import multi_result
+from tinyfn.ir.nested import multi_result, with_bodies
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
@@ -22,27 +22,27 @@ _SMALL_BYTES = 256 << 10  # Up to here, an exchange costs more to start than its
 _NUMBERS_PER_BODY = 1 << 16
 
 
-def _exchanged(x: UOp, collective: Collective, number: int) -> UOp:
+def _exchanged(x: UOp, collective: Collective, purpose: Across, number: int) -> UOp:
     result = across(x, *collective)
     if collective.axis.size == 1:
         return build.reshape(x, result.shape)
     # The sizes count too, since other processes may be in other programs.
     number = abs(hash((number, x.type.nbytes, result.type.nbytes)))
-    return multi_result(Exchange(collective, (result.type,), number), [x])[0]
+    return multi_result(Exchange(collective, (result.type,), purpose, number), [x])[0]
 
 
-def _row_of_sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
-    return build.reduce(_exchanged(x, Collective(Across.ALL_TO_ALL, axis), number), Op.ADD, [0])
+def _row_of_sum(x: UOp, axis: NamedAxis, purpose: Across, number: int) -> UOp:
+    return build.reduce(_exchanged(x, Collective(Across.ALL_TO_ALL, axis), purpose, number), Op.ADD, [0])
 
 
 def _sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
     """Of a large array, each device adds up one part, and then all get every part."""
     gather = Collective(Across.GATHER, axis)
     if x.type.nbytes * axis.size <= 2 * _SMALL_BYTES or axis.size <= 2:
-        return build.reduce(_exchanged(x, gather, number), Op.ADD, [0])
+        return build.reduce(_exchanged(x, gather, Across.SUM, number), Op.ADD, [0])
     padded = build.pad_axis(build.reshape(x, (x.size,)), 0, 0, 0, -x.size % axis.size)
-    part = _row_of_sum(build.reshape(padded, (axis.size, padded.size // axis.size)), axis, number)
-    whole = build.reshape(_exchanged(part, gather, number), padded.shape)
+    part = _row_of_sum(build.reshape(padded, (axis.size, padded.size // axis.size)), axis, Across.SUM, number)
+    whole = build.reshape(_exchanged(part, gather, Across.SUM, number), padded.shape)
     return build.reshape(build.shrink_axis(whole, 0, 0, x.size), x.shape)
 
 
@@ -59,9 +59,9 @@ def _lowered(node: UOp, x: UOp, number: int) -> UOp:
         case Across.SUM:
             return _sum(x, axis, number)
         case Across.SCATTER:
-            return _row_of_sum(x, axis, number)
+            return _row_of_sum(x, axis, kind, number)
         case Across.GATHER | Across.ALL_TO_ALL | Across.PERMUTE:
-            return _exchanged(x, node.arg, number)
+            return _exchanged(x, node.arg, kind, number)
     return x / axis.size if kind is Across.SHARE else x
 
 
@@ -80,6 +80,7 @@ def _combined(body: Body) -> Body:
         total = across(build.concat([build.reshape(x, (x.size,)) for x in terms], 0), *group[0].arg)
         for node, end in zip(group, accumulate(x.size for x in terms)):
             done[node] = build.reshape(build.shrink_axis(total, 0, end - node.size, node.size), node.shape)
+            origins.inherit(done[node], node)
     return Body(body.params, rebuild(body.results, UOp.with_src, done))
 
 
@@ -88,12 +89,13 @@ def with_exchanges(body: Body, place: int = 0) -> Body:
     """`place` tells this body's exchanges from those of others."""
     if Op.COLLECTIVE not in body.ops:
         return body
-    numbers = count(place * _NUMBERS_PER_BODY)
+    numbers, places = count(place * _NUMBERS_PER_BODY), dict[Body, int]()  # The uses of a body stay equal.
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op in NESTED:
-            bodies = tuple(with_exchanges(each, hash(next(numbers) + 1)) for each in node.arg.bodies)
-            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+            return with_bodies(
+                node, src, lambda each: with_exchanges(each, places.setdefault(each, hash(next(numbers) + 1)))
+            )
         return _lowered(node, src[0], hash(next(numbers))) if node.op is Op.COLLECTIVE else node.with_src(src)
 
     return Body(body.params, rebuild(_combined(body).results, make, {}))

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import RangeKind, Type
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.collectives import free_axes
 from tinyfn.ir.flags import Flags
-from tinyfn.ir.nested import Map, Role, Scan, bundle, multi_result
-from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.nested import Map, Role, Scan, bundle, multi_result, with_bodies
+from tinyfn.ir.ops import ELEMENTWISE, LOOPS, NESTED, VIEWS, Op
 from tinyfn.ir.passes.batching import push, spread_members, varying
 from tinyfn.ir.passes.sums import plus
 from tinyfn.ir.passes.updates import elements_touched, is_small_part, lineage, sparse_values
@@ -72,7 +72,7 @@ def _profile(body: Body, mapped: Flags) -> _Profile:
                     node.op is Op.COND and (inner.loops or inner.work > _WORK_WORTH_SKIPPING)
                 )
                 total = total.then(inner, _WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
-                total = total.then(_Profile(loops=node.op is not Op.COND, diverges=costly and inputs[0]))
+                total = total.then(_Profile(loops=node.op in LOOPS, diverges=costly and inputs[0]))
             continue
         size = max([node.size, *(x.size for x in node.src if x in found)])
         size = elements_touched(node) if node.op in (Op.GATHER, Op.SCATTER) else size
@@ -154,15 +154,16 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
     profiles: dict[int, _Profile] = defaultdict(_Profile)
     for node in body.nodes:
         if node.op is Op.MAP:
-            profiles[node.arg.length] = profiles[node.arg.length].then(_member_profile(inner(node.arg)))
+            with origins.inside(node):
+                profiles[node.arg.length] = profiles[node.arg.length].then(_member_profile(inner(node.arg)))
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op not in NESTED:
             return node.with_src(src)
         if node.op is not Op.MAP:
-            repeats = in_loop or node.op is not Op.COND
-            bodies = tuple(place(each, target, outermost, repeats) for each in node.arg.bodies)
-            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
+            return with_bodies(
+                node, src, lambda each: place(each, target, outermost, in_loop or node.op in LOOPS)
+            )
         arg, shared = inner(node.arg), profiles[node.arg.length]
         last = shared.waste_if_first > shared.waste_if_last
         own = _member_profile(arg)._replace(work=shared.work, largest=shared.largest)

@@ -8,8 +8,8 @@ from tinyfn.ir import build
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.flags import Flags, omit
-from tinyfn.ir.nested import Role
-from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.nested import Role, rewrite_everywhere, with_bodies
+from tinyfn.ir.ops import LOOPS, NESTED, Op
 from tinyfn.ir.passes.shortening import shortened
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
 from tinyfn.ir.uop import UOp, dependents
@@ -28,10 +28,8 @@ def _first_order(node: UOp) -> UOp | None:
 def _any_node(node: UOp) -> UOp | None:
     if node.op not in NESTED:
         return _first_order(node)
-    bodies = tuple(map(simplified, node.arg.bodies))
-    if bodies != node.arg.bodies:
-        return UOp(node.op, node.dtype, node.src, node.arg.but(bodies=bodies))
-    return loops.rules(node)
+    new = with_bodies(node, node.src, simplified)
+    return loops.rules(node) if new is node else new
 
 
 @per_body
@@ -39,19 +37,11 @@ def simplified(body: Body) -> Body:
     return Body(body.params, rewrite(body.results, _any_node))
 
 
-@per_body
 def with_shortened(body: Body) -> Body:
     """With lookups and updates that touch only their own elements. See `ir/passes/shortening.py`."""
     if body.ops.isdisjoint((Op.GATHER, Op.SCATTER)):
         return body
-
-    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
-        if node.op in NESTED:
-            bodies = tuple(map(with_shortened, node.arg.bodies))
-            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
-        return shortened(node.with_src(src))
-
-    return Body(body.params, rebuild(body.results, make, {}))
+    return rewrite_everywhere(body, {Op.GATHER, Op.SHRINK, Op.WHERE}, lambda _, node: shortened(node))
 
 
 def _use_counts(body: Body) -> Counter[UOp]:
@@ -80,13 +70,12 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
             )
         if node.op not in NESTED:
             return node.with_src(src)
-        flags = None if node.op is Op.COND else tuple([role is Role.WHOLE for role in node.arg.inputs])
+        flags = tuple([role is Role.WHOLE for role in node.arg.inputs]) if node.op in LOOPS else None
         if target.simt and node.op in (Op.SCAN, Op.WHILE) and suits_one_thread(node.arg):
             node = UOp(node.op, node.dtype, node.src, node.arg.but(kind=RangeKind.THREAD))
         inside = target.one_thread if node.arg.kind is RangeKind.THREAD else target
-        bodies = tuple(specialised(each, inside, flags) for each in node.arg.bodies)
-        node = UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies))
-        return node if node.op is Op.COND else loops.hoist_invariants(node)
+        node = with_bodies(node, src, lambda each: specialised(each, inside, flags))
+        return loops.hoist_invariants(node) if node.op in LOOPS else node
 
     return Body(
         body.params,

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import Slice
 from tinyfn.ir.body import Body, param, per_body
-from tinyfn.ir.nested import Nested, Role, results_of
+from tinyfn.ir.nested import Nested, Role, results_of, with_bodies
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.passes.scatters import at_blocks, blocks_that_fit
 from tinyfn.ir.passes.sums import is_free_sum, is_zero, plus
@@ -194,8 +194,7 @@ def with_running_sums(body: Body) -> Body:
                 )
                 outputs[root] = len(result.arg.outputs) - 1
                 pending[root].remove(term)
-        arg = result.arg.but(bodies=tuple(map(with_running_sums, result.arg.bodies)))
-        result = UOp(node.op, node.dtype, result.src, arg)
+        result = with_bodies(result, result.src, with_running_sums)
         totals.update({root: results_of(result)[o] for root, o in outputs.items()})
         return result
 
@@ -211,7 +210,7 @@ def with_running_sums(body: Body) -> Body:
 
     for node in reordered(body.nodes, needs):
         if node.op in NESTED:
-            new[node] = nested(node)
+            new[node] = origins.derived(node, nested, node)
         else:
             new[node] = node.with_src(tuple([new[x] for x in node.src]))
             if node in sums:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, params, per_body
@@ -22,8 +22,6 @@ from tinyfn.lower.kernel.simt import tiling as simt_tiling
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import is_plain_copy, reduced_runs, stored_as, transposed_side
-
-Chooser = Callable[[Body, Target], Kernel]  # `kernel_of`, or a search that tries it with other knobs.
 
 
 def _elementwise(outputs: Outputs) -> list[Nest]:

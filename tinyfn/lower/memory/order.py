@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.fusion.grouping import Task
 from tinyfn.lower.fusion.overwriting import updated_inputs
+from tinyfn.lower.fusion.tasks import Task, TaskGraph
 from tinyfn.lower.views import stored_as
 
 _NEGLIGIBLE_BYTES = 256
@@ -29,7 +29,19 @@ def _calls_host(task: Task) -> bool:
     return isinstance(work, UOp) and (work.op is Op.CALL or any(Op.CALL in x.ops for x in work.arg.bodies))
 
 
-def in_order(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
+def in_order(graph: TaskGraph, done: dict[TaskGraph, TaskGraph] | None = None) -> TaskGraph:
+    """The graph with its tasks in the order that they run, at every depth."""
+    done = {} if done is None else done
+    if graph not in done:
+        tasks = _ordered(graph.tasks, set(map(stored_as, graph.body.results)))
+        tasks = [
+            x._replace(inner=[in_order(each, done) for each in x.inner]) if x.inner else x for x in tasks
+        ]
+        done[graph] = TaskGraph(graph.body, graph.target, tasks)
+    return done[graph]
+
+
+def _ordered(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
     """Tasks come as late as they can, as in `tasks`, but one that frees memory runs as soon as it is ready."""
     made = {x for task in tasks for x in task.outputs}
     readers: dict[UOp, dict[int, None]] = defaultdict(dict)

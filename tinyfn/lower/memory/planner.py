@@ -1,120 +1,135 @@
-"""Gives every stored value a buffer, so that results, carries and updates are written where they belong."""
+"""Memory planning: gives every stored value a buffer, and turns tasks into the steps of a program.
+
+The aim is to copy nothing. Each result of a body has an *output buffer* that the caller chose, and is computed
+directly in it where that is safe. A kernel overwrites an input that nothing reads afterwards, and a loop updates its
+carries in place. Where a buffer lies in memory is decided later, by `arena.py`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from tinyfn.ir import origins
 from tinyfn.ir.args import RangeKind
-from tinyfn.ir.body import Body, per_body
+from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import Op
+from tinyfn.ir.origins import Origin, joined
 from tinyfn.ir.passes.updates import lineage
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.fusion.grouping import Task, fuse
 from tinyfn.lower.fusion.overwriting import updated_inputs
-from tinyfn.lower.kernel.schedule import Chooser, kernel_of
-from tinyfn.lower.memory.order import in_order
-from tinyfn.lower.program import SMALL_BYTES, Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step
+from tinyfn.lower.fusion.tasks import Task, TaskGraph
+from tinyfn.lower.program import (
+    SMALL_BYTES,
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    HostCall,
+    Kernels,
+    Launch,
+    Loop,
+    Procedure,
+    Program,
+    Step,
+)
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as
 
 _INPUTS_TRIED = 128  # On each side of a carry, for memory to reuse. Trying all would take quadratic time.
 
 
-@per_body
-def tasks_of(body: Body, target: Target) -> tuple[list[Task], list[UOp]]:
-    """A body's tasks in the order that they run, and the stored values that are its results."""
-    results = [stored_as(x) for x in body.results]
-    if origins.active.table and origins.is_complete():
-        origins.active.table.update(origins.of_all(body.nodes))
-    tasks = in_order(fuse(body, target), set(results))
-    useful = [task for task in tasks if not isinstance(task.work, Body) or any(x.size for x in task.outputs)]
-    return useful, results
+class _Context(NamedTuple):
+    """What the planner of a body passes on to those of the bodies inside it."""
 
-
-def _origins(task: Task) -> list[origins.Origin]:
-    """That of a product or a reduction comes first, as it takes most of the time."""
-    table = origins.active.table if origins.is_complete() else None
-    nodes = (
-        sorted(
-            task.members,
-            key=lambda x: x.op not in (Op.PRODUCT, Op.REDUCE, Op.CUMULATE, Op.GATHER, Op.SCATTER),
-        )
-        if table
-        else ()
-    )
-    return list(dict.fromkeys(table[x] for x in nodes if table and x in table and x.src))
+    kernels: Kernels
+    procedures: dict[tuple[Body, Target], Procedure] | None  # With None, each call gets steps of its own.
+    use: Origin | None = None  # The line and scope that this body was used from.
+    lines: Sequence[Origin] = ()  # Those of the task around it, for the steps that have none.
 
 
 class _Planner:
-    """Plans one body. Each result wishes to be computed in its home, and so does what it is updated from."""
+    """Plans one body, a task at a time. *Time* is a task's position in the body.
+
+    `arguments` hold the parameters. The body may write only to `outputs`, to `writable`, and to new buffers.
+    """
 
     def __init__(
         self,
-        body: Body,
-        target: Target,
-        choose: Chooser,
-        inputs: Sequence[Buffer],
-        writable: Iterable[Buffer],
-        homes: Sequence[Buffer],
+        graph: TaskGraph,
+        context: _Context,
+        arguments: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        writable: Iterable[Buffer] = (),
     ) -> None:
-        self.target, self.choose = target, choose
-        self.tasks, results = tasks_of(body, target)
+        self.target, self.context, tasks = graph.target, context, graph.tasks
+        results = [stored_as(x) for x in graph.body.results]
         self.steps: list[Step] = []
-        self.now = 0
-        self.buffers = dict(zip(body.params, inputs))
-        self.last_read = {x: time for time, task in enumerate(self.tasks) for x in task.inputs}
-        self.last_read.update(dict.fromkeys(results, len(self.tasks)))
-        # For each buffer that this body may write: the last time that its contents are read.
-        self.busy = dict.fromkeys([*homes, *writable], -1)
+        self.buffers = dict(zip(graph.body.params, arguments))  # Where each value is.
+        self.temporaries: set[Buffer] = set()
+        self.last_read = {x: time for time, task in enumerate(tasks) for x in task.inputs}
+        self.last_read.update(dict.fromkeys(results, len(tasks)))
+        # For each buffer that may be written: the last time at which its present contents are read.
+        self.busy_until = dict.fromkeys([*outputs, *writable], -1)
         for x, buffer in self.buffers.items():
-            if buffer in self.busy:
-                self.busy[buffer] = max(self.busy[buffer], self.last_read.get(x, -1))
-        self.own: set[Buffer] = set()
-        self.wishes = {x: home for x, home in reversed(list(zip(results, homes))) if x.op is not Op.PARAM}
-        for time, task in reversed(list(enumerate(self.tasks))):
-            for x, y in self.updates(task):
-                if y in self.wishes and self.last_read[x] == time:
-                    self.wishes.setdefault(x, self.wishes[y])
-        self.reserved = set(self.wishes.values())
-        for task in self.tasks:
+            if buffer in self.busy_until:
+                self.busy_until[buffer] = max(self.busy_until[buffer], self.last_read.get(x, -1))
+        # Prefer to compute a result directly in its output buffer. If it is an update, put its operand there too.
+        self.preferred = {x: out for x, out in reversed(list(zip(results, outputs))) if x.op is not Op.PARAM}
+        for time, task in reversed(list(enumerate(tasks))):
+            for old, new in self.updates(task):
+                if new in self.preferred and self.last_read[old] == time:
+                    self.preferred.setdefault(old, self.preferred[new])
+        self.reserved = set(self.preferred.values())
+        for self.now, task in enumerate(tasks):
             self.run(task)
-            self.now += 1
+        # The results that ended up elsewhere: each output buffer, and the buffer to copy into it.
         self.moves = [
-            (home, self.buffer(x))
-            for x, home in zip(results, homes)
-            if x.size and self.buffers[x] is not home
+            (out, self.buffers[x])
+            for x, out in zip(results, outputs)
+            if x.size and self.buffers[x] is not out
         ]
 
-    def buffer(self, x: UOp) -> Buffer:
-        return self.buffers[x] if x.size else Buffer.like(x)
-
     def updates(self, task: Task) -> list[tuple[UOp, UOp]]:
-        """Each output that starts as a copy of an input, after that input."""
+        """Each input that the task updates, with the output that is its new version."""
         if isinstance(task.work, Body):
-            updated = kernel_of(task.work, self.target).updated
+            updated = self.context.kernels[task.work, self.target].updated
             return [] if updated is None else [(task.inputs[updated], task.outputs[0])]
         return [(task.inputs[i], task.outputs[o]) for i, o in updated_inputs(task.work)]
 
-    def fresh(self, model: UOp | Buffer) -> Buffer:
+    def temporary(self, model: UOp | Buffer) -> Buffer:
         buffer = Buffer.like(model)
-        self.own.add(buffer)
+        self.temporaries.add(buffer)
         return buffer
 
     def is_dying(self, buffer: Buffer) -> bool:
-        return self.busy.get(buffer) == self.now
+        """Whether the buffer may be written, and the current task is the last to read it."""
+        return self.busy_until.get(buffer) == self.now
 
-    def assign(self, x: UOp, overwritable: Sequence[Buffer] = (), insist: bool = False) -> Buffer:
-        """Finds a buffer for an output of the current task, which can work in place on `overwritable`."""
+    def assign(self, x: UOp, overwritable: Sequence[Buffer] = (), is_update: bool = False) -> Buffer:
+        """Finds a buffer for an output of the current task, which is able to write it over any of `overwritable`.
+
+        The preferred buffer comes first, then a dying one, then a new one. But an update always takes a dying one,
+        since anywhere else the old contents would have to be copied first.
+        """
         dying = [buffer for buffer in overwritable if self.is_dying(buffer)]
-        wish = self.wishes.get(x)
-        if wish and (wish in dying or (self.busy[wish] < self.now and not (insist and dying))):
-            buffer = wish
+        preferred = self.preferred.get(x)
+        is_free = preferred is not None and self.busy_until[preferred] < self.now
+        if preferred and (preferred in dying or (is_free and not (is_update and dying))):
+            buffer = preferred
         else:
-            buffer = next((b for b in dying if insist or b not in self.reserved), None) or self.fresh(x)
+            buffer = next((b for b in dying if is_update or b not in self.reserved), None) or self.temporary(
+                x
+            )
         self.buffers[x] = buffer
-        self.busy[buffer] = self.last_read.get(x, self.now + 1)
+        # An output that nothing reads is busy past this task, so that another of its outputs cannot take the buffer.
+        self.busy_until[buffer] = self.last_read.get(x, self.now + 1)
+        return buffer
+
+    def assign_update(self, x: UOp, old: Buffer, inputs: Sequence[Buffer]) -> Buffer:
+        """A buffer for `x` that starts with the contents of `old`. It is `old` itself if nothing else needs that."""
+        buffer = self.assign(x, [old] * (inputs.count(old) == 1), is_update=True)
+        self.copy(buffer, old)
         return buffer
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
@@ -122,50 +137,71 @@ class _Planner:
             self.steps.append(Copy(destination, source))
 
     def run(self, task: Task) -> None:
-        inputs = [self.buffer(x) for x in task.inputs]
-        if isinstance(task.work, Body):
-            kernel = self.choose(task.work, self.target)
-            outputs = [
-                self.assign(
-                    x,
-                    [inputs[i] for i, k in kernel.in_place if k == o and inputs.count(inputs[i]) == 1],
-                    kernel.updated is not None,
-                )
-                for o, x in enumerate(task.outputs)
-            ]
-            if kernel.updated is not None:
-                self.copy(outputs[0], inputs[kernel.updated])
-            self.steps.append(Launch(kernel, inputs + outputs, _origins(task)))
-        elif task.work.op is Op.CALL:
-            types = [x.type for x in task.work.src]
-            self.steps.append(HostCall(task.work.arg, types, inputs + [self.assign(x) for x in task.outputs]))
-        elif task.work.op is Op.COND:
-            self.branch(task.work, inputs, task.outputs)
-        else:
-            first = len(self.steps)
-            self.loop(task.work, inputs, task.outputs)
-            if task.work.op is not Op.MAP and task.work.arg.kind is RangeKind.THREAD:
-                self.steps[first:] = [Loop(1, threads=self.target.threads, steps=self.steps[first:])]
+        inputs = [self.buffers[x] if x.size else Buffer.like(x) for x in task.inputs]
+        context, work = self.context, task.work
+        lines = [x for x in (joined(context.use, own) for own in task.origins) if x.file] or context.lines
+        if isinstance(work, Body):
+            return self.launch(work, task.outputs, inputs, lines)
+        if work.op is Op.CALL:
+            buffers = inputs + [self.assign(x) for x in task.outputs]
+            return self.steps.append(HostCall(work.arg, [x.type for x in work.src], buffers, lines))
+        context = context._replace(use=joined(context.use, task.use), lines=lines)
+        first = len(self.steps)
+        {Op.FUNCTION: self.call, Op.COND: self.branch}.get(work.op, self.loop)(task, work, inputs, context)
+        if work.op is not Op.MAP and work.arg.kind is RangeKind.THREAD:  # One thread of a GPU runs the loop.
+            self.steps[first:] = [Loop(1, threads=self.target.threads, steps=self.steps[first:])]
 
-    def branch(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
+    def launch(
+        self, body: Body, results: Sequence[UOp], inputs: list[Buffer], lines: Sequence[Origin]
+    ) -> None:
+        kernel = self.context.kernels[body, self.target]
+        outputs = []
+        for o, x in enumerate(results):
+            in_place = [inputs[i] for i, k in kernel.in_place if k == o and inputs.count(inputs[i]) == 1]
+            outputs.append(self.assign(x, in_place, is_update=kernel.updated is not None))
+        if kernel.updated is not None:
+            self.copy(outputs[0], inputs[kernel.updated])
+        self.steps.append(Launch(kernel, inputs + outputs, lines))
+
+    def call(self, task: Task, node: UOp, inputs: list[Buffer], context: _Context) -> None:
+        """An argument that the function updates is one buffer with its result, as the carry of a loop is."""
+        (graph,), updated = task.inner, {o: i for i, o in updated_inputs(node)}
+        outputs = [
+            self.assign_update(x, inputs[updated[o]], inputs) if o in updated else self.assign(x)
+            for o, x in enumerate(task.outputs)
+        ]
+
+        def steps(inputs: list[Buffer], outputs: list[Buffer], context: _Context) -> list[Step]:
+            in_place = {i: outputs[o] for o, i in updated.items()}
+            return _Planner(
+                graph, context, [in_place.get(i, x) for i, x in enumerate(inputs)], outputs
+            ).finished()
+
+        if context.procedures is None:
+            return self.steps.extend(steps(inputs, outputs, context))
+        if (key := (graph.body, graph.target)) not in context.procedures:
+            own = [*map(Buffer.like, inputs)], [*map(Buffer.like, outputs)]
+            context.procedures[key] = Procedure(own[0] + own[1], steps(*own, context._replace(use=None)))
+        self.steps.append(Call(context.procedures[key], inputs + outputs, context.lines))
+
+    def branch(self, task: Task, node: UOp, inputs: list[Buffer], context: _Context) -> None:
+        """Every branch writes to the same output buffers, and may overwrite the inputs that die here."""
         dying = [buffer for buffer in inputs if self.is_dying(buffer)]
         lineages = [(body, lineage(body)) for body in node.arg.bodies]
-        # For each result, the inputs that some branch returns as they are, or after small updates.
+        # For each result, the inputs that some branch returns as they are, or after small updates. Those go first.
         passed = [
             [inputs[found[body.results[o]]] for body, found in lineages if body.results[o] in found]
-            for o in range(len(outputs))
+            for o in range(len(task.outputs))
         ]
-        for x, own in sorted(zip(outputs, passed), key=lambda pair: not pair[1]):
+        for x, own in sorted(zip(task.outputs, passed), key=lambda pair: not pair[1]):
             reusable = [b for b in own if self.is_dying(b)] or dying
-            self.assign(x, [b for b in reusable if b.fits(x)], bool(own))
-        homes = [self.buffers[x] for x in outputs]
-        branches = [
-            _Planner(body, self.target, self.choose, inputs, dying, homes).finished()
-            for body in node.arg.bodies
-        ]
+            self.assign(x, [b for b in reusable if b.fits(x)], is_update=bool(own))
+        outputs = [self.buffers[x] for x in task.outputs]
+        branches = [_Planner(graph, context, inputs, outputs, dying).finished() for graph in task.inner]
         self.steps.append(Branch(inputs[0], branches))
 
-    def loop(self, node: UOp, inputs: Sequence[Buffer], outputs: Sequence[UOp]) -> None:
+    def loop(self, task: Task, node: UOp, inputs: list[Buffer], context: _Context) -> None:
+        """A step reads each carry from a buffer, and writes the next step's to the same one."""
         arg: Nested = node.arg
         loop = Loop(arg.length, arg.reverse, threads=self.target.threads if node.op is Op.MAP else 1)
 
@@ -173,62 +209,69 @@ class _Planner:
             return Buffer(buffer.dtype, buffer.size // arg.length, buffer, loop)
 
         carries = {i: Buffer.like(inputs[i]) for i, _ in arg.carries}
-        carried = {o: carries[i] for i, o in arg.carries}
-        inner = [
+        by_output = {o: carries[i] for i, o in arg.carries}
+        arguments = [
             carries.get(i) or (row(x) if role is Role.SLICE else x)
             for i, (x, role) in enumerate(zip(inputs, arg.inputs))
         ]
-        homes = [carried.get(o) or row(self.assign(x)) for o, x in enumerate(outputs)]
-        target = self.target.one_thread if arg.kind is RangeKind.THREAD else self.target
-        body = _Planner(arg.body, target, self.choose, inner, (), homes)
-        loop.handed_over = body.hand_over(
-            [buffer for buffer in carries.values() if buffer.nbytes > SMALL_BYTES]
-        )
+        outputs = [by_output.get(o) or row(self.assign(x)) for o, x in enumerate(task.outputs)]
+        body = _Planner(task.inner[0], context, arguments, outputs)
+        loop.handed_over = body.swap_into({x for x in carries.values() if x.nbytes > SMALL_BYTES})
         loop.steps, loop.condition = body.finished(), carries[0] if node.op is Op.WHILE else None
+        # A large carry that is updated in place lives in the loop's result. One that fits in registers, or whose
+        # memory changes from step to step, has a buffer of its own, which is copied out after the last step.
         for i, o in arg.carries:
-            carry, initial = carries[i], inputs[i]
-            if carry.nbytes > SMALL_BYTES and carry not in loop.handed_over:
-                carry.within = self.assign(outputs[o], [initial] * (inputs.count(initial) == 1), insist=True)
-                self.copy(carry.within, initial)
+            if carries[i].nbytes > SMALL_BYTES and carries[i] not in loop.handed_over:
+                carries[i].within = self.assign_update(task.outputs[o], inputs[i], inputs)
             else:
-                self.copy(carry, initial)
+                self.copy(carries[i], inputs[i])
         for i, o in arg.carries:
-            if not carries[i].within:  # Its final value can replace any input that nothing needs any more.
+            if not carries[i].within:
                 near = inputs[max(i - _INPUTS_TRIED, 0) : i + _INPUTS_TRIED]
-                free = [buffer for buffer in near if buffer.fits(carries[i])]
-                loop.after.append(Copy(self.assign(outputs[o], free), carries[i]))
+                result = self.assign(task.outputs[o], [buffer for buffer in near if buffer.fits(carries[i])])
+                loop.after.append(Copy(result, carries[i]))
         self.steps.append(loop)
 
-    def hand_over(self, carries: Sequence[Buffer]) -> dict[Buffer, Buffer]:
-        """Replaces the copies into `carries` by a permutation of memory."""
-        moved = {home: source for home, source in self.moves if home in carries}
-        self.moves = [move for move in self.moves if move[0] not in moved]
+    def swap_into(self, carries: set[Buffer]) -> dict[Buffer, Buffer]:
+        """Double buffering: replaces the copies into `carries` at the end of a step by swaps of addresses.
+
+        The result maps each buffer to the one whose memory it takes over. It is a permutation, so no memory is lost.
+        """
+        takes = {carry: source for carry, source in self.moves if carry in carries}
+        self.moves = [move for move in self.moves if move[0] not in takes]
         taken: set[Buffer] = set()
-        for home, source in moved.items():
-            if source in taken or not (source in self.own or source in moved):
-                moved[home] = self.fresh(home)
-                self.copy(moved[home], source)
-            taken.add(moved[home])
-        for first in [home for home in moved if home not in taken]:
+        for carry, source in takes.items():
+            # Memory that is already taken, or that belongs to something outside the loop, has to be copied first.
+            if source in taken or not (source in self.temporaries or source in takes):
+                takes[carry] = self.temporary(carry)
+                self.copy(takes[carry], source)
+            taken.add(takes[carry])
+        # Each chain ends at a temporary, which gets the memory that the chain's first carry gives up.
+        for first in [carry for carry in takes if carry not in taken]:
             last = first
-            while last in moved:
-                last = moved[last]
-            moved[last] = first
-        return moved
+            while last in takes:
+                last = takes[last]
+            takes[last] = first
+        return takes
 
     def finished(self) -> list[Step]:
-        """The steps, with those that bring every result home. A source that is also a home is saved first."""
-        overwritten = {home for home, _ in self.moves}
-        saved = {source: self.fresh(source) for _, source in self.moves if source in overwritten}
+        """The steps, and then the copies into the output buffers. A source that one would overwrite is saved first."""
+        overwritten = {out for out, _ in self.moves}
+        saved = {source: self.temporary(source) for _, source in self.moves if source in overwritten}
         for source, buffer in saved.items():
             self.copy(buffer, source)
-        for home, source in self.moves:
-            self.copy(home, saved.get(source, source))
+        for out, source in self.moves:
+            self.copy(out, saved.get(source, source))
         return self.steps
 
 
-def plan(body: Body, target: Target, donated: Mapping[int, int], choose: Chooser) -> Program:
-    arguments = [Buffer.like(x) for x in body.params]
-    homes = [arguments[donated[o]] if o in donated else Buffer.like(x) for o, x in enumerate(body.results)]
-    results = [home for o, home in enumerate(homes) if o not in donated]
-    return Program(arguments + results, _Planner(body, target, choose, arguments, (), homes).finished())
+def plan(graph: TaskGraph, kernels: Kernels, reused: Mapping[int, int], timed: bool) -> Program:
+    """`reused` maps the number of a result to that of the donated argument whose memory it takes over."""
+    arguments = [Buffer.like(x) for x in graph.body.params]
+    outputs = [
+        arguments[reused[o]] if o in reused else Buffer.like(x) for o, x in enumerate(graph.body.results)
+    ]
+    # A GPU's launches have fixed arguments, and the profiler times each use, so there only the kernels are shared.
+    context = _Context(kernels, None if timed or graph.target.simt else {})
+    steps = _Planner(graph, context, arguments, outputs).finished()
+    return Program(arguments + [x for o, x in enumerate(outputs) if o not in reused], steps, timed)

@@ -109,7 +109,10 @@ class _Propagation:
         if node.op not in _NOT_CONSTANT and self.constants.issuperset(node.src):
             self.constants.add(node)
         if node.op is Op.CALL or node.op in NESTED:
-            self.results[node] = self.call(node) if node.op is Op.CALL else self.nested(node)
+            with origins.inside(node):
+                self.results[node] = self.call(node) if node.op is Op.CALL else self.nested(node)
+            for block in self.results[node]:
+                origins.inherit(block.local, node)
         elif node.op is Op.GET:
             self.blocks[node] = self.results[node.src[0]][node.arg]
         elif node.op is not Op.PARAM:

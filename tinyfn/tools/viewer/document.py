@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from tinyfn.core.pytree import leaf_names
 from tinyfn.ir import origins
 from tinyfn.ir.args import Exchange
+from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.printer import format_kernel
 from tinyfn.ir.nested import Role
@@ -19,7 +20,21 @@ from tinyfn.ir.origins import Origin
 from tinyfn.ir.printer import format_body, format_constant, format_details
 from tinyfn.ir.uop import UOp
 from tinyfn.lower import analysis
-from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Kernel, Launch, Loop, Program, Step
+from tinyfn.lower.backend import Source
+from tinyfn.lower.pipeline import Compilation
+from tinyfn.lower.program import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    HostCall,
+    Kernel,
+    Launch,
+    Loop,
+    Procedure,
+    Program,
+    Step,
+)
 from tinyfn.tools.viewer.folding import folded
 from tinyfn.transforms.jit.lowered import Lowered
 
@@ -63,6 +78,9 @@ def _accesses(steps: Sequence[Step]) -> Iterator[tuple[Buffer, bool]]:
         elif isinstance(step, Branch):
             yield step.index.root, False
             yield from _accesses([x for branch in step.branches for x in branch])
+        elif isinstance(step, Call):
+            written = {x for x, is_written in _accesses(step.procedure.steps) if is_written}
+            yield from ((x.root, own in written) for x, own in zip(step.buffers, step.procedure.buffers))
         else:
             yield from _accesses([*step.steps, *step.after])
 
@@ -81,16 +99,20 @@ def _predecessors(nodes: Sequence[Node]) -> list[list[int]]:
 
 
 class _Writer:
-    def __init__(self, lowered: Lowered, backend: str) -> None:
-        self.lowered, self.backend = lowered, backend
+    def __init__(self, compilation: Compilation) -> None:
+        self.source: Source = compilation.after("source")
+        self.use: Origin | None = None  # What the origins of the body that is being drawn are relative to.
         self.graphs: list[dict[str, Any]] = []
         self.lines: dict[Origin, int] = {}
         self.texts: dict[str, int] = {}
         self._bodies: dict[Hashable, int] = {}
-        self._kernels: dict[Kernel, dict[str, int]] = {}
+        self._kernels: dict[tuple[Kernel, str], dict[str, int]] = {}
+        self._procedures: dict[Procedure, int] = {}
 
     def _lines(self, found: Sequence[Origin]) -> list[int]:
-        return list(dict.fromkeys(_number(self.lines, Origin(*origin[:4])) for origin in found))
+        return list(
+            dict.fromkeys(_number(self.lines, Origin(*origin[:4])) for origin in found if origin.file)
+        )
 
     def _graph(self, nodes: Sequence[Node]) -> int:
         lines = list(self.lines)
@@ -112,7 +134,7 @@ class _Writer:
         self, body: Body, arguments: Sequence[str] = (), results: Sequence[str] = (), has_lines: bool = True
     ) -> int:
         """Equal kernels share a body, so its nodes have no lines of their own."""
-        key = body, *arguments, *results, has_lines
+        key = body, *arguments, *results, has_lines and (origins.active.table, self.use)
         if key not in self._bodies:
             self._bodies[key] = self._graph(self._nodes(body, arguments, results, has_lines))
         return self._bodies[key]
@@ -120,8 +142,7 @@ class _Writer:
     def _nodes(
         self, body: Body, arguments: Sequence[str], results: Sequence[str], has_lines: bool
     ) -> list[Node]:
-        with origins.recording(self.lowered._traced.origins):
-            lines = origins.of_all(body.nodes) if has_lines else {}
+        lines = origins.of_all(body.nodes) if has_lines else {}
         names = dict(enumerate(arguments))
         nodes = [Node("argument", names.get(n, f"p{n}"), str(x.type)) for n, x in enumerate(body.params)]
         numbers = {x: n for n, x in enumerate(body.params)}
@@ -132,7 +153,7 @@ class _Writer:
                 numbers[x] = len(nodes)
                 nodes.append(node := self._operation(x))
                 node.sources = [numbers[source] for source in x.src if source in numbers]
-                node.lines = self._lines([lines[x]] if x in lines else [])
+                node.lines = self._lines([origins.joined(self.use, lines[x])] if x in lines else [])
         names = dict(enumerate(results))
         return nodes + [
             Node("result", names.get(n, f"result {n}"), str(x.type), [numbers[x]])
@@ -146,7 +167,7 @@ class _Writer:
         if x.op in NESTED:
             return self._nested(x)
         if x.op is Op.CALL:
-            return Node("call", label, ", ".join(map(str, x.arg.results)))
+            return Node("call", f"call {format_details(x)[0]}", ", ".join(map(str, x.arg.results)))
         if x.op in ELEMENTWISE and any(source.op is Op.CONST for source in x.src):
             label += f"({', '.join(format_constant(s) if s.op is Op.CONST else '·' for s in x.src)})"
         details = ", ".join(format_details(x))
@@ -160,10 +181,11 @@ class _Writer:
             ]
 
         names = named("p", x.arg.inputs), named("result ", x.arg.outputs)
-        bodies = [
-            (f"branch {n}" * (x.op is Op.COND), self.body(body, *names))
-            for n, body in enumerate(x.arg.bodies)
-        ]
+        with Assigned(self, "use", origins.joined(self.use, origins.use_of(x))), origins.inside(x):
+            bodies = [
+                (f"branch {n}" * (x.op is Op.COND), self.body(body, *names))
+                for n, body in enumerate(x.arg.bodies)
+            ]
         label = x.op.name.lower() + f" of {x.arg.length}" * (x.op in (Op.MAP, Op.SCAN))
         facts = {
             "Rule": type(x.arg.rule).__name__ if x.arg.rule else "",
@@ -171,12 +193,12 @@ class _Writer:
         }
         return Node("nested", label, ", ".join(map(str, x.arg.results)), facts=facts, bodies=bodies)
 
-    def steps(self, steps: Sequence[Step], top: Step | None = None, shared: bool = False) -> int:
-        """An edge joins a step to the last one that wrote a buffer of its. `top` is the outermost step around."""
+    def steps(self, steps: Sequence[Step]) -> int:
+        """An edge joins a step to the last one that wrote a buffer of its."""
         nodes: list[Node] = []
         writers: dict[Buffer, int] = {}
         for number, step in enumerate(steps):
-            nodes.append(node := self._step(step, top or step, shared))
+            nodes.append(node := self._step(step))
             accesses = list(_accesses([step]))
             node.sources = list(dict.fromkeys(writers[x] for x, _ in accesses if x in writers))
             writers |= {buffer: number for buffer, is_written in accesses if is_written}
@@ -188,13 +210,19 @@ class _Writer:
             }
         return self._graph(nodes)
 
-    def _step(self, step: Step, top: Step, shared: bool) -> Node:
+    def _step(self, step: Step) -> Node:
         if isinstance(step, Branch):
-            bodies = [(f"branch {n}", self.steps(x, top, shared)) for n, x in enumerate(step.branches)]
+            bodies = [(f"branch {n}", self.steps(x)) for n, x in enumerate(step.branches)]
             return Node("nested", "cond", f"{len(bodies)} branches", bodies=bodies)
+        if isinstance(step, Call):
+            if step.procedure not in self._procedures:
+                self._procedures[step.procedure] = self.steps(step.procedure.steps)
+            return Node(
+                "nested", "call", "of a shared function", bodies=[("", self._procedures[step.procedure])]
+            )
         if isinstance(step, Loop):
-            bodies = [("", self.steps(step.steps, top, shared or step.threads > 1))]
-            bodies += [("afterwards", self.steps(step.after, top, shared))] if step.after else []
+            bodies = [("", self.steps(step.steps))]
+            bodies += [("afterwards", self.steps(step.after))] if step.after else []
             label = "while" if step.condition else f"loop of {step.length}"
             return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
         label, _, detail = analysis.name_of(step).rpartition(" ")
@@ -202,38 +230,38 @@ class _Writer:
             return Node("call", "call", "into Python")
         if not isinstance(step, Launch):
             return Node("movement" if isinstance(step, Copy) else "call", label, detail)
-        kernel = step.kernel
-        if kernel not in self._kernels:
-            buffers = [Buffer.like(x) for x in kernel.buffers]
-            # On a GPU, what a single thread runs is part of the kernel of its loop.
-            is_inlined = shared and self.backend != "cpu"
-            program = Program((), [top]) if is_inlined else Program(buffers, [Launch(kernel, buffers)])
-            source = self.lowered._source(program, self.backend, whole=False)
+        kernel, source = step.kernel, self.source.text_of(step)
+        if (kernel, source) not in self._kernels:
             texts = {
                 "Schedule": format_kernel(kernel.root),
                 "Source": source,
                 "Graph": format_body(kernel.body),
             }
-            self._kernels[kernel] = {name: _number(self.texts, text.strip()) for name, text in texts.items()}
+            self._kernels[kernel, source] = {
+                name: _number(self.texts, text.strip()) for name, text in texts.items()
+            }
         bodies = [("", self.body(kernel.body, has_lines=False))]
         kind = "product" if Op.PRODUCT in kernel.body.ops else "kernel"
-        return Node(kind, label, detail, bodies=bodies, texts=self._kernels[kernel])
+        return Node(kind, label, detail, bodies=bodies, texts=self._kernels[kernel, source])
 
 
 def document(lowered: Lowered, title: str, arguments: Sequence[str], backend: str | None) -> dict[str, Any]:
     """`arguments` names the leaves of the function's arguments."""
     backend = backend or lowered._backend
-    writer, staged = _Writer(lowered, backend), lowered._traced.staged
+    compilation, staged = lowered._compilation(backend), lowered._traced.staged
+    writer = _Writer(compilation)
     arguments = [*arguments, *(f"captured {n}" for n in range(len(staged.captured)))]
     stages: list[dict[str, Any]] = []
-    for name, found in lowered._by_backend(backend).items():
+    for name in lowered.stages:
+        found = compilation.after(name)
         if isinstance(found, Program):
             stages.append({"name": "kernels", "graph": writer.steps(found.steps)})
-        else:
+        elif isinstance(found, Body):
             # Lowering drops the results that take no computing, and the others then lose their places.
             is_complete = len(found.results) == len(staged.body.results)
             results = leaf_names(staged.structure, "result") if is_complete else []
-            stages.append({"name": name, "graph": writer.body(found, arguments, results)})
+            with origins.recording(compilation.origins):
+                stages.append({"name": name, "graph": writer.body(found, arguments, results)})
     lines = [
         {
             "place": f"{os.path.basename(x.file)}:{x.line}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from tinyfn.core.config import settings
 from tinyfn.ir import build, origins
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.collectives import is_marker
@@ -44,11 +45,11 @@ class Differentiator:
                 tangent = _tangent_in_place(out, incoming) or tangent_of(out, incoming)
                 tangent = tangent and shortened_tangent(tangent)
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
-                with origins.on_behalf_of(node):
+                with origins.inside(node):
                     results, several_tangents = self._several(out, incoming)
                 out, tangent = bundle(results), bundle(d or _ZERO for d in several_tangents)
             # Reverse mode judges a loop by what it touches. Checked mode must see the indices as they were written.
-            out = out if origins.is_complete() else shortened(out)
+            out = out if settings.checked else shortened(out)
             primals[node] = out = out.src[0] if is_marker(node) else out
             origins.inherit(out, node)
             if tangent is not None and tangent is not _ZERO:

@@ -53,13 +53,15 @@ class DerivativeTrace(Trace):
         self._separate = Separator(self.seeded.values() if tangents is None else ())
 
     def has_derivative(self, node: UOp) -> bool:
-        return self._differentiate([node])[1][0] is not None
+        with origins.recording(self.origins):
+            return self._differentiate([node])[1][0] is not None
 
     def _value_of_differentiated(self, node: UOp) -> Array | None:
         return super().resolve(self._separate([node])[0])
 
     def resolve(self, node: UOp) -> Array | None:
-        return self._value_of_differentiated(self._differentiate([node])[0][0])
+        with origins.recording(self.origins):
+            return self._value_of_differentiated(self._differentiate([node])[0][0])
 
     def differentiated(self, outputs: Sequence[Array]) -> tuple[list[UOp], list[UOp | None]]:
         """The nodes for the outputs and then the last effect, and for the outputs' tangents."""
@@ -130,10 +132,11 @@ class EagerForwardTrace(DerivativeTrace):
         nodes = dict.fromkeys(x._node for x in alive)
         pending = [x for x in nodes if x.op is not Op.PARAM]
         try:
-            primals, tangents = self._differentiate(pending)
-            computed = [*primals, *filter(None, tangents)]
-            with self.suspended():
-                values = replay(computed, self.values)
+            with origins.recording(self.origins):
+                primals, tangents = self._differentiate(pending)
+                computed = [*primals, *filter(None, tangents)]
+                with self.suspended():
+                    values = replay(computed, self.values)
         except TypeError:
             # An array has no tangent, as only a reverse rule covers it. That is an error only if it is needed.
             self._limit, self.is_behind = 2 * self._recorded_bytes, False

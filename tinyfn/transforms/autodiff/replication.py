@@ -157,7 +157,9 @@ def decided(body: Body, mapped: Flags, axis: NamedAxis) -> Body:
             if isinstance(reverse, _WholeCotangents) and axis in reverse.varies:
                 rule = replace(rule, reverse=replace(reverse, varies={**reverse.varies, axis: inputs}))
             bodies = tuple(decided(each, inputs, axis) for each in node.arg.bodies)
-            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies, rule=rule))
+            return UOp(
+                node.op, node.dtype, src, node.arg.but(bodies=bodies, **{"rule": rule} if rule else {})
+            )
         if node.op is not Op.COLLECTIVE or node.arg.axis != axis:
             return node.with_src(src)
         is_idle = node.arg.kind is Across.VARY or not found.isdisjoint(node.src[1:])

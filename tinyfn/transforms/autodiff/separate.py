@@ -39,7 +39,7 @@ class Separator:
             if linear.isdisjoint(src):
                 pass
             elif node.op in NESTED:
-                result = self._nested(result)
+                result = origins.derived(node, self._nested, result)
             elif node.op is Op.BARRIER and src[0] not in linear:
                 result = src[0]
             else:

@@ -49,7 +49,10 @@ def transpose(
         flags = [source in linear for source in node.src]
         flowing: Tangents
         if node in of_results:
-            flowing = _several(node, flags, [*map(of_results[node].get, range(len(node.arg.results)))], peek)
+            with origins.inside(node):
+                flowing = _several(
+                    node, flags, [*map(of_results[node].get, range(len(node.arg.results)))], peek
+                )
         elif node not in terms or node.op is Op.PARAM:
             continue
         elif node.op is Op.GET:
@@ -73,9 +76,10 @@ def transpose(
 
 
 def _not_linear(node: UOp) -> TypeError:
-    origin = (origins.active.table or origins.Origins()).get(node)
+    origin = origins.of(node)
+    where = f" at {origin}" if origin and origin.file else ""
     return TypeError(
-        f"cannot transpose {node.op.name.lower()}{f' at {origin}' if origin else ''}: it is not linear in "
+        f"cannot transpose {node.op.name.lower()}{where}: it is not linear in "
         "the tangents. A custom_jvp rule must be, and so must the function given to linear_transpose."
     )
 
@@ -87,8 +91,7 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
         if any(flags[rule.covered :]):
             raise _not_linear(node)
         rounded = [ct and build.cast(ct, type.dtype) for ct, type in zip(cotangents, node.arg.results)]
-        with origins.on_behalf_of(node):
-            return [ct and build.widened(ct) for ct in rule.transposed(node.src, rounded, peek)]
+        return [ct and build.widened(ct) for ct in rule.transposed(node.src, rounded, peek)]
     inputs, outputs = spread_linearity(node.arg, flags)
     if node.op in (Op.COND, Op.WHILE) and inputs[0]:
         raise _not_linear(node)

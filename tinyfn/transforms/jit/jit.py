@@ -6,17 +6,16 @@ import contextlib
 import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from tinyfn.backends import timeline
-from tinyfn.core import debug_modes
+from tinyfn.core import call_sites
 from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct
 from tinyfn.core.compile import autotuning, driver
-from tinyfn.core.compile.executable import Variant, compiling_as
 from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import MeshMismatch
-from tinyfn.core.config import settings
+from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices.mesh import scope
 from tinyfn.core.devices.shardings import to_sharding
@@ -27,8 +26,8 @@ from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.nested import holds_users
 from tinyfn.ir.ops import Op
-from tinyfn.ir.passes.checks import with_checks
-from tinyfn.transforms.jit.lowered import Lowered, trace_completely
+from tinyfn.ir.origins import Origins
+from tinyfn.transforms.jit.lowered import Lowered, options_for, trace_completely
 from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
@@ -39,11 +38,11 @@ from tinyfn.transforms.staging import Staged, argument_names, eval_shape, stage,
 class _Entry:
     """A function traced for one signature."""
 
-    def __init__(self, staged: Staged, table: origins.Origins) -> None:
+    def __init__(self, staged: Staged, table: Origins | None) -> None:
         self.tracers = [x for x in staged.captured if type(x) is Tracer]
         # Its own handles, so that deleting or donating a captured array does not break later calls.
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
-        self.origins = table if table.memos is not None else None
+        self.origins = table  # The user's lines, if a debugging tool was on.
         self.compiled: dict[Hashable, driver.Compiled] = {}
         self.calls = 0
         # Custom rules were traced for the derivatives that were open. Under others, the function is traced again.
@@ -108,14 +107,16 @@ class Jitted:
             if type(x) is not Array:
                 arrays = self._as_arrays(arrays, args, kwargs)
                 break
-        key: Signature = (structure, fixed, settings.for_tracing, scope.now, *[x._aval for x in arrays])
+        modes = (*settings.for_tracing, Tools.used and call_sites.needs_lines())
+        key: Signature = (structure, fixed, modes, scope.now, *[x._aval for x in arrays])
         entry = self._entries.get(key)
         if stack.top is not None:
             if entry is not None and not entry.suits(stack.top.derivatives):
                 entry = entry.under_others.get(stack.top.derivatives)
-            if entry is None or origins.is_complete() or not all(x._trace.is_open for x in entry.tracers):
+            if entry is None or not all(x._trace.is_open for x in entry.tracers):
                 entry = self._trace(function, key, args, kwargs)
-            return entry.staged.apply(arrays)
+            with origins.recording(entry.origins.copy() if entry.origins else origins.active.table):
+                return entry.staged.apply(arrays)
         if entry is None or entry.tracers:
             entry = self._trace(function, key, args, kwargs)
         _, captured, outline, avals = entry.staged
@@ -137,18 +138,14 @@ class Jitted:
         if settings.explain_cache_misses and key not in self._entries:
             explain_tracing(self._fun, list(self._entries), key)
         call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
-        is_outermost = stack.top is None
-        with (
-            timeline.on_host("trace", f"trace {self}"),
-            (debug_modes.running if is_outermost else debug_modes.recording)() as table,
-        ):
+        table = Origins(complete=True) if call_sites.needs_lines() else None
+        with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
             entry = _Entry(stage("jit", call, key[0], key[4:]), table)
-        if is_outermost or table.memos is None:
-            if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
-                first.under_others[entry.derivatives] = entry
-            else:
-                holds_python = any(holds_users(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
-                self._traces.add(key, entry, weakly_held(key[1]), holds_python)
+        if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
+            first.under_others[entry.derivatives] = entry
+        else:
+            holds_python = any(holds_users(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+            self._traces.add(key, entry, weakly_held(key[1]), holds_python)
         return entry
 
     def _compile(
@@ -157,14 +154,14 @@ class Jitted:
         if settings.explain_cache_misses and entry.compiled:
             names = argument_names(self._fun, args, kwargs)
             explain_compiling(self._fun, [*entry.compiled][-1], (where, donated, self._tuning), names)
-        body, how = entry.staged.body, Variant(owner=entry.origins is not None and object())
+        with self._naming_arguments(args, kwargs), logged_compilation(repr(self)):
+            options = options_for(entry.staged.body, entry.origins, where, donated, self._tuning)
+            return driver.compile_body(entry.staged.body, where, options)
+
+    @contextlib.contextmanager
+    def _naming_arguments(self, args: Any, kwargs: Any) -> Iterator[None]:
         try:
-            with logged_compilation(repr(self)), origins.recording(entry.origins):
-                body = with_checks(body, faults) if (faults := debug_modes.faults()) else body
-                if self._tuning:
-                    how = how._replace(choose=autotuning.tuned(body, where, donated, self._tuning))
-                with compiling_as(how):
-                    return driver.compile_body(body, where, donated)
+            yield
         except MeshMismatch as error:
             raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
 
@@ -172,14 +169,9 @@ class Jitted:
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
         function, _, rest, named = self._without_static(args, kwargs)
-        donated = self._donated_leaves(rest, named)
         traced = trace_completely(wraps(self._fun)(function), rest, named)
-        outline = traced.structure.unflatten(range(traced.structure.num_leaves))  # Keeps no array alive.
-        return Lowered(
-            traced,
-            donated,
-            lambda staged, table, where: self._compile(_Entry(staged, table), where, donated, *outline),
-        )
+        with self._naming_arguments(rest, named):
+            return Lowered(traced, self._donated_leaves(rest, named), self._tuning, repr(self))
 
     def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
         """The function with its static arguments bound, their key, and the arguments with None in their place."""
@@ -286,7 +278,8 @@ def jit(
     Static arguments stay Python values, and each new one traces again. A donated argument's memory may
     be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
     positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
-    anything: every argument is kept, and every inner `jit` is inlined. `autotune` times other schedules for each
+    anything: every argument is kept, and the compiler decides which inner `jit`s to inline.
+    `autotune` times other schedules for each
     kernel when the function is compiled, for 30 seconds at most or for as many as it gives.
     """
     if fun is None:

@@ -1,37 +1,33 @@
-"""Shows what the compiler makes of a function: make_ir, and what `jit(f).lower` returns."""
+"""Ahead-of-time compilation: what `jit(f).lower` returns, and what compiling that gives."""
 
 from __future__ import annotations
 
-import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tinyfn.backends.cpu.programs import render
+from tinyfn.core import call_sites
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.compile import driver
-from tinyfn.core.compile.executable import prepared
-from tinyfn.core.compile.on_devices import Commitments, partitioned
-from tinyfn.core.config import settings
+from tinyfn.core.compile.autotuning import Tuner
+from tinyfn.core.compile.log import logged_compilation
+from tinyfn.core.compile.on_devices import Commitments, Placement, located
+from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import current_device, local_devices, processor_of
 from tinyfn.core.devices.shardings import Sharding
 from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import origins
-from tinyfn.ir.body import Body
-from tinyfn.ir.passes.inline import inline
+from tinyfn.ir.body import Body, cached_property
+from tinyfn.ir.origins import Origins
 from tinyfn.ir.printer import format_body
-from tinyfn.lower import pipeline
 from tinyfn.lower.analysis import cost_of
-from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.printer import format_program
-from tinyfn.lower.program import Program
-from tinyfn.lower.target import Target
-from tinyfn.transforms.staging import Staged, abstract, positions, stage, with_replaced, wraps
+from tinyfn.lower.backend import Backend
+from tinyfn.lower.pipeline import STAGES, Compilation, Options, compile
+from tinyfn.lower.printer import format_stage
+from tinyfn.transforms.staging import Staged, abstract, stage, wraps
 
-# Compiles a trace as its jitted function would, under the settings of the moment.
-Builder = Callable[[Staged, origins.Origins, driver.Placement], driver.Compiled]
 _ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": []}  # For a backend whose GPU is not here.
 
 
@@ -41,7 +37,7 @@ class Traced(NamedTuple):
     staged: Staged
     structure: TreeDef
     commitments: Commitments
-    origins: origins.Origins
+    origins: Origins
 
     def __repr__(self) -> str:
         return format_body(self.staged.body)
@@ -65,30 +61,20 @@ def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: 
     """With the user's line for every node."""
     leaves, structure = flatten((tuple(args), kwargs))
     call = wraps(function)(lambda args, kwargs: function(*args, **kwargs))
-    with origins.recording(origins.Origins(complete=True)) as table:
+    Tools.used = True
+    with origins.recording(Origins(complete=True)) as table:
         staged = stage("jit", call, structure, [abstract(x, "jit") for x in leaves])
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
     return Traced(staged, structure, commitments, table)
 
 
-def make_ir(
-    fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), return_shape: bool = False
-) -> Callable[..., Any]:
-    """From the arguments of `fun` to its graph; and with `return_shape`, its result's type."""
-
-    @wraps(fun)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        fixed = positions(static_argnums, len(args), "static_argnums")
-        numbers = [n for n in range(len(args)) if n not in fixed]
-
-        @wraps(fun)
-        def function(*rest: Any, **named: Any) -> Any:
-            return with_replaced(fun, args, named, numbers)(*rest)
-
-        graph = trace_completely(function, [args[n] for n in numbers], kwargs)
-        return (graph, graph.staged.structure.unflatten(graph.out_avals)) if return_shape else graph
-
-    return traced
+def options_for(
+    body: Body, lines: Origins | None, where: Placement, donated: tuple[int, ...], tuning: float
+) -> Options:
+    """How a jitted function is compiled under the settings of the moment. `lines` is the table of its trace."""
+    tune = Tuner(located(body, where, Options()).processors[0], tuning) if tuning else None
+    table = lines and origins.seen_from(call_sites.caller()._replace(scope=""), body.results, lines)
+    return Options(donated, faults=driver.faults(), timed=settings.profiling, tune=tune, origins=table)
 
 
 class MemoryAnalysis(NamedTuple):
@@ -103,113 +89,96 @@ class MemoryAnalysis(NamedTuple):
 class Lowered:
     """A jitted function on its way through the compiler. Nothing is compiled or run until `compile`."""
 
-    def __init__(self, traced: Traced, donated: tuple[int, ...], build: Builder) -> None:
-        self._traced, self._donated, self._build = traced, donated, build
-        with origins.recording(traced.origins):
-            self._local = partitioned(inline(traced.staged.body), traced.commitments, current_device())
-        self._by_backend = functools.cache(self._lower)
+    def __init__(self, traced: Traced, donated: tuple[int, ...], tuning: float, name: str) -> None:
+        self._traced, self._donated, self._tuning, self._name = traced, donated, tuning, name
+        self._where = traced.commitments, current_device()
+        options = options_for(traced.staged.body, traced.origins, self._where, donated, tuning=0)
+        self._located = located(traced.staged.body, self._where, options)
+        self._compilations: dict[str, Compilation] = {}
+        self._backend = self._located.mesh._flat[0].backend
 
     @property
     def out_info(self) -> Any:
         """The shapes and dtypes of the result."""
         return self._traced.staged.structure.unflatten(self._traced.out_avals)
 
-    def _compiler(self, backend: str) -> Any:
-        """None for the CPU."""
-        if backend != "cpu" and backend not in _ARCHITECTURES:
-            raise ValueError(f"backend is {backend!r}, but must be cpu, {', '.join(_ARCHITECTURES)} or None.")
-        if backend == "cpu":
-            return None
-        if backend == self._backend:
-            return processor_of(self._local.mesh.local_devices[0]).driver.compiler  # type: ignore[attr-defined]
-        module = importlib.import_module(f"tinyfn.backends.{backend}.compiler")
-        return module.Compiler(*_ARCHITECTURES[backend])
-
-    @property
-    def _backend(self) -> str:
-        return self._local.mesh._flat[0].backend
-
-    def _target(self, backend: str) -> Target:
-        if compiler := self._compiler(backend):
-            return compiler.target
-        devices = (
-            self._local.mesh.local_devices if backend == self._backend else local_devices(backend="cpu")[:1]
-        )
-        return processor_of(devices[0], devices).target
-
-    def _lower(self, backend: str) -> dict[str, Body | Program]:
-        stages: dict[str, Body | Program] = {"trace": self._traced.staged.body}
-        if not self._local.mesh.empty:
-            stages["partition"] = self._local.body
-        body, reused = prepared(self._local.body, self._donated)
-        with origins.recording(self._traced.origins):
-            return stages | dict(pipeline.stages(body, self._target(backend), reused))
-
-    def _program(self, backend: str) -> Program:
-        program = self._by_backend(backend)["plan"]
-        assert isinstance(program, Program)
-        return program
+    def _compilation(self, name: str | None = None) -> Compilation:
+        name = name or self._backend
+        if name not in self._compilations:
+            backend = self._located.processors[0].backend if name == self._backend else _absent_backend(name)
+            self._compilations[name] = compile(self._traced.staged.body, backend, self._located.options)
+        return self._compilations[name]
 
     @property
     def stages(self) -> list[str]:
         """What `as_text` can show, in order."""
-        return [*self._by_backend(self._backend), "source"]
+        return ["trace", *STAGES]
 
     def as_text(self, stage: str = "trace", *, backend: str | None = None) -> str:
         """The function after one of `stages`, for any backend. "source" is LLVM IR, CUDA, HIP or Metal."""
-        if backend is not None:
-            self._compiler(backend)  # Refuses an unknown one.
-        if stage == "trace":
-            return repr(self._traced)
-        backend = backend or self._backend
-        if stage == "source":
-            return self._source(self._program(backend), backend)
-        found = self._by_backend(backend).get(stage)
-        if found is None:
+        compilation = self._compilation(backend)
+        if stage not in self.stages:
             raise ValueError(f"stage is {stage!r}, but must be one of {self.stages}.")
-        return format_program(found) if isinstance(found, Program) else format_body(found)
-
-    def _source(self, program: Program, backend: str, whole: bool = True) -> str:
-        if (compiler := self._compiler(backend)) is None:
-            return render(program, self._target(backend)).text
-        from tinyfn.backends.gpu.script import Script
-
-        return Script(program, compiler.target).source.text(compiler.prelude * whole)
+        return format_stage(compilation.after(stage))
 
     def cost_analysis(self) -> dict[str, float]:
         """For one device. A `while_loop` counts as one step, and a branch as its costliest side."""
-        cost = cost_of(self._program(self._backend).steps)
+        cost = cost_of(self._compilation().program.steps)
         return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, cost)))
 
     def compile(self) -> Compiled:
         return Compiled(self)
 
 
+def _absent_backend(name: str) -> Backend:
+    """One that the function's arguments are not on."""
+    if name == "cpu":
+        return processor_of(local_devices(backend="cpu")[0]).backend
+    if name not in _ARCHITECTURES:
+        raise ValueError(f"backend is {name!r}, but must be cpu, {', '.join(_ARCHITECTURES)} or None.")
+    from tinyfn.backends.gpu.backend import GpuBackend
+
+    return GpuBackend(
+        importlib.import_module(f"tinyfn.backends.{name}.compiler").Compiler(*_ARCHITECTURES[name])
+    )
+
+
 class Compiled:
     """Call it with arguments of the types that it was lowered for, leaving out the static ones."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self._lowered, traced = lowered, lowered._traced
-        self._compiled = functools.cache(
-            lambda where, modes: lowered._build(traced.staged, traced.origins, where)
-        )
-        self._compiled((traced.commitments, current_device()), settings.for_tracing)
-        self.cost_analysis, self.out_info = lowered.cost_analysis, lowered.out_info
+        self._lowered, self.cost_analysis, self.out_info = lowered, lowered.cost_analysis, lowered.out_info
+        self._codes: dict[Hashable, tuple[driver.Compiled, Options]] = {}
+        self._options = self._code(lowered._where)[1]
+
+    def _code(self, where: Placement) -> tuple[driver.Compiled, Options]:
+        lowered, (staged, _, _, lines) = self._lowered, self._lowered._traced
+        if (key := (where, settings.for_tracing)) not in self._codes:
+            options = options_for(staged.body, lines, where, lowered._donated, lowered._tuning)
+            # Code that names no lines is shared with the jitted function's own.
+            options = options if options.faults or options.timed else options._replace(origins=None)
+            with logged_compilation(lowered._name):
+                self._codes[key] = driver.compile_body(staged.body, where, options), options
+        return self._codes[key]
+
+    @cached_property
+    def _compilation(self) -> Compilation:
+        body = self._lowered._traced.staged.body
+        place = located(body, self._lowered._where, self._options)
+        return compile(body, place.processors[0].backend, place.options)
 
     def as_text(self) -> str:
-        """The generated source, without the changes of autotuning or checked mode."""
-        return self._lowered.as_text("source")
+        """The source that runs, with any schedules that autotuning found."""
+        return self._compilation.after("source").text
 
     def memory_analysis(self) -> MemoryAnalysis:
-        lowered = self._lowered
-        body, reused = prepared(lowered._local.body, lowered._donated)
-        arguments = body.params[: len(lowered._traced.commitments)]
-        sizes = (
+        body, reused = self._compilation.after("partition"), self._compilation.outputs.reused
+        arguments = body.params[: len(self._lowered._traced.commitments)]
+        sizes = [
             sum(x.type.nbytes for x in each)
             for each in (arguments, body.results, [body.results[o] for o in reused])
-        )
-        arena = Arena(lowered._program(lowered._backend), lowered._target(lowered._backend))
-        return MemoryAnalysis(*sizes, arena.nbytes)  # type: ignore[call-arg]
+        ]
+        return MemoryAnalysis(sizes[0], sizes[1], sizes[2], self._compilation.after("source").arena_bytes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         traced = self._lowered._traced
@@ -228,7 +197,7 @@ class Compiled:
                 f"{flatten((args, kwargs))[1]}. Leave out static arguments, or call the jitted function itself."
             )
         arrays += traced.staged.captured
-        results = self._compiled((driver.commitments(arrays), current_device()), settings.for_tracing)(arrays)
+        results = self._code((driver.commitments(arrays), current_device()))[0](arrays)
         return traced.staged.structure.unflatten(map(Array, traced.staged.avals, results))
 
 

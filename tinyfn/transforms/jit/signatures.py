@@ -8,13 +8,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tinyfn.core import call_sites
 from tinyfn.core.compile.log import logger
-from tinyfn.ir import origins
 from tinyfn.transforms.staging import argument_names, positional_names
 
 # The tree of the arguments, the static ones, the settings, the mesh and named axes, and then each leaf's type.
 Signature = tuple[Any, ...]
-_SETTINGS = ("enable_x64", "checked", "debug_nans", "profiling")
+_SETTINGS = ("enable_x64", "checked", "debug_nans", "profiling", "recording every line")
 _MOST_CHANGES = 6  # In one message.
 _last_with_code: dict[Any, weakref.ref[Any]] = {}
 
@@ -74,7 +74,7 @@ def _report(action: str, function: Callable[..., Any], changes: list[str]) -> No
     if len(changes) > _MOST_CHANGES:
         changes = [*changes[:_MOST_CHANGES], f"and {len(changes) - _MOST_CHANGES} more"]
     name = getattr(function, "__name__", function)
-    logger.warning("%s %s again at %s: %s.", action, name, origins.caller(), "; ".join(changes))
+    logger.warning("%s %s again at %s: %s.", action, name, call_sites.caller(), "; ".join(changes))
 
 
 def explain_tracing(function: Callable[..., Any], earlier: Sequence[Signature], new: Signature) -> None:
@@ -94,7 +94,7 @@ def explain_tracing(function: Callable[..., Any], earlier: Sequence[Signature], 
 
 
 def explain_compiling(function: Callable[..., Any], old: Any, new: Any, names: Sequence[str]) -> None:
-    """One trace needs other code. `old` and `new` hold the whereabouts, the donated leaves and the tuning."""
+    """One trace needs other code. `old` and `new` hold the placement, the donated leaves and the tuning."""
     before, after = (
         [x or "uncommitted" for x in key[0][0]] if key[0] else ["uncommitted"] * len(names)
         for key in (old, new)

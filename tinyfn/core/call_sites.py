@@ -1,0 +1,134 @@
+"""Finds the user's line behind an operation, and opens a scope for each call of a public function.
+
+Scopes exist only for the debugging tools. A scope says which library function the user called, and it gives the call
+a table of lines of its own (see `ir/origins.py`), in which the bodies that it traces are recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from tinyfn.core.config import settings
+from tinyfn.ir import origins
+from tinyfn.ir.assigning import Assigned, Override
+from tinyfn.ir.origins import Origin, Origins
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRANSFORMS = ("tinyfn.core", "tinyfn.transforms", "tinyfn.lax.control_flow", "tinyfn.tools")
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
+
+
+class Operation(NamedTuple):
+    """A library function that the user has called, and that has not yet returned."""
+
+    frame: int  # The id of the user's frame.
+    details: Origin  # With no line.
+    on_return: list[Callable[[Any], None]]  # Each is shown the result, and may raise.
+
+
+class Position(NamedTuple):
+    """Where a trace began. The origins in its table are relative to this."""
+
+    frame: int = 0  # The id of the user's frame.
+    scopes: int = 0  # How many named scopes were open.
+
+
+class _Current(threading.local):
+    operation: Operation | None = None
+    scopes: tuple[str, ...] = ()
+
+
+_current = _Current()
+
+
+def is_own(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def users_frame() -> tuple[FrameType | None, int]:
+    """The innermost frame that is not tinyfn's own, and how many calls it is from the caller of this function."""
+    frame: FrameType | None = sys._getframe(1)
+    depth = 0
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def position() -> Position:
+    return Position(id(users_frame()[0]), len(_current.scopes))
+
+
+def operation() -> Operation | None:
+    """The library function that the innermost frame of the user's is calling."""
+    found = _current.operation
+    return found if found and found.frame == id(users_frame()[0]) else None
+
+
+def caller(start: Position = Position()) -> Origin:  # noqa: B008
+    """The user's line. It is left out if no function of the user's has been entered since `start`."""
+    frame, called = users_frame()[0], _current.operation
+    details = called.details if called and called.frame == id(frame) else Origin()
+    scope = "/".join(_current.scopes[start.scopes :])
+    if frame is None or id(frame) == start.frame:
+        return details._replace(scope=scope)
+    name = frame.f_code.co_name
+    if name in _COMPREHENSIONS:
+        name = next((x for x in frame.f_code.co_qualname.split(".")[::-1] if x[0] != "<"), name)
+    return Origin(frame.f_code.co_filename, frame.f_lineno, name, scope, frame.f_lasti, *details[5:])
+
+
+def needs_lines() -> bool:
+    return settings.checked or settings.debug_nans or settings.profiling or origins.is_complete()
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function)
+
+
+def _details(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Origin:
+    mode = kwargs.get("mode")
+    if mode is None and (parameter := _signature(function).parameters.get("mode")):
+        given = dict(zip(_signature(function).parameters, args))
+        mode = given.get("mode", parameter.default)
+    values = [*args, *kwargs.values()]
+    values += [x for each in values if type(each) in (tuple, list) for x in each]
+    given_nan = any(isinstance(x, float | complex) and x != x for x in values)
+    return Origin(operation=name, mode=str(getattr(mode, "name", mode) or "").lower(), given_nan=given_nan)
+
+
+def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> Any:
+    """Calls a public function, in a scope if a tool needs one."""
+    if not needs_lines():
+        return function(*args, **kwargs)
+    # An object such as a `custom_jvp` counts as the function that it wraps.
+    called: Any = (
+        getattr(args[0], "__wrapped__", None) if getattr(function, "__name__", "") == "__call__" else function
+    )
+    module, opened = getattr(called, "__globals__", {}).get("__name__", ""), None
+    if module.startswith("tinyfn.") and not module.startswith(_TRANSFORMS) and not operation():
+        opened = Operation(
+            id(users_frame()[0]), _details(name or called.__name__, function, args, kwargs), []
+        )
+    with (
+        Assigned(_current, "operation", opened or _current.operation),
+        origins.recording(Origins(complete=True)),
+    ):
+        result = function(*args, **kwargs)
+    while opened and opened.on_return:
+        opened.on_return.pop(0)(result)
+    return result
+
+
+def named_scope(name: str) -> Override:
+    """Labels the operations in a block or a decorated function, in the viewer, the profiler and checked mode."""
+    if not isinstance(name, str):
+        raise TypeError(f"named_scope needs a string, but got {name!r}.")
+    return Override(lambda: (_current, "scopes", (*_current.scopes, name)))

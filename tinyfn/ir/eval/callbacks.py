@@ -1,0 +1,53 @@
+"""Runs the Python function behind a CALL, for the evaluator and for compiled programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Callback, EachMember, HostFunction, OnPairs
+from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.flags import omit
+
+
+def call_host(
+    callback: Callback, operands: Sequence[NDArray], functions: Sequence[HostFunction] = ()
+) -> list[NDArray]:
+    """`functions` are those that the program's callbacks refer to by number."""
+    function = callback.function
+    if isinstance(function, EachMember):
+        return _each_member(function, operands[0], operands[1:], functions)
+    if isinstance(function, OnPairs):
+        return _on_pairs(function, operands, functions)
+    function = functions[function] if isinstance(function, int) else function
+    results = [np.asarray(result) for result in function(*operands)]
+    found = [(result.shape, result.dtype) for result in results]
+    expected = [(type.shape, type.dtype.storage) for type in callback.results]
+    if found != expected:
+        raise RuntimeError(f"a callback promised the shapes and dtypes {expected}, but returned {found}.")
+    return results
+
+
+def _each_member(
+    each: EachMember, active: NDArray, operands: Sequence[NDArray], functions: Sequence[HostFunction]
+) -> list[NDArray]:
+    is_token = [type.dtype is dtypes.token for type in each.callback.results]
+    outputs = [
+        np.zeros(() if token else (len(active), *type.shape), type.dtype.storage)
+        for type, token in zip(each.callback.results, is_token)
+    ]
+    for member in np.flatnonzero(active):
+        own = [x[member, ...] if flag else x for x, flag in zip(operands, each.mapped)]
+        for output, result in omit(zip(outputs, call_host(each.callback, own, functions)), is_token):
+            output[member] = result
+    return outputs
+
+
+def _on_pairs(
+    pairs: OnPairs, operands: Sequence[NDArray], functions: Sequence[HostFunction]
+) -> list[NDArray]:
+    viewed = [x.view(t.storage)[..., 0] if t.is_complex else x for x, t in zip(operands, pairs.operands)]
+    results = call_host(pairs.callback, viewed, functions)
+    return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in results]

@@ -1,0 +1,74 @@
+"""Turns a function of whole arrays on a mesh into the function that each device applies to its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+from tinyfn.ir import dtypes, origins
+from tinyfn.ir.args import Across, External, Layout, NamedAxis, Type
+from tinyfn.ir.body import Body, params
+from tinyfn.ir.collectives import meshes_of
+from tinyfn.ir.layouts import whole
+from tinyfn.ir.nested import rewrite_everywhere
+from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.externals import hoist_externals
+from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.uop import UOp, users_of
+from tinyfn.lower.partition.blocks import Block, relaid
+from tinyfn.lower.partition.propagation import propagate
+
+
+class Layouts(NamedTuple):
+    arguments: Sequence[Layout]
+    results: Sequence[Layout]
+
+
+def _coordinate(axis: NamedAxis) -> UOp:
+    return UOp(Op.EXTERNAL, dtypes.int32, (), External(axis, ()))
+
+
+def _as_coordinate(_: UOp, node: UOp) -> UOp:
+    return _coordinate(node.arg.axis) if node.arg.kind is Across.INDEX and node.arg.axis.mesh else node
+
+
+def _argument_layouts(body: Body, given: Sequence[Layout | None]) -> list[Layout]:
+    """An argument that has none is replicated, unless all that the body does with it is lay it out."""
+    users, layouts = users_of(body.nodes), []
+    for x, layout in zip(body.params, given):
+        if layout is None and [user.op for user in users.get(x, ())] == [Op.SHARD]:
+            layout = tuple([axes or () for axes in users[x][0].arg.layout])
+        layouts.append(whole(x.ndim) if layout is None else layout)
+    return layouts
+
+
+def _homes(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
+    """An open sum is most often a gradient, and a constant an optimiser's state. They go where their argument is.
+
+    The results of each type are paired in order with the arguments of that type, again and again.
+    """
+    by_type: dict[Type, list[Layout]] = {}
+    for x, layout in zip(body.params, layouts):
+        by_type.setdefault(x.type, []).append(layout)
+    turns = {type: cycle(each) for type, each in by_type.items()}
+    return [next(turns[x.type]) if x.type in turns else None for x in body.results]
+
+
+def partition(body: Body, given: Sequence[Layout | None], axes: Sequence[NamedAxis]) -> tuple[Body, Layouts]:
+    """One device's function. It takes its block of each argument, and then its coordinate on each of `axes`."""
+    if not axes and not meshes_of(body):
+        return body, Layouts([whole(x.ndim) for x in body.params], [whole(x.ndim) for x in body.results])
+    layouts = _argument_layouts(body, given)
+    inputs, blocks = propagate(body, tuple(layouts), tuple(axes))
+    finished: list[Block] = [
+        relaid(block, home or block.layout) if block.partial or x.op is Op.CONST else block
+        for x, block, home in zip(body.results, blocks, _homes(body, layouts))
+    ]
+    for x, block in zip(body.results, finished):
+        origins.inherit(block.local, x)
+    local = Body(inputs, [block.local for block in finished])
+    results = hoist_externals(rewrite_everywhere(local, {Op.COLLECTIVE}, _as_coordinate).results)
+    coordinates = params([Type((), dtypes.int32)] * len(axes), first=len(inputs))
+    bound = substitute(results, dict(zip(map(_coordinate, axes), coordinates)))
+    return Body([*inputs, *coordinates], bound), Layouts(layouts, [block.layout for block in finished])
