@@ -18,6 +18,7 @@ from tinyfn.ir.collectives import shard
 from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.ir.nested import Map, Role, multi_result
 from tinyfn.ir.ops import Op
+from tinyfn.lower.pipeline import Options
 
 MESHES = [{"a": 4}, {"a": 2}, {"a": 3}, {"a": 2, "b": 1, "c": 2}] + [{"a": 2, "b": 2}] * 4
 EXTENTS = [1, 2, 2, 3, 4, 4, 4, 6, 8, 8, 12, 12, 16]
@@ -83,7 +84,7 @@ def check(seed):
     arguments = [np.asarray(data.integers(-3, 4, x.shape), x.dtype.storage) for x in body.params]
     operands = [fn.device_put(x, random_sharding(rng, mesh, x.shape)) for x in arguments]
     donated = tuple([k for k in range(len(operands)) if rng.random() < 0.3])
-    results = driver.compile_body(body, driver.placement_of(operands), donated)(operands)
+    results = driver.compile_body(body, driver.placement_of(operands), Options(donated))(operands)
     expected = evaluate(random_body(seed, mesh, constrain=False), arguments)
     for node, storage, whole in zip(body.results, results, expected, strict=True):
         for block in Array(Aval(*node.type), storage).addressable_shards:
