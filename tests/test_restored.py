@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
+from tinyfn.core import call_sites
 from tinyfn.core.config import settings
 from tinyfn.core.devices.mesh import current_scope
-from tinyfn.ir import origins
 
 BLOCKS = {
     "enable_x64": fn.enable_x64,
@@ -29,7 +29,7 @@ BLOCKS = {
 
 
 def state():
-    return dict(vars(settings)), current_scope(), origins.active.scope
+    return dict(vars(settings)), current_scope(), call_sites.position().scopes
 
 
 def interrupt_at(count):

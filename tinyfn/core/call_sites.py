@@ -21,7 +21,7 @@ from tinyfn.ir.assigning import Assigned, Override
 from tinyfn.ir.origins import Origin, Origins
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TRANSFORMS = ("tinyfn.core", "tinyfn.transforms", "tinyfn.lax.control_flow", "tinyfn.tools")
+_TRANSFORMS = ("tinyfn.transforms", "tinyfn.lax.control_flow", "tinyfn.tools")
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 
 
@@ -104,16 +104,23 @@ def _details(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, An
     return Origin(operation=name, mode=str(getattr(mode, "name", mode) or "").lower(), given_nan=given_nan)
 
 
+def _is_library(function: Any) -> bool:
+    """Whether it is an operation of tinyfn's. A transform is none, and nor is the function that one returns."""
+    module = ""
+    while function is not None and not module.startswith(_TRANSFORMS):
+        module = getattr(function, "__globals__", {}).get("__name__", "")
+        function = getattr(function, "__wrapped__", None)
+    return module.startswith("tinyfn.") and not module.startswith(_TRANSFORMS)
+
+
 def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> Any:
     """Calls a public function, in a scope if a tool needs one."""
     if not needs_lines():
         return function(*args, **kwargs)
     # An object such as a `custom_jvp` counts as the function that it wraps.
-    called: Any = (
-        getattr(args[0], "__wrapped__", None) if getattr(function, "__name__", "") == "__call__" else function
-    )
-    module, opened = getattr(called, "__globals__", {}).get("__name__", ""), None
-    if module.startswith("tinyfn.") and not module.startswith(_TRANSFORMS) and not operation():
+    called = args[0] if getattr(function, "__name__", "") == "__call__" else function
+    opened = None
+    if _is_library(called) and not operation():
         opened = Operation(
             id(users_frame()[0]), _details(name or called.__name__, function, args, kwargs), []
         )

@@ -30,7 +30,7 @@ from tinyfn.lower.kernel.schedule import kernel_of
 from tinyfn.lower.memory.order import in_order
 from tinyfn.lower.memory.outputs import Outputs, assign_outputs
 from tinyfn.lower.memory.planner import plan
-from tinyfn.lower.partition.per_device import Layouts, partition
+from tinyfn.lower.partition.per_device import partition
 from tinyfn.lower.program import Kernels, Program
 from tinyfn.lower.target import Target
 
@@ -64,7 +64,7 @@ observers: list[Callable[[str, Any], None]] = []
 class Options(NamedTuple):
     donated: tuple[int, ...] = ()  # The arguments whose memory a result may take over.
     mesh_axes: tuple[NamedAxis, ...] = ()  # Those of the mesh, if the program runs on one.
-    layouts: tuple[Layout | None, ...] = ()  # Of each argument on that mesh. None leaves it to the compiler.
+    layouts: tuple[Layout, ...] = ()  # Of each argument on that mesh.
     faults: frozenset[str] = frozenset()  # What checked mode should raise at.
     timed: bool = False  # The program reports the time of each step to the profiler.
     tune: Callable[[Kernels], Kernels] | None = None  # May replace the kernels' schedules with faster ones.
@@ -76,7 +76,7 @@ class Compiled(NamedTuple):
 
     code: Code
     outputs: Outputs
-    layouts: Layouts
+    layouts: list[Layout]  # Of the results.
     has_collectives: bool
 
 
@@ -86,7 +86,7 @@ class Compilation:
     target: Target
     options: Options
     stripper: Stripper  # The "strip" stage leaves the callbacks here.
-    layouts: Layouts  # The "partition" stage decides these two.
+    layouts: list[Layout]  # The "partition" stage decides these two.
     outputs: Outputs
     renderer: Renderer  # The "schedule" stage starts it.
 

@@ -17,12 +17,14 @@ from tinyfn.core.devices import Device, current_device, process, processor_of
 from tinyfn.core.devices.mesh import Mesh
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, sharding_of
 from tinyfn.core.devices.storage import Placed, Storage, moved
+from tinyfn.ir.args import Layout
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.layouts import whole
 from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.inline import inline
 from tinyfn.ir.passes.strip import Stripper
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, users_of
 from tinyfn.lower.pipeline import Options
 
 Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
@@ -90,6 +92,20 @@ def _team(mesh: Mesh) -> Team:
     return Team(seats, Stripper(mesh._axes.values()).mesh_axes, link)
 
 
+def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> tuple[Layout, ...]:
+    """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
+    users = users_of(inline(body).nodes) if Op.SHARD in body.ops and not all(commitments) else {}
+    layouts = []
+    for x, sharding in zip(body.params, commitments):
+        if sharding and sharding.mesh == mesh:
+            layouts.append(sharding._layout(x.shape))
+        elif not sharding and [user.op for user in users.get(x, ())] == [Op.SHARD]:
+            layouts.append(tuple([axes or () for axes in users[x][0].arg.layout]))
+        else:
+            layouts.append(whole(x.ndim))
+    return tuple(layouts)
+
+
 class Located(NamedTuple):
     """Where a body will run."""
 
@@ -107,11 +123,9 @@ def located(body: Body, where: Placement, options: Options) -> Located:
     if not (local := mesh.local_devices):
         raise ValueError(f"none of the devices of {mesh} belongs to this process.")
     if not mesh.empty or meshes_of(body):
-        layouts = [
-            None if each is None else each._layout(x.shape) if each.mesh == mesh else whole(x.ndim)
-            for x, each in zip(body.params, commitments)
-        ]
-        options = options._replace(mesh_axes=tuple(mesh._axes.values()), layouts=tuple(layouts))
+        options = options._replace(
+            mesh_axes=tuple(mesh._axes.values()), layouts=_layouts(body, commitments, mesh)
+        )
     return Located(mesh, found is not None, commitments, [processor_of(x, local) for x in local], options)
 
 
@@ -145,10 +159,10 @@ class OnDevices:
         )
         self._executables = executables(body, processors, options)
         axes = dict(zip(Stripper(options.mesh_axes).mesh_axes, options.mesh_axes))
-        layouts, results = (
-            [tuple([tuple(map(axes.__getitem__, each)) for each in layout]) for layout in side]
-            for side in self._executables[0].layouts
-        )
+        layouts = options.layouts or [whole(x.ndim) for x in body.params]
+        results = [
+            tuple([tuple([axes[a] for a in each]) for each in x]) for x in self._executables[0].layouts
+        ]
         # A result that is laid out as an operand is gets that operand's spelling of it.
         spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
         self._inputs = [

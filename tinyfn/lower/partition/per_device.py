@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import NamedTuple
 
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Across, External, Layout, NamedAxis, Type
@@ -15,14 +14,9 @@ from tinyfn.ir.nested import rewrite_everywhere
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.externals import hoist_externals
 from tinyfn.ir.rewrite import substitute
-from tinyfn.ir.uop import UOp, users_of
+from tinyfn.ir.uop import UOp
 from tinyfn.lower.partition.blocks import Block, relaid
 from tinyfn.lower.partition.propagation import propagate
-
-
-class Layouts(NamedTuple):
-    arguments: Sequence[Layout]
-    results: Sequence[Layout]
 
 
 def _coordinate(axis: NamedAxis) -> UOp:
@@ -31,16 +25,6 @@ def _coordinate(axis: NamedAxis) -> UOp:
 
 def _as_coordinate(_: UOp, node: UOp) -> UOp:
     return _coordinate(node.arg.axis) if node.arg.kind is Across.INDEX and node.arg.axis.mesh else node
-
-
-def _argument_layouts(body: Body, given: Sequence[Layout | None]) -> list[Layout]:
-    """An argument that has none is replicated, unless all that the body does with it is lay it out."""
-    users, layouts = users_of(body.nodes), []
-    for x, layout in zip(body.params, given):
-        if layout is None and [user.op for user in users.get(x, ())] == [Op.SHARD]:
-            layout = tuple([axes or () for axes in users[x][0].arg.layout])
-        layouts.append(whole(x.ndim) if layout is None else layout)
-    return layouts
 
 
 def _homes(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
@@ -55,11 +39,13 @@ def _homes(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
     return [next(turns[x.type]) if x.type in turns else None for x in body.results]
 
 
-def partition(body: Body, given: Sequence[Layout | None], axes: Sequence[NamedAxis]) -> tuple[Body, Layouts]:
-    """One device's function. It takes its block of each argument, and then its coordinate on each of `axes`."""
+def partition(body: Body, layouts: Sequence[Layout], axes: Sequence[NamedAxis]) -> tuple[Body, list[Layout]]:
+    """One device's function, and the layouts of the results.
+
+    The device's function takes its block of each argument, and then its coordinate on each of `axes`.
+    """
     if not axes and not meshes_of(body):
-        return body, Layouts([whole(x.ndim) for x in body.params], [whole(x.ndim) for x in body.results])
-    layouts = _argument_layouts(body, given)
+        return body, [whole(x.ndim) for x in body.results]
     inputs, blocks = propagate(body, tuple(layouts), tuple(axes))
     finished: list[Block] = [
         relaid(block, home or block.layout) if block.partial or x.op is Op.CONST else block
@@ -71,4 +57,4 @@ def partition(body: Body, given: Sequence[Layout | None], axes: Sequence[NamedAx
     results = hoist_externals(rewrite_everywhere(local, {Op.COLLECTIVE}, _as_coordinate).results)
     coordinates = params([Type((), dtypes.int32)] * len(axes), first=len(inputs))
     bound = substitute(results, dict(zip(map(_coordinate, axes), coordinates)))
-    return Body([*inputs, *coordinates], bound), Layouts(layouts, [block.layout for block in finished])
+    return Body([*inputs, *coordinates], bound), [block.layout for block in finished]
