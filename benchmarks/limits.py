@@ -40,7 +40,7 @@ def native_loop(step):
             "ret void\n}",
         ]
     )
-    library = load(compile_text(text, HOST), ["loop"], {})
+    library = load([compile_text(text, HOST)], ["loop"], {})
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(library["loop"])
     function.library = library
     return function

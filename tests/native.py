@@ -1,13 +1,18 @@
 """Runs bodies as native code on the default device, or for a lesser CPU that this one can stand in for."""
 
+import contextlib
 import copy
 import ctypes
+import math
 import mmap
 import os
 from dataclasses import replace
+from unittest import mock
 
+import llvmlite.binding as llvm
 import numpy as np
 
+from tinyfn.backends.cpu import host, modules
 from tinyfn.backends.cpu.backend import CpuBackend
 from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST, THREADS
@@ -20,10 +25,7 @@ EVERYTHING = bool(os.environ.get("TINYFN_TEST_ALL"))
 PROCESSOR = processor_of(current_device())
 ON_GPU = current_device().platform == "gpu"
 HAS_FLOAT64 = PROCESSOR.backend.target.has_float64
-MACHINES = {"host": HOST}
-if "+avx2" in HOST.features.split(",") and not ON_GPU:
-    MACHINES["avx2"] = HOST._replace(cpu="haswell", features="+avx,+avx2,+fma")
-    MACHINES["sse2"] = HOST._replace(cpu="x86-64", features="")
+MACHINES = {"host": HOST} | ({} if ON_GPU else {k: x for k, x in host.MACHINES.items() if k != "host"})
 DEFAULT_KNOBS = Knobs()
 _FILLER = 0xA5
 _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
@@ -48,10 +50,18 @@ class _Guarded:
 
 
 def _built(body, backend, donated=()):
-    """Past the cache, so that the verifier sees every stage."""
+    """Past the cache, so that the verifier sees every stage, and LLVM's verifier the source."""
     compilation = compile(body, backend, Options(donated))
     compiled = compilation.build()
+    for module in getattr(compilation.after("source"), "modules", ()):
+        with llvm.create_context() as context, llvm.parse_assembly(module.text, context) as parsed:
+            parsed.verify()
     return compiled.code, list(compilation.stripper.functions), compiled.outputs
+
+
+def all_cold():
+    """A context in which LLVM optimises nothing. Otherwise only large programs would have cold code."""
+    return mock.patch.multiple(modules, _COLD_SHARE=math.inf, _PACE=0)
 
 
 def _run_on_gpu(gpu, body, arguments, knobs):
@@ -76,15 +86,17 @@ def run_native(
     cache_bytes=None,
     donate=False,
     guard_start=False,
+    cold=False,
 ):
     """Also checks that the arguments are unchanged, and on the CPU that nothing is touched beside a buffer."""
     if ON_GPU:
         return _run_on_gpu(PROCESSOR, body, arguments, knobs)
     target = machine.target(threads)
     target = replace(target, knobs=knobs, cache_bytes=cache_bytes or target.cache_bytes)
-    code, functions, outputs = _built(
-        body, CpuBackend(machine, target), tuple(range(len(arguments) * donate))
-    )
+    with all_cold() if cold else contextlib.nullcontext():
+        code, functions, outputs = _built(
+            body, CpuBackend(machine, target), tuple(range(len(arguments) * donate))
+        )
     unset = [np.full(x.nbytes, 0x01, np.uint8).view(x.dtype.storage).reshape(x.shape) for x in outputs.fresh]
     guarded = [_Guarded(x, guard_start) for x in [*arguments, *unset]]
     buffers = [x.array for x in guarded]

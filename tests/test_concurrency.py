@@ -27,7 +27,7 @@ def loop_for_ever(transform):
 def generate_for_ever():
     from tinyfn.backends.cpu import compiler, runtime
     text = runtime.source(runtime.HOST, 2)
-    while compiler._generate(text, runtime.HOST):
+    while compiler.compile_text(text, runtime.HOST):
         started.set()
 def flatten_for_ever():
     tree = [{"w": [k]} for k in range(100)]

@@ -99,23 +99,22 @@ print(np.count_nonzero(f(fnp.array(np.zeros(2**23, np.float32)))) == 2**23)
 def test_the_exit_waits_for_an_interrupted_compilation():
     script = """
         import atexit, os, signal, threading
-        from llvmlite.binding import TargetMachine
-        from tinyfn.backends.cpu.compiler import LLVM_LOCK
-        emit, is_exiting = TargetMachine.emit_object, threading.Event()
+        from tinyfn.backends.cpu import compiler
+        emit, is_exiting, first = compiler._emit, threading.Event(), threading.Lock()
         def interrupted(*arguments):
-            TargetMachine.emit_object = emit
-            with LLVM_LOCK:
-                os.kill(os.getpid(), signal.SIGINT)
-                is_exiting.wait()
-                code = emit(*arguments)
-                print("emitted", flush=True)
+            if not first.acquire(blocking=False):
+                return emit(*arguments)
+            os.kill(os.getpid(), signal.SIGINT)
+            is_exiting.wait()
+            code = emit(*arguments)
+            print("emitted", flush=True)
             return code
         def long(x):
             for _ in range(60):
                 x = fnp.sin(x).cumsum()[:-1]
             return x
         fn.jit(abs)(1.0)
-        TargetMachine.emit_object = interrupted
+        compiler._emit = interrupted
         signal.signal(signal.SIGINT, signal.default_int_handler)
         atexit.register(is_exiting.set)
         try:

@@ -149,9 +149,9 @@ def test_code_is_freed_with_its_function():
 
 def test_so_is_its_linker_but_not_while_other_code_needs_it():
     code = compile_text("define i32 @seven() { ret i32 7 }", HOST)
-    kept, linkers = load(code, ["seven"], {}), weakref.WeakSet()
+    kept, linkers = load([code], ["seven"], {}), weakref.WeakSet()
     for _ in range(200):
-        linkers.add(load(code, ["seven"], {}).linker)
+        linkers.add(load([code], ["seven"], {}).linker)
     assert len(linkers) <= 2
     assert ctypes.CFUNCTYPE(ctypes.c_int)(kept["seven"])() == 7
 

@@ -112,9 +112,8 @@ def test_a_program_compiles_for_arm(triple, magic):
     inputs = np.zeros((70, 70), np.float32), np.zeros((3, 33, 70), np.float32)
     staged = stage("test", tinyfn.grad(loss), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
     machine = Machine(triple, "generic", "+neon")
-    program = compile(staged.body, CpuBackend(machine, machine.target(threads=4))).after("source")
-    for text in (program.text, runtime.source(machine, 4)):
-        assert compile_text(text, machine).startswith(magic)
+    objects = compile(staged.body, CpuBackend(machine, machine.target(threads=4))).build().code.objects
+    assert all(x.startswith(magic) for x in [*objects, compile_text(runtime.source(machine, 4), machine)])
 
 
 def test_no_more_than_the_bound_stays_idle_when_many_results_die_at_once():

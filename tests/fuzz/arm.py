@@ -1,5 +1,6 @@
 """Runs a case as AArch64 code, with the thread pool, under qemu-user."""
 
+import contextlib
 import functools
 import itertools
 import shutil
@@ -56,13 +57,12 @@ class _Emulated:
 
     def __init__(self, machine, code, functions, threads):
         self._arena = functools.partial(np.empty, code.arena_bytes, np.uint8)
-        self._objects = [code.object, _runtime(machine, threads)]
+        self._objects = [*code.objects, _runtime(machine, threads)]
 
     def __call__(self, buffers):
         folder, host = _host()
-        *objects, library, memory = (
-            Path(folder.name, x) for x in ("program.o", "runtime.o", "both.so", "memory")
-        )
+        library, memory = Path(folder.name, "program.so"), Path(folder.name, "memory")
+        objects = [Path(folder.name, f"{number}.o") for number in range(len(self._objects))]
         for path, code in zip(objects, self._objects):
             path.write_bytes(code)
         _run(LINKER, "-shared", *objects, "-o", library)
@@ -79,4 +79,5 @@ def check(case):
     machines = {case.schedule.machine: MACHINES[case.seed % len(MACHINES)]}
     emulated = functools.partial(_Emulated, machines[case.schedule.machine])
     with mock.patch.object(native, "Native", emulated), mock.patch.dict(native.MACHINES, machines):
-        case.check()
+        with native.all_cold() if case.seed % 3 == 2 else contextlib.nullcontext():
+            case.check()

@@ -34,13 +34,13 @@ class Task(Generic[T]):
 
     def __init__(self, function: Callable[[], T]) -> None:
         self._function = function
-        self.is_started = self._is_done = False
+        self.is_started = self.is_done = False
         self._outcome: list[T | BaseException] = []
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
 
     def wait(self) -> None:
-        while self.is_started and not self._is_done:
+        while self.is_started and not self.is_done:
             self._unfinished.acquire(timeout=_WAKE_SECONDS)
 
     def take(self) -> T | BaseException:
@@ -63,7 +63,7 @@ def _serve(inbox: Inbox) -> None:
             task._outcome.append(error)
         del task._function  # Its arrays must not live until the next task comes.
         _idle.append(inbox)
-        task._is_done = True
+        task.is_done = True
         task._unfinished.release()
         del task
 
@@ -105,15 +105,17 @@ def _has_room() -> bool:
     return True
 
 
-def uninterrupted(function: Callable[[], T]) -> T:
-    """Calls `function` where no signal handler runs. An interrupt ends the caller's wait, and not the function."""
-    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
-        return function()
-    task = Task(function)
-    if _has_room():
+def try_start(task: Task[Any]) -> bool:
+    """Starts a task, unless there is no room for a thread or the interpreter is exiting."""
+    if not sys.is_finalizing() and _has_room():
         with contextlib.suppress(MemoryError):
             start_all([task])
-    if not task.is_started:  # No thread can be had, so the caller does its work.
+    return task.is_started
+
+
+def uninterrupted(function: Callable[[], T]) -> T:
+    """Calls `function` where no signal handler runs. An interrupt ends the caller's wait, and not the function."""
+    if threading.get_ident() != threading.main_thread().ident or not try_start(task := Task(function)):
         return function()
     if isinstance(outcome := task.take(), BaseException):
         try:

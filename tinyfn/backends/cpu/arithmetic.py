@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
-from tinyfn.backends.cpu.writer import Value, Writer, constant, element_type, integer
+from tinyfn.backends.cpu.writer import Function, Value, Writer, constant, element_type, float_of, integer
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
@@ -43,6 +44,17 @@ def _formula(formula: Formula, dtype: DType, count: int) -> Body:
     return Body.of(lambda *xs: [formula(*xs)], [Type((), dtype)] * count)
 
 
+def _opaque(out: Writer, x: Value) -> Value:
+    """The same 32-bit integers, behind a fence that costs no instruction.
+
+    For each step of a long chain of shifts and additions, LLVM looks far back for bits that it can know. In a
+    random number generator there are none, and the search doubles the time to compile it.
+    """
+    return out.convert(
+        "bitcast", out.call("@llvm.arithmetic.fence", out.convert("bitcast", x, "float")), "i32"
+    )
+
+
 def _expand(out: Writer, formula: Formula, dtype: DType, operands: Sequence[Value]) -> Value:
     body = _formula(formula, dtype, len(operands))
     values = dict(zip(body.params, operands))
@@ -53,17 +65,23 @@ def _expand(out: Writer, formula: Formula, dtype: DType, operands: Sequence[Valu
             values[node] = compute(
                 out, node.op, node.src[-1].dtype, node.dtype, [values[x] for x in node.src]
             )
+            if (
+                node.op is Op.XOR
+                and formula is FORMULAS[Op.THREEFRY, dtypes.uint64]
+                and values[node].lanes > 1
+            ):
+                values[node] = _opaque(out, values[node])
     return values[body.results[0]]
 
 
 def _lane_by_lane(out: Writer, function: str, operands: Sequence[Value]) -> Value:
     element, lanes = operands[0].element, operands[0].lanes
-    name = f"@{function}{'f' * (element == 'float')}"
-    out.module.declare(f"{element} {name}({', '.join([element] * len(operands))})")
+    parameters = ", ".join([element] * len(operands))
+    name = out.external(f"{element} @{function}{'f' * (element == 'float')}({parameters})")
     if lanes == 1:
         return out.here(f"call {element} {name}({', '.join(map(str, operands))})", element)
     result = {0: operands[0]}
-    with out.loop(integer(0), integer(lanes), carried=result) as lane:
+    with out.loop(integer(0), integer(lanes), lanes, carried=result) as lane:
         one = _lane_by_lane(
             out, function, [out.here(f"extractelement {x}, {lane}", element) for x in operands]
         )
@@ -75,8 +93,7 @@ def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
     """A long formula, or the C library, behind a call."""
     lanes = max(x.lanes for x in operands)
 
-    def define(name: str) -> str:
-        inner = Writer(out.module)
+    def write(inner: Writer) -> Function:
         arguments = [Value(inner.name(), element_type(dtype), lanes) for _ in operands]
         formula = FORMULAS.get((op, dtype))
         if formula:
@@ -93,11 +110,18 @@ def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
             inner.line(f"ret {result}")
             inner.start("%rare")
             result = inner.select(huge, _lane_by_lane(inner, _C_LIBRARY[op], arguments), result)
-        return inner.finish(
-            f"internal {result.type} {name}({', '.join(map(str, arguments))})", f"ret {result}"
-        )
+        return inner.finish(op.name.lower(), ", ".join(map(str, arguments)), result)
 
-    return out.call(out.module.function((op, dtype, lanes), op.name.lower(), define), *operands)
+    return out.call(out.callee(out.functions.get((op, dtype, lanes), write)), *operands)
+
+
+def _extreme(out: Writer, side: str, a: Value, b: Value) -> Value:
+    """The greater ("g") or lesser ("l") of two floats: NaN if either is, and `b` if they are equal."""
+    first, second = (float_of(x) for x in (a, b))
+    if not math.isnan(second):  # Equal numbers other than zeros have the same bits, so either will do.
+        return out.select(out.binary(f"fcmp o{side}{'t' if second else 'e'}", b, a), b, a)
+    chosen = out.select(out.binary(f"fcmp o{side}t", a, b), a, b)
+    return out.select(out.binary("fcmp uno", a, a), a, chosen) if math.isnan(first) else chosen
 
 
 def _float(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:
@@ -109,8 +133,7 @@ def _float(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Valu
     if op is Op.NEG:
         return out.pure(f"fneg {a}", a.element, a.lanes, a.level)
     if op is Op.MAX or op is Op.MIN:
-        chosen = out.select(out.binary("fcmp ogt" if op is Op.MAX else "fcmp olt", a, b), a, b)
-        return out.select(out.binary("fcmp uno", a, a), a, chosen)
+        return _extreme(out, "g" if op is Op.MAX else "l", a, b)
     if op in _C_LIBRARY:
         return _routine(out, op, dtype, operands)
     return _expand(out, FORMULAS[op, dtype], dtype, operands)

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinyfn.backends.cpu.compiler import compile_text, toolchain
-from tinyfn.backends.cpu.host import Machine
-from tinyfn.backends.cpu.programs import render
+from tinyfn.backends.cpu.compiler import Batch, toolchain
+from tinyfn.backends.cpu.host import THREADS, Machine
+from tinyfn.backends.cpu.kernels import render_kernel
+from tinyfn.backends.cpu.modules import Modules
+from tinyfn.backends.cpu.steps import Steps
+from tinyfn.backends.cpu.writer import Functions
 from tinyfn.ir.args import Callback, Exchange, Type
 from tinyfn.lower.analysis import largest_result
-from tinyfn.lower.program import Kernel, Launch, Program, Step
+from tinyfn.lower.program import Kernel, Program, Step
 from tinyfn.lower.target import Target
 
 
 class CpuCode(NamedTuple):
-    object: bytes
+    objects: Sequence[bytes]  # They define `tinyfn_main`, whose table is the external buffers and the arena.
     arena_bytes: int
     largest: Type | None  # The largest array that the program makes, for the message when memory runs out.
     host_calls: Sequence[tuple[Callback | Exchange, Sequence[Type]]]  # Each with the types of its operands.
@@ -23,33 +26,44 @@ class CpuCode(NamedTuple):
 
 
 class CpuSource:
-    def __init__(self, program: Program, backend: CpuBackend) -> None:
-        self._program, self._machine, self._rendered = (
-            program,
-            backend.machine,
-            render(program, backend.target),
-        )
-        self.text, self.arena_bytes = self._rendered.text, self._rendered.arena_bytes
+    def __init__(self, program: Program, steps: Steps, batch: Batch) -> None:
+        self._program, self._steps, self._batch = program, steps, batch
+        self.modules, self.arena_bytes = batch.modules, steps.arena.nbytes
+
+    @property
+    def text(self) -> str:
+        return "".join(module.text for module in self.modules)
 
     def text_of(self, step: Step) -> str:
-        assert isinstance(step, Launch)
-        return self._rendered.module.text_of(step.kernel)
+        return self._steps.kernels[step].definition
 
     def build(self) -> CpuCode:
-        code, largest = compile_text(self.text, self._machine), largest_result(self._program)
-        calls = [(step.host, step.operands) for step in self._rendered.host_calls]
-        return CpuCode(code, self.arena_bytes, largest, calls, self._rendered.timed)
+        largest = largest_result(self._program)
+        calls = [(step.host, step.operands) for step in self._steps.host_calls]
+        return CpuCode(self._batch.objects(), self.arena_bytes, largest, calls, self._steps.timed)
+
+
+class CpuRenderer:
+    def __init__(self, machine: Machine, target: Target, starts_early: bool) -> None:
+        self._target, self._starts_early = target, starts_early
+        self._functions, self._batch = Functions(), Batch(machine)
+        self._modules = Modules(target.threads)
+
+    def add(self, kernel: Kernel, in_loop: bool) -> None:
+        modules = self._modules.add(render_kernel(self._functions, kernel, self._target, in_loop), in_loop)
+        self._batch.add(modules)
+        if modules and self._starts_early:
+            self._batch.start()
+
+    def finish(self, program: Program) -> CpuSource:
+        steps = Steps(self._functions, program, self._target)
+        self._batch.add(self._modules.finish(self._functions.defined))
+        return CpuSource(program, steps, self._batch)
 
 
 class CpuBackend:
     def __init__(self, machine: Machine, target: Target) -> None:
         self.machine, self.target, self.toolchain = machine, target, toolchain(machine)
 
-    def renderer(self, compiling: bool) -> CpuBackend:
-        return self
-
-    def add(self, kernel: Kernel, in_loop: bool) -> None:
-        pass
-
-    def finish(self, program: Program) -> CpuSource:
-        return CpuSource(program, self)
+    def renderer(self, compiling: bool) -> CpuRenderer:
+        return CpuRenderer(self.machine, self.target, compiling and THREADS > 1)

@@ -1,51 +1,60 @@
-"""Compiles LLVM IR to machine code, and loads it into this process.
+"""Compiles LLVM IR to machine code, on several threads, and loads it into this process.
 
-llvmlite is called only where no signal handler runs. An interrupt could leave its lock taken, and one that came in
-the finaliser of any of its objects would be dropped.
+llvmlite is called only where no signal handler runs. An interrupt could leave a lock taken, and one that came in
+the finaliser of any of llvmlite's objects would be dropped.
+
+llvmlite takes one global lock around each call, but LLVM itself is thread-safe as long as threads share no context and
+no target machine. So code generation calls llvmlite's C functions directly, under the lock of one of a few slots.
 """
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import itertools
 import mmap
 import os
+import threading
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Mapping, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from tinyfn.backends.cpu.host import Machine
-from tinyfn.backends.workers import uninterrupted
+from tinyfn.backends.cpu.host import THREADS, Machine
+from tinyfn.backends.workers import Task, try_start, uninterrupted
 
 _NUMBERS = itertools.count()
-_OPTIONS = {"opt": 1, "reloc": "pic", "codemodel": "small"}
-_LOADS_PER_LINKER = (
-    32  # A linker keeps 9 KB for all that it has ever loaded, so it goes with its last program.
-)
-_WORKING_BYTES = 16 << 20  # What LLVM may need for any module,
-_BYTES_PER_CHARACTER = 100  # and for its text.
+# A linker keeps 9 KB for each library that it has ever loaded, so each takes only this many, and is freed with them.
+_LOADS_PER_LINKER = 32
+# LLVM may need so much memory for any module, and so much more for each character of its text.
+_WORKING_BYTES, _BYTES_PER_CHARACTER = 16 << 20, 100
+_HANDOVER_SECONDS = 0.003
+_MOST_THREADS = 8  # More would only wait for Python, which renders about five times as fast as LLVM compiles.
 
-# llvmlite takes this around each call. A fork waits for it, since no thread in the child would ever release it.
-LLVM_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
-)
+_LLVMLITE_LOCK = llvm.ffi.lib._lock._lock
+_SLOTS = [threading.RLock() for _ in range(min(THREADS, _MOST_THREADS))]
+_LOCKS = [*_SLOTS, _LLVMLITE_LOCK]  # In the order in which a thread may take them.
+# A fork waits for them all, since no thread in the child would ever release one. The last handler runs first.
+for _lock in reversed(_LOCKS):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _AfterExitHandlers:
     """The process's exit destroys LLVM's globals, which would crash a call into LLVM on another thread.
 
-    So the exit waits for that call, and keeps the lock so that no other begins. `atexit` lets go of this object only
+    So the exit waits for that call, and keeps the locks so that no other begins. `atexit` lets go of this object only
     once every handler has run, and so handlers may still compile.
     """
 
     def __del__(self) -> None:
-        LLVM_LOCK.acquire()
+        for lock in _LOCKS:
+            lock.acquire()
 
 
 atexit.register(id, _AfterExitHandlers())
@@ -57,12 +66,29 @@ def keep_forever(thing: Any) -> Any:
     return thing
 
 
+class Module(NamedTuple):
+    """LLVM IR that compiles to one object file."""
+
+    text: str
+    optimised: bool = True  # Whether the code generator runs at -O1 or at -O0.
+
+
 @functools.cache
-def _generator(machine: Machine) -> Any:
+def _target_machine(machine: Machine, optimised: bool, slot: int) -> tuple[Any, str]:
+    """LLVM's code generator for one slot, and the text that tells its parser about the machine."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.cpu, machine.features, **_OPTIONS)
+    generator = llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, machine.features, opt=int(optimised), reloc="pic", codemodel="small"
+    )
+    return generator, f'target triple = "{machine.triple}" target datalayout = "{generator.target_data}" '
+
+
+@functools.cache
+def _unlocked(name: str, prototype: Any = ctypes.PYFUNCTYPE) -> Any:
+    """One of llvmlite's C functions. It keeps the GIL by default: taking that back can mean waiting for 5 ms."""
+    locked = getattr(llvm.ffi.lib, f"LLVMPY_{name}")
+    return prototype(locked.restype, *locked.argtypes or ())((f"LLVMPY_{name}", llvm.ffi.lib._lib))
 
 
 @functools.lru_cache(maxsize=1)
@@ -81,27 +107,94 @@ def _check_room(nbytes: int) -> None:
         raise MemoryError(f"cannot allocate {nbytes:,} bytes to compile and load a program.") from None
 
 
-def _generate(text: str, machine: Machine) -> bytes:
-    """The renderer has hoisted, vectorised and unrolled. LLVM only puts a loop's small buffers in registers."""
-    _check_room(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text))
-    generator = _generator(machine)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(generator.target_data)
-        module.verify()
-        if "alwaysinline" in text:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_always_inliner_pass()
-            passes.add_sroa_pass()
-            passes.run(module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options()))
-        return generator.emit_object(module)
+def _inline(parsed: Any, generator: Any) -> None:
+    """Inlines a loop's small kernels, and moves the buffers between them from the stack to registers.
+
+    No other pass over the IR is needed, since the renderer has hoisted, vectorised and unrolled.
+    """
+    passes, module = llvm.create_new_module_pass_manager(), llvm.ModuleRef(parsed, None)
+    module._owned = True  # By the caller, so llvmlite must not free it.
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options()))
+
+
+def _emit(parsed: Any, generator: Any) -> bytes:
+    error = ctypes.c_char_p()
+    buffer = _unlocked("TargetMachineEmitToMemory", ctypes.CFUNCTYPE)(generator, parsed, True, error)
+    if not buffer:
+        raise RuntimeError(f"LLVM cannot compile a module: {error.value!r}")
+    try:
+        return ctypes.string_at(_unlocked("GetBufferStart")(buffer), _unlocked("GetBufferSize")(buffer))
+    finally:
+        _unlocked("DisposeMemoryBuffer")(buffer)
+
+
+def _generate(module: Module, machine: Machine, slot: int = 0) -> bytes:
+    with _SLOTS[slot]:
+        generator, header = _target_machine(machine, module.optimised, slot)
+        context, error = _unlocked("ContextCreate")(), ctypes.c_char_p()
+        try:
+            parsed = _unlocked("ParseAssembly")(context, (header + module.text).encode(), error)
+            if error.value:
+                raise RuntimeError(f"LLVM cannot parse a module: {error.value.decode()}")
+            if "alwaysinline" in module.text:
+                _inline(parsed, generator)
+            return _emit(parsed, generator)
+        finally:
+            _unlocked("ContextDispose")(context)  # This frees its modules too.
 
 
 def toolchain(machine: Machine) -> str:
-    return f"{machine} {llvmlite.__version__} {llvm.llvm_version_info} {_OPTIONS}"
+    return f"{machine} {llvmlite.__version__} {llvm.llvm_version_info}"
 
 
-def compile_text(text: str, machine: Machine) -> bytes:
-    return uninterrupted(lambda: _generate(text, machine))
+def compile_text(text: str, machine: Machine, optimised: bool = True) -> bytes:
+    """The object file for one module."""
+    _check_room(_WORKING_BYTES + _BYTES_PER_CHARACTER * len(text))
+    return uninterrupted(lambda: _generate(Module(text, optimised), machine))
+
+
+class Batch:
+    """Compiles a growing list of modules in the background, in their order."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.modules: list[Module] = []
+        self._waiting: deque[Module] = deque()
+        self._objects: dict[Module, bytes] = {}
+        self._tasks: dict[int, Task[None]] = {}  # By slot.
+
+    def add(self, modules: Sequence[Module]) -> None:
+        self.modules += modules
+        self._waiting += modules
+
+    def _work(self, slot: int, is_ready: SimpleQueue[None]) -> None:
+        _target_machine(self.machine, True, slot)
+        is_ready.put(None)
+        while self._waiting:
+            module = self._waiting.popleft()
+            self._objects[module] = _generate(module, self.machine, slot)
+
+    def start(self) -> None:
+        """Gives the waiting modules as many threads as they can use."""
+        waiting = list(self._waiting)
+        _check_room(_WORKING_BYTES + _BYTES_PER_CHARACTER * max([len(x.text) for x in waiting], default=0))
+        idle = [slot for slot in range(len(_SLOTS)) if slot not in self._tasks or self._tasks[slot].is_done]
+        for slot in idle[: len(waiting)]:
+            is_ready: SimpleQueue[None] = SimpleQueue()
+            self._tasks[slot] = Task(functools.partial(self._work, slot, is_ready))
+            if try_start(self._tasks[slot]):
+                # Waiting hands over the GIL, which the thread would otherwise ask for only after 5 ms.
+                with contextlib.suppress(Empty):
+                    is_ready.get(timeout=_HANDOVER_SECONDS)
+
+    def objects(self) -> list[bytes]:
+        """Where no thread could be had or one failed, the module is compiled here, which raises any error."""
+        self.start()
+        for task in self._tasks.values():
+            task.wait()
+        return [self._objects.get(x) or compile_text(x.text, self.machine, x.optimised) for x in self.modules]
 
 
 class Library(dict[str, int]):
@@ -122,19 +215,23 @@ def unload_unused() -> None:
 
 
 def _unload_unused() -> None:
-    with LLVM_LOCK:
+    with _LLVMLITE_LOCK:
         while _unused:
             del _trackers[id(_unused.pop())]
 
 
-def load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Library:
-    return uninterrupted(lambda: _load(code, exports, imports))
+def load(objects: Sequence[bytes], exports: list[str], imports: Mapping[str, int]) -> Library:
+    """Links object files with each other, with `imports`, and with the symbols of this process."""
+    return uninterrupted(lambda: _load(objects, exports, imports))
 
 
-def _load(code: bytes, exports: list[str], imports: Mapping[str, int]) -> Library:
+def _load(objects: Sequence[bytes], exports: list[str], imports: Mapping[str, int]) -> Library:
     _unload_unused()
-    _check_room(_WORKING_BYTES + 4 * len(code))
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    _check_room(_WORKING_BYTES + 4 * sum(map(len, objects)))
+    builder = llvm.JITLibraryBuilder()
+    for code in objects:
+        builder.add_object_img(code)
+    builder.add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:

@@ -62,7 +62,7 @@ def _install() -> None:
             ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"], ctypes.c_void_p
         )
         imports = {"set_terminate": set_terminate.value or 0}
-        library = keep_forever(load(compile_text(_HANDLER, HOST), ["tinyfn_install"], imports))
+        library = keep_forever(load([compile_text(_HANDLER, HOST)], ["tinyfn_install"], imports))
         ctypes.PYFUNCTYPE(None)(library["tinyfn_install"])()
 
 

@@ -63,7 +63,7 @@ run:
   %call.3 = insertvalue %Call %call.2, ptr %thread, 3
   %call.4 = insertvalue %Call %call.3, ptr %python, 4
   store %Call %call.4, ptr %call
-  call void %program(ptr %table, ptr %call)
+  call void %program(ptr %table, i64 0, i64 0, ptr %call)
   call void @PyEval_RestoreThread(ptr %python)
   call void @free(ptr %table)
   %error = call ptr @PyErr_Occurred()

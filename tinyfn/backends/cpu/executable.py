@@ -31,7 +31,7 @@ class Native:
     def __init__(self, code: CpuCode, functions: Sequence[HostFunction], threads: int, pool: int = 0) -> None:
         self._host_calls, self._functions, self._timed = code.host_calls, functions, code.timed
         self._run, symbols = runtime(threads, pool)
-        self._library = load(code.object, ["tinyfn_main"], symbols)
+        self._library = load(code.objects, ["tinyfn_main"], symbols)
         self._header = np.array([self._library["tinyfn_main"], 0, 0], np.uint64)
         self._arena = allocator((code.arena_bytes,), np.dtype(np.uint8)) if code.arena_bytes else None
         self._shortage = (

@@ -14,6 +14,8 @@ from tinyfn.lower.target import Target
 
 
 class Machine(NamedTuple):
+    """A CPU, in LLVM's terms."""
+
     triple: str
     cpu: str
     features: str
@@ -35,7 +37,7 @@ def whole_number(variable: str) -> int | None:
 
 
 def cores() -> set[int]:
-    """Those that this process may run on."""
+    """The cores that this process may run on."""
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
@@ -48,18 +50,23 @@ def quota(root: Path = Path("/sys/fs/cgroup")) -> float:
     return math.inf
 
 
-def _machine() -> Machine:
+def _machines() -> dict[str, Machine]:
     own = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    setting = os.environ.get("TINYFN_CPU", "").strip().lower()
-    options = {"": own}
+    machines = {"host": own}
     if "+avx2" in own.features.split(","):
-        options["avx2"] = own._replace(cpu="haswell", features="+avx,+avx2,+fma")
+        machines["avx2"] = own._replace(cpu="haswell", features="+avx,+avx2,+fma")
     if own.triple.startswith("x86"):
-        options["sse2"] = own._replace(cpu="x86-64", features="")
-    if setting not in options:
-        raise ValueError(f"TINYFN_CPU is {setting!r}, but on this machine it can be one of {list(options)}.")
-    return options[setting]
+        machines["sse2"] = own._replace(cpu="x86-64", features="")
+    return machines
 
 
-HOST = _machine()
+def _chosen_machine() -> Machine:
+    setting = os.environ.get("TINYFN_CPU", "").strip().lower() or "host"
+    if setting not in MACHINES:
+        raise ValueError(f"TINYFN_CPU is {setting!r}, but on this machine it can be one of {list(MACHINES)}.")
+    return MACHINES[setting]
+
+
+MACHINES = _machines()  # This CPU, and the lesser ones whose code it can run.
+HOST = _chosen_machine()
 THREADS = whole_number("TINYFN_NUM_THREADS") or math.ceil(min(len(cores()), quota()))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
 from tinyfn.backends.cpu import tiles
 from tinyfn.backends.cpu.access import Access, Lanes, Offset, address, number
 from tinyfn.backends.cpu.arithmetic import compute, resize
-from tinyfn.backends.cpu.writer import Module, Value, Writer, constant, element_type, integer
+from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, constant, element_type, integer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
+from tinyfn.ir.kernel.index import Index
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.sums import FUSED
@@ -19,26 +20,45 @@ from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
 
-# What the pool passes to a function that the threads share.
-TASK_PARAMETERS = "ptr %pointers, i64 %part, i64 %parts, i64 %worker"
+# The parameters of a task, which is a function that the runtime can call: a table of its buffers, which part of its
+# work to do, the number of the thread that does it, and the state of the program's call (see entry.ll).
+TASK_PARAMETERS = "ptr %pointers, i64 %part, i64 %worker, ptr %call"
 
 
-def pointer_at(out: Writer, table: str, position: int) -> Value:
-    return out.here(f"load ptr, {out.here(f'getelementptr ptr, ptr {table}, i64 {position}', 'ptr')}", "ptr")
+def entry_of(out: Writer, table: str, position: int) -> str:
+    """The address of one pointer in a table of them."""
+    return out.here(f"getelementptr ptr, ptr {table}, i64 {position}", "ptr").text if position else table
 
 
-def share(out: Writer, steps: int) -> list[Value]:
-    """The first step of this part, and that of the next."""
-    part, parts = Value("%part", "i64"), Value("%parts", "i64")
-    return [
-        out.binary("udiv", out.binary("mul", x, integer(steps)), parts)
-        for x in (part, out.binary("add", part, integer(1)))
-    ]
+def pointer_at(out: Writer, position: int) -> Value:
+    """One of a task's buffers."""
+    return out.here(f"load ptr, ptr {entry_of(out, '%pointers', position)}", "ptr")
+
+
+def share(out: Writer, steps: int, parts: int, step: int = 1) -> tuple[Value, Value]:
+    """Where this task's part of a loop starts and ends, if the loop takes `steps` of `step` each."""
+    part = Value("%part", "i64")
+    if not steps % parts:
+        start = out.binary("mul", part, integer(steps // parts * step))
+        return start, out.binary("add", start, integer(steps // parts * step))
+    scaled = out.binary("mul", part, integer(steps))
+    start, end = (
+        out.binary("udiv", x, integer(parts)) for x in (scaled, out.binary("add", scaled, integer(steps)))
+    )
+    return (
+        (start, end)
+        if step == 1
+        else (out.binary("mul", start, integer(step)), out.binary("mul", end, integer(step)))
+    )
+
+
+def _highest(index: UOp) -> int:
+    return Index.of(index).bounds[1]
 
 
 class _Renderer:
     def __init__(self, out: Writer, kernel: Kernel, target: Target) -> None:
-        self.out, self.target = out, target
+        self.out, self.target, self.parts = out, target, kernel.parts
         self.lanes = Lanes(index_type="i32" if kernel.largest < 1 << 30 else "i64")
         self.sums: dict[UOp, Value] = {}
         self.levels: dict[UOp, int] = dict.fromkeys(kernel.buffers, 0)
@@ -100,7 +120,7 @@ class _Renderer:
         if node.op is KernelOp.SCRATCH:
             return out.allocate(node.arg.size * node.dtype.itemsize)
         if node.op is KernelOp.ACCUMULATOR:
-            return self.sums[node]._replace(level=out.level)
+            return self.sums[node].at_level(out.level)
         operands = [self.value(x) for x in node.src]
         if node.op is KernelOp.ACROSS:
             x = operands[0]
@@ -144,7 +164,7 @@ class _Renderer:
         fused = term.op is Op.MUL and term.arg == FUSED
         operands = term.src if fused else (term,)
         self.evaluate(*operands)
-        every, width = self.sums[total]._replace(level=out.level), self.lanes.width
+        every, width = self.sums[total].at_level(out.level), self.lanes.width
         old = every if every.lanes == width else out.shuffle(every, range(width))
         new = compute(
             out,
@@ -185,34 +205,34 @@ class _Renderer:
 
     def tile(self, node: UOp) -> None:
         pointers, (rows, depth, adds) = self.pointers(node, 3), map(self.value, node.src[6:])
+        height, columns, *strides = node.arg
         routine = tiles.multiply(
-            self.out.module, node.src[0].dtype, node.arg.height, node.arg.columns, self.target.vector_bytes
+            self.out.functions, node.src[0].dtype, height, columns, self.target.vector_bytes
         )
-        self.out.line(
-            f"call void {routine}({', '.join(map(str, [*pointers, rows, depth, *map(integer, node.arg[2:]), adds]))})"
-        )
+        name = self.out.callee(routine, -(-_highest(node.src[6]) // height) * _highest(node.src[7]))
+        arguments = [*pointers, rows, depth, *map(integer, strides), adds]
+        self.out.line(f"call void {name}({', '.join(map(str, arguments))})")
 
     def stage(self, node: UOp) -> None:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
-        self.out.line(
-            f"call void {tiles.transpose(self.out.module, node.arg.side)}({', '.join(map(str, arguments))})"
-        )
+        name = self.out.callee(tiles.transpose(self.out.functions, node.arg.side))
+        self.out.line(f"call void {name}({', '.join(map(str, arguments))})")
 
     @contextmanager
-    def between(self, start: Value, end: Value, step: int) -> Iterator[Offset]:
+    def between(self, start: Value, end: Value, step: int, trips: float) -> Iterator[Offset]:
         """The position in a loop that takes at least one step. A single step needs no loop."""
         if start.is_constant and end.is_constant and int(end.text) - int(start.text) <= step:
             with self.out.scope():
                 yield Offset((), int(start.text))
-            self.sums.update({key: x._replace(level=self.out.level) for key, x in self.sums.items()})
+            self.sums.update({key: x.at_level(self.out.level) for key, x in self.sums.items()})
         else:
-            with self.out.loop(start, end, step, self.sums) as counter:
+            with self.out.loop(start, end, trips, step, self.sums) as counter:
                 yield Offset(((counter, 1),))
 
-    def steps(self, node: UOp, start: Value, end: Value, live: int) -> None:
+    def steps(self, node: UOp, start: Value, end: Value, live: int, trips: float = 1) -> None:
         out, ranges, lanes = self.out, node.src[0].src, node.arg.lanes
         outside, sums = self.lanes, list(self.sums)
-        with self.between(start, end, lanes) as position:
+        with self.between(start, end, lanes, trips * max(lanes / self.target.lanes, 1)) as position:
             if lanes > 1:
                 self.lanes, position = outside._replace(width=lanes, live=live), position._replace(stride=1)
             for x in reversed(ranges[1:]):
@@ -234,35 +254,34 @@ class _Renderer:
         first, last = integer(whole * lanes), integer(whole * lanes + rest)
         if kind is RangeKind.SERIAL:
             if whole:
-                self.steps(node, integer(0), first if rest else count, lanes)
+                self.steps(node, integer(0), first if rest else count, lanes, _highest(node.src[1]) / lanes)
             if rest:
                 self.steps(node, first, last, rest)
             return
-        start, end = share(out, whole)
         if whole:
-            with out.when(out.binary("icmp ult", start, end)):
-                start, end = (out.binary("mul", x, integer(lanes)) for x in (start, end))
-                self.steps(node, start, end, lanes)
+            start, end = share(out, whole, self.parts, lanes)
+            with out.when(out.binary("icmp ult", start, end)) if whole < self.parts else nullcontext():
+                self.steps(node, start, end, lanes, whole / min(self.parts, self.target.threads))
         if rest:
             with out.when(out.binary("icmp eq", Value("%part", "i64"), integer(0))):
                 self.steps(node, first, last, rest)
 
 
-def render_kernel(module: Module, kernel: Kernel, target: Target, in_loop: bool) -> str:
-    """The function's name. Inside a loop, a kernel without loops of its own is inlined."""
+def render_kernel(
+    functions: Functions, kernel: Kernel, target: Target, in_loop: bool, may_inline: bool = True
+) -> Function:
+    """A kernel is a task, unless a loop runs it on one thread. Then it has a parameter for each buffer, and is
+    inlined if it has no loops of its own."""
+    task = kernel.parts > 1 or not in_loop
 
-    def define(name: str) -> str:
-        out = Writer(module)
-        shared = kernel.parts > 1
+    def write(out: Writer) -> Function:
         pointers = [
-            pointer_at(out, "%pointers", k) if shared else Value(f"%buffer{k}", "ptr")
-            for k in range(len(kernel.buffers))
+            pointer_at(out, k) if task else Value(f"%buffer{k}", "ptr") for k in range(len(kernel.buffers))
         ]
         out.known.update(zip(kernel.buffers, pointers))
         _Renderer(out, kernel, target).run(kernel.root.src)
-        inlined = " alwaysinline" * (in_loop and not shared and not out.has_loops)
-        return out.finish(
-            f"internal void {name}({TASK_PARAMETERS if shared else ', '.join(map(str, pointers))}){inlined}"
-        )
+        if task:
+            return out.finish("kernel", TASK_PARAMETERS)
+        return out.finish("kernel", ", ".join(map(str, pointers)), inlined=may_inline and not out.has_loops)
 
-    return module.function(kernel, "kernel", define)
+    return functions.get((kernel, task, task or may_inline), write)

@@ -18,7 +18,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 _SPINS = 8192  # A pause takes 15 to 40 ns. Waking a thread that sleeps takes about 50 us.
 _POLL_NANOSECONDS = 100_000_000  # Taking the GIL may wait 5 ms for another thread.
 _STACK_BYTES = 4 << 20  # Of a worker. The default is as little as 128 KiB on some systems.
-_FOR_PROGRAMS = ["tinyfn_parallel", "tinyfn_host", "tinyfn_poll", "tinyfn_mark"]
+_FOR_PROGRAMS = ["tinyfn_parallel", "tinyfn_run_tasks", "tinyfn_host", "tinyfn_poll", "tinyfn_mark"]
 _ONE_ARGUMENT = 8  # CPython's METH_O.
 
 
@@ -71,7 +71,8 @@ def runtime(threads: int, pool: int) -> Runtime:
 def _load(threads: int) -> Runtime:
     names = ["tinyfn_run", "tinyfn_reset", *_FOR_PROGRAMS]
     text = source(HOST, threads)
-    library = keep_forever(load(cached(toolchain(HOST) + text, lambda: compile_text(text, HOST)), names, {}))
+    code = cached(toolchain(HOST) + text, lambda: compile_text(text, HOST))
+    library = keep_forever(load([code], names, {}))
     forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
     forget_workers()
     os.register_at_fork(after_in_child=forget_workers)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from tinyfn.backends.cpu.writer import Module, Value, Writer, constants, element_type, integer, vector
+from tinyfn.backends.cpu.writer import (
+    Function,
+    Functions,
+    Value,
+    Writer,
+    constants,
+    element_type,
+    integer,
+    vector,
+)
 from tinyfn.ir.dtypes import DType
 
 
-def multiply(module: Module, dtype: DType, height: int, columns: int, vector_bytes: int) -> str:
-    """Where the rows run out, the last tile repeats the last row: it computes and stores the same values again."""
+def multiply(functions: Functions, dtype: DType, height: int, columns: int, vector_bytes: int) -> Function:
+    """Multiplies any number of rows by a strip of `columns`, keeping the sums of `height` rows at a time in registers.
+
+    Where the rows run out, the last tile repeats the last row: it computes and stores the same values again.
+    """
     element, align = element_type(dtype), f"align {dtype.itemsize}"
     lanes = min(vector_bytes // dtype.itemsize, 1 << (max(columns, 2) - 1).bit_length())
     type, starts = vector(element, lanes), range(0, columns, lanes)
     last = constants([int(starts[-1] + lane < columns) for lane in range(lanes)], "i1")
 
-    def define(name: str) -> str:
-        out = Writer(module)
+    def write(out: Writer) -> Function:
         arguments = [Value(out.name(), each) for each in ["ptr"] * 3 + ["i64"] * 6 + ["i1"]]
         result, lhs, rhs, rows, depth, result_row, lhs_row, lhs_depth, rhs_depth, adds = arguments
 
@@ -34,7 +45,7 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
                 return out.line(f"store {value}, {pointer}, {align}")
             return out.line(f"call void @llvm.masked.store({value}, ptr {align} {pointer.text}, {last})")
 
-        with out.loop(integer(0), rows, height) as first:
+        with out.loop(integer(0), rows, 1, height) as first:
             final = out.binary("sub", rows, integer(1))
             numbers = [first] + [
                 out.call("@llvm.umin", out.binary("add", first, integer(k)), final) for k in range(1, height)
@@ -45,7 +56,7 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
                 for k in range(height)
                 for start in starts
             }
-            with out.loop(integer(0), depth, carried=sums) as step:
+            with out.loop(integer(0), depth, 1, carried=sums) as step:
                 right = out.offset(rhs, element, out.binary("mul", step, rhs_depth))
                 factors = {start: load(right, start) for start in starts}
                 for k, left in enumerate(lefts):
@@ -66,16 +77,25 @@ def multiply(module: Module, dtype: DType, height: int, columns: int, vector_byt
             }
             for (k, start), total in totals.items():
                 store(targets[k], start, total)
-        return out.finish(f"internal void {name}({', '.join(map(str, arguments))})")
+        function = out.finish("multiply", ", ".join(map(str, arguments)))
+        # Callers count each step in depth of each tile as a call. It takes these multiply-adds and loads.
+        function.own_work = function.least_work = height * len(starts) + height + len(starts)
+        return function
 
-    return module.function(("multiply", dtype, height, columns), "multiply", define)
+    return functions.get(("multiply", dtype, height, columns), write)
 
 
-def transpose(module: Module, side: int) -> str:
-    """Of a square of 32-bit values. Each round swaps one bit of the row's number with one of the lane's."""
+def _picks(side: int, bit: int, is_upper: bool) -> list[int]:
+    """One round of a transpose mixes rows whose numbers differ in `bit`. These lanes of a pair make one new row."""
+    if bit < 4:  # Interleaves halves of each 128 bits, which is one instruction on every machine.
+        return [(lane & ~3) + 2 * is_upper + lane % 4 // 2 + side * (lane % 2) for lane in range(side)]
+    return [(lane & ~bit) + bit * is_upper + (side if lane & bit else 0) for lane in range(side)]
 
-    def define(name: str) -> str:
-        out = Writer(module)
+
+def transpose(functions: Functions, side: int) -> Function:
+    """Transposes a square of 32-bit values in registers: first each 4 x 4 block, and then the blocks."""
+
+    def write(out: Writer) -> Function:
         arguments = [Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")]
         result, source, result_row, source_row = arguments
 
@@ -86,14 +106,13 @@ def transpose(module: Module, side: int) -> str:
             out.here(f"load <{side} x float>, {row(source, source_row, k)}, align 4", "float", side)
             for k in range(side)
         ]
-        for bit in (1 << power for power in range(side.bit_length() - 1)):
-            picks = [
-                [(lane & ~bit | half) + (side if lane & bit else 0) for lane in range(side)]
-                for half in (0, bit)
+        for bit in (2, 1, *(1 << power for power in range(2, side.bit_length() - 1))):
+            rows = [
+                out.shuffle(rows[k & ~bit], _picks(side, bit, bool(k & bit)), rows[k | bit])
+                for k in range(side)
             ]
-            rows = [out.shuffle(rows[k & ~bit], picks[bool(k & bit)], rows[k | bit]) for k in range(side)]
         for k, value in enumerate(rows):
             out.line(f"store {value}, {row(result, result_row, k)}, align 4")
-        return out.finish(f"internal void {name}({', '.join(map(str, arguments))})")
+        return out.finish("transpose", ", ".join(map(str, arguments)))
 
-    return module.function(("transpose", side), "transpose", define)
+    return functions.get(("transpose", side), write)

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from tinyfn.ir.dtypes import DType, Scalar
 
 
-class Value(NamedTuple):
-    text: str
-    element: str  # Its LLVM type, or that of each lane.
-    lanes: int = 1
-    level: int = 0  # How deep the scope is that computes it.
+def vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+class Value:
+    """A register or a constant. `str` gives it as an operand, which is its type and then its text."""
+
+    __slots__ = ("element", "lanes", "level", "operand", "text")
+
+    def __init__(self, text: str, element: str, lanes: int = 1, level: int = 0) -> None:
+        self.text = text
+        self.element = element  # Its LLVM type, or that of each lane.
+        self.lanes = lanes
+        self.level = level  # How deep the scope is that computes it.
+        self.operand = f"{element} {text}" if lanes == 1 else f"<{lanes} x {element}> {text}"
 
     @property
     def type(self) -> str:
@@ -26,12 +39,11 @@ class Value(NamedTuple):
     def is_constant(self) -> bool:
         return self.text[0] != "%"
 
+    def at_level(self, level: int) -> Value:
+        return Value(self.text, self.element, self.lanes, level)
+
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
-
-
-def vector(element: str, lanes: int) -> str:
-    return element if lanes == 1 else f"<{lanes} x {element}>"
+        return self.operand
 
 
 def element_type(dtype: DType) -> str:
@@ -49,6 +61,12 @@ def constant(value: Scalar, dtype: DType) -> Value:
     return Value(str(int(value.real)), element_type(dtype))
 
 
+def float_of(x: Value) -> float:
+    """The number that a constant float stands for. Any other value may be NaN."""
+    return struct.unpack(">d", bytes.fromhex(x.text[2:]))[0] if x.text.startswith("0x") else math.nan
+
+
+@functools.lru_cache(maxsize=1024)
 def integer(value: int, element: str = "i64") -> Value:
     return Value(str(value), element)
 
@@ -58,51 +76,72 @@ def constants(values: Iterable[int | None], element: str = "i32") -> Value:
     return Value(f"<{', '.join(lanes)}>", element, len(lanes))
 
 
-class Module:
-    """Functions, each defined once however often it is asked for."""
+@dataclass(eq=False)
+class Function:
+    """An LLVM function or a constant table of them, with an estimate of what one call costs.
+
+    Work is counted in instructions, on the thread that runs the most of them.
+    """
+
+    name: str
+    declaration: str
+    definition: str = ""  # Empty if the runtime or the C library has it.
+    is_inlined: bool = False
+    own_work: float = 0  # At most, with the functions that it inlines.
+    least_work: float = 0  # At least, with all that it calls.
+    calls: dict[Function, float] = field(default_factory=dict)  # How often it calls each, at most.
+
+
+class Functions:
+    """The functions of one program. Each is written once, and those with equal text are one function."""
 
     def __init__(self) -> None:
-        self._names: dict[Hashable, str] = {}
-        self._texts: dict[Hashable, str] = {}
+        self.defined: list[Function] = []  # Each comes after those that it calls.
+        self._known: dict[Hashable, Function] = {}
 
-    def function(self, key: Hashable, stem: str, define: Callable[[str], str]) -> str:
-        if key not in self._names:
-            name = self._names[key] = f"@{stem}.{len(self._names)}"
-            self._texts[key] = define(name)
-        return self._names[key]
+    def get(self, key: Hashable, write: Callable[[Writer], Function]) -> Function:
+        if key not in self._known:
+            self._known[key] = write(Writer(self))
+        return self._known[key]
 
-    def text_of(self, key: Hashable) -> str:
-        return self._texts[key]
+    def external(self, header: str) -> Function:
+        return self.get(header, lambda _: Function(header.partition("(")[0].split()[-1], f"declare {header}"))
 
-    def declare(self, declaration: str) -> None:
-        self.function(declaration, "", lambda _: f"declare {declaration}")
-
-    @property
-    def text(self) -> str:
-        return "\n\n".join(self._texts.values()) + "\n"
+    def define(self, stem: str, declaration: str, definition: str) -> Function:
+        """In both texts, the first `@` stands for the name."""
+        if definition not in self._known:
+            name = "@tinyfn_main" if stem == "main" else f"@{stem}.{len(self.defined)}"
+            self.defined.append(
+                Function(name, declaration.replace("@", name, 1), definition.replace("@", name, 1))
+            )
+            self._known[definition] = self.defined[-1]
+        return self._known[definition]
 
 
 class _Scope:
-    def __init__(self) -> None:
+    """The body of a function, a loop or a branch."""
+
+    def __init__(self, most: float, least: float) -> None:
+        self.most, self.least = most, least  # How often it runs in one call of the function.
         self.lines: list[str] = []
+        self.nested_lines = 0  # How many of those belong to scopes inside it.
         self.keys: list[Hashable] = []
 
 
 class Writer:
-    """A scope's lines join its parent's when it closes, so whatever it hoists meanwhile lands before it."""
+    """Writes one function. A scope's lines join its parent's when it closes, so what it hoists lands before it."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
         self.known: dict[Any, Any] = {}  # What the open scopes have computed.
         self.block = "%entry"
+        self.level = 0  # Of the innermost open scope.
         self.has_loops = False
-        self._scopes = [_Scope()]
+        self._scopes = [_Scope(1, 1)]
         self._allocations: list[str] = []
         self._count = 0
-
-    @property
-    def level(self) -> int:
-        return len(self._scopes) - 1
+        self._own_work = self._least_work = 0.0
+        self._calls: dict[Function, float] = {}
 
     def name(self) -> str:
         self._count += 1
@@ -113,21 +152,35 @@ class Writer:
         self._scopes[level].keys.append(key)
 
     def pure(self, instruction: str, element: str, lanes: int, level: int) -> Value:
+        """An instruction without effects. It goes to the scope at `level`, unless an open scope has it already."""
         value = self.known.get(instruction)
         if value is None:
-            value = Value(self.name(), element, lanes, level)
-            self._scopes[level].lines.append(f"{value.text} = {instruction}")
-            self.remember(instruction, value, level)
+            self._count += 1
+            value = self.known[instruction] = Value(f"%v{self._count}", element, lanes, level)
+            scope = self._scopes[level]
+            scope.lines.append(f"{value.text} = {instruction}")
+            scope.keys.append(instruction)
         return value
 
     def here(self, instruction: str, element: str, lanes: int = 1) -> Value:
         """An instruction that is neither moved nor shared."""
         value = Value(self.name(), element, lanes, self.level)
-        self.line(f"{value.text} = {instruction}")
+        self._scopes[-1].lines.append(f"{value.text} = {instruction}")
         return value
 
     def line(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
+
+    def callee(self, function: Function, times: float = 1) -> str:
+        """The name of a function, which the open scope calls so many times."""
+        scope = self._scopes[-1]
+        self._calls[function] = self._calls.get(function, 0) + times * scope.most
+        self._own_work += times * scope.most * function.own_work if function.is_inlined else 0
+        self._least_work += times * scope.least * function.least_work
+        return function.name
+
+    def external(self, header: str) -> str:
+        return self.callee(self.functions.external(header))
 
     def start(self, block: str) -> None:
         self.line(f"{block[1:]}:")
@@ -159,12 +212,16 @@ class Writer:
         return [self.splat(x, lanes) for x in operands], lanes, max([x.level for x in operands])
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
-        (a, b), lanes, level = self.lined_up(a, b)
-        return self.pure(f"{opcode} {a}, {b.text}", "i1" if "cmp" in opcode else a.element, lanes, level)
+        if a.lanes != b.lanes:
+            (a, b), _, _ = self.lined_up(a, b)
+        element = "i1" if "cmp" in opcode else a.element
+        return self.pure(f"{opcode} {a.operand}, {b.text}", element, a.lanes, max(a.level, b.level))
 
     def convert(self, opcode: str, x: Value, element: str) -> Value:
         if x.element == element:
             return x
+        if x.is_constant and x.lanes == 1 and opcode == "trunc":
+            return integer(int(x.text), element)
         return self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
@@ -194,19 +251,26 @@ class Writer:
     def offset(self, pointer: Value, element: str, count: Value) -> Value:
         if count.text == "0":
             return pointer
-        return self.pure(
-            f"getelementptr {element}, {pointer}, {count}",
-            "ptr",
-            count.lanes,
-            max(pointer.level, count.level),
-        )
+        instruction = f"getelementptr {element}, {pointer.operand}, {count.operand}"
+        return self.pure(instruction, "ptr", count.lanes, max(pointer.level, count.level))
+
+    def _close(self) -> list[str]:
+        scope = self._scopes.pop()
+        count = max(len(scope.lines) - scope.nested_lines, 1)
+        self._own_work += count * scope.most
+        self._least_work += count * scope.least
+        return scope.lines
 
     @contextmanager
-    def scope(self) -> Iterator[list[str]]:
-        self._scopes.append(scope := _Scope())
+    def scope(self, most: float = 1, least: float = 1) -> Iterator[list[str]]:
+        """Code that runs between `least` and `most` times, each time that the scope around it does."""
+        outer = self._scopes[-1]
+        self._scopes.append(scope := _Scope(outer.most * most, outer.least * least))
+        self.level += 1
         yield scope.lines
-        self._scopes.pop()
-        self._scopes[-1].lines += scope.lines
+        self.level -= 1
+        outer.lines += self._close()
+        outer.nested_lines += len(scope.lines)
         for key in scope.keys:
             self.known.pop(key, None)
 
@@ -222,16 +286,16 @@ class Writer:
 
     @contextmanager
     def loop(
-        self, start: Value, end: Value, step: int = 1, carried: dict[Any, Value] | None = None
+        self, start: Value, end: Value, trips: float, step: int = 1, carried: dict[Any, Value] | None = None
     ) -> Iterator[Value]:
-        """Runs at least once. The block replaces the values in `carried`, and they pass from step to step."""
+        """Runs at least once, and about `trips` times. The values in `carried` pass from each step to the next."""
         self.has_loops, carried = True, {} if carried is None else carried
         before, head, after, following = self.block, self.name(), self.name(), self.name()
-        with self.scope() as lines:
+        with self.scope(trips, trips) as lines:
             self.line(f"br label {head}")
             self.start(head)
             initial, counter = dict(carried), Value(self.name(), "i64", 1, self.level)
-            inside = {key: x._replace(text=self.name(), level=self.level) for key, x in initial.items()}
+            inside = {key: Value(self.name(), x.element, x.lanes, self.level) for key, x in initial.items()}
             carried.update(inside)
             yield counter
             phis = [
@@ -247,8 +311,20 @@ class Writer:
                 f"br {self.here(f'icmp ult i64 {following}, {end.text}', 'i1')}, label {head}, label {after}"
             )
             self.start(after)
-        carried.update({key: carried[key]._replace(level=self.level) for key in initial})
+        carried.update({key: carried[key].at_level(self.level) for key in initial})
 
-    def finish(self, signature: str, last: str = "ret void") -> str:
-        lines = [f"define {signature} nounwind {{\nentry:", *self._allocations, *self._scopes[0].lines, last]
-        return "\n  ".join(lines) + "\n}"
+    def finish(
+        self, stem: str, parameters: str, result: Value | None = None, inlined: bool = False
+    ) -> Function:
+        header = f"{result.type if result else 'void'} @({parameters})"
+        start = f"define internal {header} alwaysinline" if inlined else f"define {header}"
+        lines = [
+            f"{start} nounwind {{\nentry:",
+            *self._allocations,
+            *self._close(),
+            f"ret {result or 'void'}\n}}",
+        ]
+        function = self.functions.define(stem, f"declare {header}", "\n  ".join(lines))
+        function.is_inlined, function.calls = inlined, self._calls
+        function.own_work, function.least_work = self._own_work, self._least_work
+        return function
