@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import itertools
 import operator
 from collections.abc import Callable
@@ -96,3 +97,14 @@ class Override(Assigning):
                 return function(*args, **kwargs)
 
         return cast(F, inside)
+
+
+class collector_paused(Assigning):
+    """Inside the block, Python looks for no reference cycles.
+
+    Building a graph allocates many objects that all stay alive, and the collector would walk them again and again.
+    """
+
+    def __enter__(self) -> None:
+        self._log += [None, (gc.enable,)] if gc.isenabled() else [None]
+        gc.disable()

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-_FEWEST_TO_SWEEP = 4096
+_FEWEST_TO_SWEEP = 1 << 15
 
 
 class InternTable:
@@ -20,7 +20,7 @@ class InternTable:
     """
 
     def __init__(self) -> None:
-        self._by_hash: dict[int, tuple[weakref.ref[Any], ...]] = {}  # Dead references stay until a sweep.
+        self.by_hash: dict[int, tuple[weakref.ref[Any], ...]] = {}  # Dead references stay until a sweep.
         self._sweep_at = _FEWEST_TO_SWEEP
         self._new_lock()
         os.register_at_fork(after_in_child=self._new_lock)
@@ -30,30 +30,36 @@ class InternTable:
 
     def find(self, key: Hashable) -> Any:
         """The object, or None."""
-        for reference in self._by_hash.get(hash(key), ()):
+        for reference in self.by_hash.get(hash(key), ()):
             if (found := reference()) is not None and found.key == key:
                 return found
         return None
 
-    def add(self, candidate: Any) -> Any:
-        """Returns `candidate`, unless another thread added an object with an equal key first."""
-        code = hash(candidate.key)
-        with self._lock:
-            others = self._by_hash.get(code, ())
-            if others:
-                if (found := self.find(candidate.key)) is not None:
-                    return found
-                others = tuple([x for x in others if x() is not None])
-            self._by_hash[code] = (*others, weakref.ref(candidate))
-            if len(self._by_hash) > self._sweep_at:
-                self._sweep()
+    def add(self, candidate: Any, code: int | None = None) -> Any:
+        """Returns `candidate`, unless another thread added an equal object first. `code` is the hash of its key."""
+        code = hash(candidate.key) if code is None else code
+        entry: tuple[weakref.ref[Any], ...] = (weakref.ref(candidate),)
+        # Adding a new hash is one atomic step. Only changing or removing an entry takes the lock.
+        if self.by_hash.setdefault(code, entry) is not entry:
+            with self._lock:
+                if (others := self.by_hash.setdefault(code, entry)) is not entry:
+                    for reference in others:
+                        if (found := reference()) is not None:
+                            if found.key == candidate.key:
+                                return found
+                            entry += (reference,)
+                    self.by_hash[code] = entry
+        elif len(self.by_hash) > self._sweep_at:
+            self._sweep()
         return candidate
 
     def _sweep(self) -> None:
-        entries = self._by_hash.copy().items()
-        self._by_hash = {code: each for code, each in entries for x in each if x() is not None}
-        self._sweep_at = 2 * len(self._by_hash) + _FEWEST_TO_SWEEP
+        with self._lock:
+            for code, entry in self.by_hash.copy().items():
+                if entry[0]() is None and (len(entry) == 1 or all(x() is None for x in entry)):
+                    self.by_hash.pop(code, None)
+            self._sweep_at = 2 * len(self.by_hash) + _FEWEST_TO_SWEEP
 
     def clear(self) -> None:
         with self._lock:
-            self._by_hash = {}
+            self.by_hash.clear()

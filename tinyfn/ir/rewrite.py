@@ -26,6 +26,8 @@ class Pat:
     ) -> None:
         self.ops = frozenset([ops] if isinstance(ops, Op) else ops)
         self.src, self.name, self.value = src, name, value
+        # Most nodes fail to match by a source's op, so a table tests one first: its position, and what it may be.
+        self.guard = next(((k, x.ops) for k, x in enumerate(src) if isinstance(x, Pat)), (0, None))
 
     def match(self, node: UOp, bound: dict[str, UOp]) -> bool:
         if node.op not in self.ops or (self.value is not None and node.arg.value != self.value):
@@ -61,6 +63,9 @@ class Rules:
 
     def __call__(self, node: UOp) -> UOp | None:
         for pattern, rule in self._by_op.get(node.op, ()):
+            position, ops = pattern.guard
+            if ops and node.src[position].op not in ops:
+                continue
             bound: dict[str, UOp] = {}
             if pattern.match(node, bound) and (new := rule(**bound)) is not None and new is not node:
                 return new

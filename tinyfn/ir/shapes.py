@@ -16,14 +16,12 @@ class Operand(Protocol):
     """What a rule reads of a UOp, whose module imports this one."""
 
     shape: Shape
+    size: int
     dtype: DType
     arg: Any
 
     @property
     def ndim(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
 
 
 Sources = tuple[Operand, ...]

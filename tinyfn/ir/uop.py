@@ -26,12 +26,13 @@ class UOp:
     The arithmetic operators build nodes, and accept Python scalars on either side.
     """
 
-    __slots__ = ("op", "dtype", "src", "arg", "shape", "key", "__weakref__")
+    __slots__ = ("op", "dtype", "src", "arg", "shape", "size", "key", "__weakref__")
     op: Any  # An Op, or inside a kernel also a KernelOp.
     dtype: DType
     src: tuple[UOp, ...]
     arg: Any
     shape: Shape
+    size: int
     key: tuple[Any, ...]  # What it is interned by.
 
     def __new__(cls, op: Opcode, dtype: DType, src: tuple[UOp, ...] = (), arg: Any = None) -> UOp:
@@ -39,33 +40,28 @@ class UOp:
         if not src and op is Op.CONST and dtype.is_inexact:
             # 0.0 == -0.0 and NaN != NaN, so floats are told apart by their bits.
             key = (op, dtype, _float_bits(arg.value.real, arg.value.imag), arg.shape)
-        node = _TABLE.find(key)
-        if node is None:
-            node = object.__new__(cls)
-            rule = SHAPE_RULES.get(op)
-            node.shape = rule(src, arg) if rule else ()
-            if node.shape and math.prod(filter(None, node.shape)) > _MOST_ELEMENTS:
-                raise ValueError(
-                    f"an array of shape {node.shape} is too large: it may have at most 2**56 elements."
-                )
-            node.op, node.dtype, node.src, node.arg, node.key = op, dtype, src, arg, key
-            node = _TABLE.add(node)
-        return node
+        # This is `_TABLE.find`, written out, since nothing in the compiler runs more often.
+        for reference in _TABLE.by_hash.get(code := hash(key), ()):
+            if (node := reference()) is not None and node.key == key:
+                return node
+        node = object.__new__(cls)
+        node.op, node.dtype, node.src, node.arg, node.key = op, dtype, src, arg, key
+        shape = node.shape = rule(src, arg) if (rule := SHAPE_RULES.get(op)) else ()
+        node.size = math.prod(shape)
+        if not 0 < node.size <= _MOST_ELEMENTS and math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+            raise ValueError(f"an array of shape {shape} is too large: it may have at most 2**56 elements.")
+        return _TABLE.add(node, code)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.type}>"
 
     @property
     def type(self) -> Type:
-        return Type(self.shape, self.dtype)
+        return tuple.__new__(Type, (self.shape, self.dtype))  # Twice as quick as calling the class.
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     def with_src(self, src: tuple[UOp, ...]) -> UOp:
         """The same operation on other sources."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tinyfn.ir import origins
 from tinyfn.ir.args import Layout, NamedAxis
+from tinyfn.ir.assigning import collector_paused
 from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
@@ -99,7 +100,7 @@ class Compilation:
         self._is_building = False
 
     def after(self, stage: str) -> Any:
-        with origins.recording(self.origins):
+        with origins.recording(self.origins), collector_paused():
             while stage not in self._results:
                 name = list(STAGES)[len(self._results) - 1]
                 self._results[name] = STAGES[name](next(reversed(self._results.values())), self)

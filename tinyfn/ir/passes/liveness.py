@@ -55,7 +55,18 @@ def live_ends(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
 
 
 @per_body
+def _has_dead(body: Body) -> bool:
+    """Whether a nested node at any depth has an input or an output that nothing needs."""
+    ends = _needs(body, (True,) * len(body.results)).nested.values() if body.inner else ()
+    return not all(all(inputs) and all(outputs) for inputs, outputs in ends) or any(
+        map(_has_dead, body.inner)
+    )
+
+
+@per_body
 def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
+    if all(inputs) and all(outputs) and not _has_dead(body):
+        return body
     needs = _needs(body, outputs)
     new: dict[UOp, UOp] = {}
     results: dict[UOp, dict[int, UOp]] = {}
@@ -80,4 +91,4 @@ def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
 
 def drop_dead(body: Body) -> Body:
     """The same function. It holds no custom rule, since those count on their inputs and outputs."""
-    return _narrowed(body, (True,) * len(body.params), (True,) * len(body.results)) if body.inner else body
+    return _narrowed(body, (True,) * len(body.params), (True,) * len(body.results))
