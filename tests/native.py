@@ -56,7 +56,7 @@ def _built(body, backend, donated=()):
     for module in getattr(compilation.after("source"), "modules", ()):
         with llvm.create_context() as context, llvm.parse_assembly(module.text, context) as parsed:
             parsed.verify()
-    return compiled.code, list(compilation.stripper.functions), compiled.outputs
+    return compiled.code, list(compilation.numbering.functions), compiled.outputs
 
 
 def all_cold():

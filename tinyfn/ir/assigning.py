@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Assignment = tuple[Any, str, Any]  # The arguments of `setattr`.
 # Each entry is a C function with its arguments. None marks where the entries of each open block begin.
 UndoLog = list[tuple[Any, ...] | None]
+_ALLOCATIONS_PER_COLLECTION = 1 << 19  # Python's default is 700. A node takes about five.
 
 # `value in iterator`, which exhausts an iterator that lacks the value, and returns 0. Like any C function it ignores
 # further arguments, which are the three of `__exit__`.
@@ -99,12 +100,15 @@ class Override(Assigning):
         return cast(F, inside)
 
 
-class collector_paused(Assigning):
-    """Inside the block, Python looks for no reference cycles.
+class collecting_rarely(Assigning):
+    """Inside the block, Python seldom looks for reference cycles.
 
     Building a graph allocates many objects that all stay alive, and the collector would walk them again and again.
     """
 
     def __enter__(self) -> None:
-        self._log += [None, (gc.enable,)] if gc.isenabled() else [None]
-        gc.disable()
+        before = gc.get_threshold()
+        self._log += [None]
+        if 0 < before[0] < _ALLOCATIONS_PER_COLLECTION:  # Otherwise it is off, or another block is open.
+            self._log += [(gc.set_threshold, *before)]
+            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -131,7 +131,7 @@ def is_complete() -> bool:
 def inherit(new: UOp, old: UOp) -> None:
     """Says that `new` was made from `old`."""
     table = active.table
-    if table is not None and old in table.lines:
+    if table is not None and old in table.lines and new not in table.lines:
         table.credit(new, *table.inner.get(old) or (table.lines[old], None))
 
 

@@ -72,11 +72,16 @@ class Rules:
         return None
 
 
-def rewrite(roots: Sequence[UOp], rules: Callable[[UOp], UOp | None]) -> list[UOp]:
-    """Applies `rules` from the leaves up, and to what they return, until none applies."""
-    done: dict[UOp, UOp] = {}
+def rewrite(
+    roots: Sequence[UOp], rules: Callable[[UOp], UOp | None], done: dict[UOp, UOp] | None = None
+) -> list[UOp]:
+    """Applies `rules` from the leaves up, and to what they return, until none applies.
+
+    `done` holds and gains what each node has become, so that a graph can be rewritten a part at a time.
+    """
+    done = {} if done is None else done
     waiting: dict[UOp, UOp] = {}  # A node, and the replacement that is still being rewritten.
-    stack, tracks = toposort(roots)[::-1], origins.active.table is not None
+    stack, tracks = toposort(roots, done)[::-1], origins.active.table is not None
     while stack:
         node = stack.pop()
         if node in done:
@@ -105,10 +110,13 @@ def rebuild(
     roots: Sequence[UOp], make: Callable[[UOp, tuple[UOp, ...]], UOp], done: dict[UOp, UOp]
 ) -> list[UOp]:
     """Replaces each node, once, by `make(node, new sources)`. `done` holds and gains the replacements."""
-    tracks = origins.active.table is not None
+    table = origins.active.table
+    lines, is_complete = table.lines if table else {}, origins.is_complete()
     for node in toposort(roots, done):
         src = tuple([done[source] for source in node.src])
-        done[node] = origins.derived(node, make, node, src) if tracks else make(node, src)
+        new = done[node] = origins.derived(node, make, node, src) if is_complete else make(node, src)
+        if node in lines:
+            lines.setdefault(new, lines[node])
     return [done[root] for root in roots]
 
 

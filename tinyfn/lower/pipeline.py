@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from tinyfn.ir import origins
 from tinyfn.ir.args import Layout, NamedAxis
-from tinyfn.ir.assigning import collector_paused
-from tinyfn.ir.body import Body
+from tinyfn.ir.assigning import collecting_rarely
+from tinyfn.ir.body import Body, cached_property
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.passes.checks import with_checks
 from tinyfn.ir.passes.liveness import drop_dead
-from tinyfn.ir.passes.strip import Stripper, digest
+from tinyfn.ir.passes.strip import Numbering, digest, without_rules
 from tinyfn.lower.backend import Backend, Code, Renderer
 from tinyfn.lower.fusion.blocking import in_blocks
 from tinyfn.lower.fusion.tasks import TaskGraph, distinct_kernels, fused
@@ -37,9 +37,10 @@ from tinyfn.lower.target import Target
 
 # Each stage turns the result of the one before into its own.
 STAGES: dict[str, Callable[[Any, Compilation], Any]] = {
-    # From the traced body to one of plain data, which is the key of the cache.
+    # From the traced body to one of plain data. The key of the cache is taken after "number".
     "checks": lambda body, c: with_checks(body, c.options.faults),
-    "strip": lambda body, c: c.stripper(body),
+    "number": lambda body, c: c.numbering(body),
+    "strip": lambda body, c: without_rules(body),
     # From body to body. Each computes the same values as the one before.
     "inline": lambda body, c: with_shortened(with_shared_calls(body)),
     "partition": lambda body, c: c.for_one_device(body),
@@ -86,7 +87,7 @@ class Compilation:
 
     target: Target
     options: Options
-    stripper: Stripper  # The "strip" stage leaves the callbacks here.
+    numbering: Numbering  # The "number" stage leaves the callbacks here.
     layouts: list[Layout]  # The "partition" stage decides these two.
     outputs: Outputs
     renderer: Renderer  # The "schedule" stage starts it.
@@ -94,13 +95,13 @@ class Compilation:
     def __init__(self, body: Body, backend: Backend, options: Options) -> None:
         self.backend, self.target, self.options = backend, backend.target, options
         self.origins = options.origins and options.origins.copy()
-        self.stripper = Stripper(options.mesh_axes)
-        self._given_layouts = tuple(map(self.stripper.layout, options.layouts))
+        self.numbering = Numbering(options.mesh_axes)
+        self._given_layouts = tuple(map(self.numbering.layout, options.layouts))
         self._results: dict[str, Any] = {"trace": body}
         self._is_building = False
 
     def after(self, stage: str) -> Any:
-        with origins.recording(self.origins), collector_paused():
+        with origins.recording(self.origins), collecting_rarely():
             while stage not in self._results:
                 name = list(STAGES)[len(self._results) - 1]
                 self._results[name] = STAGES[name](next(reversed(self._results.values())), self)
@@ -110,7 +111,7 @@ class Compilation:
 
     def for_one_device(self, body: Body) -> Body:
         """The function of one device's blocks, with only the results that take computing."""
-        body, self.layouts = partition(body, self._given_layouts, self.stripper.mesh_axes)
+        body, self.layouts = partition(body, self._given_layouts, self.numbering.mesh_axes)
         body, self.outputs = assign_outputs(body, self.options.donated)
         return body
 
@@ -124,13 +125,11 @@ class Compilation:
                 self.renderer.add(kernels.get(key) or kernels.setdefault(key, kernel_of(*key)), in_loop[key])
         return kernels
 
-    @property
-    def key(self) -> str | None:
-        """Spells all that the code depends on, but for tinyfn's own source. None if the code should not be cached."""
-        if self.options.timed or self.options.tune:
-            return None
-        options = self.options.donated, self.stripper.mesh_axes, self._given_layouts
-        return ascii((digest(self.after("strip")), self.target, self.backend.toolchain, options))
+    @cached_property
+    def key(self) -> str:
+        """Spells all that the code depends on, but for tinyfn's own source, timers and autotuning."""
+        options = self.options.donated, self.numbering.mesh_axes, self._given_layouts
+        return ascii((digest(self.after("number")), self.target, self.backend.toolchain, options))
 
     def build(self) -> Compiled:
         self._is_building = True

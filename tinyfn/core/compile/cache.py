@@ -30,10 +30,9 @@ _COMPILER = _compiler_digest()
 
 def built(compilation: Compilation) -> Compiled:
     """Unpickling is no further risk: an entry holds code that is run, so only the user's own files are read."""
-    key = compilation.key and f"{_COMPILER} {compilation.key}"
-    if key and (stored := cache.read(key)):
+    if compilation.options.timed or compilation.options.tune:  # These need the steps and kernels themselves.
+        return compilation.build()
+    if stored := cache.read(key := f"{_COMPILER} {compilation.key}"):
         return pickle.loads(stored)
-    compiled = compilation.build()
-    if key:
-        cache.write(key, pickle.dumps(compiled))
+    cache.write(key, pickle.dumps(compiled := compilation.build()))
     return compiled

@@ -57,8 +57,8 @@ def executables(body: Body, processors: Sequence[Processor], options: Options) -
     for processor in processors:
         kind = processor.backend.target, processor.backend.toolchain
         compilation = compilations[kind] = compilations.get(kind) or compile(body, processor.backend, options)
-        plain, functions = compilation.after("strip"), tuple(compilation.stripper.functions)
-        if (code := _alive.find(key := (plain, functions, options, processor))) is None:
+        content, functions = compilation.key, tuple(compilation.numbering.functions)
+        if (code := _alive.find(key := (content, functions, options, processor))) is None:
             compiled[kind] = compiled.get(kind) or built(compilation)
             _recent.append(code := _alive.add(Executable(key, compiled[kind], functions, processor)))
         found.append(code)

@@ -23,7 +23,7 @@ from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.layouts import whole
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.inline import inline
-from tinyfn.ir.passes.strip import Stripper
+from tinyfn.ir.passes.strip import Numbering
 from tinyfn.ir.uop import UOp, users_of
 from tinyfn.lower.pipeline import Options
 
@@ -89,7 +89,7 @@ def _team(mesh: Mesh) -> Team:
         from tinyfn.backends.mpi import MpiLink
 
         link = MpiLink(process.job, seats)
-    return Team(seats, Stripper(mesh._axes.values()).mesh_axes, link)
+    return Team(seats, Numbering(mesh._axes.values()).mesh_axes, link)
 
 
 def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> tuple[Layout, ...]:
@@ -158,7 +158,7 @@ class OnDevices:
             [x.shape for x in body.results],
         )
         self._executables = executables(body, processors, options)
-        axes = dict(zip(Stripper(options.mesh_axes).mesh_axes, options.mesh_axes))
+        axes = dict(zip(Numbering(options.mesh_axes).mesh_axes, options.mesh_axes))
         layouts = options.layouts or [whole(x.ndim) for x in body.params]
         results = [
             tuple([tuple([axes[a] for a in each]) for each in x]) for x in self._executables[0].layouts

@@ -33,7 +33,7 @@ def without_rules(body: Body) -> Body:
     return rewrite_everywhere(body, NESTED, _without_rule)
 
 
-class Stripper:
+class Numbering:
     """Numbers one program's callbacks and axes, in the order that it meets them. The mesh's axes come first."""
 
     def __init__(self, mesh_axes: Iterable[NamedAxis] = ()) -> None:
@@ -42,7 +42,7 @@ class Stripper:
         self.mesh_axes = tuple(map(self.axis, mesh_axes))
 
     def __call__(self, body: Body) -> Body:
-        return rewrite_everywhere(without_rules(body), {Op.CALL, Op.COLLECTIVE, Op.SHARD, Op.MAP}, self._node)
+        return rewrite_everywhere(body, {Op.CALL, Op.COLLECTIVE, Op.SHARD, Op.MAP}, self._node)
 
     def axis(self, axis: NamedAxis) -> NamedAxis:
         name = axis.name if type(axis.name) is str else len(self.axes)
@@ -82,13 +82,16 @@ def is_plain(arg: object) -> bool:
 
 def _spelt(node: UOp) -> object:
     if node.op in NESTED:
-        return [*map(digest, node.arg.bodies), *(getattr(node.arg, x.name) for x in fields(node.arg)[1:])]
+        own = [
+            getattr(node.arg, x.name) for x in fields(node.arg) if x.name not in ("bodies", "rule", "ordinal")
+        ]
+        return [*map(digest, node.arg.bodies), *own]
     return node.key[2:] if node.op is Op.CONST else node.arg  # A constant's key has the bits of a NaN.
 
 
 @per_body
 def digest(body: Body) -> str:
-    """A hash of a plain body's content, which is the same in every process."""
+    """A hash of a numbered body's content, which is the same in every process. Rules do not count."""
     numbers = {node: number for number, node in enumerate(body.nodes)}
     nodes = [(x.op.name, x.dtype.name, [numbers[source] for source in x.src], _spelt(x)) for x in body.nodes]
     content = [x.type for x in body.params], nodes, [numbers[x] for x in body.results]

@@ -1,244 +1,157 @@
-"""Runs a chain of operations on large arrays block by block, so that what lies between them stays in cache.
+"""Fusion at the scale of the cache: runs a chain of kernels block by block, so that what they pass on stays there.
 
-A softmax then reads its rows once, and written-out attention never stores its scores. A *region* is a connected set
-of nodes that can all be cut into the same number of blocks. It becomes a loop over those, which the threads share.
+A softmax then reads its rows from memory once, and written-out attention never stores its scores. Whether a region
+is worth a loop follows from fusion's own grouping: it is, if the kernels that fusion would make of it move more bytes
+through memory than the loop. The loop's body is then grouped into kernels like any other.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tinyfn.ir import build, origins
-from tinyfn.ir.args import RangeKind
+from tinyfn.ir.args import RangeKind, Shape
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.layouts import joined, rows_of
 from tinyfn.ir.nested import Map, Role, Scan, multi_result, with_bodies
-from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
-from tinyfn.ir.passes.liveness import drop_dead
-from tinyfn.ir.passes.windows import on_overlapping_windows
+from tinyfn.ir.ops import NESTED, VIEWS, Op
+from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp, const, users_of
+from tinyfn.lower.fusion.grouping import Group, Grouping, is_product
+from tinyfn.lower.fusion.regions import BLOCKS_IN_CACHE, Cut, Regions, after_reshape, is_large
 from tinyfn.lower.graph.loops import LoopSignature
-from tinyfn.lower.graph.rewriting import simplified
+from tinyfn.lower.graph.rewriting import Resimplifier, simplified
 from tinyfn.lower.labels import Labels, labels_of, on_blocks
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import viewed
 
-_COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
-_BLOCKS_IN_CACHE = 4  # The values that a block has in use at once.
-_FAR_LARGER = 32
 _ROWS_OF_PRODUCT = 64  # With fewer, a product spends too long reading the operand that the blocks share.
-_SMALL_SUM = 16  # A sum across the blocks is kept once for each, so it has to be this much smaller than one.
 
 
-def _leading(x: UOp) -> int | None:
-    return next((axis for axis, extent in enumerate(x.shape) if extent > 1), None)
+def _block_count(nodes: Sequence[UOp], cuts: Mapping[UOp, Cut], target: Target) -> int:
+    """The fewest blocks that fit the cache and keep the threads evenly busy. 1 if the region cannot be divided."""
+    cut = [
+        (x, axis)
+        for node in nodes
+        for x, axis in zip((node, *node.src), (cuts[node].result, *cuts[node].operands))
+    ]
+    most = math.gcd(*(x.shape[axis] for x, axis in cut if axis is not None))
+    largest = max(x.type.nbytes for x, axis in cut if x.op not in VIEWS and (axis is not None or x in cuts))
+    wanted, threads = -(-largest * BLOCKS_IN_CACHE // target.cache_bytes), target.threads
+    limit = min(most, 4 * max(wanted, threads))
+    for node in (x for x in nodes if x.op is Op.CONTRACT and None in cuts[x].operands):
+        shared = node.arg[cuts[node].operands.index(None)]
+        rows = math.prod(n for n, label in zip(node.shape, node.arg.out) if label not in shared)
+        limit = min(limit, rows // _ROWS_OF_PRODUCT)
+    even = [n for n in range(2, limit + 1) if not most % n and (not n % threads or n >= 6 * threads)]
+    return next((n for n in even if n >= wanted), even[-1] if even else 1)
 
 
-def _after_reshape(x: UOp, axis: int, shape: Sequence[int]) -> int | None:
-    before = math.prod(x.shape[:axis])
-    return next((a for a, extent in enumerate(shape) if extent > 1 and math.prod(shape[:a]) == before), None)
+def _bytes_saved(nodes: Sequence[UOp], leaving: Sequence[UOp], kernels: Mapping[UOp, set[Group]]) -> int:
+    """The memory traffic of a region as fusion's kernels, less its traffic as a loop over blocks.
+
+    `kernels` has those that compute each node. The loop reads each input once, and writes only what is `leaving`.
+    """
+    readers: dict[UOp, set[Group]] = defaultdict(set)
+    for node in (x for x in nodes if x.op not in VIEWS):
+        for base in (viewed(x).base if x.op in VIEWS else x for x in node.src):
+            readers[base] |= kernels[node] if is_product(node) else kernels[node] - kernels[base]
+
+    def is_stored(x: UOp) -> bool:
+        return not kernels[x] or any(x in group.outputs for group in kernels[x])
+
+    members, passes = set(nodes), defaultdict[UOp, int](int)
+    for x in (x for x in readers if x.op is not Op.CONST):
+        passes[x] += len(readers[x]) if x in members else len(readers[x]) - 1 if is_stored(x) else -2
+    for x in nodes:
+        passes[x] += is_stored(x) and x.op not in VIEWS
+    for (
+        x
+    ) in leaving:  # What fusion would only compute again, the loop has to write, and another kernel to read.
+        passes[x] -= 1 if is_stored(x) else 2
+    return sum(x.type.nbytes * count for x, count in passes.items())
 
 
-class _Region:
-    def __init__(self) -> None:
-        self.nodes: list[UOp] = []
-        self.merged_into: _Region | None = None
-
-    @property
-    def current(self) -> _Region:
-        while self.merged_into:
-            self = self.merged_into
-        return self
-
-
-class _Finder:
-    """A node's stage counts the regions that must have ended before it. So no region waits for its own results."""
-
-    def __init__(self, body: Body, target: Target) -> None:
-        self.target, self.users = target, users_of(body.nodes)
-        # Along which axis each node of a region is cut. None: it sums across blocks.
-        self.axes: dict[UOp, int | None] = {}
-        self.cuts: dict[UOp, list[int | None]] = {}  # And its operands.
-        self.regions: dict[UOp, _Region] = {}
-        self.stages: dict[UOp, int] = {}
-        self.windowed = on_overlapping_windows(body.nodes)
-        for node in body.nodes:
-            self.visit(node)
-
-    def is_large(self, node: UOp) -> bool:
-        return (
-            node.op not in VIEWS and node.op is not Op.CONST and node.type.nbytes >= self.target.cache_bytes
-        )
-
-    def cut_by(self, node: UOp, position: int, axis: int) -> tuple[int | None, list[int | None]] | None:
-        """How `node` and its operands are cut if one of those is cut along `axis`."""
-        if node.op is Op.RESHAPE:
-            after = _after_reshape(node.src[0], axis, node.shape)
-            return None if after is None else (after, [axis])
-        labels = labels_of(node, ())
-        label = labels.operands[position][axis]
-        cuts = [list(each).index(label) if label in each else None for each in labels.operands]
-        if label is None or not self.suits(node, labels, label, cuts):
-            return None
-        return list(labels.result).index(label) if label in labels.result else None, cuts
-
-    def suits(self, node: UOp, labels: Labels, label: int, cuts: Sequence[int | None]) -> bool:
-        cache = self.target.cache_bytes
-        if any(map(self.would_store_windows, node.src, cuts)):
-            return False
-        if label not in labels.result:
-            return node.op is Op.REDUCE and node.type.nbytes * _SMALL_SUM * _BLOCKS_IN_CACHE <= cache
-        shared = [x for x, cut in zip(node.src, cuts) if cut is None]
-        # Each block reads a shared operand again. That is cheap from the cache, or beside a far larger value.
-        most = max(cache // _BLOCKS_IN_CACHE, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER)
-        return node.op is not Op.CONTRACT or all(x.type.nbytes <= most for x in shared)
-
-    def would_store_windows(self, x: UOp, axis: int | None) -> bool:
-        """Windows stay a view in a block only if the cut can be made in the array under them."""
-        if x not in self.windowed or (axis is not None and self.axes.get(x) == axis):
-            return False
-        while x.op is Op.WINDOW or x in self.windowed:
-            if x.op not in VIEWS or x.op is Op.RESHAPE:
-                return True
-            labels = labels_of(x, ())
-            if axis is not None and labels.result[axis] is None:
-                return True
-            own = list(labels.operands[0])
-            axis = own.index(labels.result[axis]) if axis is not None and labels.result[axis] in own else None
-            x = x.src[0]
-        return False
-
-    def visit(self, node: UOp) -> None:
-        inside = [(k, x) for k, x in enumerate(node.src) if self.axes.get(x) is not None]
-        cut = None
-        if node.op in VIEWS or (node.op in _COMPUTING and node not in self.windowed):
-            options = [(k, self.axes[x]) for k, x in sorted(inside, key=lambda pair: -self.stages[pair[1]])]
-            if node.op in _COMPUTING and any(map(self.is_large, (node, *node.src))):
-                largest = max(range(len(node.src)), key=lambda k: node.src[k].size)
-                options.append((largest, _leading(node.src[largest])))
-            cut = next(
-                (found for k, a in options if a is not None and (found := self.cut_by(node, k, a))), None
-            )
-        joins = {x for k, x in inside if cut and cut[1][k] == self.axes[x]}
-        joins -= {x for k, x in inside if cut and cut[1][k] != self.axes[x]}
-        stage = self.stages[node] = max(
-            [self.stages[x] + (x in self.axes and x not in joins) for x in node.src], default=0
-        )
-        if cut:
-            self.axes[node], self.cuts[node] = cut
-            region = self.regions[node] = _Region()
-            for other in dict.fromkeys(
-                self.regions[x].current for x in node.src if x in joins and self.stages[x] == stage
-            ):
-                if other is not region:
-                    region.merged_into, region = other, other
-
-    def found(self) -> list[list[UOp]]:
-        members: dict[_Region, list[UOp]] = defaultdict(list)
-        for node, region in self.regions.items():
-            members[region.current].append(node)
-        return list(members.values())
-
-    def count(self, nodes: Sequence[UOp]) -> int:
-        """Into how many blocks to cut a region, or 1 if it would store nothing large anyway."""
-        members, after_anchor, passes = set(nodes), set(), False
-        for node in nodes:
-            follows = any(x in after_anchor for x in node.src)
-            feeds = node.op is Op.CONTRACT and any(x in members and x.op is not Op.RESHAPE for x in node.src)
-            passes = passes or feeds or (follows and node.op in (Op.REDUCE, Op.EXPAND))
-            if follows or node.op in (Op.REDUCE, Op.CONTRACT):
-                after_anchor.add(node)
-        if not passes or self.stores_more(nodes):
-            return 1
-        cut = [(x, a) for node in nodes for x, a in zip(node.src, self.cuts[node]) if a is not None]
-        made = [
-            (x, axis) for x in nodes if (axis := self.axes[x]) is not None
-        ]  # A reshape changes the extent.
-        most = math.gcd(*(x.shape[axis] for x, axis in cut + made))
-        largest = max(x.type.nbytes for x in (*nodes, *(x for x, _ in cut)) if x.op not in VIEWS)
-        wanted = -(-largest * _BLOCKS_IN_CACHE // self.target.cache_bytes)
-        limit = min([most, *(self.product_rows(x) // _ROWS_OF_PRODUCT for x in nodes if x.op is Op.CONTRACT)])
-        threads = self.target.threads
-        fitting = [n for n in range(2, min(limit, 4 * max(wanted, threads)) + 1) if not most % n]
-        even = [n for n in fitting if not n % threads or n >= 6 * threads]
-        return next((n for n in even if n >= wanted), even[-1] if even else 1)
-
-    def stores_more(self, nodes: Sequence[UOp]) -> bool:
-        """Whether the loop would hand out a large value that fusion just computes again, as an outer product's."""
-        members = set(nodes)
-        if any(x.op is Op.CONTRACT and len(x.arg.out) < len({*x.arg.lhs, *x.arg.rhs}) for x in nodes):
-            return False
-        read = sum(
-            viewed(x).base.type.nbytes
-            for x in {x for node in nodes for x in node.src} - members
-            if x.op is not Op.CONST
-        )
-        leaving = [x for x in nodes if not members.issuperset(self.users[x])]
-        return any(viewed(x).base.type.nbytes > _BLOCKS_IN_CACHE * read for x in leaving)
-
-    def product_rows(self, node: UOp) -> int:
-        """How many times a product uses each element of the operand that the blocks share."""
-        if None not in self.cuts[node]:
-            return 1 << 62
-        shared = node.arg[self.cuts[node].index(None)]
-        return math.prod(n for n, label in zip(node.shape, node.arg.out) if label not in shared)
-
-
-def _one_block(x: UOp, axis: int, count: int) -> tuple[int, ...]:
-    return tuple([n // count if a == axis else n for a, n in enumerate(x.shape)])
+def _leaving(nodes: Sequence[UOp], users: Mapping[UOp, list[UOp]], results: set[UOp]) -> list[UOp]:
+    """The nodes of a region that are used outside it, with those that such a view shows."""
+    members, found = set(nodes), set()
+    for x in reversed(nodes):
+        if x in results or any(
+            user not in members or (user in found and user.op in VIEWS) for user in users[x]
+        ):
+            found.add(x)
+    return [x for x in nodes if x in found]
 
 
 class _Loop:
-    """Builds the loop over a region's blocks. `new` has the values outside it."""
+    """Builds the loop over a region's blocks. Parameters are numbered by first use, so equal regions get one body."""
 
-    def __init__(self, finder: _Finder, nodes: Sequence[UOp], count: int, new: dict[UOp, UOp]) -> None:
-        self.count, self.new, self.ends = count, new, LoopSignature()
-        local: dict[UOp, UOp] = {}
-        for node in nodes:
-            cuts, axis = finder.cuts[node], finder.axes[node]
-            operands = [local.get(x) or self.taken(new[x], cut) for x, cut in zip(node.src, cuts)]
-            shape = node.shape if axis is None else _one_block(node, axis, count)
-            if node.op is Op.RESHAPE:
-                local[node] = build.reshape(operands[0], shape)
-            else:
-                local[node] = on_blocks(node, Labels((), ()), operands, shape)
-            origins.inherit(local[node], node)
-        self.outputs = {x: self.ends.give(local[x], Role.SLICE) for x in nodes if x.op not in VIEWS}
+    def __init__(self, count: int, cuts: Mapping[UOp, Cut], outside: Mapping[UOp, UOp]) -> None:
+        self.count, self.cuts, self.outside, self.signature = count, cuts, outside, LoopSignature()
 
-    def taken(self, x: UOp, axis: int | None) -> UOp:
-        """A view is taken inside, so that it is never stored."""
+    def block_shape(self, x: UOp, axis: int | None) -> Shape:
+        return tuple([n // self.count if a == axis else n for a, n in enumerate(x.shape)])
+
+    def operand(self, x: UOp, axis: int | None) -> UOp:
+        """One block of a value from outside. A view is taken inside the loop, so that it is never stored."""
+        shape = self.block_shape(x, axis)
         if x.op is Op.CONST:
-            return x if axis is None else const(x.arg.value, x.dtype, _one_block(x, axis, self.count))
-        if x.op in VIEWS:
-            shape = x.shape if axis is None else _one_block(x, axis, self.count)
-            if x.op is Op.RESHAPE:
-                below = None if axis is None else _after_reshape(x, axis, x.src[0].shape)
-                if axis is None or (below is not None and not x.src[0].shape[below] % self.count):
-                    return build.reshape(self.taken(x.src[0], below), shape)
-            else:
-                labels = labels_of(x, ())
-                label = None if axis is None else labels.result[axis]
-                if axis is None or label is not None:
-                    own = list(labels.operands[0])
-                    below = own.index(label) if axis is not None and label in own else None
-                    return on_blocks(x, labels, [self.taken(x.src[0], below)], shape)
+            return const(x.arg.value, x.dtype, shape)
+        if x.op is Op.RESHAPE:
+            below = None if axis is None else after_reshape(x, axis, x.src[0].shape)
+            if axis is None or (below is not None and not x.src[0].shape[below] % self.count):
+                return build.reshape(self.operand(x.src[0], below), shape)
+        elif x.op in VIEWS:
+            labels = labels_of(x, ())
+            label, own = None if axis is None else labels.result[axis], list(labels.operands[0])
+            if axis is None or label is not None:
+                below = own.index(label) if axis is not None and label in own else None
+                return on_blocks(x, labels, [self.operand(x.src[0], below)], shape)
         if axis is None:
-            return self.ends.take(x, Role.WHOLE)
-        return self.ends.take(rows_of(x, axis, self.count), Role.SLICE)
+            return self.signature.take(x, Role.WHOLE)
+        return self.signature.take(rows_of(x, axis, self.count), Role.SLICE)
 
-    def results(self, target: Target) -> list[UOp]:
-        ends, threaded = self.ends, target.threads > 1
-        body = in_blocks(simplified(Body(ends.params, ends.results)), target.one_thread)
-        layout = (body,), tuple(ends.inputs), tuple(ends.outputs), self.count
-        return multi_result(Map(*layout, RangeKind.THREAD) if threaded else Scan(*layout), ends.sources)
+    def results(
+        self, nodes: Sequence[UOp], wanted: Sequence[UOp], target: Target, built: list[Body]
+    ) -> list[UOp]:
+        """The values of `wanted`. `built` keeps each body alive, and with it the work that passes have done on it."""
+        local, signature = dict[UOp, UOp](), self.signature
+        lines = Origins(complete=True) if origins.is_complete() else None
+        for node in nodes:
+            axis, axes = self.cuts[node]
+            operands = [
+                local.get(x) or self.operand(self.outside[x], each) for x, each in zip(node.src, axes)
+            ]
+            if node.op is Op.RESHAPE:
+                local[node] = build.reshape(operands[0], self.block_shape(node, axis))
+            else:
+                local[node] = on_blocks(node, Labels((), ()), operands, self.block_shape(node, axis))
+            if lines:
+                lines.credit(local[node], origins.of(node))
+        positions = [signature.give(local[x], Role.SLICE) for x in wanted]
+        built.append(Body(signature.params, signature.results))
+        with origins.recording(lines):
+            built.append(simplified(built[-1]))
+            body = in_blocks(built[-1], target.one_thread)
+        layout = (body,), tuple(signature.inputs), tuple(signature.outputs), self.count
+        rows = multi_result(
+            Map(*layout, RangeKind.THREAD) if target.threads > 1 else Scan(*layout), signature.sources
+        )
+        if lines and origins.active.table:
+            origins.active.table.credit(rows[0].src[0], None, lines)
+        return [
+            build.reduce(rows[o], x.arg.combiner, [0])
+            if (cut := self.cuts[x].result) is None
+            else joined(rows[o], cut)
+            for x, o in zip(wanted, positions)
+        ]
 
 
 @per_body
 def _has_large(body: Body, nbytes: int) -> bool:
-    here = any(x.op not in VIEWS and x.type.nbytes >= nbytes for x in body.nodes)
-    return here or any(_has_large(x, nbytes) for x in body.inner)
+    return any([is_large(x, nbytes) for x in body.nodes]) or any(_has_large(x, nbytes) for x in body.inner)
 
 
 @per_body
@@ -246,10 +159,18 @@ def in_blocks(body: Body, target: Target) -> Body:
     """`body` is simplified, and so is the result."""
     if target.lanes == 1 or target.simt or not _has_large(body, target.cache_bytes):
         return body
-    finder = _Finder(body, target)
-    regions = [(nodes, count) for nodes in finder.found() if (count := finder.count(nodes)) > 1]
-    owners = {node: region for region in regions for node in region[0]}
-    new: dict[UOp, UOp] = {}
+    regions, users, results = Regions(body, target.cache_bytes), users_of(body.nodes), set(body.results)
+    divisible = [
+        (x, count)
+        for x in regions.members()
+        if len(x) > 1 and (count := _block_count(x, regions.cuts, target)) > 1
+    ]
+    kernels = Grouping(body, target).kernels() if divisible else {}
+    loops: dict[UOp, tuple[list[UOp], list[UOp], int]] = {}  # For each node that goes into one.
+    for nodes, count in divisible:
+        leaving = _leaving(nodes, users, results)
+        if _bytes_saved(nodes, [x for x in leaving if x.op not in VIEWS], kernels) >= target.cache_bytes:
+            loops.update(dict.fromkeys(nodes, (nodes, leaving, count)))
 
     def outside(node: UOp) -> UOp:
         src = tuple([new[x] for x in node.src])
@@ -258,24 +179,17 @@ def in_blocks(body: Body, target: Target) -> Body:
         inner = target.one_thread if node.arg.kind is RangeKind.THREAD else target
         return with_bodies(node, src, lambda each: in_blocks(each, inner))
 
-    # Within a stage, what the loops read comes first.
-    for node in sorted(body.nodes, key=lambda x: (finder.stages[x], x in owners)):
-        if node not in owners:
-            new[node] = origins.derived(node, outside, node)
-        elif node not in new:
-            nodes, count = owners[node]
-            loop = _Loop(finder, nodes, count, new)
-            rows = loop.results(target)
-            for x in nodes:
-                axis = finder.axes[x]
-                if x.op in VIEWS:
-                    new[x] = outside(x)
-                else:
-                    stacked = rows[loop.outputs[x]]
-                    if axis is None:
-                        new[x] = build.reduce(stacked, x.arg.combiner, [0])
-                    else:
-                        new[x] = joined(stacked, axis)
-                origins.inherit(new[x], x)
-    result = Body(body.params, [new[x] for x in body.results])
-    return simplified(drop_dead(result)) if regions else result
+    new: dict[UOp, UOp] = {}
+    tidy, built = Resimplifier(), list[Body]()
+    # Within a stage, what the loops read comes first. A loop is built when its first node comes up.
+    for node in sorted(body.nodes, key=lambda x: (regions.stages[x], x in loops)):
+        if node not in loops:
+            new[node] = tidy(node, origins.derived(node, outside, node))
+        elif node is loops[node][0][0]:
+            nodes, leaving, count = loops[node]
+            wanted = [x for x in leaving if x.op not in VIEWS]
+            values = dict(zip(wanted, _Loop(count, regions.cuts, new).results(nodes, wanted, target, built)))
+            for x in leaving:
+                origins.inherit(value := values.get(x) or outside(x), x)
+                new[x] = tidy(x, value)
+    return Body(body.params, [new[x] for x in body.results])

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
+from typing import Self
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body
@@ -33,20 +34,30 @@ _TINY = 64  # Unrelated values this small share a kernel.
 _SAME, _SCALAR = 0, -1  # The views that read each element at its own position, and that read the only one.
 
 
-class Group:
+def is_product(node: UOp) -> bool:
+    """Whether a node is a matrix product, or will be lowered to one. An outer product is just a multiplication."""
+    return node.op is Op.PRODUCT or (node.op is Op.CONTRACT and not {*node.arg.out}.issuperset(node.arg.lhs))
+
+
+class Merging:
+    """A set that may be merged into another, as in union-find."""
+
+    merged_into: Self | None = None
+
+    @property
+    def current(self) -> Self:
+        while self.merged_into:
+            self = self.merged_into
+        return self
+
+
+class Group(Merging):
     """A kernel in the making. Its anchor is what shapes its loops: None for elementwise work alone."""
 
     def __init__(self, level: int, anchor: Hashable = None) -> None:
         self.level, self.anchor = level, anchor
         self.members: list[UOp] = []
         self.outputs: list[UOp] = []
-        self.merged_into: Group | None = None
-
-    @property
-    def current(self) -> Group:
-        while self.merged_into:
-            self = self.merged_into
-        return self
 
     @property
     def is_full(self) -> bool:
@@ -79,6 +90,8 @@ def _light_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
             continue
         if node.op is Op.CONST or node.op is Op.IOTA:
             cost[node] = 0
+        elif node.op is Op.CONTRACT and not is_product(node):
+            cost[node] = 1
         elif node.op is Op.EXPAND or (node.op is Op.WINDOW and node in windowed):
             cost[node] = cost.get(node.src[0], 0)
         elif node in windowed or node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
@@ -106,6 +119,14 @@ class Grouping:
         self.unfused: dict[UOp, int] = {}  # The nested nodes and the CALLs, each with its level.
         for node in reversed(reordered(body.nodes, self.reads_before)):
             self.visit(node)
+
+    def kernels(self) -> dict[UOp, set[Group]]:
+        """For each node, the kernels that compute it. There are none for a parameter, or for what a loop returns."""
+        found: dict[UOp, set[Group]] = defaultdict(set)
+        for group in (x for x in self.groups if not x.merged_into):
+            for node in group.members:
+                found[node].add(group)
+        return found
 
     def need_stored(self, node: UOp, level: int) -> None:
         self.stored[node] = max(level, self.stored.get(node, -1))
@@ -187,7 +208,7 @@ class Grouping:
     def anchor(node: UOp) -> Hashable:
         if node.op is Op.REDUCE:
             return reduced_runs(node)
-        return node if node.op in (Op.PRODUCT, Op.CONCAT, Op.SCATTER, Op.CUMULATE) else None
+        return node if node.op in (Op.CONCAT, Op.SCATTER, Op.CUMULATE) or is_product(node) else None
 
     def can_join(self, node: UOp, group: Group) -> bool:
         if group.is_full or node.op in (Op.CONCAT, Op.SCATTER, Op.CUMULATE):
@@ -217,7 +238,7 @@ class Grouping:
     def reads_stored(self, node: UOp, position: int) -> bool:
         """Whether an operand has to be in memory. Small updates do, since they may read what they overwrite."""
         if node.op is not Op.SCATTER:
-            return node.op is Op.PRODUCT
+            return is_product(node)
         x, updates, start = node.src[:3]
         is_large = updates.size >= max(x.size // 4, min(self.lanes * start.size, 4 * x.size))
         streams = position == 1 and is_large
@@ -233,7 +254,7 @@ class Grouping:
                 if node.op in ELEMENTWISE or node.op is Op.RESHAPE or node.op is Op.BARRIER:
                     self.uses[source][group, view] = count
                 elif self.reads_stored(node, position):
-                    self.need_stored(source, group.level)
+                    self.need_stored(viewed(source).base if node.op is Op.CONTRACT else source, group.level)
                 else:
                     through, evaluated = self.reading(node, position, view, count)
                     self.uses[source][group, through] = evaluated

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Container
 
 from tinyfn.ir import build
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.flags import Flags, omit
 from tinyfn.ir.nested import Role, rewrite_everywhere, with_bodies
-from tinyfn.ir.ops import LOOPS, NESTED, Op
+from tinyfn.ir.ops import LOOPS, NESTED, VIEWS, Op
 from tinyfn.ir.passes.shortening import shortened
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
 from tinyfn.ir.uop import UOp, dependents
@@ -35,6 +36,27 @@ def _any_node(node: UOp) -> UOp | None:
 @per_body
 def simplified(body: Body) -> Body:
     return Body(body.params, rewrite(body.results, _any_node))
+
+
+class Resimplifier:
+    """Keeps a simplified graph simplified while a pass rebuilds it. Rules are tried only next to what has changed."""
+
+    def __init__(self, rules: Callable[[UOp], UOp | None] = _any_node, always: Container[Op] = ()) -> None:
+        self._rules, self._always = rules, always
+        self._done: dict[UOp, UOp] = {}
+        self._changed: set[UOp] = set()  # The old nodes whose users may now match a rule.
+
+    def __call__(self, old: UOp, new: UOp) -> UOp:
+        """`new`, simplified. It replaces `old`, whose sources have all been replaced before it."""
+        is_replaced = (
+            new.op is not old.op or new.arg != old.arg or not all([x in self._done for x in new.src])
+        )
+        if not is_replaced and old.op not in self._always and self._changed.isdisjoint(old.src):
+            return self._done.setdefault(new, new)
+        (result,) = rewrite([new], self._rules, self._done)
+        if is_replaced or result is not new or old.op in VIEWS or old.op is Op.GET:
+            self._changed.add(old)
+        return result
 
 
 def with_shortened(body: Body) -> Body:
@@ -77,7 +99,5 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
         node = with_bodies(node, src, lambda each: specialised(each, inside, flags))
         return loops.hoist_invariants(node) if node.op in LOOPS else node
 
-    return Body(
-        body.params,
-        rewrite(rebuild(body.results, make, {}), lambda x: _first_order(x) or machine.decompose(x, target)),
-    )
+    tidy = Resimplifier(lambda x: _first_order(x) or machine.decompose(x, target), machine.ops)
+    return Body(body.params, rebuild(body.results, lambda node, src: tidy(node, make(node, src)), {}))

@@ -94,7 +94,7 @@ class DerivativeTrace(Trace):
         inlets = list(residuals)
         if views := [x for x in residuals if x.op in VIEWS]:
             # Transposition may look through a view, but what a kept one shows is gone by then.
-            new = dict(zip(views, params(views, first=len(self.params))))
+            new = {x: x for x in residuals} | dict(zip(views, params(views, first=len(self.params))))
             with origins.recording(self.origins):
                 roots = rebuild(roots, UOp.with_src, new)
             results, inlets = [d and new[d] for d in results], [new[x] for x in residuals]

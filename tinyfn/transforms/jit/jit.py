@@ -24,6 +24,7 @@ from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_n
 from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
+from tinyfn.ir.assigning import collecting_rarely
 from tinyfn.ir.nested import holds_users
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
@@ -117,29 +118,36 @@ class Jitted:
                 entry = self._trace(function, key, args, kwargs)
             with origins.recording(entry.origins.copy() if entry.origins else origins.active.table):
                 return entry.staged.apply(arrays)
-        if entry is None or entry.tracers:
-            entry = self._trace(function, key, args, kwargs)
-        _, captured, outline, avals = entry.staged
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
-        arrays += captured
-        where = driver.placement_of(arrays)
-        compiled = entry.compiled.get((where, donated, self._tuning))
-        if compiled is None:
-            compiled = self._compile(entry, where, donated, args, kwargs)
-            entry.compiled[where, donated, self._tuning] = compiled
+        compiled = None
+        if entry is not None and not entry.tracers:
+            compiled = entry.compiled.get(
+                (driver.placement_of(arrays + entry.staged.captured), donated, self._tuning)
+            )
+        if entry is None or compiled is None:
+            with collecting_rarely():
+                entry = self._trace(function, key, args, kwargs) if entry is None or entry.tracers else entry
+                where = driver.placement_of(arrays + entry.staged.captured)
+                compiled = entry.compiled[where, donated, self._tuning] = self._compile(
+                    entry, where, donated, args, kwargs
+                )
+        _, captured, outline, avals = entry.staged
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
             if compiled not in entry.shortcuts:
                 entry.shortcuts[compiled] = shortcut(structure, key[4:], entry.staged, compiled.native)
             self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
-        return outline.unflatten(map(Array, avals, compiled(arrays)))
+        return outline.unflatten(map(Array, avals, compiled(arrays + captured)))
 
     def _trace(self, function: Callable[..., Any], key: Signature, args: Any, kwargs: Any) -> _Entry:
         if settings.explain_cache_misses and key not in self._entries:
             explain_tracing(self._fun, list(self._entries), key)
         call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
         table = Origins(complete=True) if call_sites.needs_lines() else None
-        with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
+        with (
+            timeline.on_host("trace", f"trace {self}"),
+            origins.recording(table or origins.active.table),
+        ):
             entry = _Entry(stage("jit", call, key[0], key[4:]), table)
         if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry

@@ -1,0 +1,139 @@
+"""Finds the *regions* of a body: connected sets of operations on large arrays that can all be cut into blocks alike.
+
+In a region, block k of each result needs only block k of each value before it, and whole operands from outside. So
+the region could run as one loop over its blocks. This file says what is possible, and `blocking.py` what pays.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinyfn.ir.body import Body
+from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
+from tinyfn.ir.passes.windows import on_overlapping_windows
+from tinyfn.ir.uop import UOp
+from tinyfn.lower.fusion.grouping import Merging
+from tinyfn.lower.labels import labels_of
+
+_COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
+BLOCKS_IN_CACHE = 4  # How many values of one block's size are in use at once.
+_FAR_LARGER = 32
+_SMALL_SUM = 16  # A sum across the blocks is kept once for each, so it has to be this much smaller than one.
+
+
+class Cut(NamedTuple):
+    """The axes along which a node is cut into blocks."""
+
+    result: int | None  # None if the node is a reduction across the blocks.
+    operands: Sequence[int | None]  # None for an operand that every block reads whole.
+
+
+def _first_long_axis(x: UOp) -> int | None:
+    return next((axis for axis, extent in enumerate(x.shape) if extent > 1), None)
+
+
+def after_reshape(x: UOp, axis: int, shape: Sequence[int]) -> int | None:
+    """The axis of `shape` that begins where `axis` of `x` does, in row-major order."""
+    before = math.prod(x.shape[:axis])
+    return next((a for a, extent in enumerate(shape) if extent > 1 and math.prod(shape[:a]) == before), None)
+
+
+class Regions:
+    """Visits the nodes from first to last. Each joins the regions of the operands that are cut as it wants them.
+
+    A node's *stage* counts the regions that must have ended before it. Only regions of one stage are merged, so that
+    none waits for its own results.
+    """
+
+    def __init__(self, body: Body, cache_bytes: int) -> None:
+        self._cache, self._windowed = cache_bytes, on_overlapping_windows(body.nodes)
+        self.cuts: dict[UOp, Cut] = {}
+        self.stages: dict[UOp, int] = {}
+        self._regions: dict[UOp, Merging] = {}
+        for node in body.nodes:
+            self._visit(node)
+
+    def members(self) -> list[list[UOp]]:
+        """The nodes of each region."""
+        found: dict[Merging, list[UOp]] = defaultdict(list)
+        for node, region in self._regions.items():
+            found[region.current].append(node)
+        return list(found.values())
+
+    def _visit(self, node: UOp) -> None:
+        cuts, stages = self.cuts, self.stages
+        inside = [
+            (k, axis) for k, x in enumerate(node.src) if x in cuts and (axis := cuts[x].result) is not None
+        ]
+        cut = self._choose(node, inside)
+        joins = set[UOp]()
+        if cut:
+            joins = {node.src[k] for k, axis in inside if cut.operands[k] == axis}
+            joins -= {node.src[k] for k, axis in inside if cut.operands[k] != axis}
+        stage = stages[node] = max([stages[x] + (x in cuts and x not in joins) for x in node.src], default=0)
+        if cut:
+            cuts[node], region = cut, self._regions.setdefault(node, Merging())
+            for x in node.src:
+                if x in joins and stages[x] == stage and (other := self._regions[x].current) is not region:
+                    region.merged_into, region = other, other
+
+    def _choose(self, node: UOp, inside: list[tuple[int, int]]) -> Cut | None:
+        """A node follows the cut of its latest operand. Failing that, a large one starts a region of its own."""
+        if node.op not in VIEWS and (node.op not in _COMPUTING or node in self._windowed):
+            return None
+        options: list[tuple[int, int | None]] = sorted(
+            inside, key=lambda pair: -self.stages[node.src[pair[0]]]
+        )
+        if node.op in _COMPUTING and any([is_large(x, self._cache) for x in (node, *node.src)]):
+            largest = max(range(len(node.src)), key=lambda k: node.src[k].size)
+            options.append((largest, _first_long_axis(node.src[largest])))
+        return next(
+            (cut for k, axis in options if axis is not None and (cut := self._cut(node, k, axis))), None
+        )
+
+    def _cut(self, node: UOp, position: int, axis: int) -> Cut | None:
+        """How `node` is cut if its operand at `position` is cut along `axis`, unless that cannot or should not be."""
+        if node.op is Op.RESHAPE:
+            after = after_reshape(node.src[0], axis, node.shape)
+            return None if after is None else Cut(after, [axis])
+        labels = labels_of(node, ())
+        label = labels.operands[position][axis]
+        operands = [list(each).index(label) if label in each else None for each in labels.operands]
+        if label is None or (self._windowed and any(map(self._would_store_windows, node.src, operands))):
+            return None
+        if label not in labels.result:
+            is_small_sum = (
+                node.op is Op.REDUCE and node.type.nbytes * _SMALL_SUM * BLOCKS_IN_CACHE <= self._cache
+            )
+            return Cut(None, operands) if is_small_sum else None
+        if node.op is Op.CONTRACT:
+            # Each block reads a shared operand again. That is cheap from the cache, or beside a far larger value.
+            most = max(
+                self._cache // BLOCKS_IN_CACHE, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER
+            )
+            if any(x.type.nbytes > most for x, each in zip(node.src, operands) if each is None):
+                return None
+        return Cut(list(labels.result).index(label), operands)
+
+    def _would_store_windows(self, x: UOp, axis: int | None) -> bool:
+        """Windows stay a view in a block only if the cut can be made in the array under them."""
+        if x not in self._windowed or (axis is not None and x in self.cuts and self.cuts[x].result == axis):
+            return False
+        while x.op is Op.WINDOW or x in self._windowed:
+            if x.op not in VIEWS or x.op is Op.RESHAPE:
+                return True
+            labels = labels_of(x, ())
+            if axis is not None and labels.result[axis] is None:
+                return True
+            own = list(labels.operands[0])
+            axis = own.index(labels.result[axis]) if axis is not None and labels.result[axis] in own else None
+            x = x.src[0]
+        return False
+
+
+def is_large(x: UOp, cache_bytes: int) -> bool:
+    """Whether storing a value would fill the cache."""
+    return x.size * x.dtype.itemsize >= cache_bytes and x.op not in VIEWS and x.op is not Op.CONST
