@@ -9,7 +9,7 @@ from native import HAS_FLOAT64, MACHINES, ON_GPU, PROCESSOR, run_native
 
 from fuzz import transforms
 from fuzz.edges import Edges
-from fuzz.graphs import Graph, Rows, Smooth, Views
+from fuzz.graphs import Graph, Rows, Smooth, Views, keeping_calls
 from tinyfn.ir import dtypes
 from tinyfn.ir.body import Body, param
 from tinyfn.ir.eval.evaluate import evaluate
@@ -87,7 +87,10 @@ class Case(NamedTuple):
         with np.errstate(all="ignore"):
             for transform in self.transforms if arguments else ():
                 body, arguments = transform(body, arguments, np.random.default_rng(self.seed), self.tolerance)
-        with mock.patch.object(costs, "WORTH_THREADS", schedule.worth_threads):
+        with (
+            mock.patch.object(costs, "WORTH_THREADS", schedule.worth_threads),
+            keeping_calls(random.Random(self.seed)),
+        ):
             found = run_native(
                 body,
                 arguments,

@@ -1,18 +1,32 @@
 """Random graphs of every kind of tensor operation."""
 
 import math
+from unittest import mock
 
 import numpy as np
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Slice, Type
 from tinyfn.ir.body import Body, param
-from tinyfn.ir.nested import Cond, Role, Scan, multi_result, while_loop
+from tinyfn.ir.nested import Cond, Function, Role, Scan, multi_result, while_loop
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import const
+from tinyfn.lower.graph import calls
 
 EXTENTS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 64, 70, 130]
 LARGEST = 40_000
+
+
+def keeping_calls(rng):
+    """A context in which, mostly, small functions stay calls too, and often those that are costly to call."""
+    changes = (
+        {"SMALLEST_CALLED": 0, "SAVING": 1, "SAVING_IN_LOOP": 1}
+        if rng.random() < 0.8
+        else {"SAVING": calls.SAVING}
+    )
+    return mock.patch.multiple(
+        calls, **changes, **{"_is_cheap_to_call": lambda *_: True} if rng.random() < 0.6 else {}
+    )
 
 
 class Graph:
@@ -211,9 +225,26 @@ class Graph:
         self.values.append(second)
         return first
 
+    def calls(self, x):
+        """One function, applied several times. It may update an operand, return one, or be given one twice."""
+        rng, operands = self.rng, [x, self.rng.choice([x, self.pick()])]
+
+        def function(*xs):
+            first, second = self.inner(xs, operands)
+            if x.ndim and rng.random() < 0.4:
+                first = type(self)(rng, self.dtype, [*xs, first], self.depth + 1).scatter(xs[0])
+            return [first, rng.choice([second, second, xs[1]])]
+
+        arg = Function.of(Body.of(function, operands))
+        for _ in range(rng.randint(2, 3)):
+            results = multi_result(arg, operands)
+            self.values += results[::-1]
+            operands = [new if rng.random() < 0.7 else old for old, new in zip(operands, results)]
+        return results[0]
+
     def steps(self, x):
         anywhere = [self.elementwise] * 4 + [self.reshape, self.permute, self.expand]
-        anywhere += [self.reduce, self.contract] * 2 + [self.loop, self.branch] * (self.depth < 2)
+        anywhere += [self.reduce, self.contract] * 2 + [self.loop, self.branch, self.calls] * (self.depth < 2)
         along = [self.shrink, self.flip, self.window, self.pad, self.concat]
         along += [self.cumulate, self.gather, self.scatter]
         return anywhere + (along + along + [self.sort, self.fold]) * bool(x.ndim)

@@ -84,7 +84,8 @@ def check(seed):
     arguments = [np.asarray(data.integers(-3, 4, x.shape), x.dtype.storage) for x in body.params]
     operands = [fn.device_put(x, random_sharding(rng, mesh, x.shape)) for x in arguments]
     donated = tuple([k for k in range(len(operands)) if rng.random() < 0.3])
-    results = driver.compile_body(body, driver.placement_of(operands), Options(donated))(operands)
+    with graphs.keeping_calls(rng):
+        results = driver.compile_body(body, driver.placement_of(operands), Options(donated))(operands)
     expected = evaluate(random_body(seed, mesh, constrain=False), arguments)
     for node, storage, whole in zip(body.results, results, expected, strict=True):
         for block in Array(Aval(*node.type), storage).addressable_shards:

@@ -68,7 +68,11 @@ def test_callbacks_and_collectives_are_nodes_and_nothing_is_run(capsys):
         return fn.pmap(lambda x: fn.lax.psum(x, "d"), "d", backend="cpu")(x)
 
     labels = {node["label"] for node in nodes_of(fn.viz(f, W[:2])) if node["kind"] == "call"}
-    assert {"call", "collective"} <= labels and "over 'pmap'" in str(labels) and not capsys.readouterr().out
+    assert (
+        {"call Python", "collective"} <= labels
+        and "sum over 'pmap'" in str(labels)
+        and not capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
