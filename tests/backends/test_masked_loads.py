@@ -13,7 +13,8 @@ from tinyfn.ir.ops import Op
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("dtype", [dtypes.float32, *[dtypes.float64] * HAS_FLOAT64], ids=str)
 @pytest.mark.parametrize("width", [9, 10, 12, 13, 20, 28])
-def test_a_row_of_padding_is_not_read(width, dtype, machine):
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_row_of_padding_is_not_read(width, dtype, machine, cold):
     def row(x, fill, i):
         padded = build.pad(x, fill, [(3, 2, 0), (0, 0, 0)])
         return [build.gather(padded.apply(Op.SIN), [i], (0,), (1, width))]
@@ -21,7 +22,9 @@ def test_a_row_of_padding_is_not_read(width, dtype, machine):
     body = Body.of(row, [Type((8, width), dtype), Type((), dtype), Type((), dtypes.int32)])
     x, fill = np.ones((8, width), dtype.storage), np.array(0.5, dtype.storage)
     for i, at_start in ((12, False), (0, True), (5, False)):  # Each buffer ends or starts at a guard page.
-        (found,) = run_native(body, [x, fill, np.array(i, np.int32)], MACHINES[machine], guard_start=at_start)
+        (found,) = run_native(
+            body, [x, fill, np.array(i, np.int32)], MACHINES[machine], guard_start=at_start, cold=cold
+        )
         np.testing.assert_allclose(found, np.sin(1 if i == 5 else 0.5), rtol=1e-6)
 
 
@@ -30,13 +33,14 @@ def test_a_row_of_padding_is_not_read(width, dtype, machine):
 @pytest.mark.parametrize(
     "width, low, high", [(3, 0, 2), (3, 2, 0), (2, 1, 2), (7, 0, 2), (9, 3, 1), (17, 0, 4)]
 )
-def test_the_padding_of_a_row_is_not_read(width, low, high, dtype, machine):
+@pytest.mark.parametrize("cold", [False, True])
+def test_the_padding_of_a_row_is_not_read(width, low, high, dtype, machine, cold):
     def padded(x, fill):
         return [build.pad(x, fill, [(0, 0, 0), (low, high, 0)]).apply(Op.SIN)]
 
     body = Body.of(padded, [Type((2, width), dtype), Type((), dtype)])
     x, fill = np.ones((2, width), dtype.storage), np.array(0.5, dtype.storage)
     for at_start in (False, True):
-        (found,) = run_native(body, [x, fill], MACHINES[machine], guard_start=at_start)
+        (found,) = run_native(body, [x, fill], MACHINES[machine], guard_start=at_start, cold=cold)
         expected = np.sin(np.pad(x, [(0, 0), (low, high)], constant_values=0.5))
         np.testing.assert_allclose(found, expected, rtol=1e-6)

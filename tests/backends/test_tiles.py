@@ -24,7 +24,7 @@ def rng(seed, monkeypatch):
     rng, target = random.Random(seed), PROCESSOR.backend.target
     cores = rng.choice([1, 1, 4, target.simt.cores])
     few = dataclasses.replace(target, threads=1024 * cores, simt=target.simt._replace(cores=cores))
-    monkeypatch.setattr(PROCESSOR, "target", few)
+    monkeypatch.setattr(PROCESSOR.backend, "target", few)
     executable.clear_cache()
     with fn.enable_x64():
         yield rng

@@ -1,4 +1,4 @@
-"""Loads and stores, in the cheapest form that the steps between their lanes allow."""
+"""Loads and stores: of one scalar, of a whole vector, of a vector that is shuffled or masked, or lane by lane."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Offset(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """The vector loop that is open. In its last step, only the first lanes may be live."""
+    """The vector loop that is open. In its remainder, only the first `live` lanes have work."""
 
     width: int = 1
     live: int = 1
@@ -35,7 +35,7 @@ class Lanes(NamedTuple):
 
 
 def number(out: Writer, offset: Offset, lanes: Lanes) -> Value:
-    """Outer loops' terms are added first, so that their sum is hoisted."""
+    """The value of an offset. Outer loops' terms are added first, so that their sum is hoisted."""
     total = integer(offset.constant)
     for value, weight in sorted(offset.terms, key=lambda term: (term[0].lanes, term[0].level)):
         total = resize(out, total, value.element, signed=True) if total.text != "0" else total
@@ -48,14 +48,11 @@ def number(out: Writer, offset: Offset, lanes: Lanes) -> Value:
 
 
 def address(out: Writer, pointer: Value, element: str, offset: Offset) -> Value:
-    """Of the first lane, apart from the terms that are vectors."""
+    """The address of the first lane's element, leaving out the terms that differ between lanes."""
     for value, weight in sorted(offset.terms, key=lambda term: term[0].level):
         if value.lanes == 1:
-            pointer = out.offset(
-                pointer,
-                f"[{abs(weight)} x {element}]",
-                value if weight > 0 else out.binary("sub", integer(0), value),
-            )
+            count = value if weight > 0 else out.binary("sub", integer(0), value)
+            pointer = out.offset(pointer, f"[{abs(weight)} x {element}]", count)
     return out.offset(pointer, element, integer(offset.constant))
 
 
@@ -70,6 +67,7 @@ class Access:
         self.is_scalar = not self.scattered and not self.stride
 
     def _pointers(self) -> Value:
+        """The address of each lane's element."""
         return self.out.offset(
             self.first, self.element, number(self.out, Offset(self.scattered, 0, self.stride), self.lanes)
         )
@@ -88,7 +86,7 @@ class Access:
         return self.out.offset(self.first, self.element, integer(lowest)), places
 
     def load(self, mask: Value | None, level: int | None) -> Value:
-        """It is hoisted no further than `level`. With None, it is neither moved nor shared."""
+        """The load is hoisted no further out than `level`. With None, it is neither moved nor shared."""
         out, element, count, align = self.out, self.element, self.lanes.width, f"align {self.dtype.itemsize}"
 
         def emit(instruction: str, lanes: int, *operands: Value) -> Value:

@@ -6,7 +6,16 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tinyfn.backends.cpu.writer import Function, Value, Writer, constant, element_type, float_of, integer
+from tinyfn.backends.cpu.writer import (
+    Function,
+    Value,
+    Writer,
+    constant,
+    element_type,
+    float_of,
+    integer,
+    listed,
+)
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
@@ -79,7 +88,7 @@ def _lane_by_lane(out: Writer, function: str, operands: Sequence[Value]) -> Valu
     parameters = ", ".join([element] * len(operands))
     name = out.external(f"{element} @{function}{'f' * (element == 'float')}({parameters})")
     if lanes == 1:
-        return out.here(f"call {element} {name}({', '.join(map(str, operands))})", element)
+        return out.here(f"call {element} {name}({listed(operands)})", element)
     result = {0: operands[0]}
     with out.loop(integer(0), integer(lanes), lanes, carried=result) as lane:
         one = _lane_by_lane(
@@ -110,7 +119,7 @@ def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Va
             inner.line(f"ret {result}")
             inner.start("%rare")
             result = inner.select(huge, _lane_by_lane(inner, _C_LIBRARY[op], arguments), result)
-        return inner.finish(op.name.lower(), ", ".join(map(str, arguments)), result)
+        return inner.finish(op.name.lower(), listed(arguments), result)
 
     return out.call(out.callee(out.functions.get((op, dtype, lanes), write)), *operands)
 

@@ -34,7 +34,7 @@ _NUMBERS = itertools.count()
 _LOADS_PER_LINKER = 32
 # LLVM may need so much memory for any module, and so much more for each character of its text.
 _WORKING_BYTES, _BYTES_PER_CHARACTER = 16 << 20, 100
-_HANDOVER_SECONDS = 0.003
+_HANDOVER_SECONDS = 0.003  # The longest that the caller waits for a thread to begin compiling.
 _MOST_THREADS = 8  # More would only wait for Python, which renders about five times as fast as LLVM compiles.
 
 _LLVMLITE_LOCK = llvm.ffi.lib._lock._lock
@@ -131,6 +131,7 @@ def _emit(parsed: Any, generator: Any) -> bytes:
 
 
 def _generate(module: Module, machine: Machine, slot: int = 0) -> bytes:
+    """Compiles one module. It lets go of the GIL only once, while LLVM generates the code."""
     with _SLOTS[slot]:
         generator, header = _target_machine(machine, module.optimised, slot)
         context, error = _unlocked("ContextCreate")(), ctypes.c_char_p()
@@ -191,9 +192,12 @@ class Batch:
 
     def objects(self) -> list[bytes]:
         """Where no thread could be had or one failed, the module is compiled here, which raises any error."""
-        self.start()
-        for task in self._tasks.values():
-            task.wait()
+        try:
+            self.start()
+            for task in self._tasks.values():
+                task.wait()
+        finally:  # After an interrupt, the threads finish only the modules that they have begun.
+            self._waiting.clear()
         return [self._objects.get(x) or compile_text(x.text, self.machine, x.optimised) for x in self.modules]
 
 

@@ -9,7 +9,16 @@ from itertools import groupby
 from tinyfn.backends.cpu import tiles
 from tinyfn.backends.cpu.access import Access, Lanes, Offset, address, number
 from tinyfn.backends.cpu.arithmetic import compute, resize
-from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, constant, element_type, integer
+from tinyfn.backends.cpu.writer import (
+    Function,
+    Functions,
+    Value,
+    Writer,
+    constant,
+    element_type,
+    integer,
+    listed,
+)
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.kernel.index import Index
@@ -39,17 +48,15 @@ def share(out: Writer, steps: int, parts: int, step: int = 1) -> tuple[Value, Va
     """Where this task's part of a loop starts and ends, if the loop takes `steps` of `step` each."""
     part = Value("%part", "i64")
     if not steps % parts:
-        start = out.binary("mul", part, integer(steps // parts * step))
-        return start, out.binary("add", start, integer(steps // parts * step))
+        start = out.binary("mul", part, length := integer(steps // parts * step))
+        return start, out.binary("add", start, length)
+
+    def boundary(scaled: Value) -> Value:
+        first = out.binary("udiv", scaled, integer(parts))
+        return first if step == 1 else out.binary("mul", first, integer(step))
+
     scaled = out.binary("mul", part, integer(steps))
-    start, end = (
-        out.binary("udiv", x, integer(parts)) for x in (scaled, out.binary("add", scaled, integer(steps)))
-    )
-    return (
-        (start, end)
-        if step == 1
-        else (out.binary("mul", start, integer(step)), out.binary("mul", end, integer(step)))
-    )
+    return boundary(scaled), boundary(out.binary("add", scaled, integer(steps)))
 
 
 def _highest(index: UOp) -> int:
@@ -57,17 +64,24 @@ def _highest(index: UOp) -> int:
 
 
 class _Renderer:
+    """Has a method for each kind of statement, named after its op."""
+
     def __init__(self, out: Writer, kernel: Kernel, target: Target) -> None:
         self.out, self.target, self.parts = out, target, kernel.parts
         self.lanes = Lanes(index_type="i32" if kernel.largest < 1 << 30 else "i64")
-        self.sums: dict[UOp, Value] = {}
+        self.sums: dict[UOp, Value] = {}  # The current value of each accumulator.
         self.levels: dict[UOp, int] = dict.fromkeys(kernel.buffers, 0)
-        self.floor = 0  # No load is hoisted above this level.
+        # No load is hoisted above this level, since the statements out there may write what it reads.
+        self.floor = 0
 
     # Expressions. An index becomes an Offset, and anything else a Value.
 
     def evaluate(self, *roots: UOp) -> None:
-        """A result is forgotten with its sources, even if it is hoisted: a range may stand for a constant."""
+        """Computes nodes that the open scopes lack.
+
+        A node is remembered only while its sources are, even if its instruction is hoisted further out. In a loop's
+        remainder a range stands for a constant, and the same node has another value elsewhere.
+        """
         for node in toposort(roots, self.out.known):
             result = self.index(node) if node.dtype is dtypes.index else self.expression(node)
             self.bind(node, result, max([result.level, *(self.levels[x] for x in node.src)]))
@@ -87,28 +101,18 @@ class _Renderer:
         if node.op is KernelOp.AFFINE:
             parts = [(out.known[atom], weight) for atom, weight in zip(node.src, node.arg[0])]
             terms = tuple([(value, each * weight) for part, weight in parts for value, each in part.terms])
-            return Offset(
-                terms,
-                node.arg[1] + sum(p.constant * w for p, w in parts),
-                sum(p.stride * w for p, w in parts),
-            )
+            start = node.arg[1] + sum(part.constant * weight for part, weight in parts)
+            return Offset(terms, start, sum(part.stride * weight for part, weight in parts))
         x = self.value(node.src[0])
         if node.op is KernelOp.CLAMP:
-            dtype = node.src[0].dtype
-            x = resize(
-                out, x, f"i{max(int(x.element[1:]), 32 if node.arg < 1 << 31 else 64)}", dtype.is_signed
-            )
-            x = out.call("@llvm.smax", x, integer(0, x.element)) if dtype.is_signed else x
-            x = resize(
-                out,
-                out.call("@llvm.umin", x, integer(node.arg - 1, x.element)),
-                self.lanes.index_type if x.lanes > 1 else "i64",
-                False,
-            )
+            is_signed, bits = node.src[0].dtype.is_signed, 32 if node.arg < 1 << 31 else 64
+            x = resize(out, x, f"i{max(int(x.element[1:]), bits)}", is_signed)
+            x = out.call("@llvm.smax", x, integer(0, x.element)) if is_signed else x
+            x = out.call("@llvm.umin", x, integer(node.arg - 1, x.element))
+            x = resize(out, x, self.lanes.index_type if x.lanes > 1 else "i64", signed=False)
         else:
-            x = out.binary(
-                "udiv" if node.op is KernelOp.FLOORDIV else "urem", x, integer(node.arg, x.element)
-            )
+            opcode = "udiv" if node.op is KernelOp.FLOORDIV else "urem"
+            x = out.binary(opcode, x, integer(node.arg, x.element))
         return Offset(((x, 1),))
 
     def expression(self, node: UOp) -> Value:
@@ -141,7 +145,9 @@ class _Renderer:
     def run(self, statements: Sequence[UOp]) -> None:
         for op, run in groupby(statements, lambda node: node.op):
             nodes = list(run)
-            if op is KernelOp.STORE:  # One may overwrite what another reads.
+            if (
+                op is KernelOp.STORE
+            ):  # Neighbouring stores read first, since one may overwrite another's input.
                 self.evaluate(*(x for node in nodes for x in node.src))
             for node in nodes:
                 getattr(self, op.name.lower())(node)
@@ -166,17 +172,13 @@ class _Renderer:
         self.evaluate(*operands)
         every, width = self.sums[total].at_level(out.level), self.lanes.width
         old = every if every.lanes == width else out.shuffle(every, range(width))
-        new = compute(
-            out,
-            Op.FMA if fused else total.arg.combiner,
-            total.dtype,
-            total.dtype,
-            [*map(self.value, operands), old],
-        )
+        op = Op.FMA if fused else total.arg.combiner
+        new = compute(out, op, total.dtype, total.dtype, [*map(self.value, operands), old])
         if self.lanes.live != self.lanes.width:
             new = out.select(self.lanes.mask, new, old)
         if every.lanes > width:
-            # The partial sums take turns. ACROSS adds halves, so it does not matter which one is first in the end.
+            # The accumulator holds several vectors of partial sums, which take a term in turn: the updated one goes
+            # to the back. ACROSS adds one half to the other, so its result is the same whichever ends up in front.
             padded = out.shuffle(new, [*range(width), *[None] * (every.lanes - width)])
             new = out.shuffle(every, range(width, every.lanes + width), padded)
         self.sums[total] = new
@@ -196,6 +198,7 @@ class _Renderer:
             return write()
 
     def pointers(self, node: UOp, count: int) -> list[Value]:
+        """The addresses that the first `count` pairs of sources give, each a buffer and an offset."""
         self.evaluate(*node.src)
         pairs = zip(node.src[: 2 * count : 2], node.src[1::2])
         return [
@@ -211,12 +214,12 @@ class _Renderer:
         )
         name = self.out.callee(routine, -(-_highest(node.src[6]) // height) * _highest(node.src[7]))
         arguments = [*pointers, rows, depth, *map(integer, strides), adds]
-        self.out.line(f"call void {name}({', '.join(map(str, arguments))})")
+        self.out.line(f"call void {name}({listed(arguments)})")
 
     def stage(self, node: UOp) -> None:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
         name = self.out.callee(tiles.transpose(self.out.functions, node.arg.side))
-        self.out.line(f"call void {name}({', '.join(map(str, arguments))})")
+        self.out.line(f"call void {name}({listed(arguments)})")
 
     @contextmanager
     def between(self, start: Value, end: Value, step: int, trips: float) -> Iterator[Offset]:
@@ -230,6 +233,7 @@ class _Renderer:
                 yield Offset(((counter, 1),))
 
     def steps(self, node: UOp, start: Value, end: Value, live: int, trips: float = 1) -> None:
+        """The iterations of a LOOP from `start` to `end`, in each of which the first `live` lanes have work."""
         out, ranges, lanes = self.out, node.src[0].src, node.arg.lanes
         outside, sums = self.lanes, list(self.sums)
         with self.between(start, end, lanes, trips * max(lanes / self.target.lanes, 1)) as position:
@@ -247,6 +251,7 @@ class _Renderer:
             del self.sums[key]
 
     def loop(self, node: UOp) -> None:
+        """The whole vectors, and then one partial vector for the remainder, which is part 0's if threads share it."""
         out, (kind, lanes) = self.out, node.arg
         self.evaluate(node.src[1])
         count = self.value(node.src[1])
@@ -282,6 +287,6 @@ def render_kernel(
         _Renderer(out, kernel, target).run(kernel.root.src)
         if task:
             return out.finish("kernel", TASK_PARAMETERS)
-        return out.finish("kernel", ", ".join(map(str, pointers)), inlined=may_inline and not out.has_loops)
+        return out.finish("kernel", listed(pointers), inlined=may_inline and not out.has_loops)
 
     return functions.get((kernel, task, task or may_inline), write)

@@ -20,9 +20,8 @@ _DISPATCH_WORK = 5000  # Python's part of any call, in instructions.
 # Sizes count characters. LLVM optimises a thousand in about the time that it takes to set up a module.
 _MODULE_SIZE = 6000
 _SMALLEST_COLD_MODULE = 1500
-_PACE = (
-    0.3  # While Python schedules and renders some kernels, one thread can optimise this share of their text.
-)
+# While Python schedules and renders some kernels, one thread can optimise this share of their text.
+_PACE = 0.25
 _ASSUMED_TRIPS = 16  # Of a loop, before the program is known.
 
 
@@ -44,7 +43,7 @@ def _module(functions: Sequence[Function], optimised: bool) -> Module:
 def _split(functions: Sequence[Function], most: int) -> list[list[Function]]:
     """At most `most` groups, of about equal size and none tiny. The largest comes first."""
     total = sum(sizes := [_size([function]) for function in functions])
-    count, before, groups = min(-(-total // _MODULE_SIZE), most), 0, defaultdict(list)
+    count, before, groups = min(max(total // _MODULE_SIZE, 1), most), 0, defaultdict(list)
     for function, own in zip(functions, sizes):
         groups[(before + own // 2) * count // total].append(function)
         before += own
@@ -102,8 +101,7 @@ class Modules:
                 room -= shares[function]
         if len(cold) < len(left) and _size(cold) < _SMALLEST_COLD_MODULE:
             cold.clear()
-        return [
-            _module(group, optimised)
-            for optimised in (True, False)
-            for group in _split([f for f in left if (f not in cold) == optimised], self._threads)
-        ]
+        # The cold modules are quick and come last, so they even out the threads.
+        hot_groups = _split([f for f in left if f not in cold], self._threads)
+        cold_groups = _split([f for f in left if f in cold], 2 * self._threads)
+        return [*(_module(x, True) for x in hot_groups), *(_module(x, False) for x in cold_groups)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tinyfn.backends.cpu.arithmetic import resize
 from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, entry_of, pointer_at, render_kernel, share
-from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, integer
+from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, integer, listed
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Call, Copy, HostCall, Launch, Loop, Procedure, Program, Step
 from tinyfn.lower.target import Target
@@ -78,9 +78,8 @@ class _Renderer:
         self.starts: dict[Memory, int] = {owner: 0}
         self.rows: dict[Loop, Value] = {}  # The iteration that each open loop is at.
         self.stack: dict[Buffer, Value] = {}
-        self.variables: dict[
-            Buffer, Value
-        ] = {}  # Each holds the address of a buffer that is being handed over.
+        # Where a loop's buffers swap their memory after each iteration, the stack holds the address of each.
+        self.variables: dict[Buffer, Value] = {}
         self.table_size = 0
         self.is_long = False
 
@@ -97,9 +96,8 @@ class _Renderer:
         if not isinstance(memory, Buffer):
             return self.positions[self.owner], self.starts[memory]
         if self.is_local(memory):
-            return self.positions[self.owner], self.starts[self.arena.owners[memory]] + self.arena.offsets[
-                memory
-            ]
+            start = self.starts[self.arena.owners[memory]]
+            return self.positions[self.owner], start + self.arena.offsets[memory]
         return self.positions.setdefault(memory, len(self.positions)), 0
 
     def address(self, memory: Memory) -> Value:
@@ -121,6 +119,7 @@ class _Renderer:
         return out.here(f"getelementptr i8, {self.frame}, i64 {offset}", "ptr")
 
     def table(self, memory: Sequence[Memory]) -> str:
+        """Fills in the table for the next call."""
         self.table_size = max(self.table_size, len(memory))
         for position, each in enumerate(memory):
             self.out.line(f"store {self.address(each)}, ptr {entry_of(self.out, '%table', position)}")
@@ -155,9 +154,8 @@ class _Renderer:
         inner.frame = out.here(
             f"getelementptr [{self.arena.sizes[step]} x i8], {inner.frame}, i64 %worker", "ptr"
         )
-        with out.loop(*share(out, step.length, parts), max(step.length / step.threads, 1)) as inner.rows[
-            step
-        ]:
+        with out.loop(*share(out, step.length, parts), max(step.length / step.threads, 1)) as row:
+            inner.rows[step] = row
             inner.poll_at_times(step)
             inner.run(step.steps, step)
         return _Task(inner.finish("loop"), list(inner.positions), parts, True)
@@ -173,7 +171,7 @@ class _Renderer:
             self.poll()
 
     def start_from_table(self, tasks: Sequence[_Task]) -> None:
-        """Laid out as `tinyfn_run_tasks` reads it. The table costs LLVM a tenth of the time that the calls would."""
+        """The table is laid out as `tinyfn_run_tasks` reads it. It compiles far sooner than a call for each task."""
         out, rows, count = self.out, [], 1
         for function, memory, parts, polls in tasks:
             places = "".join(
@@ -194,7 +192,7 @@ class _Renderer:
     # Steps
 
     def run(self, steps: Sequence[Step], owner: Step | None = None) -> None:
-        """`owner` is the loop or the branch that they belong to."""
+        """`owner` is the loop or branch that the steps belong to. A step that is no task has a method of its name."""
         self.is_long |= bool(self.rows) and len(steps) > _LONG_LOOP
         waiting: list[_Task] = []
         for step in steps:
@@ -219,12 +217,11 @@ class _Renderer:
             self.start_from_table(waiting)
 
     def launch(self, step: Launch) -> None:
-        """Of a kernel that a loop runs on one thread."""
-        program, addresses = self.program, ", ".join([str(self.address(x)) for x in step.buffers])
-        program.kernels[step] = render_kernel(
-            program.functions, step.kernel, program.target, True, not self.is_long
-        )
-        self.out.line(f"call void {self.out.callee(program.kernels[step])}({addresses})")
+        """Calls a kernel directly. It is one that a loop runs on one thread, so it is no task."""
+        program, addresses = self.program, listed(map(self.address, step.buffers))
+        function = render_kernel(program.functions, step.kernel, program.target, True, not self.is_long)
+        program.kernels[step] = function
+        self.out.line(f"call void {self.out.callee(function)}({addresses})")
         if self.polls_after(step):
             self.poll()
 

@@ -1,4 +1,7 @@
-"""The routines behind TILE and STAGE. Strides are arguments, so that most products share a few."""
+"""The routines that multiply (TILE) and transpose (STAGE) in registers.
+
+Strides and lengths are arguments, so that products of many shapes share one routine.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from tinyfn.backends.cpu.writer import (
     constants,
     element_type,
     integer,
+    listed,
     vector,
 )
 from tinyfn.ir.dtypes import DType
@@ -33,11 +37,8 @@ def multiply(functions: Functions, dtype: DType, height: int, columns: int, vect
             pointer = out.offset(row, element, integer(start))
             if start + lanes <= columns:
                 return out.here(f"load {type}, {pointer}, {align}", element, lanes)
-            return out.here(
-                f"call {type} @llvm.masked.load(ptr {align} {pointer.text}, {last}, {type} zeroinitializer)",
-                element,
-                lanes,
-            )
+            operands = f"ptr {align} {pointer.text}, {last}, {type} zeroinitializer"
+            return out.here(f"call {type} @llvm.masked.load({operands})", element, lanes)
 
         def store(row: Value, start: int, value: Value) -> None:
             pointer = out.offset(row, element, integer(start))
@@ -77,7 +78,7 @@ def multiply(functions: Functions, dtype: DType, height: int, columns: int, vect
             }
             for (k, start), total in totals.items():
                 store(targets[k], start, total)
-        function = out.finish("multiply", ", ".join(map(str, arguments)))
+        function = out.finish("multiply", listed(arguments))
         # Callers count each step in depth of each tile as a call. It takes these multiply-adds and loads.
         function.own_work = function.least_work = height * len(starts) + height + len(starts)
         return function
@@ -113,6 +114,6 @@ def transpose(functions: Functions, side: int) -> Function:
             ]
         for k, value in enumerate(rows):
             out.line(f"store {value}, {row(result, result_row, k)}, align 4")
-        return out.finish("transpose", ", ".join(map(str, arguments)))
+        return out.finish("transpose", listed(arguments))
 
     return functions.get(("transpose", side), write)

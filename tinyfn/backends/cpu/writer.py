@@ -1,4 +1,9 @@
-"""Writes the text of an LLVM function. An instruction goes to the outermost loop that has its operands."""
+"""Writes LLVM IR as text, already in SSA form.
+
+LLVM runs no pass that would tidy it, so the writer does two jobs itself. An instruction that an enclosing scope has
+computed is not repeated, and one that does not depend on a loop is hoisted out of it. It also counts how often each
+instruction runs, which tells modules.py what is worth optimising.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +49,11 @@ class Value:
 
     def __str__(self) -> str:
         return self.operand
+
+
+def listed(values: Iterable[Value]) -> str:
+    """As the arguments of a call, or the parameters of a function."""
+    return ", ".join([x.operand for x in values])
 
 
 def element_type(dtype: DType) -> str:
@@ -111,10 +121,9 @@ class Functions:
         """In both texts, the first `@` stands for the name."""
         if definition not in self._known:
             name = "@tinyfn_main" if stem == "main" else f"@{stem}.{len(self.defined)}"
-            self.defined.append(
-                Function(name, declaration.replace("@", name, 1), definition.replace("@", name, 1))
-            )
-            self._known[definition] = self.defined[-1]
+            declared, defined = declaration.replace("@", name, 1), definition.replace("@", name, 1)
+            self._known[definition] = function = Function(name, declared, defined)
+            self.defined.append(function)
         return self._known[definition]
 
 
@@ -183,6 +192,7 @@ class Writer:
         return self.callee(self.functions.external(header))
 
     def start(self, block: str) -> None:
+        """Begins a basic block."""
         self.line(f"{block[1:]}:")
         self.block = block
 
@@ -192,19 +202,15 @@ class Writer:
         return value
 
     def splat(self, x: Value, lanes: int) -> Value:
+        """A scalar, repeated in each lane."""
         if x.lanes == lanes:
             return x
         if x.is_constant:
             return Value(f"splat ({x})", x.element, lanes)
-        first = self.pure(
-            f"insertelement {vector(x.element, lanes)} poison, {x}, i64 0", x.element, lanes, x.level
-        )
-        return self.pure(
-            f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer",
-            x.element,
-            lanes,
-            x.level,
-        )
+        type = vector(x.element, lanes)
+        first = self.pure(f"insertelement {type} poison, {x}, i64 0", x.element, lanes, x.level)
+        spread = f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer"
+        return self.pure(spread, x.element, lanes, x.level)
 
     def lined_up(self, *operands: Value) -> tuple[list[Value], int, int]:
         """The operands with equally many lanes, that number, and the level at which all exist."""
@@ -220,8 +226,6 @@ class Writer:
     def convert(self, opcode: str, x: Value, element: str) -> Value:
         if x.element == element:
             return x
-        if x.is_constant and x.lanes == 1 and opcode == "trunc":
-            return integer(int(x.text), element)
         return self.pure(f"{opcode} {x} to {vector(element, x.lanes)}", element, x.lanes, x.level)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
@@ -229,18 +233,14 @@ class Writer:
         return self.pure(f"select {condition}, {a}, {b}", a.element, lanes, level)
 
     def call(self, function: str, *operands: Value, flags: str = "") -> Value:
-        """Of a pure function, whose result is like its first operand."""
+        """Calls a function without effects, whose result has the type of its first operand."""
         arguments, lanes, level = self.lined_up(*operands)
         first = arguments[0]
-        return self.pure(
-            f"call {first.type} {function}({', '.join(map(str, arguments))}{flags})",
-            first.element,
-            lanes,
-            level,
-        )
+        instruction = f"call {first.type} {function}({listed(arguments)}{flags})"
+        return self.pure(instruction, first.element, lanes, level)
 
     def shuffle(self, a: Value, picks: Sequence[int | None], b: Value | None = None) -> Value:
-        """Lanes of `a` and then of `b`, which is zeros by default."""
+        """Picks lanes by their numbers, which count those of `a` and then those of `b` (zeros by default)."""
         if len(picks) == 1:
             return self.pure(f"extractelement {a}, i32 {picks[0]}", a.element, 1, a.level)
         b = b or Value("zeroinitializer", a.element, a.lanes)
@@ -318,12 +318,8 @@ class Writer:
     ) -> Function:
         header = f"{result.type if result else 'void'} @({parameters})"
         start = f"define internal {header} alwaysinline" if inlined else f"define {header}"
-        lines = [
-            f"{start} nounwind {{\nentry:",
-            *self._allocations,
-            *self._close(),
-            f"ret {result or 'void'}\n}}",
-        ]
+        lines = [f"{start} nounwind {{\nentry:", *self._allocations, *self._close()]
+        lines.append(f"ret {result or 'void'}\n}}")
         function = self.functions.define(stem, f"declare {header}", "\n  ".join(lines))
         function.is_inlined, function.calls = inlined, self._calls
         function.own_work, function.least_work = self._own_work, self._least_work

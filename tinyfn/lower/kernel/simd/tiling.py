@@ -19,9 +19,8 @@ from tinyfn.lower.kernel.simd.schedule import in_loops
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import stored_as, transposed_loops, viewed
 
-_DEPTH_PER_REGISTER = (
-    16  # Of a block that is summed in registers. It keeps a strip in cache, and bounds rounding.
-)
+# Sets the depth of a block that is summed in registers. That keeps a strip in cache, and bounds rounding errors.
+_DEPTH_PER_REGISTER = 16
 _BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
 _SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
@@ -32,14 +31,21 @@ def _left(total: int, block: Index, size: int) -> Index:
     return Index((), size) if not total % size else clamped(block.times(-size).plus(total).node, size + 1)
 
 
-def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
-    """Enough rows that half of the registers hold sums, which hides the latency of each.
+def _usual_height(rows: int, vectors: int, target: Target) -> int:
+    """How many rows of `vectors` sums each a register tile holds. Many sums at once hide each other's latency."""
+    if 8 * vectors <= target.registers // 2:  # Eight rows leave half of the registers for the operands.
+        return 8
+    if (
+        -rows % 6 <= rows // 32
+    ):  # Six rows load less for each multiply-add than four, if the last tile wastes little.
+        return 6
+    return 4
 
-    Six load less for each multiply-add than four, where the last tile does not waste that gain.
-    """
+
+def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
+    """The rows of a register tile. A product with few rows gets a lower one."""
     vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
-    height = 8 if 16 * vectors <= target.registers else 6 if -rows % 6 <= rows // 32 else 4
-    return min(target.knobs.height or height, 1 << (rows - 1).bit_length())
+    return min(target.knobs.height or _usual_height(rows, vectors, target), 1 << (rows - 1).bit_length())
 
 
 def _is_far(node: UOp, target: Target) -> bool:
