@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import ctypes
-import math
 import mmap
 import os
 from dataclasses import replace
@@ -60,8 +59,8 @@ def _built(body, backend, donated=()):
 
 
 def all_cold():
-    """A context in which LLVM optimises nothing. Otherwise only large programs would have cold code."""
-    return mock.patch.multiple(modules, _COLD_SHARE=math.inf, _PACE=0)
+    """A context in which LLVM optimises only what it must. Otherwise only large programs would have cold code."""
+    return mock.patch.multiple(modules, _COLD_SHARE=1e100, _PACE=0)
 
 
 def _run_on_gpu(gpu, body, arguments, knobs):

@@ -8,6 +8,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
+from tinyfn.lower.target import Knobs
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -44,3 +45,23 @@ def test_the_padding_of_a_row_is_not_read(width, low, high, dtype, machine, cold
         (found,) = run_native(body, [x, fill], MACHINES[machine], guard_start=at_start, cold=cold)
         expected = np.sin(np.pad(x, [(0, 0), (low, high)], constant_values=0.5))
         np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_dead_register_of_a_wide_step_is_not_read_in_cold_code(machine):
+    """A step of 32 lanes has 18 live ones, and its mask combines paddings of each axis."""
+
+    def minima(x, fill, i, j):
+        padded = build.pad(x, fill, [(1, 0, 2), (0, 0, 2), (1, 0, 0)])
+        padded = build.pad(padded, fill, [(1, 0, 0), (1, 0, 2), (0, 2, 2)])
+        columns = build.gather(build.permute(padded, (2, 1, 0)), [j, i], (1, 2), (54, 1, 2))
+        return [build.reduce(columns, Op.MIN, (0, 1))]
+
+    arguments = [np.ones((12, 3, 17), np.float32), np.array(5, np.float32), *map(np.array, np.int32([22, 0]))]
+    types = [Type((12, 3, 17), dtypes.float32), Type((), dtypes.float32), *[Type((), dtypes.int32)] * 2]
+    body, knobs = Body.of(minima, types), Knobs(registers=4)
+    for at_start in (False, True):
+        (found,) = run_native(
+            body, arguments, MACHINES[machine], knobs=knobs, guard_start=at_start, cold=True
+        )
+        np.testing.assert_array_equal(found, [5, 5])

@@ -71,7 +71,7 @@ def test_cold_code_gives_the_same_bits():
 
     arguments = [np.random.default_rng(k).normal(size=(37, 37)).astype(np.float32) for k in (0, 1)]
     found = []
-    for share in (0, np.inf):
+    for share in (0, 1e100):
         with mock.patch.multiple(modules, _COLD_SHARE=share, _PACE=0):
             code = compilation_of(function, *arguments).build().code
         results = [np.empty(x.shape, x.dtype) for x in fn.eval_shape(function, *arguments)]

@@ -107,6 +107,8 @@ class Access:
             # With one condition for all lanes, the load is no wider than the live ones. If a whole register of it
             # were dead, LLVM for AVX2 could read that register's memory with no mask at all. A mask that differs
             # between lanes keeps its width: it may be a constant, and LLVM pads a narrow one with the same effect.
+            # At -O0 it drops the mask in more cases still.
+            out.insist_on_optimising()
             is_uniform = mask is not None and mask.lanes == 1
             live = max(self.lanes.live, 2) if is_uniform else count  # One lane would be no vector.
             mask, type = self._mask(mask), vector(element, live)

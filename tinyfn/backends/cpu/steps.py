@@ -6,6 +6,7 @@ part of the arena. Outside loops, consecutive tasks become rows of a constant ta
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -313,6 +314,6 @@ class _Renderer:
     def finish(self, stem: str) -> Function:
         self.out.allocate(8 * self.table_size, "%table")
         function = self.out.finish(stem, TASK_PARAMETERS)
-        if self.is_long:
+        if self.is_long and function.own_work < math.inf:
             function.own_work = 0  # That makes it cold.
         return function

@@ -188,6 +188,9 @@ class Writer:
         self._least_work += times * scope.least * function.least_work
         return function.name
 
+    def insist_on_optimising(self) -> None:
+        self._own_work = math.inf
+
     def external(self, header: str) -> str:
         return self.callee(self.functions.external(header))
 
