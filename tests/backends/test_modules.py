@@ -3,7 +3,6 @@
 import re
 from unittest import mock
 
-import numpy as np
 import pytest
 from checks import fresh_python, same
 from lowered import like
@@ -12,9 +11,8 @@ from native import ON_GPU
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.backends.cpu import compiler, modules
+from tinyfn.backends.cpu import compiler
 from tinyfn.backends.cpu.backend import CpuBackend
-from tinyfn.backends.cpu.executable import Native
 from tinyfn.backends.cpu.host import HOST
 from tinyfn.core.pytree import flatten
 from tinyfn.lower.pipeline import compile
@@ -62,23 +60,6 @@ def test_only_code_that_takes_almost_none_of_the_time_is_cold():
 )
 def test_a_small_kernel_is_optimised_if_it_can_matter(function):
     assert is_optimised("llvm.sqrt", function, like((2000, 2000)), like((64,)))
-
-
-def test_cold_code_gives_the_same_bits():
-    def function(x, w):
-        y = fnp.tanh(x @ w) * x + x
-        return y, fn.nn.softmax(y), fnp.sin(y).sum(0), fnp.maximum(y, 0), y.astype(fnp.bfloat16).T
-
-    arguments = [np.random.default_rng(k).normal(size=(37, 37)).astype(np.float32) for k in (0, 1)]
-    found = []
-    for share in (0, 1e100):
-        with mock.patch.multiple(modules, _COLD_SHARE=share, _PACE=0):
-            code = compilation_of(function, *arguments).build().code
-        results = [np.empty(x.shape, x.dtype) for x in fn.eval_shape(function, *arguments)]
-        Native(code, [], threads=2)([*arguments, *results])
-        found.append((code.objects, [x.tobytes() for x in results]))
-    assert found[0][0] != found[1][0]
-    assert found[0][1] == found[1][1]
 
 
 def many_kernels(x):

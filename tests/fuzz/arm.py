@@ -75,9 +75,13 @@ class _Emulated:
             x[...] = np.frombuffer(written, x.dtype, x.size, offset).reshape(x.shape)
 
 
+def emulating(machine):
+    """A context in which `run_native` runs its code under qemu."""
+    return mock.patch.object(native, "Native", functools.partial(_Emulated, machine))
+
+
 def check(case):
-    machines = {case.schedule.machine: MACHINES[case.seed % len(MACHINES)]}
-    emulated = functools.partial(_Emulated, machines[case.schedule.machine])
-    with mock.patch.object(native, "Native", emulated), mock.patch.dict(native.MACHINES, machines):
-        with native.all_cold() if case.seed % 3 == 2 else contextlib.nullcontext():
-            case.check()
+    machine = MACHINES[case.seed % len(MACHINES)]
+    effort = native.all_cold() if case.seed % 3 == 2 else contextlib.nullcontext()
+    with effort, emulating(machine), mock.patch.dict(native.MACHINES, {case.schedule.machine: machine}):
+        case.check()
