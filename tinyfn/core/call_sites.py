@@ -104,13 +104,13 @@ def _details(name: str, function: Any, args: Sequence[Any], kwargs: dict[str, An
     return Origin(operation=name, mode=str(getattr(mode, "name", mode) or "").lower(), given_nan=given_nan)
 
 
-def _is_library(function: Any) -> bool:
-    """Whether it is an operation of tinyfn's. A transform is none, and nor is the function that one returns."""
-    module = ""
-    while function is not None and not module.startswith(_TRANSFORMS):
-        module = getattr(function, "__globals__", {}).get("__name__", "")
+def is_library(function: Any) -> bool:
+    """Whether it is a function of tinyfn's library, under all its decorators. A transform is not."""
+    modules = []
+    while function is not None:
+        modules += [function.__globals__.get("__name__", "")] if hasattr(function, "__globals__") else []
         function = getattr(function, "__wrapped__", None)
-    return module.startswith("tinyfn.") and not module.startswith(_TRANSFORMS)
+    return bool(modules) and all(x.startswith("tinyfn.") and not x.startswith(_TRANSFORMS) for x in modules)
 
 
 def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> Any:
@@ -120,7 +120,7 @@ def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], na
     # An object such as a `custom_jvp` counts as the function that it wraps.
     called = args[0] if getattr(function, "__name__", "") == "__call__" else function
     opened = None
-    if _is_library(called) and not operation():
+    if is_library(called) and not operation():
         opened = Operation(
             id(users_frame()[0]), _details(name or called.__name__, function, args, kwargs), []
         )

@@ -28,7 +28,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
-from tinyfn.ir.passes.externals import hoist_externals
+from tinyfn.ir.passes.externals import hides_externals, hoist_externals
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
 
@@ -284,8 +284,9 @@ def replay(
     results: Sequence[UOp], values: Mapping[UOp, Array], weak: Sequence[bool] | None = None
 ) -> list[Array]:
     """Computes `results` from the nodes in `values`: at once, or as part of the trace that owns those."""
-    results = hoist_externals(results, values)
     nodes = toposort(results, values)
+    if any(map(hides_externals, nodes)):
+        nodes = toposort(results := hoist_externals(results, values), values)
     inputs = {x: values[x] for node in nodes for x in node.src if x in values}
     inputs.update({x: values[x] for x in results if x in values})
     inputs.update({node: node.arg.holder.array for node in nodes if node.op is Op.EXTERNAL})

@@ -55,7 +55,7 @@ class DType:
         if self.is_bool:
             return bool(value)
         if self.is_inexact:
-            if value in (1, -1):
+            if value in (1, -1) or (type(value) is int and not value):  # Every float type holds these.
                 return complex(value) if self.is_complex else float(value.real)
             if self.bits >= 32 and not self.is_complex and abs(value) < 1e38:
                 return float(self.storage.type(value.real))

@@ -36,7 +36,7 @@ def _elementwise(src: Sources, arg: None) -> Shape:
 
 
 def _reshape(src: Sources, shape: Shape) -> Shape:
-    if math.prod(shape) != src[0].size or min(shape, default=0) < 0:
+    if math.prod(shape) != src[0].size or (shape and min(shape) < 0):
         raise TypeError(
             f"cannot reshape an array of shape {src[0].shape} (size {src[0].size}) "
             f"into shape {shape} (size {math.prod(shape)})."
@@ -52,7 +52,7 @@ def _permute(src: Sources, order: args.Axes) -> Shape:
 
 
 def _expand(src: Sources, arg: args.Expand) -> Shape:
-    if tuple([arg.shape[axis] for axis in arg.axes]) != src[0].shape or min(arg.shape, default=0) < 0:
+    if tuple([arg.shape[axis] for axis in arg.axes]) != src[0].shape or (arg.shape and min(arg.shape) < 0):
         raise TypeError(f"cannot broadcast shape {src[0].shape} to {arg.shape} along axes {arg.axes}.")
     return arg.shape
 

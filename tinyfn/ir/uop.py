@@ -163,7 +163,7 @@ def toposort(roots: Iterable[UOp], stop: Container[UOp] = ()) -> list[UOp]:
         for node in pending[-1]:
             if node not in seen and node not in stop:
                 seen.add(node)
-                if node.src:
+                if not seen.issuperset(node.src):
                     path.append(node)
                     pending.append(iter(node.src))
                     break

@@ -14,15 +14,15 @@ from tinyfn.ir.uop import UOp, toposort
 def hoist_externals(roots: Sequence[UOp], stop: Container[UOp] = ()) -> Sequence[UOp]:
     """The same graph above `stop`, with every EXTERNAL at its top level."""
     nodes = toposort(roots, stop)
-    if not any(map(_hides_externals, nodes)):
+    if not any(map(hides_externals, nodes)):
         return roots
     done = {x: x for x in (*roots, *(x for node in nodes for x in node.src)) if x in stop}
     return rebuild(
-        roots, lambda x, src: _pass_in(x.with_src(src)) if _hides_externals(x) else x.with_src(src), done
+        roots, lambda x, src: _pass_in(x.with_src(src)) if hides_externals(x) else x.with_src(src), done
     )
 
 
-def _hides_externals(node: UOp) -> bool:
+def hides_externals(node: UOp) -> bool:
     return node.op in NESTED and any(Op.EXTERNAL in body.ops for body in node.arg.bodies)
 
 

@@ -92,8 +92,11 @@ class DerivativeTrace(Trace):
         inputs = [x._aval for x in self.arguments]
         results = [d if d in linear else None for d in tangents]
         inlets = list(residuals)
-        if views := [x for x in residuals if x.op in VIEWS]:
-            # Transposition may look through a view, but what a kept one shows is gone by then.
+        # A builder may merge a view with what is built on it, but what a kept view shows is gone by then. So it
+        # becomes a parameter. No builder looks into a slice, except to widen a narrow float.
+        if views := [
+            x for x in residuals if x.op in VIEWS and (x.op is not Op.SHRINK or x.dtype.is_narrow_float)
+        ]:
             new = {x: x for x in residuals} | dict(zip(views, params(views, first=len(self.params))))
             with origins.recording(self.origins):
                 roots = rebuild(roots, UOp.with_src, new)

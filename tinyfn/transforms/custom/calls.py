@@ -15,7 +15,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.args import Callback, Type
 from tinyfn.ir.body import Body
-from tinyfn.ir.flags import merge, omit, pick, unpick
+from tinyfn.ir.flags import Flags, merge, omit, pick, unpick
 from tinyfn.ir.nested import Function, multi_result
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff.derivatives import zero_tangent
@@ -38,6 +38,7 @@ class Call:
     staged: Staged
     tracer: RuleTracer
     from_user: bool
+    is_shared: bool = False  # Its rules depend on types alone, and serve every call with those types.
 
     def checked(self, rule: str, result: Any) -> list[Array]:
         """A rule's own version of the function's result."""
@@ -74,6 +75,7 @@ class ForwardRule:
     def __init__(self, call: Call, jvp: AnyFunction, symbolic: bool) -> None:
         self._call, self._jvp, self._symbolic = call, jvp, symbolic
         self._traced: _Derivatives | None = None
+        self._late: dict[Flags, _Derivatives] = {}  # For a shared call, by which tangents there are.
 
     def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
         """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
@@ -106,7 +108,10 @@ class ForwardRule:
     def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
         call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
         late = Late([*src[:count], *filter(None, tangents), *src[count:]], peek)
-        rule, takes, gives = self._traced or self._trace(list(map(bool, tangents)), late)
+        flags, traces = tuple(map(bool, tangents)), self._late if call.is_shared else {}
+        rule, takes, gives = (
+            self._traced or traces.get(flags) or traces.setdefault(flags, self._trace(flags, late))
+        )
         nodes, token = call.tracer.apply(
             rule, [*src[:count], *_or_zeros(tangents, call.avals, takes)], src[count:]
         )

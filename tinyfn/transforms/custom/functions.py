@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
-from tinyfn.core.devices.mesh import current_scope
-from tinyfn.core.pytree import flatten
+from tinyfn.core.call_sites import is_library
+from tinyfn.core.config import settings
+from tinyfn.core.devices.mesh import current_scope, scope
+from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import Tracer, known, owner, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import cached_property
+from tinyfn.ir.passes.strip import is_plain
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff.forward import instantiate
 from tinyfn.transforms.autodiff.replication import scope_for_rules, with_whole_cotangents
@@ -34,6 +37,7 @@ from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
 from tinyfn.transforms.snapshots import as_of_now
 from tinyfn.transforms.staging import (
     AnyFunction,
+    Staged,
     flatten_arrays,
     positional_names,
     positions,
@@ -41,6 +45,28 @@ from tinyfn.transforms.staging import (
     with_replaced,
     wraps,
 )
+
+_MOST_RECENT = 16
+
+
+def _signature_of(
+    functions: Sequence[AnyFunction], leaves: Sequence[Array], structure: TreeDef, constants: Sequence[Any]
+) -> Hashable:
+    """All that a call's traces depend on. None if they may also read the user's variables, or an argument's value."""
+    top = stack.top
+    if top is None or top.stager is None or top.stager.peek or top.origins.complete or scope.now:
+        return None
+    is_own = all(is_library(x) for x in functions)
+    if not is_own or not all(type(x) is Tracer for x in leaves) or not is_plain(tuple(constants)):
+        return None
+    return (
+        structure,
+        repr(constants),
+        settings.for_tracing,
+        top.derivatives,
+        top.rules,
+        *(x._aval for x in leaves),
+    )
 
 
 class _CustomFunction:
@@ -53,6 +79,7 @@ class _CustomFunction:
         self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
         self._jvp: tuple[AnyFunction, bool] | None = None
         self._vjp: tuple[AnyFunction, AnyFunction] | None = None
+        self._recent: dict[Hashable, tuple[Staged, Custom]] = {}  # Traces that equal calls can share.
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -108,13 +135,15 @@ class _CustomFunction:
         function = with_replaced(self.fun, args, {}, numbers)
         if owner(leaves) is None:
             return function(*structure.unflatten(leaves))
-        avals = [x._aval for x in leaves]
-        staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
-        constants = [args[n] for n in fixed]
+        avals, constants = [x._aval for x in leaves], [args[n] for n in fixed]
         rules = [*(self._jvp or ())[:1], *(self._vjp or ())]
+        signature = _signature_of([self.fun, *rules], leaves, structure, constants)
+        if found := self._recent.get(signature):
+            return found[0].apply(leaves, found[1])
+        staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
         from_user = not all(map(is_library_rule, rules)) or any(map(callable, flatten(constants)[0]))
         tracer = RuleTracer(self.fun, staged, scope_for_rules(staged.body))
-        call = Call(name, structure, avals, staged, tracer, from_user)
+        call = Call(name, structure, avals, staged, tracer, from_user, is_shared=signature is not None)
         forward = self._jvp and ForwardRule(call, functools.partial(self._jvp[0], *constants), self._jvp[1])
         reverse = self._vjp and ReverseRule(
             call, with_replaced(self._vjp[0], args, {}, numbers), functools.partial(self._vjp[1], *constants)
@@ -122,7 +151,9 @@ class _CustomFunction:
         is_ready = not from_user or self._prepare(forward, reverse, leaves)
         staged = tracer.staged
         whole = with_whole_cotangents(reverse, staged.body) if reverse else None
-        result = staged.apply(leaves, Custom(len(leaves), forward, whole, from_user))
+        result = staged.apply(leaves, custom := Custom(len(leaves), forward, whole, from_user))
+        if signature and is_ready and not staged.captured:
+            self._recent = dict([*self._recent.items(), (signature, (staged, custom))][-_MOST_RECENT:])
         # Directly under a derivative, the tangents exist, and the rule need not wait for them.
         if not is_ready:
             for x in flatten(result)[0]:
