@@ -6,10 +6,10 @@ BIN := $(VENV)/bin
 # The GPU that check-device checks: nv, amd or metal.
 GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocminfo),amd,nv))
 EMULATED := $(addprefix test-emulated-,nv amd metal)
-ON_EVERY_BACKEND := tests/backends tests/test_random_programs.py tests/lower/test_random_graphs.py \
-	tests/test_seeded_programs.py \
+ON_EVERY_BACKEND := tests/backends tests/fuzz/test_random_programs.py tests/lower/test_random_graphs.py \
+	tests/fuzz/test_seeded_programs.py \
 	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
-ON_MESHES := $(addprefix tests/sharding/test_,collectives.py errors.py random_layouts.py shard_map.py sharded_jit.py)
+ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py random_layouts.py shard_map.py sharded_jit.py)
 # Four GPUs, each so small that a test can fill it.
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal

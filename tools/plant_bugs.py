@@ -12,7 +12,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 RANDOM = "tests/lower/test_random_graphs.py"
 RULES = "tests/lower/test_simplify.py"
-SLOPES = "tests/transforms/test_elementwise_rules.py"
+SLOPES = "tests/transforms/autodiff/test_elementwise_rules.py"
 
 
 class Bug(NamedTuple):

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-import test_random_programs as programs
+from fuzz import test_random_programs as programs
 
 
 def _tree(rng, depth):

@@ -29,7 +29,7 @@ ARRAY_MODULES = [
 ]
 # JAX has these only to raise, so tests/numpy/test_interchange.py compares them with NumPy.
 NOT_IN_JAX = {"numpy.fromfile", "numpy.fromiter"}
-# These need a mesh or a named axis, so tests/sharding compares them.
+# These need a mesh or a named axis, so tests/transforms/shard compares them.
 ACROSS_DEVICES = ("tinyfn.lax.collectives", "tinyfn.core.placement")
 
 

@@ -1,8 +1,9 @@
 """The first seeds of the fuzzers that write programs on the public API. `make fuzz` runs more."""
 
 import pytest
-from fuzz import decisions, growth
 from native import ON_GPU
+
+from fuzz import decisions, growth
 
 SEEDS = range(6 if ON_GPU else 60)  # An emulated GPU compiles each kernel with g++.
 

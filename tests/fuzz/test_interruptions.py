@@ -1,8 +1,9 @@
 """The first seeds of the programs that are interrupted, or fail to allocate. `make fuzz` runs many more."""
 
 import pytest
-from fuzz import interruptions
 from native import ON_GPU
+
+from fuzz import interruptions
 
 
 @pytest.mark.parametrize("seed", range(4 if ON_GPU else 40))

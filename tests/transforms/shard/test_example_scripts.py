@@ -11,7 +11,7 @@ from checks import close
 from meshes import mpiexec
 from native import EVERYTHING
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def launch(script, processes, devices):
