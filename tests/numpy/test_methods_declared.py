@@ -12,6 +12,6 @@ def test_the_methods_that_array_declares_are_those_that_it_is_given():
     declared = {node.name for node in block.body if isinstance(node, ast.FunctionDef)}
     declared |= {n.id for n in ast.walk(block) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     functions = {name: getattr(member, "fget", member) for name, member in vars(fn.Array).items()}
-    given = {name for name, f in functions.items() if getattr(f, "__module__", "") == "tinyfn.numpy.methods"}
+    given = {name for name, f in functions.items() if "tinyfn.numpy" in getattr(f, "__module__", "")}
     # `x[i] = y` only raises, so a type checker should refuse it.
     assert declared - {"_operator", "_method"} == given - {"__setitem__"}
