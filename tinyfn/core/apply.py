@@ -24,7 +24,7 @@ from tinyfn.ir.args import Callback, Param, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.eval.evaluate import one_result
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.ir.nested import Nested, holds_users, multi_result
+from tinyfn.ir.nested import Nested, has_user_code, multi_result
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.passes.windows import has_large_windows
 from tinyfn.ir.uop import UOp
@@ -138,7 +138,9 @@ def take_token(results: list[Array]) -> list[Array]:
 
 def _calls_user(arg: Nested | Callback) -> bool:
     return (
-        arg.from_user if isinstance(arg, Callback) else any(holds_users(body, Op.CALL) for body in arg.bodies)
+        arg.from_user
+        if isinstance(arg, Callback)
+        else any(has_user_code(body, Op.CALL) for body in arg.bodies)
     )
 
 

@@ -209,9 +209,9 @@ def may_not_return(node: UOp) -> bool:
 
 
 @per_body
-def holds_users(body: Body, op: Op) -> bool:
+def has_user_code(body: Body, op: Op) -> bool:
     """Whether there is, at any depth, a CALL of the user's Python or a FUNCTION with rules that the user wrote."""
     if op not in body.ops:
         return False
     marks = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
-    return any(getattr(x, "from_user", False) for x in marks) or any(holds_users(x, op) for x in body.inner)
+    return any(getattr(x, "from_user", False) for x in marks) or any(has_user_code(x, op) for x in body.inner)

@@ -24,7 +24,7 @@ from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.eval.evaluate import compact, evaluate
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.ir.nested import Map, Nested, holds_users, multi_result
+from tinyfn.ir.nested import Map, Nested, has_user_code, multi_result
 from tinyfn.ir.ops import LOOPS, Op
 from tinyfn.ir.passes.batching import push
 from tinyfn.ir.passes.checks import BOUNDS, DIVISION, NAN, with_checks
@@ -96,7 +96,7 @@ _with_callbacks = functools.lru_cache(maxsize=16)(_slot)
 def _compiled(body: Body, where: Placement) -> Any:
     body, table = without_rules(body), origins.active.table if settings.profiling else None
     lines = table and tuple(map(table.lines.get, body.results))  # A timed program names them.
-    cached = _with_callbacks if holds_users(body, Op.CALL) else _for_eager_use
+    cached = _with_callbacks if has_user_code(body, Op.CALL) else _for_eager_use
     slot = cached(body, where, settings.profiling, lines, meshes_of(body) and current_device())
     if not slot:
         slot.append(compile_body(body, where, Options(timed=settings.profiling, origins=table)))

@@ -28,14 +28,14 @@ def _needs(body: Body, wanted: Flags) -> _Needs:
         if node.op is Op.GET:
             taken[node.src[0]].add(node.arg)
         if node.op in NESTED:
-            needs.nested[node] = live_ends(node, taken[node])
+            needs.nested[node] = live_positions(node, taken[node])
             needs.nodes.update(pick(node.src, needs.nested[node][0]))
         else:
             needs.nodes.update(node.src)
     return needs
 
 
-def live_ends(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
+def live_positions(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
     """The inputs and outputs of a nested node that its `taken` outputs need."""
     arg = node.arg
     outputs = [o in taken for o in range(len(arg.outputs))]

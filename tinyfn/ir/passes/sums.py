@@ -20,7 +20,7 @@ def plus(a: UOp, b: UOp) -> UOp:
     return UOp(Op.ADD, a.dtype, (a, b), ANY_ORDER)
 
 
-def is_free_sum(x: UOp) -> bool:
+def is_any_order_sum(x: UOp) -> bool:
     return x.op is Op.ADD and x.arg == ANY_ORDER
 
 

@@ -13,7 +13,7 @@ from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.flags import omit
 from tinyfn.ir.nested import Nested, Role, multi_result
 from tinyfn.ir.ops import NESTED, VIEWS, Op
-from tinyfn.ir.passes.sums import is_free_sum, is_zero
+from tinyfn.ir.passes.sums import is_any_order_sum, is_zero
 from tinyfn.ir.uop import UOp
 
 _FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
@@ -35,7 +35,7 @@ def is_small_update(node: UOp) -> bool:
 
 def moved_sources(node: UOp) -> Sequence[int] | None:
     """For a node that only adds, masks or moves its operands among zeros: which sources those are."""
-    if is_free_sum(node) or node.op is Op.CONCAT:
+    if is_any_order_sum(node) or node.op is Op.CONCAT:
         return range(len(node.src))
     if node.op in (Op.RESHAPE, Op.PERMUTE, Op.FLIP) or (node.op is Op.PAD and is_zero(node.src[1])):
         return [0]
@@ -71,13 +71,13 @@ def sparse_values(body: Body) -> dict[UOp, int]:
                 found[node] = 0
         elif (parts := moved_sources(node)) is not None:
             dense = sum(node.src[k].size for k in parts if node.src[k] not in found)
-            depth = max(found.get(node.src[k], 0) for k in parts) + is_placement(node)
+            depth = max(found.get(node.src[k], 0) for k in parts) + is_move(node)
             if (not dense or is_small_part(dense, node.size)) and depth <= _MOST_PLACEMENTS:
                 found[node] = depth
     return found
 
 
-def is_placement(node: UOp) -> bool:
+def is_move(node: UOp) -> bool:
     """Of the nodes that have `moved_sources`: whether it changes where they land, and does not only add."""
     return node.op is not Op.ADD and node.op is not Op.SCATTER
 
@@ -95,7 +95,7 @@ def lineage(body: Body, unchanged: bool = False) -> dict[UOp, int]:
             source = node.src[0].src[passed[node.src[0]][node.arg]]
         elif not unchanged and (node.op in (Op.RESHAPE, Op.BARRIER) or is_small_update(node)):
             source = node.src[0]
-        elif not unchanged and is_free_sum(node):
+        elif not unchanged and is_any_order_sum(node):
             source = next((a for a, b in (node.src, node.src[::-1]) if b in sparse_values(body)), None)
         if source in found:
             found[node] = found[source]
@@ -151,7 +151,7 @@ def elements_touched(node: UOp) -> int:
         return node.arg.length * max(map(all_elements_touched, node.arg.bodies))
     if not node.src or node.op in VIEWS or node.op in (Op.GET, Op.BARRIER):
         return 0
-    if is_free_sum(node) or (node.op is Op.WHERE and node.src[0].op is Op.EXPAND):
+    if is_any_order_sum(node) or (node.op is Op.WHERE and node.src[0].op is Op.EXPAND):
         return 0  # Its operands have been counted, and may be mostly zero.
     if node.op is Op.PAD or node.op is Op.CONCAT:
         return sum(x.size for x in node.src if not is_zero(x))

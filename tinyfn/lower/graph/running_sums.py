@@ -19,8 +19,8 @@ from tinyfn.ir.body import Body, param, per_body
 from tinyfn.ir.nested import Nested, Role, results_of, with_bodies
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.passes.scatters import at_blocks, blocks_that_fit
-from tinyfn.ir.passes.sums import is_free_sum, is_zero, plus
-from tinyfn.ir.passes.updates import is_placement, moved_sources, sparse_values
+from tinyfn.ir.passes.sums import is_any_order_sum, is_zero, plus
+from tinyfn.ir.passes.updates import is_move, moved_sources, sparse_values
 from tinyfn.ir.uop import UOp, const, reordered
 
 # The nodes between a sum and one of its terms, outermost first. With each, which of its sources leads on.
@@ -44,7 +44,7 @@ def _terms(root: UOp, sparse: dict[UOp, int]) -> Iterator[_Term]:
             yield term
         if node in sparse:
             for k in moved_sources(node) or ():
-                pending.append(_Term(node.src[k], (*path, (node, k)) if is_placement(node) else path))
+                pending.append(_Term(node.src[k], (*path, (node, k)) if is_move(node) else path))
 
 
 class _Sum(NamedTuple):
@@ -57,13 +57,13 @@ def _sums(body: Body) -> dict[UOp, _Sum]:
     sparse, found = sparse_values(body), {}
     inner: set[UOp] = set()
     for node in reversed(body.nodes):
-        added = [x for x in node.src if x in sparse] if is_free_sum(node) else []
+        added = [x for x in node.src if x in sparse] if is_any_order_sum(node) else []
         if node in sparse:
             terms = [] if node in inner else list(_terms(node, sparse))
             inner.update(node.src[k] for k in moved_sources(node) or ())
             # Only differentiation makes free sums, and loops that sum. Any other value is the user's own.
             nested = {term.node.src[0].op for term in terms if _is_nested(term, sparse)}
-            if nested - {Op.COND} or (nested and is_free_sum(node)):
+            if nested - {Op.COND} or (nested and is_any_order_sum(node)):
                 found[node] = _Sum(None, terms)
         elif added:
             inner.update(added)
@@ -158,7 +158,7 @@ def _with_total(node: UOp, output: int, total: UOp, path: Path, masks: Sequence[
 @per_body
 def with_running_sums(body: Body) -> Body:
     """The same function, but for the order of the sums that differentiation made."""
-    if not body.inner and not any(map(is_free_sum, body.nodes)):
+    if not body.inner and not any(map(is_any_order_sum, body.nodes)):
         return body
     sums, sparse = _sums(body), sparse_values(body)
     if not sums and not body.inner:

@@ -15,7 +15,7 @@ from tinyfn.ir.body import Body, param
 from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.nested import Cond, Nested, Role, Scan, multi_result
 from tinyfn.ir.ops import Op
-from tinyfn.ir.passes.liveness import live_ends
+from tinyfn.ir.passes.liveness import live_positions
 from tinyfn.ir.passes.updates import all_elements_touched, is_small_part
 from tinyfn.ir.uop import UOp, const
 
@@ -56,7 +56,7 @@ def in_chunks(node: UOp, is_linear: Flags) -> tuple[Nested, UOp]:
     arg: Nested = node.arg
     assert is_counted(arg), "separation leaves only counted loops among the linear nodes"
     steps = build.where(node.src[0], node.src[1].apply(Op.MAX, 1), 0)
-    needed, _ = live_ends(node, set(pick(range(len(is_linear)), is_linear)))
+    needed, _ = live_positions(node, set(pick(range(len(is_linear)), is_linear)))
     carried = sum(node.src[i].size for i, o in arg.carries if needed[i] and not is_linear[o])
     touched = all_elements_touched(arg.body)
     if not is_small_part(touched, carried):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tinyfn.ir import build
 from tinyfn.ir.body import Body, params, per_body
-from tinyfn.ir.nested import Nested, Role, bundle, holds_users, multi_result
+from tinyfn.ir.nested import Nested, Role, bundle, has_user_code, multi_result
 from tinyfn.ir.ops import COMPARISONS, NESTED, Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
@@ -28,7 +28,7 @@ class Decided(NamedTuple):
 
 def with_decisions(body: Body) -> Decided | None:
     """None if there is nothing to record, or if the body has callbacks: both functions may run, and would call them."""
-    if holds_users(body, Op.CALL):
+    if has_user_code(body, Op.CALL):
         return None
     room = _FREE_BYTES + sum(x.type.nbytes for x in body.params)
     for in_loops in (True, False):

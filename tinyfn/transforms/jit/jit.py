@@ -25,7 +25,7 @@ from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.assigning import collecting_rarely
-from tinyfn.ir.nested import holds_users
+from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
 from tinyfn.transforms.jit.lowered import Lowered, options_for, trace_completely
@@ -52,7 +52,7 @@ class _Entry:
         self.shortcuts: dict[driver.OnHost, Shortcut] = {}
 
     def suits(self, derivatives: tuple[bool, ...]) -> bool:
-        return derivatives in ((), self.derivatives) or not holds_users(self.staged.body, Op.FUNCTION)
+        return derivatives in ((), self.derivatives) or not has_user_code(self.staged.body, Op.FUNCTION)
 
 
 # The settings and the scope of a recent call, and the shortcut for its signature.
@@ -152,7 +152,7 @@ class Jitted:
         if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry
         else:
-            holds_python = any(holds_users(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+            holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
             self._traces.add(key, entry, weakly_held(key[1]), holds_python)
         return entry
 
