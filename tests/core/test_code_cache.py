@@ -90,7 +90,7 @@ def test_another_setting_misses(lowerings):
     for wide in (False, True) * 2:
         with fn.enable_x64(wide):
             same(afresh(third, 1.0), np.array(1, "f8" if wide else "f4") / 3)
-    assert np.isnan(afresh(fnp.log, X)[1])
+    assert np.isnan(np.asarray(afresh(fnp.log, X))[1])
     for _ in range(2):
         with fn.checked(), pytest.raises(FloatingPointError, match="NaN in log"):
             afresh(fnp.log, X)

@@ -7,7 +7,7 @@ from emulator.settings import ARCHITECTURES
 from emulator.toolchain import CompileError
 
 _KERNEL = re.compile(r"^\s*KERNEL\((\w+), (\d+), (\w+)\)", re.MULTILINE)
-_ASM = re.compile(r'\basm\("([\w.]+) ([^"]*);"(.*?)\);', re.DOTALL)
+_ASM = re.compile(r'\basm\("((?:[\w.]|" #\w+ ")+) ([^"]*);"(.*?)\);', re.DOTALL)
 _OPERAND = re.compile(r'"([=+]?[rf])"\(((?:[^"])*)\)')
 _REGISTERS = {"r": "unsigned", "f": "float"}
 _METAL_INPUTS = {
@@ -31,7 +31,9 @@ def _ptx_call(statement: re.Match[str]) -> str:
         for constraint, value in _OPERAND.findall(constraints)
     ]
     arguments = re.sub(r"%(\d+)", lambda number: operands[int(number[1])], template)
-    return f"ptx::{instruction.replace('.', '_')}({arguments});" + "\n" * statement[0].count("\n")
+    # In a macro, a parameter may be part of the instruction's name, and lines end with a backslash.
+    name = re.sub(r'" #(\w+) "', r"##\1##", instruction).replace(".", "_")
+    return f"ptx::{name}({arguments});" + "".join(re.findall(r"\\?\n", statement[0]))
 
 
 def _metal_input(attribute: re.Match[str]) -> str:

@@ -1,14 +1,15 @@
-"""What the processes of an MPI job tell one another besides their data: that one is stuck, has failed or has left.
+"""Status messages (bulletins) between the processes of an MPI job: that one is stuck, has failed or has exited.
 
-A process is *stuck* when none of its devices can go on until a note comes from another process. If it stays so for a
-while, it tells everyone which notes it awaits, and how many it has sent. Some processes are in a deadlock if each
-awaits only notes that another of them had not sent when it said that it was stuck.
+They serve to detect deadlocks. Before its data, each exchange sends a header (see mpi.py). A process is *stuck* when
+none of its devices can go on until a header comes from another process. If it stays so for a while, it tells everyone
+which headers it awaits, and how many it has sent. Some processes are in a deadlock if each awaits only headers that
+another of them had not sent when it said that it was stuck.
 
-That holds however old their bulletins are. The first of them to go on would need a note that another sent after its
+That holds however old their bulletins are. The first of them to go on would need a header that another sent after its
 bulletin, and so that other went on earlier. A process that is merely slow posts nothing, and so is in no deadlock.
 
 The process that finds a deadlock raises, and so is no longer stuck. It first tells the others what it found, or they
-might never see the circle whole.
+might never see the whole cycle.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from mpi4py import MPI
 
 
 class Route(NamedTuple):
-    """From one device to another. Each is a process, and an ordinal among its devices."""
+    """The way from one device to another. Each end is a process, and an ordinal among that process's devices."""
 
     sender: int
     from_device: int
@@ -29,7 +30,7 @@ class Route(NamedTuple):
     to_device: int
 
 
-Counts = Mapping[Route, int]  # Of notes, since the job began.
+Counts = Mapping[Route, int]  # The number of headers on each route since the job began.
 
 
 class Stuck(NamedTuple):
@@ -81,20 +82,20 @@ class Board:
 
     def post(self, bulletin: Bulletin) -> None:
         with self._lock:
-            self._note(self._index, bulletin)
+            self._record(self._index, bulletin)
             self._sending += [(rank, self._communicator.isend(bulletin, rank)) for rank in self._others]
 
     def read(self) -> None:
-        """Takes in what has come."""
+        """Records the bulletins that have arrived, without waiting for any."""
         with self._lock:
             while self._communicator.Iprobe():
                 status = MPI.Status()
                 bulletin = self._communicator.recv(status=status)
-                self._note(status.Get_source(), bulletin)
+                self._record(status.Get_source(), bulletin)
             if self._sending:
                 self._sending = [(rank, request) for rank, request in self._sending if not request.Test()]
 
-    def _note(self, process: int, bulletin: Bulletin) -> None:
+    def _record(self, process: int, bulletin: Bulletin) -> None:
         self._stuck.pop(process, None)
         if isinstance(bulletin, Stuck):
             self._stuck[process] = bulletin

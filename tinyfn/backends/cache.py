@@ -72,7 +72,7 @@ def _write(path: Path, code: bytes) -> None:
 
 
 def _trim(folder: Path, room: int) -> None:
-    """Keeps the entries that were used last, as far as they fit in `room` bytes."""
+    """Deletes the least recently used entries, until the rest fit in `room` bytes."""
     entries = []
     for name in filter(_OWN_NAME.fullmatch, os.listdir(folder)):
         with contextlib.suppress(OSError):
@@ -89,8 +89,8 @@ def _path(key: str) -> Path:
     return _folder() / hashlib.sha256(key.encode()).hexdigest()
 
 
-# A disk that fails costs only a compilation. These run where no signal handler does, since one that raised a
-# TimeoutError would be taken for a failing disk.
+# Disk errors are ignored, as they cost only a compilation. So reads and writes run `uninterrupted`: otherwise a
+# TimeoutError from the user's signal handler, which is an OSError, would be ignored too.
 
 
 def read(key: str) -> bytes | None:
@@ -101,7 +101,7 @@ def write(key: str, code: bytes) -> None:
     def store() -> None:
         with contextlib.suppress(OSError):
             _write(path, code)
-            # The hash serves as a die, so that short processes share the trimming with no count between them.
+            # Trim at random, by the hash, so that short-lived processes do their share without a common counter.
             if int(path.name, 16) % most < _TRIMS_PER_FILL * _on_disk(_CHECKSUM_BYTES + len(code)):
                 _trim(path.parent, most * 3 // 4)
 

@@ -1,4 +1,4 @@
-"""The structures of dlpack.h. NumPy makes and frees capsules, and they are edited for what it cannot describe."""
+"""DLPack capsules. NumPy makes and frees them, and we edit their fields for dtypes and devices that it lacks."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 
 _CODE_BY_KIND = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _CODE_BY_NAME = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
-_TYPES = {
-    x: (_CODE_BY_NAME.get(x.name, _CODE_BY_KIND.get(x.storage.kind)), x.bits, 1) for x in dtypes.NUMERIC
-}
+_CODES = {x: _CODE_BY_NAME.get(x.name, _CODE_BY_KIND.get(x.storage.kind)) for x in dtypes.NUMERIC}
 # From DLPack 1.0 on, a version, an owner, a deleter and flags come before the tensor.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
@@ -26,7 +24,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class Tensor(ctypes.Structure):
-    """DLTensor."""
+    """The struct DLTensor of dlpack.h."""
 
     _fields_ = (
         ("data", ctypes.c_size_t),
@@ -43,17 +41,17 @@ class Tensor(ctypes.Structure):
 
     def dtype(self) -> DType:
         type = self.code, self.bits, self.lanes
-        for dtype, known in _TYPES.items():
-            if known == type:
+        for dtype, code in _CODES.items():
+            if (code, dtype.bits, 1) == type:
                 return dtype
         raise TypeError(f"from_dlpack: no dtype has DLPack's (code, bits, lanes) of {type}.")
 
     def set_dtype(self, dtype: DType) -> None:
-        self.code, self.bits, self.lanes = _TYPES[dtype]
+        self.code, self.bits, self.lanes = _CODES[dtype], dtype.bits, 1
 
 
 def tensor_in(capsule: Any) -> Tensor:
-    """It is valid for as long as the capsule is."""
+    """The tensor inside a DLPack capsule, as a view that is valid for as long as the capsule is."""
     name = _name_of(capsule)
     return Tensor.from_address(_pointer_in(capsule, name) + _TENSOR_OFFSETS[name])
 

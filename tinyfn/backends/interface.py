@@ -1,4 +1,4 @@
-"""What the driver needs from a device, be it some of the CPU's cores or a GPU."""
+"""What running a program needs from a device, be it some of the CPU's cores or a GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tinyfn.lower.backend import Backend, Code
 
 Buffer = Any  # A dense array in a device's memory.
 Span = Any  # Consecutive bytes of one. It has `nbytes`, and can be sliced.
-# From the operand's bytes into the result's. Given no exchange, it only raises if another device has failed.
+# Runs an exchange between devices, on an operand and a result. Given None, it only raises if a device has failed.
 Exchanger = Callable[[Exchange | None, Span, Span], None]
 
 
@@ -45,7 +45,7 @@ class Processor(Protocol):
         """A copy on this processor, of a buffer on any of the same backend."""
 
     def can_overwrite(self, buffer: Buffer) -> bool:
-        """Whether only references to `buffer` itself lead to its memory."""
+        """Whether `buffer` may be donated: no view or other object shares its memory."""
 
     def load(self, code: Code, functions: Sequence[HostFunction]) -> Launcher:
         """`functions` are those that the program's callbacks refer to by number."""
@@ -54,7 +54,7 @@ class Processor(Protocol):
         """Into this processor's memory, from its own or from another's of the same backend."""
 
     def read(self, span: Span) -> NDArray:
-        """As an array of bytes on the host."""
+        """The contents of `span`, as an array of bytes on the host."""
 
     def receive(self, span: Span, fill: Callable[[NDArray], None]) -> None:
         """Has `fill` write an array of bytes on the host, which ends up in `span`."""

@@ -1,4 +1,4 @@
-"""One run of a program on the devices of this process: their threads, their notes to one another, and its failure."""
+"""Runs a thread for each local device of a mesh, passes messages between them, and stops all if one fails."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from tinyfn.backends.workers import Task, start_all
 from tinyfn.ir.assigning import Assigned
 
 T = TypeVar("T")
-# In place of an exchange's number:
-ENDED = -1  # The sender will take part in no more.
-COPIED = -2  # The sender has the bytes that it was shown.
+# A message carries the number of its exchange, or one of these:
+ENDED = -1  # The sender has finished, and will join no more exchanges.
+COPIED = -2  # The sender has copied the bytes that it was offered, so their owner may reuse them.
 _PATIENCE = 0.1  # Seconds that a device waits before it looks for a deadlock.
 
 
 class _Turn(threading.local):
-    """A library has one order of messages, so programs that use one take turns.
+    """The lock that makes programs take turns at MPI or NCCL, which match messages by their order.
 
     A program that a callback runs is part of its caller's turn, and waits only for those of the other callbacks.
     """
@@ -42,19 +42,19 @@ class OutOfStep(RuntimeError):
 
 
 class Mail:
-    """Devices are known by their positions in the mesh."""
+    """The message queues between this process's devices, for one run. A device is known by its position in the mesh."""
 
     def __init__(self, positions: Sequence[int]) -> None:
         pairs = [(a, b) for a in positions for b in positions]
         self._positions = positions
         self._queues: dict[tuple[int, int], SimpleQueue[Any]] = {pair: SimpleQueue() for pair in pairs}
         self._sent, self._asked = dict.fromkeys(pairs, 0), dict.fromkeys(pairs, 0)
-        self._awaited: dict[int, int] = {}  # Whom each device asked for a note last.
+        self._awaited: dict[int, int] = {}  # The sender that each device last waited for.
         self._ended: set[int] = set()
         self._failed = False
         self._errors: list[BaseException] = []  # The earliest first.
-        # For each device that waits for another process, the notes it awaits.
-        self.abroad: dict[int, Any] = {}
+        # For each device that waits for another process, the messages that it awaits.
+        self.remote_waits: dict[int, Any] = {}
 
     def run(self, tasks: Sequence[Callable[[], T]], linked: bool) -> list[T]:
         """Runs a task for each device at once. If one fails or the caller is interrupted, all stop before this raises.
@@ -120,16 +120,16 @@ class Mail:
             try:
                 number, span = self._queues[sender, receiver].get(timeout=_PATIENCE)
                 break
-            except Empty:  # The others move while it looks, so only a circle that is seen twice is real.
-                if (now := self._circle(receiver)) and now == before:
+            except Empty:  # Other threads run during the search, so a cycle counts only if it is seen twice.
+                if (now := self._wait_cycle(receiver)) and now == before:
                     raise OutOfStep(f"device {sender} of the mesh", expected) from None
                 before = now
         if number != expected:
             raise OutOfStep(f"device {sender} of the mesh", number)
         return span
 
-    def _circle(self, receiver: int) -> dict[int, tuple[int, int]]:
-        """If `receiver` waits for devices that wait in a circle: for each, the sender and which of its notes."""
+    def _wait_cycle(self, receiver: int) -> dict[int, tuple[int, int]]:
+        """If the waits from `receiver` on end in a cycle: each device's sender and message count. Otherwise empty."""
         chain: dict[int, tuple[int, int]] = {}
         while receiver not in chain:
             sender = self._awaited.get(receiver)
@@ -138,12 +138,12 @@ class Mail:
             chain[receiver], receiver = (sender, asked), sender
         return chain
 
-    def waits_abroad(self) -> list[Any]:
-        """What devices wait for from other processes, if no device can go on until some of that comes."""
-        abroad = dict(self.abroad)
-        others = [x for x in self._positions if x not in abroad and x not in self._ended]
+    def blocking_remote_waits(self) -> list[Any]:
+        """What devices await from other processes, if every local device is blocked until some of it comes."""
+        remote_waits = dict(self.remote_waits)
+        others = [x for x in self._positions if x not in remote_waits and x not in self._ended]
         pairs = [(self._awaited.get(receiver, receiver), receiver) for receiver in others]
-        # The devices move while this looks. Counting what was sent last of all errs towards finding that one can.
+        # Other threads run meanwhile. Reading `_sent` after `_asked` errs on the side of "not stuck".
         asked = [self._asked[pair] for pair in pairs]
         is_stuck = all(count > self._sent[pair] for pair, count in zip(pairs, asked))
-        return list(abroad.values()) if is_stuck else []
+        return list(remote_waits.values()) if is_stuck else []

@@ -1,8 +1,8 @@
 """The processes of an MPI job, and the bytes that pass between their devices.
 
-In an exchange, a device sends each of its peers a note and then the bytes, under a tag for that pair of devices. MPI
-keeps such messages in order. A note says which run of a program and which exchange it belongs to, so the bytes of a
-run that was given up are skipped, and never taken for those of the next.
+In an exchange, a device sends each of its peers a header and then the bytes, under a tag for that pair of devices. MPI
+keeps such messages in order. A header says which run of a program and which exchange it belongs to, so the bytes of an
+abandoned run are skipped, and never taken for those of the next.
 """
 
 from __future__ import annotations
@@ -27,16 +27,16 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 T = TypeVar("T")
 MOST_DEVICES = 64  # In one process. A tag names a pair of them, and MPI promises 32,767 tags.
 _MOST_BYTES = 1 << 30  # In one message, since a count is a C int.
-_EVERYONES = -3  # In place of an exchange's number.
+_ALL_GATHER = -3  # Stands for an exchange's number in `Job.everyones`.
 _NO_BYTES = np.empty(0, np.uint8)
 _LOOK_SECONDS = 0.05  # How often a device that waits reads the bulletins,
 _STUCK_SECONDS = 0.5  # and after how long it posts one. Neither decides whether there is a deadlock.
 
 
-class _Note(NamedTuple):
-    run: int  # Among those that the two processes have begun together.
+class _Header(NamedTuple):
+    run: int  # Counts the runs of programs that the two processes have begun together.
     number: int  # Of the exchange.
-    nbytes: int  # That follow.
+    nbytes: int  # Of the data that follows.
 
 
 class _Channel:
@@ -46,11 +46,10 @@ class _Channel:
         self._world, self.process = world, other.process
         self.outward = Route(own.process, own.ordinal, other.process, other.ordinal)
         self.inward = Route(other.process, other.ordinal, own.process, own.ordinal)
-        self._tag_out, self._tag_in = (
-            route.from_device * MOST_DEVICES + route.to_device for route in (self.outward, self.inward)
-        )
-        self.sent = self.heard = 0  # Counts of notes.
-        self._note: _Note | None = None  # It has been heard, and its bytes are the next to come.
+        self._tag_out = own.ordinal * MOST_DEVICES + other.ordinal
+        self._tag_in = other.ordinal * MOST_DEVICES + own.ordinal
+        self.sent = self.heard = 0  # Counts of headers.
+        self._header: _Header | None = None  # One that has arrived, and whose data is next to be received.
         self._requests: list[Any] = []  # They keep their buffers alive, also after their run has failed.
 
     def _start(self, start: Callable[..., Any], data: NDArray, tag: int) -> None:
@@ -62,20 +61,20 @@ class _Channel:
         self._start(self._world.Isend, data, self._tag_out)
         self.sent += 1
 
-    def next_note(self, run: int) -> _Note | None:
-        """The first note from `run` or a later one, if it has come. It stays the next until `receive`."""
-        while self._note is None or self._note.run < run:
-            if self._note is not None:
-                self.receive(np.empty(self._note.nbytes, np.uint8))
+    def next_header(self, run: int) -> _Header | None:
+        """The next header, if it has arrived, skipping runs before `run`. It stays the next until `receive`."""
+        while self._header is None or self._header.run < run:
+            if self._header is not None:
+                self.receive(np.empty(self._header.nbytes, np.uint8))
             if not self._world.Iprobe(self.process, self._tag_in):
                 return None
-            self._world.Recv(words := np.empty(len(_Note._fields), np.int64), self.process, self._tag_in)
-            self._note, self.heard = _Note(*words.tolist()), self.heard + 1
-        return self._note
+            self._world.Recv(words := np.empty(len(_Header._fields), np.int64), self.process, self._tag_in)
+            self._header, self.heard = _Header(*words.tolist()), self.heard + 1
+        return self._header
 
     def receive(self, data: NDArray) -> None:
         self._start(self._world.Irecv, data, self._tag_in)
-        self._note = None
+        self._header = None
 
     def is_done(self) -> bool:
         """Whether all that was started has been sent and received."""
@@ -85,7 +84,7 @@ class _Channel:
 
 
 class Job:
-    """An uncaught exception aborts the job. A process that fails or exits says so, and whoever waits for it raises."""
+    """An MPI job. An uncaught exception aborts it. If a process fails or exits, whoever waits for it raises."""
 
     def __init__(self) -> None:
         self._world, self._board = MPI.COMM_WORLD.Dup(), Board(MPI.COMM_WORLD.Dup())
@@ -98,20 +97,18 @@ class Job:
             atexit.register(self._leave, os.getpid())
 
     def everyones(self, value: Any) -> list[Any]:
-        """Each process's value. MPI's own gather could neither be interrupted, nor be seen to be in a deadlock."""
+        """Gathers `value` from each process. MPI's own allgather cannot be interrupted, and would hide a deadlock."""
         others = [Seat(index, 0, None) for index in range(self.count) if index != self.index]
         own, mail = Seat(self.index, 0, None), Mail([0])
         sends = dict.fromkeys(others, np.frombuffer(pickle.dumps(value), np.uint8))
-        trade = functools.partial(self.trade, mail, 0, own, _EVERYONES, sends, dict.fromkeys(others))
+        trade = functools.partial(self.trade, mail, 0, own, _ALL_GATHER, sends, dict.fromkeys(others))
         [received] = mail.run(self.begin([seat.process for seat in others], [trade]), linked=True)
         values = [pickle.loads(received[seat].tobytes()) for seat in others]
         return [*values[: self.index], value, *values[self.index :]]
 
-    def allow_for(self, devices: int) -> None:
-        if devices > MOST_DEVICES:
-            raise ValueError(
-                f"a process of an MPI job can have {MOST_DEVICES} devices, but one has {devices}."
-            )
+    def check_device_count(self, count: int) -> None:
+        if count > MOST_DEVICES:
+            raise ValueError(f"a process of an MPI job can have {MOST_DEVICES} devices, but one has {count}.")
 
     def _abort(self, *exception: Any) -> None:
         print(f"tinyfn: process {self.index} failed, which ends the job.", file=sys.stderr)
@@ -137,15 +134,15 @@ class Job:
         return runs
 
     def begin(self, processes: Iterable[int], tasks: Sequence[Callable[..., T]]) -> list[Callable[..., T]]:
-        """Counts a program that these other processes also run. If one of its tasks fails, they are told."""
+        """Starts a run that `processes` also take part in. Returns `tasks`, wrapped to tell them of a failure."""
         runs = self._count_run(processes)
-        return [functools.partial(self._watched, runs, task) for task in tasks]
+        return [functools.partial(self._reporting_failure, runs, task) for task in tasks]
 
     def give_up(self, processes: Iterable[int], error: BaseException) -> None:
-        """In place of `begin`, for a program that could not start."""
+        """Called in place of `begin` if a run could not start, so that `processes` do not wait for it."""
         self._post_failure(self._count_run(processes), error)
 
-    def _watched(self, runs: Mapping[int, int], task: Callable[..., T], *arguments: Any) -> T:
+    def _reporting_failure(self, runs: Mapping[int, int], task: Callable[..., T], *arguments: Any) -> T:
         try:
             return task(*arguments)
         except BaseException as error:
@@ -168,7 +165,7 @@ class Job:
         sends: Mapping[Seat, NDArray],
         receives: Mapping[Seat, NDArray | None],
     ) -> dict[Seat, NDArray]:
-        """Exchange `number` with devices of other processes, which both mappings name.
+        """Carries out exchange `number` with devices of other processes. Both mappings name the same devices.
 
         Fills and returns the arrays of bytes in `receives`. None stands for a new one, of whatever size is sent.
         """
@@ -177,34 +174,34 @@ class Job:
         self._read_bulletins(runs, channels.values(), {})
         for seat, channel in channels.items():
             channel.send(runs[seat.process], number, sends[seat])
-        # A peer's bytes are taken as soon as its note comes, so only a wait for a note can be part of a deadlock.
+        # A peer's bytes are taken as soon as its header comes, so only a wait for a header can be part of a deadlock.
         unheard, began = dict(channels), time.monotonic()
         looked = began
         while True:
             for seat, channel in list(unheard.items()):
-                if note := channel.next_note(runs[seat.process]):
-                    data = np.empty(note.nbytes, np.uint8) if receives[seat] is None else receives[seat]
+                if header := channel.next_header(runs[seat.process]):
+                    data = np.empty(header.nbytes, np.uint8) if receives[seat] is None else receives[seat]
                     assert data is not None
-                    if note != (runs[seat.process], number, data.nbytes):
-                        raise OutOfStep(f"process {seat.process}", note.number)
+                    if header != (runs[seat.process], number, data.nbytes):
+                        raise OutOfStep(f"process {seat.process}", header.number)
                     channel.receive(data)
                     received[seat] = data
                     del unheard[seat]
             if all([channel.is_done() for channel in channels.values()]) and not unheard:
-                mail.abroad.pop(position, None)
+                mail.remote_waits.pop(position, None)
                 return received
             mail.check()
             if (now := time.monotonic()) - looked > _LOOK_SECONDS:
                 looked, awaited = now, {channel.inward: channel.heard + 1 for channel in unheard.values()}
                 self._read_bulletins(runs, channels.values(), awaited)
-                mail.abroad.pop(position, None)
+                mail.remote_waits.pop(position, None)
                 if awaited and now - began > _STUCK_SECONDS:
-                    mail.abroad[position] = awaited
+                    mail.remote_waits[position] = awaited
                     self._look_for_deadlock(mail, number)
-            os.sched_yield()  # MPI's own wait also spins, but neither lets others use the core nor can be called off.
+            os.sched_yield()  # MPI's own wait spins too, but it keeps the core and cannot be cancelled.
 
     def _read_bulletins(self, runs: Sequence[int], channels: Iterable[_Channel], awaited: Counts) -> None:
-        """Raises if a peer has given up this run, or has left without sending a note that is awaited."""
+        """Raises if a peer has given up this run, or has left without sending a header that is awaited."""
         board = self._board
         board.read()
         for process in {channel.process for channel in channels} if board.failures else ():
@@ -217,7 +214,7 @@ class Job:
                 raise OutOfStep(f"process {route.sender}", ENDED)
 
     def _look_for_deadlock(self, mail: Mail, number: int) -> None:
-        awaited = {route: count for each in mail.waits_abroad() for route, count in each.items()}
+        awaited = {route: count for each in mail.blocking_remote_waits() for route, count in each.items()}
         if awaited and (others := self._board.deadlock(Stuck(awaited, self._sent()))):
             raise OutOfStep(f"processes wait for one another in a circle: process {min(others)}", number)
 

@@ -1,6 +1,6 @@
 """Runs one program on every device of a mesh at once, and carries out its exchanges.
 
-Each device of this process has a Python thread. A sender shows where its bytes are, and the receiver copies them.
+Each device of this process has a Python thread. A sender posts where its bytes are, and the receiver copies them.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ import numpy as np
 
 from tinyfn.backends.interface import Exchanger, Processor, Span
 from tinyfn.backends.mail import COPIED, Mail
-from tinyfn.ir.args import Across, Exchange, NamedAxis
+from tinyfn.ir.args import Across, Collective, Exchange, NamedAxis
 
 T = TypeVar("T")
 Transfers = Sequence[tuple[int, Span]]  # With the position in the mesh of the device at the other end.
 
 
 class Seat(NamedTuple):
-    """A device of a mesh."""
+    """A device of a mesh, as the backends know it."""
 
     process: int
     ordinal: int  # Among its process's devices.
@@ -28,9 +28,9 @@ class Seat(NamedTuple):
 
 
 class Link(Protocol):
-    """A library that moves bytes between some of the devices."""
+    """A library, MPI or NCCL, that moves bytes between the devices that it `reaches`."""
 
-    needs_everyone: bool  # Its transfers name every device along the axis, if only with no bytes.
+    needs_everyone: bool  # Whether a transfer must list every device along the axis, even with no bytes.
 
     def reaches(self, position: int) -> bool: ...
 
@@ -44,24 +44,21 @@ class Team:
         self._seats, self._link = seats, link
         self.local = [position for position, seat in enumerate(seats) if seat.processor]
         grid = np.arange(len(seats)).reshape([axis.size for axis in axes])
-        lines = {
-            axis: np.moveaxis(grid, k, -1).reshape(-1, axis.size).tolist() for k, axis in enumerate(axes)
-        }
-        self._peers = {(axis, position): line for axis in axes for line in lines[axis] for position in line}
+        self._peers: dict[tuple[NamedAxis, int], list[int]] = {}  # The devices along an axis from a position.
+        for k, axis in enumerate(axes):
+            for line in np.moveaxis(grid, k, -1).reshape(-1, axis.size).tolist():
+                self._peers.update({(axis, position): line for position in line})
 
     def run(self, tasks: Sequence[Callable[[Exchanger], T]]) -> list[T]:
         """Runs a task for each local device. If one fails, the others stop."""
         mail = Mail(self.local)
-        bound = [
-            functools.partial(task, functools.partial(self._exchange, mail, position))
-            for position, task in zip(self.local, tasks)
-        ]
+        exchangers = [functools.partial(self._exchange, mail, position) for position in self.local]
+        bound = [functools.partial(task, exchanger) for task, exchanger in zip(tasks, exchangers)]
         return mail.run(bound, linked=self._link is not None)
 
-    def _transfers(
-        self, position: int, what: Exchange, operand: Span, result: Span
-    ) -> tuple[Transfers, Transfers]:
-        kind, axis, sources = what.collective
+    def _transfers(self, position: int, what: Collective, operand: Span, result: Span) -> Sequence[Transfers]:
+        """What the device at `position` sends, and what it receives."""
+        kind, axis, sources = what
         peers = self._peers[axis, position]
         if kind is Across.PERMUTE:
             own = peers.index(position)
@@ -76,26 +73,26 @@ class Team:
         return sends, [(peer, result[row]) for peer, row in zip(peers, rows)]
 
     def _exchange(
-        self, mail: Mail, position: int, what: Exchange | None, operand: Span, result: Span
+        self, mail: Mail, position: int, exchange: Exchange | None, operand: Span, result: Span
     ) -> None:
         mail.check()
-        if what is None:
+        if exchange is None:
             return
-        sends, receives = self._transfers(position, what, operand, result)
+        sends, receives = self._transfers(position, exchange.collective, operand, result)
         processor, link = self._seats[position].processor, self._link
         assert processor
-        near_sends, near_receives = ([x for x in each if x[0] in self.local] for each in (sends, receives))
-        for peer, span in near_sends:
-            mail.put(position, peer, what.number, span)
-        shown = [mail.get(peer, position, what.number) for peer, _ in near_receives]
-        for (peer, span), source in zip(near_receives, shown):
+        local_sends, local_receives = ([x for x in each if x[0] in self.local] for each in (sends, receives))
+        for peer, span in local_sends:
+            mail.put(position, peer, exchange.number, span)
+        offered = [mail.get(peer, position, exchange.number) for peer, _ in local_receives]
+        for (peer, span), source in zip(local_receives, offered):
             if not (link and link.reaches(peer)):
                 processor.copy(span, source)
         if link:
             linked = ([x for x in each if link.reaches(x[0])] for each in (sends, receives))
-            link.transfer(mail, position, what.number, *linked)
-        # Only now: while one GPU waits in NCCL for another, allocating on it can block that other.
-        for peer, _ in near_receives:
+            link.transfer(mail, position, exchange.number, *linked)
+        # Release the peers last. While one GPU waits in NCCL for another, allocating on it can block that other.
+        for peer, _ in local_receives:
             mail.put(position, peer, COPIED)
-        for peer, _ in near_sends:
+        for peer, _ in local_sends:
             mail.get(peer, position, COPIED)

@@ -1,4 +1,4 @@
-"""What happened when, while the profiler is on. Backends add to it."""
+"""The profiler's record of what ran when. Backends add to it while the profiler is on."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ class Timeline:
         with self._lock:
             self._sums[id(steps)] = steps, totals + self._sums.get(id(steps), (steps, 0))[1]
             self.room -= len(runs)
-            self._logs += [(steps, _thread.device, runs.copy())] * bool(len(runs))
+            if len(runs):
+                self._logs.append((steps, _thread.device, runs.copy()))
 
     def unpack(self) -> None:
         for steps, totals in self._sums.values():
@@ -62,11 +63,11 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-recording: list[Timeline] = []  # One, or none.
+recording: list[Timeline] = []  # Holds the timeline while the profiler is on, and is empty otherwise.
 
 
 def now() -> int:
-    """On the clock that native code reads."""
+    """The time in nanoseconds, on the clock that native code reads."""
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
@@ -76,7 +77,7 @@ def on_device(name: str) -> Assigned[str]:
 
 @contextmanager
 def on_host(category: str, name: str) -> Iterator[None]:
-    """The block is an event of this Python thread."""
+    """Records the `with` block as an event on this Python thread's track."""
     start = now()
     try:
         yield

@@ -33,9 +33,8 @@ def make_array_from_single_device_arrays(
             f"each of {devices}, but got {[(x._aval, x.device) for x in blocks.values()]}."
         )
     buffers = [moved(blocks[device]._stored(), SingleDeviceSharding(device)).blocks[0] for device in devices]
-    return Array(
-        blocks[devices[0]]._aval._replace(shape=tuple(shape)), Placed(sharding, tuple(shape), buffers)
-    )
+    aval = blocks[devices[0]]._aval._replace(shape=tuple(shape))
+    return Array(aval, Placed(sharding, aval.shape, buffers))
 
 
 def make_array_from_callback(
@@ -52,10 +51,8 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
     caller = "make_array_from_process_local_data"
     leaves, structure = flatten_sorted(local_data)
     shapes = broadcast_prefix(global_shape, structure, f"{caller}: global_shape", _is_shape)
-    shardings = [
-        to_sharding(x, f"{caller}: sharding")
-        for x in broadcast_prefix(sharding, structure, f"{caller}: sharding")
-    ]
+    places = broadcast_prefix(sharding, structure, f"{caller}: sharding")
+    shardings = [to_sharding(x, f"{caller}: sharding") for x in places]
     return structure.unflatten(map(_from_local, shardings, map(as_array, leaves), shapes))
 
 
@@ -71,9 +68,8 @@ def _from_local(sharding: Sharding, x: Array, shape: Sequence[int] | None) -> Ar
     parts = [sharding.num_devices // size for size in sharding.shard_shape(probe)]
     inferred = [n * count // len(own) for n, count, own in zip(x.shape, parts, starts)]
     whole = tuple(inferred if shape is None else shape)
-    if len(whole) != x.ndim or any(
-        n not in (local, guess) for n, local, guess in zip(whole, x.shape, inferred)
-    ):
+    fits = all(n in (local, guess) for n, local, guess in zip(whole, x.shape, inferred))
+    if len(whole) != x.ndim or not fits:
         raise ValueError(
             f"local data of shape {x.shape} does not fit the global shape {whole} under {sharding}."
         )

@@ -33,12 +33,12 @@ P = ParamSpec("P")
 
 
 def constrained(x: Array, sharding: Sharding, what: str) -> Array:
-    """`x` laid out by a program on the sharding's devices."""
+    """`x` under a sharding constraint: a program on the sharding's devices moves its blocks."""
     return apply(collectives.shard, x, sharding._constraint(x.shape, what), weak=x._aval.weak)
 
 
 def placed(x: Array, place: Any, what: str) -> Array:
-    """A traced array stays on the devices of its program, so only a mesh can affect it."""
+    """`x` on a device or under a sharding. A tracer stays on its program's devices, so only a mesh affects it."""
     sharding = to_sharding(place, what)
     sharding._constraint(x.shape, what)
     if isinstance(x, Tracer):
@@ -96,7 +96,7 @@ def _where_divisible(x: Array, place: Any, what: str) -> Array:
 
 
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
-    """`x`, which has this layout here, as does its cotangent. None leaves a subtree to the compiler.
+    """Constrains the layout of `x` at this point, and that of its cotangent. None leaves a subtree to the compiler.
 
     While tracing, an axis that does not divide evenly between its devices is left to the compiler too.
     """
@@ -104,7 +104,7 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 
 
 def placed_like(x: Array, model: Any) -> Array:
-    """A new array goes where a committed one of its shape is, as an optimiser's state follows its weights."""
+    """`x` under the sharding of `model`, if that is committed and of its shape. So Adam's state follows its weights."""
     follows = isinstance(model, Array) and model.committed and model.shape == x.shape
     return placed(x, model.sharding, "the array") if follows and not isinstance(x, Tracer) else x
 
@@ -144,7 +144,7 @@ def block_until_ready(x: Any) -> Any:
 
 
 class _TypeOfValue(ShapeDtypeStruct):
-    """It describes a value that exists, so it always has a sharding."""
+    """The type of a value that exists, which therefore always has a sharding."""
 
     @property
     def sharding(self) -> Sharding:

@@ -1,4 +1,4 @@
-"""What each collective means. One belongs to the nearest MAP around it that has its axis."""
+"""Builds collectives, and defines their transposes and results. Each belongs to the nearest MAP over its axis."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp, const
 
-_UNIFORM = (Across.SUM, Across.GATHER)
-_LOCAL = (Across.SHARE, Across.SUM_BACK, Across.SHARE_BACK)
+_UNIFORM = (Across.SUM, Across.GATHER)  # Every member gets the same result.
+_LOCAL = (Across.SHARE, Across.SUM_BACK, Across.SHARE_BACK)  # A member's result needs only its own operand.
 _TRANSPOSES = {
     Across.GATHER: Across.SCATTER,
     Across.SCATTER: Across.GATHER,
@@ -23,6 +23,7 @@ _TRANSPOSES = {
 
 
 def across(x: UOp, kind: Across, axis: NamedAxis, sources: Axes = (), unless: Sequence[UOp] = ()) -> UOp:
+    """A collective of `x` over `axis`. It becomes the identity if any value in `unless` varies over that axis."""
     return UOp(Op.COLLECTIVE, x.dtype, (x, *unless), Collective(kind, axis, sources))
 
 
@@ -58,7 +59,7 @@ def meshes_of(body: Body) -> tuple[Any, ...]:
 
 
 def is_marker(node: UOp) -> bool:
-    """Whether `node` is there only for its transpose."""
+    """Whether `node` is an identity that exists only for its transpose (see transforms/autodiff/replication.py)."""
     return node.op is Op.COLLECTIVE and node.arg.kind in (Across.SUM_BACK, Across.SHARE_BACK)
 
 
@@ -74,7 +75,7 @@ def transposed(node: UOp, cotangent: UOp) -> UOp:
 
 
 def on_stack(node: UOp, members: UOp) -> UOp:
-    """Each member's result, from each member's operand. Both are stacked along a first axis."""
+    """Computes a collective on one device, as vmap does. The operands and results of all members are stacked."""
     kind, axis, sources = node.arg
     shape = (axis.size, *node.shape)
     match kind:

@@ -17,6 +17,7 @@ def whole(ndim: int) -> Layout:
 
 
 def ways(axes: Iterable[NamedAxis]) -> int:
+    """The number of parts into which these mesh axes split a dimension."""
     return math.prod(axis.size for axis in axes)
 
 
@@ -29,12 +30,12 @@ def axes_in(layout: Layout) -> MeshAxes:
 
 
 def without(layout: Layout, dropped: Sequence[NamedAxis]) -> Layout:
-    """Also without the axes that split a dropped one's parts further."""
+    """`layout` without the `dropped` mesh axes, nor the later axes of a dimension, which subdivide their parts."""
     return tuple([axes[: next((k for k, a in enumerate(axes) if a in dropped), None)] for axes in layout])
 
 
 def rows_of(x: UOp, dimension: int, count: int, outer: int = 1) -> UOp:
-    """`x` cut along a dimension into `count` parts, which are stacked. Each of `outer` runs is cut alike."""
+    """Splits a dimension into `count` parts and stacks them. With `outer`, each part takes from that many runs."""
     before, extent, after = x.shape[:dimension], x.shape[dimension], x.shape[dimension + 1 :]
     cut = build.reshape(x, (*before, outer, count, extent // count // outer, *after))
     return build.reshape(build.moveaxis(cut, dimension + 1, 0), (count, *before, extent // count, *after))

@@ -1,6 +1,6 @@
-"""Which axes of an operation can be split between devices, written as the labels of an einsum.
+"""Which axes of an operation can be split, between devices or into blocks, written as the labels of an einsum.
 
-Axes with one label are split alike. One with None stays whole. A label that the result lacks is reduced.
+Axes with the same label are split alike. An axis with None stays whole. A label that the result lacks is reduced.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ Labelled = Sequence[int | None]
 class Labels(NamedTuple):
     operands: Sequence[Labelled]
     result: Labelled
-    counting: Mapping[int, int] = {}  # The starts that just count along one of their own axes, and that axis.
+    # The index operands of a gather or scatter that are an iota: each one's position, and the axis it counts along.
+    counting: Mapping[int, int] = {}
 
 
 def _except(ndim: int, kept_whole: Container[int] = ()) -> list[int | None]:
@@ -36,14 +37,13 @@ def _counted_axis(start: UOp, extent: int) -> int | None:
     if not fitting:
         return None
     (values,) = evaluate(Body((), [start]), [])
-    return next(
-        (axis for axis in fitting if (np.moveaxis(values, axis, -1) == np.arange(extent)).all()), None
-    )
+    counting = (axis for axis in fitting if (np.moveaxis(values, axis, -1) == np.arange(extent)).all())
+    return next(counting, None)
 
 
 def _indexed(node: UOp, constants: Container[UOp]) -> Labels:
-    """Where block k is always in row k, as under a vmap, rows and blocks can be split together."""
-    x, first = node.src[0], 1 + (node.op is Op.SCATTER)
+    """A gather or scatter. If index k always reaches row k, as under vmap, rows and indices are split together."""
+    x, first = node.src[0], 2 if node.op is Op.SCATTER else 1
     starts, rank = node.src[first:], node.src[first].ndim
     sizes = node.arg.sizes if node.op is Op.GATHER else node.src[1].shape[rank:]
     within = [None if axis in node.arg.axes else rank + axis for axis in range(x.ndim)]
@@ -61,13 +61,13 @@ def _indexed(node: UOp, constants: Container[UOp]) -> Labels:
 
 def _collective(node: UOp) -> Labels:
     ndim, kind = node.src[0].ndim, node.arg.kind
-    own = _except(ndim, [0] * (kind in (Across.SCATTER, Across.ALL_TO_ALL)))
-    result = [None, *own] if kind is Across.GATHER else own[kind is Across.SCATTER :]
+    own = _except(ndim, [0] if kind in (Across.SCATTER, Across.ALL_TO_ALL) else [])
+    result = {Across.GATHER: [None, *own], Across.SCATTER: own[1:]}.get(kind, own)
     return Labels([own, *([None] * x.ndim for x in node.src[1:])], result)
 
 
 def labels_of(node: UOp, constants: Container[UOp]) -> Labels:
-    """For any first-order operation but RESHAPE. `constants` can be evaluated with no arguments."""
+    """The labels of any op that has no body, but RESHAPE. `constants` are the nodes that depend on no argument."""
     op, arg, x = node.op, node.arg, node.src[0]
     if op in ELEMENTWISE:
         return Labels([range(node.ndim)] * len(node.src), range(node.ndim))
@@ -79,10 +79,8 @@ def labels_of(node: UOp, constants: Container[UOp]) -> Labels:
         case Op.REDUCE:
             return Labels([range(x.ndim)], [axis for axis in range(x.ndim) if axis not in arg.axes])
         case Op.CONTRACT:
-            operands = [
-                [k if k in arg.out or not node.dtype.is_bool else None for k in each] for each in arg[:2]
-            ]
-            return Labels(operands, arg.out)
+            can_sum = not node.dtype.is_bool
+            return Labels([[k if can_sum or k in arg.out else None for k in x] for x in arg[:2]], arg.out)
         case Op.WINDOW:
             own = _except(x.ndim, [arg.axis])
             return Labels([own], [*own[: arg.axis], None, *own[arg.axis :]])

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.gpu.bindings import build_with, checked, prelude_of
 from tinyfn.backends.workers import uninterrupted
 from tinyfn.ir.dtypes import bfloat16, float16
 from tinyfn.lower.target import MatrixUnit, Simt, Target
@@ -40,11 +39,10 @@ class Compiler:
     def __init__(self, architecture: str, cores: int = 104) -> None:
         if architecture not in ARCHITECTURES:
             raise ValueError(f"tinyfn compiles for {', '.join(ARCHITECTURES)}, and not for {architecture!r}")
-        self.architecture = architecture
         wave = 64 if architecture.startswith("gfx9") else 32
         units = () if architecture in WITHOUT_MATRIX_UNITS else MATRIX_UNITS
         self.target = Target.of_gpu(Simt(wave, cores, SHARED_BYTES, units))
-        self.prelude = Path(__file__).with_name("prelude.h").read_text()
+        self.prelude = prelude_of("amd")
         self._options = (f"--offload-arch={architecture}", "-std=c++17", "-O3", "-ffp-contract=off")
 
     @property
@@ -56,17 +54,4 @@ class Compiler:
 
     def build(self, source: str, *more_options: str) -> tuple[bytes, str]:
         """The code object and the compiler's log."""
-        hiprtc, _ = _hiprtc()
-        options = [option.encode() for option in self._options + more_options]
-        program = checked(hiprtc.hiprtcCreateProgram, source.encode(), b"kernels.hip", 0, [], [])
-        try:
-            (status,) = hiprtc.hiprtcCompileProgram(program, len(options), options)
-            log = bytearray(checked(hiprtc.hiprtcGetProgramLogSize, program) + 1)
-            checked(hiprtc.hiprtcGetProgramLog, program, log)
-            if status:
-                raise RuntimeError(f"hiprtc failed with {status.name}:\n{text_of(log)}")
-            code = bytearray(checked(hiprtc.hiprtcGetCodeSize, program))
-            checked(hiprtc.hiprtcGetCode, program, code)
-            return bytes(code), text_of(log)
-        finally:
-            checked(hiprtc.hiprtcDestroyProgram, program.createRef())
+        return build_with(_hiprtc()[0], "hiprtc", source, self._options + more_options)

@@ -7,40 +7,14 @@ from typing import Any
 from hip import hip
 
 from tinyfn.backends.amd.compiler import ARCHITECTURES, Compiler
-from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.gpu.bindings import checked, stream_api, text_of
 from tinyfn.backends.gpu.driver import Driver
-from tinyfn.backends.gpu.streams import Api, StreamDriver
+from tinyfn.backends.gpu.streams import StreamDriver
 
 
 class HipDriver(StreamDriver):
-    api = Api(
-        allocate=hip.hipMalloc,
-        free=hip.hipFree,
-        allocate_pinned=hip.hipHostMalloc,
-        copy_in=hip.hipMemcpyHtoDAsync,
-        copy_out=hip.hipMemcpyDtoHAsync,
-        copy_within=hip.hipMemcpyDtoDAsync,
-        copy_between=hip.hipMemcpyPeerAsync,
-        create_stream=hip.hipStreamCreateWithFlags,
-        synchronize_stream=hip.hipStreamSynchronize,
-        synchronize_device=hip.hipDeviceSynchronize,
-        wait_for_event=hip.hipStreamWaitEvent,
-        create_event=hip.hipEventCreateWithFlags,
-        record_event=hip.hipEventRecord,
-        synchronize_event=hip.hipEventSynchronize,
-        destroy_event=hip.hipEventDestroy,
-        load_module=hip.hipModuleLoadData,
-        find_function=hip.hipModuleGetFunction,
-        unload_module=hip.hipModuleUnload,
-        launch=hip.hipModuleLaunchKernel,
-        begin_capture=hip.hipStreamBeginCapture,
-        end_capture=hip.hipStreamEndCapture,
-        instantiate_graph=hip.hipGraphInstantiateWithFlags,
-        destroy_graph=hip.hipGraphDestroy,
-        launch_graph=hip.hipGraphLaunch,
-        destroy_instance=hip.hipGraphExecDestroy,
-        relaxed_capture=hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed,
-    )
+    api = stream_api(hip, "hip")
+    relaxed_capture = hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed
 
     @property
     def _identity(self) -> int:

@@ -1,33 +1,8 @@
-// The renderer's vocabulary in HIP. hiprtc compiles it with no includes.
-typedef long long i64;
-typedef unsigned long long u64;
-typedef unsigned int u32;
-typedef unsigned short u16;
-
-#define FUNCTION static __device__ inline __attribute__((always_inline))
-#define GLOBAL
-#define SHARED
-#define PRIVATE
-#define SHARED_ARRAY(type, name, size) __shared__ __attribute__((aligned(16))) type name[size]
-#define PRIVATE_ARRAY(type, name, size) __attribute__((aligned(16))) type name[size]
-#define KERNEL(name, threads, Arguments) \
-  extern "C" __global__ void __launch_bounds__(threads) name(const Arguments arguments)
-#define GROUP_ID blockIdx.x
-#define THREAD_ID threadIdx.x
-#define SYNC() __syncthreads()
+// HIP's own part of what rendered kernels use. It follows gpu/cuda_hip.h.
 #define ASSUME_GLOBAL(pointer)
-#define MATH32(name) name##f
-#define MATH64(name) name
-
 template <class To, class From> FUNCTION To reinterpret(From x) { return __builtin_bit_cast(To, x); }
 FUNCTION u32 shuffle_xor(u32 x, int bits) { return __shfl_xor(x, bits); }
-FUNCTION int count_ones(u64 x) { return __popcll(x); }
 FUNCTION int leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
-FUNCTION void atomic_add(u32* p, u32 x) { atomicAdd(p, x); }
-FUNCTION void atomic_add(float* p, float x) { atomicAdd(p, x); }
-// Each returns what was there.
-FUNCTION u32 compare_and_swap(u32* p, u32 expected, u32 x) { return atomicCAS(p, expected, x); }
-FUNCTION u64 compare_and_swap(u64* p, u64 expected, u64 x) { return atomicCAS(p, expected, x); }
 
 // Matrix instructions
 // Sums is 16 x 16. Element (i, k) of `a` is at i * AI + k * AK, and element (k, j) of `b` at j * BJ + k * BK.

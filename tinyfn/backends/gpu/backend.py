@@ -8,7 +8,7 @@ from tinyfn.lower.program import Kernel, Program
 
 
 class GpuBackend:
-    """It is its own renderer, since a vendor's compiler takes a whole program at once."""
+    """Also its own `Renderer`, which has nothing to start early: a vendor's compiler takes a whole program at once."""
 
     def __init__(self, compiler: Compiler) -> None:
         self.compiler, self.target = compiler, compiler.target

@@ -1,4 +1,4 @@
-"""What a vendor's runtime has to do. Work on one GPU runs in the order that it is submitted."""
+"""The protocols that a GPU vendor's compiler and runtime implement. A GPU runs work in the order submitted."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from typing import Any, NamedTuple, Protocol
 
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.target import Target
-
-MOST_ARGUMENT_BYTES = 4096
 
 
 @dataclass(eq=False)
@@ -29,17 +27,17 @@ class Dispatch(NamedTuple):
 
 
 class Compiler(Protocol):
-    """Needs no GPU."""
+    """Turns rendered source into a binary. It needs no GPU."""
 
     target: Target
-    prelude: str  # Defines the vocabulary that rendered source is written in.
+    prelude: str  # Defines the types, macros and functions that rendered kernels use.
 
     @property
     def toolchain(self) -> str:
         """The compiler's version and options."""
 
     def compile(self, source: str) -> bytes:
-        """What `Driver.load` takes."""
+        """The binary that `Driver.load` takes."""
 
 
 class Driver(Protocol):
@@ -52,7 +50,7 @@ class Driver(Protocol):
         """Raises MemoryError if the GPU has no room."""
 
     def free(self, memory: Memory) -> None:
-        """No work that uses `memory` is pending."""
+        """The caller makes sure that no pending work uses `memory`."""
 
     def upload(self, memory: Memory, offset: int, data: NDArray) -> None:
         """`data` is contiguous and not empty. The caller may change it once this returns."""
@@ -60,16 +58,14 @@ class Driver(Protocol):
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
         """Fills `data`, which is contiguous and not empty."""
 
-    def copy(
-        self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
-    ) -> None:
-        """From this or another GPU of the same vendor: after the earlier work of both, and before the later."""
+    def copy(self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, size: int) -> None:
+        """Copies `size` bytes from `peer`, this or another GPU of the vendor, in order with the work of both."""
 
     def load(self, code: bytes, names: Sequence[str]) -> Sequence[Any]:
-        """The functions of those names. The code is unloaded once they are garbage and their work is done."""
+        """The kernels called `names`. The code is unloaded once they are garbage and their work is done."""
 
     def record(self, dispatches: Sequence[Dispatch]) -> Any:
-        """Something that `submit` replays faster than it launches the dispatches one by one."""
+        """A recording, such as a CUDA graph, that `submit` replays faster than it launches each dispatch."""
 
     def submit(self, work: Sequence[Dispatch | Any], memories: Sequence[Memory]) -> None:
         """Queues dispatches and recordings. Kernels find their buffers by address, so `memories` lists them."""

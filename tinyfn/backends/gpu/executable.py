@@ -1,4 +1,4 @@
-"""A program loaded on a GPU."""
+"""Runs a compiled program on a GPU, by following its script of launches, loops, branches and host calls."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 from tinyfn.backends import timeline
 from tinyfn.backends.gpu.driver import Dispatch, Memory
 from tinyfn.backends.gpu.memory import Block, Pool, Span
-from tinyfn.backends.gpu.script import Action, Call, Choose, Fixed, GpuCode, Repeat, Stretch
+from tinyfn.backends.gpu.script import Action, ArenaValue, Batch, Call, Choose, GpuCode, Repeat
+from tinyfn.backends.gpu.source import Function
 from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, HostFunction
 from tinyfn.ir.eval.callbacks import call_host
@@ -21,31 +22,29 @@ _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU star
 
 
 class _Instance:
-    """A table, and the launches that name it. One call uses it at a time."""
+    """The state of one call: an address table, and the launches that point at it. Later calls reuse it."""
 
     def __init__(
         self, pool: Pool, slots: int, functions: dict[str, Any], callbacks: Sequence[HostFunction]
     ) -> None:
         self.driver, self.functions, self.callbacks = pool.driver, functions, callbacks
         self.table = Block(pool, (slots,), np.dtype(np.uint64))
-        self.work: dict[Stretch, list[Any]] = {}
+        self.work: dict[Batch, list[Any]] = {}
         self.pending: list[Any] = []
         self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.
         self.exchanger: Exchanger | None = None
 
-    def queue(self, stretch: Stretch) -> None:
-        """The second time that it runs, a stretch is recorded."""
-        work = self.work.get(stretch)
+    def dispatch(self, function: Function, words: Sequence[int]) -> Dispatch:
+        arguments = struct.pack(f"<{len(words) + 1}Q", self.table.memory.address, *words)
+        return Dispatch(self.functions[function.name], function.groups, function.threads, arguments)
+
+    def queue(self, batch: Batch) -> None:
+        """Queues a batch. From its second run on, it is replayed as one recording, which is faster to launch."""
+        work = self.work.get(batch)
         if work is None:
-            table = self.table.memory.address
-            work = self.work[stretch] = [
-                Dispatch(
-                    self.functions[name], groups, threads, struct.pack(f"<{len(words) + 1}Q", table, *words)
-                )
-                for (name, groups, threads), words in stretch.launches
-            ]
+            work = self.work[batch] = [self.dispatch(*launch) for launch in batch.launches]
         elif len(work) > 1:
-            work = self.work[stretch] = [self.driver.record(work)]
+            work = self.work[batch] = [self.driver.record(work)]
         self.pending += work
         if len(self.pending) >= _MOST_PENDING:
             self.flush()
@@ -55,37 +54,35 @@ class _Instance:
         if pending:
             self.driver.submit(pending, self.memories)
 
-    def read(self, fixed: Fixed) -> NDArray:
+    def read(self, value: ArenaValue) -> NDArray:
         self.flush()
-        data = np.empty(fixed.type.shape, fixed.type.dtype.storage)
+        data = np.empty(value.type.shape, value.type.dtype.storage)
         if data.size:
-            self.driver.download(self.memories[-1], fixed.offset, data)
+            self.driver.download(self.memories[-1], value.offset, data)
         return data
 
     def call(self, action: Call) -> None:
+        arena = self.memories[-1]
+        self.flush()
         if isinstance(action.host, Exchange):
             assert self.exchanger
-            self.flush()
-            spans = [
-                Span(self.driver, self.memories[-1], offset, type.nbytes)
-                for offset, type in (*action.operands, *action.results)
-            ]
+            values = (*action.operands, *action.results)
+            spans = [Span(self.driver, arena, offset, type.nbytes) for offset, type in values]
             return self.exchanger(action.host, *spans)
         operands = list(map(self.read, action.operands))
-        self.flush()
-        for fixed, result in zip(action.results, call_host(action.host, operands, self.callbacks)):
+        for value, result in zip(action.results, call_host(action.host, operands, self.callbacks)):
             if result.size:
-                self.driver.upload(self.memories[-1], fixed.offset, np.ascontiguousarray(result))
+                self.driver.upload(arena, value.offset, np.ascontiguousarray(result))
 
     def wait(self) -> int:
         self.flush()
         self.driver.synchronize()
         return timeline.now()
 
-    def run_timed(self, action: Stretch | Call) -> None:
-        """On the host's clock, so the time includes a launch and a wait."""
+    def run_timed(self, action: Batch | Call) -> None:
+        """Times an action for the profiler. It uses the host's clock, so the time includes a launch and a wait."""
         start = self.wait()
-        if isinstance(action, Stretch):
+        if isinstance(action, Batch):
             self.queue(action)
         else:
             self.call(action)
@@ -96,9 +93,9 @@ class _Instance:
 
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if isinstance(action, Stretch | Call) and action.step:
+            if isinstance(action, Batch | Call) and action.step:
                 self.run_timed(action)
-            elif isinstance(action, Stretch):
+            elif isinstance(action, Batch):
                 self.queue(action)
             elif isinstance(action, Choose):
                 self.run(action.branches[int(self.read(action.number))])
@@ -120,9 +117,8 @@ class _Instance:
 class Loaded:
     def __init__(self, code: GpuCode, callbacks: Sequence[HostFunction], pool: Pool) -> None:
         self._code, self._callbacks, self._pool = code, callbacks, pool
-        self._functions = dict(
-            zip(code.names, pool.driver.load(code.binary, code.names) if code.names else ())
-        )
+        loaded = pool.driver.load(code.binary, code.names) if code.names else ()
+        self._functions = dict(zip(code.names, loaded))
         self._idle: list[_Instance] = []
 
     def new_arena(self) -> Block:

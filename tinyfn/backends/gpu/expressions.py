@@ -28,7 +28,7 @@ struct Slot { GLOBAL char* address; };
 _COMPARISONS = {Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="}
 _OPERATORS = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
 _BOOLEAN = {Op.ADD: "||", Op.OR: "||", Op.MAX: "||", Op.MUL: "&&", Op.AND: "&&", Op.MIN: "&&", Op.XOR: "!="}
-# The vendors' own. Other functions are formulas, which not every dialect has.
+# Functions of the vendors' maths libraries. The rest, which some dialect lacks, come from our own FORMULAS.
 _LIBRARY = {
     op: op.name.lower()
     for op in (Op.FLOOR, Op.CEIL, Op.SQRT, Op.FMA, Op.EXP, Op.LOG, Op.SIN, Op.COS, Op.TAN, Op.POW, Op.ATAN2)
@@ -37,10 +37,10 @@ _LIBRARY |= {Op.ABS: "fabs", Op.ROUND: "rint", Op.REM: "fmod"}
 
 
 def c_type(dtype: DType) -> str:
-    """In memory. Floats narrower than 32 bits are held as their bits."""
+    """The C type of an element in memory. Floats narrower than 32 bits are held as their bits."""
     if dtype.is_float and not dtype.is_narrow_float:
         return "float" if dtype.bits == 32 else "double"
-    return f"{'ui'[dtype.is_signed]}{dtype.bits}"
+    return f"{'i' if dtype.is_signed else 'u'}{dtype.bits}"
 
 
 def value_type(dtype: DType) -> str:
@@ -51,7 +51,7 @@ def literal(value: Scalar, dtype: DType) -> str:
     if dtype.is_bool:
         return "true" if value else "false"
     if dtype.is_float and not dtype.is_narrow_float and math.isfinite(value.real):
-        return f"({float(value.real)!r}{'f' * (dtype.bits == 32)})"
+        return f"({float(value.real)!r}{'f' if dtype.bits == 32 else ''})"
     if dtype.is_signed and abs(value) < 1 << 31:
         return f"({c_type(dtype)})({value})"
     bits = f"(u{dtype.bits}){np.array(value, dtype.storage).view(f'u{dtype.itemsize}').item():#x}u"
@@ -59,7 +59,7 @@ def literal(value: Scalar, dtype: DType) -> str:
 
 
 class Expressions:
-    """Collects the functions that its expressions call."""
+    """Renders elementwise operations, and collects the definitions of the helper functions that they call."""
 
     def __init__(self) -> None:
         self.functions: dict[str, str] = {}
@@ -79,9 +79,8 @@ class Expressions:
             (result,) = body.results
             parameters = ", ".join(f"{c_type(dtype)} {names[x]}" for x in body.params)
             lines.append(f"  return {names[result]};\n")
-            self.functions[name] = (
-                f"FUNCTION {c_type(result.dtype)} {name}({parameters}) {{\n{''.join(lines)}}}\n"
-            )
+            head = f"FUNCTION {c_type(result.dtype)} {name}({parameters})"
+            self.functions[name] = f"{head} {{\n{''.join(lines)}}}\n"
         return f"{name}({', '.join(operands)})"
 
     def _cast(self, x: str, source: DType, dtype: DType) -> str:
@@ -93,10 +92,8 @@ class Expressions:
         if not source.is_float or not dtype.is_integer:
             return converted
         low, high = (literal(float(limit.real), source) for limit in (dtype.lowest, dtype.highest + 1))
-        saturated = (
-            f"{x} < {low} ? {literal(dtype.lowest, dtype)} : {x} >= {high} ? {literal(dtype.highest, dtype)}"
-        )
-        return f"{x} != {x} ? 0 : {saturated} : {converted}"
+        lowest, highest = literal(dtype.lowest, dtype), literal(dtype.highest, dtype)
+        return f"{x} != {x} ? 0 : {x} < {low} ? {lowest} : {x} >= {high} ? {highest} : {converted}"
 
     def _float(self, op: Op, dtype: DType, operands: Sequence[str]) -> str:
         a, b = operands[0], operands[-1]
@@ -116,10 +113,9 @@ class Expressions:
         match op:
             case Op.DIV | Op.REM:
                 result = f"{a} {'/' if op is Op.DIV else '%'} {b}"
-                if dtype.is_signed:
-                    result = (
-                        f"{b} == -1 ? ({c_type(dtype)})({f'0 - {wide}{a}' if op is Op.DIV else 0}) : {result}"
-                    )
+                if dtype.is_signed:  # In C, the lowest integer divided by -1 is undefined.
+                    by_minus_one = f"0 - {wide}{a}" if op is Op.DIV else "0"
+                    result = f"{b} == -1 ? ({c_type(dtype)})({by_minus_one}) : {result}"
                 return f"{b} == 0 ? {literal(dtype.round(-1), dtype) if op is Op.DIV else a} : {result}"
             case Op.MAX | Op.MIN:
                 return f"{a} {'>' if op is Op.MAX else '<'} {b} ? {a} : {b}"

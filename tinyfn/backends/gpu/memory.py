@@ -20,16 +20,18 @@ _SMALLEST = 256
 
 
 class Pool:
-    """Work runs in order, so memory can be lent again as soon as its array is garbage, with work still pending."""
+    """Reuses a GPU's memory. Work runs in order, so a dead array's memory is reusable even with work pending."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.idle: dict[int, dict[Memory, Any]] = {}  # By size. The inner dicts are ordered sets, and stay.
-        self._loans: dict[Memory, weakref.ref[Block]] = {}  # To whom each memory was lent last.
-        self.returned: set[Block] = set()  # By other libraries, whose work is in no order with ours.
+        # Free memory by size. The inner dicts are ordered sets, and are never replaced: callbacks hold them.
+        self.idle: dict[int, dict[Memory, Any]] = {}
+        self._loans: dict[Memory, weakref.ref[Block]] = {}  # The last block to use each memory.
+        # Blocks that other libraries have released. Their streams may still be using them.
+        self.returned: set[Block] = set()
 
     def lend(self, block: Block) -> Memory:
-        """No Python code runs at the block's death, since Python would drop a KeyboardInterrupt raised there."""
+        """Memory for `block`, until it dies. The callback is C code, as a Python one would drop a KeyboardInterrupt."""
         memory = self._take(block.nbytes)
         idle = self.idle.setdefault(memory.nbytes, {})
         self._loans[memory] = weakref.ref(block, functools.partial(idle.setdefault, memory))

@@ -1,4 +1,4 @@
-"""A GPU as a device."""
+"""A GPU as a `Processor`: it holds arrays, copies them, and loads programs."""
 
 from __future__ import annotations
 
@@ -48,15 +48,9 @@ class Gpu:
         return Loaded(code, functions, self.pool)
 
     def copy(self, destination: Span, source: Span) -> None:
-        if source.nbytes:
-            self.driver.copy(
-                destination.memory,
-                destination.offset,
-                source.driver,
-                source.memory,
-                source.offset,
-                source.nbytes,
-            )
+        if size := source.nbytes:
+            origin = source.driver, source.memory, source.offset
+            self.driver.copy(destination.memory, destination.offset, *origin, size)
 
     def read(self, span: Span) -> NDArray:
         data = np.empty(span.nbytes, np.uint8)

@@ -22,8 +22,8 @@ from tinyfn.lower.program import Branch, Buffer, Copy, Kernel, Launch, Loop, Ste
 from tinyfn.lower.target import Target
 
 OFFSET_BITS = 44
-_MEMBERS_IN_GROUP = 64  # Small groups spread few members over many cores.
-_MATRIX_PART = "// Matrix instructions"
+_MEMBERS_IN_GROUP = 64  # Small groups spread even a short parallel loop over many cores.
+_MATRIX_PART = "// Matrix instructions"  # A prelude is cut here unless a kernel uses what follows.
 
 
 class Function(NamedTuple):
@@ -59,21 +59,20 @@ class Source:
         if kernel in self.functions:
             return self.functions[kernel]
         code = Code()
-        self.statements(
-            code, kernel, [_argument(code, k, c_type(x.dtype)) for k, x in enumerate(kernel.buffers)]
-        )
+        pointers = [_argument(code, k, c_type(x.dtype)) for k, x in enumerate(kernel.buffers)]
+        self.statements(code, kernel, pointers)
         return self._define(kernel, "kernel", kernel.parts, GROUP_SIZE, len(kernel.buffers), code.text)
 
     def copy(self, buffer: Buffer) -> Function:
         words = dtypes.UNSIGNED[buffer.dtype.itemsize]
         body = Body.of(lambda x: [x], [Type((buffer.size,), words)])
-        return self.kernel(
-            self._copies.get(body) or self._copies.setdefault(body, kernel_of(body, self.target))
-        )
+        if body not in self._copies:
+            self._copies[body] = kernel_of(body, self.target)
+        return self.kernel(self._copies[body])
 
     def members(self, loop: Loop, arena: Arena) -> tuple[Function, list[Buffer]]:
         """A kernel with a thread for each step of `loop`, and the buffers that it takes."""
-        member = _Member(self, loop, arena)
+        member = _ThreadBody(self, loop, arena)
         groups = min(-(-loop.length // _MEMBERS_IN_GROUP), MOST_GROUPS)
         first, threads = f"(i64)GROUP_ID * {_MEMBERS_IN_GROUP} + THREAD_ID", groups * _MEMBERS_IN_GROUP
         with member.code.block(f"for (i64 member = {first}; member < {loop.length}; member += {threads})"):
@@ -83,7 +82,7 @@ class Source:
         return function, buffers
 
     def point_slots(self, count: int) -> Function:
-        """Sets `count` slots at once. Each takes two words: a slot to set and one to read, then an offset."""
+        """A kernel that sets `count` slots at once. Each takes two words: `source << 32 | slot`, and an offset."""
         body = """  const u64 slots = arguments.places[2 * THREAD_ID];
   GLOBAL char* address = arguments.table[slots >> 32].address + (i64)arguments.places[2 * THREAD_ID + 1];
   SYNC();
@@ -100,15 +99,13 @@ class Source:
 def _argument(code: Code, number: int, type: str) -> str:
     place = f"arguments.places[{number}]"
     address = f"arguments.table[{place} >> {OFFSET_BITS}].address + ({place} & {(1 << OFFSET_BITS) - 1:#x})"
-    code.declarations += [
-        f"GLOBAL {type}* p{number} = (GLOBAL {type}*)({address});",
-        f"ASSUME_GLOBAL(p{number});",
-    ]
+    code.declarations.append(f"GLOBAL {type}* p{number} = (GLOBAL {type}*)({address});")
+    code.declarations.append(f"ASSUME_GLOBAL(p{number});")
     return f"p{number}"
 
 
-class _Member:
-    """The steps that one thread takes. Its temporaries are its own arrays, which become registers."""
+class _ThreadBody:
+    """Renders a parallel loop's body for one thread. Its temporaries are private arrays, which become registers."""
 
     def __init__(self, source: Source, loop: Loop, arena: Arena) -> None:
         self.source, self.arena, self.code = source, arena, Code()
@@ -143,9 +140,8 @@ class _Member:
                 code.line(f"for (i32 k = 0; k < {step.source.size}; k++) {destination}[k] = {source}[k];")
             elif isinstance(step, Branch):
                 for number, branch in enumerate(step.branches):
-                    with code.block(
-                        f"{'else ' * bool(number)}if ({self.pointer(step.index)}[0] == {number})"
-                    ):
+                    keyword = "else if" if number else "if"
+                    with code.block(f"{keyword} ({self.pointer(step.index)}[0] == {number})"):
                         self.run(branch)
             else:
                 assert isinstance(step, Loop)

@@ -1,4 +1,4 @@
-"""Renders a kernel's statements in C. The vendor's compiler does the hoisting."""
+"""Renders a kernel's statements in C. Hoisting loop invariants is left to the vendor's compiler."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _WIDEST_MOVE = 16
 
 
 class Code:
-    """The body of a function."""
+    """The lines of a C function's body, as it is being written."""
 
     def __init__(self) -> None:
         self.declarations: list[str] = []
@@ -50,7 +50,9 @@ class Code:
 
 
 def _space(buffer: UOp) -> str:
-    return "GLOBAL" if buffer.op is Op.PARAM else "SHARED" if buffer.arg.shared else "PRIVATE"
+    if buffer.op is Op.PARAM:
+        return "GLOBAL"
+    return "SHARED" if buffer.arg.shared else "PRIVATE"
 
 
 class Statements:
@@ -59,8 +61,8 @@ class Statements:
         self.index = "i32" if kernel.largest < 1 << 29 and kernel.parts < 1 << 21 else "i64"
         self.names = dict(zip(kernel.buffers, pointers))
         self.declared: dict[UOp, str] = {}
-        # What was computed from scratch memory or an accumulator since the last write.
-        self.changing: set[UOp] = set()
+        # Values read from scratch memory or an accumulator. After any write, they must be computed again.
+        self.volatile: set[UOp] = set()
 
     # Expressions
 
@@ -75,8 +77,8 @@ class Statements:
                 self.names[node] = self.code.name()
                 type = self.index if node.dtype is dtypes.index else value_type(node.dtype)
                 self.code.line(f"const {type} {self.names[node]} = {text};")
-                if any(x in self.changing or x in self.declared for x in node.src):
-                    self.changing.add(node)
+                if any(x in self.volatile or x in self.declared for x in node.src):
+                    self.volatile.add(node)
         return [self.names[x] for x in roots]
 
     def declare(self, node: UOp) -> str:
@@ -93,11 +95,9 @@ class Statements:
     def expression(self, node: UOp, operands: list[str]) -> str:
         match node.op:
             case KernelOp.AFFINE:
-                terms = [
-                    atom if weight == 1 else f"{atom} * {weight}"
-                    for atom, weight in zip(operands, node.arg[0])
-                ]
-                return " + ".join(terms + [str(node.arg[1])] * (bool(node.arg[1]) or not terms))
+                weights, offset = node.arg
+                terms = [x if weight == 1 else f"{x} * {weight}" for x, weight in zip(operands, weights)]
+                return " + ".join([*terms, str(offset)] if offset or not terms else terms)
             case KernelOp.FLOORDIV | KernelOp.MOD:
                 return f"(u{self.index[1:]}){operands[0]} {'/' if node.op is KernelOp.FLOORDIV else '%'} {node.arg}u"
             case KernelOp.CLAMP:
@@ -117,21 +117,21 @@ class Statements:
     def run(self, statements: Sequence[UOp]) -> None:
         for op, run in groupby(statements, lambda node: node.op):
             nodes = list(run)
-            if op is KernelOp.STORE:  # One may overwrite what another reads.
+            if op is KernelOp.STORE:  # Adjacent stores read first, as one may overwrite another's input.
                 self.evaluate(*(x for node in nodes for x in node.src))
             for node in nodes:
                 getattr(self, f"render_{op.name.lower()}")(node)
                 if op is not KernelOp.STORE:
-                    self.forget()
-            self.forget()
+                    self.forget_volatile()
+            self.forget_volatile()
 
-    def forget(self) -> None:
-        for node in self.changing:
+    def forget_volatile(self) -> None:
+        for node in self.volatile:
             self.names.pop(node, None)
-        self.changing.clear()
+        self.volatile.clear()
 
     def inside(self, head: str, statements: Sequence[UOp], bound: dict[UOp, str] | None = None) -> None:
-        self.forget()
+        self.forget_volatile()
         outside = self.names
         self.names = outside | (bound or {})
         with self.code.block(head):
@@ -152,14 +152,8 @@ class Statements:
         if kind is RangeKind.UNROLL:
             code.line("#pragma unroll")
         if kind is RangeKind.LOCAL:
-            statements = (
-                *(
-                    UOp(KernelOp.DEFINE, dtypes.void, (x,))
-                    for x in toposort([node])
-                    if x.op is KernelOp.FRAGMENTS
-                ),
-                *statements,
-            )
+            fragments = [x for x in toposort([node]) if x.op is KernelOp.FRAGMENTS]
+            statements = (*(UOp(KernelOp.DEFINE, dtypes.void, (x,)) for x in fragments), *statements)
         bound, stride = {}, 1
         for x in reversed(ranges):
             digit = f"({self.index})((u{self.index[1:]}){step} / {stride}u % {x.arg.extent}u)"
@@ -183,18 +177,15 @@ class Statements:
         if total.op is KernelOp.FRAGMENTS:
             self.code.line(" ".join(f"clear({name}[{k}]);" for k in range(total.arg)))
         else:
-            self.code.line(
-                f"{name} = {literal(build.identity(total.arg.combiner, total.dtype), total.dtype)};"
-            )
+            identity = build.identity(total.arg.combiner, total.dtype)
+            self.code.line(f"{name} = {literal(identity, total.dtype)};")
 
     def render_accumulate(self, node: UOp) -> None:
         total, term = node.src
         fused = term.op is Op.MUL and term.arg == FUSED
         operands = self.evaluate(*(term.src if fused else (term,)), total)
-        combined = self.expressions.compute(
-            Op.FMA if fused else total.arg.combiner, total.dtype, total.dtype, operands
-        )
-        self.code.line(f"{operands[-1]} = {combined};")
+        op, dtype = Op.FMA if fused else total.arg.combiner, total.dtype
+        self.code.line(f"{operands[-1]} = {self.expressions.compute(op, dtype, dtype, operands)};")
 
     def render_store(self, node: UOp) -> None:
         (buffer, offset, value, *mask), dtype = self.evaluate(*node.src), node.src[0].dtype
@@ -212,12 +203,10 @@ class Statements:
                 return code.line(f"atomic_add((GLOBAL {added}*){buffer} + {offset}, ({added}){value});")
             with code.block(f"for ({word} expected = 0;;)"):
                 code.line(f"const {type} old = reinterpret<{type}>(expected);")
-                code.line(
-                    f"const {type} updated = {self.expressions.compute(node.arg, dtype, dtype, ['old', value])};"
-                )
-                code.line(
-                    f"const {word} found = compare_and_swap({address}, expected, reinterpret<{word}>(updated));"
-                )
+                updated = self.expressions.compute(node.arg, dtype, dtype, ["old", value])
+                swap = f"compare_and_swap({address}, expected, reinterpret<{word}>(updated))"
+                code.line(f"const {type} updated = {updated};")
+                code.line(f"const {word} found = {swap};")
                 code.line("if (found == expected) break;")
                 code.line("expected = found;")
 

@@ -1,4 +1,4 @@
-"""The driver for an API of streams, events and graphs. CUDA and HIP differ in little but their spelling."""
+"""The driver for CUDA and HIP, which both order work by streams and events, and replay it as graphs."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from tinyfn.backends.gpu.bindings import checked
+from tinyfn.backends.gpu.bindings import Binding, checked
 from tinyfn.backends.gpu.driver import Compiler, Dispatch, Driver, Memory
 from tinyfn.ir.eval.numpy_ops import NDArray
 
@@ -25,39 +26,6 @@ STAGING_ALIGNMENT = 256
 # Both vendors give these flags the same values.
 STREAM_NON_BLOCKING = 1
 EVENT_WITHOUT_TIMING = 2
-
-Call = Callable[..., tuple[Any, ...]]
-
-
-class Api(NamedTuple):
-    """The calls that take the same arguments from either vendor."""
-
-    allocate: Call
-    free: Call
-    allocate_pinned: Call
-    copy_in: Call
-    copy_out: Call
-    copy_within: Call
-    copy_between: Call
-    create_stream: Call
-    synchronize_stream: Call
-    synchronize_device: Call
-    wait_for_event: Call
-    create_event: Call
-    record_event: Call
-    synchronize_event: Call
-    destroy_event: Call
-    load_module: Call
-    find_function: Call
-    unload_module: Call
-    launch: Call
-    begin_capture: Call
-    end_capture: Call
-    instantiate_graph: Call
-    destroy_graph: Call
-    launch_graph: Call
-    destroy_instance: Call
-    relaxed_capture: Any  # The mode in which a capture forbids no other call.
 
 
 @dataclass(eq=False)
@@ -84,15 +52,17 @@ class StagingBlock(NamedTuple):
 class StreamDriver(ABC):
     """One GPU, with all its work on one stream. Nothing is made on the GPU before it is needed."""
 
-    api: Api
+    api: SimpleNamespace  # From `stream_api`.
+    relaxed_capture: Any  # The vendor's mode in which capturing a graph forbids no other call.
 
     def __init__(self, ordinal: int, name: str, compiler: Compiler) -> None:
         self.ordinal, self.name, self.compiler = ordinal, name, compiler
         self._lock = threading.RLock()
         self._staging: deque[StagingBlock] = deque()
         self._staged_bytes = STAGING_BYTES  # How much of the last block is taken.
-        # How to release each module and graph, by the identity of a weak reference to its owner.
-        self._releases: dict[int, tuple[weakref.ref[Any], Call, Any, bytes]] = {}
+        # For each module and graph: a weak reference to its owner (whose id is the key), the call that releases it,
+        # its handle, and bytes that must outlive it.
+        self._releases: dict[int, tuple[weakref.ref[Any], Binding, Any, bytes]] = {}
         self._garbage: deque[weakref.ref[Any]] = deque()
 
     @abstractmethod
@@ -101,7 +71,7 @@ class StreamDriver(ABC):
 
     @abstractmethod
     def _leave(self, previous: Any) -> None:
-        """Other libraries in the process rely on the thread's GPU, so it is put back."""
+        """Restores the thread's current GPU, which other libraries in the process rely on."""
 
     @property
     @abstractmethod
@@ -165,30 +135,27 @@ class StreamDriver(ABC):
         return address
 
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
+        address = memory.address + offset
         try:
             with self.current():
-                checked(
-                    self.api.copy_out, data.ctypes.data, memory.address + offset, data.nbytes, self.stream
-                )
+                checked(self.api.copy_out, data.ctypes.data, address, data.nbytes, self.stream)
             self.synchronize()
         except BaseException:  # After an interrupt, the copy must still end before `data` is freed.
             with self.current():
                 self.api.synchronize_stream(self.stream)
             raise
 
-    def copy(
-        self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
-    ) -> None:
+    def copy(self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, size: int) -> None:
         assert isinstance(peer, StreamDriver)
         to, origin = memory.address + offset, source.address + start
         if peer is self:
             with self.current():
-                checked(self.api.copy_within, to, origin, nbytes, self.stream)
+                checked(self.api.copy_within, to, origin, size, self.stream)
             return
-        self._follow(peer)
+        self._wait_for(peer)
         with self.current():
-            checked(self.api.copy_between, to, self._identity, origin, peer._identity, nbytes, self.stream)
-        peer._follow(self)
+            checked(self.api.copy_between, to, self._identity, origin, peer._identity, size, self.stream)
+        peer._wait_for(self)
 
     @contextmanager
     def _event(self) -> Iterator[Any]:
@@ -201,7 +168,7 @@ class StreamDriver(ABC):
             finally:
                 checked(self.api.destroy_event, event)
 
-    def _follow(self, peer: StreamDriver) -> None:
+    def _wait_for(self, peer: StreamDriver) -> None:
         with peer._event() as event, self.current():
             checked(self.api.wait_for_event, self.stream, event, 0)
 
@@ -210,8 +177,8 @@ class StreamDriver(ABC):
         with self._event() as event:
             checked(self.api.wait_for_event, stream, event, 0)
 
-    def _release_after(self, owner: object, release: Call, handle: Any, kept: bytes = b"") -> None:
-        """No Python code runs at the owner's death, since Python would drop a KeyboardInterrupt raised there."""
+    def _release_after(self, owner: object, release: Binding, handle: Any, kept: bytes = b"") -> None:
+        """Has `synchronize` release `handle` once `owner` is garbage. A finaliser would drop a KeyboardInterrupt."""
         reference = weakref.ref(owner, self._garbage.append)
         self._releases[id(reference)] = reference, release, handle, kept
 
@@ -219,12 +186,10 @@ class StreamDriver(ABC):
         with self.current():
             handle, module = checked(self.api.load_module, code), Module(code)
             self._release_after(module, self.api.unload_module, handle, code)
-            return [
-                Function(checked(self.api.find_function, handle, name.encode()), module) for name in names
-            ]
+            return [Function(checked(self.api.find_function, handle, x.encode()), module) for x in names]
 
     def _launch(self, dispatch: Dispatch, stream: Any) -> None:
-        parameters = ctypes.c_char_p(dispatch.arguments)  # Its own address is a list of one pointer.
+        parameters = ctypes.c_char_p(dispatch.arguments)  # Its address serves as an array of one pointer.
         shape = (dispatch.groups, 1, 1, dispatch.threads, 1, 1)
         checked(self.api.launch, dispatch.function.handle, *shape, 0, stream, ctypes.addressof(parameters), 0)
 
@@ -233,7 +198,7 @@ class StreamDriver(ABC):
         with self._lock, self.current():
             stream = self._streams[1]
             try:
-                checked(api.begin_capture, stream, api.relaxed_capture)
+                checked(api.begin_capture, stream, self.relaxed_capture)
                 for dispatch in dispatches:
                     self._launch(dispatch, stream)
                 graph = checked(api.end_capture, stream)
@@ -261,7 +226,7 @@ class StreamDriver(ABC):
                     self._launch(item, stream)
 
     def wait_for_others(self) -> None:
-        """Waits for the streams of other libraries too. That would spoil a capture, so it takes the lock."""
+        """Waits for other libraries' streams too. That would spoil a graph capture, so it takes the lock."""
         with self._lock, self.current():
             checked(self.api.synchronize_device)
 

@@ -16,7 +16,7 @@ class Compiler:
     """For the GPU family "apple7", which is the M1's, or a later one. Metal does not tell the number of cores."""
 
     def __init__(self, architecture: str = "apple7", cores: int = 16) -> None:
-        self.architecture, self.toolchain = architecture, f"Metal {architecture}"
+        self.toolchain = f"Metal {architecture}"
         simt = Simt(SIMD_GROUP, cores, THREADGROUP_BYTES, MATRIX_UNITS, atomic_bytes=4)
         self.target = Target.of_gpu(simt, has_float64=False)
         self.prelude = Path(__file__).with_name("prelude.h").read_text()

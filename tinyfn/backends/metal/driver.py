@@ -21,6 +21,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 QUEUE_LENGTH = 1024  # Asking for a command buffer waits while this many are unfinished.
 BLIT_UNIT = 4  # On macOS, a blit's offsets and size are multiples of it.
 BUFFER_UNIT = 256
+SHARED_STORAGE = Metal.MTLResourceStorageModeShared  # Memory that the host can read too.
 
 COPY_THREADS = 256
 COPY_SOURCE = f"""
@@ -37,7 +38,7 @@ class Function(NamedTuple):
     most_threads: int
 
 
-def _made(result: tuple[Any, Any], what: str) -> Any:
+def _unwrapped(result: tuple[Any, Any], what: str) -> Any:
     made, error = result
     if made is None:
         raise RuntimeError(f"Metal could not make {what}: {error.localizedDescription()}")
@@ -49,7 +50,7 @@ def _bytes_of(data: NDArray) -> NDArray:
 
 
 class MetalDriver:
-    """Metal orders the command buffers of one queue wherever they declare the same buffer."""
+    """One Apple GPU, with one queue. Metal orders its command buffers wherever they declare the same buffer."""
 
     def __init__(self, device: Any) -> None:
         self.name = str(device.name())
@@ -98,18 +99,15 @@ class MetalDriver:
         room = device.recommendedMaxWorkingSetSize() - device.currentAllocatedSize()
         if length > min(room, device.maxBufferLength()):
             raise MemoryError(f"{self.name} has no room for a buffer of {nbytes} bytes")
-        return self._memory(
-            device.newBufferWithLength_options_(length, Metal.MTLResourceStorageModeShared), nbytes
-        )
+        return self._memory(device.newBufferWithLength_options_(length, SHARED_STORAGE), nbytes)
 
     def free(self, memory: Memory) -> None:
         memory.handle = None
 
     def upload(self, memory: Memory, offset: int, data: NDArray) -> None:
-        """Earlier work may still use `memory`, so the bytes wait their turn in a buffer of their own."""
-        staged = self._device.newBufferWithBytes_length_options_(
-            _bytes_of(data).data, data.nbytes, Metal.MTLResourceStorageModeShared
-        )
+        """Earlier work may still use `memory`, so the bytes go to a staging buffer, and a copy is queued."""
+        contents = _bytes_of(data).data
+        staged = self._device.newBufferWithBytes_length_options_(contents, data.nbytes, SHARED_STORAGE)
         self.copy(memory, offset, self, self._memory(staged, data.nbytes), 0, data.nbytes)
 
     def download(self, memory: Memory, offset: int, data: NDArray) -> None:
@@ -118,22 +116,20 @@ class MetalDriver:
             contents = memory.handle.contents().as_buffer(offset + data.nbytes)
             _bytes_of(data)[:] = np.frombuffer(contents, np.uint8, offset=offset)
 
-    def copy(
-        self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, nbytes: int
-    ) -> None:
+    def copy(self, memory: Memory, offset: int, peer: Driver, source: Memory, start: int, size: int) -> None:
         if peer is not self:  # A buffer belongs to one device.
-            data = np.empty(nbytes, np.uint8)
+            data = np.empty(size, np.uint8)
             peer.download(source, start, data)
             self.upload(memory, offset, data)
-        elif (offset | start | nbytes) % BLIT_UNIT:
-            span = struct.pack("3Q", memory.address + offset, source.address + start, nbytes)
-            groups = -(-nbytes // COPY_THREADS)
+        elif (offset | start | size) % BLIT_UNIT:
+            span = struct.pack("3Q", memory.address + offset, source.address + start, size)
+            groups = -(-size // COPY_THREADS)
             self.submit([Dispatch(self._copy_bytes, groups, COPY_THREADS, span)], [memory, source])
         else:
             with self._commands() as commands:
                 blit = commands.blitCommandEncoder()
                 blit.copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size_(
-                    source.handle, start, memory.handle, offset, nbytes
+                    source.handle, start, memory.handle, offset, size
                 )
                 blit.endEncoding()
 
@@ -143,13 +139,13 @@ class MetalDriver:
             options.setLanguageVersion_(Metal.MTLLanguageVersion3_1)
             options.setFastMathEnabled_(False)
             library = self._device.newLibraryWithSource_options_error_(code.decode(), options, None)
-            return [self._function(_made(library, "a library"), name) for name in names]
+            return [self._function(_unwrapped(library, "a library"), name) for name in names]
 
     def _function(self, library: Any, name: str) -> Function:
         function = library.newFunctionWithName_(name)
         if function is None:
             raise RuntimeError(f"Metal found no kernel called {name}")
-        pipeline = _made(self._device.newComputePipelineStateWithFunction_error_(function, None), name)
+        pipeline = _unwrapped(self._device.newComputePipelineStateWithFunction_error_(function, None), name)
         return Function(pipeline, pipeline.maxTotalThreadsPerThreadgroup())
 
     def record(self, dispatches: Sequence[Dispatch]) -> list[Dispatch]:
@@ -188,9 +184,7 @@ class MetalDriver:
 
 
 def drivers() -> list[Driver]:
-    devices = [
-        device for device in Metal.MTLCopyAllDevices() if device.supportsFamily_(Metal.MTLGPUFamilyApple7)
-    ]
+    devices = [x for x in Metal.MTLCopyAllDevices() if x.supportsFamily_(Metal.MTLGPUFamilyApple7)]
     # Version 3.1 of the shading language, which has bfloat, came with the same macOS.
     if not devices or not objc.macos_available(14, 0):
         raise RuntimeError(

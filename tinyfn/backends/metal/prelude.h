@@ -1,7 +1,7 @@
-// The renderer's vocabulary in the Metal Shading Language, version 3.1.
+// The types, macros and functions that rendered kernels use, in the Metal Shading Language, version 3.1.
 #include <metal_stdlib>
 using namespace metal;
-// Apple documents the first. A compiler too old to know it has the second.
+// Never fuse a multiply and an add. Apple documents the first pragma; older compilers know only the second.
 #pragma METAL fp contract(off)
 #pragma clang fp contract(off)
 
@@ -31,7 +31,7 @@ template <class To, class From> FUNCTION To reinterpret(From x) { return as_type
 FUNCTION u32 shuffle_xor(u32 x, int bits) { return simd_shuffle_xor(x, (ushort)bits); }
 FUNCTION int count_ones(u64 x) { return popcount((u32)x) + popcount((u32)(x >> 32)); }
 FUNCTION int leading_zeros(u64 x) { return x >> 32 ? clz((u32)(x >> 32)) : 32 + clz((u32)x); }
-// Returns what was there. Metal's exchange may fail for no reason, so then it is tried again.
+// Returns the value that it found at `p`. Metal's exchange is weak: it may fail spuriously, and is then retried.
 FUNCTION u32 compare_and_swap(device u32* p, u32 expected, u32 x) {
   u32 found = expected;
   while (found == expected && !atomic_compare_exchange_weak_explicit(
@@ -47,7 +47,7 @@ FUNCTION void atomic_add(device float* p, float x) {
 
 // Matrix instructions
 // Sums is 8 x 8. Element (i, k) of `a` is at i * AI + k * AK, and element (k, j) of `b` at j * BJ + k * BK.
-// One step of each pair is 1.
+// One of AI and AK is 1, and so is one of BJ and BK.
 typedef simdgroup_matrix<float, 8, 8> Sums;
 FUNCTION void clear(thread Sums& c) { c = make_filled_simdgroup_matrix<float, 8, 8>(0.0f); }
 FUNCTION void unload(const thread Sums& c, threadgroup float* out, int) { simdgroup_store(c, out, 8); }

@@ -5,23 +5,18 @@ from __future__ import annotations
 import importlib
 import re
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.gpu.bindings import build_with, checked, prelude_of
 from tinyfn.backends.workers import uninterrupted
 from tinyfn.ir.dtypes import bfloat16, float16, float32
 from tinyfn.lower.target import MatrixUnit, Simt, Target
 
 WARP = 32
-STATIC_SHARED_BYTES = 48 << 10  # More has to be dynamic, and asked for by each kernel.
-FIRST_WITH_MATRIX_UNITS = 80
-UNUSED_IS_FINE = "--diag-suppress=177"  # Or warnings about the prelude would bury an error.
-MATRIX_UNITS = (
-    MatrixUnit(float16, 16, 8, 16),
-    MatrixUnit(bfloat16, 16, 8, 16),
-    MatrixUnit(float32, 16, 8, 8),
-)
+STATIC_SHARED_BYTES = 48 << 10  # Shared memory beyond this is dynamic: each kernel has to ask for it.
+FIRST_WITH_MATRIX_UNITS = 80  # A compute capability.
+UNUSED_IS_FINE = "--diag-suppress=177"  # Warnings about the prelude's unused functions would bury an error.
+MATRIX_UNITS = MatrixUnit(float16, 16, 8, 16), MatrixUnit(bfloat16, 16, 8, 16), MatrixUnit(float32, 16, 8, 8)
 
 
 @cache
@@ -42,7 +37,7 @@ class Compiler:
         self.architecture, self._capability = architecture, int(architecture.removeprefix("sm_"))
         units = MATRIX_UNITS if self._capability >= FIRST_WITH_MATRIX_UNITS else ()
         self.target = Target.of_gpu(Simt(WARP, cores, STATIC_SHARED_BYTES, units))
-        self.prelude = Path(__file__).with_name("prelude.h").read_text()
+        self.prelude = prelude_of("nv")
         # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
         self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false", UNUSED_IS_FINE)
 
@@ -63,16 +58,4 @@ class Compiler:
                 f"{self.architecture}. For a newer GPU, upgrade nvidia-cuda-nvrtc; for an older one, set "
                 "TINYFN_PLATFORMS=cpu."
             )
-        options = [option.encode() for option in self._options + more_options]
-        program = checked(nvrtc.nvrtcCreateProgram, source.encode(), b"kernels.cu", 0, [], [])
-        try:
-            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-            log = bytes(checked(nvrtc.nvrtcGetProgramLogSize, program) + 1)
-            checked(nvrtc.nvrtcGetProgramLog, program, log)
-            if status:
-                raise RuntimeError(f"NVRTC failed with {status.name}:\n{text_of(log)}")
-            cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize, program))
-            checked(nvrtc.nvrtcGetCUBIN, program, cubin)
-            return cubin, text_of(log)
-        finally:
-            checked(nvrtc.nvrtcDestroyProgram, program)
+        return build_with(nvrtc, "nvrtc", source, self._options + more_options)

@@ -1,4 +1,4 @@
-"""DLPack capsules of memory on an NVIDIA GPU. NumPy makes and frees ours, and never touches the elements."""
+"""Exports and imports NVIDIA GPU memory by DLPack. NumPy makes and frees our capsules, but never reads the data."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
 class _Loan:
-    """Keeps a block for another library. When that lets go, it may still have work that uses the block."""
+    """Keeps an exported block alive. Its user may release it with work pending, so it then goes to `pool.returned`."""
 
     def __init__(self, block: Block, dtype: DType) -> None:
         self._block = block
@@ -44,7 +44,7 @@ def driver_of(gpu: object) -> StreamDriver:
 
 
 def capsule_of(gpu: object, block: Block, dtype: DType, stream: int | None) -> Any:
-    """Hands over a block that no array uses. Later work on `stream` waits for its contents."""
+    """Exports a block that no array uses. Later work on the consumer's `stream` waits for its contents."""
     driver = driver_of(gpu)
     if stream != _NO_STREAM:
         driver.precede(stream or _LEGACY_STREAM)
@@ -56,17 +56,17 @@ def capsule_of(gpu: object, block: Block, dtype: DType, stream: int | None) -> A
 
 
 class Borrowed(NamedTuple):
-    """The elements from a tensor's lowest address to its highest, and how it picks among them."""
+    """A copy of a foreign tensor's memory from its lowest address to its highest, and the tensor's view of that."""
 
     block: Block
     dtype: DType
     shape: Shape
     strides: tuple[int, ...] | None  # None if it is dense, and then the block has its shape.
-    first: int
+    first: int  # The position in the block of the tensor's first element.
 
 
 def copy_of(gpu: Any, source: Any) -> Borrowed:
-    """Waits for the copy, so that the source is free to change."""
+    """Copies another library's tensor. It waits for the copy, so that the source is then free to change."""
     driver = driver_of(gpu)
     capsule = source.__dlpack__(stream=int(driver.stream))
     tensor = tensor_in(capsule)

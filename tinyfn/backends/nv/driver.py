@@ -7,9 +7,9 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from tinyfn.backends.gpu.bindings import checked, text_of
+from tinyfn.backends.gpu.bindings import checked, stream_api, text_of
 from tinyfn.backends.gpu.driver import Driver
-from tinyfn.backends.gpu.streams import Api, StreamDriver
+from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.backends.nv.compiler import Compiler
 
 OLDEST_DRIVER = 13000  # CUDA 13.0: an older driver cannot load what NVRTC 13 makes.
@@ -19,45 +19,14 @@ NAME_BYTES = 256
 class CudaDriver(StreamDriver):
     """Works in the GPU's primary context, which other libraries share."""
 
-    api = Api(
-        allocate=cuda.cuMemAlloc,
-        free=cuda.cuMemFree,
-        allocate_pinned=cuda.cuMemHostAlloc,
-        copy_in=cuda.cuMemcpyHtoDAsync,
-        copy_out=cuda.cuMemcpyDtoHAsync,
-        copy_within=cuda.cuMemcpyDtoDAsync,
-        copy_between=cuda.cuMemcpyPeerAsync,
-        create_stream=cuda.cuStreamCreate,
-        synchronize_stream=cuda.cuStreamSynchronize,
-        synchronize_device=cuda.cuCtxSynchronize,
-        wait_for_event=cuda.cuStreamWaitEvent,
-        create_event=cuda.cuEventCreate,
-        record_event=cuda.cuEventRecord,
-        synchronize_event=cuda.cuEventSynchronize,
-        destroy_event=cuda.cuEventDestroy,
-        load_module=cuda.cuModuleLoadData,
-        find_function=cuda.cuModuleGetFunction,
-        unload_module=cuda.cuModuleUnload,
-        launch=cuda.cuLaunchKernel,
-        begin_capture=cuda.cuStreamBeginCapture,
-        end_capture=cuda.cuStreamEndCapture,
-        instantiate_graph=cuda.cuGraphInstantiate,
-        destroy_graph=cuda.cuGraphDestroy,
-        launch_graph=cuda.cuGraphLaunch,
-        destroy_instance=cuda.cuGraphExecDestroy,
-        relaxed_capture=cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
-    )
+    api = stream_api(cuda, "cuda")
+    relaxed_capture = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
     def __init__(self, ordinal: int) -> None:
         self._device = checked(cuda.cuDeviceGet, ordinal)
-        major, minor, cores = (
-            checked(
-                cuda.cuDeviceGetAttribute,
-                getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
-                self._device,
-            )
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
-        )
+        names = "COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT"
+        attributes = [getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names]
+        major, minor, cores = (checked(cuda.cuDeviceGetAttribute, x, self._device) for x in attributes)
         name = text_of(checked(cuda.cuDeviceGetName, NAME_BYTES, self._device))
         super().__init__(ordinal, name, Compiler(f"sm_{major}{minor}", cores))
 

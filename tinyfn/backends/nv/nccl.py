@@ -44,14 +44,14 @@ def _nccl() -> Any:
 
 @functools.cache
 def _driver(seat: Seat) -> StreamDriver:
-    """A process must not end before its GPU has sent what others wait for."""
+    """The seat's driver. The process waits for it at exit, since other GPUs may still await what it sends."""
     assert isinstance(seat.processor, Gpu) and isinstance(seat.processor.driver, StreamDriver)
     atexit.register(seat.processor.synchronize)
     return seat.processor.driver
 
 
 class NcclLink:
-    """NCCL waits for ever for an absent GPU. So all the GPUs of an exchange meet first, on the host."""
+    """A `Link` over NCCL. That would hang if a GPU never came, so an exchange's devices first meet on the host."""
 
     needs_everyone = True
 
@@ -83,7 +83,7 @@ class NcclLink:
                 nccl.group_end()
 
     def _id(self, mail: Mail, position: int, number: int, ranks: Ranks) -> NDArray:
-        """The first rank's process makes it. That rank sends it to those of other processes."""
+        """The unique id of a new communicator. The first rank's process makes it, and sends it to the others."""
         job, first, own = self._job, ranks[0], self._seats[position]
         if job and not first.processor:
             received = np.empty(_ID_BYTES, np.uint8)

@@ -27,13 +27,13 @@ from tinyfn.ir.passes.strip import Numbering
 from tinyfn.ir.uop import UOp, users_of
 from tinyfn.lower.pipeline import Options
 
-Commitments = tuple[Sharding | None, ...]  # For each operand. None goes wherever it is needed.
+Commitments = tuple[Sharding | None, ...]  # Each operand's sharding, or None if it is free to move.
 # Where each operand is committed, and the default device. None: plain NumPy arrays, on the CPU.
 Placement = tuple[Commitments, Device] | None
 
 
 class MeshMismatch(ValueError):
-    """`numbers` are those of the operands that disagree. None stands for a mesh that the function itself names."""
+    """Each of `places` is an operand's number and its mesh. None stands for a mesh that the function itself names."""
 
     def __init__(
         self, body: Body, places: Sequence[tuple[int | None, Mesh]], names: Sequence[str] = ()
@@ -55,12 +55,11 @@ class MeshMismatch(ValueError):
 
 
 def _mesh(body: Body, commitments: Commitments) -> Mesh | None:
-    """An array that is whole on each device of another mesh is as good as one on that mesh."""
+    """The one mesh that the body and its committed operands are on. A replicated operand needs only its devices."""
     places: list[tuple[int | None, Mesh]] = [(None, mesh) for mesh in meshes_of(body)]
     given = [(number, each) for number, each in enumerate(commitments) if each]
-    places += [
-        (number, each.mesh) for number, each in sorted(given, key=lambda pair: pair[1].is_fully_replicated)
-    ]
+    given.sort(key=lambda pair: pair[1].is_fully_replicated)
+    places += [(number, each.mesh) for number, each in given]
     for number, mesh in places:
         sharding = None if number is None else commitments[number]
         is_whole = sharding is not None and sharding.is_fully_replicated
@@ -72,14 +71,8 @@ def _mesh(body: Body, commitments: Commitments) -> Mesh | None:
 @functools.cache
 def _team(mesh: Mesh) -> Team:
     local = mesh.local_devices
-    seats = [
-        Seat(
-            device.process_index,
-            device.local_hardware_id,
-            processor_of(device, local) if device in local else None,
-        )
-        for device in mesh._flat
-    ]
+    processors = {device: processor_of(device, local) for device in local}
+    seats = [Seat(x.process_index, x.local_hardware_id, processors.get(x)) for x in mesh._flat]
     link: Link | None = None
     if all(device.backend == "nv" for device in mesh._flat):
         from tinyfn.backends.nv.nccl import NcclLink
@@ -93,7 +86,7 @@ def _team(mesh: Mesh) -> Team:
 
 
 def _layouts(body: Body, commitments: Commitments, mesh: Mesh) -> tuple[Layout, ...]:
-    """An uncommitted operand is replicated, unless all that the body does with it is lay it out."""
+    """Each operand's layout. An uncommitted one is replicated, unless its only use is a sharding constraint."""
     users = users_of(inline(body).nodes) if Op.SHARD in body.ops and not all(commitments) else {}
     layouts = []
     for x, sharding in zip(body.params, commitments):
@@ -123,9 +116,8 @@ def located(body: Body, where: Placement, options: Options) -> Located:
     if not (local := mesh.local_devices):
         raise ValueError(f"none of the devices of {mesh} belongs to this process.")
     if not mesh.empty or meshes_of(body):
-        options = options._replace(
-            mesh_axes=tuple(mesh._axes.values()), layouts=_layouts(body, commitments, mesh)
-        )
+        layouts = _layouts(body, commitments, mesh)
+        options = options._replace(mesh_axes=tuple(mesh._axes.values()), layouts=layouts)
     return Located(mesh, found is not None, commitments, [processor_of(x, local) for x in local], options)
 
 
@@ -142,8 +134,8 @@ def _run(device: str, code: Executable, reserved: Reserved, exchanger: Exchanger
         return code(reserved, exchanger)
 
 
-def _without(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
-    """`storage`, with no blocks if it has just these: a program copies a donated block that has another reference."""
+def _releasing(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
+    """`storage` without its blocks, if they are `blocks`. A donated block with another reference would be copied."""
     if isinstance(storage, Placed) and [*map(id, storage.blocks)] == [*map(id, blocks)]:
         return storage._replace(blocks=())
     return storage
@@ -152,25 +144,19 @@ def _without(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
 class OnDevices:
     def __init__(self, body: Body, where: Placement, options: Options) -> None:
         mesh, self._committed, commitments, processors, options = located(body, where, options)
-        local, self._donated, self._shapes = (
-            mesh.local_devices,
-            options.donated,
-            [x.shape for x in body.results],
-        )
+        local, self._donated = mesh.local_devices, options.donated
+        self._shapes = [x.shape for x in body.results]
         self._executables = executables(body, processors, options)
+        code = self._executables[0]
         axes = dict(zip(Numbering(options.mesh_axes).mesh_axes, options.mesh_axes))
         layouts = options.layouts or [whole(x.ndim) for x in body.params]
-        results = [
-            tuple([tuple([axes[a] for a in each]) for each in x]) for x in self._executables[0].layouts
-        ]
-        # A result that is laid out as an operand is gets that operand's spelling of it.
-        spelt = {layout: each for layout, each in zip(layouts, commitments) if each and each.mesh == mesh}
-        self._inputs = [
-            each if each and each.mesh == mesh else sharding_of(mesh, layout)
-            for each, layout in zip(commitments, layouts)
-        ]
+        results = [tuple([tuple([axes[a] for a in each]) for each in x]) for x in code.layouts]
+        on_mesh = [each if each and each.mesh == mesh else None for each in commitments]
+        self._inputs = [each or sharding_of(mesh, layout) for each, layout in zip(on_mesh, layouts)]
+        # Several specs can mean one layout. A result with an operand's layout gets that operand's sharding.
+        by_layout = {layout: each for layout, each in zip(layouts, on_mesh) if each}
         self._outputs = [
-            _constraint_on(x) or spelt.get(layout) or sharding_of(mesh, layout)
+            _constraint_on(x) or by_layout.get(layout) or sharding_of(mesh, layout)
             for x, layout in zip(body.results, results)
         ]
         self._coordinates = [
@@ -179,9 +165,8 @@ class OnDevices:
         ]
         self._names = [f"{device.backend}:{device.id}" for device in local]
         self._team = _team(mesh) if mesh.size > 1 else None
-        self._partners = {
-            x.process_index for x in mesh._flat if x not in local and self._executables[0].has_collectives
-        }
+        # The other processes that wait for this one during a run.
+        self._partners = {x.process_index for x in mesh._flat if x not in local and code.has_collectives}
 
     def _blocks(self, x: Array, sharding: Sharding) -> Sequence[Buffer]:
         storage = x._stored()
@@ -197,10 +182,8 @@ class OnDevices:
     def _reserve(self, operands: Sequence[Array]) -> list[Reserved]:
         """Deletes the donated operands, and allocates on every device. If that fails, the caller gets them back."""
         blocks = list(map(self._blocks, operands, self._inputs))
-        buffers = [
-            [each[k] for each in blocks] + coordinates for k, coordinates in enumerate(self._coordinates)
-        ]
-        kept = {number: _without(operands[number]._stored(), blocks[number]) for number in self._donated}
+        buffers = [[each[k] for each in blocks] + position for k, position in enumerate(self._coordinates)]
+        kept = {number: _releasing(operands[number]._stored(), blocks[number]) for number in self._donated}
         blocks.clear()
         try:
             for number in kept:

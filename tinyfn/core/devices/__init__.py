@@ -46,9 +46,9 @@ class _Process:
     """This process's place in its job."""
 
     job: Job | None = None
-    has_gpus = False  # It has opened some.
+    has_gpus = False  # Whether it has opened any GPU.
     threads = host.THREADS
-    neighbours = slice(None)  # Its share of the machine's GPUs.
+    gpu_share = slice(None)  # Which of the machine's GPUs are its own.
 
 
 process = _Process()
@@ -62,12 +62,12 @@ def _gpus(backend: str) -> Sequence[Processor]:
     try:
         module = importlib.import_module(f"tinyfn.backends.{backend}.driver")
     except ImportError as error:
-        where = "macOS, and " * (backend == "metal" and sys.platform != "darwin")
+        where = "macOS, and " if backend == "metal" and sys.platform != "darwin" else ""
         raise RuntimeError(
             f"the {backend} backend needs {where}its extra ({error}). Run: pip install 'tinyfn[{backend}]'"
         ) from error
     drivers, process.has_gpus = module.drivers(), True
-    return [Gpu(driver) for driver in drivers[process.neighbours] or drivers]
+    return [Gpu(driver) for driver in drivers[process.gpu_share] or drivers]
 
 
 def _named(backend: str, where: str) -> str:
@@ -95,10 +95,10 @@ def _listed(backend: str) -> list[Device]:
     if backend not in _found:
         count = host.whole_number("TINYFN_NUM_CPU_DEVICES") or 1
         kinds = ["cpu"] * count if backend == "cpu" else [gpu.name for gpu in _gpus(backend)]
-        everyones = process.job.everyones(kinds) if process.job else [kinds]
+        by_process = process.job.everyones(kinds) if process.job else [kinds]
         if process.job:
-            process.job.allow_for(max(map(len, everyones)))
-        places = [(index, k, kind) for index, each in enumerate(everyones) for k, kind in enumerate(each)]
+            process.job.check_device_count(max(map(len, by_process)))
+        places = [(index, k, kind) for index, each in enumerate(by_process) for k, kind in enumerate(each)]
         _found[backend] = [Device(backend, number, *place) for number, place in enumerate(places)]
     return _found[backend]
 
@@ -110,18 +110,16 @@ def join(job: Job) -> None:
     places = job.everyones((os.uname().nodename, host.cores()))
     own = places[job.index]
     here = [index for index, place in enumerate(places) if place[0] == own[0]]
-    process.job, process.neighbours = job, slice(here.index(job.index), None, len(here))
+    process.job, process.gpu_share = job, slice(here.index(job.index), None, len(here))
     process.threads = host.whole_number("TINYFN_NUM_THREADS") or max(host.THREADS // places.count(own), 1)
     _listed("cpu")
     _listed(_default_backend())
 
 
 def processor_of(device: Device, among: Sequence[Device] = ()) -> Processor:
-    """CPU devices that run a program together share out the cores. Alone, any of them has all."""
-    if device.process_index != process_index():
-        raise ValueError(
-            f"{device} belongs to process {device.process_index}, and this is {process_index()}."
-        )
+    """What runs programs for `device`. CPU devices that run one together (`among`) divide the cores between them."""
+    if device.process_index != (own := process_index()):
+        raise ValueError(f"{device} belongs to process {device.process_index}, and this is {own}.")
     if device.backend != "cpu":
         return _gpus(device.backend)[device.local_hardware_id]
     if len(among) <= 1:
@@ -130,7 +128,7 @@ def processor_of(device: Device, among: Sequence[Device] = ()) -> Processor:
 
 
 def processors() -> list[Processor]:
-    """Those that have been used."""
+    """The CPU's processor, and those of each GPU backend that has been used."""
     return [cpu(process.threads, 0), *(gpu for name in _found if name != "cpu" for gpu in _gpus(name))]
 
 
@@ -148,10 +146,9 @@ def current_device() -> Device:
 
 
 def is_on_host() -> bool:
-    """Whether that is the first device and a CPU, whose arrays are plain NumPy arrays."""
-    return _default_backend() == "cpu" and (
-        settings.default_device is None or current_device() == first_device()
-    )
+    """Whether the current device is the first device and a CPU, whose arrays are plain NumPy arrays."""
+    chosen = settings.default_device
+    return _default_backend() == "cpu" and (chosen is None or current_device() == first_device())
 
 
 def devices(backend: str | None = None) -> list[Device]:

@@ -38,27 +38,21 @@ class Mesh(Assigning):
         self.axis_sizes: tuple[int, ...] = self.devices.shape
         self.axis_types = (AxisType.Auto,) * len(self.axis_names)
         self._flat: tuple[Device, ...] = tuple(self.devices.flat) if devices is not None else ()
-        if (
-            len({*self.axis_names} - {None}) != len(self.axis_names)
-            or len(self.axis_names) != self.devices.ndim
-        ):
+        if not len({*self.axis_names} - {None}) == len(self.axis_names) == self.devices.ndim:
             raise ValueError(
                 f"Mesh: devices of shape {self.axis_sizes} need {self.devices.ndim} different axis names, "
                 f"but got {self.axis_names}."
             )
         kinds = {x.backend if isinstance(x, Device) else None for x in self._flat}
-        if devices is not None and (
-            len(kinds) != 1 or None in kinds or len({*self._flat}) != len(self._flat)
-        ):
+        has_repeats = len({*self._flat}) != len(self._flat)
+        if devices is not None and (len(kinds) != 1 or None in kinds or has_repeats):
             raise ValueError(f"Mesh needs different devices of one backend, but got {list(self._flat)}.")
         types = axis_types if isinstance(axis_types, tuple | list) else [axis_types or AxisType.Auto]
         if not all(isinstance(each, AxisType) for each in types):
             raise TypeError(f"Mesh: axis_types must hold members of AxisType, but is {axis_types!r}.")
         self._key = self._flat, self.axis_names, self.axis_sizes
         self._hash = hash(self._key)
-        self._axes = {
-            name: NamedAxis(name, size, self) for name, size in zip(self.axis_names, self.axis_sizes)
-        }
+        self._axes = {name: NamedAxis(name, size, self) for name, size in self.shape.items()}
 
     @property
     def shape(self) -> OrderedDict[Hashable, int]:
@@ -126,12 +120,12 @@ class Binding(NamedTuple):
 
     name: Hashable
     axis: NamedAxis
-    checked: bool = False  # Derivatives treat a value that is equal on all members as one value.
-    in_local_rule: bool = False  # But not those taken by the rule of a function with no collective.
+    checked: bool = False  # By check_vma: derivatives treat a replicated value as one value.
+    in_local_rule: bool = False  # Suspends `checked`, in the custom rule of a function with no collective.
 
 
 class Scope(NamedTuple):
-    """Tracing depends on this, so it is part of the key of `jit`."""
+    """The current mesh and axis names. Tracing depends on them, so they are part of the cache key of `jit`."""
 
     mesh: Mesh = NO_MESH
     bindings: tuple[Binding, ...] = ()  # The innermost is last.
@@ -180,7 +174,7 @@ class set_mesh(Assigning):
         self._enter, self._exit = type(None), self.leaving()  # Calling `type(None)` does nothing.
         self.assign((scope, "now", current_scope()._replace(mesh=mesh or NO_MESH)))
 
-    # The mesh is set before the block is entered, so not even finding these may run Python code, or a signal handler.
+    # The mesh is set before the block begins, so looking these up runs no Python: Ctrl-C there would leave it set.
     __enter__: Any = SpecialMethod(operator.attrgetter("_enter"))
     __exit__: Any = SpecialMethod(operator.attrgetter("_exit"))
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from tinyfn.core.devices import Device
 from tinyfn.core.devices.mesh import Mesh, get_mesh
 from tinyfn.core.sharding import PartitionSpec
-from tinyfn.ir.args import Layout, NamedAxis, Shape, Shard
-from tinyfn.ir.layouts import block_shape, ways
+from tinyfn.ir.args import Layout, Shape, Shard
+from tinyfn.ir.layouts import block_shape, ways, whole
 
 
 class Sharding:
@@ -21,14 +20,12 @@ class Sharding:
     spec: PartitionSpec
 
     def _constraint(self, shape: Shape, what: str = "the array") -> Shard:
-        """Raises unless an array of `shape` can be laid out this way."""
+        """This sharding as the argument of a SHARD node. Raises unless an array of `shape` can be laid out this way."""
         names = self.spec._names()
         if len(names) > len(shape):
             raise ValueError(f"{what} has shape {shape}, which has too few axes for {self.spec}.")
-        names = names + [()] * (len(shape) - len(names))
-        layout = tuple(
-            [None if each is None else tuple([self.mesh._axes[name] for name in each]) for each in names]
-        )
+        split = [None if each is None else tuple([self.mesh._axes[x] for x in each]) for each in names]
+        layout = (*split, *whole(len(shape) - len(names)))
         for number, (extent, axes) in enumerate(zip(shape, layout)):
             if extent % (count := ways(axes or ())):
                 raise ValueError(
@@ -69,17 +66,14 @@ class Sharding:
         """Which block of the array each device holds."""
         layout, sizes = self._layout(tuple(global_shape)), self.shard_shape(global_shape)
 
-        def part(axes: tuple[NamedAxis, ...], size: int, coordinates: dict[Hashable, int]) -> slice:
-            number = functools.reduce(lambda n, axis: n * axis.size + coordinates[axis.name], axes, 0)
-            return slice(number * size, (number + 1) * size) if any(x.size > 1 for x in axes) else slice(None)
+        def index(device: Device) -> tuple[slice, ...]:
+            at, parts = dict(zip(self.mesh.axis_names, self.mesh._coordinates(device))), []
+            for axes, size in zip(layout, sizes):
+                number = functools.reduce(lambda n, axis: n * axis.size + at[axis.name], axes, 0)
+                parts.append(slice(number * size, (number + 1) * size) if ways(axes) > 1 else slice(None))
+            return tuple(parts)
 
-        places = {
-            device: dict(zip(self.mesh.axis_names, self.mesh._coordinates(device)))
-            for device in self.mesh._flat
-        }
-        return {
-            device: tuple([part(*each, at) for each in zip(layout, sizes)]) for device, at in places.items()
-        }
+        return {device: index(device) for device in self.mesh._flat}
 
     def addressable_devices_indices_map(self, global_shape: Shape) -> dict[Device, tuple[slice, ...]]:
         blocks = self.devices_indices_map(global_shape)

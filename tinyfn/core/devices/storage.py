@@ -51,30 +51,26 @@ def to_host(storage: Storage) -> NDArray:
 
 
 def from_host(data: NDArray, sharding: Sharding, committed: bool = True) -> Placed:
-    """A block is copied, so that it does not keep the whole alive."""
+    """Uploads each local device's block of `data`. Blocks are copies, so that none keeps the whole array alive."""
     if sharding.is_fully_replicated:
         parts = dict.fromkeys(sharding.mesh.local_devices, data)
     else:
-        parts = {
-            device: data[index].copy()
-            for device, index in sharding.addressable_devices_indices_map(data.shape).items()
-        }
+        indices = sharding.addressable_devices_indices_map(data.shape)
+        parts = {device: data[index].copy() for device, index in indices.items()}
     if not parts:
         raise ValueError(f"none of the devices of {sharding} belongs to this process.")
-    return Placed(
-        sharding, data.shape, [processor_of(device).upload(x) for device, x in parts.items()], committed
-    )
+    blocks = [processor_of(device).upload(x) for device, x in parts.items()]
+    return Placed(sharding, data.shape, blocks, committed)
 
 
 def moved(storage: Storage, sharding: Sharding, committed: bool = True) -> Placed:
-    """Blocks that are in place are shared. A whole array goes straight from one GPU to another."""
+    """The array under `sharding`. Blocks in place are shared, and a whole array goes straight from GPU to GPU."""
     if isinstance(storage, Placed):
-        old, new = storage.sharding.mesh.local_devices, sharding.mesh.local_devices
-        if old == new and (
-            storage.sharding == sharding or storage.sharding.is_equivalent_to(sharding, len(storage.shape))
-        ):
+        before, ndim = storage.sharding, len(storage.shape)
+        old, new = before.mesh.local_devices, sharding.mesh.local_devices
+        if old == new and (before == sharding or before.is_equivalent_to(sharding, ndim)):
             return Placed(sharding, storage.shape, storage.blocks, committed)
-        is_whole = storage.sharding.is_fully_replicated and sharding.is_fully_replicated
+        is_whole = before.is_fully_replicated and sharding.is_fully_replicated
         if is_whole and new and old[0].backend == new[0].backend != "cpu":
             held = dict(zip(old, storage.blocks))
             blocks = [held.get(device) or processor_of(device).clone(storage.blocks[0]) for device in new]
@@ -86,9 +82,7 @@ def copied(storage: Storage) -> Storage:
     if not isinstance(storage, Placed):
         return storage.copy()
     devices = storage.sharding.mesh.local_devices
-    return storage._replace(
-        blocks=[processor_of(d).clone(block) for d, block in zip(devices, storage.blocks)]
-    )
+    return storage._replace(blocks=[processor_of(d).clone(x) for d, x in zip(devices, storage.blocks)])
 
 
 def wait_for(storage: Storage | None) -> None:

@@ -26,22 +26,24 @@ def _exchanged(x: UOp, collective: Collective, purpose: Across, number: int) -> 
     result = across(x, *collective)
     if collective.axis.size == 1:
         return build.reshape(x, result.shape)
-    # The sizes count too, since other processes may be in other programs.
+    # Devices compare this number to detect a mismatch. It covers sizes, as processes may run other programs.
     number = abs(hash((number, x.type.nbytes, result.type.nbytes)))
     return multi_result(Exchange(collective, (result.type,), purpose, number), [x])[0]
 
 
-def _row_of_sum(x: UOp, axis: NamedAxis, purpose: Across, number: int) -> UOp:
+def _reduce_scatter(x: UOp, axis: NamedAxis, purpose: Across, number: int) -> UOp:
+    """A reduce-scatter: each device gets its own row of every device's `x`, and adds those up."""
     return build.reduce(_exchanged(x, Collective(Across.ALL_TO_ALL, axis), purpose, number), Op.ADD, [0])
 
 
 def _sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
-    """Of a large array, each device adds up one part, and then all get every part."""
+    """An all-reduce. A small array is gathered and added up. A large one is reduce-scattered, and then gathered."""
     gather = Collective(Across.GATHER, axis)
     if x.type.nbytes * axis.size <= 2 * _SMALL_BYTES or axis.size <= 2:
         return build.reduce(_exchanged(x, gather, Across.SUM, number), Op.ADD, [0])
     padded = build.pad_axis(build.reshape(x, (x.size,)), 0, 0, 0, -x.size % axis.size)
-    part = _row_of_sum(build.reshape(padded, (axis.size, padded.size // axis.size)), axis, Across.SUM, number)
+    rows = build.reshape(padded, (axis.size, padded.size // axis.size))
+    part = _reduce_scatter(rows, axis, Across.SUM, number)
     whole = build.reshape(_exchanged(part, gather, Across.SUM, number), padded.shape)
     return build.reshape(build.shrink_axis(whole, 0, 0, x.size), x.shape)
 
@@ -59,14 +61,14 @@ def _lowered(node: UOp, x: UOp, number: int) -> UOp:
         case Across.SUM:
             return _sum(x, axis, number)
         case Across.SCATTER:
-            return _row_of_sum(x, axis, kind, number)
+            return _reduce_scatter(x, axis, kind, number)
         case Across.GATHER | Across.ALL_TO_ALL | Across.PERMUTE:
             return _exchanged(x, node.arg, kind, number)
     return x / axis.size if kind is Across.SHARE else x
 
 
-def _combined(body: Body) -> Body:
-    """Small sums become one. Those with equally many collectives before them cannot depend on each other."""
+def _merge_small_sums(body: Body) -> Body:
+    """Packs small sums into one collective. Sums behind equally many collectives cannot depend on each other."""
     depths: dict[UOp, int] = {}
     groups: dict[Hashable, list[UOp]] = defaultdict(list)
     for node in body.nodes:
@@ -85,17 +87,19 @@ def _combined(body: Body) -> Body:
 
 
 @per_body
-def with_exchanges(body: Body, place: int = 0) -> Body:
-    """`place` tells this body's exchanges from those of others."""
+def with_exchanges(body: Body, body_id: int = 0) -> Body:
+    """`body` with its collectives lowered. `body_id` keeps its exchanges' numbers apart from other bodies'."""
     if Op.COLLECTIVE not in body.ops:
         return body
-    numbers, places = count(place * _NUMBERS_PER_BODY), dict[Body, int]()  # The uses of a body stay equal.
+    numbers = count(body_id * _NUMBERS_PER_BODY)
+    ids: dict[Body, int] = {}  # All uses of a body share an id, so that they stay one body.
+
+    def inner(each: Body) -> Body:
+        return with_exchanges(each, ids.setdefault(each, hash(next(numbers) + 1)))
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op in NESTED:
-            return with_bodies(
-                node, src, lambda each: with_exchanges(each, places.setdefault(each, hash(next(numbers) + 1)))
-            )
+            return with_bodies(node, src, inner)
         return _lowered(node, src[0], hash(next(numbers))) if node.op is Op.COLLECTIVE else node.with_src(src)
 
-    return Body(body.params, rebuild(_combined(body).results, make, {}))
+    return Body(body.params, rebuild(_merge_small_sums(body).results, make, {}))

@@ -15,7 +15,7 @@ from tinyfn.ir.uop import UOp
 class Block(NamedTuple):
     local: UOp
     layout: Layout
-    partial: MeshAxes = ()  # The true block is the sum of `local` over these.
+    partial: MeshAxes = ()  # If any, `local` is a partial sum: the block is its sum over these mesh axes.
 
 
 def _own_part(x: UOp, dimension: int, axis: NamedAxis) -> UOp:
@@ -26,7 +26,7 @@ def _own_part(x: UOp, dimension: int, axis: NamedAxis) -> UOp:
 
 
 def relaid(block: Block, layout: Layout, partial: MeshAxes = ()) -> Block:
-    """The same value with another layout. Sums are finished first, while the block is at its smallest."""
+    """Reshards `block`. Partial sums not in `partial` are completed first, while the block is at its smallest."""
     x, current = block.local, list(block.layout)
 
     def next_for(axis: NamedAxis) -> int | None:
@@ -64,14 +64,11 @@ def relaid(block: Block, layout: Layout, partial: MeshAxes = ()) -> Block:
 def moved_elements(block: Block, layout: Layout) -> int:
     """Roughly how many elements a device receives in `relaid`."""
     wanted = axes_in(layout)
-    lost = [
-        axis
-        for axes, aim in zip(block.layout, layout)
-        for k, axis in enumerate(axes)
-        if axes[: k + 1] != aim[: k + 1]
-    ]
+    pairs = zip(block.layout, layout)
+    lost = [axis for axes, aim in pairs for k, axis in enumerate(axes) if axes[: k + 1] != aim[: k + 1]]
+    # A reduce-scatter moves the block about once, and an all-reduce twice.
     sums = sum(1 if axis in wanted else 2 for axis in block.partial)
-    return block.local.size * (sums + ways(lost) * bool(lost))
+    return block.local.size * (sums + (ways(lost) if lost else 0))
 
 
 def reshaped_layout(old: Shape, layout: Layout, new: Shape) -> tuple[Layout, Layout]:

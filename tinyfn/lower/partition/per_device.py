@@ -27,10 +27,11 @@ def _as_coordinate(_: UOp, node: UOp) -> UOp:
     return _coordinate(node.arg.axis) if node.arg.kind is Across.INDEX and node.arg.axis.mesh else node
 
 
-def _homes(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
-    """An open sum is most often a gradient, and a constant an optimiser's state. They go where their argument is.
+def _preferred_layouts(body: Body, layouts: Sequence[Layout]) -> list[Layout | None]:
+    """For each result, the layout to give it if it is a partial sum or a constant, and so has no settled one.
 
-    The results of each type are paired in order with the arguments of that type, again and again.
+    Those are most often gradients and optimiser state, which belong with their weights. So the results of each type
+    take the layouts of the arguments of that type, in order and cyclically.
     """
     by_type: dict[Type, list[Layout]] = {}
     for x, layout in zip(body.params, layouts):
@@ -48,8 +49,8 @@ def partition(body: Body, layouts: Sequence[Layout], axes: Sequence[NamedAxis]) 
         return body, [whole(x.ndim) for x in body.results]
     inputs, blocks = propagate(body, tuple(layouts), tuple(axes))
     finished: list[Block] = [
-        relaid(block, home or block.layout) if block.partial or x.op is Op.CONST else block
-        for x, block, home in zip(body.results, blocks, _homes(body, layouts))
+        relaid(block, preferred or block.layout) if block.partial or x.op is Op.CONST else block
+        for x, block, preferred in zip(body.results, blocks, _preferred_layouts(body, layouts))
     ]
     for x, block in zip(body.results, finished):
         origins.inherit(block.local, x)

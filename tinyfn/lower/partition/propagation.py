@@ -1,6 +1,6 @@
 """Carries layouts forward through a body. Each operation takes the layout that moves the least data.
 
-A sum over a split axis stays open, as a term on each device, until something that is not linear needs it.
+A sum over a split axis stays partial, as one term on each device, until an operation that is not linear needs it.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import functools
 from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.args import Across, Layout, NamedAxis, RangeKind, Type
+from tinyfn.ir.args import Across, Layout, RangeKind, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.collectives import across, free_axes, index, meshes_of
 from tinyfn.ir.layouts import MeshAxes, axes_in, block_shape, ways, whole, without
@@ -23,7 +23,7 @@ from tinyfn.lower.graph.decompose import narrow_floats_compute_in_float32
 from tinyfn.lower.labels import Labelled, Labels, labels_of, on_blocks
 from tinyfn.lower.partition.blocks import Block, moved_elements, relaid, reshaped_layout
 
-_Split = dict[int, MeshAxes]  # By label.
+_Split = dict[int, MeshAxes]  # The mesh axes that split each label (see lower/labels.py).
 _LINEAR = VIEWS | {Op.ADD, Op.SUB, Op.NEG}
 _NOT_CONSTANT = NESTED | {Op.PARAM, Op.CALL, Op.COLLECTIVE, Op.SHARD}
 
@@ -39,7 +39,7 @@ def propagate(body: Body, layouts: tuple[Layout, ...], axes: MeshAxes) -> tuple[
 
 
 def _summed_in_float32(node: UOp) -> UOp | None:
-    """A 16-bit sum that is split between devices is then finished before it is rounded."""
+    """Widens a 16-bit sum, so that if it is split between devices, it is rounded only once it is complete."""
     is_sum = node.op is Op.CONTRACT or (node.op in (Op.REDUCE, Op.SCATTER) and node.arg.combiner is Op.ADD)
     return narrow_floats_compute_in_float32(node) if is_sum and not is_small_update(node) else None
 
@@ -49,7 +49,7 @@ def _is_widening(node: UOp) -> bool:
 
 
 def _hints(body: Body, layouts: Sequence[Layout], free: MeshAxes) -> dict[UOp, Layout]:
-    """For values that elementwise operations join to an argument or a constraint, the layout of that."""
+    """Preferred layouts: those of arguments and constraints, spread through the elementwise operations around them."""
     neighbours: dict[UOp, list[UOp]] = {}
     for node in (x for x in body.nodes if x.op in ELEMENTWISE):
         for source in (x for x in node.src if x.op not in (Op.CONST, Op.EXPAND)):
@@ -74,10 +74,10 @@ def _layout(labelled: Labelled, split: _Split) -> Layout:
     return tuple([() if label is None else split.get(label, ()) for label in labelled])
 
 
-def _merged(wishes: Sequence[tuple[Labelled, Layout]]) -> _Split:
-    """Grants each wish that fits with the earlier ones."""
+def _merged(proposals: Sequence[tuple[Labelled, Layout]]) -> _Split:
+    """One split from several operands' layouts. Where they conflict, the earlier wins."""
     split: _Split = {}
-    for labelled, layout in wishes:
+    for labelled, layout in proposals:
         for label, axes in zip(labelled, layout):
             if axes and label is not None and label not in split:
                 if set(axes).isdisjoint(axes_in(tuple(split.values()))):
@@ -89,21 +89,36 @@ def _reduced(labels: Labels, split: _Split) -> MeshAxes:
     return axes_in(tuple([axes for label, axes in split.items() if label not in labels.result]))
 
 
+def _per_step(layout: Layout, role: Role) -> Layout:
+    """The layout of what one step of a loop or map sees of an operand."""
+    return layout[1:] if role is Role.SLICE else layout
+
+
+def _stacked(layout: Layout, role: Role, axes: MeshAxes = ()) -> Layout:
+    """The inverse of `_per_step`, where `axes` split the steps."""
+    return (axes, *layout) if role is Role.SLICE else layout
+
+
 def _more_split(*layouts: Layout) -> Layout:
     return max(layouts, key=lambda layout: ways(axes_in(layout)))
+
+
+def _inlined(body: Body, operands: Sequence[UOp], layouts: Sequence[Layout], axes: MeshAxes) -> list[Block]:
+    inputs, blocks = propagate(body, tuple(layouts), axes)
+    placed = substitute([block.local for block in blocks], dict(zip(inputs, operands)))
+    return [block._replace(local=x) for block, x in zip(blocks, placed)]
 
 
 class _Propagation:
     def __init__(self, body: Body, layouts: Sequence[Layout], axes: MeshAxes) -> None:
         self.axes, self.hints = axes, _hints(body, layouts, axes)
-        self.params = params(
-            Type(block_shape(x.shape, each), x.dtype) for x, each in zip(body.params, layouts)
-        )
+        shapes = [block_shape(x.shape, each) for x, each in zip(body.params, layouts)]
+        self.params = params(Type(shape, x.dtype) for x, shape in zip(body.params, shapes))
         self.blocks = dict(zip(body.params, map(Block, self.params, layouts)))
         self.results: dict[UOp, list[Block]] = {}
         self.constants: set[UOp] = set()
         self.replicated: set[UOp] = set()  # The elementwise nodes that every device would compute whole.
-        self.redone: dict[Layout, dict[UOp, UOp]] = {}
+        self.recomputed_blocks: dict[Layout, dict[UOp, UOp]] = {}
 
     def visit(self, node: UOp) -> None:
         if node.op not in _NOT_CONSTANT and self.constants.issuperset(node.src):
@@ -122,7 +137,7 @@ class _Propagation:
     # Operands
 
     def get(self, node: UOp, layout: Layout, partial: MeshAxes = ()) -> UOp:
-        """A block of `node`. Broadcasts and replicated arithmetic are done again, on blocks of their operands."""
+        """`node`'s block in `layout`. Broadcasts and replicated arithmetic are recomputed on blocks, not resharded."""
         block = self.blocks[node]
         if block[1:] == (layout, partial):
             return block.local
@@ -131,14 +146,14 @@ class _Propagation:
         elif node.op is Op.EXPAND:
             source = self.get(node.src[0], tuple([layout[axis] for axis in node.arg.axes]))
             block = Block(build.expand(source, block_shape(node.shape, layout), node.arg.axes), layout)
-        elif _is_widening(node):  # Half as many bytes move.
+        elif _is_widening(node):  # Reshard before the cast, so that half as many bytes move.
             block = Block(build.cast(self.get(node.src[0], layout), node.dtype), layout)
         elif node in self.replicated:
-            block = Block(self.again(node, layout), layout)
+            block = Block(self.recomputed(node, layout), layout)
         return relaid(block, layout, partial).local
 
-    def again(self, root: UOp, layout: Layout) -> UOp:
-        done, stack = self.redone.setdefault(layout, {}), [root]
+    def recomputed(self, root: UOp, layout: Layout) -> UOp:
+        done, stack = self.recomputed_blocks.setdefault(layout, {}), [root]
         while stack:
             node = stack.pop()
             if node in done:
@@ -173,7 +188,8 @@ class _Propagation:
         if node.op is Op.BARRIER:
             return block._replace(local=node.with_src(tuple([self.blocks[x].local for x in node.src])))
         if all(map(self.is_replicated, node.src)):
-            self.replicated.update([node] * (node.op in ELEMENTWISE))
+            if node.op in ELEMENTWISE:
+                self.replicated.add(node)
             return Block(node.with_src(tuple(self.gathered(node.src))), whole(node.ndim))
         if node.op is Op.RESHAPE:
             kept, layout = reshaped_layout(source.shape, block.layout, node.shape)
@@ -190,41 +206,39 @@ class _Propagation:
         )
         return Block(self.get(node.src[0], layout), layout)
 
-    def cheapest(self, node: UOp, labels: Labels, still_open: MeshAxes) -> _Split:
-        wishes = [(each, self.blocks[x].layout) for x, each in zip(node.src, labels.operands)]
-        wishes = [(each, layout) for each, layout in wishes if any(layout)]
+    def cheapest(self, node: UOp, labels: Labels, still_partial: MeshAxes) -> _Split:
+        proposals = [(each, self.blocks[x].layout) for x, each in zip(node.src, labels.operands)]
+        proposals = [(each, layout) for each, layout in proposals if any(layout)]
         # A hint comes first, so that it wins a tie: an updated weight then keeps its layout from step to step.
-        hinted = [(labels.result, self.hints[node])] if node in self.hints and not still_open else []
+        hinted = [(labels.result, self.hints[node])] if node in self.hints and not still_partial else []
 
         def cost(split: _Split) -> int:
             layouts = [_layout(each, split) for each in labels.operands]
             summed = node.type.nbytes // ways(axes_in(_layout(labels.result, split)))
             return sum(map(self.cost, node.src, layouts)) + 2 * summed * len(_reduced(labels, split))
 
-        return min((_merged([wish, *wishes, *hinted]) for wish in hinted + wishes), key=cost, default={})
+        splits = [_merged([first, *proposals, *hinted]) for first in hinted + proposals]
+        return min(splits, key=cost, default={})
 
     def labelled(self, node: UOp, labels: Labels) -> Block:
         combiner = node.arg.combiner if node.op is Op.REDUCE else Op.ADD
         is_linear = node.op in _LINEAR or (node.op is Op.REDUCE and combiner is Op.ADD)
-        opens = {self.blocks[x].partial for x in node.src}
-        still_open = opens.pop() if is_linear and len(opens) == 1 else ()
-        split = self.cheapest(node, labels, still_open)
+        incoming = {self.blocks[x].partial for x in node.src}
+        still_partial = incoming.pop() if is_linear and len(incoming) == 1 else ()
+        split = self.cheapest(node, labels, still_partial)
         layout, reduced = _layout(labels.result, split), _reduced(labels, split)
-        partials = [still_open] * len(node.src)
-        if node.op is Op.SCATTER:
-            partials[0] = reduced
-        operands = [
-            self.get(x, _layout(each, split), p) for x, each, p in zip(node.src, labels.operands, partials)
-        ]
+        partials = [reduced if node.op is Op.SCATTER else still_partial] + [still_partial] * len(node.src[1:])
+        layouts = [_layout(each, split) for each in labels.operands]
+        operands = list(map(self.get, node.src, layouts, partials))
         local = on_blocks(node, labels, operands, block_shape(node.shape, layout))
         if combiner is Op.ADD:
-            return Block(local, layout, still_open + reduced)
+            return Block(local, layout, still_partial + reduced)
         for axis in reduced:
             local = build.reduce(across(local, Across.GATHER, axis), combiner, [0])
         return Block(local, layout)
 
     def call(self, node: UOp) -> list[Block]:
-        """The host sees whole arrays. An effect happens once, on the first device."""
+        """A host callback gets whole arrays. One that only has an effect, such as a print, runs on the first device."""
         operands = self.gathered(node.src)
         if self.axes and [x.dtype for x in node.arg.results] == [dtypes.token]:
             is_other = functools.reduce(UOp.__or__, [index(axis).ne(0) for axis in self.axes])
@@ -249,44 +263,33 @@ class _Propagation:
         if node.op is not Op.MAP:
             return self.control_flow(node)
         layouts = [self.blocks[x].layout for x in node.src]
-        by_member = not any(any(each[role is Role.SLICE :]) for each, role in zip(layouts, arg.inputs))
+        by_member = not any(any(_per_step(each, role)) for each, role in zip(layouts, arg.inputs))
         if is_plain and (by_member or node.arg.block) and arg.axis not in free_axes(arg.body):
             return self.over_members(node)
-        return self.inlined(
-            Body.of(lambda *xs: push(arg, xs), node.src),
-            [*map(self.get, node.src, layouts)],
-            layouts,
-            self.axes,
-        )
-
-    @staticmethod
-    def inlined(
-        body: Body, operands: Sequence[UOp], layouts: Sequence[Layout], axes: MeshAxes
-    ) -> list[Block]:
-        inputs, blocks = propagate(body, tuple(layouts), axes)
-        placed = substitute([block.local for block in blocks], dict(zip(inputs, operands)))
-        return [block._replace(local=x) for block, x in zip(blocks, placed)]
+        batched = Body.of(lambda *xs: push(arg, xs), node.src)
+        return _inlined(batched, [*map(self.get, node.src, layouts)], layouts, self.axes)
 
     def over_devices(self, node: UOp) -> list[Block]:
-        """Each device along the map's axis is one member, so the body simply becomes its code."""
+        """A shard_map's MAP. Each device along its axis runs one step, so the body becomes the device's own code."""
         arg: Nested = node.arg
-        assert arg.axis
-        axis: NamedAxis = arg.axis
+        axis = arg.axis
+        assert axis
         if axis not in self.axes:
             raise ValueError(
                 f"shard_map is over the mesh axis {axis}, which a shard_map around it has taken."
             )
         layouts, operands = [], []
         for x, role in zip(node.src, arg.inputs):
-            layouts.append(without(self.blocks[x].layout[role is Role.SLICE :], [axis]))
-            local = self.get(x, ((axis,),) * (role is Role.SLICE) + layouts[-1])
-            operands.append(build.reshape(local, local.shape[role is Role.SLICE :]))
+            layouts.append(without(_per_step(self.blocks[x].layout, role), [axis]))
+            local = self.get(x, _stacked(layouts[-1], role, (axis,)))
+            operands.append(build.reshape(local, local.shape[1:]) if role is Role.SLICE else local)
+        # Summing the shares of a replicated result would only give back the value that was shared.
         is_share = [
             role is Role.WHOLE and x.op is Op.COLLECTIVE and x.arg[:2] == (Across.SHARE, axis)
             for x, role in zip(arg.body.results, arg.outputs)
         ]
         body = Body(arg.body.params, [x.src[0] if flag else x for x, flag in zip(arg.body.results, is_share)])
-        blocks = self.inlined(body, operands, layouts, tuple([a for a in self.axes if a != axis]))
+        blocks = _inlined(body, operands, layouts, tuple([a for a in self.axes if a != axis]))
         for o, (local, layout, partial) in enumerate(blocks):
             if arg.outputs[o] is Role.SLICE:
                 blocks[o] = Block(build.reshape(local, (1, *local.shape)), ((axis,), *layout), partial)
@@ -295,7 +298,7 @@ class _Propagation:
         return blocks
 
     def over_members(self, node: UOp) -> list[Block]:
-        """Each device maps over its own members, so lowering can still loop over blocks of them."""
+        """A vmap's MAP, split along its steps. It stays a MAP on each device, which lowering can run in blocks."""
         arg: Nested = node.arg
         sliced = [self.blocks[x].layout[:1] for x, role in zip(node.src, arg.inputs) if role is Role.SLICE]
         (axes,) = _more_split(((),), *sliced)
@@ -305,14 +308,13 @@ class _Propagation:
 
         operands = [self.get(x, layout(x, role)) for x, role in zip(node.src, arg.inputs)]
         results = multi_result(arg.but(length=arg.length // ways(axes), axis=None), operands)
-        return [
-            Block(x, layout(x, role), axes * (role is Role.WHOLE)) for x, role in zip(results, arg.outputs)
-        ]
+        partials = [axes if role is Role.WHOLE else () for role in arg.outputs]
+        return list(map(Block, results, map(layout, results, arg.outputs), partials))
 
     def control_flow(self, node: UOp) -> list[Block]:
-        """A carry, or a result of several branches, takes the most split of the layouts that it comes in."""
+        """A loop, branch or call. A carry, or a result of several branches, takes the most split of its layouts."""
         arg: Nested = node.arg
-        layouts = [self.blocks[x].layout[role is Role.SLICE :] for x, role in zip(node.src, arg.inputs)]
+        layouts = [_per_step(self.blocks[x].layout, role) for x, role in zip(node.src, arg.inputs)]
         while True:
             parts = [propagate(body, tuple(layouts), self.axes) for body in arg.bodies]
             grown = {i: _more_split(layouts[i], parts[0][1][o].layout) for i, o in arg.carries}
@@ -329,12 +331,6 @@ class _Propagation:
             Body(inputs, [relaid(block, *end).local for block, end in zip(blocks, ends)])
             for inputs, blocks in parts
         )
-        operands = [
-            self.get(x, ((),) * (role is Role.SLICE) + layout)
-            for x, role, layout in zip(node.src, arg.inputs, layouts)
-        ]
-        results = results_of(UOp(node.op, node.dtype, tuple(operands), arg.but(bodies=bodies)))
-        return [
-            Block(x, ((),) * (role is Role.SLICE) + layout, partial)
-            for x, role, (layout, partial) in zip(results, arg.outputs, ends)
-        ]
+        operands = tuple(map(self.get, node.src, map(_stacked, layouts, arg.inputs)))
+        results = zip(results_of(UOp(node.op, node.dtype, operands, arg.but(bodies=bodies))), arg.outputs)
+        return [Block(x, _stacked(end, role), partial) for (x, role), (end, partial) in zip(results, ends)]

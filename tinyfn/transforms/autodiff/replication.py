@@ -1,9 +1,10 @@
-"""Derivatives inside a checked shard_map, where a value that is equal on all devices counts as one value.
+"""Derivatives inside a shard_map with check_vma, where a replicated value (equal on all devices) counts as one value.
 
-In the graph every device has its own copy, and the copies' cotangents add up to the value's. Users see whole
-cotangents, so markers convert where cotangents pass between the two: at vjp and at custom reverse rules. Which
-values are equal everywhere is known only when the trace closes, so until then each marker names those it depends on.
-A marker serves one derivative: it ends up on tangents alone, where no later derivative meets it.
+In the graph every device has its own copy, and the copies' cotangents add up to the value's. Users see that sum. So
+*markers* convert between the two views, at vjp and at custom reverse rules: identities whose transposes add up the
+devices' cotangents (SUM_BACK) or share one out (SHARE_BACK). Which values are replicated is known only when the trace
+closes. Until then a marker has further sources, and `decided` drops it if any of them varies between devices. A marker
+serves one derivative: it ends up on tangents alone, where no later derivative meets it.
 """
 
 from __future__ import annotations
@@ -34,12 +35,9 @@ from tinyfn.transforms.staging import wraps
 def _marked(tree: Any, kind: Across) -> Any:
     leaves, structure = flatten_sorted(tree)
     for axis in checked_axes():
-        leaves = [
-            apply(across, x, kind, axis, (), [x], weak=x._aval.weak)
-            if isinstance(x, Tracer) and x._trace is stack.top and x._aval.dtype.is_inexact
-            else x
-            for x in leaves
-        ]
+        for k, x in enumerate(leaves):
+            if isinstance(x, Tracer) and x._trace is stack.top and x._aval.dtype.is_inexact:
+                leaves[k] = apply(across, x, kind, axis, (), [x], weak=x._aval.weak)
     return structure.unflatten(leaves)
 
 
@@ -61,7 +59,7 @@ def with_shared_cotangents(fun: Callable[..., Any], has_aux: bool) -> Callable[.
 def _causes(body: Body, operands: Sequence[UOp], axis: NamedAxis) -> list[list[UOp]]:
     """For each result, the values that would each make it differ between devices."""
     count = len(operands)
-    causes = [[index(axis)] * (x in varying(body, (False,) * count, axis)) for x in body.results]
+    causes = [[index(axis)] if x in varying(body, (False,) * count, axis) else [] for x in body.results]
     for number, operand in enumerate(operands):
         found = varying(body, tuple([k == number for k in range(count)]), axis)
         for each in pick(causes, [x in found for x in body.results]):
@@ -102,12 +100,12 @@ class _WholeCotangents:
             if axis in free_axes(self.body) | free_axes(backward):
                 before = [[x, *each] for x, each in zip(arguments, _causes(backward, stand_ins, axis))]
                 sums.append((axis, [[x] for x in primals]))
-            else:  # The rule is each device's own business, unless all that it is given is replicated.
+            else:  # With no collective, each device applies the rule alone, unless all its inputs are replicated.
                 before = [list(src)] * count
                 sums.append((axis, [list(src)] * len(primals)))
             given = [self.mark(d, Across.SHARE_BACK, axis, unless, src) for d, unless in zip(given, before)]
 
-        # The rules may have been traced after the shard_map closed, so their own markers are still open.
+        # The rules may have been traced after the shard_map closed, so their own markers are undecided.
         forward = Body.between(src, [*results, *residuals])
         for axis, mapped in self.varies.items():
             if mapped is not None:
@@ -132,13 +130,13 @@ class _WholeCotangents:
 
 
 def with_whole_cotangents(rule: TangentRule, body: Body) -> TangentRule:
-    """For the reverse rule of the function `body`."""
+    """Wraps the custom reverse rule of the function `body`, so that it sees cotangents as the user does."""
     axes = [each.axis for each in current_scope().bindings if each.checked]
     return _WholeCotangents(rule, body, dict.fromkeys(axes)) if axes else rule
 
 
 def scope_for_rules(body: Body) -> Scope:
-    """Derivatives that a function's rules take are each device's own, unless the function has collectives."""
+    """The scope to trace `body`'s custom rules in. Their derivatives are per device over axes that it does not use."""
     now = current_scope()
     used = free_axes(body) if now.bindings else ()
     bindings = [x._replace(in_local_rule=x.in_local_rule or x.axis not in used) for x in now.bindings]
@@ -157,9 +155,8 @@ def decided(body: Body, mapped: Flags, axis: NamedAxis) -> Body:
             if isinstance(reverse, _WholeCotangents) and axis in reverse.varies:
                 rule = replace(rule, reverse=replace(reverse, varies={**reverse.varies, axis: inputs}))
             bodies = tuple(decided(each, inputs, axis) for each in node.arg.bodies)
-            return UOp(
-                node.op, node.dtype, src, node.arg.but(bodies=bodies, **{"rule": rule} if rule else {})
-            )
+            changes = {"rule": rule} if rule else {}
+            return UOp(node.op, node.dtype, src, node.arg.but(bodies=bodies, **changes))
         if node.op is not Op.COLLECTIVE or node.arg.axis != axis:
             return node.with_src(src)
         is_idle = node.arg.kind is Across.VARY or not found.isdisjoint(node.src[1:])

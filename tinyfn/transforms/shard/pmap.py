@@ -41,6 +41,16 @@ def _without_axis(x: Array, axis: int) -> Array:
     return apply(build.reshape, x, x.shape[:axis] + x.shape[axis + 1 :], weak=x._aval.weak)
 
 
+def _local_part(x: Array, mesh: Mesh) -> Array:
+    """This process's blocks of `x`, as an array on a mesh of its own devices."""
+    own, storage = Mesh(mesh.local_devices, _PMAP_AXIS), x._stored()
+    assert isinstance(storage, Placed)
+    names = [*x.sharding.spec, *[None] * x.ndim]
+    shape = tuple([n * own.size // mesh.size if name else n for n, name in zip(x.shape, names)])
+    sharding = NamedSharding(own, x.sharding.spec)
+    return Array(x._aval._replace(shape=shape), Placed(sharding, shape, storage.blocks))
+
+
 class _Pmap:
     def __init__(
         self,
@@ -67,7 +77,7 @@ class _Pmap:
         return _Pmap, (self._fun, self._name, self._in_axes, self._out_axes, *placement)
 
     def _mesh(self, size: int) -> Mesh:
-        """With `size` devices from each process."""
+        """A mesh with `size` devices from each process."""
         by_process: dict[int, list[Device]] = {}
         for device in all_devices(self._backend) if self._devices is None else self._devices:
             by_process.setdefault(device.process_index, []).append(device)
@@ -98,13 +108,11 @@ class _Pmap:
         stacked, shared = map(iter, mapped(*arrays))
 
         def moved(x: Array, at: int) -> Array:
-            return apply(
-                build.moveaxis, x, 0, normalize_axis(at, x.ndim, "pmap's out_axes"), weak=x._aval.weak
-            )
+            axis = normalize_axis(at, x.ndim, "pmap's out_axes")
+            return apply(build.moveaxis, x, 0, axis, weak=x._aval.weak)
 
-        return found["structure"].unflatten(
-            [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
-        )
+        leaves = [next(shared) if at is None else moved(next(stacked), at) for at in found["places"]]
+        return found["structure"].unflatten(leaves)
 
     def _static_arguments(self, args: Sequence[Any]) -> dict[int, Any]:
         try:
@@ -132,19 +140,16 @@ class _Pmap:
         ]
         sizes = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
         if len(sizes) != 1:
-            shapes = [
-                f"{name} {x.shape}" for name, x in zip(argument_names(self._fun, traced, kwargs), arrays)
-            ]
-            raise ValueError(
-                f"pmap needs mapped axes of one size, but got {', '.join(shapes) or 'no argument'}."
-            )
+            names = argument_names(self._fun, traced, kwargs)
+            shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(names, arrays))
+            raise ValueError(f"pmap needs mapped axes of one size, but got {shapes or 'no argument'}.")
 
         def call(members: Sequence[Array]) -> Any:
             given: Any = structure.unflatten(members)
             return self._fun(*(fixed.get(n, x) for n, x in enumerate(given[0])), **given[1])
 
         if mapped_axes():
-            # This device does all of the inner work.
+            # An outer pmap or shard_map has taken the devices, so each runs this map as a vmap.
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
         mesh = self._mesh(sizes.pop())
         key = mesh, structure, tuple(axes), tuple([(n, typed(x)) for n, x in fixed.items()])
@@ -155,33 +160,14 @@ class _Pmap:
             flags = [n in donated for n, x in enumerate(traced) for _ in flatten_sorted(x)[0]]
             flat = functools.partial(self._sharded, mesh, axes, call)
             vars(flat).update(__signature__=inspect.signature(flat))  # It takes the leaves, unlike `fun`.
-            jitted = self._jitted[key] = jit(
-                wraps(self._fun)(flat), donate_argnums=pick(range(len(flags)), flags)
-            )
+            donated_leaves = pick(range(len(flags)), flags)
+            jitted = self._jitted[key] = jit(wraps(self._fun)(flat), donate_argnums=donated_leaves)
+        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
         if len(mesh.local_devices) < mesh.size:
-            return self._across_processes(jitted, mesh, arrays, axes)
-        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
+            # Each process passes and gets back only its own devices' entries.
+            leaves, results = flatten_sorted(jitted(*make_array_from_process_local_data(shardings, arrays)))
+            return results.unflatten([_local_part(x, mesh) for x in leaves])
         return jitted(*(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings)))
-
-    @staticmethod
-    def _across_processes(
-        jitted: AnyFunction, mesh: Mesh, arrays: Sequence[Array], axes: Sequence[int | None]
-    ) -> Any:
-        """Each process passes and gets back only its own devices' entries."""
-        own = Mesh(mesh.local_devices, _PMAP_AXIS)
-
-        def local(x: Array) -> Array:
-            storage, sharding = x._stored(), NamedSharding(own, x.sharding.spec)
-            assert isinstance(storage, Placed)
-            names = [*x.sharding.spec, *[None] * x.ndim]
-            shape = tuple([n * own.size // mesh.size if name else n for n, name in zip(x.shape, names)])
-            return Array(x._aval._replace(shape=shape), Placed(sharding, shape, storage.blocks))
-
-        shardings = [NamedSharding(mesh, _along(at)) for at in axes]
-        leaves, structure = flatten_sorted(
-            jitted(*make_array_from_process_local_data(shardings, list(arrays)))
-        )
-        return structure.unflatten(map(local, leaves))
 
 
 def pmap(

@@ -33,7 +33,7 @@ from tinyfn.transforms.staging import AnyFunction, argument_names, flatten_array
 
 
 def _cut(layout: Layout, axis: NamedAxis) -> tuple[int, int] | None:
-    """The dimension that `axis` splits, and into how many runs the axes before it have cut that."""
+    """The dimension that `axis` splits, and into how many parts earlier mesh axes split it. None if it splits none."""
     return next(((d, ways(axes[: axes.index(axis)])) for d, axes in enumerate(layout) if axis in axes), None)
 
 
@@ -62,7 +62,7 @@ def _over(
             for x, join in zip(results, joins)
         ]
 
-    mapped = Body.of(member, [Type(x.shape[bool(cut) :], x.dtype) for x, cut in zip(rows, cuts)])
+    mapped = Body.of(member, [Type(x.shape[1:], x.dtype) if cut else x.type for x, cut in zip(rows, cuts)])
     taken, given = (tuple([Role.SLICE if cut else Role.WHOLE for cut in each]) for each in (cuts, joins))
     results = multi_result(Map((mapped,), taken, given, axis.size, kind=RangeKind.DEVICE, axis=axis), rows)
     return [joined(x, *join) if join else x for x, join in zip(results, joins)]
@@ -111,9 +111,8 @@ def _on_devices(
 ) -> list[Array]:
     """Applies `body` to each device's blocks. Results beyond `outputs` are equal on all devices."""
     outputs = outputs + [()] * (len(body.results) - len(outputs))
-    whole = Body.of(
-        lambda *xs: _over(axes, body, xs, inputs, outputs), [Type(*x._aval[:2]) for x in operands]
-    )
+    types = [Type(*x._aval[:2]) for x in operands]
+    whole = Body.of(lambda *xs: _over(axes, body, xs, inputs, outputs), types)
     return apply_multi_result(Function.of(whole), operands, weak)
 
 
@@ -132,7 +131,7 @@ class _BlockTrace(Trace):
     ) -> None:
         super().__init__("shard_map", f)
         self.mesh, self.axes, self.arrays, self.layouts = mesh, axes, arrays, layouts
-        # Another process would not join in a read.
+        # Reading a value runs the mesh, which is ruled out under jit, and if other processes would have to join in.
         if len(mesh.local_devices) == mesh.size and not (self.parent and self.parent.stager):
             self.tracers = []
         self._computed: dict[UOp, _Blocks] = {}  # By earlier reads.
@@ -153,7 +152,7 @@ class _BlockTrace(Trace):
     def resolve(self, node: UOp) -> Array | None:
         """Runs the part of the function that computes `node`, if that is equal on all devices.
 
-        It also computes and keeps all that Python has a tracer for, so that the next read goes on from there.
+        It also computes and keeps the value of every live tracer, so that the next read starts from those.
         """
         if node in self.values:
             return self.values[node]
@@ -175,7 +174,7 @@ class _BlockTrace(Trace):
             mapped = tuple([axis in axes_in(layout) for layout in inputs])
             body = decided(body, mapped, axis)
             differing = varying(body, mapped, axis)
-            varies = [axes + (axis,) * (x in differing) for x, axes in zip(body.results, varies)]
+            varies = [(*axes, axis) if x in differing else axes for x, axes in zip(body.results, varies)]
         if varies[0]:
             return None
         rows = [reshape(x, (1, *x.shape)) for x in body.results[1:]]
@@ -199,7 +198,7 @@ class _BlockTrace(Trace):
 
 
 def _axes_to_map(mesh: Mesh, names: set[Hashable]) -> list[NamedAxis]:
-    """Those in `names`; or with none, all that a shard_map around this one has left."""
+    """The mesh axes in `names`. If that is empty, all that no shard_map around this one has taken."""
     if unknown := names - set(mesh.axis_names):
         raise ValueError(f"shard_map: axis_names has {unknown}, which {mesh} lacks.")
     taken = mapped_axes()
@@ -240,9 +239,8 @@ def shard_map(
         if in_specs is ...:
             specs = [_own_spec(x, name) for x, name in zip(leaves, names)]
         else:
-            specs = broadcast_prefix(
-                tuple(in_specs) if isinstance(in_specs, list) else in_specs, structure, "shard_map: in_specs"
-            )
+            prefix = tuple(in_specs) if isinstance(in_specs, list) else in_specs
+            specs = broadcast_prefix(prefix, structure, "shard_map: in_specs")
         is_split = [spec is not None for spec in specs]
         arrays, inputs, is_whole_mesh = [], [], len(axes) == len(grid.axis_names)
         for leaf, spec, name in pick(zip(leaves, specs, names), is_split):
@@ -258,11 +256,10 @@ def shard_map(
             blocks, out_structure = flatten_arrays(result, trace.name, "result")
             results = trace.finish(blocks)
         names = leaf_names(out_structure, "result")
+        specs = broadcast_prefix(out_specs, out_structure, "shard_map: out_specs")
         outputs = [
             _result_layout(_sharding(grid, spec, axes, name), x._aval, name)
-            for spec, x, name in zip(
-                broadcast_prefix(out_specs, out_structure, "shard_map: out_specs"), blocks, names
-            )
+            for spec, x, name in zip(specs, blocks, names)
         ]
         body = Body(trace.params, results)
         for axis in axes if check_vma else ():

@@ -14,11 +14,12 @@ from tinyfn.lower.target import Target
 from tinyfn.lower.views import View, merged, size, viewed
 
 _SHORTEST_SIDE = 8  # A thinner product reuses too little of what a tile would stage.
-_SPLIT_DEPTH = 256  # The least depth that is worth its own group.
+_SPLIT_DEPTH = 256  # The shortest part of the contracted axes (the depth) that is worth its own group.
 _TILE_AREA = 64 * 64
 
 
 def _before_widening(x: UOp) -> View:
+    """A view of `x` from before any cast, so that a matrix unit can read 16-bit operands directly."""
     view = viewed(x)
     if view.base.op is not Op.CAST:
         return view
@@ -34,16 +35,12 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     narrow = [unit.dtype for unit in target.simt.matrix_units if unit.dtype.is_narrow_float]
     if left.base.dtype is not right.base.dtype or left.base.dtype not in narrow or node.dtype.itemsize != 4:
         left, right = viewed(a), viewed(b)
-    strides = (
-        dict(zip(lhs, left.strides)),
-        dict(zip(rhs, right.strides)),
-        dict(zip(out, row_major(node.shape))),
-    )
+    layouts = (lhs, left.strides), (rhs, right.strides), (out, row_major(node.shape))
+    strides = [dict(zip(*each)) for each in layouts]
 
     def loops(labels: Sequence[int], *membership: bool) -> tuple[Strided, ...]:
-        chosen = [
-            x for x in labels if extents[x] > 1 and tuple([x in each for each in strides]) == membership
-        ]
+        """Loops over those `labels` that the left, the right and the result have or lack as `membership` says."""
+        chosen = [x for x in labels if extents[x] > 1 and tuple([x in s for s in strides]) == membership]
         return tuple(merged([Strided(extents[x], *(each.get(x, 0) for each in strides)) for x in chosen]))
 
     batch, depth = loops(out, True, True, True), loops(lhs, True, True, False)
@@ -53,12 +50,12 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
         return split
 
-    # With too few tiles to fill the machine, parts of the depth become a batch, which is then summed.
+    # Split-K: with too few tiles to fill the machine, parts of the depth become a batch, which is then summed.
     wanted = min(target.simt.cores * _TILE_AREA // node.size, size(depth) // _SPLIT_DEPTH)
     parts = next((n for n in range(wanted, 3, -1) if not depth[0].extent % n), 1)
     if parts > 1:
         each = depth[0].extent // parts
         batch = (Strided(parts, each * depth[0].lhs, each * depth[0].rhs, node.size), *batch)
-        depth = (depth[0]._replace(extent=each), *depth[1:])[each == 1 :]
+        depth = (depth[0]._replace(extent=each), *depth[1:]) if each > 1 else depth[1:]
     arg = GridProduct((parts, *node.shape), left.offset, right.offset, batch, rows, columns, depth, coarse)
     return build.reduce(UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg), Op.ADD, [0])

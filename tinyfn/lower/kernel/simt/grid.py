@@ -8,7 +8,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.kernel.args import Scratch
-from tinyfn.ir.kernel.index import Index, divide, less
+from tinyfn.ir.kernel.index import Index, combine, divide, less
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.kernel.nests import Ranges, loop
@@ -23,7 +23,13 @@ def statement(op: KernelOp, *sources: UOp | Index, arg: object = None) -> UOp:
     return UOp(op, dtypes.void, tuple([x.node if isinstance(x, Index) else x for x in sources]), arg)
 
 
+def flat(outer: Index, extent: int, inner: Index) -> Index:
+    """`outer * extent + inner`."""
+    return combine([(outer, extent), (inner, 1)])
+
+
 def below(index: Index, limit: int, statements: Statements) -> Statements:
+    """Runs `statements` only if `index < limit`."""
     if index.bounds[1] < limit or not statements:
         return statements
     return [statement(KernelOp.IF, less(index, Index((), limit)), *statements)]
@@ -40,7 +46,7 @@ def at_point(ranges: Sequence[UOp], position: Index, statements: Statements) -> 
 
 
 class Grid(Ranges):
-    """Its ranges are numbered above those of any nest."""
+    """Makes the ranges and scratch memory of one kernel. Its ranges are numbered above those of any nest."""
 
     def __init__(self) -> None:
         super().__init__(first=100)
@@ -50,6 +56,10 @@ class Grid(Ranges):
     def scratch(self, dtype: DType, size: int, shared: bool = False) -> UOp:
         self.count += 1
         return UOp(KernelOp.SCRATCH, dtype, (), Scratch(self.count, size, shared))
+
+    def item(self, step: Index) -> Index:
+        """Where a group works through items `GROUP_SIZE` at a time, the one that this thread takes at `step`."""
+        return flat(step, GROUP_SIZE, self.thread)
 
     def repeat(
         self, count: int, make: Callable[[Index], Statements], kind: RangeKind = RangeKind.UNROLL

@@ -1,4 +1,4 @@
-"""Spreads nests over a grid of threads, so that neighbouring threads touch neighbouring memory."""
+"""Spreads loop nests over a grid of threads, so that neighbouring threads touch neighbouring memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, dependents, toposort
 from tinyfn.lower.kernel.nests import Nest, loop, points
 from tinyfn.lower.kernel.rangeify import load, position_in, store
-from tinyfn.lower.kernel.simt.grid import GROUP_SIZE, SYNC, Grid, Statements, at_point, below, statement
+from tinyfn.lower.kernel.simt.grid import GROUP_SIZE, SYNC, Grid, Statements, at_point, below, flat, statement
 from tinyfn.lower.target import Target
 
 PACK = 4  # The elements that a thread moves at once.
@@ -22,7 +22,7 @@ _UNROLLED_STEPS = 4
 
 
 def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[Sequence[UOp], Statements]:
-    """Lets each thread take several steps of the last range, and move their elements in one aligned access."""
+    """Vectorises memory access: a thread takes PACK steps of the last range, in one aligned load or store each."""
     last, nodes = ranges[-1], toposort(statements)
     moving = dependents(nodes, [last])
     packs, steps = grid.new(last.arg.extent // PACK), grid.new(PACK)
@@ -44,21 +44,14 @@ def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[S
             else:
                 after.append(statement(KernelOp.MOVE, *ends[1], *ends[0], arg=PACK))
     redirected = [store(staged[x], step, x.src[2]) if x in staged else x for x in statements]
-    inner = substitute(
-        redirected, {x: load(pack, step) for x, pack in staged.items() if x.op is KernelOp.LOAD}
-    )
+    loads = {x: load(pack, step) for x, pack in staged.items() if x.op is KernelOp.LOAD}
+    inner = substitute(redirected, loads)
     each = loop(steps, at_point([last], combine([(first, 1), (step, 1)]), inner), RangeKind.UNROLL)
     return [*ranges[:-1], *packs], [*before, each, *after]
 
 
-def _packed_if_large(
-    grid: Grid, ranges: Sequence[UOp], statements: Statements
-) -> tuple[Sequence[UOp], Statements]:
-    if points(ranges) >= _WORTH_PACKING and not ranges[-1].arg.extent % PACK:
-        packs, moves = packed(grid, ranges, statements)
-        if any(x.op is KernelOp.MOVE for x in moves):
-            return packs, moves
-    return ranges, statements
+def _reset(total: UOp) -> UOp:
+    return statement(KernelOp.DEFINE, total, arg=1)
 
 
 def _serially(ranges: Sequence[UOp], statements: Statements) -> Statements:
@@ -67,93 +60,88 @@ def _serially(ranges: Sequence[UOp], statements: Statements) -> Statements:
     return statements
 
 
-def _combined(grid: Grid, totals: Sequence[UOp], bits: Sequence[int], target: Target) -> Statements:
-    """Leaves the whole in each of the threads whose numbers differ only in `bits`."""
+def _across_threads(grid: Grid, totals: Sequence[UOp], bits: Sequence[int], target: Target) -> Statements:
+    """Combines the partial `totals` of threads whose numbers differ only in `bits`. Each gets the result.
+
+    Within a warp, 32-bit values go by shuffles. The rest go through shared memory.
+    """
     assert target.simt
     statements: list[UOp] = []
-    exchanges = {
-        dtype: grid.scratch(dtype, GROUP_SIZE, shared=True)
-        for dtype in dict.fromkeys(x.dtype for x in totals)
-    }
+    kinds = dict.fromkeys(x.dtype for x in totals)
+    exchanges = {dtype: grid.scratch(dtype, GROUP_SIZE, shared=True) for dtype in kinds}
     for total in totals:
         shuffled = [bit for bit in bits if bit < target.simt.warp and total.dtype.itemsize == 4]
         for bit in shuffled:
-            statements.append(
-                statement(KernelOp.ACCUMULATE, total, UOp(KernelOp.SHUFFLE, total.dtype, (total,), bit))
-            )
+            other = UOp(KernelOp.SHUFFLE, total.dtype, (total,), bit)
+            statements.append(statement(KernelOp.ACCUMULATE, total, other))
         if rest := bits[len(shuffled) :]:
             exchange, count = exchanges[total.dtype], 2 * rest[-1] // rest[0]
             (above, _), (_, lower) = divide(grid.thread, 2 * rest[-1]), divide(grid.thread, rest[0])
             partners = grid.new(count)
             partner = combine([(above, 2 * rest[-1]), (position_in(partners), rest[0]), (lower, 1)])
             gather = _serially(partners, [statement(KernelOp.ACCUMULATE, total, load(exchange, partner))])
-            statements += [
-                store(exchange, grid.thread, total),
-                SYNC,
-                statement(KernelOp.DEFINE, total, arg=1),
-                *gather,
-                SYNC,
-            ]
+            statements += [store(exchange, grid.thread, total), SYNC, _reset(total), *gather, SYNC]
     return statements
 
 
-def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
-    """Several threads share an output: adjacent ones if the reduced axis is the last, else those a stride apart."""
-    grid, outputs, length = Grid(), points(nest.parallel), points(nest.serial)
-    totals = [x.src[0] for x in nest.inner if x.op is KernelOp.ACCUMULATE]
-    along = all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel)
-    serial, inner = nest.serial, nest.inner
-    # Packing changes the order of a sum, so it depends on the shape alone, and not on what the kernel loads.
-    if along and length * PACK >= _WORTH_PACKING and not serial[-1].arg.extent % PACK:
-        serial, inner = packed(grid, serial, inner)
-    length, side_by_side = points(serial), 1 if along else min(1 << (outputs - 1).bit_length(), target.lanes)
+def _threads_per_output(outputs: int, length: int, is_innermost: bool, target: Target) -> int:
+    """How many threads share one reduction of `length`: enough to fill the machine and to coalesce loads."""
+    side_by_side = 1 if is_innermost else min(1 << (outputs - 1).bit_length(), target.lanes)
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:
-        coalesces = along and sharing < target.lanes
+        coalesces = is_innermost and sharing < target.lanes
         is_enough = outputs * sharing >= target.threads or length < 2 * sharing * _FEWEST_STEPS
         if sharing >= target.knobs.sharing if target.knobs.sharing else is_enough and not coalesces:
             break
         sharing *= 2
+    return sharing
+
+
+def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
+    """Several threads share an output: adjacent ones if the reduced axis is the last, else those a stride apart."""
+    grid, outputs, serial, inner = Grid(), points(nest.parallel), nest.serial, nest.inner
+    totals = [x.src[0] for x in inner if x.op is KernelOp.ACCUMULATE]
+    is_innermost = all(x.arg.number < serial[-1].arg.number for x in nest.parallel)
+    # Packing changes the order of a sum, so it depends on the shape alone, and not on what the kernel loads.
+    if is_innermost and points(serial) * PACK >= _WORTH_PACKING and not serial[-1].arg.extent % PACK:
+        serial, inner = packed(grid, serial, inner)
+    sharing = _threads_per_output(outputs, points(serial), is_innermost, target)
     per_group = GROUP_SIZE // sharing
-    slot, share = divide(grid.thread, sharing) if along else divide(grid.thread, per_group)[::-1]
+    slot, share = divide(grid.thread, sharing) if is_innermost else divide(grid.thread, per_group)[::-1]
     groups = grid.new(-(-outputs // per_group))
-    output, steps = combine([(position_in(groups), per_group), (slot, 1)]), -(-length // sharing)
+    output, steps = flat(position_in(groups), per_group, slot), -(-points(serial) // sharing)
     kind = RangeKind.UNROLL if steps <= _UNROLLED_STEPS else RangeKind.SERIAL
-    partial = grid.repeat(
-        steps, lambda step: at_point(serial, combine([(step, sharing), (share, 1)]), inner), kind
-    )
-    bits = [(1 if along else per_group) << power for power in range(sharing.bit_length() - 1)]
+    partial = grid.repeat(steps, lambda step: at_point(serial, flat(step, sharing, share), inner), kind)
+    bits = [(1 if is_innermost else per_group) << power for power in range(sharing.bit_length() - 1)]
     statements = [
-        *(statement(KernelOp.DEFINE, total, arg=1) for total in totals),
+        *map(_reset, totals),
         *at_point(nest.parallel, output, partial),
-        *_combined(grid, totals, bits, target),
+        *_across_threads(grid, totals, bits, target),
         *below(share, 1, at_point(nest.parallel, output, nest.outer)),
     ]
     return grid.launch(groups, statements), points(groups)
 
 
-def _in_turn(nest: Nest) -> tuple[list[UOp], int]:
+def _serial_scatter(nest: Nest) -> tuple[list[UOp], int]:
     """A scatter that no atomic can do: one group writes the blocks one after another."""
     grid, block = Grid(), [x for x in nest.serial if x not in nest.in_order]
-
-    def part(step: Index) -> Statements:
-        return at_point(block, combine([(step, GROUP_SIZE), (grid.thread, 1)]), nest.inner)
-
-    each = grid.repeat(-(-points(block) // GROUP_SIZE), part, RangeKind.SERIAL)
+    steps = -(-points(block) // GROUP_SIZE)
+    each = grid.repeat(steps, lambda step: at_point(block, grid.item(step), nest.inner), RangeKind.SERIAL)
     return grid.launch([], _serially(nest.in_order, [*each, SYNC])), 1
 
 
 def _independent(grid: Grid, nest: Nest) -> tuple[Sequence[UOp], Statements]:
-    """Ranges whose points need not cooperate, and what happens at each."""
+    """For a nest whose threads need not cooperate: the ranges to spread over threads, and what each thread does."""
     first = nest.inner[0]
     if first.op is KernelOp.ACCUMULATE:
-        return nest.parallel, [
-            statement(KernelOp.DEFINE, first.src[0], arg=1),
-            *_serially(nest.serial, nest.inner),
-        ]
+        return nest.parallel, [_reset(first.src[0]), *_serially(nest.serial, nest.inner)]
     if nest.serial:
         return nest.serial, [UOp(KernelOp.ATOMIC, dtypes.void, first.src, first.arg)]
-    return _packed_if_large(grid, nest.parallel, nest.inner)
+    if points(nest.parallel) >= _WORTH_PACKING and not nest.parallel[-1].arg.extent % PACK:
+        packs, moves = packed(grid, nest.parallel, nest.inner)
+        if any(x.op is KernelOp.MOVE for x in moves):
+            return packs, moves
+    return nest.parallel, nest.inner
 
 
 def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
@@ -162,12 +150,9 @@ def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
     first = nests[0].inner[0]
     if first.op is KernelOp.ACCUMULATE and not nests[0].in_order:
         return _reduction(nests[0], target)
-    if (
-        first.op is KernelOp.STORE
-        and nests[0].serial
-        and (not first.arg or first.src[0].dtype.itemsize > target.simt.atomic_bytes)
-    ):
-        return _in_turn(nests[0])
+    is_scatter = first.op is KernelOp.STORE and nests[0].serial
+    if is_scatter and (not first.arg or first.src[0].dtype.itemsize > target.simt.atomic_bytes):
+        return _serial_scatter(nests[0])
     grid = Grid()
     parts = [_independent(grid, nest) for nest in nests]
     counts = [-(-points(ranges) // GROUP_SIZE) for ranges, _ in parts]
@@ -175,14 +160,11 @@ def scheduled(nests: Sequence[Nest], target: Target) -> tuple[list[UOp], int]:
     statements: list[UOp] = []
     for (ranges, inner), count in zip(parts, counts):
         own = groups if len(parts) == 1 else grid.new(count)
-        inner = at_point(ranges, combine([(position_in(own), GROUP_SIZE), (grid.thread, 1)]), inner)
+        inner = at_point(ranges, grid.item(position_in(own)), inner)
         if len(parts) > 1:
             group = position_in(groups)
-            inner = [
-                statement(
-                    KernelOp.IF, less(Index((), start - 1), group), *at_point(own, group.plus(-start), inner)
-                )
-            ]
+            has_begun = less(Index((), start - 1), group)
+            inner = [statement(KernelOp.IF, has_begun, *at_point(own, group.plus(-start), inner))]
         statements += inner
         start += count
     return grid.launch(groups, statements), sum(counts)
