@@ -1,9 +1,14 @@
-"""Groups a body's operations into kernels.
+"""Fusion: groups a body's operations into kernels, and so decides which values are stored in memory.
 
-One pass visits the nodes from last to first, so each meets all of its uses at once. It is then computed
-where it is used, or stored by the earliest kernel that uses it, or given a kernel of its own. A kernel's
-level counts back from the end, and is above that of each kernel that reads from it. So two kernels of
-one level never depend on each other, and merging them makes no cycle.
+One pass visits the nodes from last to first, so that all of a node's uses are known when it is reached. Then the
+node is either computed inside each kernel that uses it, or computed and stored by the first of those kernels to run,
+or given a kernel of its own.
+
+A kernel's *level* counts back from the end of the body: it is higher than that of every kernel that reads from it. So
+kernels of one level never depend on each other, and merging them cannot make a cycle.
+
+A kernel loops over positions, and reads each value by some *access pattern*: at the loop's own position, transposed,
+broadcast and so on. A value can be passed on in a register only if it is wanted at the position where it was computed.
 """
 
 from __future__ import annotations
@@ -25,18 +30,33 @@ from tinyfn.lower.target import Target
 from tinyfn.lower.views import last_step, reduced_runs, transposed_side, view_strides, viewed
 
 _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compile time grows faster than size.
-_MOST_COPIES = 8  # Of one node's code.
-_LIGHT = 6  # Recomputing this many cheap operations is faster than loading their result.
-_VIEW_COST = 1 / 16  # Most add nothing to the index arithmetic, but a long chain of them does.
+_MOST_COPIES = 8  # A node's code is repeated for at most this many uses.
+_CHEAP_OPERATIONS = 6  # Recomputing this many cheap operations is faster than loading their result.
+_VIEW_COST = 1 / 16  # Most views add nothing to the index arithmetic, but a long chain of them does.
 # The most views in a row. Each may put a division around the index, which is then slow to compile and to run.
 _MOST_VIEWS = 12
-_TINY = 64  # Unrelated values this small share a kernel.
-_SAME, _SCALAR = 0, -1  # The views that read each element at its own position, and that read the only one.
+_TINY = 64  # Unrelated values of this many elements share a kernel, as a launch costs more than their work.
+# How many times its own elements a node may evaluate rather than be stored. Padding and row lookups only move data.
+_REPEATS, _REPEATS_OF_LOOKUP, _REPEATS_OF_PAD = 1.25, 2, 6
+# Access patterns are numbered. These two read each element at its own position, and the only element of a scalar.
+_IN_STEP, _SCALAR = 0, -1
+_ALONE = (
+    Op.CONCAT,
+    Op.SCATTER,
+    Op.CUMULATE,
+)  # They write their results out of step, so no user can share the kernel.
 
 
 def is_product(node: UOp) -> bool:
     """Whether a node is a matrix product, or will be lowered to one. An outer product is just a multiplication."""
     return node.op is Op.PRODUCT or (node.op is Op.CONTRACT and not {*node.arg.out}.issuperset(node.arg.lhs))
+
+
+def _anchor(node: UOp) -> Hashable:
+    """What the node demands of its kernel's loops, or None if any will do. Reductions of one shape demand the same."""
+    if node.op is Op.REDUCE:
+        return reduced_runs(node)
+    return node if node.op in _ALONE or is_product(node) else None
 
 
 class Merging:
@@ -52,18 +72,24 @@ class Merging:
 
 
 class Group(Merging):
-    """A kernel in the making. Its anchor is what shapes its loops: None for elementwise work alone."""
+    """The nodes of one kernel. Those that have an anchor all have the same."""
 
     def __init__(self, level: int, anchor: Hashable = None) -> None:
         self.level, self.anchor = level, anchor
         self.members: list[UOp] = []
-        self.outputs: list[UOp] = []
+        self.outputs: list[UOp] = []  # The members that it stores.
 
     @property
     def is_full(self) -> bool:
         return len(self.members) >= _MOST_NODES or len(self.outputs) >= _MOST_OUTPUTS
 
+    def accepts(self, node: UOp) -> bool:
+        """Whether `node` can be computed here, ahead of the members that use it."""
+        agrees = self.anchor is None or _anchor(node) in (None, self.anchor)
+        return agrees and not self.is_full and node.op not in _ALONE
+
     def absorb(self, other: Group) -> bool:
+        """Merges `other` into this kernel, and returns whether that was possible."""
         agree = self.anchor is None or other.anchor is None or self.anchor == other.anchor
         nodes, outputs = len(self.members) + len(other.members), len(self.outputs) + len(other.outputs)
         if not agree or nodes > _MOST_NODES or outputs > _MOST_OUTPUTS:
@@ -75,50 +101,52 @@ class Group(Merging):
         return True
 
 
-_Uses = dict[tuple[Group, int], float]  # How many elements a kernel evaluates, through each view.
+# A node's uses. For each kernel and access pattern: how many of the node's elements are read, repeats included.
+_Uses = dict[tuple[Group, int], float]
 
 
-def _light_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
-    """Those that are computed wherever they are used, as they take a few operations on far smaller values.
+def _cheap_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
+    """The nodes that take only a few operations on constants, scalars and broadcasts. They are always recomputed.
 
     Overlapping windows may be too large for any memory, so far more is recomputed to avoid storing one.
     """
     cost: dict[UOp, float] = {}
     windowed = on_overlapping_windows(nodes)
-    for node in nodes:
-        if node in stored:
-            continue
+    for node in (x for x in nodes if x not in stored):
         if node.op is Op.CONST or node.op is Op.IOTA:
             cost[node] = 0
         elif node.op is Op.CONTRACT and not is_product(node):
             cost[node] = 1
         elif node.op is Op.EXPAND or (node.op is Op.WINDOW and node in windowed):
-            cost[node] = cost.get(node.src[0], 0)
+            cost[node] = cost.get(node.src[0], 0)  # What it shows is far smaller, so loading that is free.
         elif node in windowed or node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
-            unknown = 1 if node in windowed else math.inf
-            operands = sum([cost.get(x, 0 if x.size == 1 else unknown) for x in node.src])
+            load = 1 if node in windowed else math.inf  # The cost of an operand that is not cheap itself.
+            operands = sum([cost.get(x, 0 if x.size == 1 else load) for x in node.src])
             total = operands + (_VIEW_COST if node.op in VIEWS else 1)
-            if total <= (_MOST_NODES if node in windowed else _LIGHT):
+            if total <= (_MOST_NODES if node in windowed else _CHEAP_OPERATIONS):
                 cost[node] = total
     return set(cost)
 
 
 class Grouping:
+    """The kernels of one body. Making it runs the pass, and `groups` and `unfused` are the result."""
+
     def __init__(self, body: Body, target: Target) -> None:
-        self.lanes = target.lanes
-        self.reads_before = reads_before_updates(body)
-        self.early = {read for reads in self.reads_before.values() for read in reads}
-        self.light = _light_nodes(body.nodes, self.early)
-        self.depths = {_SAME: 0, _SCALAR: 0}  # How many views each one is made of.
-        self.uses: dict[UOp, _Uses] = defaultdict(dict)
-        # For each node that has to be in memory, the level of the earliest task that needs it there.
-        self.stored = dict.fromkeys(body.results, -1)
-        self.views: dict[Hashable, int] = {}
         self.groups: list[Group] = []
-        self.tiny: dict[tuple[int, int], Group] = {}
         self.unfused: dict[UOp, int] = {}  # The nested nodes and the CALLs, each with its level.
-        for node in reversed(reordered(body.nodes, self.reads_before)):
-            self.visit(node)
+        self._lanes = target.lanes
+        # A small read of an array is stored before the array is updated, so that the update can be in place.
+        self._reads_before = reads_before_updates(body)
+        self._early_reads = {read for reads in self._reads_before.values() for read in reads}
+        self._cheap = _cheap_nodes(body.nodes, self._early_reads)
+        self._uses: dict[UOp, _Uses] = defaultdict(dict)
+        # For each node that has to be in memory, the level of the first task to need it there. -1 is the caller.
+        self._stored = dict.fromkeys(body.results, -1)
+        self._patterns: dict[Hashable, int] = {}
+        self._depths = {_IN_STEP: 0, _SCALAR: 0}  # How many views each access pattern is made of.
+        self._tiny: dict[tuple[int, int], Group] = {}  # By level and size.
+        for node in reversed(reordered(body.nodes, self._reads_before)):
+            self._visit(node)
 
     def kernels(self) -> dict[UOp, set[Group]]:
         """For each node, the kernels that compute it. There are none for a parameter, or for what a loop returns."""
@@ -128,152 +156,156 @@ class Grouping:
                 found[node].add(group)
         return found
 
-    def need_stored(self, node: UOp, level: int) -> None:
-        self.stored[node] = max(level, self.stored.get(node, -1))
-
-    def visit(self, node: UOp) -> None:
-        uses = {(group.current, view): count for (group, view), count in self.uses.pop(node, {}).items()}
-        stored = self.stored.get(node)
-        if not uses and stored is None:
-            return
-        top = max([group.level for group, _ in uses] + [-1 if stored is None else stored])
-        if node.op is Op.GET:
-            self.need_stored(node.src[0], top)
-        elif node.op in NESTED or node.op is Op.CALL:
-            self.unfused[node] = top + 1
-            for source in (*node.src, *self.reads_before.get(node, ())):
-                self.need_stored(source, top + 1)
-        elif node.op is Op.RESHAPE or node.op is Op.BARRIER:
-            self.compute(node, uses)
-            if stored is not None:
-                self.need_stored(node.src[0], stored)
-            for effect in (x for x in node.src[1:] if x.dtype is dtypes.token):
-                self.need_stored(effect, top)
-        elif node.op is Op.PARAM:
-            self.earliest(uses, top)
-        elif node in self.early:
-            self.start(node, top + 1)
-        elif node not in self.light and self.is_worth_transposing(node, uses):
-            self.transpose(node, top + 1)
-        elif node in self.light or (node.op in VIEWS and self.is_cheap_view(node, uses)):
-            self.compute(node, uses)
-            if stored is not None:
-                self.start(node, stored + 1)
-        elif stored is None and self.is_computed_once(node, uses):
-            self.compute(node, uses)
-        elif (group := self.earliest(uses, top)) and stored != top and self.can_join(node, group):
-            group.anchor = self.anchor(node) or group.anchor
-            if stored is not None or any(user.current is not group for user, _ in uses):
-                group.outputs.append(node)
-            self.compute(node, {(group, _SAME): node.size})
-        else:
-            self.start(node, top + 1)
-
-    def is_worth_transposing(self, node: UOp, uses: _Uses) -> bool:
-        if not transposed_side(node, self.lanes):
-            return False
-        return node in self.stored or not is_small_part(int(min(sum(uses.values()), node.size)), node.size)
-
-    def is_deep(self, node: UOp, uses: _Uses) -> bool:
-        """Whether `node` is read through too many views, and is read often enough to be stored instead."""
-        deep = any(self.depths[view] >= _MOST_VIEWS for _, view in uses)
-        return deep and sum(uses.values()) * _MOST_COPIES >= node.size
-
-    def is_cheap_view(self, node: UOp, uses: _Uses) -> bool:
-        if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses) or self.is_deep(node, uses):
-            return False
-        return (
-            last_step(node.shape, view_strides(node)[1])[1] in (0, 1) or sum(uses.values()) <= 2 * node.size
-        )
-
-    def is_computed_once(self, node: UOp, uses: _Uses) -> bool:
-        """Whether computing `node` at each use repeats little work."""
-        if self.anchor(node) or len(uses) > _MOST_COPIES or any(group.is_full for group, _ in uses):
-            return False
-        if self.is_deep(node, uses):
-            return False
-        copies_rows = node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self.lanes)
-        allowed = 6 if node.op is Op.PAD else 2 if copies_rows else 1.25
-        size = node.size
-        return sum([max(count, min(size, self.lanes)) for count in uses.values()]) <= allowed * size
-
-    def earliest(self, uses: _Uses, level: int) -> Group | None:
-        """Merges the kernels of `level` that read each element at its own position. Returns it, if one is left."""
-        first = [(group, view) for group, view in uses if group.level == level]
-        aligned = [group for group, view in first if view == _SAME]
-        merged = [aligned[0].absorb(other) for other in aligned[1:]]
-        return aligned[0] if aligned and all(merged) and len(aligned) == len(first) else None
-
-    @staticmethod
-    def anchor(node: UOp) -> Hashable:
-        if node.op is Op.REDUCE:
-            return reduced_runs(node)
-        return node if node.op in (Op.CONCAT, Op.SCATTER, Op.CUMULATE) or is_product(node) else None
-
-    def can_join(self, node: UOp, group: Group) -> bool:
-        if group.is_full or node.op in (Op.CONCAT, Op.SCATTER, Op.CUMULATE):
-            return False
-        return self.anchor(node) is None or group.anchor in (None, self.anchor(node))
-
-    def start(self, node: UOp, level: int) -> None:
-        anchor, key = self.anchor(node), (level, node.size)
-        group = self.tiny[key].current if key in self.tiny and not anchor else None
-        if group is None or group.anchor or group.is_full:
-            group = Group(level, anchor)
-            self.groups.append(group)
-            if node.size <= _TINY and not anchor:
-                self.tiny[key] = group
-        group.outputs.append(node)
-        self.compute(node, {(group, _SAME): node.size})
-
-    def transpose(self, node: UOp, level: int) -> None:
-        group, base = Group(level, node), viewed(node).base
-        self.groups.append(group)
-        group.outputs.append(node)
-        while node is not base:
-            group.members.append(node)
-            node = node.src[0]
-        self.need_stored(base, level)
-
     def reads_stored(self, node: UOp, position: int) -> bool:
-        """Whether an operand has to be in memory. Small updates do, since they may read what they overwrite."""
+        """Whether a node needs that operand in memory.
+
+        A product does, as its tiles read each element many times. A scatter needs the array that it updates, and also
+        its indices and any small updates, which might otherwise be computed from what it has already overwritten.
+        """
         if node.op is not Op.SCATTER:
             return is_product(node)
         x, updates, start = node.src[:3]
-        is_large = updates.size >= max(x.size // 4, min(self.lanes * start.size, 4 * x.size))
-        streams = position == 1 and is_large
-        return position == 0 or not (streams or node.src[position] in self.light)
+        is_large = updates.size >= max(x.size // 4, min(self._lanes * start.size, 4 * x.size))
+        return position == 0 or not ((position == 1 and is_large) or node.src[position] in self._cheap)
 
-    def compute(self, node: UOp, uses: _Uses) -> None:
-        """Makes `node` part of the kernels in `uses`, which then use its operands."""
-        for (group, view), count in uses.items():
+    def _visit(self, node: UOp) -> None:
+        uses = {
+            (group.current, pattern): count for (group, pattern), count in self._uses.pop(node, {}).items()
+        }
+        stored = self._stored.get(node)
+        if not uses and stored is None:
+            return
+        first = max(
+            [group.level for group, _ in uses] + [-1 if stored is None else stored]
+        )  # Its first user's level.
+        if node.op is Op.GET:
+            self._need_stored(node.src[0], first)
+        elif node.op in NESTED or node.op is Op.CALL:
+            self.unfused[node] = first + 1
+            for source in (*node.src, *self._reads_before.get(node, ())):
+                self._need_stored(source, first + 1)
+        elif (
+            node.op is Op.RESHAPE or node.op is Op.BARRIER
+        ):  # In memory, it is the same bytes as its operand.
+            self._compute(node, uses)
+            if stored is not None:
+                self._need_stored(node.src[0], stored)
+            for effect in (x for x in node.src[1:] if x.dtype is dtypes.token):
+                self._need_stored(effect, first)
+        elif (
+            node.op is Op.PARAM
+        ):  # Kernels that read one argument in step are merged, so that it is read once.
+            self._merge_first_users(uses, first)
+        elif node in self._early_reads:
+            self._start_kernel(node, first + 1)
+        elif node not in self._cheap and self._is_worth_transposing(node, uses):
+            self._start_transpose(node, first + 1)
+        elif node in self._cheap or (node.op in VIEWS and self._is_cheap_view(node, uses)):
+            self._compute(node, uses)
+            if stored is not None:  # A kernel of its own serves the users that need it in memory.
+                self._start_kernel(node, stored + 1)
+        elif stored is None and self._repeats_little(node, uses):
+            self._compute(node, uses)
+        elif (group := self._merge_first_users(uses, first)) and stored != first and group.accepts(node):
+            # Its first user computes it, and stores it if there are later ones.
+            group.anchor = _anchor(node) or group.anchor
+            if stored is not None or any(user.current is not group for user, _ in uses):
+                group.outputs.append(node)
+            self._compute(node, {(group, _IN_STEP): node.size})
+        else:
+            self._start_kernel(node, first + 1)
+
+    def _need_stored(self, node: UOp, level: int) -> None:
+        self._stored[node] = max(level, self._stored.get(node, -1))
+
+    def _is_worth_transposing(self, node: UOp, uses: _Uses) -> bool:
+        """Copying a transpose in squares beats reading it with strides, unless only a small part of it is read."""
+        if not transposed_side(node, self._lanes):
+            return False
+        return node in self._stored or not is_small_part(int(min(sum(uses.values()), node.size)), node.size)
+
+    def _is_deep(self, node: UOp, uses: _Uses) -> bool:
+        """Whether `node` is read through too many views, and is read often enough to be stored instead."""
+        deep = any(self._depths[pattern] >= _MOST_VIEWS for _, pattern in uses)
+        return deep and sum(uses.values()) * _MOST_COPIES >= node.size
+
+    def _is_cheap_view(self, node: UOp, uses: _Uses) -> bool:
+        """A view is left as index arithmetic if its rows are contiguous, or else if it is read at most twice."""
+        if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses) or self._is_deep(node, uses):
+            return False
+        _, stride = last_step(node.shape, view_strides(node)[1])
+        return stride in (0, 1) or sum(uses.values()) <= 2 * node.size
+
+    def _repeats_little(self, node: UOp, uses: _Uses) -> bool:
+        """Whether computing `node` at each use does little more work than computing it once."""
+        is_crowded = len(uses) > _MOST_COPIES or any(group.is_full for group, _ in uses)
+        if is_crowded or _anchor(node) or self._is_deep(node, uses):
+            return False
+        allowed = _REPEATS_OF_PAD if node.op is Op.PAD else _REPEATS
+        if node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self._lanes):
+            allowed = _REPEATS_OF_LOOKUP
+        # However few elements a use reads, it costs a whole vector.
+        return (
+            sum([max(count, min(node.size, self._lanes)) for count in uses.values()]) <= allowed * node.size
+        )
+
+    def _merge_first_users(self, uses: _Uses, level: int) -> Group | None:
+        """Merges the users at `level` that read in step. Returns the merged kernel, if it is that level's only user."""
+        first = [(group, pattern) for group, pattern in uses if group.level == level]
+        in_step = [group for group, pattern in first if pattern == _IN_STEP]
+        merged = [in_step[0].absorb(other) for other in in_step[1:]]
+        return in_step[0] if in_step and all(merged) and len(in_step) == len(first) else None
+
+    def _start_kernel(self, node: UOp, level: int) -> None:
+        anchor, key = _anchor(node), (level, node.size)
+        group = self._tiny[key].current if key in self._tiny and not anchor else None
+        if group is None or group.anchor or group.is_full:
+            self.groups.append(group := Group(level, anchor))
+            if node.size <= _TINY and not anchor:
+                self._tiny[key] = group
+        group.outputs.append(node)
+        self._compute(node, {(group, _IN_STEP): node.size})
+
+    def _start_transpose(self, node: UOp, level: int) -> None:
+        """Such a kernel only copies: it holds the chain of views, and reads what they show from memory."""
+        self.groups.append(group := Group(level, node))
+        group.outputs.append(node)
+        base = viewed(node).base
+        while node is not base:
             group.members.append(node)
-            for read in self.reads_before.get(node, ()):
-                self.need_stored(read, group.level)
+            node = node.src[0]
+        self._need_stored(base, level)
+
+    def _compute(self, node: UOp, uses: _Uses) -> None:
+        """Makes `node` a member of the kernels in `uses`, which thereby come to use its operands."""
+        for (group, pattern), count in uses.items():
+            group.members.append(node)
+            for read in self._reads_before.get(node, ()):
+                self._need_stored(read, group.level)
             for position, source in enumerate(node.src[:1] if node.op is Op.BARRIER else node.src):
                 if node.op in ELEMENTWISE or node.op is Op.RESHAPE or node.op is Op.BARRIER:
-                    self.uses[source][group, view] = count
+                    self._uses[source][group, pattern] = count
                 elif self.reads_stored(node, position):
-                    self.need_stored(viewed(source).base if node.op is Op.CONTRACT else source, group.level)
+                    self._need_stored(viewed(source).base if node.op is Op.CONTRACT else source, group.level)
                 else:
-                    through, evaluated = self.reading(node, position, view, count)
-                    self.uses[source][group, through] = evaluated
+                    own_pattern, own_count = self._operand_use(node, position, pattern, count)
+                    self._uses[source][group, own_pattern] = own_count
 
-    def reading(self, node: UOp, position: int, view: int, count: float) -> tuple[int, float]:
-        """The view through which `node` reads an operand, and how many elements it evaluates."""
-        source = node.src[position]
-        if node.op in (Op.REDUCE, Op.CONCAT):
-            return _SAME, source.size
-        if node.op is Op.GATHER and position and source.size == node.size:
-            return view, count
+    def _operand_use(self, node: UOp, position: int, pattern: int, count: float) -> tuple[int, float]:
+        """Given one use of `node`: the access pattern of its operand at `position`, and how many elements are read."""
+        source, is_lookup = node.src[position], node.op is Op.GATHER
+        if node.op in (Op.REDUCE, Op.CONCAT):  # The kernel's loops run over these operands.
+            return _IN_STEP, source.size
+        if is_lookup and position > 0 and source.size == node.size:  # An index for each element.
+            return pattern, count
         if source.size == 1:
             return _SCALAR, 1
         if node.op is Op.SCATTER:
             count = source.size
-        elif node.op is Op.GATHER and not position and node.src[1].size > 1 and node.arg.sizes[-1] == 1:
-            # One load from scattered places is slow enough, so much of an operand is stored first.
+        elif is_lookup and position == 0 and node.src[1].size > 1 and node.arg.sizes[-1] == 1:
+            # Loads from scattered places are slow. If they cover much of the operand, it is stored first.
             count = count if is_small_part(node.size, source.size) else math.inf
-        key = (view, node.op, node.arg, source.shape) if node.op in VIEWS else (view, node, position)
-        through = self.views.setdefault(key, len(self.views) + 1)
-        self.depths[through] = self.depths[view] + 1
-        return through, count
+        key = (pattern, node.op, node.arg, source.shape) if node.op in VIEWS else (pattern, node, position)
+        own_pattern = self._patterns.setdefault(key, len(self._patterns) + 1)
+        self._depths[own_pattern] = self._depths[pattern] + 1
+        return own_pattern, count
