@@ -31,6 +31,7 @@ class Schedule(NamedTuple):
     worth_threads: int = costs.WORTH_THREADS
     donate: bool = False
     guard_start: bool = False  # Which end of each buffer touches a guard page.
+    cold: bool = False  # LLVM optimises nothing.
 
 
 def random_schedule(rng):
@@ -46,6 +47,7 @@ def random_schedule(rng):
         rng.choice([None, None, 64, 512, 4096]),
         rng.choice([10, costs.WORTH_THREADS]),
         rng.random() < 0.4,
+        rng.random() < 0.3,
         rng.random() < 0.3,
     )
 
@@ -100,6 +102,7 @@ class Case(NamedTuple):
                 cache_bytes=schedule.cache_bytes,
                 donate=schedule.donate,
                 guard_start=schedule.guard_start,
+                cold=schedule.cold,
             )
         expected = evaluate(body, arguments)
         transforms.assert_agree(found, expected, self.tolerance)

@@ -1,4 +1,4 @@
-"""Rough costs, in cycles of one core."""
+"""Rough costs in cycles of one core, which fusion and the schedules go by."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import TRANSCENDENTAL, Op, Opcode
 from tinyfn.lower.target import Target
 
-# For one vector register. Any other operation takes 1.
+# The ops that take more than one cycle for a vector register.
 SLOW: dict[Opcode, int] = {
     **dict.fromkeys(TRANSCENDENTAL, 20),
     **dict.fromkeys((Op.DIV, Op.SQRT, KernelOp.FLOORDIV, KernelOp.MOD), 6),
@@ -15,7 +15,7 @@ SLOW: dict[Opcode, int] = {
     **dict.fromkeys((Op.REM, Op.ATAN2), 300),
     Op.RSQRT: 12,
 }
-WORTH_THREADS = 6000
+WORTH_THREADS = 6000  # Less work than this is done before another thread could join in.
 _PART = 60_000  # Long enough that claiming it costs nothing, and short enough to even out the threads.
 _LONGEST_PART = 300_000_000  # About a tenth of a second. Ctrl-C stops a kernel between its parts.
 

@@ -49,10 +49,8 @@ def _format_tasks(graph: TaskGraph) -> str:
         else:
             callee = " ".join([task.work.op.name.lower(), *format_details(task.work)])
             texts = list(map(_format_tasks, task.inner))
-        lines += [
-            f"{listed(task.outputs)} = {callee}({listed(task.inputs)})",
-            *(indented([x]) for x in texts),
-        ]
+        lines.append(f"{listed(task.outputs)} = {callee}({listed(task.inputs)})")
+        lines += [indented([x]) for x in texts]
     lines.append(f"return {listed(map(stored_as, graph.body.results))}")
     return f"tasks({listed(graph.body.params)}):\n{indented(lines)}"
 
@@ -94,10 +92,10 @@ def format_program(program: Program) -> str:
                 yield from lines(step.after)
 
     texts = [f"main:\n{indented(lines(program.steps))}"]
-    texts += [
-        f"{x}({', '.join(map(name, each.buffers))}):\n{indented(lines(each.steps))}"
-        for each, x in procedures.items()
-    ]
+    for procedure, title in procedures.items():
+        texts.append(
+            f"{title}({', '.join(map(name, procedure.buffers))}):\n{indented(lines(procedure.steps))}"
+        )
     return "\n\n".join([*texts, *map(_defined, kernels.values(), kernels)])
 
 

@@ -19,11 +19,11 @@ SMALL_BYTES = 256  # Inside a loop, a buffer this small belongs in registers.
 class Kernel:
     body: Body  # What it computes.
     buffers: Sequence[UOp]  # PARAMs: the inputs, then the outputs.
-    root: UOp
-    parts: int  # How many groups run it, or into how many shares each of its THREAD loops is cut.
+    root: UOp  # Its loops, as a KERNEL node.
+    parts: int  # Into how many shares the threads divide it. On a GPU, how many groups of threads run it.
     largest: int  # The size of its largest tensor, which bounds every index.
     in_place: Sequence[tuple[int, int]]  # An input and an output that may be one buffer.
-    updated: int | None  # The input that its only output must equal beforehand.
+    updated: int | None  # For a scatter: the input that it updates. Its output must start as a copy of that.
 
 
 Kernels = dict[tuple[Body, Target], Kernel]  # By what each computes, and the machine as it sees it.
@@ -31,10 +31,12 @@ Kernels = dict[tuple[Body, Target], Kernel]  # By what each computes, and the ma
 
 @dataclass(eq=False)
 class Buffer:
+    """Memory for one value at a time. It is its own, unless the buffer is an alias."""
+
     dtype: DType
     size: int
-    within: Buffer | None = None  # It is this buffer, or a row of it:
-    row_of: Loop | None = None  # the one that this loop is at.
+    within: Buffer | None = None  # For an alias: the buffer that has the memory.
+    row_of: Loop | None = None  # If set, the alias is just the row that this loop has come to.
 
     @staticmethod
     def like(x: UOp | Buffer) -> Buffer:
@@ -76,7 +78,7 @@ class HostCall:
 
 @dataclass(eq=False)
 class Branch:
-    index: Buffer
+    index: Buffer  # Holds the number of the branch to run.
     branches: Sequence[Sequence[Step]]
 
 
@@ -87,9 +89,11 @@ class Loop:
     condition: Buffer | None = None  # With one, it runs while this is true, whatever its length.
     threads: int = 1  # Above 1, its steps are independent, and each runs on one thread.
     steps: list[Step] = field(default_factory=list)
-    # After each step every key takes over the memory of its value, in place of a copy.
+    # Double buffering: after each step, every key takes over the memory of its value, in place of a copy.
     handed_over: dict[Buffer, Buffer] = field(default_factory=dict)
-    after: list[Step] = field(default_factory=list)  # Runs once, before each buffer has its own memory back.
+    after: list[Step] = field(
+        default_factory=list
+    )  # Copies out the carries, before they get their own memory back.
 
 
 @dataclass(eq=False)

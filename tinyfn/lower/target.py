@@ -30,13 +30,13 @@ class Simt(NamedTuple):
 class Knobs(NamedTuple):
     """The choices of a schedule that a timed search may vary. Zero leaves one to the cost model."""
 
-    parts: int = 0  # For each thread, of a kernel that threads share. -1 uses one thread.
+    parts: int = 0  # How many shares of the kernel there are for each thread. -1 uses a single thread.
     vector: int = 0  # Which loop is vectorised, counted from the innermost. -1 is none.
     registers: int = 0  # How many vectors a step of that loop works on.
-    depth: int = 0  # Of a block of a product,
+    depth: int = 0  # These three are the sides of a matrix product's cache block.
     rows: int = 0
     columns: int = 0
-    height: int = 0  # and of a register tile.
+    height: int = 0  # The rows of its register tile.
     tile: int = 0  # SIMT: the longest side of a product's tile,
     sharing: int = 0  # and how many threads share each result of a reduction.
 
@@ -54,7 +54,7 @@ _SIMT_SETTINGS = {"tile": (0, 32, 64, 128), "sharing": (0, 1, 8, 32, 256)}
 
 
 def neighbours(knobs: Knobs, target: Target) -> list[Knobs]:
-    """Those with one knob turned."""
+    """The schedules that differ from `knobs` in one choice."""
     settings = _SIMT_SETTINGS if target.simt else _SIMD_SETTINGS
     return [knobs._replace(**{name: value}) for name, values in settings.items() for value in values]
 
@@ -65,7 +65,7 @@ class Target:
     registers: int  # Vector registers.
     cache_bytes: int  # The largest cache that a core has to itself.
     threads: int
-    simt: Simt | None = None
+    simt: Simt | None = None  # Set for a GPU. A CPU is SIMD instead: a few threads, with vector registers.
     has_float64: bool = True
     knobs: Knobs = Knobs()  # noqa: RUF009
 

@@ -1,4 +1,4 @@
-"""Views as strides."""
+"""Describes a view as an offset and strides into the array that it shows."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ def view_strides(node: UOp, strides: Sequence[int] | None = None) -> tuple[int, 
 
 
 class View(NamedTuple):
+    """Element `(i, j, ...)` is the one at `offset + i * strides[0] + j * strides[1] + ...` in `base`."""
+
     base: UOp
     offset: int
     strides: Sequence[int]
@@ -45,7 +47,7 @@ def dense(x: UOp) -> View:
 
 def _reshaped(old: Shape, strides: Sequence[int], new: Shape) -> list[int] | None:
     """The strides of a reshaped view, unless it needs a copy."""
-    runs: list[list[int]] = []
+    runs: list[list[int]] = []  # The extent and the stride of each run of axes that steps like a single axis.
     for extent, stride in zip(old, strides):
         if runs and runs[-1][1] == extent * stride:
             runs[-1] = [runs[-1][0] * extent, stride]
@@ -81,6 +83,10 @@ def viewed(x: UOp) -> View:
         else:
             view = dense(node)
     return view
+
+
+def long_axes(x: UOp) -> list[int]:
+    return [axis for axis, extent in enumerate(x.shape) if extent > 1]
 
 
 def stored_as(x: UOp) -> UOp:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tinyfn.backends import timeline
 from tinyfn.core.config import config
 from tinyfn.lower import analysis
+from tinyfn.tools.steps import category_of, name_of, origins_of
 
 
 class Row(NamedTuple):
@@ -61,13 +62,13 @@ class Profile:
 
 
 def _source(step: Any) -> str:
-    return "\n".join(dict.fromkeys(map(str, analysis.origins_of(step))))
+    return "\n".join(dict.fromkeys(map(str, origins_of(step))))
 
 
 def _row(step: Any, runs: int, nanoseconds: int) -> Row:
     cost, rate = analysis.cost_of([step]), runs / max(nanoseconds, 1)
     rates = (cost.flops + cost.transcendentals) * rate, cost.nbytes * rate
-    name, category = analysis.name_of(step), analysis.category_of(step)
+    name, category = name_of(step), category_of(step)
     return Row(name, category, runs, nanoseconds / 1e9, *rates, _source(step).splitlines())
 
 
@@ -76,8 +77,8 @@ def _labels(what: Any) -> dict[str, Any]:
     if isinstance(what, tuple):
         return {"cat": what[0], "name": what[1]}
     return {
-        "cat": analysis.category_of(what),
-        "name": analysis.name_of(what),
+        "cat": category_of(what),
+        "name": name_of(what),
         "args": {"source": _source(what)},
     }
 

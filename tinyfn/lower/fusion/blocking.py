@@ -32,10 +32,8 @@ _ROWS_OF_PRODUCT = 64  # With fewer, a product spends too long reading the opera
 
 def _block_count(nodes: Sequence[UOp], cuts: Mapping[UOp, Cut], target: Target) -> int:
     """The fewest blocks that fit the cache and keep the threads evenly busy. 1 if the region cannot be divided."""
-    cut = [
-        (x, axis)
-        for node in nodes
-        for x, axis in zip((node, *node.src), (cuts[node].result, *cuts[node].operands))
+    cut = [(x, cuts[x].result) for x in nodes] + [
+        pair for x in nodes for pair in zip(x.src, cuts[x].operands)
     ]
     most = math.gcd(*(x.shape[axis] for x, axis in cut if axis is not None))
     largest = max(x.type.nbytes for x, axis in cut if x.op not in VIEWS and (axis is not None or x in cuts))
@@ -121,9 +119,7 @@ class _Loop:
         lines = Origins(complete=True) if origins.is_complete() else None
         for node in nodes:
             axis, axes = self.cuts[node]
-            operands = [
-                local.get(x) or self.operand(self.outside[x], each) for x, each in zip(node.src, axes)
-            ]
+            operands = [local.get(x) or self.operand(self.outside[x], a) for x, a in zip(node.src, axes)]
             if node.op is Op.RESHAPE:
                 local[node] = build.reshape(operands[0], self.block_shape(node, axis))
             else:
@@ -136,17 +132,12 @@ class _Loop:
             built.append(simplified(built[-1]))
             body = in_blocks(built[-1], target.one_thread)
         layout = (body,), tuple(signature.inputs), tuple(signature.outputs), self.count
-        rows = multi_result(
-            Map(*layout, RangeKind.THREAD) if target.threads > 1 else Scan(*layout), signature.sources
-        )
+        loop = Map(*layout, RangeKind.THREAD) if target.threads > 1 else Scan(*layout)
+        rows = multi_result(loop, signature.sources)
         if lines and origins.active.table:
             origins.active.table.credit(rows[0].src[0], None, lines)
-        return [
-            build.reduce(rows[o], x.arg.combiner, [0])
-            if (cut := self.cuts[x].result) is None
-            else joined(rows[o], cut)
-            for x, o in zip(wanted, positions)
-        ]
+        ends = [(x, rows[o], self.cuts[x].result) for x, o in zip(wanted, positions)]
+        return [build.reduce(y, x.arg.combiner, [0]) if a is None else joined(y, a) for x, y, a in ends]
 
 
 @per_body
@@ -160,11 +151,8 @@ def in_blocks(body: Body, target: Target) -> Body:
     if target.lanes == 1 or target.simt or not _has_large(body, target.cache_bytes):
         return body
     regions, users, results = Regions(body, target.cache_bytes), users_of(body.nodes), set(body.results)
-    divisible = [
-        (x, count)
-        for x in regions.members()
-        if len(x) > 1 and (count := _block_count(x, regions.cuts, target)) > 1
-    ]
+    chains = [nodes for nodes in regions.members() if len(nodes) > 1]
+    divisible = [(x, count) for x in chains if (count := _block_count(x, regions.cuts, target)) > 1]
     kernels = Grouping(body, target).kernels() if divisible else {}
     loops: dict[UOp, tuple[list[UOp], list[UOp], int]] = {}  # For each node that goes into one.
     for nodes, count in divisible:

@@ -40,11 +40,8 @@ _TINY = 64  # Unrelated values of this many elements share a kernel, as a launch
 _REPEATS, _REPEATS_OF_LOOKUP, _REPEATS_OF_PAD = 1.25, 2, 6
 # Access patterns are numbered. These two read each element at its own position, and the only element of a scalar.
 _IN_STEP, _SCALAR = 0, -1
-_ALONE = (
-    Op.CONCAT,
-    Op.SCATTER,
-    Op.CUMULATE,
-)  # They write their results out of step, so no user can share the kernel.
+# These write their results in an order of their own, so no user can share their kernel.
+_ALONE = (Op.CONCAT, Op.SCATTER, Op.CUMULATE)
 
 
 def is_product(node: UOp) -> bool:
@@ -169,15 +166,12 @@ class Grouping:
         return position == 0 or not ((position == 1 and is_large) or node.src[position] in self._cheap)
 
     def _visit(self, node: UOp) -> None:
-        uses = {
-            (group.current, pattern): count for (group, pattern), count in self._uses.pop(node, {}).items()
-        }
+        uses = {(group.current, pattern): n for (group, pattern), n in self._uses.pop(node, {}).items()}
         stored = self._stored.get(node)
         if not uses and stored is None:
             return
-        first = max(
-            [group.level for group, _ in uses] + [-1 if stored is None else stored]
-        )  # Its first user's level.
+        # The level of the first of its users to run.
+        first = max([group.level for group, _ in uses] + [-1 if stored is None else stored])
         if node.op is Op.GET:
             self._need_stored(node.src[0], first)
         elif node.op in NESTED or node.op is Op.CALL:
@@ -245,9 +239,7 @@ class Grouping:
         if node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self._lanes):
             allowed = _REPEATS_OF_LOOKUP
         # However few elements a use reads, it costs a whole vector.
-        return (
-            sum([max(count, min(node.size, self._lanes)) for count in uses.values()]) <= allowed * node.size
-        )
+        return sum([max(n, min(node.size, self._lanes)) for n in uses.values()]) <= allowed * node.size
 
     def _merge_first_users(self, uses: _Uses, level: int) -> Group | None:
         """Merges the users at `level` that read in step. Returns the merged kernel, if it is that level's only user."""

@@ -17,6 +17,7 @@ from tinyfn.ir.passes.windows import on_overlapping_windows
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fusion.grouping import Merging
 from tinyfn.lower.labels import labels_of
+from tinyfn.lower.views import long_axes
 
 _COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
 BLOCKS_IN_CACHE = 4  # How many values of one block's size are in use at once.
@@ -29,10 +30,6 @@ class Cut(NamedTuple):
 
     result: int | None  # None if the node is a reduction across the blocks.
     operands: Sequence[int | None]  # None for an operand that every block reads whole.
-
-
-def _first_long_axis(x: UOp) -> int | None:
-    return next((axis for axis, extent in enumerate(x.shape) if extent > 1), None)
 
 
 def after_reshape(x: UOp, axis: int, shape: Sequence[int]) -> int | None:
@@ -50,6 +47,7 @@ class Regions:
 
     def __init__(self, body: Body, cache_bytes: int) -> None:
         self._cache, self._windowed = cache_bytes, on_overlapping_windows(body.nodes)
+        self._block = cache_bytes // BLOCKS_IN_CACHE  # The size that one block of a value should have.
         self.cuts: dict[UOp, Cut] = {}
         self.stages: dict[UOp, int] = {}
         self._regions: dict[UOp, Merging] = {}
@@ -65,9 +63,8 @@ class Regions:
 
     def _visit(self, node: UOp) -> None:
         cuts, stages = self.cuts, self.stages
-        inside = [
-            (k, axis) for k, x in enumerate(node.src) if x in cuts and (axis := cuts[x].result) is not None
-        ]
+        # The operands that are in a region, by position, each with the axis along which it is cut.
+        inside = [(k, a) for k, x in enumerate(node.src) if x in cuts and (a := cuts[x].result) is not None]
         cut = self._choose(node, inside)
         joins = set[UOp]()
         if cut:
@@ -84,15 +81,11 @@ class Regions:
         """A node follows the cut of its latest operand. Failing that, a large one starts a region of its own."""
         if node.op not in VIEWS and (node.op not in _COMPUTING or node in self._windowed):
             return None
-        options: list[tuple[int, int | None]] = sorted(
-            inside, key=lambda pair: -self.stages[node.src[pair[0]]]
-        )
+        options = sorted(inside, key=lambda pair: -self.stages[node.src[pair[0]]])
         if node.op in _COMPUTING and any([is_large(x, self._cache) for x in (node, *node.src)]):
             largest = max(range(len(node.src)), key=lambda k: node.src[k].size)
-            options.append((largest, _first_long_axis(node.src[largest])))
-        return next(
-            (cut for k, axis in options if axis is not None and (cut := self._cut(node, k, axis))), None
-        )
+            options += [(largest, axis) for axis in long_axes(node.src[largest])[:1]]
+        return next((cut for k, axis in options if (cut := self._cut(node, k, axis))), None)
 
     def _cut(self, node: UOp, position: int, axis: int) -> Cut | None:
         """How `node` is cut if its operand at `position` is cut along `axis`, unless that cannot or should not be."""
@@ -105,15 +98,11 @@ class Regions:
         if label is None or (self._windowed and any(map(self._would_store_windows, node.src, operands))):
             return None
         if label not in labels.result:
-            is_small_sum = (
-                node.op is Op.REDUCE and node.type.nbytes * _SMALL_SUM * BLOCKS_IN_CACHE <= self._cache
-            )
-            return Cut(None, operands) if is_small_sum else None
+            is_small = node.type.nbytes * _SMALL_SUM <= self._block
+            return Cut(None, operands) if node.op is Op.REDUCE and is_small else None
         if node.op is Op.CONTRACT:
             # Each block reads a shared operand again. That is cheap from the cache, or beside a far larger value.
-            most = max(
-                self._cache // BLOCKS_IN_CACHE, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER
-            )
+            most = max(self._block, max(x.type.nbytes for x in (node, *node.src)) // _FAR_LARGER)
             if any(x.type.nbytes > most for x, each in zip(node.src, operands) if each is None):
                 return None
         return Cut(list(labels.result).index(label), operands)

@@ -24,9 +24,7 @@ class Task(NamedTuple):
     work: Body | UOp  # What a kernel computes, or else the CALL or the nested node.
     inputs: tuple[UOp, ...]  # The stored values that it reads,
     outputs: tuple[UOp, ...]  # and those that it writes.
-    origins: Sequence[
-        Origin
-    ] = ()  # The lines that it was made from, those of its costliest operations first.
+    origins: Sequence[Origin] = ()  # The lines that it was made from, the costliest first.
     inner: Sequence[TaskGraph] = ()  # For each body of a nested node.
     use: Origin | None = None  # What the origins in those are relative to.
 
@@ -41,7 +39,7 @@ class TaskGraph:
 def _kernel(group: Group, grouping: Grouping, order: dict[UOp, int], lines: dict[UOp, Origin]) -> Task:
     """Parameters are numbered by their first use, so that equal kernels get one body, and are compiled once."""
     inputs: dict[UOp, UOp] = {}
-    new: dict[UOp, UOp] = {}
+    new, reads_stored = dict[UOp, UOp](), grouping.reads_stored
 
     def read(x: UOp) -> UOp:
         base = stored_as(x)
@@ -51,9 +49,7 @@ def _kernel(group: Group, grouping: Grouping, order: dict[UOp, int], lines: dict
 
     for node in sorted(set(group.members), key=order.__getitem__):
         src = node.src[:1] if node.op is Op.BARRIER else node.src
-        inner = [
-            new[x] if x in new and not grouping.reads_stored(node, k) else read(x) for k, x in enumerate(src)
-        ]
+        inner = [read(x) if x not in new or reads_stored(node, k) else new[x] for k, x in enumerate(src)]
         new[node] = inner[0] if node.op is Op.BARRIER else node.with_src(tuple(inner))
     outputs = tuple(sorted(group.outputs, key=order.__getitem__))
     ranked = sorted(group.members, key=lambda x: x.op not in _COSTLY) if lines else ()
@@ -61,16 +57,14 @@ def _kernel(group: Group, grouping: Grouping, order: dict[UOp, int], lines: dict
     return Task(Body(inputs.values(), [new[x] for x in outputs]), tuple(inputs), outputs, own_lines)
 
 
-def _whole(node: UOp, target: Target, lines: dict[UOp, Origin]) -> Task:
+def _unfused(node: UOp, target: Target, lines: dict[UOp, Origin]) -> Task:
     inner = []
     if node.op in NESTED:
         with origins.inside(node):
             target = target.one_thread if node.arg.kind is RangeKind.THREAD else target
             inner = [fused(body, target) for body in node.arg.bodies]
-    own_lines = [lines[node]] if node in lines else []
-    return Task(
-        node, tuple(map(stored_as, node.src)), tuple(results_of(node)), own_lines, inner, origins.use_of(node)
-    )
+    inputs, own_lines = tuple(map(stored_as, node.src)), [lines[node]] if node in lines else []
+    return Task(node, inputs, tuple(results_of(node)), own_lines, inner, origins.use_of(node))
 
 
 @per_body
@@ -79,7 +73,7 @@ def fused(body: Body, target: Target) -> TaskGraph:
     order = {node: position for position, node in enumerate(body.nodes)}
     groups = [x for x in reversed(grouping.groups) if not x.merged_into and any(y.size for y in x.outputs)]
     tasks = [(group.level, _kernel(group, grouping, order, lines)) for group in groups]
-    tasks += [(level, _whole(node, target, lines)) for node, level in reversed(grouping.unfused.items())]
+    tasks += [(level, _unfused(node, target, lines)) for node, level in reversed(grouping.unfused.items())]
     return TaskGraph(body, target, [task for _, task in sorted(tasks, key=lambda pair: -pair[0])])
 
 

@@ -25,9 +25,8 @@ _FAR_LARGER = 4
 @per_body
 def _size(body: Body) -> int:
     """Its number of nodes, if every body inside it were inlined."""
-    return sum(node.op not in (Op.PARAM, Op.CONST, Op.GET) for node in body.nodes) + sum(
-        map(_size, body.inner)
-    )
+    own = [node for node in body.nodes if node.op not in (Op.PARAM, Op.CONST, Op.GET)]
+    return len(own) + sum(map(_size, body.inner))
 
 
 @per_body
@@ -56,7 +55,8 @@ def _is_cheap_to_call(node: UOp, caller: Body) -> bool:
 
 def _kept_calls(root: Body) -> set[UOp]:
     """Callers come before the bodies that they apply, since inlining a caller makes copies of its calls."""
-    copies, looped, kept = Counter([root]), set[Body](), set[UOp]()
+    copies = Counter([root])  # How many times each body would be compiled.
+    looped, kept = set[Body](), set[UOp]()
     calls: dict[Body, list[tuple[UOp, Body]]] = defaultdict(list)
     for body in sorted(all_bodies(root), key=_size, reverse=True):
         saving = SAVING_IN_LOOP if body in looped else SAVING
@@ -68,8 +68,10 @@ def _kept_calls(root: Body) -> set[UOp]:
         for node in (x for x in body.nodes if x.op in NESTED):
             for inner in node.arg.bodies:
                 copies[inner] += copies[body]
-                looped.update([inner] * (body in looped or node.op in (Op.SCAN, Op.WHILE)))
-                calls[inner] += [(node, body)] * (node.op is Op.FUNCTION)
+                if body in looped or node.op in (Op.SCAN, Op.WHILE):
+                    looped.add(inner)
+                if node.op is Op.FUNCTION:
+                    calls[inner].append((node, body))
     return kept
 
 

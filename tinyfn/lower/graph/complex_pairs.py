@@ -76,14 +76,11 @@ def _elementwise_combiners(node: UOp) -> UOp | None:
             x = build.shrink_axis(build.cumulate(x, combiner, axis, reverse=True), axis, 0, 1)
         return build.reshape(x, node.shape)
     _, axis, reverse = node.arg
-    for power in range((x.shape[axis] - 1).bit_length()):
+    for power in range((x.shape[axis] - 1).bit_length()):  # Hillis and Steele's scan.
         by = -(1 << power) if reverse else 1 << power
         shifted = build.pad_axis(x, 0, axis, by, -by)
-        x = where(
-            build.pad_axis(const(True, dtypes.bool_, x.shape), False, axis, by, -by),
-            x.apply(combiner, shifted),
-            x,
-        )
+        has_neighbour = build.pad_axis(const(True, dtypes.bool_, x.shape), False, axis, by, -by)
+        x = where(has_neighbour, x.apply(combiner, shifted), x)
     return x
 
 
@@ -97,9 +94,8 @@ def _one_block_at_a_time(node: UOp) -> UOp:
 
     body = Body.of(step, [x, Type(sizes, x.dtype), *(Type((), start.dtype) for start in starts)])
     rows = [build.reshape(updates, (count, *sizes)), *(build.reshape(start, (count,)) for start in starts)]
-    return multi_result(
-        Scan((body,), (Role.CARRY,) + (Role.SLICE,) * len(rows), (Role.CARRY,), count), [x, *rows]
-    )[0]
+    loop = Scan((body,), (Role.CARRY,) + (Role.SLICE,) * len(rows), (Role.CARRY,), count)
+    return multi_result(loop, [x, *rows])[0]
 
 
 def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
@@ -124,9 +120,8 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
         ac, bd, ad, bc = (build.contract(x, y, *node.arg) for x, y in ((a, c), (b, d), (a, d), (b, c)))
         return _joined([ac - bd, ad + bc])
     if node.op in ELEMENTWISE:
-        result = _FORMULAS[node.op](
-            *(part for x, flag in zip(src, flags) for part in (_parts(x) if flag else [x]))
-        )
+        parts = [part for x, flag in zip(src, flags) for part in (_parts(x) if flag else [x])]
+        result = _FORMULAS[node.op](*parts)
         return result if isinstance(result, UOp) else _joined(result)
     if node.op is Op.CUMULATE or node.op is Op.WINDOW:
         return UOp(node.op, real, src, node.arg)
@@ -144,7 +139,5 @@ def split_complex(body: Body) -> Body:
     if not _has_complex(body):
         return body
     fresh = params(map(_as_real, body.params))
-    return Body(
-        fresh,
-        rebuild(rewrite(body.results, _elementwise_combiners), _on_pairs, dict(zip(body.params, fresh))),
-    )
+    results = rewrite(body.results, _elementwise_combiners)
+    return Body(fresh, rebuild(results, _on_pairs, dict(zip(body.params, fresh))))

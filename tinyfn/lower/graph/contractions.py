@@ -10,7 +10,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.sums import FUSED
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.graph.decompose import UNROLLED_REDUCTION
+from tinyfn.lower.graph.decompose import UNROLLED_REDUCTION, runs_of
 from tinyfn.lower.views import viewed
 
 _RUN, _RUNS_WORTH_SPLITTING = 8192, 8
@@ -18,7 +18,7 @@ _PARTIAL_SHARE = 8  # The runs' results are at least this many times smaller tha
 
 
 def extents_of(node: UOp) -> dict[int, int]:
-    """By label."""
+    """The size of each label of a CONTRACT."""
     return dict(zip(node.arg.lhs + node.arg.rhs, node.src[0].shape + node.src[1].shape))
 
 
@@ -36,16 +36,14 @@ def spelt_out(node: UOp) -> UOp:
 
     def spread(x: UOp, labels: Axes) -> UOp:
         places = sorted(map(order.index, labels))
-        return build.expand(
-            build.permute(x, tuple([labels.index(order[p]) for p in places])), shape, tuple(places)
-        )
+        ordered = build.permute(x, tuple([labels.index(order[p]) for p in places]))
+        return build.expand(ordered, shape, tuple(places))
 
     factors = spread(node.src[0], lhs), spread(node.src[1], rhs)
-    terms = UOp(
-        Op.AND if node.dtype.is_bool else Op.MUL, node.dtype, factors, FUSED if node.dtype.is_float else None
-    )
+    times, plus = (Op.AND, Op.OR) if node.dtype.is_bool else (Op.MUL, Op.ADD)
+    terms = UOp(times, node.dtype, factors, FUSED if node.dtype.is_float else None)
     kept = [label for label in order if label in out]
-    total = build.reduce(terms, Op.OR if node.dtype.is_bool else Op.ADD, map(order.index, summed))
+    total = build.reduce(terms, plus, map(order.index, summed))
     return build.permute(total, tuple(map(kept.index, out)))
 
 
@@ -62,13 +60,9 @@ def in_runs(node: UOp, lower: Callable[[UOp], UOp]) -> UOp | None:
         return None
 
     def runs(start: int, count: int, length: int) -> UOp:
-        operands, labels = [], []
-        for x, own in zip(node.src, (lhs, rhs)):
-            axis = own.index(label)
-            part = build.shrink_axis(x, axis, start, count * length)
-            operands.append(build.reshape(part, (*x.shape[:axis], count, length, *x.shape[axis + 1 :])))
-            labels.append((*own[:axis], -1, *own[axis:]))
-        partial = build.contract(operands[0], operands[1], labels[0], labels[1], (-1, *out), coarse)
+        a, b = (runs_of(x, own.index(label), start, count, length) for x, own in zip(node.src, (lhs, rhs)))
+        left, right = ((*own[: own.index(label)], -1, *own[own.index(label) :]) for own in (lhs, rhs))
+        partial = build.contract(a, b, left, right, (-1, *out), coarse)
         return build.reduce(lower(partial), Op.ADD, [0])
 
     count, rest = divmod(extents[label], run)

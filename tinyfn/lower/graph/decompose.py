@@ -40,13 +40,13 @@ def narrow_floats_compute_in_float32(node: UOp) -> UOp | None:
     if is_small_update(node):
         return as_replacement(node)
     wide = tuple(map(build.widened, node.src))
-    return build.cast(
-        UOp(node.op, dtypes.float32 if node.dtype is source else node.dtype, wide, node.arg), node.dtype
-    )
+    dtype = dtypes.float32 if node.dtype is source else node.dtype  # A comparison stays boolean.
+    return build.cast(UOp(node.op, dtype, wide, node.arg), node.dtype)
 
 
 @rules.rule(Pat(Op.REDUCE, "x", name="node"))
 def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
+    """A very short reduction is unrolled. A long one reduces runs of its elements first, and then their results."""
     combiner, axes = node.arg
     long = [axis for axis in axes if x.shape[axis] > 1]
     if not long:
@@ -61,7 +61,7 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
     room = _CONTIGUOUS_RUN if math.prod(x.shape[long[-1] + 1 :]) == 1 else _STRIDED_RUN
     if x.size > 2 * room * node.size and (stored := size_under_windows(x)):
         room = max(room, x.size // stored)  # Or the partial results would be larger than the array itself.
-    for axis in reversed(long):
+    for axis in reversed(long):  # Finds the innermost axis at which a pass has no more room.
         if x.shape[axis] > 2 * room:
             break
         room = max(room // x.shape[axis], 1)
@@ -71,18 +71,19 @@ def reduce_in_passes(node: UOp, x: UOp) -> UOp | None:
     run = next((n for n in range(room, room // 4, -1) if not extent % n), room)
 
     def runs(start: int, count: int, length: int) -> UOp:
-        part = build.shrink_axis(x, axis, start, count * length)
-        split = build.reshape(part, (*x.shape[:axis], count, length, *x.shape[axis + 1 :]))
+        split = runs_of(x, axis, start, count, length)
         reduced = build.reduce(split, combiner, [axis + 1, *(a + 1 for a in inner)])
-        return finish(
-            build.reshape(
-                reduced,
-                tuple([count if a == axis else 1 if a in inner else n for a, n in enumerate(x.shape)]),
-            )
-        )
+        shape = [1 if a in inner else n for a, n in enumerate(x.shape)]
+        return finish(build.reshape(reduced, (*shape[:axis], count, *shape[axis + 1 :])))
 
     total = runs(0, extent // run, run)
     return total.apply(combiner, runs(extent - extent % run, 1, extent % run)) if extent % run else total
+
+
+def runs_of(x: UOp, axis: int, start: int, count: int, length: int) -> UOp:
+    """`count` runs of `length` elements along `axis`, from `start` on. They make two axes in place of that one."""
+    part = build.shrink_axis(x, axis, start, count * length)
+    return build.reshape(part, (*x.shape[:axis], count, length, *x.shape[axis + 1 :]))
 
 
 @rules.rule(Pat(Op.SORT, "x", name="node"))
@@ -91,9 +92,8 @@ def bitonic_sort(node: UOp, x: UOp) -> UOp:
     axis, length = node.arg, x.shape[node.arg]
     levels = (length - 1).bit_length()
     front = build.moveaxis(x, axis, 0)
-    rows = build.pad_axis(
-        build.reshape(front, (length, x.size // length)), x.dtype.highest, 0, 0, (1 << levels) - length
-    )
+    rows = build.reshape(front, (length, x.size // length))
+    rows = build.pad_axis(rows, x.dtype.highest, 0, 0, (1 << levels) - length)  # To a power of two.
 
     def stage(rows: UOp, run: UOp, distance: UOp) -> list[UOp]:
         position = build.iota(dtypes.int32, rows.shape[:1], 0)

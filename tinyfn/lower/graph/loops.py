@@ -1,4 +1,4 @@
-"""Simplifies loops and branches: less crosses their edges, and sums over steps become carries."""
+"""Simplifies loops and branches: they get fewer inputs and outputs, and sums over their steps become carries."""
 
 from __future__ import annotations
 
@@ -13,18 +13,14 @@ from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
 from tinyfn.ir.passes.sums import add_up
 from tinyfn.ir.passes.updates import is_small_part
 from tinyfn.ir.passes.windows import on_overlapping_windows
-from tinyfn.ir.rewrite import Pat, Rules
+from tinyfn.ir.rewrite import Pat, Rules, substitute
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower.costs import SLOW
 
 rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
-# A loop stacks what these views show, and not the views.
-_TAKEN_OUTSIDE = (
-    Op.RESHAPE,
-    Op.PERMUTE,
-    Op.EXPAND,
-)
+# If a loop's output is such a view, the loop stacks the view's operand, and the view is applied afterwards.
+_TAKEN_OUTSIDE = (Op.RESHAPE, Op.PERMUTE, Op.EXPAND)
 # What a loop may stack for deferred products: so many times its own rows, or so many bytes in all.
 _ROWS_FOR_FACTORS, _BYTES_FOR_FACTORS = 4, 16 << 20
 
@@ -43,9 +39,8 @@ class LoopSignature:
     def take(self, source: UOp, role: Role, unique: bool = False) -> UOp:
         """The parameter for `source`. Equal inputs share one, apart from carries."""
         if unique or role is Role.CARRY or (source, role) not in self._known:
-            self.params.append(
-                param(len(self.params), Type(source.shape[role is Role.SLICE :], source.dtype))
-            )
+            shape = source.shape[1:] if role is Role.SLICE else source.shape
+            self.params.append(param(len(self.params), Type(shape, source.dtype)))
             self.sources.append(source)
             self.inputs.append(role)
             self._known[source, role] = self.params[-1]
@@ -60,16 +55,10 @@ class LoopSignature:
         self.outputs.append(role)
         return len(self.results) - 1
 
-    def apply(self, node: UOp) -> list[UOp]:
-        body = Body(self.params, self.results)
-        return multi_result(
-            node.arg.but(bodies=(body,), inputs=tuple(self.inputs), outputs=tuple(self.outputs)),
-            self.sources,
-        )
-
 
 @rules.rule(Pat((Op.COND, *_STEPPED), name="node"))
 def at_most_once(node: UOp) -> UOp | None:
+    """A branch whose index is known, or a loop of no steps or one, needs no control flow."""
     arg: Nested = node.arg
     if node.op is Op.COND:
         return bundle(arg.bodies[node.src[0].arg.value](*node.src)) if node.src[0].op is Op.CONST else None
@@ -83,25 +72,23 @@ def at_most_once(node: UOp) -> UOp | None:
 
 
 def _brought_in(ends: LoopSignature, source: UOp, role: Role) -> UOp:
-    """A constant, a broadcast or a transpose is redone inside, where it can fuse or cancel."""
+    """What an input is inside the body. A constant, a broadcast or a transpose is redone there, to fuse or cancel."""
     rows = int(role is Role.SLICE)
     shape = source.shape[rows:]
-    if role is Role.CARRY:
-        pass
-    elif source.op is Op.CONST:
-        return build.broadcast(UOp(Op.CONST, source.dtype, (), source.arg._replace(shape=())), shape)
-    elif source.op is Op.EXPAND:
+    if source.op is Op.CONST and role is not Role.CARRY:
+        return UOp(Op.CONST, source.dtype, (), source.arg._replace(shape=shape))
+    if source.op is Op.EXPAND and role is not Role.CARRY:
         steps = bool(rows) and source.arg.axes[:1] == (0,)
         inner = ends.take(source.src[0], role if steps else Role.WHOLE)
         return build.expand(inner, shape, tuple([axis - rows for axis in source.arg.axes[steps:]]))
-    elif source.op is Op.PERMUTE and rows and source.arg[0] == 0:
+    if source.op is Op.PERMUTE and rows and source.arg[0] == 0:
         return build.permute(ends.take(source.src[0], role), tuple([axis - 1 for axis in source.arg[1:]]))
     return ends.take(source, role)
 
 
 @rules.rule(Pat((Op.COND, Op.WHILE, *_STEPPED), name="node"))
 def fewer_inputs(node: UOp) -> UOp | None:
-    """Also, a carry that the body never changes is an ordinary input."""
+    """Equal inputs are merged, constants and views move inside, and a constant carry becomes a plain input."""
     arg: Nested = node.arg
     decides = node.op in (Op.COND, Op.WHILE)
     fixed = {o: i for i, o in arg.carries if arg.body.results[o] is arg.body.params[i] and (i or not decides)}
@@ -131,6 +118,7 @@ def fewer_outputs(node: UOp) -> UOp | None:
     outside = dict(zip(arg.body.params, zip(node.src, arg.inputs)))
 
     def stacked(x: UOp) -> _Outside:
+        """The rows of `x` from every step. Those of a constant or of an input need no output."""
         shape = (arg.length, *x.shape)
         source, role = outside.get(x, (x, None))
         if x.op is Op.CONST:
@@ -150,9 +138,8 @@ def fewer_outputs(node: UOp) -> UOp | None:
 
     def one_product(term: UOp) -> _Outside:
         a, b = map(stacked, term.src)
-        return lambda results: build.contract(
-            a(results), b(results), (-1, *term.arg.lhs), (-1, *term.arg.rhs), term.arg.out, term.arg.coarse
-        )
+        lhs, rhs, out, coarse = term.arg  # The label -1 is the steps' axis, which is summed over too.
+        return lambda results: build.contract(a(results), b(results), (-1, *lhs), (-1, *rhs), out, coarse)
 
     def summed(x: UOp) -> _Outside:
         terms = _terms(x)
@@ -178,7 +165,8 @@ def fewer_outputs(node: UOp) -> UOp | None:
         ends.give(total, Role.CARRY)
     if tuple(ends.results) == arg.body.results and tuple(ends.outputs) == arg.outputs:
         return None
-    results = ends.apply(node)
+    roles = {"inputs": tuple(ends.inputs), "outputs": tuple(ends.outputs)}
+    results = multi_result(arg.but(bodies=(Body(ends.params, ends.results),), **roles), ends.sources)
     return bundle(make(results) for make in makers)
 
 
@@ -233,19 +221,17 @@ def _added_to(total: UOp, terms: Sequence[UOp]) -> UOp:
     return total
 
 
-def changing(arg: Nested) -> set[UOp]:
-    """The nodes of a loop's body that must be computed at every step."""
-    seeds = [x for x, role in zip(arg.body.params, arg.inputs) if role is not Role.WHOLE]
-    return dependents(arg.body.nodes, seeds + [x for x in arg.body.nodes if may_not_return(x)])
-
-
 def hoist_invariants(node: UOp) -> UOp:
-    """Computes before a loop what is equal at every step. Views stay inside, unless they would be copied."""
+    """Computes before a loop what is equal at every step.
+
+    It walks back from the results, and hoists the first invariant nodes that it meets. But it passes through a view or
+    a constant that costs nothing inside the loop, where fusion reads it without storing it.
+    """
     arg: Nested = node.arg
-    moving = changing(arg)
-    stored = {
-        x for user in arg.body.nodes if user.op is Op.PRODUCT or user.dtype is dtypes.void for x in user.src
-    }
+    seeds = [x for x, role in zip(arg.body.params, arg.inputs) if role is not Role.WHOLE]
+    moving = dependents(arg.body.nodes, seeds + [x for x in arg.body.nodes if may_not_return(x)])
+    needing_memory = [x for x in arg.body.nodes if x.op is Op.PRODUCT or x.dtype is dtypes.void]
+    stored = {x for user in needing_memory for x in user.src}
     inside, hoisted, windowed = set(arg.body.results), [], on_overlapping_windows(arg.body.nodes)
     read_whole = set(arg.body.results)
     for x in reversed(arg.body.nodes):
@@ -268,13 +254,6 @@ def hoist_invariants(node: UOp) -> UOp:
     if not hoisted:
         return node
     body = Body.between([*arg.body.params, *hoisted], arg.body.results)
-    fixed = [
-        (x, source) for x, source, role in zip(arg.body.params, node.src, arg.inputs) if role is Role.WHOLE
-    ]
-    before = Body.between([x for x, _ in fixed], hoisted)(*(source for _, source in fixed))
-    return UOp(
-        node.op,
-        node.dtype,
-        (*node.src, *before),
-        arg.but(bodies=(body,), inputs=arg.inputs + (Role.WHOLE,) * len(hoisted)),
-    )
+    fixed = {x: y for x, y, role in zip(arg.body.params, node.src, arg.inputs) if role is Role.WHOLE}
+    longer = arg.but(bodies=(body,), inputs=arg.inputs + (Role.WHOLE,) * len(hoisted))
+    return UOp(node.op, node.dtype, (*node.src, *substitute(hoisted, fixed)), longer)

@@ -78,12 +78,10 @@ def _cost(body: Body, mapped: Flags) -> _Cost:
         if node.op in NESTED:
             inputs, _ = spread_members(node, tuple([x in varies for x in node.src]))
             for inner in (_cost(each, inputs) for each in node.arg.bodies):
-                is_costly_branch = node.op is Op.COND and (
-                    inner.has_loops or inner.work > _WORK_WORTH_SKIPPING
-                )
-                diverges = (node.op is Op.WHILE or is_costly_branch) and inputs[0]  # That input decides.
+                is_costly = inner.has_loops or inner.work > _WORK_WORTH_SKIPPING
+                decides = node.op is Op.WHILE or (node.op is Op.COND and is_costly)  # By its first input.
                 total = total.plus(inner, _WHILE_STEPS if node.op is Op.WHILE else node.arg.length)
-                total = total.plus(_Cost(has_loops=node.op in LOOPS, diverges=diverges))
+                total = total.plus(_Cost(has_loops=node.op in LOOPS, diverges=decides and inputs[0]))
             continue
         own = [x for x in (node, *node.src) if x in varies]
         size = elements_touched(node) if node.op in (Op.GATHER, Op.SCATTER) else max([x.size for x in own])
@@ -133,9 +131,8 @@ def _block_size(arg: Map, cost: _Cost, target: Target) -> int:
         return min(arg.length, 1 << members.bit_length() - 1)
     if cost.work * arg.length < _WORK_WORTH_THREADS or arg.length < target.threads:
         return arg.length
-    block = -(
-        -arg.length // target.threads
-    )  # Halved until it suits the cache, but no further than eight vectors.
+    # A thread's share is halved until it suits the cache, but not below eight vectors.
+    block = -(-arg.length // target.threads)
     while block > 8 * target.lanes and block * cost.largest * 4 > target.cache_bytes // _VALUES_IN_CACHE:
         block = -(-block // 2)
     return arg.length // -(-arg.length // block)  # Rounded down, so that few members are left over.
@@ -173,11 +170,7 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
     def placed(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
         if arg.kind is RangeKind.THREAD:  # A user's kernel, which asks for one thread for each member.
             fits = suits_one_thread(arg) if target.simt else arg.body.ops.isdisjoint(_ON_HOST)
-            return (
-                _in_shares(arg, operands, arg.length, _alone, True)
-                if fits and arg.length
-                else push(arg, operands)
-            )
+            return _thread_each(arg, operands) if fits and arg.length else push(arg, operands)
         if in_loop and not arg.block and _mostly_passes_on(arg):
             return push(arg, operands)
         shared = costs[arg.length]
@@ -189,11 +182,11 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
         ):  # A collective needs all the members at once.
             return push(arg, operands, last and arg.length >= target.lanes)
         if target.simt and not arg.block:
-            return _in_shares(arg, operands, arg.length, _alone, True)
-        # A `batch_size` bounds memory, so its blocks run one after another.
-        return _in_blocks(
-            arg, operands, block, last and block >= target.lanes, 1 if arg.block else target.threads
-        )
+            return _thread_each(arg, operands)
+        threads = (
+            1 if arg.block else target.threads
+        )  # A `batch_size` bounds memory, so its blocks take turns.
+        return _in_blocks(arg, operands, block, last and block >= target.lanes, threads)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op is Op.MAP:
@@ -222,24 +215,26 @@ def _in_shares(arg: Map, operands: Sequence[UOp], steps: int, part: _Part, threa
         return tuple([Role.CARRY if x.dtype is dtypes.token else role for role, x in zip(roles, values)])
 
     inputs = with_carried_effects(arg.inputs, body.params)
-    if threaded:  # Threads cannot add to one sum. Each step returns its own, and those are added afterwards.
-        results = multi_result(
-            Map((body,), inputs, (Role.SLICE,) * len(arg.outputs), steps, RangeKind.THREAD), rows
-        )
-        results = [
-            x if role is Role.SLICE else build.reduce(x, Op.ADD, [0]) for x, role in zip(results, arg.outputs)
-        ]
-    else:
-        results = multi_result(
-            Scan((body,), inputs, with_carried_effects(arg.outputs, body.results), steps), rows
-        )
-    return [build.reshape(x, type.shape) for x, type in zip(results, arg.results)]
+    # Threads cannot add to one sum. So each step returns its own, and those are added afterwards.
+    outputs = (
+        (Role.SLICE,) * len(arg.outputs) if threaded else with_carried_effects(arg.outputs, body.results)
+    )
+    layout = (body,), inputs, outputs, steps
+    results = multi_result(Map(*layout, RangeKind.THREAD) if threaded else Scan(*layout), rows)
+    return [
+        build.reduce(x, Op.ADD, [0]) if threaded and role is Role.WHOLE else build.reshape(x, type.shape)
+        for x, role, type in zip(results, arg.outputs, arg.results)
+    ]
 
 
 def _alone(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
     """A single member runs the body as it is written, with real branches."""
     results = arg.body(*(build.reshape(x, each.shape) for x, each in zip(operands, arg.body.params)))
     return [build.reshape(x, type.shape) for x, type in zip(results, arg.results)]
+
+
+def _thread_each(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
+    return _in_shares(arg, operands, arg.length, _alone, threaded=True)
 
 
 def _in_blocks(arg: Map, operands: Sequence[UOp], block: int, last: bool, threads: int) -> list[UOp]:
@@ -265,9 +260,8 @@ def _in_blocks(arg: Map, operands: Sequence[UOp], block: int, last: bool, thread
         return results
     token = [x for x in results if x.dtype is dtypes.token]  # The last block's effects come after the loop's.
     rest = _members(arg, operands, count, arg.length - count)
-    more = pushed(
-        arg.but(length=arg.length - count), [token[0] if x.dtype is dtypes.token else x for x in rest]
-    )
+    rest = [token[0] if x.dtype is dtypes.token else x for x in rest]
+    more = pushed(arg.but(length=arg.length - count), rest)
     return [
         build.concat([a, b], 0) if role is Role.SLICE else b if a in token else plus(a, b)
         for a, b, role in zip(results, more, arg.outputs)

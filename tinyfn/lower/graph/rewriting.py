@@ -1,4 +1,4 @@
-"""Runs the rewrites of tensor graphs over a body and the bodies inside it."""
+"""The passes that apply tables of rewrite rules, to a body and to the bodies inside it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,15 @@ from tinyfn.ir.passes.shortening import shortened
 from tinyfn.ir.rewrite import Rules, rebuild, rewrite
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower.graph import decompose, loops, simplify
-from tinyfn.lower.graph.machines import specialiser
 from tinyfn.lower.graph.placement import suits_one_thread
+from tinyfn.lower.graph.simd import decompose as simd_decompose
+from tinyfn.lower.graph.simd import products as simd_products
+from tinyfn.lower.graph.simt import decompose as simt_decompose
+from tinyfn.lower.graph.simt import products as simt_products
 from tinyfn.lower.target import Target
 
 _FIRST_ORDER = Rules(simplify.rules, decompose.rules)
+_MACHINE_OPS = frozenset({Op.CONTRACT, Op.CUMULATE, Op.SCATTER})  # CPUs and GPUs lower these differently.
 
 
 def _first_order(node: UOp) -> UOp | None:
@@ -35,11 +39,13 @@ def _any_node(node: UOp) -> UOp | None:
 
 @per_body
 def simplified(body: Body) -> Body:
+    """With the rules of `simplify.py`, `decompose.py` and `loops.py` applied until none matches."""
     return Body(body.params, rewrite(body.results, _any_node))
 
 
 class Resimplifier:
-    """Keeps a simplified graph simplified while a pass rebuilds it. Rules are tried only next to what has changed."""
+    """Keeps a simplified graph simplified while a pass rebuilds it. Rules are tried only next to what has changed,
+    and on the ops in `always`."""
 
     def __init__(self, rules: Callable[[UOp], UOp | None] = _any_node, always: Container[Op] = ()) -> None:
         self._rules, self._always = rules, always
@@ -48,9 +54,8 @@ class Resimplifier:
 
     def __call__(self, old: UOp, new: UOp) -> UOp:
         """`new`, simplified. It replaces `old`, whose sources have all been replaced before it."""
-        is_replaced = (
-            new.op is not old.op or new.arg != old.arg or not all([x in self._done for x in new.src])
-        )
+        has_new_sources = not all([x in self._done for x in new.src])
+        is_replaced = has_new_sources or new.op is not old.op or new.arg != old.arg
         if not is_replaced and old.op not in self._always and self._changed.isdisjoint(old.src):
             return self._done.setdefault(new, new)
         (result,) = rewrite([new], self._rules, self._done)
@@ -66,30 +71,31 @@ def with_shortened(body: Body) -> Body:
     return rewrite_everywhere(body, {Op.GATHER, Op.SHRINK, Op.WHERE}, lambda _, node: shortened(node))
 
 
-def _use_counts(body: Body) -> Counter[UOp]:
-    return Counter([*body.results, *(source for node in body.nodes for source in node.src)])
-
-
 @per_body
 def specialised(body: Body, target: Target, invariant: Flags | None = None) -> Body:
-    """With no CONTRACT, and no work in a loop that could precede it. In a loop, some parameters are `invariant`."""
-    if not body.inner and body.ops.isdisjoint(specialiser(target).ops):
+    """Rewrites for one kind of machine: each CONTRACT becomes a PRODUCT, or a plain sum of products.
+
+    This makes new work, such as packing an operand, so it then hoists out of each loop whatever is the same at every
+    step. If `body` is a loop's, `invariant` says which of its parameters are.
+    """
+    if not body.inner and body.ops.isdisjoint(_MACHINE_OPS):
         return body
-    machine = specialiser(target)
-    uses = _use_counts(body)
-    changing = dependents(body.nodes, omit(body.params, invariant)) if invariant else None
+    lower_contraction = (simt_products if target.simt else simd_products).lower_contraction
+    for_machine = (simt_decompose if target.simt else simd_decompose).decompose
+    uses = Counter([*body.results, *(source for node in body.nodes for source in node.src)])
+    changing = dependents(body.nodes, omit(body.params, invariant)) if invariant else set()
     transposes = {x.src[0]: x.arg for x in body.nodes if x.op is Op.PERMUTE and uses[x.src[0]] == 1}
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op is Op.CONTRACT:
-            # It is computed in the layout that its only user wants, and that transpose cancels.
+            # If its only user transposes it, it is computed in that layout, and the two transposes cancel.
             lhs, rhs, out, coarse = node.arg
             order = transposes.get(node, range(node.ndim))
             wanted = build.contract(src[0], src[1], lhs, rhs, tuple([out[axis] for axis in order]), coarse)
-            reused = [changing is not None and node in changing and x not in changing for x in node.src]
-            return build.permute(
-                machine.contraction(wanted, target, reused), tuple(map(order.index, range(node.ndim)))
+            lowered = lower_contraction(
+                wanted, target, [node in changing and x not in changing for x in node.src]
             )
+            return build.permute(lowered, tuple(map(order.index, range(node.ndim))))
         if node.op not in NESTED:
             return node.with_src(src)
         flags = tuple([role is Role.WHOLE for role in node.arg.inputs]) if node.op in LOOPS else None
@@ -99,5 +105,5 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
         node = with_bodies(node, src, lambda each: specialised(each, inside, flags))
         return loops.hoist_invariants(node) if node.op in LOOPS else node
 
-    tidy = Resimplifier(lambda x: _first_order(x) or machine.decompose(x, target), machine.ops)
+    tidy = Resimplifier(lambda x: _first_order(x) or for_machine(x, target), _MACHINE_OPS)
     return Body(body.params, rebuild(body.results, lambda node, src: tidy(node, make(node, src)), {}))

@@ -35,6 +35,7 @@ class _Term(NamedTuple):
 
 
 def _terms(root: UOp, sparse: dict[UOp, int]) -> Iterator[_Term]:
+    """The nonzero parts that a mostly-zero value is put together from."""
     pending = [_Term(root, ())]
     while pending:
         node, path = term = pending.pop()
@@ -48,8 +49,8 @@ def _terms(root: UOp, sparse: dict[UOp, int]) -> Iterator[_Term]:
 
 
 class _Sum(NamedTuple):
-    dense: UOp | None
-    terms: list[_Term]
+    dense: UOp | None  # Its one term that is not mostly zero, if it has one.
+    terms: list[_Term]  # The others.
 
 
 def _sums(body: Body) -> dict[UOp, _Sum]:
@@ -77,6 +78,7 @@ def _is_nested(term: _Term, sparse: dict[UOp, int]) -> bool:
 
 
 def _masks(path: Path) -> list[UOp]:
+    """The conditions of the WHEREs on a path, before they are broadcast."""
     return [node.src[0].src[0] for node, _ in path if node.op is Op.WHERE]
 
 
@@ -108,18 +110,17 @@ def _destinations(total: UOp, path: Path, masks: Sequence[UOp]) -> UOp:
             mask = _mask(node, next(remaining))
             positions = build.where(mask, positions, -1) if k == 1 else build.where(mask, -1, positions)
         elif node.op is Op.PAD:
-            positions = build.shrink(
-                positions, [Slice(p.low, n, p.interior + 1) for p, n in zip(node.arg, x.shape)]
-            )
+            inside = [Slice(p.low, n, p.interior + 1) for p, n in zip(node.arg, x.shape)]
+            positions = build.shrink(positions, inside)
         elif node.op is Op.CONCAT:
             start = [0, *accumulate(each.shape[node.arg] for each in node.src)][k]
             positions = build.shrink_axis(positions, node.arg, start, x.shape[node.arg])
         elif node.op is Op.PERMUTE:
             positions = build.permute(positions, tuple(map(node.arg.index, range(x.ndim))))
+        elif node.op is Op.FLIP:
+            positions = build.flip(positions, node.arg)
         else:
-            positions = (
-                build.flip(positions, node.arg) if node.op is Op.FLIP else build.reshape(positions, x.shape)
-            )
+            positions = build.reshape(positions, x.shape)
     return positions
 
 
@@ -127,9 +128,8 @@ def _added(total: UOp, term: _Term, value: UOp, masks: Sequence[UOp], is_scatter
     """`total` with a first-order term added in place. `value` is what the term's node has become."""
     if is_scatter and all(node.op is Op.RESHAPE for node, _ in term.path):
         _, updates, *starts = value.src
-        x = build.scatter(
-            build.reshape(total, value.shape), updates, starts, value.arg.axes, Op.ADD, value.arg.unique
-        )
+        x = build.reshape(total, value.shape)
+        x = build.scatter(x, updates, starts, value.arg.axes, Op.ADD, value.arg.unique)
         return build.reshape(x, total.shape)
     positions, unique = _destinations(total, term.path, masks), True
     if is_scatter:
@@ -189,9 +189,8 @@ def with_running_sums(body: Body) -> Body:
         for root, term in handed.get(node, ()):
             masks = _masks(term.path)
             if root not in outputs and all(x in new for x in masks):
-                result = _with_total(
-                    result, term.node.arg, total_of(root), term.path, [new[x] for x in masks]
-                )
+                masks = [new[x] for x in masks]
+                result = _with_total(result, term.node.arg, total_of(root), term.path, masks)
                 outputs[root] = len(result.arg.outputs) - 1
                 pending[root].remove(term)
         result = with_bodies(result, result.src, with_running_sums)

@@ -12,6 +12,7 @@ from tinyfn.ir.eval import numpy_ops
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lower.views import long_axes
 
 rules = Rules()
 _ACROSS = (Op.REDUCE, Op.CONTRACT, Op.PAD, Op.CONCAT, Op.SCATTER)
@@ -104,7 +105,7 @@ def and_true(x: UOp, c: UOp) -> UOp | None:
 
 @rules.rule(Pat(Op.DIV, "x", Pat(Op.CONST, name="c")))
 def divide_by_power_of_two(x: UOp, c: UOp) -> UOp | None:
-    """Only then is the reciprocal exact."""
+    """Multiplying is faster than dividing, but only a power of two has an exact reciprocal."""
     if not x.dtype.is_float or x.dtype.is_narrow_float:
         return None
     fraction, exponent = math.frexp(c.arg.value)
@@ -136,16 +137,12 @@ def view_of_constant(node: UOp, c: UOp) -> UOp:
 
 @rules.rule(Pat(Op.RESHAPE, "x", name="node"))
 def reshape(node: UOp, x: UOp) -> UOp | None:
-    """Axes of size 1 come and go outside a broadcast, where other rules can see it."""
+    """A reshape that only adds or drops axes of size 1 moves below a broadcast, so that other rules can see that."""
     if x.op is Op.EXPAND and [n for n in x.shape if n > 1] == [n for n in node.shape if n > 1]:
-        moved = dict(zip(_long_axes(x), _long_axes(node)))
+        moved = dict(zip(long_axes(x), long_axes(node)))
         axes = tuple([moved[axis] for axis in x.arg.axes if axis in moved])
         return build.expand(build.reshape(x.src[0], tuple([node.shape[a] for a in axes])), node.shape, axes)
     return build.reshape(x, node.shape)
-
-
-def _long_axes(x: UOp) -> list[int]:
-    return [axis for axis, extent in enumerate(x.shape) if extent > 1]
 
 
 @rules.rule(Pat(Op.EXPAND, "x", name="node"))
@@ -156,7 +153,7 @@ def expand(node: UOp, x: UOp) -> UOp:
 @rules.rule(Pat(Op.PERMUTE, "x", name="node"))
 def permute(node: UOp, x: UOp) -> UOp:
     order = node.arg
-    if [axis for axis in order if x.shape[axis] > 1] == _long_axes(x):
+    if [axis for axis in order if x.shape[axis] > 1] == long_axes(x):
         return build.reshape(x, node.shape)
     if x.op is Op.EXPAND:
         places = [order.index(axis) for axis in x.arg.axes]
@@ -172,9 +169,8 @@ def shrink(node: UOp, x: UOp) -> UOp:
         both = [Slice(a.start + b.start * a.step, b.size, a.step * b.step) for a, b in zip(x.arg, slices)]
         return build.shrink(x.src[0], both)
     if x.op is Op.EXPAND:
-        return build.expand(
-            build.shrink(x.src[0], [slices[axis] for axis in x.arg.axes]), node.shape, x.arg.axes
-        )
+        inner = [slices[axis] for axis in x.arg.axes]
+        return build.expand(build.shrink(x.src[0], inner), node.shape, x.arg.axes)
     if x.op is Op.CONCAT:
         axis = x.arg
         start, size, step = slices[axis]
@@ -194,19 +190,16 @@ def shrink(node: UOp, x: UOp) -> UOp:
 
 @rules.rule(Pat(Op.GATHER, name="node"))
 def gather(node: UOp) -> UOp | None:
-    """With constant starts it is a slice."""
+    """A gather from a constant is that constant, and one at constant starts is a slice."""
     x, *starts = node.src
     axes, sizes = node.arg
     if x.op is Op.CONST:
         return node.like(x.arg.value)
     if any(start.op is not Op.CONST for start in starts):
         return None
-    first = {
-        axis: min(max(start.arg.value, 0), x.shape[axis] - sizes[axis]) for axis, start in zip(axes, starts)
-    }
-    return build.broadcast(
-        build.shrink(x, [Slice(first.get(a, 0), n) for a, n in enumerate(sizes)]), node.shape
-    )
+    first = {a: min(max(start.arg.value, 0), x.shape[a] - sizes[a]) for a, start in zip(axes, starts)}
+    block = build.shrink(x, [Slice(first.get(a, 0), n) for a, n in enumerate(sizes)])
+    return build.broadcast(block, node.shape)
 
 
 # Across elements

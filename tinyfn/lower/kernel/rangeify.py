@@ -75,6 +75,7 @@ class Elements:
         self._known: dict[Index, dict[UOp, UOp]] = {}
 
     def straddled(self, atom: UOp, factor: int) -> None:
+        """Told that an index needs a division, which splitting the range `atom` at `factor` would avoid."""
         if atom in self._splittable:
             raise _Split(atom, factor)
 
@@ -144,7 +145,10 @@ class Elements:
 
 
 def over_ranges(extents: Sequence[int], make: Callable[[Elements, list[list[UOp]]], T], first: int = 0) -> T:
-    """Calls `make` with ranges for each of `extents`: as few as let it find every element without dividing."""
+    """Calls `make` with a list of nested ranges for each of `extents`.
+
+    Each starts as one range. Whenever an index would need a division, that range is split, and `make` starts over.
+    """
     factors = [[extent] if extent > 1 else [] for extent in extents]
     while True:
         numbers = iter(range(first, first + sum(map(len, factors))))

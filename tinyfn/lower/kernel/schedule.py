@@ -1,4 +1,4 @@
-"""Turns a fused body into a kernel: loops of loads, arithmetic and stores."""
+"""Turns a fused body into a kernel. It writes the loop nest, and `simd/` or `simt/` chooses how that runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tinyfn.ir.kernel.index import clamped, combine, restrided, row_major
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, toposort
-from tinyfn.lower.kernel.nests import Nest, Outputs
+from tinyfn.lower.kernel.nests import Nest, Outputs, points
 from tinyfn.lower.kernel.rangeify import Elements, all_of, over_ranges, position_in, store
 from tinyfn.lower.kernel.simd import schedule as simd_schedule
 from tinyfn.lower.kernel.simd import tiling as simd_tiling
@@ -35,14 +35,10 @@ def _elementwise(outputs: Outputs) -> list[Nest]:
 
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
         position = position_in(axes[0])
-        stores = [
-            store(
-                buffer,
-                restrided(position, x.shape, strides, elements.straddled).plus(start),
-                elements.at(x, position),
-            )
-            for x, buffer, strides, start in writes[math.prod(each.arg.extent for each in axes[0])]
-        ]
+        stores = []
+        for x, buffer, strides, start in writes[points(axes[0])]:
+            offset = restrided(position, x.shape, strides, elements.straddled).plus(start)
+            stores.append(store(buffer, offset, elements.at(x, position)))
         return Nest(axes[0], (), stores)
 
     return [over_ranges([size], nest) for size in writes]
@@ -53,12 +49,12 @@ def _accumulator(number: int, node: UOp) -> UOp:
 
 
 def _reduction(reductions: Sequence[UOp], outputs: Outputs) -> Nest:
+    """An output is either as large as the reductions' operands, or computed from their totals."""
     runs, size = reduced_runs(reductions[0]), reductions[0].size
 
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
-        kept, reduced = (
-            [x for ranges, run in zip(axes, runs) if run[1] is flag for x in ranges] for flag in (False, True)
-        )
+        kept = [x for ranges, (_, is_reduced) in zip(axes, runs) if not is_reduced for x in ranges]
+        reduced = [x for ranges, (_, is_reduced) in zip(axes, runs) if is_reduced for x in ranges]
         inside, outside = position_in([x for ranges in axes for x in ranges]), position_in(kept)
         inner = []
         for number, node in enumerate(reductions):
@@ -88,7 +84,7 @@ def _cumulation(node: UOp, buffer: UOp) -> Nest:
 
 
 def _scatter(node: UOp, buffer: UOp) -> Nest:
-    """The buffer already holds the operand."""
+    """Writes only the updates, since the planner has put the old contents in the buffer."""
     _, updates, *starts = node.src
     sizes, strides = updates.shape[starts[0].ndim :], row_major(node.shape)
 
@@ -110,7 +106,7 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
 def _in_place(
     inputs: Sequence[UOp], outputs: Sequence[UOp], root: UOp, updated: int | None, in_step: bool
 ) -> list[tuple[int, int]]:
-    """An output may overwrite an input whose elements are each read only where that element is written."""
+    """The pairs of an input and an output that may share a buffer: each element is read only where it is written."""
     offsets: dict[UOp, set[UOp | None]] = defaultdict(set)
     for node in toposort([root]):
         if node.op is KernelOp.LOAD or node.op is KernelOp.STORE:

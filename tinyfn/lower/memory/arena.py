@@ -1,4 +1,7 @@
-"""Packs a program's temporary buffers into one block of memory, by when each is in use."""
+"""Packs a program's temporary buffers into one block of memory, the *arena*.
+
+Buffers that are never in use at the same time share their bytes.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class _Space:
 
     def take(self, nbytes: int) -> int:
         for k, (start, end) in enumerate(self.holes):
-            if end - start >= nbytes or end == self.size:
+            if end - start >= nbytes or end == self.size:  # The last hole can grow.
                 self.holes[k : k + 1] = [(start + nbytes, end)] if start + nbytes < end else []
                 break
         else:
@@ -68,29 +71,30 @@ class Arena:
         self._touched: dict[Step, dict[Buffer, None]] = {}
         self.nbytes = self._pack(program.steps, None, set(program.external), in_loop=False)
 
-    def touched(self, step: Step) -> Iterable[Buffer]:
+    def _buffers_of(self, step: Step) -> Iterable[Buffer]:
         """The buffers with memory of their own that a step reads or writes."""
         if step not in self._touched:
-            inner = [buffer for steps in step_lists(step) for each in steps for buffer in self.touched(each)]
+            inner = [
+                buffer for steps in step_lists(step) for each in steps for buffer in self._buffers_of(each)
+            ]
             self._touched[step] = dict.fromkeys([*(buffer.root for buffer in _own(step)), *inner])
         return self._touched[step]
 
     def _pack(
         self, steps: Sequence[Step], owner: Step | Procedure | None, placed: set[Buffer], in_loop: bool
     ) -> int:
+        """Places the buffers of `steps` that are not yet `placed` in the block of `owner`, and returns its size."""
         first: dict[Buffer, int] = {}
         last: dict[Buffer, int] = {}
         for time, step in enumerate(steps):
-            for buffer in self.touched(step):
+            for buffer in self._buffers_of(step):
                 if buffer not in placed:
                     first.setdefault(buffer, time)
                     last[buffer] = time
         born, dead = defaultdict(list), defaultdict(list)
-        here = [
-            b
-            for b, time in first.items()
-            if time < last[b] or not step_lists(steps[time]) or b in _own(steps[time])
-        ]
+        # A buffer that is used only inside one loop or branch goes in that step's block. The others go here.
+        inner = {b for b, time in first.items() if time == last[b] and step_lists(steps[time])}
+        here = [b for b, time in first.items() if b not in inner or b in _own(steps[time])]
         for buffer in here:
             self.owners[buffer] = owner
             looped = in_loop or any(isinstance(steps[t], Loop) for t in (first[buffer], last[buffer]))
@@ -107,7 +111,7 @@ class Arena:
                 self.offsets[buffer] = space.take(_rounded(buffer))
             if isinstance(step, Call | Loop | Branch):
                 size = max(self._block_size(step, placed, in_loop), _ALIGNMENT)
-                self.offsets[step] = space.take(size)
+                self.offsets[step] = space.take(size)  # Only for the length of this step.
                 space.give_back(self.offsets[step], size)
             for buffer in dead[time]:
                 space.give_back(self.offsets[buffer], _rounded(buffer))

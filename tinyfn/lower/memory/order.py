@@ -24,7 +24,7 @@ def _overwritten(task: Task) -> list[UOp]:
 
 
 def _calls_host(task: Task) -> bool:
-    """Such a task keeps its place: it may raise, and the barrier that says when is not among its inputs."""
+    """Such a task is never moved earlier. It may raise, and a BARRIER that holds it back is not among its inputs."""
     work = task.work
     return isinstance(work, UOp) and (work.op is Op.CALL or any(Op.CALL in x.ops for x in work.arg.bodies))
 
@@ -42,28 +42,28 @@ def in_order(graph: TaskGraph, done: dict[TaskGraph, TaskGraph] | None = None) -
 
 
 def _ordered(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
-    """Tasks come as late as they can, as in `tasks`, but one that frees memory runs as soon as it is ready."""
+    """Fusion gives each task as late as possible, so that its results are in memory for the least time.
+
+    Two kinds are moved earlier: a task that frees as much memory as it takes runs once its inputs are ready, and the
+    other readers of an array run before the task that updates it.
+    """
     made = {x for task in tasks for x in task.outputs}
-    readers: dict[UOp, dict[int, None]] = defaultdict(dict)
+    readers: dict[UOp, dict[int, None]] = defaultdict(dict)  # The tasks that have yet to read each value.
     for number, task in enumerate(tasks):
         for x in task.inputs:
             readers[x][number] = None
-    waiting = [len(made.intersection(task.inputs)) for task in tasks]
-    ordered: dict[int, Task] = {}
+    waiting = [len(made.intersection(task.inputs)) for task in tasks]  # For how many inputs.
+    temporary, ordered = made.difference(results), dict[int, Task]()
 
     def frees_memory(task: Task) -> bool:
-        overwritten = _overwritten(task)
-        if any(len(readers[x]) > 1 for x in overwritten):
+        if any(len(readers[x]) > 1 for x in _overwritten(task)):
             return False
-        freed = sum(
-            x.type.nbytes for x in task.inputs if x in made and len(readers[x]) == 1 and x not in results
-        )
+        freed = sum(x.type.nbytes for x in task.inputs if x in temporary and len(readers[x]) == 1)
         return sum(x.type.nbytes for x in task.outputs if x not in results) <= freed + _NEGLIGIBLE_BYTES
 
     for first in range(len(tasks)):
-        stack = [first] + [
-            n for x in _overwritten(tasks[first]) for n in readers[x] if not waiting[n] and n != first
-        ]
+        others = [n for x in _overwritten(tasks[first]) for n in readers[x] if n != first]
+        stack = [first, *(n for n in others if not waiting[n])]
         while stack:
             number = stack.pop()
             if number in ordered or (number != first and _calls_host(tasks[number])):

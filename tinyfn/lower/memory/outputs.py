@@ -14,9 +14,7 @@ class Outputs(NamedTuple):
     """A program's external buffers are its arguments, and then one new buffer for each of `fresh`."""
 
     fresh: Sequence[Type]
-    reused: dict[
-        int, int
-    ]  # From the number of a computed result, to that of the argument that it overwrites.
+    reused: dict[int, int]  # For some computed results, by number: the argument that each overwrites.
     places: Sequence[int]  # For each result of the whole function, which external buffer holds it in the end.
 
 
@@ -28,8 +26,7 @@ def assign_outputs(body: Body, donated: tuple[int, ...]) -> tuple[Body, Outputs]
         spare.setdefault(body.params[number].type, []).append(number)
     reused = {o: spare[x.type].pop(0) for o, x in enumerate(computed) if spare.get(x.type)}
     fresh = [x for o, x in enumerate(computed) if o not in reused]
-    places = {x: k for k, x in enumerate([*body.params, *fresh])} | {
-        computed[o]: k for o, k in reused.items()
-    }
+    places = {x: k for k, x in enumerate([*body.params, *fresh])}
+    places |= {computed[o]: k for o, k in reused.items()}
     outputs = Outputs([x.type for x in fresh], reused, [places[x] for x in body.results])
     return Body(body.params, computed), outputs

@@ -84,11 +84,8 @@ class _Planner:
         for self.now, task in enumerate(tasks):
             self.run(task)
         # The results that ended up elsewhere: each output buffer, and the buffer to copy into it.
-        self.moves = [
-            (out, self.buffers[x])
-            for x, out in zip(results, outputs)
-            if x.size and self.buffers[x] is not out
-        ]
+        ends = [(out, self.buffers[x]) for x, out in zip(results, outputs) if x.size]
+        self.moves = [(out, buffer) for out, buffer in ends if buffer is not out]
 
     def updates(self, task: Task) -> list[tuple[UOp, UOp]]:
         """Each input that the task updates, with the output that is its new version."""
@@ -118,9 +115,8 @@ class _Planner:
         if preferred and (preferred in dying or (is_free and not (is_update and dying))):
             buffer = preferred
         else:
-            buffer = next((b for b in dying if is_update or b not in self.reserved), None) or self.temporary(
-                x
-            )
+            usable = [b for b in dying if is_update or b not in self.reserved]
+            buffer = usable[0] if usable else self.temporary(x)
         self.buffers[x] = buffer
         # An output that nothing reads is busy past this task, so that another of its outputs cannot take the buffer.
         self.busy_until[buffer] = self.last_read.get(x, self.now + 1)
@@ -173,9 +169,8 @@ class _Planner:
 
         def steps(inputs: list[Buffer], outputs: list[Buffer], context: _Context) -> list[Step]:
             in_place = {i: outputs[o] for o, i in updated.items()}
-            return _Planner(
-                graph, context, [in_place.get(i, x) for i, x in enumerate(inputs)], outputs
-            ).finished()
+            arguments = [in_place.get(i, x) for i, x in enumerate(inputs)]
+            return _Planner(graph, context, arguments, outputs).finished()
 
         if context.procedures is None:
             return self.steps.extend(steps(inputs, outputs, context))
@@ -268,9 +263,8 @@ class _Planner:
 def plan(graph: TaskGraph, kernels: Kernels, reused: Mapping[int, int], timed: bool) -> Program:
     """`reused` maps the number of a result to that of the donated argument whose memory it takes over."""
     arguments = [Buffer.like(x) for x in graph.body.params]
-    outputs = [
-        arguments[reused[o]] if o in reused else Buffer.like(x) for o, x in enumerate(graph.body.results)
-    ]
+    results = enumerate(graph.body.results)
+    outputs = [arguments[reused[o]] if o in reused else Buffer.like(x) for o, x in results]
     # A GPU's launches have fixed arguments, and the profiler times each use, so there only the kernels are shared.
     context = _Context(kernels, None if timed or graph.target.simt else {})
     steps = _Planner(graph, context, arguments, outputs).finished()

@@ -35,6 +35,7 @@ from tinyfn.lower.program import (
     Program,
     Step,
 )
+from tinyfn.tools.steps import name_of, origins_of
 from tinyfn.tools.viewer.folding import folded
 from tinyfn.transforms.jit.lowered import Lowered
 
@@ -202,7 +203,7 @@ class _Writer:
             accesses = list(_accesses([step]))
             node.sources = list(dict.fromkeys(writers[x] for x, _ in accesses if x in writers))
             writers |= {buffer: number for buffer, is_written in accesses if is_written}
-            node.lines = self._lines(analysis.origins_of(step))
+            node.lines = self._lines(origins_of(step))
             cost = zip(("Flops", "Transcendentals", "Bytes"), analysis.cost_of([step]))
             node.facts = {
                 "Step": f"{number + 1} of {len(steps)}",
@@ -225,7 +226,7 @@ class _Writer:
             bodies += [("afterwards", self.steps(step.after))] if step.after else []
             label = "while" if step.condition else f"loop of {step.length}"
             return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
-        label, _, detail = analysis.name_of(step).rpartition(" ")
+        label, _, detail = name_of(step).rpartition(" ")
         if isinstance(step, HostCall) and not isinstance(step.host, Exchange):
             return Node("call", "call", "into Python")
         if not isinstance(step, Launch):

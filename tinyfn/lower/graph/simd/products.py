@@ -23,6 +23,7 @@ STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors w
 
 
 def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
+    """The loop with the most steps, and the others."""
     if not loops:
         return Strided(1, 0, 0, 0), []
     position = max(range(len(loops)), key=lambda k: (loops[k].extent, k))
@@ -38,6 +39,7 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         return math.prod(extents[label] for label in labels)
 
     def usable(label: int) -> bool:
+        """Whether a label can be the columns of the tiles, which are loaded as vectors."""
         if (label in lhs) == (label in rhs) or extents[label] < _FEWEST_COLUMNS:
             return False
         x, labels = (a, lhs) if label in lhs else (b, rhs)
@@ -91,14 +93,13 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
     repays = reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
     crowded = width > strip and repays and can_pack(b)
-    if crowded or not in_place:
+    if crowded or not in_place:  # Packing: a copy in which each strip of columns is contiguous.
         outer = [label for label in rhs if label not in summed and label not in columns]
         ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))
         strips = -(-width // strip) if crowded or not width % strip else 1
         each = strip if strips > 1 else width
-        flat = build.pad_axis(
-            build.reshape(ordered, (size(outer), size(summed), width)), 0, 2, 0, strips * each - width
-        )
+        flat = build.reshape(ordered, (size(outer), size(summed), width))
+        flat = build.pad_axis(flat, 0, 2, 0, strips * each - width)
         packed = build.permute(build.reshape(flat, (size(outer), size(summed), strips, each)), (0, 2, 1, 3))
         strides = row_major(
             [*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each]
@@ -118,16 +119,6 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     row, _ = _longest([loop for loop in kept if not loop.rhs])
     depth, more_depth = _longest(loops(summed))
     batch = tuple([loop for loop in kept if loop is not row])
-    arg = Product(
-        node.shape,
-        left.offset,
-        right.offset,
-        batch,
-        tuple(more_depth),
-        row,
-        depth,
-        width,
-        strip,
-        strip_stride,
-    )
+    offsets = left.offset, right.offset
+    arg = Product(node.shape, *offsets, batch, tuple(more_depth), row, depth, width, strip, strip_stride)
     return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg)
