@@ -9,19 +9,10 @@ from typing import Any, NamedTuple
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.compile import driver
 from tinyfn.core.config import settings
-from tinyfn.core.trace import (
-    TOKEN,
-    Tracer,
-    current_token,
-    known,
-    only_differentiating,
-    owner,
-    set_token,
-    stack,
-)
+from tinyfn.core.trace import TOKEN, Tracer, known, only_differentiating, owner, stack
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Callback, Param, Type
-from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.args import Callback
+from tinyfn.ir.body import Body, param, params, per_body
 from tinyfn.ir.eval.evaluate import one_result
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import Nested, has_user_code, multi_result
@@ -35,9 +26,11 @@ class _Avals(tuple[Aval, ...]):
 
 
 class _Eager(NamedTuple):
+    """An eager operation, for one set of operand types and other arguments."""
+
     body: Body
-    avals: Sequence[Aval]  # Of a strong and of a weak result.
-    on_host: Callable[..., NDArray] | None
+    avals: Sequence[Aval]  # The result's, indexed by whether it is weak.
+    on_host: Callable[..., NDArray] | None  # Computes it with NumPy. None if it needs the driver.
 
 
 def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Array:
@@ -62,52 +55,44 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
     trace = owner(operands)
     if trace is None:
         body, avals, on_host = _eager(build, *key)
-        if (
-            on_host
-            and not (settings.checked or settings.debug_nans)
-            and driver.placement_of(operands) is None
-        ):
+        is_checking = settings.checked or settings.debug_nans
+        if on_host and not is_checking and driver.placement_of(operands) is None:
             return Array(avals[weak], on_host(*[x._buffer for x in operands]))
         return Array(avals[weak], driver.run_operation(body, operands)[0])
     if trace.is_behind:
         trace.catch_up()
     lift = trace.lift
-    nodes = [
-        lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments
-    ]
-    return trace.record(build(*nodes), weak)
+    args = [lift(x) if isinstance(x, Array) else [*map(lift, x)] if type(x) is list else x for x in arguments]
+    return trace.record(build(*args), weak)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def _eager(build: Callable[..., UOp], *key: Any) -> _Eager:
-    params: list[UOp] = []
+    inputs: list[UOp] = []
 
-    def param(aval: Aval) -> UOp:
-        params.append(UOp(Op.PARAM, aval.dtype, (), Param(len(params), aval.shape)))
-        return params[-1]
+    def node(aval: Aval) -> UOp:
+        inputs.append(param(len(inputs), aval.type))
+        return inputs[-1]
 
-    nodes = [param(x) if type(x) is Aval else [*map(param, x)] if type(x) is _Avals else x for x in key]
-    result = build(*nodes)
-    body = Body(params, [result])
-    is_simple = body.ops.isdisjoint(NESTED | {Op.CALL, Op.SHARD, Op.COLLECTIVE}) and not has_large_windows(
-        body
-    )
-    return _Eager(
-        body, [Aval(*result.type, weak) for weak in (False, True)], one_result(body) if is_simple else None
-    )
+    args = [node(x) if type(x) is Aval else [*map(node, x)] if type(x) is _Avals else x for x in key]
+    result = build(*args)
+    body = Body(inputs, [result])
+    needs_driver = body.ops & {*NESTED, Op.CALL, Op.SHARD, Op.COLLECTIVE} or has_large_windows(body)
+    avals = [Aval(*result.type, weak) for weak in (False, True)]
+    return _Eager(body, avals, None if needs_driver else one_result(body))
 
 
 def apply_multi_result(
     arg: Nested | Callback, operands: Sequence[Array], weak: Sequence[bool] = ()
 ) -> list[Array]:
-    """Applies a node with several results, and threads its effects. The token is not returned."""
-    operands = [current_token() if x is TOKEN else x for x in operands]
+    """Applies a nested node or a callback. If it has effects, they come after all earlier ones."""
+    operands = [stack.current_token() if x is TOKEN else x for x in operands]
     types = arg.results
     weak = [*weak, *[False] * (len(types) - len(weak))]
     trace = owner(operands)
     results: list[Array]
     if trace is None:
-        inputs = params(Type(*x._aval[:2]) for x in operands)
+        inputs = params(x._aval.type for x in operands)
         buffers = driver.run_eagerly(Body(inputs, multi_result(arg, inputs)), operands)
         results = [Array(Aval(*type, w), buffer) for type, w, buffer in zip(types, weak, buffers)]
     else:
@@ -118,30 +103,24 @@ def apply_multi_result(
             arg = arg.but(ordinal=trace.ordinals)
         nodes = multi_result(arg, map(trace.lift, operands))
         results = [trace.record(node, w) for node, w in zip(nodes, weak)]
-        if nodes:
+        if nodes:  # The node that the results come from needs the user's line too.
             trace.record(nodes[0].src[0], False)
         if nodes and _calls_user(arg) and only_differentiating(stack.top):
             # Values are at hand, so the callback runs now, and sees Python's state as it is.
             known(results[0])
-    return take_token(results)
-
-
-def take_token(results: list[Array]) -> list[Array]:
-    """If the last of `results` is an effect, it becomes the current one and is dropped."""
+    # An effect's token is not returned. The next effect will come after it.
     if results and results[-1]._aval.dtype is dtypes.token:
         token = results.pop()
-        set_token(token)
+        stack.set_token(token)
         if isinstance(token, Tracer) and only_differentiating(stack.top):
             known(token)  # Values are at hand, so the effect happens now, among Python's own.
     return results
 
 
 def _calls_user(arg: Nested | Callback) -> bool:
-    return (
-        arg.from_user
-        if isinstance(arg, Callback)
-        else any(has_user_code(body, Op.CALL) for body in arg.bodies)
-    )
+    if isinstance(arg, Callback):
+        return arg.from_user
+    return any(has_user_code(body, Op.CALL) for body in arg.bodies)
 
 
 def _has_reverse_rule(arg: Nested) -> bool:

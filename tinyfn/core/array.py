@@ -16,20 +16,24 @@ from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sha
 from tinyfn.core.devices.storage import Placed, Storage, read_only, to_host, wait_for
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, float0, public_dtype
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Shape
+from tinyfn.ir.args import Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 
 class Aval(NamedTuple):
-    """All that tracing knows about an array. A weak one came from Python scalars, and defers in promotion."""
+    """An abstract value: all that tracing knows about an array."""
 
     shape: Shape
     dtype: DType
-    weak: bool = False
+    weak: bool = False  # It came from Python scalars alone, and takes the other operand's dtype in promotion.
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
 
     def __repr__(self) -> str:
-        return f"{'~' * self.weak}{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{'~' if self.weak else ''}{self.type}"
 
 
 class Array:
@@ -138,7 +142,7 @@ class Array:
         return self._buffer
 
     def _read(self, error: type[Exception], use: str, cuts_gradient: bool = True) -> NDArray:
-        """The contents, for `use` in Python. A tracer that has none raises `error`."""
+        """The contents, for `use` in Python. A tracer raises `error` if it has none, or a derivative would be cut."""
         if self._aval.dtype is dtypes.key:
             raise TypeError(f"a random key cannot be used {use}. To get its words, use random.key_data.")
         if self._aval.dtype is FLOAT0:
@@ -158,12 +162,10 @@ class Array:
 
     def __bool__(self) -> bool:
         if self.size != 1:
-            raise ValueError(
-                f"the truth value of an array of shape {self.shape} is ambiguous. Use any(), all() or size."
-            )
-        return bool(
-            self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False)
-        )
+            advice = "Use any(), all() or size."
+            raise ValueError(f"the truth value of an array of shape {self.shape} is ambiguous. {advice}")
+        value = self._read(errors.TracerBoolConversionError, "as a Python condition", cuts_gradient=False)
+        return bool(value)
 
     def __int__(self) -> int:
         return int(self._scalar(errors.ConcretizationTypeError, "as a Python int", cuts_gradient=False))
@@ -231,7 +233,8 @@ class Array:
             shown = np.stack([shown >> 32, shown & 0xFFFFFFFF], -1)
         text = np.array2string(shown, separator=", ", prefix="Array(")
         shape = f", shape={self.shape}" if not self.size else ""
-        return f"Array({text}{shape}, dtype={self._aval.dtype}{', weak_type=True' * self.weak_type})"
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"Array({text}{shape}, dtype={self._aval.dtype}{weak})"
 
     # The operators and NumPy's methods are defined above core, by `tinyfn.numpy.methods`. These are their types.
     if TYPE_CHECKING:
@@ -337,9 +340,8 @@ class ShapeDtypeStruct:
         self.weak_type = weak_type
         self._sharding = None if sharding is None else to_sharding(sharding, "ShapeDtypeStruct: sharding")
         if self._sharding is not None and len(self._sharding.spec) > self.ndim:
-            raise ValueError(
-                f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {self._sharding.spec}."
-            )
+            spec = self._sharding.spec
+            raise ValueError(f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {spec}.")
 
     @classmethod
     def like(cls, x: Any) -> ShapeDtypeStruct:
@@ -353,18 +355,12 @@ class ShapeDtypeStruct:
         for kind in (bool, int, float, complex):
             if isinstance(x, kind):
                 return cls((), default_dtype(kind), weak_type=kind is not bool)
-        raise TypeError(
-            f"ShapeDtypeStruct.like needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}."
-        )
+        shown = f"{type(x).__name__}: {x!r:.60}"
+        raise TypeError(f"ShapeDtypeStruct.like needs an array or a scalar, but got {shown}.")
 
     def update(self, **changes: Any) -> ShapeDtypeStruct:
         """A copy with another `shape`, `dtype`, `sharding` or `weak_type`."""
-        fields = {
-            "shape": self.shape,
-            "dtype": self.dtype,
-            "sharding": self._sharding,
-            "weak_type": self.weak_type,
-        }
+        fields = dict(shape=self.shape, dtype=self.dtype, sharding=self._sharding, weak_type=self.weak_type)
         return ShapeDtypeStruct(**fields | changes)
 
     @classmethod
@@ -400,6 +396,5 @@ class ShapeDtypeStruct:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        return (
-            f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
-        )
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"

@@ -85,6 +85,7 @@ def caller(start: Position = Position()) -> Origin:  # noqa: B008
 
 
 def needs_lines() -> bool:
+    """Whether a debugging tool wants the user's line for every node."""
     return settings.checked or settings.debug_nans or settings.profiling or origins.is_complete()
 
 
@@ -121,13 +122,10 @@ def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], na
     called = args[0] if getattr(function, "__name__", "") == "__call__" else function
     opened = None
     if is_library(called) and not operation():
-        opened = Operation(
-            id(users_frame()[0]), _details(name or called.__name__, function, args, kwargs), []
-        )
-    with (
-        Assigned(_current, "operation", opened or _current.operation),
-        origins.recording(Origins(complete=True)),
-    ):
+        details = _details(name or called.__name__, function, args, kwargs)
+        opened = Operation(id(users_frame()[0]), details, [])
+    table = Origins(complete=True)
+    with Assigned(_current, "operation", opened or _current.operation), origins.recording(table):
         result = function(*args, **kwargs)
     while opened and opened.on_return:
         opened.on_return.pop(0)(result)

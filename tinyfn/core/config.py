@@ -27,18 +27,14 @@ class Settings(threading.local):
 
     @property
     def for_tracing(self) -> tuple[bool, ...]:
+        """The settings that a trace depends on."""
         return self.enable_x64, self.checked, self.debug_nans, self.profiling
 
     @property
     def for_running(self) -> tuple[Any, ...]:
-        return (
-            self.enable_x64,
-            self.checked,
-            self.debug_nans,
-            self.profiling,
-            self.disable_jit,
-            self.default_device,
-        )
+        """Those that a jitted call depends on. Every call reads this, so it does not go through `for_tracing`."""
+        tracing = self.enable_x64, self.checked, self.debug_nans, self.profiling
+        return tracing, self.disable_jit, self.default_device
 
 
 settings = Settings()
@@ -54,12 +50,12 @@ def _converted(name: str, value: Any) -> Any:
         Tools.used |= bool(value) and name in ("checked", "debug_nans", "profiling")
         return bool(value)
     if name == "traceback_filtering":
-        if value not in _FILTERINGS:
-            raise ValueError(f"{name} must be one of {_FILTERINGS}, but is {value!r}.")
-    elif not (value is None or isinstance(value, str) or hasattr(value, "platform")):
-        raise ValueError(
-            f"{name} must be one of tinyfn.devices(), a backend's name or None, but is {value!r}."
-        )
+        is_valid, wanted = value in _FILTERINGS, str(_FILTERINGS)
+    else:
+        is_valid = value is None or isinstance(value, str) or hasattr(value, "platform")
+        wanted = "tinyfn.devices(), a backend's name or None"
+    if not is_valid:
+        raise ValueError(f"{name} must be one of {wanted}, but is {value!r}.")
     return value
 
 
@@ -121,9 +117,8 @@ class Config:
     def _setting(name: str) -> str:
         short = name.removeprefix("jax_").removeprefix("tinyfn_")
         if short not in Settings.__annotations__:
-            raise AttributeError(
-                f"unknown setting {name!r}. There are: {', '.join(Settings.__annotations__)}."
-            )
+            known = ", ".join(Settings.__annotations__)
+            raise AttributeError(f"unknown setting {name!r}. There are: {known}.")
         return short
 
 

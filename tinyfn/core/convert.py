@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -56,19 +55,18 @@ def on_current_device(buffer: NDArray, dtype: DType) -> Array:
     """An array that takes over `buffer`."""
     if settings.default_device is None or is_on_host():
         return Array(Aval(buffer.shape, dtype), buffer)
-    return Array(
-        Aval(buffer.shape, dtype), from_host(buffer, SingleDeviceSharding(current_device()), committed=False)
-    )
+    placed = from_host(buffer, SingleDeviceSharding(current_device()), committed=False)
+    return Array(Aval(buffer.shape, dtype), placed)
 
 
 def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
     """A Python scalar as a constant of `dtype`."""
     if dtype.is_integer:
+        # A number that fits 32 bits wraps into a narrower type.
         lowest = -(1 << max(dtype.bits, 32) - 1)
         if not lowest <= value <= max(dtype.highest.real, 2**31 - 1):
-            raise OverflowError(
-                f"the Python number {value} does not fit {dtype}. Use a float, or enable_x64."
-            )
+            advice = "Use a float, or enable_x64."
+            raise OverflowError(f"the Python number {value} does not fit {dtype}. {advice}")
     return Literal(value, dtype, weak)
 
 
@@ -113,8 +111,7 @@ def zeros(aval: Aval) -> Array:
 
 def normalize_axis(axis: Any, ndim: int, caller: str = "tinyfn") -> int:
     """An axis that may count from the end, as one that counts from the start."""
-    position = axis.__index__() if hasattr(axis, "__index__") else math.nan
-    if not -ndim <= position < ndim:
-        error = ValueError if position == position else TypeError
-        raise error(f"{caller}: axis {axis!r} is not an axis of an array with {ndim} dimensions.")
-    return int(position) % ndim
+    if hasattr(axis, "__index__") and -ndim <= (position := axis.__index__()) < ndim:
+        return position % ndim
+    error = ValueError if hasattr(axis, "__index__") else TypeError
+    raise error(f"{caller}: axis {axis!r} is not an axis of an array with {ndim} dimensions.")

@@ -15,7 +15,7 @@ TreeDef = optree.PyTreeSpec
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
-    """Quick enough for every jitted call. To rebuild a tree that users see, use `flatten_sorted`."""
+    """Leaves and structure. For a tree that users will see rebuilt, use the slower `flatten_sorted`."""
     return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
 
 

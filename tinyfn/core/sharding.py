@@ -19,10 +19,9 @@ class PartitionSpec:
     def __init__(self, *partitions: Any) -> None:
         entries = [tuple(x) if isinstance(x, list) else x for x in partitions]
         if any(isinstance(name, tuple | list) for x in entries if type(x) is tuple for name in x):
-            raise ValueError(
-                f"PartitionSpec: a tuple of mesh axes cannot hold another, but got {partitions}."
-            )
-        self._entries = tuple([(x or (None,))[0] if type(x) is tuple and len(x) < 2 else x for x in entries])
+            raise ValueError(f"PartitionSpec: tuples of mesh axes cannot be nested, but got {partitions}.")
+        # A tuple of one name is that name, and an empty one is None.
+        self._entries = tuple(next(iter(x), None) if type(x) is tuple and len(x) < 2 else x for x in entries)
 
     def __getitem__(self, index: Any) -> Any:
         return self._entries[index]
@@ -50,7 +49,6 @@ class PartitionSpec:
         return f"P({', '.join(map(repr, self._entries))})"
 
     def _names(self) -> list[tuple[Hashable, ...] | None]:
-        return [
-            None if x is self.UNCONSTRAINED else () if x is None else x if type(x) is tuple else (x,)
-            for x in self._entries
-        ]
+        """For each axis of the array: the mesh axes that split it, or None if it is unconstrained."""
+        entries = [() if x is None else x for x in self._entries]
+        return [None if x is self.UNCONSTRAINED else x if type(x) is tuple else (x,) for x in entries]

@@ -20,9 +20,9 @@ from tinyfn.core.compile import driver
 from tinyfn.core.devices.storage import Storage
 from tinyfn.core.errors import ConcretizationTypeError, UnexpectedTracerError
 from tinyfn.ir import dtypes, origins
-from tinyfn.ir.args import Const, Param
+from tinyfn.ir.args import Const
 from tinyfn.ir.assigning import Assigned, Assigning
-from tinyfn.ir.body import Body
+from tinyfn.ir.body import Body, param
 from tinyfn.ir.collectives import axes_of
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import results_of
@@ -90,14 +90,24 @@ def known(x: Array) -> Array | None:
 
 
 class _Stack(threading.local):
+    """This thread's open traces. Each links to its parent."""
+
     top: Trace | None = None
+
+    def current_token(self) -> Array:
+        """What the next effect must come after. It belongs to the innermost trace, to keep effects in order."""
+        return TOKEN if self.top is None else Tracer(self.top, self.top.lift(self.top.token))
+
+    def set_token(self, token: Array) -> None:
+        if self.top is not None:
+            self.top.token = token
 
 
 stack = _Stack()
 
 
 class Deferred:
-    """The user's functions that will run after their call. See `transforms/snapshots.py`."""
+    """The callbacks and rules of one outermost trace, which run later. See `transforms/snapshots.py`."""
 
     def __init__(self) -> None:
         # Each decides which of a function's variables are pinned.
@@ -124,7 +134,8 @@ class Trace(Assigning):
         self.parent = stack.top
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.staging = staging
-        # The innermost staging trace. One is its own only while it is open, as a cycle would keep arrays alive.
+        # The innermost staging trace. A staging trace names itself here only while it is open, because that
+        # reference cycle would keep its arrays alive.
         self.stager: Trace | None = self.parent and self.parent.stager
         # For each open derivative, outermost first: whether it is in reverse mode.
         self.derivatives: tuple[bool, ...] = self.parent.derivatives if self.parent else ()
@@ -135,7 +146,7 @@ class Trace(Assigning):
         self.params: list[UOp] = []  # The arguments, then the captured arrays.
         self.captured: list[Array] = []
         self.token: Array = TOKEN  # The last effect.
-        self.values: dict[UOp, Array] = {}  # What some nodes are outside this trace.
+        self.values: dict[UOp, Array] = {}  # The nodes whose values are known, as arrays outside this trace.
         self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
         self.ordinals = 0  # How many nodes with a custom reverse rule were made.
         self._lifted: dict[Hashable, UOp] = {}
@@ -152,7 +163,7 @@ class Trace(Assigning):
         return self
 
     def _param(self, aval: Aval) -> UOp:
-        self.params.append(UOp(Op.PARAM, aval.dtype, (), Param(len(self.params), aval.shape)))
+        self.params.append(param(len(self.params), aval.type))
         return self.params[-1]
 
     def argument(self, aval: Aval) -> Tracer:
@@ -201,11 +212,11 @@ class Trace(Assigning):
         return False
 
     def resolve(self, node: UOp) -> Array | None:
-        """What `node` is outside this trace, or None if that cannot be known yet."""
+        """Computes the node's value, as an array outside this trace. None if it cannot be known yet."""
         if self.staging and self.peek is None:
             return None
         needed = toposort([node], self.values)
-        if self.staging and any(map(axes_of, needed)):
+        if self.staging and any(map(axes_of, needed)):  # A collective needs the other members of its axis.
             return None
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]
@@ -220,14 +231,8 @@ class Trace(Assigning):
 
     def describe(self, x: Tracer) -> str:
         origin = self.origins.lines.get(x._node)
-        made = (
-            "an argument"
-            if x._node.op is Op.PARAM
-            else f"made at {origin}"
-            if origin and origin.file
-            else "made"
-        )
-        return f"the traced {x._aval} ({made} in {self.name})"
+        made = f"made at {origin}" if origin and origin.file else "made"
+        return f"the traced {x._aval} ({'an argument' if x._node.op is Op.PARAM else made} in {self.name})"
 
     def check_open(self, x: Tracer) -> None:
         if not self.is_open:
@@ -237,7 +242,7 @@ class Trace(Assigning):
             )
 
     def check_usable(self, x: Tracer) -> None:
-        """A custom rule runs late, and may use what its function captured from a trace that has closed."""
+        """Like `check_open`, but accepts a tracer that an open trace has captured, as a custom rule's trace does."""
         if not self.is_open:
             trace = stack.top
             while trace is not None and _identity(x) not in trace._lifted:
@@ -247,6 +252,7 @@ class Trace(Assigning):
 
 
 def _identity(x: Array) -> Hashable:
+    """Equal for arrays that can share one parameter."""
     return (x._trace, x._node) if type(x) is Tracer else id(x)
 
 
@@ -269,28 +275,17 @@ def only_differentiating(trace: Trace | None) -> bool:
     return trace is None
 
 
-def current_token() -> Array:
-    """What the next effect must come after. It belongs to the innermost trace, to keep effects in order."""
-    top = stack.top
-    return TOKEN if top is None else Tracer(top, top.lift(top.token))
-
-
-def set_token(token: Array) -> None:
-    if stack.top is not None:
-        stack.top.token = token
-
-
 def replay(
     results: Sequence[UOp], values: Mapping[UOp, Array], weak: Sequence[bool] | None = None
 ) -> list[Array]:
-    """Computes `results` from the nodes in `values`: at once, or as part of the trace that owns those."""
+    """Computes `results`, given arrays for the nodes in `values`. If those are traced, so are the results."""
     nodes = toposort(results, values)
     if any(map(hides_externals, nodes)):
         nodes = toposort(results := hoist_externals(results, values), values)
     inputs = {x: values[x] for node in nodes for x in node.src if x in values}
     inputs.update({x: values[x] for x in results if x in values})
     inputs.update({node: node.arg.holder.array for node in nodes if node.op is Op.EXTERNAL})
-    arrays = [current_token() if x is TOKEN else x for x in inputs.values()]
+    arrays = [stack.current_token() if x is TOKEN else x for x in inputs.values()]
     weak = weak or [False] * len(results)
     trace = owner(arrays)
     if trace is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType, TracebackType
 from typing import Any, TypeVar
 
@@ -17,15 +17,19 @@ _CALLED_BY_US = ("contextlib", "functools", "numpy", "opt_einsum", "optree")
 
 
 def hide_frames(error: Exception) -> None:
-    """For an `except` block, whose bare `raise` then adds no frame. A failed assertion of ours keeps them all."""
+    """Removes tinyfn's frames from the error's traceback, unless it is one of tinyfn's own failed assertions.
+
+    Call it in an `except` block, and follow it with a bare `raise`, which adds no frame.
+    """
     if settings.traceback_filtering == "off":
         return
-    kept, is_ours = [], False
-    for entry in _entries(error.__traceback__):
+    kept, is_ours, entry = [], False, error.__traceback__
+    while entry is not None:
         package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
         is_ours = call_sites.is_own(entry.tb_frame) or (is_ours and package in _CALLED_BY_US)
         if not is_ours:
             kept.append(entry)
+        entry = entry.tb_next
     if is_ours and isinstance(error, AssertionError):
         return
     shown = None
@@ -36,21 +40,15 @@ def hide_frames(error: Exception) -> None:
         vars(error).setdefault("__notes__", []).append(_NOTE)  # Unlike `add_note`, this suits a frozen class.
 
 
-def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
-    while entry is not None:
-        yield entry
-        entry = entry.tb_next
-
-
 def hiding_frames(function: F) -> F:
     """Decorates a public function. It also opens the scope that the debugging tools need."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
-            return (
-                call_sites.call_in_scope(function, args, kwargs) if Tools.used else function(*args, **kwargs)
-            )
+            if Tools.used:
+                return call_sites.call_in_scope(function, args, kwargs)
+            return function(*args, **kwargs)
         except Exception as error:
             hide_frames(error)
             raise

@@ -18,15 +18,17 @@ from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
-_VMAP_METHODS: dict[str | None, bool] = {
-    **dict.fromkeys((None, "sequential", "sequential_unrolled"), False),
-    **dict.fromkeys(("expand_dims", "broadcast_all"), True),
-}
+_PER_MEMBER, _ON_STACKS = (None, "sequential", "sequential_unrolled"), ("expand_dims", "broadcast_all")
 
 
 def _copies(buffers: Sequence[NDArray], avals: Sequence[Aval]) -> list[Array]:
     """Compiled code reuses its buffers, and a callback may keep what it is given."""
     return [Array(aval._replace(shape=x.shape), np.array(x, order="C")) for x, aval in zip(buffers, avals)]
+
+
+def _narrowed(x: NDArray, promised: np.dtype[Any]) -> NDArray:
+    """Python's floats and NumPy's defaults are 64 bits wide, so such a result is taken for the promised dtype."""
+    return x.astype(promised if x.dtype.kind == promised.kind and x.dtype.itemsize >= 8 else x.dtype)
 
 
 def pure_callback(
@@ -41,34 +43,24 @@ def pure_callback(
     Its result has the shapes and dtypes of `result_shape_dtypes`. Under `vmap` it is called for each
     member, or once on whole stacks if `vmap_method` is "broadcast_all" or "expand_dims".
     """
-    if vmap_method not in _VMAP_METHODS:
-        raise ValueError(
-            f"pure_callback: vmap_method must be one of {list(_VMAP_METHODS)}, got {vmap_method!r}."
-        )
+    if vmap_method not in (methods := [*_PER_MEMBER, *_ON_STACKS]):
+        raise ValueError(f"pure_callback: vmap_method must be one of {methods}, got {vmap_method!r}.")
     leaves, structure = flatten_arrays((args, kwargs), "pure_callback", "arguments")
     avals = [x._aval for x in leaves]
     promised, outline = flatten_sorted(result_shape_dtypes)
-    types = tuple(Type(*abstract(x, "pure_callback")[:2]) for x in promised)
+    types = tuple(abstract(x, "pure_callback").type for x in promised)
     callback = as_of_now(callback)
 
     def call(*buffers: NDArray) -> list[NDArray]:
         given: Any = structure.unflatten(_copies(buffers, avals))
         results = [np.asarray(x) for x in flatten(callback(*given[0], **given[1]))[0]]
         if len(results) != len(types):
-            raise RuntimeError(
-                f"pure_callback promised {leaf_names(outline, 'result')}, but got {len(results)} arrays."
-            )
-        # Python's floats and NumPy's defaults are 64 bits wide.
-        narrowed = [
-            x.dtype.kind == t.dtype.storage.kind and x.dtype.itemsize >= 8 for x, t in zip(results, types)
-        ]
-        return [
-            x.astype(t.dtype.storage if flag else x.dtype) for x, t, flag in zip(results, types, narrowed)
-        ]
+            names = leaf_names(outline, "result")
+            raise RuntimeError(f"pure_callback promised {names}, but got {len(results)} arrays.")
+        return [_narrowed(x, type.dtype.storage) for x, type in zip(results, types)]
 
-    return outline.unflatten(
-        apply_multi_result(Callback(call, types, _VMAP_METHODS[vmap_method], True), leaves)
-    )
+    arg = Callback(call, types, vmap_method in _ON_STACKS, from_user=True)
+    return outline.unflatten(apply_multi_result(arg, leaves))
 
 
 def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -83,9 +75,8 @@ def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
         callback(*given[0], **given[1])
         return [np.zeros((), np.uint8)]
 
-    apply_multi_result(
-        Callback(call, (Type((), dtypes.token),), from_user=True), [*pick(leaves, is_array), TOKEN]
-    )
+    arg = Callback(call, (Type((), dtypes.token),), from_user=True)
+    apply_multi_result(arg, [*pick(leaves, is_array), TOKEN])
 
 
 def effects_barrier() -> None:

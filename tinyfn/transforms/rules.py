@@ -10,15 +10,17 @@ from tinyfn.ir.uop import UOp
 
 Tangents = Sequence[UOp | None]  # None stands for zero.
 Peek = Callable[[UOp], Array | None]  # Finds a node's value, for a rule that branches on it in Python.
-# From a node's sources and the tangents of those covered, to its results and their tangents.
-TangentRule = Callable[[Sequence[UOp], Tangents, Peek | None], tuple[list[UOp], list[UOp | None]]]
-# From a node's sources and its results' cotangents, to the cotangents of the sources covered.
+Differentiated = tuple[list[UOp], list[UOp | None]]  # Results and their tangents.
+# A rule is for a node's first `covered` sources, the function's arguments. The rest are what it closed over.
+# From a node's sources and the covered ones' tangents, to its results and their tangents.
+TangentRule = Callable[[Sequence[UOp], Tangents, Peek | None], Differentiated]
+# From a node's sources and its results' cotangents, to the covered sources' cotangents.
 TransposeRule = Callable[[Sequence[UOp], Tangents, Peek | None], list[UOp | None]]
 
 
 @dataclass(frozen=True, eq=False)
 class Custom:
-    """The user's derivatives for the first `covered` sources. The others go through the body."""
+    """The rules of `custom_jvp` and `custom_vjp`. Other sources than those covered use the body's derivative."""
 
     covered: int
     forward: TangentRule | None

@@ -79,6 +79,8 @@ class _StandIn(NamedTuple):
 
 
 class _Recorder:
+    """Takes a snapshot of a value and of all that it holds, and returns the function that restores it."""
+
     def __init__(self, buffers: dict[int, _Buffer], pins_all: bool) -> None:
         self._buffers, self._pins_all = buffers, pins_all
         self._seen: dict[int, _Restore] = {}
@@ -86,7 +88,7 @@ class _Recorder:
 
     def __call__(self, value: Any) -> _Restore:
         if id(value) not in self._seen:
-            self._seen[id(value)] = lambda: value  # What a function finds that refers to itself.
+            self._seen[id(value)] = lambda: value  # Ends the recursion for a function that refers to itself.
             if type(value) is np.ndarray:
                 self._seen[id(value)] = self._array(value)
             elif type(value) is tuple:
@@ -140,23 +142,16 @@ class _Recorder:
 
     def _function(self, function: types.FunctionType) -> _Restore:
         code, cells = function.__code__, function.__closure__ or ()
-        pinned = {
-            name: self._cell(cell)
-            for name, cell in zip(code.co_freevars, cells)
-            if name not in _assigned(code)
-        }
+        names, own = code.co_freevars, _assigned(code)
+        pinned = {name: self._cell(cell) for name, cell in zip(names, cells) if name not in own}
         restore_defaults = self(function.__defaults__)
 
         def restore() -> types.FunctionType:
-            closure = [
-                pinned[name]() if name in pinned else cell for name, cell in zip(code.co_freevars, cells)
-            ]
+            closure = tuple([pinned[name]() if name in pinned else cell for name, cell in zip(names, cells)])
             defaults = restore_defaults()
             if defaults is function.__defaults__ and all(a is b for a, b in zip(closure, cells)):
                 return function
-            earlier = types.FunctionType(
-                code, function.__globals__, function.__name__, defaults, tuple(closure)
-            )
+            earlier = types.FunctionType(code, function.__globals__, function.__name__, defaults, closure)
             earlier.__kwdefaults__ = function.__kwdefaults__
             return earlier
 

@@ -17,15 +17,16 @@ from tinyfn.ir.nested import Function
 
 AnyFunction = Callable[..., Any]
 F = TypeVar("F", bound=AnyFunction)
+_Peek = Callable[[int], Array | None]  # Finds the value of the leaf with this number, if Python asks for it.
 
 
 class Staged(NamedTuple):
-    """The body takes the arguments' leaves and then `captured`. With effects, its last result is a token."""
+    """A traced function."""
 
-    body: Body
-    captured: list[Array]
-    structure: TreeDef
-    avals: list[Aval]
+    body: Body  # From the arguments' leaves and `captured`, to the result's leaves and any effect's token.
+    captured: list[Array]  # The arrays that the function closed over.
+    structure: TreeDef  # Of the result.
+    avals: list[Aval]  # Of the result's leaves.
 
     def apply(self, arguments: Sequence[Array], rule: Any = None) -> Any:
         """The function's result, as one FUNCTION node."""
@@ -49,20 +50,21 @@ def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], Tree
 
 
 def stage(
-    transform: str,
-    function: Callable[..., Any],
-    structure: TreeDef,
-    avals: Sequence[Aval],
-    peek: Callable[[int], Array | None] | None = None,
+    transform: str, fun: AnyFunction, structure: TreeDef, avals: Sequence[Aval], peek: _Peek | None = None
 ) -> Staged:
-    """Traces `function` on a tuple of arguments. `peek` may find the value of a leaf, by its number."""
-    with Trace(transform, function) as trace:
+    """Traces `fun` on positional arguments with this structure and these types of leaves."""
+    with Trace(transform, fun) as trace:
         if peek is not None:
             trace.peek = lambda param: peek(param.arg.number)
-        result = function(*with_sorted_keys(structure).unflatten([trace.argument(aval) for aval in avals]))
+        result = fun(*with_sorted_keys(structure).unflatten([trace.argument(aval) for aval in avals]))
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
         results = trace.finish(outputs)
     return Staged(Body(trace.params, results), trace.captured, out_structure, [x._aval for x in outputs])
+
+
+def stage_call(transform: str, function: AnyFunction, structure: TreeDef, avals: Sequence[Aval]) -> Staged:
+    """Like `stage`, for a call with keyword arguments. `structure` is that of `(args, kwargs)`."""
+    return stage(transform, wraps(function)(lambda args, kwargs: function(*args, **kwargs)), structure, avals)
 
 
 def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
@@ -96,9 +98,7 @@ def positions(argnums: Any, count: int, what: str) -> tuple[int, ...]:
     return tuple(n % count for n in numbers)
 
 
-def with_replaced(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Any, numbers: Sequence[int]
-) -> Any:
+def with_replaced(function: AnyFunction, args: Sequence[Any], kwargs: Any, numbers: Sequence[int]) -> Any:
     """`function` of just the arguments at `numbers`, with the others fixed."""
 
     @wraps(function)
@@ -119,6 +119,5 @@ def abstract(leaf: Any, caller: str) -> Aval:
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
     leaves, structure = flatten((args, kwargs))
-    call = wraps(fun)(lambda args, kwargs: fun(*args, **kwargs))
-    staged = stage("eval_shape", call, structure, [abstract(x, "eval_shape") for x in leaves])
+    staged = stage_call("eval_shape", fun, structure, [abstract(x, "eval_shape") for x in leaves])
     return staged.structure.unflatten(map(ShapeDtypeStruct._of, staged.avals))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array
@@ -21,6 +21,8 @@ from tinyfn.ir.passes.batching import varying
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint
 from tinyfn.transforms.staging import argument_names, wraps
+
+_HOW_TO_SHARE = "To share an argument, give it in_axes=None."
 
 
 def vmap(
@@ -51,28 +53,27 @@ def vmap(
         stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
         # A collective belongs inside the map even if its operand is shared, so a named map takes every operation.
         named = None if axis_name is None else NamedAxis(axis_name, size)
-        bound = binding(*[Binding(axis_name, named)] if named else [])
+        bound = binding(Binding(axis_name, named)) if named else binding()
         with Trace("vmap", fun, staging=named is not None) as trace, bound:
             trace.peek = lambda param: None
             members = iter([trace.argument(x._aval._replace(shape=x.shape[1:])) for x in stacks])
-            member: Any = structure.unflatten(
-                [x if a is None else next(members) for x, a in zip(leaves, axes)]
-            )
-            outputs, out_structure = flatten_sorted(fun(*member[0], **member[1]))
+            given = [x if axis is None else next(members) for x, axis in zip(leaves, axes)]
+            member_args, member_kwargs = cast(Any, structure.unflatten(given))
+            outputs, out_structure = flatten_sorted(fun(*member_args, **member_kwargs))
             inside = [type(x) is Tracer and x._trace is trace for x in outputs]
             results = trace.finish(pick(outputs, inside))
         places = broadcast_prefix(out_axes, out_structure, "vmap: out_axes")
         body = Body(trace.params, results)
+        is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
         for number, (x, place) in enumerate(zip(outputs, places)):
-            is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
             if place is None and inside[number] and x._node in varying(body, is_mapped, named):
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
-        stacked = iter(_apply(body, stacks, trace.captured, pick(outputs, inside), size, batch_size, named))
-        placed = [
-            _place(next(stacked), at) if flag else _repeat(x, at, size)
-            for x, at, flag in zip(outputs, places, inside)
-        ]
+        arg = _map(body, len(stacks), sum(inside), size, batch_size, named)
+        weak = [x._aval.weak for x in pick(outputs, inside)]
+        stacked = iter(apply_multi_result(arg, [*stacks, *trace.captured], weak) if results else ())
+        each = zip(outputs, places, inside)
+        placed = [_place(next(stacked), at) if flag else _repeat(x, at, size) for x, at, flag in each]
         return out_structure.unflatten(placed)
 
     return mapped
@@ -102,53 +103,36 @@ def _stacks(
 ) -> tuple[list[Array], int]:
     """The mapped leaves with the members' axis first, and how many members there are."""
     stacks = []
-    sizes: dict[int, Callable[[], str]] = {}  # Each with what an error says about where it comes from.
-    if axis_size is not None:
-        sizes[axis_size.__index__()] = lambda: f"axis_size is {axis_size}"
+    # For each size that was seen: the number, shape and axis of the first leaf that has it.
+    sizes: dict[int, Any] = {} if axis_size is None else {axis_size.__index__(): None}
     for number, (leaf, axis) in enumerate(zip(leaves, axes)):
         if axis is None:
             continue
         x = as_array(leaf, "vmap")
         if not -x.ndim <= axis < x.ndim:
-            raise ValueError(
-                f"vmap: cannot map over axis {axis} of {names()[number]}, which has shape {x.shape}. "
-                "To share an argument, give it in_axes=None."
-            )
-
-        def described(number: int = number, x: Array = x, axis: int = axis) -> str:
-            return f"{names()[number]} has shape {x.shape}, so {x.shape[axis]} along axis {axis}"
-
-        sizes.setdefault(x.shape[axis], described)
+            name = f"{names()[number]}, which has shape {x.shape}"
+            raise ValueError(f"vmap: cannot map over axis {axis} of {name}. {_HOW_TO_SHARE}")
+        sizes.setdefault(x.shape[axis], (number, x.shape, axis))
         stacks.append(apply(build.moveaxis, x, axis % x.ndim, 0, weak=x._aval.weak) if axis else x)
     if len(sizes) > 1:
-        raise ValueError(
-            f"vmap: mapped axes differ in size: {', but '.join(describe() for describe in sizes.values())}. "
-            "To share an argument, give it in_axes=None."
-        )
+        found = [] if axis_size is None else [f"axis_size is {axis_size}"]
+        for number, shape, axis in filter(None, sizes.values()):
+            found.append(f"{names()[number]} has shape {shape}, so {shape[axis]} along axis {axis}")
+        raise ValueError(f"vmap: mapped axes differ in size: {', but '.join(found)}. {_HOW_TO_SHARE}")
     if not sizes:
         raise ValueError("vmap needs at least one mapped argument, or axis_size.")
     return stacks, next(iter(sizes))
 
 
-def _apply(
-    body: Body,
-    stacks: list[Array],
-    shared: list[Array],
-    outputs: Sequence[Array],
-    size: int,
-    block: int | None,
-    named: NamedAxis | None,
-) -> list[Array]:
-    if not body.results:
-        return []
+def _map(body: Body, mapped: int, stacked: int, size: int, block: int | None, axis: NamedAxis | None) -> Map:
+    """The body's first `mapped` parameters and first `stacked` results differ between members."""
     if block is not None and block < size:  # Reverse mode would otherwise keep every member's residuals.
         body = Body(body.params, multi_result(Function.of(body, rule=Checkpoint()), body.params))
     else:
         block = None
-    inputs = (Role.SLICE,) * len(stacks) + (Role.WHOLE,) * len(shared)
-    roles = (Role.SLICE,) * len(outputs) + (Role.WHOLE,) * (len(body.results) - len(outputs))
-    arg = Map((body,), inputs, roles, size, kind=RangeKind.OUTER, block=block, axis=named)
-    return apply_multi_result(arg, [*stacks, *shared], [x._aval.weak for x in outputs])
+    inputs = (Role.SLICE,) * mapped + (Role.WHOLE,) * (len(body.params) - mapped)
+    outputs = (Role.SLICE,) * stacked + (Role.WHOLE,) * (len(body.results) - stacked)
+    return Map((body,), inputs, outputs, size, kind=RangeKind.OUTER, block=block, axis=axis)
 
 
 def _first_member(x: UOp) -> UOp:
@@ -156,6 +140,7 @@ def _first_member(x: UOp) -> UOp:
 
 
 def _place(stacked: Array, axis: int | None) -> Array:
+    """A result with its members along `axis`. With no axis they are all equal."""
     if axis is None:
         return apply(_first_member, stacked, weak=stacked._aval.weak)
     axis = normalize_axis(axis, stacked.ndim, "vmap's out_axes")

@@ -24,11 +24,11 @@ from tinyfn.lower.program import Buffer, Kernels, Launch, Program
 from tinyfn.lower.target import Knobs, Target, neighbours
 
 DEFAULT_SECONDS = 30.0
-_BEAM = 2
+_BEAM = 2  # How many of the quickest schedules have their neighbours tried.
 _NEGLIGIBLE_SIZE = 4096  # A kernel with no larger tensor takes less time than a measurement resolves.
 _WORTH_SWITCHING = 0.93  # Timings are noisy, so a schedule has to win clearly.
 _SAMPLE_SECONDS, _SAMPLES, _FINAL_SAMPLES = 0.002, 3, 15
-_BAR = 30
+_BAR = 30  # The width of the progress bar.
 
 
 def _random(x: UOp, rng: np.random.Generator) -> NDArray:
@@ -53,7 +53,7 @@ class _Bench:
         return [self.processor.upload(x.copy()) for x in self.data]
 
     def load(self, knobs: Knobs) -> bool:
-        """Whether the knobs give a kernel that has not been tried."""
+        """Compiles the kernel that the knobs give, unless it has been tried. Returns whether it is new."""
         kernel = kernel_of(self.body, replace(self.target, knobs=knobs))
         if (kernel.root, kernel.parts) in self.seen:
             return False
@@ -73,7 +73,7 @@ class _Bench:
         return elapsed / runs
 
     def agree(self, *schedules: Knobs) -> bool:
-        """To within what another order of summation explains."""
+        """Whether two schedules give equal results, to within what another order of summation explains."""
         results = []
         for knobs in schedules:
             self.loaded[knobs](buffers := self.uploaded())
@@ -113,20 +113,14 @@ def _remembered(body: Body, target: Target, processor: Processor, seconds: float
     """A kernel's winner is kept on disk. A larger budget searches again."""
     texts = format_body(body), format_kernel(kernel_of(body, target).root)
     key = f"schedule {processor.name} {target} {math.frexp(budget)[1]} {texts}"
-    found = cached(
-        key, lambda: json.dumps(search(body, target, processor, time.perf_counter() + seconds)).encode()
-    )
+    deadline = time.perf_counter() + seconds
+    found = cached(key, lambda: json.dumps(search(body, target, processor, deadline)).encode())
     return Knobs(*json.loads(found))
 
 
 def _show(done: int, total: int) -> None:
-    filled = _BAR * done // total
-    print(
-        f"\rautotune [{'#' * filled:{_BAR}}] {done}/{total} kernels",
-        end="\n" * (done == total),
-        file=sys.stderr,
-        flush=True,
-    )
+    bar, end = "#" * (_BAR * done // total), "\n" if done == total else ""
+    print(f"\rautotune [{bar:{_BAR}}] {done}/{total} kernels", end=end, file=sys.stderr, flush=True)
 
 
 class Tuner:
@@ -144,11 +138,7 @@ class Tuner:
         """The largest kernel comes first. Each may use half of the time that is left."""
         deadline, tuned, simt = time.perf_counter() + self._seconds, {}, self._processor.backend.target.simt
         # On a GPU, what a single thread runs is not a kernel of its own.
-        keys = [
-            key
-            for key, kernel in kernels.items()
-            if kernel.largest > _NEGLIGIBLE_SIZE and key[1].simt == simt
-        ]
+        keys = [key for key, x in kernels.items() if x.largest > _NEGLIGIBLE_SIZE and key[1].simt == simt]
         for done, key in enumerate(sorted(keys, key=lambda key: -kernels[key].largest)):
             _show(done, len(keys))
             if (left := deadline - time.perf_counter()) > 0:

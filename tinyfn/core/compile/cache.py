@@ -15,7 +15,7 @@ from tinyfn.lower.pipeline import Compilation, Compiled
 
 
 def _compiler_digest() -> str:
-    """Of all that turns a traced body into code. NumPy counts, since it folds constants."""
+    """A hash of all that turns a traced body into code. NumPy counts, since it folds constants."""
     root = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {ml_dtypes.__version__}".encode())
     for path in sorted(x for folder in ("ir", "lower", "backends") for x in (root / folder).rglob("*.*")):
@@ -29,7 +29,10 @@ _COMPILER = _compiler_digest()
 
 
 def built(compilation: Compilation) -> Compiled:
-    """Unpickling is no further risk: an entry holds code that is run, so only the user's own files are read."""
+    """The compiled program, from the disk if it is there.
+
+    Unpickling adds no risk: an entry holds code that is run anyway, so only the user's own files are read.
+    """
     if compilation.options.timed or compilation.options.tune:  # These need the steps and kernels themselves.
         return compilation.build()
     if stored := cache.read(key := f"{_COMPILER} {compilation.key}"):

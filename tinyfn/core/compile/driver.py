@@ -20,7 +20,7 @@ from tinyfn.core.devices.storage import Placed, Storage, to_host
 from tinyfn.core.pytree import flatten
 from tinyfn.ir import origins
 from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body, params, per_body
+from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.eval.evaluate import compact, evaluate
 from tinyfn.ir.eval.numpy_ops import NDArray
@@ -39,7 +39,7 @@ Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands
 
 
 def placement_of(operands: Sequence[Array]) -> Placement:
-    """All that compiled code depends on, besides the operands' types."""
+    """The devices that the operands are on already. Compiled code depends on this, and on their types."""
     for x in operands:
         if type(x._buffer) is not np.ndarray:
             break
@@ -55,6 +55,8 @@ def commitments(operands: Sequence[Array]) -> Commitments:
 
 
 class OnHost:
+    """Compiled code for the usual case: plain NumPy buffers, on one CPU device."""
+
     def __init__(self, body: Body, options: Options) -> None:
         (self.native,) = executable.executables(body, [cpu(process.threads, 0)], options)
         self._donated = options.donated
@@ -72,12 +74,15 @@ class OnHost:
         return self.native(reserved)
 
     def on_buffers(self, buffers: Sequence[NDArray]) -> list[NDArray]:
-        return self.native(self.native.reserve(list(map(_dense, buffers))))
+        """Runs on the evaluator's arrays, which may be views. Native code reads them in row-major order."""
+        return self.native(self.native.reserve([np.asarray(x, order="C") for x in buffers]))
 
 
 def faults() -> frozenset[str]:
-    """What the settings of the moment check for."""
-    return frozenset([NAN, BOUNDS, DIVISION] if settings.checked else [NAN] * settings.debug_nans)
+    """The faults that the current settings check for."""
+    if settings.checked:
+        return frozenset([NAN, BOUNDS, DIVISION])
+    return frozenset([NAN] if settings.debug_nans else [])
 
 
 def compile_body(body: Body, where: Placement, options: Options) -> Compiled:
@@ -85,10 +90,12 @@ def compile_body(body: Body, where: Placement, options: Options) -> Compiled:
 
 
 def _slot(*key: Hashable) -> list[Any]:
+    """Under `lru_cache`, a place to keep the code for `key`."""
     return []
 
 
-# No jitted function keeps the code of eager loops alive. Callbacks may hold on to any object, so few are kept.
+# These keep the code of eager loops, which no jitted function holds. A callback may refer to any object of the
+# user's, so few programs with one are kept.
 _for_eager_use = functools.lru_cache(maxsize=1024)(_slot)
 _with_callbacks = functools.lru_cache(maxsize=16)(_slot)
 
@@ -111,35 +118,31 @@ def clear_cache() -> None:
         processor.release()
 
 
-def _dense(buffer: NDArray) -> NDArray:
-    """Native code reads arrays in row-major order."""
-    return buffer if buffer.flags.c_contiguous else buffer.copy()
-
-
 @per_body
 def _for_evaluation(body: Body) -> Body:
-    """A jitted function stays, to be compiled. One that is there only for its rule is evaluated."""
+    """Inlines each FUNCTION that is there only to carry a rule. A jitted one stays, to be compiled."""
     return drop_dead(inline(body, keep=lambda node: node.arg.rule is None))
 
 
 @per_body
-def _alone(body: Body, arg: Nested, types: tuple[Type, ...]) -> Body:
-    """One application of `body`. A map is pushed into its operations, unless it has to bound memory."""
-    inputs = params(types)
-    return Body(
-        inputs, push(arg, inputs) if isinstance(arg, Map) and not arg.block else multi_result(arg, inputs)
-    )
+def _applying(body: Body, arg: Nested, types: tuple[Type, ...]) -> Body:
+    """A body that only runs the loop `arg` over `body`. A map is vectorised, unless it has to bound memory."""
+    return Body.of(lambda *xs: push(arg, xs) if _is_whole_map(arg) else multi_result(arg, xs), types)
+
+
+def _is_whole_map(arg: Nested) -> bool:
+    return isinstance(arg, Map) and not arg.block
 
 
 def _run_nested(node: UOp, operands: Sequence[NDArray]) -> Sequence[NDArray]:
-    """Loops and jitted functions are compiled. Branches and maps are not worth it."""
+    """Runs a nested node for the evaluator. Loops and jitted functions are compiled; branches and maps are not."""
     arg: Nested = node.arg
     body = arg.bodies[int(operands[0]) if node.op is Op.COND else 0]
     use = origins.use_of(node)
     with origins.inside(node) as inner:
-        body = _alone(body, arg, tuple([x.type for x in node.src])) if node.op in LOOPS else body
+        body = _applying(body, arg, tuple([x.type for x in node.src])) if node.op in LOOPS else body
     with origins.recording(origins.seen_from(use, body.results, inner) if settings.profiling else None):
-        if node.op is Op.COND or (isinstance(arg, Map) and not arg.block):
+        if node.op is Op.COND or _is_whole_map(arg):
             return _evaluated(body, operands)
         return _compiled(body, None).on_buffers(operands)
 
@@ -183,8 +186,9 @@ def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:
     if not meshes_of(body):
         if where is None:
             return _evaluated(body, [x._buffer for x in operands])
-        committed = {each for each in where[0] if each}
-        home = next(iter(committed), None) or SingleDeviceSharding(where[1])
+        shardings, default = where
+        committed = set(filter(None, shardings))
+        home = next(iter(committed), None) or SingleDeviceSharding(default)
         if len(committed) <= 1 and isinstance(home, SingleDeviceSharding) and home.device.backend == "cpu":
             results = _evaluated(body, [to_host(x._stored()) for x in operands])
             return [Placed(home, x.shape, [x], bool(committed)) for x in results]

@@ -50,7 +50,7 @@ _recent: deque[Executable] = deque(maxlen=16)
 
 
 def executables(body: Body, processors: Sequence[Processor], options: Options) -> list[Executable]:
-    """One for each processor. Those of one kind share the compiling."""
+    """The body, loaded on each processor. It is compiled once for all processors of one kind."""
     compilations: dict[Hashable, Compilation] = {}
     compiled: dict[Hashable, Compiled] = {}
     found = []

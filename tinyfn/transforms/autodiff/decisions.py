@@ -1,4 +1,4 @@
-"""Has a recomputation take the decisions that the forward pass took.
+"""Makes a checkpoint's recomputation take the decisions that the forward pass took.
 
 A checkpoint's backward pass computes the function again in other kernels, where a long sum or a matrix product may
 round otherwise. A test on one could then come out the other way. So the forward pass *records* each scalar
@@ -7,7 +7,7 @@ comparison, the branch that each `cond` took and the steps of each while loop, a
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import build
@@ -27,14 +27,16 @@ class Decided(NamedTuple):
 
 
 def with_decisions(body: Body) -> Decided | None:
-    """None if there is nothing to record, or if the body has callbacks: both functions may run, and would call them."""
+    """Two versions of `body`. Decisions inside scans and maps are left out if they would take too much memory.
+
+    None if there is nothing to record, or if the body has callbacks: both versions may run, and would call them.
+    """
     if has_user_code(body, Op.CALL):
         return None
     room = _FREE_BYTES + sum(x.type.nbytes for x in body.params)
     for in_loops in (True, False):
-        recording = _recording(body, in_loops)
-        if 0 < sum(x.type.nbytes for x in recording.results[len(body.results) :]) <= room:
-            return Decided(recording, _replaying(body, in_loops))
+        if 0 < sum(x.type.nbytes for x in _decisions(body, in_loops)) <= room:
+            return Decided(_recording(body, in_loops), _replaying(body, in_loops))
     return None
 
 
@@ -48,14 +50,12 @@ def _decides(node: UOp, in_loops: bool) -> bool:
         return False
     if node.op is Op.WHILE:
         return not is_counted(node.arg)
-    return node.op is Op.COND or (
-        (in_loops or node.op is Op.FUNCTION) and bool(_inner(node.arg, in_loops)[0])
-    )
+    is_entered = in_loops or node.op is Op.FUNCTION
+    return node.op is Op.COND or (is_entered and bool(_decisions(node.arg.body, in_loops)))
 
 
-def _inner(arg: Nested, in_loops: bool) -> list[Sequence[UOp]]:
-    """The decisions of each body."""
-    return [_recording(body, in_loops).results[len(body.results) :] for body in arg.bodies]
+def _decisions(body: Body, in_loops: bool) -> Sequence[UOp]:
+    return _recording(body, in_loops).results[len(body.results) :]
 
 
 def _role(node: UOp) -> Role:
@@ -71,26 +71,20 @@ def _recording(body: Body, in_loops: bool) -> Body:
             decisions.append(node.with_src(src))
         if not _decides(node, in_loops):
             return node.with_src(src)
-        arg: Nested = node.arg
+        arg, count = node.arg, len(node.arg.outputs)
         if node.op is Op.WHILE:
             results = counting(arg, src)
         else:
-            inner = _inner(arg, in_loops)
-            bodies = tuple(
-                Body(
-                    each.params,
-                    [
-                        *_recording(each, in_loops).results[: len(each.results)],
-                        *(x if k == own else build.zeros(x) for k, found in enumerate(inner) for x in found),
-                    ],
-                )
-                for own, each in enumerate(arg.bodies)
-            )
-            outputs = arg.outputs + (_role(node),) * sum(map(len, inner))
-            results = multi_result(arg.but(bodies=bodies, outputs=outputs), src)
+            inner = [(k, x) for k, each in enumerate(arg.bodies) for x in _decisions(each, in_loops)]
+            bodies = []
+            for own, each in enumerate(arg.bodies):  # A branch gives zeros for the decisions of the others.
+                extra = [x if k == own else build.zeros(x) for k, x in inner]
+                bodies.append(Body(each.params, [*_recording(each, in_loops).results[:count], *extra]))
+            outputs = arg.outputs + (_role(node),) * len(inner)
+            results = multi_result(arg.but(bodies=tuple(bodies), outputs=outputs), src)
             decisions.extend(src[:1] if node.op is Op.COND else ())
-        decisions.extend(results[len(arg.outputs) :])
-        return bundle(results[: len(arg.outputs)])
+        decisions.extend(results[count:])
+        return bundle(results[:count])
 
     results = rebuild(body.results, make, {})
     return Body(body.params, [*results, *decisions])
@@ -99,7 +93,7 @@ def _recording(body: Body, in_loops: bool) -> Body:
 @per_body
 def _replaying(body: Body, in_loops: bool) -> Body:
     """It visits the nodes in the order in which `_recording` did, and so meets the decisions in theirs."""
-    given = params(_recording(body, in_loops).results[len(body.results) :], first=len(body.params))
+    given = params(_decisions(body, in_loops), first=len(body.params))
     remaining = iter(given)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
@@ -111,16 +105,12 @@ def _replaying(body: Body, in_loops: bool) -> Body:
         if node.op is Op.WHILE:
             return bundle(repeated(arg, src, next(remaining)))
         src = (next(remaining), *src[1:]) if node.op is Op.COND else src
-        inner = _inner(arg, in_loops)
-        extra = params([x for found in inner for x in found], first=len(src))
-        own: Iterator[UOp] = iter(extra)
-        bodies = tuple(
-            Body(
-                [*each.params, *extra], _replaying(each, in_loops)(*each.params, *(next(own) for _ in found))
-            )
-            for each, found in zip(arg.bodies, inner)
-        )
-        longer = arg.but(bodies=bodies, inputs=arg.inputs + (_role(node),) * len(extra))
+        extra = params([x for each in arg.bodies for x in _decisions(each, in_loops)], first=len(src))
+        bodies, unread = [], iter(extra)
+        for each in arg.bodies:
+            own = [next(unread) for _ in _decisions(each, in_loops)]
+            bodies.append(Body([*each.params, *extra], _replaying(each, in_loops)(*each.params, *own)))
+        longer = arg.but(bodies=tuple(bodies), inputs=arg.inputs + (_role(node),) * len(extra))
         return bundle(multi_result(longer, [*src, *(next(remaining) for _ in extra)]))
 
     return Body([*body.params, *given], rebuild(body.results, make, {}))

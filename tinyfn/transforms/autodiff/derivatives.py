@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +17,11 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.autodiff.linearization import (
-    DerivativeTrace,
-    EagerForwardTrace,
-    LinearMap,
-    MaybeArrays,
-)
+from tinyfn.transforms import staging
+from tinyfn.transforms.autodiff.linearization import DerivativeTrace, EagerJvpTrace, LinearMap, MaybeArrays
 from tinyfn.transforms.autodiff.replication import with_shared_cotangents
 from tinyfn.transforms.autodiff.separate import Separator
-from tinyfn.transforms.staging import (
-    AnyFunction,
-    abstract,
-    flatten_arrays,
-    positions,
-    stage,
-    with_replaced,
-    wraps,
-)
+from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, with_replaced, wraps
 
 
 def zero_tangent(aval: Aval) -> Any:
@@ -41,13 +29,12 @@ def zero_tangent(aval: Aval) -> Any:
     return zeros(aval) if aval.dtype.is_inexact else np.zeros(aval.shape, float0)
 
 
-def _tangent_tree(tangents: MaybeArrays, avals: Sequence[Aval], structure: TreeDef) -> Any:
-    return structure.unflatten([zero_tangent(aval) if d is None else d for d, aval in zip(tangents, avals)])
+def tangent_tree(leaves: MaybeArrays, avals: Sequence[Aval], tree: TreeDef, zero: Any = zero_tangent) -> Any:
+    """Tangents or cotangents as a pytree, with `zero(aval)` for each None."""
+    return tree.unflatten([zero(aval) if d is None else d for d, aval in zip(leaves, avals)])
 
 
-def _tangent_leaves(
-    caller: str, what: str, tree: Any, avals: Sequence[Aval], structure: TreeDef
-) -> list[Array | None]:
+def _checked(caller: str, what: str, tree: Any, avals: Sequence[Aval], structure: TreeDef) -> MaybeArrays:
     """The leaves of `tree`, checked against the values that they are tangents or cotangents of."""
     leaves, found = flatten(tree)
     if found != structure:
@@ -61,49 +48,35 @@ def _tangent_leaves(
         if d.shape != aval.shape or d._aval.dtype is not aval.dtype or not aval.dtype.is_inexact:
             needed = aval if aval.dtype.is_inexact else f"float0{list(aval.shape)}, as its value is {aval}"
             error = ValueError if d.shape != aval.shape or what == "cotangents" else TypeError
-            raise error(
-                f"{caller}: {leaf_names(structure, what)[number]} is {d._aval}, but must be {needed}."
-            )
+            name = leaf_names(structure, what)[number]
+            raise error(f"{caller}: {name} is {d._aval}, but must be {needed}.")
         tangents.append(d)
     return tangents
 
 
-class _Traced(NamedTuple):
-    """A function that has run under differentiation. Its outputs are the result's, then the traced aux."""
+class _Traced:
+    """Runs a function under a derivative's trace, and holds the nodes of its outputs and their tangents."""
 
-    trace: DerivativeTrace
-    outputs: list[Array]
-    primals: list[UOp]
-    tangents: list[UOp | None]
-    structure: TreeDef
-    rebuild_aux: Callable[[Sequence[Array]], Any]
+    def __init__(self, trace: DerivativeTrace, fun: AnyFunction, structure: TreeDef, has_aux: bool) -> None:
+        with trace:
+            result = fun(*structure.unflatten(trace.arguments))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                shown = repr(result)[:80]
+                raise TypeError(f"{trace.name}: with has_aux, the result must be a pair, but is {shown}.")
+            result, aux = result if has_aux else (result, None)
+            self.outputs, self.structure = flatten_arrays(result, trace.name, "result")
+            self._aux, self._aux_structure = flatten_sorted(aux)
+            self._is_traced = [isinstance(x, Tracer) for x in self._aux]
+            self._with_aux = [*self.outputs, *pick(self._aux, self._is_traced)]
+            self._primals, tangents = trace.differentiated(self._with_aux)
+        self.trace, self.tangents = trace, tangents[: len(self.outputs)]
 
     def compute(self, extra: Sequence[UOp]) -> tuple[Any, Any, list[Array]]:
         """The result, the aux, and the values of `extra`."""
-        values = self.trace.compute(self.outputs, self.primals, extra)
-        count, end = len(self.tangents), len(self.outputs)
-        return self.structure.unflatten(values[:count]), self.rebuild_aux(values[count:end]), values[end:]
-
-
-def _trace(trace: DerivativeTrace, fun: AnyFunction, structure: TreeDef, has_aux: bool) -> _Traced:
-    with trace:
-        result, aux = fun(*structure.unflatten(trace.arguments)), None
-        if has_aux:
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise TypeError(
-                    f"{trace.name}: with has_aux, the result must be a pair, but is {result!r:.80}."
-                )
-            result, aux = result
-        outputs, out_structure = flatten_arrays(result, trace.name, "result")
-        leaves, aux_structure = flatten_sorted(aux)
-        traced = [isinstance(x, Tracer) for x in leaves]
-        everything = [*outputs, *pick(leaves, traced)]
-        primals, tangents = trace.differentiated(everything)
-
-    def rebuild_aux(values: Sequence[Array]) -> Any:
-        return aux_structure.unflatten(merge(traced, values, omit(leaves, traced)))
-
-    return _Traced(trace, everything, primals, tangents[: len(outputs)], out_structure, rebuild_aux)
+        values = self.trace.compute(self._with_aux, self._primals, extra)
+        count, end = len(self.outputs), len(self._with_aux)
+        aux = merge(self._is_traced, values[count:end], omit(self._aux, self._is_traced))
+        return self.structure.unflatten(values[:count]), self._aux_structure.unflatten(aux), values[end:]
 
 
 def jvp(fun: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -114,40 +87,36 @@ def jvp(fun: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) ->
             f"but are {type(primals).__name__} and {type(tangents).__name__}."
         )
     leaves, structure = flatten_arrays(tuple(primals), "jvp", "primals")
-    given = _tangent_leaves("jvp", "tangents", tuple(tangents), [x._aval for x in leaves], structure)
+    given = _checked("jvp", "tangents", tuple(tangents), [x._aval for x in leaves], structure)
     if only_differentiating(stack.top):
-        trace: DerivativeTrace = EagerForwardTrace("jvp", fun, leaves, given)
+        trace: DerivativeTrace = EagerJvpTrace("jvp", fun, leaves, given)
     else:
         trace = DerivativeTrace("jvp", fun, leaves, given, reverse=False)
-    traced = _trace(trace, fun, structure, has_aux)
+    traced = _Traced(trace, fun, structure, has_aux)
     result, aux, values = traced.compute([d for d in traced.tangents if d])
     avals = [x._aval for x in traced.outputs]
-    found = [d if d is None else convert(d, *a[1:]) for d, a in zip(unpick(values, traced.tangents), avals)]
-    derivative = _tangent_tree(found, avals, traced.structure)
+    pairs = zip(unpick(values, traced.tangents), avals)
+    found = [d if d is None else convert(d, a.dtype, a.weak) for d, a in pairs]
+    derivative = tangent_tree(found, avals, traced.structure)
     return (result, derivative, aux) if has_aux else (result, derivative)
 
 
-def _push(
-    linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], *tangents: Any
-) -> Any:
-    given = _tangent_leaves("linearize", "tangents", tangents, linear.input_avals, inputs)
-    return _tangent_tree(linear.forward([*map(as_array, residuals)], given), linear.output_avals, outputs)
+def _push(linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: list[Any], *tangents: Any) -> Any:
+    given = _checked("linearize", "tangents", tangents, linear.input_avals, inputs)
+    return tangent_tree(linear.forward([*map(as_array, residuals)], given), linear.output_avals, outputs)
 
 
-def _pull(
-    linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: Sequence[Array], cotangent: Any
-) -> Any:
-    given = _tangent_leaves("vjp", "cotangents", cotangent, linear.output_avals, outputs)
-    return _tangent_tree(linear.backward([*map(as_array, residuals)], given), linear.input_avals, inputs)
+def _pull(linear: LinearMap, inputs: TreeDef, outputs: TreeDef, residuals: list[Any], cotangent: Any) -> Any:
+    given = _checked("vjp", "cotangents", cotangent, linear.output_avals, outputs)
+    return tangent_tree(linear.backward([*map(as_array, residuals)], given), linear.input_avals, inputs)
 
 
-def _linearized(
-    name: str, fun: AnyFunction, primals: Sequence[Any], has_aux: bool, use: AnyFunction
-) -> tuple[Any, ...]:
+def _linearized(name: str, fun: AnyFunction, primals: Any, has_aux: bool, use: Any) -> tuple[Any, ...]:
+    """The result, the linear map as a function of pytrees, and any aux. `use` is `_push` or `_pull`."""
     leaves, structure = flatten_arrays(tuple(primals), name, "arguments")
     fun = with_shared_cotangents(fun, has_aux) if use is _pull else fun
-    traced = _trace(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
-    linear, needed = traced.trace.linear_map(traced.outputs[: len(traced.tangents)], traced.tangents)
+    traced = _Traced(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
+    linear, needed = traced.trace.linear_map(traced.outputs, traced.tangents)
     result, aux, residuals = traced.compute(needed)
     function = Partial(functools.partial(use, linear, structure, traced.structure), residuals)
     return (result, function, aux) if has_aux else (result, function)
@@ -166,7 +135,7 @@ def vjp(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ..
 def linear_transpose(fun: AnyFunction, *primals: Any) -> AnyFunction:
     """The transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
     leaves, structure = flatten_sorted(primals)
-    avals = [abstract(x, "linear_transpose") for x in leaves]
+    avals = [staging.abstract(x, "linear_transpose") for x in leaves]
     staged = stage("linear_transpose", fun, structure, avals)
     on_integers = all(aval.dtype.is_integer for aval in (*avals, *staged.avals))
     if not on_integers and not all(aval.dtype.is_inexact for aval in avals):
@@ -187,40 +156,38 @@ def _pull_integers(
 ) -> Any:
     """Integers have no derivative, but a linear function of them has a transpose."""
     given, structure = flatten_arrays(cotangent, "linear_transpose", "cotangents")
-    if structure != outputs or [x._aval[:2] for x in given] != [aval[:2] for aval in linear.output_avals]:
+    if structure != outputs or [x._aval.type for x in given] != [aval.type for aval in linear.output_avals]:
         raise TypeError(f"linear_transpose: the cotangents must be {outputs.unflatten(linear.output_avals)}.")
     found = linear.backward([*map(as_array, residuals)], given)
-    return inputs.unflatten([zeros(aval) if x is None else x for x, aval in zip(found, linear.input_avals)])
+    return tangent_tree(found, linear.input_avals, inputs, zeros)
 
 
 def check_differentiable(caller: str, what: str, tree: Any, kind: str) -> None:
-    """`kind` is "real", "complex" or "inexact"."""
+    """Raises unless each leaf's dtype is of this `kind`: "real", "complex" or "real or complex"."""
     leaves, structure = flatten_arrays(tree, caller, what)
     for number, x in enumerate(leaves):
         dtype = x._aval.dtype
-        if not {"real": dtype.is_float, "complex": dtype.is_complex, "inexact": dtype.is_inexact}[kind]:
-            if kind == "complex":
-                advice = "With holomorphic=True, arguments and results are complex."
-            elif dtype.is_complex:
-                advice = "Pass holomorphic=True if the function is, or use vjp or jvp."
-            else:
-                advice = "Integers have no derivative: convert it to a float."
-            wanted = "real or complex" if kind == "inexact" else kind
-            raise TypeError(
-                f"{caller}: {leaf_names(structure, what)[number]} must be {wanted}, but is {x._aval}. "
-                + advice
-            )
+        if (dtype.is_float and kind != "complex") or (dtype.is_complex and kind != "real"):
+            continue
+        if kind == "complex":
+            advice = "With holomorphic=True, arguments and results are complex."
+        elif dtype.is_complex:
+            advice = "Pass holomorphic=True if the function is, or use vjp or jvp."
+        else:
+            advice = "Integers have no derivative: convert it to a float."
+        name = leaf_names(structure, what)[number]
+        raise TypeError(f"{caller}: {name} must be {kind}, but is {x._aval}. {advice}")
 
 
 def select_arguments(
-    caller: str, fun: AnyFunction, argnums: Any, args: Sequence[Any], kwargs: Any, kind: str | None
+    caller: str, fun: AnyFunction, argnums: Any, args: Sequence[Any], kwargs: Any, kind: str, allow_int: bool
 ) -> tuple[AnyFunction, list[Any]]:
-    """`fun` as a function of the arguments to differentiate, and their values."""
-    numbers = positions(argnums, len(args), f"{caller}: argnums")
+    """`fun` as a function of the arguments to differentiate, and their values, which must be of this `kind`."""
+    numbers = staging.positions(argnums, len(args), f"{caller}: argnums")
     if len(set(numbers)) < len(numbers):
         raise ValueError(f"{caller}: argnums={argnums} names an argument twice.")
-    for n in numbers if kind else ():
-        check_differentiable(caller, f"args[{n}]", args[n], kind or "")
+    for n in numbers if kind == "complex" or not allow_int else ():
+        check_differentiable(caller, f"args[{n}]", args[n], kind)
     return with_replaced(fun, args, kwargs, numbers), [args[n] for n in numbers]
 
 
@@ -236,8 +203,8 @@ def value_and_grad(
     @hiding_frames
     @wraps(fun)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        kind = "complex" if holomorphic else None if allow_int else "inexact"
-        partial, chosen = select_arguments("grad", fun, argnums, args, kwargs, kind)
+        kind = "complex" if holomorphic else "real or complex"
+        partial, chosen = select_arguments("grad", fun, argnums, args, kwargs, kind, allow_int)
         value, pull, *aux = _linearized("grad", partial, chosen, has_aux, _pull)
         if not isinstance(value, Array) or value.shape:
             shown = value._aval if isinstance(value, Array) else type(value).__name__

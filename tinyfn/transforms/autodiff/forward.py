@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from tinyfn.core.config import settings
 from tinyfn.ir import build, origins
@@ -17,9 +18,10 @@ from tinyfn.ir.passes.updates import fixed_carries, is_small_update, without_fix
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.decisions import Decided, with_decisions
 from tinyfn.transforms.autodiff.jvp_rules import tangent_of
-from tinyfn.transforms.rules import Checkpoint, Custom, Linear, Named, Peek, Tangents
+from tinyfn.transforms.rules import Checkpoint, Custom, Differentiated, Linear, Named, Peek, Tangents
 
-Differentiated = tuple[list[UOp], list[UOp | None]]  # Results and their tangents.
+# A node with several results has a bundle of tangents. In one, this stands for a result that has none.
+_ZERO = bundle([])
 
 
 class Differentiator:
@@ -32,7 +34,6 @@ class Differentiator:
 
     def __call__(self, roots: Sequence[UOp]) -> Differentiated:
         primals, tangents = self._primals, self._tangents
-        several_tangents: list[UOp | None]
         for node in toposort(roots, primals):
             out = node.with_src(tuple([primals[source] for source in node.src]))
             incoming = [tangents.get(source) for source in node.src]
@@ -46,9 +47,10 @@ class Differentiator:
                 tangent = tangent and shortened_tangent(tangent)
             elif node.op is Op.CALL or isinstance(node.arg, Nested):
                 with origins.inside(node):
-                    results, several_tangents = self._several(out, incoming)
-                out, tangent = bundle(results), bundle(d or _ZERO for d in several_tangents)
-            # Reverse mode judges a loop by what it touches. Checked mode must see the indices as they were written.
+                    results, outgoing = self._multi_result(out, incoming)
+                out, tangent = bundle(results), bundle(d or _ZERO for d in outgoing)
+            # Reverse mode chooses what to save by how many elements a loop touches, so chains of lookups are
+            # shortened first. Not in checked mode, which must see the indices as they were written.
             out = out if settings.checked else shortened(out)
             primals[node] = out = out.src[0] if is_marker(node) else out
             origins.inherit(out, node)
@@ -57,7 +59,7 @@ class Differentiator:
                 origins.inherit(tangent, node)
         return [primals[root] for root in roots], [tangents.get(root) for root in roots]
 
-    def _several(self, node: UOp, tangents: Tangents) -> Differentiated:
+    def _multi_result(self, node: UOp, tangents: Tangents) -> Differentiated:
         if node.op is Op.CALL:
             if any(type.dtype.is_inexact for type in node.arg.results):
                 raise ValueError(
@@ -73,7 +75,7 @@ class Differentiator:
             return _with_decisions_kept(node, both, tangents)
         # Reverse mode would otherwise keep a copy, for each step, of weights that a loop only passes on.
         if fixed_carries(node):
-            return _by_rewriting(without_fixed_carries, node, tangents, self.reverse)
+            return _rewritten(without_fixed_carries, node, tangents, self.reverse)
         return _through_bodies(node, tangents, self.reverse)
 
     def _by_rule(self, node: UOp, tangents: Tangents) -> Differentiated:
@@ -92,10 +94,8 @@ class Differentiator:
         return results, [d if x.dtype.is_inexact else None for x, d in zip(results, outgoing)]
 
 
-_ZERO = bundle([])  # In the bundle of a node's tangents, a result that has none.
-
-
 def instantiate(tangents: Tangents, models: Iterable[UOp]) -> list[UOp]:
+    """The tangents, with zeros like the model in place of each None."""
     return [d or build.zeros(x) for d, x in zip(tangents, models)]
 
 
@@ -108,11 +108,9 @@ def _with_decisions_kept(node: UOp, both: Decided, tangents: Tangents) -> Differ
     return recorded[:count], _through_bodies(replayed, [*tangents, *[None] * len(recorded[count:])], True)[1]
 
 
-def _by_rewriting(
-    rewritten: Callable[[UOp], Sequence[UOp]], node: UOp, tangents: Tangents, reverse: bool
-) -> Differentiated:
-    """Differentiates another graph with the node's results."""
-    body = Body.of(lambda *xs: rewritten(node.with_src(xs)), node.src)
+def _rewritten(rewrite: Callable[[UOp], Any], node: UOp, tangents: Tangents, reverse: bool) -> Differentiated:
+    """Differentiates `rewrite(node)`, a list of nodes that equal the node's results, in place of the node."""
+    body = Body.of(lambda *xs: rewrite(node.with_src(xs)), node.src)
     extended, (results, outgoing) = _differentiated(body, tuple(map(bool, tangents)), reverse)
     found = Body(extended, [*results, *filter(None, outgoing)])(*node.src, *filter(None, tangents))
     return found[: len(results)], unpick(found[len(results) :], outgoing)
@@ -122,7 +120,8 @@ def _tangent_in_place(node: UOp, tangents: Tangents) -> UOp | None:
     """The rules for a scatter of maxima, minima or products pass over the whole array. A small one need not."""
     if not is_small_update(node) or node.arg.combiner in (None, Op.ADD):
         return None
-    return _by_rewriting(lambda x: [as_replacement(x)], node, tangents, False)[1][0]
+    _, (tangent,) = _rewritten(lambda x: [as_replacement(x)], node, tangents, reverse=False)
+    return tangent
 
 
 def _through_bodies(node: UOp, tangents: Tangents, reverse: bool, **changes: None) -> Differentiated:
@@ -130,19 +129,16 @@ def _through_bodies(node: UOp, tangents: Tangents, reverse: bool, **changes: Non
     arg: Nested = node.arg
 
     def reach(body: Body, flags: Flags) -> list[bool]:
-        return [d is not None for d in _differentiated(body, flags, reverse)[1][1]]
+        _, (_, outgoing) = _differentiated(body, flags, reverse)
+        return [d is not None for d in outgoing]
 
     inputs, outputs = arg.spread([d is not None for d in tangents], reach)
     bodies = []
     for body in arg.bodies:
         extended, (results, outgoing) = _differentiated(body, inputs, reverse)
         bodies.append(Body(extended, [*results, *pick(instantiate(outgoing, results), outputs)]))
-    doubled = arg.but(
-        bodies=tuple(bodies),
-        inputs=arg.inputs + pick(arg.inputs, inputs),
-        outputs=arg.outputs + pick(arg.outputs, outputs),
-        **changes,
-    )
+    in_roles, out_roles = arg.inputs + pick(arg.inputs, inputs), arg.outputs + pick(arg.outputs, outputs)
+    doubled = arg.but(bodies=tuple(bodies), inputs=in_roles, outputs=out_roles, **changes)
     both = multi_result(doubled, [*node.src, *pick(instantiate(tangents, node.src), inputs)])
     return both[: len(outputs)], unpick(both[len(outputs) :], outputs)
 

@@ -41,28 +41,21 @@ class _Basis:
         *self.firsts, self.count = itertools.accumulate((math.prod(a.shape) for a in self.avals), initial=0)
 
     def vectors(self) -> Any:
-        return self.structure.unflatten(
-            [
-                apply(_unit_vectors, self.count, first, *aval[:2])
-                for first, aval in zip(self.firsts, self.avals)
-            ]
-        )
+        leaves = [apply(_unit_vectors, self.count, k, *a.type) for k, a in zip(self.firsts, self.avals)]
+        return self.structure.unflatten(leaves)
 
     def blocks(self, x: Array, axis: int) -> list[Array]:
         """`x` has an entry per vector along `axis`. That axis becomes the shape of each leaf in turn."""
-        weak = x._aval.weak
-        return [
-            apply(_block, x, axis, first, a.shape, weak=weak) for first, a in zip(self.firsts, self.avals)
-        ]
+        parts = zip(self.firsts, self.avals)
+        return [apply(_block, x, axis, first, aval.shape, weak=x._aval.weak) for first, aval in parts]
 
 
 def _without_float0(derivatives: Any, values: Any) -> Any:
     """In a Jacobian, the block of an integer is zeros of its dtype."""
     leaves, structure = flatten_sorted(derivatives)
     pairs = zip(map(as_array, leaves), flatten_sorted(values)[0])
-    return structure.unflatten(
-        [convert(d, aval_of(x).dtype) if d._aval.dtype is FLOAT0 else d for d, x in pairs]
-    )
+    blocks = [convert(d, aval_of(x).dtype) if d._aval.dtype is FLOAT0 else d for d, x in pairs]
+    return structure.unflatten(blocks)
 
 
 def jacfwd(
@@ -73,16 +66,15 @@ def jacfwd(
     @hiding_frames
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = select_arguments(
-            "jacfwd", fun, argnums, args, kwargs, "complex" if holomorphic else "real"
-        )
+        kind = "complex" if holomorphic else "real"
+        partial, chosen = select_arguments("jacfwd", fun, argnums, args, kwargs, kind, allow_int=False)
         single = hasattr(argnums, "__index__")
         basis = _Basis(chosen[0] if single else tuple(chosen))
 
         def column(tangents: Any) -> tuple[Any, Any]:
             result, derivative, *aux = jvp(partial, chosen, [tangents] if single else tangents, has_aux)
             if holomorphic:
-                check_differentiable("jacfwd", "result", result, "complex")
+                check_differentiable("jacfwd", "result", result, kind)
             return _without_float0(derivative, result), aux
 
         columns, aux = vmap(column, out_axes=(-1, None), axis_size=basis.count)(basis.vectors())
@@ -108,14 +100,8 @@ def jacrev(
     @hiding_frames
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = select_arguments(
-            "jacrev",
-            fun,
-            argnums,
-            args,
-            kwargs,
-            "complex" if holomorphic else None if allow_int else "inexact",
-        )
+        kind = "complex" if holomorphic else "real or complex"
+        partial, chosen = select_arguments("jacrev", fun, argnums, args, kwargs, kind, allow_int)
         value, pull, *aux = vjp(partial, *chosen, has_aux=has_aux)
         check_differentiable("jacrev", "result", value, "complex" if holomorphic else "real")
         basis = _Basis(value)

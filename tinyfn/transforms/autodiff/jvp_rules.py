@@ -9,7 +9,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.build import where
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import VIEWS, Op
-from tinyfn.ir.uop import UOp, const
+from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Tangents
 
 
@@ -26,7 +26,7 @@ def _share(wins: UOp, a: UOp, b: UOp) -> UOp:
 
 
 def _power_slope(x: UOp, y: UOp) -> UOp:
-    """x ** 0 is constant, even where x ** -1 is infinite."""
+    """The derivative of `x ** y` in x. It is zero for y = 0, even where `x ** -1` is infinite."""
     is_flat = y.eq(0) & abs(1 / x).eq(math.inf)
     return y * x.apply(Op.POW, where(is_flat, 0, y - 1))
 
@@ -74,9 +74,8 @@ PARTIALS: dict[Op, tuple[Callable[..., UOp], ...]] = {
 
 def _linear(out: UOp, tangents: Tangents) -> UOp:
     """The operation itself, on the tangents. Conditions and indices stay as they are."""
-    return out.with_src(
-        tuple([d or (build.zeros(x) if x.dtype.is_inexact else x) for x, d in zip(out.src, tangents)])
-    )
+    src = [d or (build.zeros(x) if x.dtype.is_inexact else x) for x, d in zip(out.src, tangents)]
+    return out.with_src(tuple(src))
 
 
 def _shifted(x: UOp, fill: int, axis: int, by: int, reverse: bool) -> UOp:
@@ -92,9 +91,8 @@ def _reduce(out: UOp, tangents: Tangents) -> UOp:
         order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
         shape, last = (*out.shape, math.prod(x.shape[axis] for axis in axes)), out.ndim
         x, d = (build.reshape(build.permute(each, order), shape) for each in (x, d))
-        before, after = (
-            build.cumulate(_shifted(x, 1, last, 1, back), Op.MUL, last, back) for back in (False, True)
-        )
+        before = build.cumulate(_shifted(x, 1, last, 1, False), Op.MUL, last, False)
+        after = build.cumulate(_shifted(x, 1, last, 1, True), Op.MUL, last, True)
         return build.reduce(d * (before * after), Op.ADD, [last])
     winners = build.cast(x.eq(build.unreduce(out, x.shape, axes)), x.dtype)
     return build.reduce(d * winners, Op.ADD, axes) / build.reduce(winners, Op.ADD, axes)
@@ -133,21 +131,19 @@ def _scatter(out: UOp, tangents: Tangents) -> UOp | None:
         shared = added(where(kept, dx or build.zeros(x), 0), where(won, du or build.zeros(updates), 0))
         return shared / where(winners.eq(0), 1, winners)
     if du is not None and not unique:
-        # Times the other factors of the same element, of which some may be zero.
+        # Each update's tangent is multiplied by the other updates of its element. Zeros cannot be divided out.
         is_zero = updates.eq(0)
         factors = where(is_zero, 1, updates)
-        zero_count, zero_sum = (
-            at_targets(added(build.zeros(x), each)) - each
-            for each in (build.cast(is_zero, x.dtype), where(is_zero, updates, 0))
-        )
+        zeros = build.cast(is_zero, x.dtype), where(is_zero, updates, 0)
+        zero_count, zero_sum = (at_targets(added(build.zeros(x), each)) - each for each in zeros)
         others = at_targets(out.with_src((x.like(1), factors, *starts))) / factors
         du = du * (others * where(zero_count.eq(0), 1, where(zero_count.eq(1), zero_sum, 0)))
-    return build.total(
-        [dx and out.with_src((dx, *out.src[1:])), du and added(const(0, x.dtype, x.shape), du) * x]
-    )
+    from_base = dx and out.with_src((dx, *out.src[1:]))
+    return build.total([from_base, du and added(build.zeros(x), du) * x])
 
 
 _LINEAR = VIEWS | {Op.NEG, Op.WHERE, Op.CAST, Op.REAL, Op.IMAG, Op.COMPLEX, Op.PAD, Op.CONCAT, Op.GATHER}
+# The ops whose rule takes the result and all its sources' tangents at once.
 _JOINT: dict[Op, Callable[[UOp, Tangents], UOp | None]] = {
     **dict.fromkeys(_LINEAR, _linear),
     **dict.fromkeys((Op.FLOOR, Op.CEIL, Op.ROUND, Op.BITCAST, Op.STOP_GRADIENT), lambda out, tangents: None),
@@ -159,16 +155,15 @@ _JOINT: dict[Op, Callable[[UOp, Tangents], UOp | None]] = {
     Op.CUMULATE: _cumulate,
     Op.SCATTER: _scatter,
 }
-
-
-_LONG_SLOPES = {Op.TANH, Op.LOGISTIC, Op.TAN, Op.RSQRT, Op.POW, Op.ATAN2, Op.REM}
+# Their derivatives take several operations, each of which would round.
+_MULTI_STEP = {Op.TANH, Op.LOGISTIC, Op.TAN, Op.RSQRT, Op.POW, Op.ATAN2, Op.REM}
 
 
 def _needs_float32(out: UOp) -> bool:
     """Whether the rule counts ties, or takes steps that would cancel or overflow in a narrow float."""
     if out.op in (Op.REDUCE, Op.CUMULATE, Op.SCATTER):
         return out.arg.combiner not in (None, Op.ADD)
-    return out.op in _LONG_SLOPES
+    return out.op in _MULTI_STEP
 
 
 def tangent_of(out: UOp, tangents: Tangents) -> UOp | None:

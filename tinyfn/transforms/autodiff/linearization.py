@@ -1,4 +1,4 @@
-"""Runs a function under differentiation, and gives its linear map in either direction, on flat arrays."""
+"""The traces that run a function under differentiation, and the linear map that they leave. All on flat arrays."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import convert, zeros
-from tinyfn.core.trace import TOKEN, Trace, Tracer, replay, set_token, stack
+from tinyfn.core.trace import TOKEN, Trace, Tracer, replay, stack
 from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import params
@@ -20,6 +20,7 @@ from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.forward import Differentiator
 from tinyfn.transforms.autodiff.separate import Separator, residuals_of
 from tinyfn.transforms.autodiff.transpose import transpose
+from tinyfn.transforms.rules import Differentiated, Tangents
 
 MaybeArrays = Sequence[Array | None]  # None stands for zero, or for the tangent of an integer.
 # Eager forward mode computes what it has recorded when the values, and the nodes themselves, come to this much.
@@ -27,22 +28,18 @@ _MOST_RECORDED_BYTES, _BYTES_OF_NODE = 4 << 20, 1024
 
 
 class DerivativeTrace(Trace):
-    """Takes the operations on its arguments. Values are computed when Python asks for them, or at the end.
+    """Records what depends on its arguments. Values are computed when Python asks for them, or at the end.
 
     Given `tangents`, it is plain forward mode. Otherwise the linear part is kept apart, for later.
+    `seeds` has a parameter for the tangent of each inexact argument.
     """
 
     differentiates = True
 
     def __init__(
-        self,
-        transform: str,
-        function: Any,
-        primals: Sequence[Array],
-        tangents: MaybeArrays | None,
-        reverse: bool,
+        self, name: str, fun: Any, primals: Sequence[Array], tangents: MaybeArrays | None, reverse: bool
     ) -> None:
-        super().__init__(transform, function, staging=False)
+        super().__init__(name, fun, staging=False)
         self.derivatives += (reverse,)
         self.arguments = [self.argument(x._aval) for x in primals]
         self.values.update({tracer._node: x for tracer, x in zip(self.arguments, primals)})
@@ -63,7 +60,7 @@ class DerivativeTrace(Trace):
         with origins.recording(self.origins):
             return self._value_of_differentiated(self._differentiate([node])[0][0])
 
-    def differentiated(self, outputs: Sequence[Array]) -> tuple[list[UOp], list[UOp | None]]:
+    def differentiated(self, outputs: Sequence[Array]) -> Differentiated:
         """The nodes for the outputs and then the last effect, and for the outputs' tangents."""
         primals, tangents = self._differentiate(self.finish(outputs))
         tangents = tangents[: len(outputs)]
@@ -76,15 +73,13 @@ class DerivativeTrace(Trace):
         # The trace is in reference cycles, and may be collected much later.
         self.values, self.captured = {}, []
         if self.token is not TOKEN:
-            set_token(values.pop(len(outputs)))
+            stack.set_token(values.pop(len(outputs)))
         for number, x in enumerate(outputs):
             is_ours = type(x) is Tracer and x._trace is self
             values[number] = convert(values[number], x._aval.dtype, x._aval.weak) if is_ours else x
         return values
 
-    def linear_map(
-        self, outputs: Sequence[Array], tangents: Sequence[UOp | None]
-    ) -> tuple[LinearMap, list[UOp]]:
+    def linear_map(self, outputs: Sequence[Array], tangents: Tangents) -> tuple[LinearMap, list[UOp]]:
         """The map from the arguments' tangents to `tangents`, and the nodes whose values it will need."""
         linear = self._separate.linear
         roots = [d for d in tangents if d in linear]
@@ -92,11 +87,11 @@ class DerivativeTrace(Trace):
         inputs = [x._aval for x in self.arguments]
         results = [d if d in linear else None for d in tangents]
         inlets = list(residuals)
-        # A builder may merge a view with what is built on it, but what a kept view shows is gone by then. So it
-        # becomes a parameter. No builder looks into a slice, except to widen a narrow float.
-        if views := [
-            x for x in residuals if x.op in VIEWS and (x.op is not Op.SHRINK or x.dtype.is_narrow_float)
-        ]:
+        # Builders merge a view with what is built on it, and would reach past a residual to the array that it shows,
+        # which is not kept. So such a residual becomes a parameter. No builder looks into a slice, except to widen
+        # a narrow float.
+        views = [x for x in residuals if x.op in VIEWS and (x.op is not Op.SHRINK or x.dtype.is_narrow_float)]
+        if views:
             new = {x: x for x in residuals} | dict(zip(views, params(views, first=len(self.params))))
             with origins.recording(self.origins):
                 roots = rebuild(roots, UOp.with_src, new)
@@ -107,24 +102,22 @@ class DerivativeTrace(Trace):
         return LinearMap(self.seeds, results, linear, inlets, past, inputs, avals, self.origins), residuals
 
 
-class EagerForwardTrace(DerivativeTrace):
+class EagerJvpTrace(DerivativeTrace):
     """Forward mode on values that are at hand. It needs no history, so its memory does not grow with its length.
 
     Every so often it computes the arrays that Python still refers to, and their tangents. Those become new
     parameters, and all else is dropped.
     """
 
-    def __init__(
-        self, transform: str, function: Any, primals: Sequence[Array], tangents: MaybeArrays
-    ) -> None:
+    def __init__(self, name: str, fun: Any, primals: Sequence[Array], tangents: MaybeArrays) -> None:
         self.tracers, self._recorded, self._recorded_bytes = [], set[UOp](), 0
         self._limit = _MOST_RECORDED_BYTES
-        super().__init__(transform, function, primals, tangents, reverse=False)
+        super().__init__(name, fun, primals, tangents, reverse=False)
 
     def record(self, node: UOp, weak: bool) -> Tracer:
         fresh = toposort([node], self._recorded)
         self._recorded.update(fresh)
-        self._recorded_bytes += sum(x.type.nbytes * (x.op not in VIEWS) + _BYTES_OF_NODE for x in fresh)
+        self._recorded_bytes += sum(_BYTES_OF_NODE + (0 if x.op in VIEWS else x.type.nbytes) for x in fresh)
         self.is_behind = self._recorded_bytes > self._limit
         return super().record(node, weak)
 
@@ -163,9 +156,9 @@ class EagerForwardTrace(DerivativeTrace):
 class LinearMap:
     """A graph from tangent parameters to results. Each use supplies the values of its residuals."""
 
-    seeds: Sequence[UOp | None]
+    seeds: Sequence[UOp | None]  # The tangent parameters. An integer argument has none.
     results: Sequence[UOp | None]
-    linear: set[UOp]
+    linear: set[UOp]  # The nodes that depend on the seeds.
     residuals: Sequence[UOp]
     past_effects: dict[UOp, Array]  # They ran with the function, and must not run again.
     input_avals: Sequence[Aval]
@@ -189,7 +182,7 @@ class LinearMap:
             values[token], incoming = TOKEN, [build.barrier(ct, [token]) for ct in incoming]
 
         def peek(node: UOp) -> Array:
-            values[node] = self._values([node], values, [Aval(*node.type)])[0]  # type: ignore[assignment]
+            values[node] = self._values([node], values, [Aval(*node.type)])[0]
             return values[node]
 
         with origins.recording(self.origins):
@@ -198,12 +191,9 @@ class LinearMap:
             outgoing = [ct and build.cast(ct, seed.dtype) for ct, seed in zip(outgoing, seeds)]
         return self._values(unpick(outgoing, self.seeds), values, self.input_avals)
 
-    def _values(
-        self, nodes: Sequence[UOp | None], values: dict[UOp, Array], avals: Sequence[Aval]
-    ) -> list[Array | None]:
+    def _values(self, nodes: Tangents, values: dict[UOp, Array], avals: Sequence[Aval]) -> list[Any]:
+        """An array for each node. For None it is zeros, or None again if the type has no tangent."""
         present = [node for node in nodes if node]
         with origins.recording(self.origins):
             found = unpick(replay(present, values, [aval.weak for aval in pick(avals, nodes)]), nodes)
-        return [
-            x if x is not None or not aval.dtype.is_inexact else zeros(aval) for x, aval in zip(found, avals)
-        ]
+        return [zeros(a) if x is None and a.dtype.is_inexact else x for x, a in zip(found, avals)]

@@ -56,6 +56,8 @@ def run_backwards(
     flowing, fixed = (select(cotangents, is_carried[len(primals) :]) for select in (pick, omit))
     n, carried, count = len(start), len(start) + len(flowing), len(start) + len(cotangents)
 
+    # Three nested loops. The outermost undoes one step at a time. To reach that step's state it saves states on
+    # the stack, whose step numbers are in `positions`, and between two saved states it skips steps.
     def skip_one(_: UOp, left: UOp, *inputs: UOp) -> list[UOp]:
         return [left > 1, left - 1, *advance(*merge(is_carry, inputs[:n], inputs[n:]))]
 
@@ -65,12 +67,8 @@ def run_backwards(
         steps = _distance_to_next_save(target - here, SLOTS - 1 - top)
         state = while_loop(skip_one, [steps > 0, steps, *(_read(x, top) for x in stacks)], shared)[2:]
         top, here = top + 1, here + steps
-        return [
-            here < target,
-            top,
-            _write(positions, top, here),
-            *(_write(x, top, y) for x, y in zip(stacks, state)),
-        ]
+        saved = [_write(x, top, y) for x, y in zip(stacks, state)]
+        return [here < target, top, _write(positions, top, here), *saved]
 
     def undo_one(_: UOp, target: UOp, top: UOp, positions: UOp, *inputs: UOp) -> list[UOp]:
         stacks, shared = inputs[:n], inputs[count:]

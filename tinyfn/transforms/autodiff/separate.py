@@ -19,7 +19,7 @@ from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.counted_loops import counting, is_counted, repeated
 from tinyfn.transforms.rules import Checkpoint, Linear
 
-# These give the same bits wherever they run, so a recomputed value equals the one that decisions were taken on.
+# The ops worth recomputing. They give the same bits in any kernel, so a comparison comes out as in the forward pass.
 _CHEAP = VIEWS | ELEMENTWISE - TRANSCENDENTAL - {Op.THREEFRY, Op.REM, Op.FMA}
 _MOST_BASES = 4  # A residual that needs more values than this is kept, however small they are.
 
@@ -106,7 +106,7 @@ def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = (
 
 
 def _is_cheap(node: UOp) -> bool:
-    """NumPy rounds these functions of complex numbers in its own way."""
+    """Whether the node may be recomputed. Eager code rounds some complex functions differently, as NumPy does."""
     return node.op in _CHEAP and not (node.op in (Op.MUL, Op.ABS, Op.SQRT) and node.src[0].dtype.is_complex)
 
 
@@ -115,7 +115,7 @@ def _is_small_slice(node: UOp) -> bool:
 
 
 def closed_over(inputs: Sequence[UOp | None], fresh: Sequence[UOp], roots: Sequence[UOp]) -> Body:
-    """The body in which `fresh` stand for `inputs`. Its effects have happened already, so tokens are cut."""
+    """A body that computes `roots`, with the parameters `fresh` for `inputs`. Effects are not run a second time."""
     replacements = {x: new for x, new in zip(inputs, fresh) if x is not None}
     tokens = {x: build.zeros(x) for x in toposort(roots, replacements) if x.dtype is dtypes.token}
     return Body(fresh, substitute(roots, tokens | replacements))
@@ -127,65 +127,52 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
         return _split_while(node, inputs, outputs)
     arg: Nested = node.arg
     rule = arg.rule if isinstance(arg.rule, Checkpoint) else None
-    kept_rule = (
-        {"rule": rule} if node.op is Op.FUNCTION else {}
-    )  # Of a function's rules, only a checkpoint stays.
+    if node.op is Op.FUNCTION:  # Of a function's rules, only a checkpoint stays.
+        arg = arg.but(rule=rule)
     parts = [separated(body, inputs) for body in arg.bodies]
-    primal_params = omit(arg.body.params, inputs)
-    looped = node.op in (Op.SCAN, Op.MAP)
-    passed = [not flag and role is not Role.CARRY for flag, role in zip(inputs, arg.inputs)]
-    passed_params = set(pick(arg.body.params, passed))
     roots = [pick(results, outputs) for results, _ in parts]
-    shared = _invariant(roots[0], parts[0][1], arg) if looped else set()
+    looped = node.op in (Op.SCAN, Op.MAP)
+
+    # Each residual is an input that the linear node can read too, or is hoisted out of the loop, or is stored.
+    readable = [not flag and role is not Role.CARRY for flag, role in zip(inputs, arg.inputs)]
+    readable_params = set(pick(arg.body.params, readable))
+    free = readable_params | (_invariant(roots[0], parts[0][1], arg) if looped else set())
     kept = [
-        _saved(each, linear, rule) if rule else residuals_of(each, linear, passed_params | shared)
+        _saved(each, linear, rule) if rule else residuals_of(each, linear, free)
         for each, (_, linear) in zip(roots, parts)
     ]
-    hoisted = [x for x in kept[0] if x in shared and x not in passed_params]
-    stored = [
-        (b, x) for b, each in enumerate(kept) for x in each if x not in passed_params and x not in shared
-    ]
-    role = Role.SLICE if looped else Role.WHOLE
-
-    # What is hoisted out of the linear loop is computed once, for both loops, so that they see the same bits.
+    hoisted = [x for x in kept[0] if x in free and x not in readable_params]
+    stored = [(b, x) for b, each in enumerate(kept) for x in each if x not in free]  # With its body's number.
+    hoisted_roles = (Role.WHOLE,) * len(hoisted)
+    stored_roles = (Role.SLICE if looped else Role.WHOLE,) * len(stored)
+    # What is hoisted is computed once, for both loops, so that they see the same bits.
     outside = substitute(hoisted, dict(zip(arg.body.params, node.src)))
-    primal_arg = arg.but(
-        bodies=tuple(
-            Body.between(
-                [*primal_params, *hoisted],
-                [*omit(results, outputs), *(x if b == own else build.zeros(x) for b, x in stored)],
-            )
-            for own, (results, _) in enumerate(parts)
-        ),
-        inputs=omit(arg.inputs, inputs) + (Role.WHOLE,) * len(hoisted),
-        outputs=omit(arg.outputs, outputs) + (role,) * len(stored),
-        **kept_rule,
-    )
-    primal = multi_result(primal_arg, [*omit(node.src, inputs), *outside])
-    count = len(primal) - len(stored)
 
     # A checkpoint recomputes from its inputs, and a branch needs its index.
     used = {x for each in kept for x in each}
     taken = [
         flag or (ok and (x in used or rule is not None or (node.op is Op.COND and i == 0)))
-        for i, (x, flag, ok) in enumerate(zip(arg.body.params, inputs, passed))
+        for i, (x, flag, ok) in enumerate(zip(arg.body.params, inputs, readable))
     ]
     common = [*pick(arg.body.params, taken), *hoisted]
     fresh = params([*common, *(x for _, x in stored)])
-    linear_arg = arg.but(
-        bodies=tuple(
-            closed_over([*common, *(x if b == own else None for b, x in stored)], fresh, each)
-            for own, each in enumerate(roots)
-        ),
-        inputs=pick(arg.inputs, taken) + (Role.WHOLE,) * len(hoisted) + (role,) * len(stored),
-        outputs=pick(arg.outputs, outputs),
-        **kept_rule,
-    )
+    primal_bodies, linear_bodies = [], []
+    for own, (results, _) in enumerate(parts):  # A branch gives zeros for the residuals of the others.
+        given = [*omit(results, outputs), *(x if b == own else build.zeros(x) for b, x in stored)]
+        primal_bodies.append(Body.between([*omit(arg.body.params, inputs), *hoisted], given))
+        read = [*common, *(x if b == own else None for b, x in stored)]
+        linear_bodies.append(closed_over(read, fresh, roots[own]))
+
+    in_roles, out_roles = omit(arg.inputs, inputs) + hoisted_roles, omit(arg.outputs, outputs) + stored_roles
+    primal_arg = arg.but(bodies=tuple(primal_bodies), inputs=in_roles, outputs=out_roles)
+    primal = multi_result(primal_arg, [*omit(node.src, inputs), *outside])
+    in_roles, count = pick(arg.inputs, taken) + hoisted_roles + stored_roles, len(primal) - len(stored)
+    linear_arg = arg.but(bodies=tuple(linear_bodies), inputs=in_roles, outputs=pick(arg.outputs, outputs))
     return primal[:count], multi_result(linear_arg, [*pick(node.src, taken), *outside, *primal[count:]])
 
 
 def _split_while(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Sequence[UOp]]:
-    """Nothing can be stacked, so the linear loop repeats the primal one, for as many steps as that took."""
+    """A WHILE has no known length to stack residuals by. So the linear loop repeats the primal steps as well."""
     arg: Nested = node.arg
     body = Body.between(omit(arg.body.params, inputs), omit(separated(arg.body, inputs)[0], outputs))
     primal = arg.but(bodies=(body,), inputs=omit(arg.inputs, inputs), outputs=omit(arg.outputs, outputs))

@@ -40,8 +40,8 @@ def transpose(
 
     The cotangent of a narrow float comes back as float32, so that the caller can add to it before rounding it.
     """
-    terms: dict[UOp, list[UOp]] = defaultdict(list)
-    of_results: dict[UOp, dict[int, UOp]] = defaultdict(dict)
+    terms: dict[UOp, list[UOp]] = defaultdict(list)  # A node's cotangent is their sum.
+    of_results: dict[UOp, dict[int, UOp]] = defaultdict(dict)  # For a node with several results.
     for result, ct in zip(results, cotangents, strict=True):
         if result in linear and ct is not None:
             terms[result].append(build.widened(ct))
@@ -49,10 +49,9 @@ def transpose(
         flags = [source in linear for source in node.src]
         flowing: Tangents
         if node in of_results:
+            incoming = [of_results[node].get(k) for k in range(len(node.arg.results))]
             with origins.inside(node):
-                flowing = _several(
-                    node, flags, [*map(of_results[node].get, range(len(node.arg.results)))], peek
-                )
+                flowing = _transpose_nested(node, flags, incoming, peek)
         elif node not in terms or node.op is Op.PARAM:
             continue
         elif node.op is Op.GET:
@@ -84,7 +83,8 @@ def _not_linear(node: UOp) -> TypeError:
     )
 
 
-def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek | None) -> Tangents:
+def _transpose_nested(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek | None) -> Tangents:
+    """The cotangents of the flagged sources, from a node of the same kind that applies the transposed bodies."""
     if node.op not in NESTED:
         raise _not_linear(node)
     if isinstance(rule := node.arg.rule, Linear):
@@ -98,9 +98,10 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
     arg, steps = in_chunks(node, outputs) if node.op is Op.WHILE else (node.arg, None)
 
     def dtype_of(value: UOp, role: Role) -> DType:
-        """The rows that a scan reads or stacks are summed no further, and may take much memory."""
+        """A cotangent's dtype. A scan's rows are not widened: they are not summed, and may take much memory."""
         return value.dtype if node.op is Op.SCAN and role is Role.SLICE else build.wide(value.dtype)
 
+    # The outputs that are `given` a cotangent. A linear carry always is, since later steps may send it one.
     carried = [flag and role is Role.CARRY for flag, role in zip(outputs, arg.outputs)]
     given = tuple(flag or ct is not None for flag, ct in zip(carried, cotangents))
     given_dtypes = pick(map(dtype_of, arg.body.results, arg.outputs), given)
@@ -121,11 +122,8 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
         pairs = pick(zip(cts, types), wanted)
         return Body(fresh, [build.cast(ct, type.dtype) if ct else build.zeros(type) for ct, type in pairs])
 
-    backward = arg.but(
-        bodies=tuple(body_of(*part) for part in parts),
-        inputs=omit(arg.inputs, inputs) + pick(arg.outputs, given),
-        outputs=pick(roles, wanted),
-    )
+    bodies, in_roles = tuple(body_of(*x) for x in parts), omit(arg.inputs, inputs) + pick(arg.outputs, given)
+    backward = arg.but(bodies=bodies, inputs=in_roles, outputs=pick(roles, wanted))
     if node.op is Op.SCAN:
         backward = backward.but(reverse=not arg.reverse)
     elif arg.rule and not isinstance(arg.rule, Checkpoint):
@@ -133,9 +131,8 @@ def _several(node: UOp, flags: Sequence[bool], cotangents: Tangents, peek: Peek 
     if steps is not None:
         primal_params = omit(arg.body.params, inputs)
         states = [not flag and role is Role.CARRY for flag, role in zip(outputs, arg.outputs)]
-        advance = closed_over(
-            primal_params, params(primal_params), pick(separated(arg.body, inputs)[0], states)
-        )
+        results, _ = separated(arg.body, inputs)
+        advance = closed_over(primal_params, params(primal_params), pick(results, states))
         outgoing = run_backwards(advance, backward, steps, primals, incoming)
     else:
         outgoing = multi_result(backward, [*primals, *incoming])

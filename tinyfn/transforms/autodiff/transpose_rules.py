@@ -20,11 +20,8 @@ def _shrink(ct: UOp, node: UOp, k: int) -> UOp:
     x = node.src[0]
     if not ct.size:
         return build.zeros(x)
-    return build.pad(
-        ct,
-        0,
-        [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)],
-    )
+    gaps = [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)]
+    return build.pad(ct, 0, gaps)
 
 
 def _pad(ct: UOp, node: UOp, k: int) -> UOp:

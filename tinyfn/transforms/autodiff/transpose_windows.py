@@ -17,12 +17,15 @@ from tinyfn.ir.uop import UOp, const
 
 # Up to this many positions along an axis, and in a whole window, each is its own term. They fuse into one pass.
 _UNROLLED_ALONG_AXIS, _UNROLLED_IN_ALL = 8, 27
-# With less, storing the windows' cotangent costs less than the zeros of padding.
+# The windows' size over the array's. Below this, storing their cotangent is cheaper than a padded convolution.
 _OVERLAP_WORTH_CONVOLVING = 4
 
 
 def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:
-    """The array under the windows that end in `node`, and terms of its cotangent, from terms of the node's."""
+    """Transposes the chain of WINDOWs that ends in `node`, whose cotangent is the sum of `terms`.
+
+    Returns the array at the start of the chain, and the terms of its cotangent.
+    """
     windows, x = [node.arg], node.src[0]
     while x.op is Op.WINDOW and x.arg.axis > windows[-1].axis:
         windows.append(x.arg)
@@ -73,19 +76,16 @@ def _shifted_and_added(ct: UOp, window: Window, extent: int) -> UOp:
     terms = []
     for position in range(size):
         low, column = position * dilation, merged(build.shrink_axis(ct, axis + 1, position, 1))
-        terms.append(
-            build.pad_axis(column, 0, axis, low, extent - low - (count - 1) * stride - 1, stride - 1)
-        )
+        high = extent - low - (count - 1) * stride - 1
+        terms.append(build.pad_axis(column, 0, axis, low, high, stride - 1))
     return functools.reduce(UOp.__add__, terms)
 
 
 def _scattered(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
     """Each window is added as a block. The positions of a dilated one are not adjacent, so each is a block."""
-    leading = [
-        window.axis + k + inside
-        for k, window in enumerate(windows)
-        for inside in range(1 + (window.dilation > 1))
-    ]
+    leading: list[int] = []  # The axes of `ct` that count blocks.
+    for k, window in enumerate(windows):
+        leading += [window.axis + k, window.axis + k + 1] if window.dilation > 1 else [window.axis + k]
     batch = tuple([ct.shape[axis] for axis in leading])
     sizes, starts = list(shape), []
     for k, (axis, size, stride, dilation) in enumerate(windows):
@@ -118,10 +118,8 @@ class _Factor(NamedTuple):
         return self._replace(value=value, labels=(*self.labels[:axis], new, *self.labels[axis:]))
 
     def windowed(self) -> _Factor:
-        factor = self
-        for label, inside, size, dilation in sorted(
-            self.windows, key=lambda each: -self.labels.index(each[0])
-        ):
+        factor, last_first = self, sorted(self.windows, key=lambda each: -self.labels.index(each[0]))
+        for label, inside, size, dilation in last_first:
             windows = build.window(factor.value, factor.labels.index(label), size, 1, dilation)
             factor = factor.with_axis_after(label, inside, windows)
         return factor
@@ -133,9 +131,8 @@ def _as_product_with_ones(term: UOp, windows: Sequence[Window]) -> UOp:
     if term.op is not Op.EXPAND or not set(inside).isdisjoint(term.arg.axes):
         return term
     outside = tuple([axis for axis in range(term.ndim) if axis not in inside])
-    sums = build.expand(
-        term.src[0], tuple([term.shape[axis] for axis in outside]), tuple(map(outside.index, term.arg.axes))
-    )
+    shape = tuple([term.shape[axis] for axis in outside])
+    sums = build.expand(term.src[0], shape, tuple(map(outside.index, term.arg.axes)))
     ones = const(1, term.dtype, tuple([window.size for window in windows]))
     return build.contract(sums, ones, outside, inside, tuple(range(term.ndim)))
 
@@ -162,9 +159,9 @@ def _convolved(term: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> 
         first = window.axis + k
         steps = dict(zip(out[first : first + 2], (window.stride, window.dilation)))
         long, short = sorted(steps, key=lambda label: -extents[label])
-        side = int(long in factors[1].labels)
-        factors[side], factors[1 - side], phases = _along_axis(
-            factors[side], factors[1 - side], (long, short), (steps[long], steps[short]), shape[window.axis]
+        signal, kernel = (1, 0) if long in factors[1].labels else (0, 1)
+        factors[signal], factors[kernel], phases = _along_axis(
+            factors[signal], factors[kernel], (long, short), (steps[long], steps[short]), shape[window.axis]
         )
         labels[first : first + 2] = long, _phase(short)
         padded[window.axis] += -shape[window.axis] % phases

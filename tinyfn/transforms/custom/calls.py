@@ -1,4 +1,4 @@
-"""One call of a function with custom derivatives: its rules over pytrees, as rules over nodes."""
+"""Adapts the user's derivative rules, which take pytrees, to the rules of a FUNCTION node, which take nodes."""
 
 from __future__ import annotations
 
@@ -13,15 +13,14 @@ from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
-from tinyfn.ir.args import Callback, Type
+from tinyfn.ir.args import Callback
 from tinyfn.ir.body import Body
 from tinyfn.ir.flags import Flags, merge, omit, pick, unpick
 from tinyfn.ir.nested import Function, multi_result
 from tinyfn.ir.uop import UOp
-from tinyfn.transforms.autodiff.derivatives import zero_tangent
-from tinyfn.transforms.autodiff.forward import Differentiated
+from tinyfn.transforms.autodiff.derivatives import tangent_tree, zero_tangent
 from tinyfn.transforms.custom.traced_rules import Early, Late, RuleTracer, TracedRule, attempt
-from tinyfn.transforms.rules import Linear, Peek, Tangents
+from tinyfn.transforms.rules import Differentiated, Linear, Peek, Tangents
 from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays
 
@@ -32,25 +31,29 @@ class SymbolicZero(ShapeDtypeStruct):
 
 @dataclass
 class Call:
+    """One call of a `custom_jvp` or `custom_vjp` function."""
+
     name: str
     structure: TreeDef  # Of the arguments that are differentiated.
     avals: list[Aval]
     staged: Staged
     tracer: RuleTracer
     from_user: bool
-    is_shared: bool = False  # Its rules depend on types alone, and serve every call with those types.
+    is_shared: bool  # Its rules depend on types alone, and serve every call with those types.
 
-    def checked(self, rule: str, result: Any) -> list[Array]:
-        """A rule's own version of the function's result."""
-        leaves, structure = flatten_arrays(result, f"{self.name}'s {rule}", "result")
-        found = [x._aval._replace(weak=False) for x in leaves]
-        expected = [aval._replace(weak=False) for aval in self.staged.avals]
+    def split(self, pair: Any, rule: str, second: str) -> tuple[list[Array], Any]:
+        """A rule returns the function's result, and then `second`. Gives the checked leaves of one, and the other."""
+        who = f"{self.name}'s {rule}"
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"{who} must return a pair, the result and {second}, but returned {pair!r:.80}.")
+        leaves, structure = flatten_arrays(pair[0], who, "result")
+        found, expected = [x._aval.type for x in leaves], [aval.type for aval in self.staged.avals]
         if structure != self.staged.structure or found != expected:
             raise TypeError(
-                f"{self.name}'s {rule} returned {structure.unflatten(found)}, "
+                f"{who} returned {structure.unflatten(found)}, "
                 f"but the function returns {self.staged.structure.unflatten(expected)}."
             )
-        return leaves
+        return leaves, pair[1]
 
 
 class _Derivatives(NamedTuple):
@@ -66,7 +69,7 @@ def _inexact(avals: Sequence[Aval]) -> list[bool]:
 
 
 def _or_zeros(derivatives: Tangents, avals: Sequence[Aval], flags: Sequence[bool]) -> list[UOp]:
-    return [d or build.zeros(Type(*aval[:2])) for d, aval in pick(zip(derivatives, avals), flags)]
+    return [d or build.zeros(aval.type) for d, aval in pick(zip(derivatives, avals), flags)]
 
 
 class ForwardRule:
@@ -78,43 +81,39 @@ class ForwardRule:
         self._late: dict[Flags, _Derivatives] = {}  # For a shared call, by which tangents there are.
 
     def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
-        """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
+        """Tries to trace the rule early, and returns whether it did. `outer` is as for `attempt`."""
         takes = _inexact(self._call.avals)
         # Which of several tangents are zero is not known yet, and a rule with symbolic zeros would see that.
-        if outer is not None and (not self._symbolic or sum(takes) == 1):
+        if not self._symbolic or sum(takes) == 1:
             self._traced = attempt(rule, arguments, outer, functools.partial(self._trace, takes))
         if self._traced is None:
             self._jvp = as_of_now(self._jvp, is_rule=True)
         return self._traced is not None
 
     def _trace(self, takes: Sequence[bool], when: Early | Late) -> _Derivatives:
-        call, count = self._call, len(self._call.avals)
-        who, gives = f"{call.name}'s jvp rule", list[bool]()
+        call, staged, count = self._call, self._call.staged, len(self._call.avals)
+        gives: list[bool] = []
 
         def run(*tracers: Array) -> list[Array]:
             zero = SymbolicZero._of if self._symbolic else zero_tangent
-            given = [zero(a) if d is None else d for d, a in zip(unpick(tracers[count:], takes), call.avals)]
-            pair = self._jvp(call.structure.unflatten(tracers[:count]), call.structure.unflatten(given))
-            result, derivative = _pair(pair, who, "the result and its tangent")
-            outputs = call.checked("jvp rule", result)
-            found = _derivatives(who, derivative, call.staged.structure, call.staged.avals)
+            tangents = tangent_tree(unpick(tracers[count:], takes), call.avals, call.structure, zero)
+            pair = self._jvp(call.structure.unflatten(tracers[:count]), tangents)
+            outputs, derivative = call.split(pair, "jvp rule", "its tangent")
+            found = _derivatives(f"{call.name}'s jvp rule", derivative, staged.structure, staged.avals)
             gives.extend(d is not None for d in found)
             return [*outputs, *(d for d in found if d is not None)]
 
-        return _Derivatives(
-            call.tracer.trace(run, [*call.avals, *pick(call.avals, takes)], when), takes, gives
-        )
+        rule = call.tracer.trace(run, [*call.avals, *pick(call.avals, takes)], when)
+        return _Derivatives(rule, takes, gives)
 
     def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
         call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
-        late = Late([*src[:count], *filter(None, tangents), *src[count:]], peek)
+        primals, captured = src[:count], src[count:]
         flags, traces = tuple(map(bool, tangents)), self._late if call.is_shared else {}
-        rule, takes, gives = (
-            self._traced or traces.get(flags) or traces.setdefault(flags, self._trace(flags, late))
-        )
-        nodes, token = call.tracer.apply(
-            rule, [*src[:count], *_or_zeros(tangents, call.avals, takes)], src[count:]
-        )
+        if self._traced is None and flags not in traces:
+            traces[flags] = self._trace(flags, Late([*primals, *filter(None, tangents), *captured], peek))
+        rule, takes, gives = self._traced or traces[flags]
+        nodes, token = call.tracer.apply(rule, [*primals, *_or_zeros(tangents, call.avals, takes)], captured)
         return nodes[:end] + token, unpick(nodes[end:], gives) + [None] * len(token)
 
 
@@ -123,9 +122,9 @@ class _ForwardPass(NamedTuple):
 
     rule: TracedRule
     structure: TreeDef  # Of the residuals.
-    is_traced: list[bool]
-    avals: list[Aval]
-    others: list[Any]
+    is_traced: list[bool]  # For each leaf of the residuals.
+    avals: list[Aval]  # Of the traced leaves.
+    others: list[Any]  # The other leaves, which the backward rule gets as they are.
 
 
 class ReverseRule:
@@ -137,16 +136,13 @@ class ReverseRule:
         self._second: _Derivatives | None = None
 
     def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
-        """Traces the rule now, if a derivative needs it that is inside `outer` others. Returns whether it did."""
-        if outer is not None:
-            self._first = attempt(rule, arguments, outer, self._trace_forward)
-            if self._first is not None:
-                takes = _inexact(self._call.staged.avals)
-                self._second = attempt(
-                    rule, (), outer, functools.partial(self._trace_backward, self._first, takes)
-                )
+        """Tries to trace both halves early, and returns whether the first was. `outer` is as for `attempt`."""
+        self._first = attempt(rule, arguments, outer, self._trace_forward)
         if self._first is None:
             self._forward = as_of_now(self._forward, is_rule=True)
+        else:
+            trace = functools.partial(self._trace_backward, self._first, _inexact(self._call.staged.avals))
+            self._second = attempt(rule, (), outer, trace)
         if self._second is None:
             self._backward = as_of_now(self._backward, is_rule=True)
         return self._first is not None
@@ -156,14 +152,12 @@ class ReverseRule:
 
         def run(*tracers: Array) -> list[Array]:
             pair = self._forward(*call.structure.unflatten(tracers))
-            result, residuals = _pair(pair, f"{call.name}'s forward rule", "the result and the residuals")
+            outputs, residuals = call.split(pair, "forward rule", "the residuals")
             leaves, structure = flatten_sorted(residuals)
             is_traced = [isinstance(x, Tracer) for x in leaves]
-            traced = pick(leaves, is_traced)
-            saved.extend(
-                [structure, is_traced, [x._aval for x in traced], [*map(copied, omit(leaves, is_traced))]]
-            )
-            return [*call.checked("forward rule", result), *traced]
+            traced, others = pick(leaves, is_traced), [copied(x) for x in omit(leaves, is_traced)]
+            saved.extend([structure, is_traced, [x._aval for x in traced], others])
+            return [*outputs, *traced]
 
         return _ForwardPass(call.tracer.trace(run, call.avals, when, adds_effects=True), *saved)
 
@@ -173,10 +167,8 @@ class ReverseRule:
 
         def run(*tracers: Array) -> list[Array]:
             residuals = first.structure.unflatten(merge(first.is_traced, tracers[:kept], first.others))
-            given = [
-                zero_tangent(a) if ct is None else ct for ct, a in zip(unpick(tracers[kept:], takes), results)
-            ]
-            outgoing = self._backward(residuals, call.staged.structure.unflatten(given))
+            cotangent = tangent_tree(unpick(tracers[kept:], takes), results, call.staged.structure)
+            outgoing = self._backward(residuals, cotangent)
             outgoing = tuple(outgoing) if isinstance(outgoing, list) else outgoing
             found = _derivatives(f"{call.name}'s backward rule", outgoing, call.structure, call.avals)
             gives.extend(ct is not None for ct in found)
@@ -185,6 +177,7 @@ class ReverseRule:
         return _Derivatives(call.tracer.trace(run, [*first.avals, *pick(results, takes)], when), takes, gives)
 
     def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
+        """The tangents come from a linear FUNCTION whose transpose is the backward rule, and whose body raises."""
         call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
         first = self._first or self._trace_forward(Late(src, peek))
         nodes, token = call.tracer.apply(first.rule, src[:count], src[count:])
@@ -196,57 +189,41 @@ class ReverseRule:
             late = Late([*residuals, *filter(None, incoming), *captured], peek)
             rule, takes, gives = self._second or self._trace_backward(first, list(map(bool, incoming)), late)
             inputs = [*residuals, *_or_zeros(incoming, call.staged.avals, takes)]
-            return [
-                *pick(unpick(call.tracer.apply(rule, inputs, captured, ordered=False)[0], gives), tangents)
-            ]
+            found, _ = call.tracer.apply(rule, inputs, captured, ordered=False)
+            return list(pick(unpick(found, gives), tangents))
 
         sources = [*given, *nodes[end:], *src[count:]]
-        unavailable = Callback(
-            functools.partial(_no_forward_mode, call.name), tuple(x.type for x in pick(nodes[:end], inexact))
-        )
+        types = tuple(x.type for x in pick(nodes[:end], inexact))
+        unavailable = Callback(functools.partial(_no_forward_mode, call.name), types)
         body = Body.of(lambda *xs: multi_result(unavailable, xs[: len(given)]), sources)
-        outgoing = multi_result(
-            Function.of(body, rule=Linear(len(given), transposed, call.from_user)), sources
-        )
-        return nodes[:end] + token, unpick(outgoing, inexact) + [None] * len(token)
+        linear = Function.of(body, rule=Linear(len(given), transposed, call.from_user))
+        return nodes[:end] + token, unpick(multi_result(linear, sources), inexact) + [None] * len(token)
 
 
 def _no_forward_mode(name: str, *operands: Any) -> NoReturn:
-    raise TypeError(
-        f"{name} has only a reverse rule, so it has no forward-mode derivative. Add one with defjvp."
-    )
-
-
-def _pair(value: Any, who: str, what: str) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"{who} must return a pair, {what}, but returned {value!r:.80}.")
-    return value[0], value[1]
+    advice = "Add one with defjvp."
+    raise TypeError(f"{name} has only a reverse rule, so it has no forward-mode derivative. {advice}")
 
 
 def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval]) -> list[Array | None]:
     """The tangents or cotangents that a rule returned. None in place of any subtree stands for zeros."""
     leaves, outline = flatten(tree, lambda x: x is None)
     try:
-        subtrees: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+        # For each leaf of `tree`: the number of the value that it belongs to, or a subtree of such numbers.
+        numbers: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+        fits = all(x is None or number is None or type(number) is int for x, number in zip(leaves, numbers))
     except ValueError:
-        subtrees = None
-    if subtrees is None or any(
-        x is not None and type(s) is not int for x, s in zip(leaves, subtrees) if s is not None
-    ):
+        fits = False
+    if not fits:
         raise TypeError(f"{who} returned the structure {flatten(tree)[1]}, but must return {structure}.")
     found: list[Array | None] = [None] * len(avals)
-    for leaf, number in zip(leaves, subtrees):
-        if (
-            leaf is None
-            or number is None
-            or isinstance(leaf, SymbolicZero)
-            or getattr(leaf, "dtype", None) == float0
-        ):
+    for leaf, number in zip(leaves, numbers):
+        is_zero = leaf is None or isinstance(leaf, SymbolicZero) or getattr(leaf, "dtype", None) == float0
+        if is_zero or number is None:
             continue
         d, aval = as_array(leaf, who), avals[number]
         if d.shape != aval.shape:
-            raise TypeError(
-                f"{who} returned {d._aval} as {leaf_names(structure, 'derivative')[number]} of {aval}."
-            )
+            name = leaf_names(structure, "derivative")[number]
+            raise TypeError(f"{who} returned {d._aval} as {name} of {aval}.")
         found[number] = convert(d, aval.dtype) if aval.dtype.is_inexact else None
     return found

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
@@ -20,14 +18,12 @@ def closure_convert(fun: AnyFunction, *example_args: Any) -> tuple[AnyFunction, 
     leaves, structure = flatten_arrays(example_args, "closure_convert", "arguments")
     staged = stage("closure_convert", fun, structure, [x._aval for x in leaves])
     traced = [isinstance(x, Tracer) for x in staged.captured]
-    constants, types = omit(staged.captured, traced), [x._aval[:2] for x in leaves]
+    constants, types = omit(staged.captured, traced), [x._aval.type for x in leaves]
 
     def converted(*args: Any) -> Any:
         arrays = flatten_arrays(args, "closure_convert", "arguments")[0]
-        if (
-            len(args) != structure.num_children + sum(traced)
-            or [x._aval[:2] for x in arrays[: len(leaves)]] != types
-        ):
+        found = [x._aval.type for x in arrays[: len(leaves)]]
+        if len(args) != structure.num_children + sum(traced) or found != types:
             raise TypeError(
                 f"closure_convert: the arguments must be like the examples, {[x._aval for x in leaves]}, "
                 f"followed by the {sum(traced)} values that were closed over."
@@ -36,10 +32,6 @@ def closure_convert(fun: AnyFunction, *example_args: Any) -> tuple[AnyFunction, 
         return staged._replace(captured=captured).apply(arrays[: len(leaves)])
 
     return converted, list(pick(staged.captured, traced))
-
-
-def _call_with(converted: AnyFunction, values: Sequence[Array], cotangent: Any) -> Any:
-    return converted(cotangent, *values)
 
 
 def custom_gradient(fun: AnyFunction) -> AnyFunction:
@@ -55,17 +47,14 @@ def custom_gradient(fun: AnyFunction) -> AnyFunction:
 
         def cotangents(cotangent: Any) -> tuple[Any, ...]:
             found = rule(cotangent)
-            wrapped = isinstance(found, tuple | list) and (
-                len(args) > 1 or not isinstance(args[0], tuple | list)
-            )
-            return tuple(found) if wrapped else (found,)
+            # For a function of one tuple or list, a sequence is that argument's cotangent.
+            is_per_argument = len(args) != 1 or not isinstance(args[0], tuple | list)
+            return tuple(found) if isinstance(found, tuple | list) and is_per_argument else (found,)
 
         leaves, structure = flatten_arrays(result, "custom_gradient", "result")
-        example = structure.unflatten(
-            [x if x._aval.dtype.is_inexact else zero_tangent(x._aval) for x in leaves]
-        )
-        converted, values = closure_convert(cotangents, example)
-        return result, Partial(functools.partial(_call_with, converted), values)
+        example = [x if x._aval.dtype.is_inexact else zero_tangent(x._aval) for x in leaves]
+        converted, values = closure_convert(cotangents, structure.unflatten(example))
+        return result, Partial(lambda values, cotangent: converted(cotangent, *values), values)
 
     function.defvjp(forward, lambda pull, cotangent: pull(cotangent))
     return function

@@ -22,51 +22,35 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.body import cached_property
 from tinyfn.ir.passes.strip import is_plain
 from tinyfn.ir.uop import UOp
+from tinyfn.transforms import staging
 from tinyfn.transforms.autodiff.forward import instantiate
 from tinyfn.transforms.autodiff.replication import scope_for_rules, with_whole_cotangents
 from tinyfn.transforms.custom.calls import Call, ForwardRule, ReverseRule
-from tinyfn.transforms.custom.traced_rules import (
-    Early,
-    Late,
-    RuleTracer,
-    TracedRule,
-    attempt,
-    is_library_rule,
-)
+from tinyfn.transforms.custom.traced_rules import Early, Late, RuleTracer, TracedRule, attempt
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
 from tinyfn.transforms.snapshots import as_of_now
-from tinyfn.transforms.staging import (
-    AnyFunction,
-    Staged,
-    flatten_arrays,
-    positional_names,
-    positions,
-    stage,
-    with_replaced,
-    wraps,
-)
+from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays, stage, with_replaced, wraps
 
-_MOST_RECENT = 16
+_MOST_RECENT = 16  # How many signatures of one library function keep their traces.
+
+
+def _is_library_rule(rule: AnyFunction) -> bool:
+    """Whether `rule` is one of tinyfn's own, and reads nothing but its arguments. It can be traced at any time."""
+    return getattr(rule, "__closure__", True) is None and rule.__module__.startswith("tinyfn.")
 
 
 def _signature_of(
     functions: Sequence[AnyFunction], leaves: Sequence[Array], structure: TreeDef, constants: Sequence[Any]
 ) -> Hashable:
-    """All that a call's traces depend on. None if they may also read the user's variables, or an argument's value."""
+    """A key under which calls share their traces. None if those may read the user's variables, or a value."""
     top = stack.top
     if top is None or top.stager is None or top.stager.peek or top.origins.complete or scope.now:
         return None
     is_own = all(is_library(x) for x in functions)
     if not is_own or not all(type(x) is Tracer for x in leaves) or not is_plain(tuple(constants)):
         return None
-    return (
-        structure,
-        repr(constants),
-        settings.for_tracing,
-        top.derivatives,
-        top.rules,
-        *(x._aval for x in leaves),
-    )
+    avals = tuple([x._aval for x in leaves])
+    return structure, avals, repr(constants), settings.for_tracing, top.derivatives, top.rules
 
 
 class _CustomFunction:
@@ -75,9 +59,9 @@ class _CustomFunction:
     ) -> None:
         wraps(fun)(self)
         self.fun = fun
-        named = [positional_names(fun).index(name) for name in nondiff_argnames]
+        named = [staging.positional_names(fun).index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
-        self._jvp: tuple[AnyFunction, bool] | None = None
+        self._jvp: AnyFunction | None = None
         self._vjp: tuple[AnyFunction, AnyFunction] | None = None
         self._recent: dict[Hashable, tuple[Staged, Custom]] = {}  # Traces that equal calls can share.
 
@@ -90,7 +74,7 @@ class _CustomFunction:
 
     def defjvp(self, jvp: AnyFunction, symbolic_zeros: bool = False) -> AnyFunction:
         """Sets the forward rule: `jvp(*nondiff_args, primals, tangents)` gives the result and its tangent."""
-        self._jvp = jvp, symbolic_zeros
+        self._jvp, self._symbolic_zeros = jvp, symbolic_zeros
         return jvp
 
     def defjvps(self, *jvps: AnyFunction | None) -> None:
@@ -100,9 +84,8 @@ class _CustomFunction:
 
         def total(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
-            terms = [
-                flatten(jvp(d, result, *primals))[0] for jvp, d in zip(jvps, tangents, strict=True) if jvp
-            ]
+            pairs = zip(jvps, tangents, strict=True)
+            terms = [flatten(jvp(d, result, *primals))[0] for jvp, d in pairs if jvp]
             sums = [sum(each[1:], each[0]) for each in zip(*terms)]
             return result, flatten(result)[1].unflatten(sums) if terms else None
 
@@ -125,36 +108,39 @@ class _CustomFunction:
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             if any(key in kwargs for key in bound.kwargs):
-                raise TypeError(
-                    f"{name} cannot take {', '.join(bound.kwargs)}: its rules get arguments by position."
-                )
+                keywords = ", ".join(bound.kwargs)
+                raise TypeError(f"{name} cannot take {keywords}: its rules get arguments by position.")
             args = bound.args
-        fixed = positions(self.nondiff_argnums, len(args), "nondiff_argnums")
+        fixed = staging.positions(self.nondiff_argnums, len(args), "nondiff_argnums")
         numbers = [n for n in range(len(args)) if n not in fixed]
         leaves, structure = flatten_arrays(tuple([args[n] for n in numbers]), name, "arguments")
         function = with_replaced(self.fun, args, {}, numbers)
         if owner(leaves) is None:
             return function(*structure.unflatten(leaves))
         avals, constants = [x._aval for x in leaves], [args[n] for n in fixed]
-        rules = [*(self._jvp or ())[:1], *(self._vjp or ())]
+        rules = [rule for rule in (self._jvp, *(self._vjp or ())) if rule]
         signature = _signature_of([self.fun, *rules], leaves, structure, constants)
         if found := self._recent.get(signature):
-            return found[0].apply(leaves, found[1])
+            staged, custom = found
+            return staged.apply(leaves, custom)
         staged = stage(type(self).__name__, function, structure, avals, lambda number: known(leaves[number]))
-        from_user = not all(map(is_library_rule, rules)) or any(map(callable, flatten(constants)[0]))
+        from_user = not all(map(_is_library_rule, rules)) or any(map(callable, flatten(constants)[0]))
         tracer = RuleTracer(self.fun, staged, scope_for_rules(staged.body))
         call = Call(name, structure, avals, staged, tracer, from_user, is_shared=signature is not None)
-        forward = self._jvp and ForwardRule(call, functools.partial(self._jvp[0], *constants), self._jvp[1])
-        reverse = self._vjp and ReverseRule(
-            call, with_replaced(self._vjp[0], args, {}, numbers), functools.partial(self._vjp[1], *constants)
-        )
+        forward = reverse = None
+        if self._jvp:
+            forward = ForwardRule(call, functools.partial(self._jvp, *constants), self._symbolic_zeros)
+        if self._vjp:
+            fwd = with_replaced(self._vjp[0], args, {}, numbers)
+            reverse = ReverseRule(call, fwd, functools.partial(self._vjp[1], *constants))
         is_ready = not from_user or self._prepare(forward, reverse, leaves)
         staged = tracer.staged
         whole = with_whole_cotangents(reverse, staged.body) if reverse else None
         result = staged.apply(leaves, custom := Custom(len(leaves), forward, whole, from_user))
         if signature and is_ready and not staged.captured:
             self._recent = dict([*self._recent.items(), (signature, (staged, custom))][-_MOST_RECENT:])
-        # Directly under a derivative, the tangents exist, and the rule need not wait for them.
+        # A rule could not be traced early. Directly under a derivative the tangents exist already, so asking for
+        # one traces the rule now, before the user's variables change.
         if not is_ready:
             for x in flatten(result)[0]:
                 if isinstance(x, Tracer):
@@ -166,10 +152,10 @@ class _CustomFunction:
         modes = stack.top.derivatives if stack.top else ()
         used = [(reverse or forward) if is_reverse else (forward or reverse) for is_reverse in modes]
         is_ready = True
-        for rule, given in ((forward, self._jvp), (reverse, self._vjp)):
+        for rule, given in ((forward, self._jvp), (reverse, self._vjp and self._vjp[0])):
             if rule and given:
                 outer = max((k for k, each in enumerate(used) if each is rule), default=None)
-                is_ready &= rule.prepare(given[0], leaves, outer) or outer is None
+                is_ready &= rule.prepare(given, leaves, outer) or outer is None
         return is_ready
 
 
@@ -209,4 +195,4 @@ def linear_call(fun: AnyFunction, transpose: AnyFunction, residuals: Any, linear
         rule = early or trace(late, Late([*inputs, *captured], peek))
         return [*tracer.apply(rule, inputs, captured, ordered=False)[0]]
 
-    return tracer.staged.apply(leaves, Linear(count, transposed, not is_library_rule(transpose)))
+    return tracer.staged.apply(leaves, Linear(count, transposed, not _is_library_rule(transpose)))

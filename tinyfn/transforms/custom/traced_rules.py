@@ -17,7 +17,7 @@ from tinyfn.core.array import Array, Aval
 from tinyfn.core.devices.mesh import Scope, in_scope
 from tinyfn.core.trace import TOKEN, Trace, Tracer, known, only_differentiating, stack
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import External, Type
+from tinyfn.ir.args import External
 from tinyfn.ir.body import Body, params
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
@@ -33,6 +33,8 @@ class _TooEarly(BaseException):
 
 @dataclass(frozen=True, eq=False)
 class _Holder:
+    """Lets a node refer to an array, which cannot be hashed."""
+
     array: Array
 
 
@@ -40,7 +42,7 @@ class Early(NamedTuple):
     """Tracing at the call, where the values of the rule's first inputs may be known."""
 
     values: Sequence[Array]
-    derivatives: tuple[bool, ...]  # Those that will differentiate what the rule computes.
+    derivatives: tuple[bool, ...]  # As in `Trace.derivatives`: those that will differentiate the rule itself.
     rules: tuple[tuple[Any, int], ...]  # As in `Trace.rules`.
 
 
@@ -53,22 +55,21 @@ class Late(NamedTuple):
 
 class TracedRule(NamedTuple):
     body: Body  # From the rule's inputs and then `closed_over`, to its results and then its last effect.
-    # The position among the call's captured values, or a node for any other value.
+    # For each value that the rule closed over: its position among the call's captured values, or else a node for it.
     closed_over: list[int | UOp]
     has_effects: bool
 
 
-def is_library_rule(rule: AnyFunction) -> bool:
-    """Whether `rule` is one of tinyfn's own, and reads nothing but its arguments. It can be traced at any time."""
-    return getattr(rule, "__closure__", True) is None and rule.__module__.startswith("tinyfn.")
+def attempt(
+    rule: AnyFunction, values: Sequence[Array], outer: int | None, trace: Callable[[Early], T]
+) -> T | None:
+    """Traces `rule` early, by calling `trace`. Returns None if that fails, or if `outer` is None.
 
-
-def attempt(rule: AnyFunction, values: Sequence[Array], outer: int, trace: Callable[[Early], T]) -> T | None:
-    """`trace` of an early tracing of `rule`, under the `outer` outermost derivatives. None if that fails.
-
+    `outer` counts the open derivatives outside the one that needs the rule, and is None if none needs it.
     An error is not raised here, since the rule may never be needed. If it is, the late tracing raises.
     """
-    assert stack.top is not None
+    if outer is None or stack.top is None:
+        return None
     code = getattr(rule, "__code__", type(rule))
     # A rule that calls its own function is traced again, for one derivative fewer each time. One that takes a
     # derivative of its own on the way would go round for ever, so it is left for late tracing.
@@ -81,7 +82,7 @@ def attempt(rule: AnyFunction, values: Sequence[Array], outer: int, trace: Calla
 
 
 class RuleTracer:
-    """Traces the rules of one call. What the function captured is among its node's sources, for them to use too."""
+    """Traces the rules of one call. They share the function's captured values, which are sources of its node."""
 
     def __init__(self, function: AnyFunction, staged: Staged, scope: Scope) -> None:
         self._function, self._staged, self._scope = function, staged, scope
@@ -91,18 +92,14 @@ class RuleTracer:
     def staged(self) -> Staged:
         """The function. It also takes the traced values that only its rules closed over, and passes on effects."""
         body, extra = self._staged.body, self._captured[len(self._staged.captured) :]
-        unused = params([Type(*x._aval[:2]) for x in extra], first=len(body.params))
+        unused = params([x._aval.type for x in extra], first=len(body.params))
         results = [*body.results, *(x for x in unused if x.dtype is dtypes.token)]
         return self._staged._replace(body=Body([*body.params, *unused], results), captured=self._captured)
 
     def trace(
-        self,
-        rule: Callable[..., Sequence[Array]],
-        avals: Sequence[Aval],
-        when: Early | Late,
-        adds_effects: bool = False,
+        self, rule: AnyFunction, avals: Sequence[Aval], when: Early | Late, adds_effects: bool = False
     ) -> TracedRule:
-        """`rule` takes an array for each of `avals`.
+        """`rule` takes an array for each of `avals`, and returns a list of arrays.
 
         With `adds_effects`, an early rule's effects are the call's, and so happen even if no result is used. That
         does not suit a rule that has tangents, as reverse mode never computes those.
@@ -124,10 +121,9 @@ class RuleTracer:
             results = trace.finish(rule(*tracers))
         closed_over: list[int | UOp] = []
         for param, array in zip(trace.params[len(avals) :], trace.captured):
-            joins_call = isinstance(when, Early) and (
-                adds_effects if array is TOKEN else isinstance(array, Tracer)
-            )
-            if param not in places and joins_call:
+            # While the call's node is still to be made, what only the rule closed over can become a source of it.
+            joins_call = adds_effects if array is TOKEN else isinstance(array, Tracer)
+            if param not in places and joins_call and isinstance(when, Early):
                 places[param] = len(self._captured)
                 self._captured.append(array)
             closed_over.append(places[param] if param in places else _from_outside(param, array))

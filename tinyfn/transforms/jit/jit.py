@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tinyfn.backends import timeline
@@ -33,20 +32,22 @@ from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
 from tinyfn.transforms.jit.trace_cache import Traces, traces_of
-from tinyfn.transforms.staging import Staged, argument_names, eval_shape, stage, wraps
+from tinyfn.transforms.staging import AnyFunction, Staged, argument_names, eval_shape, stage_call, wraps
 
 
 class _Entry:
     """A function traced for one signature."""
 
     def __init__(self, staged: Staged, table: Origins | None) -> None:
+        # An entry that closed over traced values is good only while their traces are open.
         self.tracers = [x for x in staged.captured if type(x) is Tracer]
-        # Its own handles, so that deleting or donating a captured array does not break later calls.
+        # The entry has its own handles, so that deleting or donating a captured array does not break later calls.
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
         self.origins = table  # The user's lines, if a debugging tool was on.
-        self.compiled: dict[Hashable, driver.Compiled] = {}
+        self.compiled: dict[_Variant, driver.Compiled] = {}
         self.calls = 0
-        # Custom rules were traced for the derivatives that were open. Under others, the function is traced again.
+        # The user's custom rules were traced for the derivatives that were open then. Under other derivatives the
+        # function is traced again, and those entries are kept in `under_others`.
         self.derivatives = stack.top.derivatives if stack.top else ()
         self.under_others: dict[tuple[bool, ...], _Entry] = {}
         self.shortcuts: dict[driver.OnHost, Shortcut] = {}
@@ -57,6 +58,8 @@ class _Entry:
 
 # The settings and the scope of a recent call, and the shortcut for its signature.
 _Recent = tuple[Any, Any, Shortcut]
+# What one trace is compiled anew for: where the operands are, which are donated, and the seconds of autotuning.
+_Variant = tuple[driver.Placement, tuple[int, ...], float]
 _CALLS_BEFORE_SHORTCUT = 3
 # Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
 _ALL: set[weakref.ref[Jitted]] = set()
@@ -98,9 +101,10 @@ class Jitted:
             raise
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The general path: finds or makes a trace for the signature, and then code for the operands' devices."""
         if settings.disable_jit:
             return self._fun(*args, **kwargs)
-        function, fixed = self._fun, None
+        function, fixed = self._fun, ()
         if not self._static.is_empty:
             function, fixed, args, kwargs = self._without_static(args, kwargs)
         arrays, structure = flatten((args, kwargs))
@@ -109,62 +113,52 @@ class Jitted:
                 arrays = self._as_arrays(arrays, args, kwargs)
                 break
         modes = (*settings.for_tracing, Tools.used and call_sites.needs_lines())
-        key: Signature = (structure, fixed, modes, scope.now, *[x._aval for x in arrays])
+        avals = tuple([x._aval for x in arrays])
+        key = (structure, avals, fixed, modes, scope.now)
         entry = self._entries.get(key)
-        if stack.top is not None:
+        if stack.top is not None:  # Inside another transform, the call becomes a FUNCTION node.
             if entry is not None and not entry.suits(stack.top.derivatives):
                 entry = entry.under_others.get(stack.top.derivatives)
             if entry is None or not all(x._trace.is_open for x in entry.tracers):
-                entry = self._trace(function, key, args, kwargs)
+                entry = self._trace(function, Signature(*key))
             with origins.recording(entry.origins.copy() if entry.origins else origins.active.table):
                 return entry.staged.apply(arrays)
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
-        compiled = None
-        if entry is not None and not entry.tracers:
-            compiled = entry.compiled.get(
-                (driver.placement_of(arrays + entry.staged.captured), donated, self._tuning)
-            )
-        if entry is None or compiled is None:
+        if entry is None or entry.tracers:
             with collecting_rarely():
-                entry = self._trace(function, key, args, kwargs) if entry is None or entry.tracers else entry
-                where = driver.placement_of(arrays + entry.staged.captured)
-                compiled = entry.compiled[where, donated, self._tuning] = self._compile(
-                    entry, where, donated, args, kwargs
-                )
-        _, captured, outline, avals = entry.staged
+                entry = self._trace(function, Signature(*key))
+        operands = arrays + entry.staged.captured
+        variant = (driver.placement_of(operands), donated, self._tuning)
+        if (compiled := entry.compiled.get(variant)) is None:
+            compiled = entry.compiled[variant] = self._compile(entry, variant, args, kwargs)
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
             if compiled not in entry.shortcuts:
-                entry.shortcuts[compiled] = shortcut(structure, key[4:], entry.staged, compiled.native)
+                entry.shortcuts[compiled] = shortcut(structure, avals, entry.staged, compiled.native)
             self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
-        return outline.unflatten(map(Array, avals, compiled(arrays + captured)))
+        return entry.staged.structure.unflatten(map(Array, entry.staged.avals, compiled(operands)))
 
-    def _trace(self, function: Callable[..., Any], key: Signature, args: Any, kwargs: Any) -> _Entry:
+    def _trace(self, function: AnyFunction, key: Signature) -> _Entry:
         if settings.explain_cache_misses and key not in self._entries:
-            explain_tracing(self._fun, list(self._entries), key)
-        call = wraps(self._fun)(lambda args, kwargs: function(*args, **kwargs))
+            explain_tracing(self._fun, [Signature(*each) for each in list(self._entries)], key)
+        function = function if function is self._fun else wraps(self._fun)(function)
         table = Origins(complete=True) if call_sites.needs_lines() else None
-        with (
-            timeline.on_host("trace", f"trace {self}"),
-            origins.recording(table or origins.active.table),
-        ):
-            entry = _Entry(stage("jit", call, key[0], key[4:]), table)
+        with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
+            entry = _Entry(stage_call("jit", function, key.structure, key.avals), table)
         if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry
         else:
             holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
-            self._traces.add(key, entry, weakly_held(key[1]), holds_python)
+            self._traces.add(key, entry, weakly_held(key.static), holds_python)
         return entry
 
-    def _compile(
-        self, entry: _Entry, where: driver.Placement, donated: tuple[int, ...], args: Any, kwargs: Any
-    ) -> driver.Compiled:
+    def _compile(self, entry: _Entry, variant: _Variant, args: Any, kwargs: Any) -> driver.Compiled:
         if settings.explain_cache_misses and entry.compiled:
             names = argument_names(self._fun, args, kwargs)
-            explain_compiling(self._fun, [*entry.compiled][-1], (where, donated, self._tuning), names)
-        with self._naming_arguments(args, kwargs), logged_compilation(repr(self)):
-            options = options_for(entry.staged.body, entry.origins, where, donated, self._tuning)
-            return driver.compile_body(entry.staged.body, where, options)
+            explain_compiling(self._fun, [*entry.compiled][-1], variant, names)
+        with collecting_rarely(), self._naming_arguments(args, kwargs), logged_compilation(repr(self)):
+            options = options_for(entry.staged.body, entry.origins, *variant)
+            return driver.compile_body(entry.staged.body, variant[0], options)
 
     @contextlib.contextmanager
     def _naming_arguments(self, args: Any, kwargs: Any) -> Iterator[None]:
@@ -181,7 +175,7 @@ class Jitted:
         with self._naming_arguments(rest, named):
             return Lowered(traced, self._donated_leaves(rest, named), self._tuning, repr(self))
 
-    def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Hashable, Any, Any]:
+    def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
         """The function with its static arguments bound, their key, and the arguments with None in their place."""
         by_number, by_name = self._static.within(args, kwargs)
         key = []
@@ -249,10 +243,8 @@ def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any
     )
 
 
-def _with_shardings(
-    fun: Callable[..., Any], static: Selection, inputs: Any, outputs: Any
-) -> Callable[..., Any]:
-    """`inputs` is a prefix of the positional arguments that are not static."""
+def _with_shardings(fun: AnyFunction, static: Selection, inputs: Any, outputs: Any) -> AnyFunction:
+    """`fun` with sharding constraints. `inputs` is a prefix of the positional arguments that are not static."""
 
     @wraps(fun)
     def laid_out(*args: Any, **kwargs: Any) -> Any:
@@ -287,29 +279,21 @@ def jit(
     be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
     positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
     anything: every argument is kept, and the compiler decides which inner `jit`s to inline.
-    `autotune` times other schedules for each
-    kernel when the function is compiled, for 30 seconds at most or for as many as it gives.
+    `autotune` times other schedules for each kernel, for 30 seconds at most or for as many as it gives.
     """
-    if fun is None:
-        return functools.partial(
-            jit,
-            in_shardings=in_shardings,
-            out_shardings=out_shardings,
-            static_argnums=static_argnums,
-            static_argnames=static_argnames,
-            donate_argnums=donate_argnums,
-            donate_argnames=donate_argnames,
-            autotune=autotune,
-        )
-    static = Selection("static", fun, static_argnums, static_argnames)
-    donated = Selection("donate", fun, donate_argnums, donate_argnames)
-    if both := static.numbers & donated.numbers or static.names & donated.names:
-        raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
-    if in_shardings is not None or out_shardings is not None:
-        fun = _with_shardings(fun, static, in_shardings, out_shardings)
     if not (isinstance(autotune, int | float) and autotune >= 0):
         raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
-    return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
+
+    def decorate(fun: AnyFunction) -> Jitted:
+        static = Selection("static", fun, static_argnums, static_argnames)
+        donated = Selection("donate", fun, donate_argnums, donate_argnames)
+        if both := static.numbers & donated.numbers or static.names & donated.names:
+            raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
+        if in_shardings is not None or out_shardings is not None:
+            fun = _with_shardings(fun, static, in_shardings, out_shardings)
+        return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
+
+    return decorate if fun is None else decorate(fun)
 
 
 def clear_caches() -> None:

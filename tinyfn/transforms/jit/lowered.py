@@ -26,7 +26,7 @@ from tinyfn.lower.analysis import cost_of
 from tinyfn.lower.backend import Backend
 from tinyfn.lower.pipeline import STAGES, Compilation, Options, compile
 from tinyfn.lower.printer import format_stage
-from tinyfn.transforms.staging import Staged, abstract, stage, wraps
+from tinyfn.transforms.staging import Staged, abstract, stage_call
 
 _ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": []}  # For a backend whose GPU is not here.
 
@@ -35,7 +35,7 @@ class Traced(NamedTuple):
     """A function's graph. `str` gives it as text."""
 
     staged: Staged
-    structure: TreeDef
+    structure: TreeDef  # Of `(args, kwargs)`.
     commitments: Commitments
     origins: Origins
 
@@ -58,12 +58,11 @@ def _commitment(x: Any) -> Sharding | None:
 
 
 def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
-    """With the user's line for every node."""
+    """Traces a call with a complete table of origins, which has the user's line for every node."""
     leaves, structure = flatten((tuple(args), kwargs))
-    call = wraps(function)(lambda args, kwargs: function(*args, **kwargs))
     Tools.used = True
     with origins.recording(Origins(complete=True)) as table:
-        staged = stage("jit", call, structure, [abstract(x, "jit") for x in leaves])
+        staged = stage_call("jit", function, structure, [abstract(x, "jit") for x in leaves])
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
     return Traced(staged, structure, commitments, table)
 
@@ -71,7 +70,7 @@ def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: 
 def options_for(
     body: Body, lines: Origins | None, where: Placement, donated: tuple[int, ...], tuning: float
 ) -> Options:
-    """How a jitted function is compiled under the settings of the moment. `lines` is the table of its trace."""
+    """The compiler's options for a jitted function under the current settings. `lines` came from its trace."""
     tune = Tuner(located(body, where, Options()).processors[0], tuning) if tuning else None
     table = lines and origins.seen_from(call_sites.caller()._replace(scope=""), body.results, lines)
     return Options(donated, faults=driver.faults(), timed=settings.profiling, tune=tune, origins=table)
@@ -131,16 +130,15 @@ class Lowered:
 
 
 def _absent_backend(name: str) -> Backend:
-    """One that the function's arguments are not on."""
+    """A backend that the arguments are not on, and whose GPU need not be present. It serves only to show source."""
     if name == "cpu":
         return processor_of(local_devices(backend="cpu")[0]).backend
     if name not in _ARCHITECTURES:
         raise ValueError(f"backend is {name!r}, but must be cpu, {', '.join(_ARCHITECTURES)} or None.")
     from tinyfn.backends.gpu.backend import GpuBackend
 
-    return GpuBackend(
-        importlib.import_module(f"tinyfn.backends.{name}.compiler").Compiler(*_ARCHITECTURES[name])
-    )
+    module = importlib.import_module(f"tinyfn.backends.{name}.compiler")
+    return GpuBackend(module.Compiler(*_ARCHITECTURES[name]))
 
 
 class Compiled:
@@ -174,33 +172,28 @@ class Compiled:
     def memory_analysis(self) -> MemoryAnalysis:
         body, reused = self._compilation.after("partition"), self._compilation.outputs.reused
         arguments = body.params[: len(self._lowered._traced.commitments)]
-        sizes = [
-            sum(x.type.nbytes for x in each)
-            for each in (arguments, body.results, [body.results[o] for o in reused])
-        ]
-        return MemoryAnalysis(sizes[0], sizes[1], sizes[2], self._compilation.after("source").arena_bytes)
+        groups = arguments, body.results, [body.results[o] for o in reused]
+        inputs, outputs, aliases = (sum(x.type.nbytes for x in each) for each in groups)
+        return MemoryAnalysis(inputs, outputs, aliases, self._compilation.after("source").arena_bytes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         traced = self._lowered._traced
         arrays = list(map(as_array, flatten((args, kwargs))[0]))
         if any(isinstance(x, Tracer) for x in arrays):
-            raise TypeError(
-                "a compiled function cannot be transformed. Use the jitted function that it came from."
-            )
+            advice = "Use the jitted function that it came from."
+            raise TypeError(f"a compiled function cannot be transformed. {advice}")
         expected = [x.type for x in traced.staged.body.params[: traced.structure.num_leaves]]
-        if (
-            _outline(args, kwargs) != _outline(*traced.structure.unflatten(range(len(expected))))
-            or [x._aval[:2] for x in arrays] != expected
-        ):
+        outline = _outline(*traced.structure.unflatten(range(len(expected))))
+        if _outline(args, kwargs) != outline or [x._aval.type for x in arrays] != expected:
             raise TypeError(
                 f"this was compiled for {expected} in {traced.structure}, but got {[x._aval for x in arrays]} in "
                 f"{flatten((args, kwargs))[1]}. Leave out static arguments, or call the jitted function itself."
             )
         arrays += traced.staged.captured
-        results = self._code((driver.commitments(arrays), current_device()))[0](arrays)
-        return traced.staged.structure.unflatten(map(Array, traced.staged.avals, results))
+        code, _ = self._code((driver.commitments(arrays), current_device()))
+        return traced.staged.structure.unflatten(map(Array, traced.staged.avals, code(arrays)))
 
 
 def _outline(args: Sequence[Any], kwargs: dict[str, Any]) -> TreeDef:
-    """A static argument has left None in its place."""
+    """The structure of a call's arguments, without the None that stands in for each static one."""
     return flatten(([x for x in args if x is not None], kwargs))[1]

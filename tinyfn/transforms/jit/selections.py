@@ -19,7 +19,8 @@ class Selection:
     """
 
     def __init__(self, option: str, function: Callable[..., Any], numbers: Numbers, names: Names) -> None:
-        self.numbers = _number_set(numbers)
+        given: Any = () if numbers is None else numbers
+        self.numbers = set(map(operator.index, given if isinstance(given, Iterable) else [given]))
         self.names = {names} if isinstance(names, str) else set(names or ())
         if not all(isinstance(name, str) for name in self.names):
             raise TypeError(f"jit: {option}_argnames must hold strings, but is {names!r}.")
@@ -63,9 +64,3 @@ class Selection:
         """Those of a call's arguments that are selected."""
         chosen = {n: x for n, x in enumerate(args) if n in self.numbers or n - len(args) in self.numbers}
         return chosen, {name: kwargs[name] for name in sorted(kwargs) if name in self.names}
-
-
-def _number_set(numbers: Any) -> set[int]:
-    if numbers is None:
-        return set()
-    return set(map(operator.index, numbers if isinstance(numbers, Iterable) else [numbers]))

@@ -1,5 +1,6 @@
-"""A jitted call on the CPU as straight-line Python, written for one signature. It is several times quicker.
+"""jit's fast path on the CPU: generated Python that checks a call's arguments against one signature, and launches.
 
+Having no loops or lookups, such a *shortcut* is several times quicker than the general path.
 Only numbered names enter the text. Keys and types are bound to those names, so nothing of the user's becomes code.
 """
 
@@ -17,7 +18,7 @@ from tinyfn.transforms.staging import Staged
 
 MISSED = object()  # The arguments have another signature, or are not plain arrays on the host.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-_MOST_NODES = 2000  # With more, writing the code would take longer than a thousand calls.
+_MOST_NODES = 2000  # Of the pytrees. With more, writing the code would take longer than a thousand calls.
 
 
 def missing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -26,12 +27,7 @@ def missing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        self.names: dict[str, Any] = {
-            "Array": Array,
-            "ndarray": np.ndarray,
-            "MISSED": MISSED,
-            "new": object.__new__,
-        }
+        self.names: dict[str, Any] = dict(Array=Array, ndarray=np.ndarray, MISSED=MISSED, new=object.__new__)
         self.lines: list[str] = []
 
     def bound(self, value: Any) -> str:
@@ -47,31 +43,26 @@ class _Writer:
         self.lines.append(f"if {condition}: return MISSED")
 
     def take_apart(self, variable: str, structure: TreeDef, avals: Iterator[Aval]) -> list[str]:
-        """The buffers of the leaves."""
+        """Writes the code that checks and flattens the tree in `variable`. Returns the names of its leaves' buffers."""
         if structure.is_leaf():
             self.miss_if(f"type({variable}) is not Array or {variable}._aval != {self.bound(next(avals))}")
             buffer = self.assigned(f"{variable}._buffer")
             self.miss_if(f"type({buffer}) is not ndarray")
             return [buffer]
         kind, children = structure.type, structure.children()
-        if kind is None or not (
-            kind in (dict, list, type(None)) or structure.kind.name in ("TUPLE", "NAMEDTUPLE")
-        ):
+        if kind not in (dict, list, type(None)) and structure.kind.name not in ("TUPLE", "NAMEDTUPLE"):
             raise NotImplementedError("a registered class takes itself apart")
         self.miss_if(f"type({variable}) is not {self.bound(kind)}")
         if kind is not type(None):
             self.miss_if(f"len({variable}) != {len(children)}")
-        parts = [
-            self.assigned(
-                f"{variable}.get({self.bound(key)}, MISSED)" if kind is dict else f"{variable}[{number}]"
-            )
-            for number, key in enumerate(structure.entries())
-        ]
-        return [
-            buffer for part, child in zip(parts, children) for buffer in self.take_apart(part, child, avals)
-        ]
+        buffers = []
+        for number, (key, child) in enumerate(zip(structure.entries(), children)):
+            part = f"{variable}.get({self.bound(key)}, MISSED)" if kind is dict else f"{variable}[{number}]"
+            buffers += self.take_apart(self.assigned(part), child, avals)
+        return buffers
 
     def put_together(self, structure: TreeDef, leaves: Iterator[str]) -> str:
+        """Writes the code that builds a tree from the variables `leaves`. Returns the tree's variable."""
         if structure.is_leaf():
             return next(leaves)
         if structure.type not in (dict, list, tuple):
@@ -79,9 +70,8 @@ class _Writer:
             return self.assigned(f"{self.bound(structure.unflatten)}(({taken}))")
         parts = [self.put_together(child, leaves) for child in structure.children()]
         if structure.type is dict:
-            return self.assigned(
-                f"{{{', '.join(f'{self.bound(k)}: {x}' for k, x in zip(structure.entries(), parts))}}}"
-            )
+            items = ", ".join(f"{self.bound(key)}: {x}" for key, x in zip(structure.entries(), parts))
+            return self.assigned("{" + items + "}")
         listed = "".join(f"{x}, " for x in parts)
         return self.assigned(f"[{listed}]" if structure.type is list else f"({listed})")
 
@@ -92,11 +82,8 @@ def shortcut(structure: TreeDef, avals: Sequence[Aval], staged: Staged, code: Ex
         return missing
     out, remaining = _Writer(), iter(avals)
     try:
-        buffers = [
-            x
-            for pair in zip(("args", "kwargs"), structure.children())
-            for x in out.take_apart(*pair, remaining)
-        ]
+        buffers = out.take_apart("args", structure.child(0), remaining)
+        buffers += out.take_apart("kwargs", structure.child(1), remaining)
         buffers += [out.bound(x._buffer) for x in staged.captured]
         buffers += [out.assigned(f"{out.bound(allocate)}()") for allocate in code.allocators]
         out.lines.append(f"{out.bound(code.launch)}([{', '.join(buffers)}], None)")

@@ -6,17 +6,25 @@ import contextlib
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from tinyfn.core import call_sites
+from tinyfn.core.array import Aval
 from tinyfn.core.compile.log import logger
+from tinyfn.core.pytree import TreeDef
 from tinyfn.transforms.staging import argument_names, positional_names
 
-# The tree of the arguments, the static ones, the settings, the mesh and named axes, and then each leaf's type.
-Signature = tuple[Any, ...]
-_SETTINGS = ("enable_x64", "checked", "debug_nans", "profiling", "recording every line")
+_MODES = ("enable_x64", "checked", "debug_nans", "profiling", "recording every line")
 _MOST_CHANGES = 6  # In one message.
-_last_with_code: dict[Any, weakref.ref[Any]] = {}
+_last_with_code: dict[Any, weakref.ref[Any]] = {}  # The function that was last traced with each code object.
+
+
+class Signature(NamedTuple):
+    structure: TreeDef  # Of `(args, kwargs)`.
+    avals: tuple[Aval, ...]
+    static: Any  # A pair for each static argument: its position or name, and its `typed` value.
+    modes: tuple[bool, ...]  # One for each of `_MODES`.
+    scope: Any  # The mesh and the named axes.
 
 
 def typed(value: Any) -> tuple[Any, ...]:
@@ -47,27 +55,24 @@ def _untyped(key: tuple[Any, ...]) -> Any:
 
 
 def _leaves(function: Callable[..., Any], signature: Signature) -> dict[str, Any]:
-    return dict(
-        zip(argument_names(function, *signature[0].unflatten(range(len(signature[4:])))), signature[4:])
-    )
+    args, kwargs = cast(Any, signature.structure.unflatten(range(len(signature.avals))))
+    return dict(zip(argument_names(function, args, kwargs), signature.avals))
 
 
 def _changes(function: Callable[..., Any], old: Signature, new: Signature) -> list[str]:
     before, after = _leaves(function, old), _leaves(function, new)
-    found = [
-        f"{name} was {before[name]}, and is now {x}" for name, x in after.items() if before.get(name, x) != x
-    ]
+    found = [f"{k} was {before[k]}, and is now {x}" for k, x in after.items() if before.get(k, x) != x]
     found += [f"{name} is new" for name in after if name not in before]
     found += [f"{name} is gone" for name in before if name not in after]
-    if old[0] != new[0] and before.keys() == after.keys() and old[1] == new[1]:
-        found.append(f"the arguments had the structure {old[0]}, and now have {new[0]}")
-    before, after = dict(old[1] or ()), dict(new[1] or ())
+    if old.structure != new.structure and before.keys() == after.keys() and old.static == new.static:
+        found.append(f"the arguments had the structure {old.structure}, and now have {new.structure}")
+    before, after = dict(old.static), dict(new.static)
     names: dict[Any, str] = dict(enumerate(positional_names(function)))
     for name in (name for name in before | after if before.get(name) != after.get(name)):
         a, b = (repr(_untyped(each[name])) if name in each else "left out" for each in (before, after))
         found.append(f"the static argument {names.get(name, name)} was {a}, and is now {b}")
-    found += [f"{name} is now {b}" for name, a, b in zip(_SETTINGS, old[2], new[2]) if a != b]
-    return found + ["the mesh or the named axes in scope differ"] * (old[3] != new[3])
+    found += [f"{name} is now {b}" for name, a, b in zip(_MODES, old.modes, new.modes) if a != b]
+    return found if old.scope == new.scope else [*found, "the mesh or the named axes in scope differ"]
 
 
 def _report(action: str, function: Callable[..., Any], changes: list[str]) -> None:
@@ -80,27 +85,20 @@ def _report(action: str, function: Callable[..., Any], changes: list[str]) -> No
 def explain_tracing(function: Callable[..., Any], earlier: Sequence[Signature], new: Signature) -> None:
     """Logs how `new` differs from the closest of `earlier`, or that an equal function has been traced before."""
     if earlier:
-        _report(
-            "Tracing", function, min((_changes(function, old, new) for old in reversed(earlier)), key=len)
-        )
-        return
+        closest = min((_changes(function, old, new) for old in reversed(earlier)), key=len)
+        return _report("Tracing", function, closest)
     code = getattr(function, "__code__", None), getattr(inspect.unwrap(function), "__code__", None)
     if all(code) and code in _last_with_code and _last_with_code[code]() is not function:
-        _report(
-            "Tracing", function, ["it is a new function object. Make it and jit it once, outside any loop"]
-        )
+        reason = "it is a new function object. Make it and jit it once, outside any loop"
+        _report("Tracing", function, [reason])
     with contextlib.suppress(TypeError):
         _last_with_code[code] = weakref.ref(function)
 
 
 def explain_compiling(function: Callable[..., Any], old: Any, new: Any, names: Sequence[str]) -> None:
-    """One trace needs other code. `old` and `new` hold the placement, the donated leaves and the tuning."""
-    before, after = (
-        [x or "uncommitted" for x in key[0][0]] if key[0] else ["uncommitted"] * len(names)
-        for key in (old, new)
-    )
-    changes = [f"{name} was {a}, and is now {b}" for name, a, b in zip(names, before, after) if a != b]
-    changes += [
-        f"{what} differs" for what, a, b in zip(("donation", "autotuning"), old[1:], new[1:]) if a != b
-    ]
+    """Logs why a trace is compiled again. `old` and `new` hold a `Placement`, the donated leaves and the tuning."""
+    before, after = (where[0] if where else [None] * len(names) for where, _, _ in (old, new))
+    moved = [(name, a or "uncommitted", b or "uncommitted") for name, a, b in zip(names, before, after)]
+    changes = [f"{name} was {a}, and is now {b}" for name, a, b in moved if a != b]
+    changes += [f"{x} differs" for x, a, b in zip(("donation", "autotuning"), old[1:], new[1:]) if a != b]
     _report("Compiling", function, changes or ["an argument's device, or the default device, differs"])

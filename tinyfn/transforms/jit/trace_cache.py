@@ -24,12 +24,12 @@ class Traces(Generic[T]):
     """
 
     def __init__(self, function: weakref.ref[Any] | None) -> None:
-        self.entries: dict[Signature, T] = {}
+        self.entries: dict[tuple[Any, ...], T] = {}  # By `Signature`, or by an equal plain tuple.
         self._function = function
         self._watches: dict[Signature, list[weakref.ref[Any]]] = {}
 
     def add(self, signature: Signature, entry: T, weak_parts: Iterable[Any], holds_python: bool) -> None:
-        """The entry goes when one of `weak_parts` dies, as its signature can then never come again."""
+        """`weak_parts` are the static arguments that `signature` holds weakly. The entry is dropped if one dies."""
         self.entries[signature] = entry
         if holds_python and self._function is not None:
             _with_python[self._function] = None
@@ -49,9 +49,10 @@ def _oldest(table: dict[Any, Any], room: int) -> list[Any]:
 
 
 # Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
-_shared: dict[weakref.ref[Any], weakref.ref[Traces[Any]]] = {}
-_kept: dict[weakref.ref[Any], Traces[Any]] = {}
-_with_python: dict[weakref.ref[Any], None] = {}
+# All three are keyed by the function.
+_shared: dict[weakref.ref[Any], weakref.ref[Traces[Any]]] = {}  # Finds its traces.
+_kept: dict[weakref.ref[Any], Traces[Any]] = {}  # Keeps them alive.
+_with_python: dict[weakref.ref[Any], None] = {}  # Those whose traces hold the user's Python, oldest first.
 
 
 def traces_of(function: Callable[..., Any]) -> Traces[Any]:
