@@ -39,7 +39,7 @@ class Processor(Protocol):
     def download(self, buffer: Buffer) -> NDArray: ...
 
     def allocator(self, type: Type) -> Callable[[], Buffer]:
-        """Makes uninitialised buffers."""
+        """A function that makes uninitialised buffers of `type`."""
 
     def clone(self, buffer: Buffer) -> Buffer:
         """A copy on this processor, of a buffer on any of the same backend."""

@@ -17,7 +17,7 @@ T = TypeVar("T")
 # A message carries the number of its exchange, or one of these:
 ENDED = -1  # The sender has finished, and will join no more exchanges.
 COPIED = -2  # The sender has copied the bytes that it was offered, so their owner may reuse them.
-_PATIENCE = 0.1  # Seconds that a device waits before it looks for a deadlock.
+_PATIENCE = 0.1  # How many seconds a device waits before it looks for a deadlock.
 
 
 class _Turn(threading.local):
@@ -59,8 +59,8 @@ class Mail:
     def run(self, tasks: Sequence[Callable[[], T]], linked: bool) -> list[T]:
         """Runs a task for each device at once. If one fails or the caller is interrupted, all stop before this raises.
 
-        The caller runs the first itself, unless they use a link: an interrupt between two calls into MPI or NCCL
-        would leave the other side waiting, so then the caller only waits.
+        The caller runs the first itself, unless they are `linked` by MPI or NCCL. An interrupt between two calls
+        into those would leave the other side waiting, so then the caller only waits.
         """
         inner_lock = threading.RLock() if linked else _turn.lock
         work = [functools.partial(self._work, inner_lock, *pair) for pair in zip(self._positions, tasks)]

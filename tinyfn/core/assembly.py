@@ -61,6 +61,7 @@ def _is_shape(x: Any) -> bool:
 
 
 def _from_local(sharding: Sharding, x: Array, shape: Sequence[int] | None) -> Array:
+    """A global array from this process's data. Along each axis, `x` holds all of it or only the local parts."""
     data, probe = to_host(x._stored()), (sharding.num_devices,) * x.ndim
     indices = sharding.addressable_devices_indices_map(probe).values()
     # For each axis: where this process's parts start, and how many parts there are in all.

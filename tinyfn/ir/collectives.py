@@ -64,7 +64,7 @@ def is_marker(node: UOp) -> bool:
 
 
 def varies(node: UOp, flags: Sequence[bool]) -> bool:
-    """Whether a collective's result differs between its members, given the sources that do."""
+    """Whether a collective's result differs between its members. `flags` says which of its sources do."""
     return flags[0] if node.arg.kind in _LOCAL else node.arg.kind not in _UNIFORM or any(flags[1:])
 
 

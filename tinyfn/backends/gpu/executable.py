@@ -103,12 +103,12 @@ class _Instance:
                 self.call(action)
             elif action.condition:
                 while self.read(action.condition):
-                    self.step(action)
+                    self.iterate(action)
             else:
                 for _ in range(action.times):
-                    self.step(action)
+                    self.iterate(action)
 
-    def step(self, loop: Repeat) -> None:
+    def iterate(self, loop: Repeat) -> None:
         if self.exchanger:  # It raises if another device of the mesh has failed, or the call was interrupted.
             self.exchanger(None, None, None)
         self.run(loop.actions)

@@ -162,7 +162,7 @@ class Script:
                 for buffer, (offset, _) in zip(written, results):
                     self._copy(actions, buffer, self._place(buffer), Place(self._arena_slot, offset))
             elif isinstance(step, Loop) and step.threads > 1:
-                function, buffers = self.source.members(step, self._arena)
+                function, buffers = self.source.parallel_loop(step, self._arena)
                 self._functions.update(dict.fromkeys(all_steps(step.steps), function))
                 self._launch(actions, function, list(map(self._place, buffers)))
             else:

@@ -1,7 +1,7 @@
 """Renders the kernels of a program as one source text.
 
-A kernel finds its buffers through a table in device memory: each argument is a slot's number and an offset.
-So its arguments are the same at every call and at every step of a loop, and a recording of launches stays valid.
+A kernel finds its buffers through an address table in device memory: each argument is a slot's number and an offset. So
+its arguments are the same at every call and at every step of a loop, and a recording of launches stays valid.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, Kernel, Launch, Loop, Step
 from tinyfn.lower.target import Target
 
-OFFSET_BITS = 44
+OFFSET_BITS = 44  # The low bits of an argument word. The slot's number is above them.
 _MEMBERS_IN_GROUP = 64  # Small groups spread even a short parallel loop over many cores.
 _MATRIX_PART = "// Matrix instructions"  # A prelude is cut here unless a kernel uses what follows.
 
@@ -70,7 +70,7 @@ class Source:
             self._copies[body] = kernel_of(body, self.target)
         return self.kernel(self._copies[body])
 
-    def members(self, loop: Loop, arena: Arena) -> tuple[Function, list[Buffer]]:
+    def parallel_loop(self, loop: Loop, arena: Arena) -> tuple[Function, list[Buffer]]:
         """A kernel with a thread for each step of `loop`, and the buffers that it takes."""
         member = _ThreadBody(self, loop, arena)
         groups = min(-(-loop.length // _MEMBERS_IN_GROUP), MOST_GROUPS)

@@ -76,7 +76,7 @@ class StreamDriver(ABC):
     @property
     @abstractmethod
     def _identity(self) -> Any:
-        """How a copy between GPUs names this one."""
+        """The handle by which a copy between GPUs names this one."""
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -62,7 +62,7 @@ class NcclLink:
         return True
 
     def transfer(self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
-        """Both lists name every GPU along the axis, in order, so a place in them is a rank."""
+        """Both lists name every GPU along the axis, in order, so an index into them is an NCCL rank."""
         nccl, own, ranks = _nccl(), self._seats[position], tuple([self._seats[peer] for peer, _ in sends])
         driver = _driver(own)
         if self._job:

@@ -103,7 +103,7 @@ class Located(NamedTuple):
     """Where a body will run."""
 
     mesh: Mesh
-    committed: bool  # The operands or the function chose the mesh.
+    committed: bool  # Whether the operands or the function chose the mesh, and not the default device.
     commitments: Commitments
     processors: list[Processor]  # For this process's devices.
     options: Options  # With the mesh's axes, and the layouts of the operands.

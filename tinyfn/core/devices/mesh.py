@@ -95,7 +95,7 @@ class Mesh(Assigning):
         return self
 
     def undo_log(self) -> UndoLog:
-        """Threads share a mesh, so each keeps its own record of the blocks that it is in."""
+        """Threads may share a mesh, so each thread has its own log of the `with` blocks that it has entered."""
         return scope.mesh_blocks
 
 

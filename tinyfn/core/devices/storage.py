@@ -20,7 +20,7 @@ class Placed(NamedTuple):
     sharding: Sharding
     shape: Shape
     blocks: Sequence[Buffer]  # One for each of this process's devices, in the order of the mesh.
-    committed: bool = True  # Operations on it run where it is. Otherwise it goes where they run.
+    committed: bool = True  # If so, operations on it run where it is. If not, it moves to where they run.
 
 
 # A NumPy array is uncommitted and belongs to the first device. If that is a GPU, its first use uploads it.

@@ -32,7 +32,7 @@ def _exchanged(x: UOp, collective: Collective, purpose: Across, number: int) -> 
 
 
 def _reduce_scatter(x: UOp, axis: NamedAxis, purpose: Across, number: int) -> UOp:
-    """A reduce-scatter: each device gets its own row of every device's `x`, and adds those up."""
+    """Each device gets its own row of every device's `x`, and adds those up."""
     return build.reduce(_exchanged(x, Collective(Across.ALL_TO_ALL, axis), purpose, number), Op.ADD, [0])
 
 

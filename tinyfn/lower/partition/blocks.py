@@ -30,7 +30,7 @@ def relaid(block: Block, layout: Layout, partial: MeshAxes = ()) -> Block:
     x, current = block.local, list(block.layout)
 
     def next_for(axis: NamedAxis) -> int | None:
-        """The dimension that `axis` can now split on its way to the layout."""
+        """The dimension that `layout` has `axis` split next, if there is one."""
         fitting = (d for d, axes in enumerate(current) if layout[d][: len(axes) + 1] == (*axes, axis))
         return next(fitting, None)
 
@@ -72,9 +72,10 @@ def moved_elements(block: Block, layout: Layout) -> int:
 
 
 def reshaped_layout(old: Shape, layout: Layout, new: Shape) -> tuple[Layout, Layout]:
-    """The most of `layout` under which a reshape moves nothing between devices, and the result's layout.
+    """The part of `layout` that a reshape can keep without moving data between devices, and the result's layout.
 
-    A mesh axis picks one digit of an element's row-major position. It is kept if that digit leads a new axis.
+    Write an element's row-major position in mixed radix: a mesh axis then selects one digit of it. The mesh axis is
+    kept if that digit is a leading one of some dimension of the new shape.
     """
     if not math.prod(old):
         return whole(len(old)), whole(len(new))

@@ -153,6 +153,7 @@ class _Propagation:
         return relaid(block, layout, partial).local
 
     def recomputed(self, root: UOp, layout: Layout) -> UOp:
+        """Computes the replicated elementwise expression `root` again, on blocks of its inputs in `layout`."""
         done, stack = self.recomputed_blocks.setdefault(layout, {}), [root]
         while stack:
             node = stack.pop()
@@ -207,6 +208,7 @@ class _Propagation:
         return Block(self.get(node.src[0], layout), layout)
 
     def cheapest(self, node: UOp, labels: Labels, still_partial: MeshAxes) -> _Split:
+        """The split of `node` that moves the fewest bytes, among those that its operands and its hint suggest."""
         proposals = [(each, self.blocks[x].layout) for x, each in zip(node.src, labels.operands)]
         proposals = [(each, layout) for each, layout in proposals if any(layout)]
         # A hint comes first, so that it wins a tie: an updated weight then keeps its layout from step to step.

@@ -57,7 +57,7 @@ def with_shared_cotangents(fun: Callable[..., Any], has_aux: bool) -> Callable[.
 
 
 def _causes(body: Body, operands: Sequence[UOp], axis: NamedAxis) -> list[list[UOp]]:
-    """For each result, the values that would each make it differ between devices."""
+    """For each result of `body`, the values that make it vary between devices if any one of them does."""
     count = len(operands)
     causes = [[index(axis)] if x in varying(body, (False,) * count, axis) else [] for x in body.results]
     for number, operand in enumerate(operands):
@@ -123,6 +123,7 @@ class _WholeCotangents:
         return values[: len(results)], unpick(found, outgoing)
 
     def mark(self, d: UOp, kind: Across, axis: NamedAxis, unless: list[UOp], src: Sequence[UOp]) -> UOp:
+        """Puts a marker on the tangent `d`, to take effect only if no value in `unless` varies between devices."""
         unless = [x for x in unless if x.dtype is not dtypes.token]
         if (mapped := self.varies[axis]) is None:
             return across(d, kind, axis, (), unless)
@@ -145,7 +146,7 @@ def scope_for_rules(body: Body) -> Scope:
 
 @per_body
 def decided(body: Body, mapped: Flags, axis: NamedAxis) -> Body:
-    """With each marker over `axis` dropped or kept for good, given which parameters differ between devices."""
+    """`body` with each marker over `axis` dropped or made final. `mapped` says which parameters vary over it."""
     found = varying(body, mapped, axis)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:

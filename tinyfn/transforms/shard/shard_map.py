@@ -117,7 +117,7 @@ def _on_devices(
 
 
 class _Blocks(NamedTuple):
-    """Every device's value of one node, stacked along a first axis that the mesh axes in `varies` split."""
+    """One node's value on every device, stacked along a first axis that is split over the mesh axes in `varies`."""
 
     stacked: Array
     varies: tuple[NamedAxis, ...]

@@ -64,6 +64,7 @@ class Grid(Ranges):
     def repeat(
         self, count: int, make: Callable[[Index], Statements], kind: RangeKind = RangeKind.UNROLL
     ) -> Statements:
+        """A loop of `count` steps, whose body `make` builds from the step's index. One step needs no loop."""
         steps = self.new(count)
         statements = make(position_in(steps))
         return [loop(steps, statements, kind)] if steps else statements
