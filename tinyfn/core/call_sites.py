@@ -66,13 +66,13 @@ def position() -> Position:
 
 
 def operation() -> Operation | None:
-    """The library function that the innermost frame of the user's is calling."""
+    """The library call that the user's innermost frame is making, if it has a scope."""
     found = _current.operation
     return found if found and found.frame == id(users_frame()[0]) else None
 
 
 def caller(start: Position = Position()) -> Origin:  # noqa: B008
-    """The user's line. It is left out if no function of the user's has been entered since `start`."""
+    """The origin of the current operation. It has no line if the trace from `start` has entered no user's function."""
     frame, called = users_frame()[0], _current.operation
     details = called.details if called and called.frame == id(frame) else Origin()
     scope = "/".join(_current.scopes[start.scopes :])
@@ -109,7 +109,8 @@ def is_library(function: Any) -> bool:
     """Whether it is a function of tinyfn's library, under all its decorators. A transform is not."""
     modules = []
     while function is not None:
-        modules += [function.__globals__.get("__name__", "")] if hasattr(function, "__globals__") else []
+        if hasattr(function, "__globals__"):
+            modules.append(function.__globals__.get("__name__", ""))
         function = getattr(function, "__wrapped__", None)
     return bool(modules) and all(x.startswith("tinyfn.") and not x.startswith(_TRANSFORMS) for x in modules)
 

@@ -125,7 +125,7 @@ class Trace(Assigning):
     """While it is open, as a `with` block, operations on its tracers build a graph."""
 
     differentiates = False
-    tracers: list[weakref.ref[Tracer]] | None = None  # Every one, if the trace needs to know which are alive.
+    tracers: list[weakref.ref[Tracer]] | None = None  # Only for a trace that must know which are alive.
     is_behind = False  # `catch_up` should be called before the next operation.
 
     def __init__(self, transform: str, function: Any, *, staging: bool = True) -> None:
@@ -148,7 +148,7 @@ class Trace(Assigning):
         self.token: Array = TOKEN  # The last effect.
         self.values: dict[UOp, Array] = {}  # The nodes whose values are known, as arrays outside this trace.
         self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
-        self.ordinals = 0  # How many nodes with a custom reverse rule were made.
+        self.ordinals = 0  # Counts the nodes with a custom reverse rule: see `Nested.ordinal`.
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
@@ -206,7 +206,7 @@ class Trace(Assigning):
         return Assigned(stack, "top", self.parent)
 
     def catch_up(self) -> None:
-        """Computes what has been recorded, where that frees memory."""
+        """Eager forward mode overrides this, to compute what it has recorded and so free memory."""
 
     def has_derivative(self, node: UOp) -> bool:
         return False

@@ -13,6 +13,7 @@ from tinyfn.core.config import Tools, settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NOTE = "tinyfn's own frames are hidden. To see them, set TINYFN_TRACEBACK_FILTERING=off."
+# A frame of these packages is hidden too, if tinyfn called it.
 _CALLED_BY_US = ("contextlib", "functools", "numpy", "opt_einsum", "optree")
 
 
@@ -68,7 +69,7 @@ def publish(namespace: dict[str, Any]) -> None:
             namespace[name] = made.get(function, function)
 
 
-_WRAPPER = hiding_frames(print).__code__
+_WRAPPER = hiding_frames(print).__code__  # Every wrapper shares this code object.
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -48,7 +48,7 @@ def repeated(arg: Nested, operands: Sequence[UOp], steps: UOp) -> list[UOp]:
 
 
 def in_chunks(node: UOp, is_linear: Flags) -> tuple[Nested, UOp]:
-    """A counted loop as reverse mode should see it, and the number of its steps.
+    """A counted loop, perhaps with its steps grouped into chunks for reverse mode, and the number of those.
 
     At every step, reverse mode copies the primal carries that the linear outputs need. Where a step touches only a
     small part of them, many steps become one: a scan, whose stacked residuals take about the memory of one copy.

@@ -21,7 +21,7 @@ from tinyfn.transforms.rules import Checkpoint, Linear
 
 # The ops worth recomputing. They give the same bits in any kernel, so a comparison comes out as in the forward pass.
 _CHEAP = VIEWS | ELEMENTWISE - TRANSCENDENTAL - {Op.THREEFRY, Op.REM, Op.FMA}
-_MOST_BASES = 4  # A residual that needs more values than this is kept, however small they are.
+_MOST_BASES = 4  # A residual is kept if recomputing it would take more values than this, however small.
 
 
 class Separator:

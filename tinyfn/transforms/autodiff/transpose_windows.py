@@ -47,7 +47,7 @@ def _span(window: Window) -> int:
     return (window.size - 1) * window.dilation + 1
 
 
-# Any cotangent
+# A cotangent of any form is added into the array, one position or one window at a time.
 
 
 def _can_unroll(windows: Sequence[Window]) -> bool:
@@ -99,7 +99,7 @@ def _scattered(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UO
     return build.scatter(const(0, ct.dtype, shape), blocks, starts, axes, Op.ADD)
 
 
-# The cotangent of a convolution's windows
+# A cotangent that is a product, as a convolution's is, becomes another convolution.
 
 
 class _Factor(NamedTuple):
@@ -171,7 +171,7 @@ def _convolved(term: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> 
 
 
 def _phase(label: int) -> int:
-    """A new label. A CONTRACT's own are never negative."""
+    """The label for the phases that an axis is split into. It is new, as a CONTRACT's own are never negative."""
     return -1 - label
 
 

@@ -56,7 +56,7 @@ class _Entry:
         return derivatives in ((), self.derivatives) or not has_user_code(self.staged.body, Op.FUNCTION)
 
 
-# The settings and the scope of a recent call, and the shortcut for its signature.
+# The settings and the scope of a recent call, and the generated fast path for its signature.
 _Recent = tuple[Any, Any, Shortcut]
 # What one trace is compiled anew for: where the operands are, which are donated, and the seconds of autotuning.
 _Variant = tuple[driver.Placement, tuple[int, ...], float]

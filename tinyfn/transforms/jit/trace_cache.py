@@ -12,7 +12,7 @@ from tinyfn.transforms.jit.signatures import Signature
 
 T = TypeVar("T")
 _MOST_SIGNATURES = 1024  # Of one function. Beyond this, the oldest is forgotten.
-_MOST_WITH_PYTHON = 16
+_MOST_WITH_PYTHON = 16  # Functions whose traces hold a callback or a custom rule, and are kept: see `Traces`.
 
 
 class Traces(Generic[T]):
