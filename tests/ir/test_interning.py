@@ -34,6 +34,6 @@ def test_an_object_that_its_own_key_refers_to_is_freed():
 
 def test_the_table_stays_small_and_keeps_the_living():
     table = InternTable()
-    kept = [thing for k in range(30_000) if (thing := table.add(Thing(k))) and k % 1000 == 0]
-    assert [table.find(k) for k in range(0, 30_000, 1000)] == kept
-    assert len(table._by_hash) < 5000
+    kept = [thing for k in range(300_000) if (thing := table.add(Thing(k))) and k % 1000 == 0]
+    assert [table.find(k) for k in range(0, 300_000, 1000)] == kept
+    assert len(table.by_hash) < 50_000
