@@ -1,4 +1,4 @@
-"""The structured arguments of tensor operations."""
+"""The structured arguments of the tensor ops in `ir/ops.py`. Those of nested nodes are in `ir/nested.py`."""
 
 from __future__ import annotations
 
@@ -27,27 +27,27 @@ class Type(NamedTuple):
 
 
 class Param(NamedTuple):
-    number: int
+    number: int  # For PARAM: its position among the parameters of its body.
     shape: Shape
 
 
 class Const(NamedTuple):
-    value: Scalar
+    value: Scalar  # For CONST: the value of every element, already rounded to the node's dtype.
     shape: Shape
 
 
 class External(NamedTuple):
-    holder: Any  # Compared by identity; only the tracing layer looks inside.
+    holder: Any  # For EXTERNAL: what holds the value. Compared by identity; only tracing looks inside.
     shape: Shape
 
 
 class Expand(NamedTuple):
-    shape: Shape
+    shape: Shape  # For EXPAND: the shape of the result.
     axes: Axes  # Where each axis of the operand lands, in rising order. The others are new.
 
 
 class Slice(NamedTuple):
-    """What SHRINK keeps of one axis."""
+    """For SHRINK: on one axis, it keeps `size` elements that begin at `start` and are `step` apart."""
 
     start: int
     size: int
@@ -55,7 +55,7 @@ class Slice(NamedTuple):
 
 
 class Padding(NamedTuple):
-    """What PAD adds to one axis."""
+    """For PAD: how many elements it adds to one axis before the first, after the last, and between neighbours."""
 
     low: int
     high: int
@@ -63,27 +63,27 @@ class Padding(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Replaces `axis` with two: which window, then the position inside it."""
+    """For WINDOW, which replaces `axis` with two: which window, and then the position inside it."""
 
     axis: int
-    size: int
-    stride: int
-    dilation: int
+    size: int  # How many elements a window has.
+    stride: int  # The distance from the start of one window to the start of the next.
+    dilation: int  # The distance between the elements of a window.
 
 
 class Reduce(NamedTuple):
-    combiner: Op
-    axes: Axes
+    combiner: Op  # For REDUCE: the op that combines two elements, one of `ops.COMBINERS`.
+    axes: Axes  # Those that are reduced, in rising order.
 
 
 class Cumulate(NamedTuple):
-    combiner: Op
+    combiner: Op  # For CUMULATE: the op that combines two elements. Each result includes its own element.
     axis: int
-    reverse: bool
+    reverse: bool  # It runs from the last element to the first.
 
 
 class Contract(NamedTuple):
-    """A label for each axis, as in einsum. A label that `out` lacks is summed over."""
+    """For CONTRACT: a label for each axis of the operands and the result. One that `out` lacks is summed over."""
 
     lhs: Axes
     rhs: Axes
@@ -92,25 +92,25 @@ class Contract(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """One block of `sizes` for each element of the starts, which are clamped so that it fits."""
+    """For GATHER, whose result has the shape (*starts.shape, *sizes). Starts are clamped so that each block fits."""
 
-    axes: Axes  # The axes that have a start. On the others, blocks span the operand.
-    sizes: Shape
+    axes: Axes  # The axis that each source of starts indexes. On the other axes, blocks span the operand.
+    sizes: Shape  # The shape of one block.
 
 
 class Scatter(NamedTuple):
-    """Writes blocks laid out as GATHER returns them, in order. One that does not fit is dropped."""
+    """For SCATTER. Blocks are laid out as GATHER's are, and written in order. One that does not fit is dropped."""
 
-    axes: Axes
-    combiner: Op | None  # None replaces.
-    unique: bool  # No two blocks overlap.
+    axes: Axes  # As for GATHER.
+    combiner: Op | None  # Combines an old element with its update. With None, the update replaces it.
+    unique: bool  # A promise that no two blocks overlap.
 
 
 HostFunction = Callable[..., Sequence[Any]]  # From NumPy arrays to NumPy arrays.
 
 
 class Callback(NamedTuple):
-    """For CALL: a Python function. Once the body is stripped, it is a number in the program's list of those."""
+    """For CALL: a Python function. `passes/strip.py` replaces it by its number in the program's list of them."""
 
     function: HostFunction | int | EachMember | OnPairs
     results: tuple[Type, ...]
@@ -133,10 +133,10 @@ class OnPairs(NamedTuple):
 
 
 class NamedAxis(NamedTuple):
-    """The members of a MAP, as collectives refer to them."""
+    """The members of a MAP, as collectives refer to them. For what stripping is, see `passes/strip.py`."""
 
-    name: Hashable  # Once the body is stripped, a string or a number.
-    size: int
+    name: Hashable  # The user's `axis_name`. Once the body is stripped, a string or a number.
+    size: int  # How many members there are.
     # If each member is on devices of its own: the Mesh, which only the driver looks inside. Once stripped, True.
     mesh: Hashable = None
 
@@ -149,8 +149,8 @@ Layout = tuple[tuple[NamedAxis, ...], ...]
 
 
 class Shard(NamedTuple):
-    mesh: Hashable  # As for a NamedAxis.
-    layout: tuple[tuple[NamedAxis, ...] | None, ...]  # None leaves an axis to the compiler.
+    mesh: Hashable  # For SHARD: the Mesh whose devices hold the value. Once stripped, True.
+    layout: tuple[tuple[NamedAxis, ...] | None, ...]  # A Layout. None leaves an axis to the compiler.
     sharding: Hashable = None  # How the user spelt it, which a result keeps. Once stripped, None.
 
 
@@ -158,21 +158,21 @@ class Across(Enum):
     """What a COLLECTIVE gives each member."""
 
     INDEX = "index"  # Its own number.
-    SUM = "sum"
+    SUM = "sum"  # The sum of every member's operand.
     GATHER = "gather"  # Every member's operand, stacked.
     SCATTER = "scatter"  # Its own row of the sum.
     ALL_TO_ALL = "all to all"  # Its own row of every member's operand, stacked.
     PERMUTE = "permute"  # The operand of one other member.
     SHARE = "share"  # Its share of a value that all hold: the shares add up to that value.
     VARY = "vary"  # Its operand, which from here on counts as differing between members.
-    SUM_BACK = "sum back"  # Its operand. The transpose is SUM,
-    SHARE_BACK = "share back"  # or SHARE.
+    SUM_BACK = "sum back"  # Its operand, unchanged. In the backward pass it becomes a SUM.
+    SHARE_BACK = "share back"  # Likewise, but it becomes a SHARE.
 
 
 class Collective(NamedTuple):
-    kind: Across
-    axis: NamedAxis
-    sources: Axes = ()  # PERMUTE: for each member, the one that it hears from.
+    kind: Across  # For COLLECTIVE: what it computes,
+    axis: NamedAxis  # and between the members of which MAP.
+    sources: Axes = ()  # For a PERMUTE: for each member, the member whose operand it receives.
 
 
 class Exchange(NamedTuple):
@@ -181,7 +181,7 @@ class Exchange(NamedTuple):
     collective: Collective
     results: tuple[Type, ...]
     purpose: Across  # The collective that it is part of. A sum, for one, is a GATHER and then a kernel.
-    number: int  # Devices check that they have come to the same exchange.
+    number: int  # Identifies the exchange, so that devices can check that they have come to the same one.
 
     def __str__(self) -> str:
         return f"{self.purpose.value} over {self.collective.axis}"
@@ -197,16 +197,16 @@ class Strided(NamedTuple):
 
 
 class Product(NamedTuple):
-    """`out[rows, columns] = lhs[rows, depth] @ rhs[depth, columns]`, for each of `batch`, summed over `summed`.
+    """For PRODUCT on a CPU: `out[rows, columns] = lhs[rows, depth] @ rhs[depth, columns]`.
 
-    Columns are adjacent in `out`, and within each strip of `rhs`.
+    The columns of `rhs` are cut into strips. Columns are adjacent in `out`, and within each strip.
     """
 
-    shape: Shape
-    lhs_offset: int
+    shape: Shape  # That of the result.
+    lhs_offset: int  # Where each operand starts in its source. Offsets and strides count elements.
     rhs_offset: int
-    batch: tuple[Strided, ...]
-    summed: tuple[Strided, ...]
+    batch: tuple[Strided, ...]  # Outer loops, with a separate product at each step.
+    summed: tuple[Strided, ...]  # Outer loops whose products are added up.
     rows: Strided
     depth: Strided
     columns: int
@@ -215,7 +215,7 @@ class Product(NamedTuple):
 
 
 class GridProduct(NamedTuple):
-    """A PRODUCT for a SIMT machine, where any loops may make up the rows, the columns and the depth."""
+    """For PRODUCT on a GPU. As Product and Contract, but several loops may make up the rows, columns and depth."""
 
     shape: Shape
     lhs_offset: int
@@ -228,10 +228,12 @@ class GridProduct(NamedTuple):
 
 
 class RangeKind(Enum):
+    """How the steps of a loop run: those of a MAP, SCAN or WHILE, or of a LOOP in a kernel."""
+
     OUTER = "outer"  # The members of a vmap.
     DEVICE = "device"  # One axis of a mesh.
     THREAD = "thread"  # Independent, so any interval of it may run on any thread.
-    SERIAL = "serial"
-    GROUP = "group"  # On a SIMT machine: one step for each group,
-    LOCAL = "local"  # and for each thread of a group.
-    UNROLL = "unroll"
+    SERIAL = "serial"  # One after another.
+    GROUP = "group"  # On a GPU: one step for each group of threads,
+    LOCAL = "local"  # one for each thread of a group,
+    UNROLL = "unroll"  # or one after another, in a loop that the vendor's compiler is told to unroll.

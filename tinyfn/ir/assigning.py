@@ -29,7 +29,7 @@ _contains = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 5)(
 
 
 class SpecialMethod(property):
-    """A special method that its getter makes for an instance."""
+    """A special method that is a property, so that each instance can supply a C function of its own for it."""
 
     def __call__(self, instance: object, *arguments: Any) -> Any:
         """`contextlib.ExitStack` calls the methods through the class."""
@@ -37,7 +37,7 @@ class SpecialMethod(property):
 
 
 def _undoing(owner: object, name: str) -> tuple[Any, ...]:
-    """An attribute that came from the class is removed again, so that later changes to the class's still show."""
+    """The call that restores an attribute. One that came from the class is deleted, so that the class's shows."""
     own = vars(owner)
     return (setattr, owner, name, own[name]) if name in own else (operator.delitem, own, name)
 

@@ -19,7 +19,7 @@ _TABLE = InternTable()
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's holds a lock for the whole class, which a fork may leave taken for ever."""
+    """Like `functools.cached_property`, but with no lock: a fork could leave Python 3.11's taken for ever."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -42,7 +42,7 @@ class Body:
     params: tuple[UOp, ...]
     results: tuple[UOp, ...]
     key: tuple[tuple[UOp, ...], tuple[UOp, ...]]  # What it is interned by.
-    memo: dict[Hashable, Any]
+    memo: dict[Hashable, Any]  # The results of the functions that `per_body` memoises.
 
     def __new__(cls, params: Iterable[UOp], results: Iterable[UOp]) -> Body:
         key = tuple(params), tuple(results)
@@ -62,6 +62,7 @@ class Body:
 
     @staticmethod
     def of(function: Callable[..., Iterable[UOp]], types: Iterable[Type | UOp]) -> Body:
+        """The body that `function` builds when it is called on one PARAM for each of `types`."""
         fresh = params(types)
         return Body(fresh, function(*fresh))
 

@@ -20,18 +20,18 @@ def zeros(type: Type | UOp) -> UOp:
 
 def iota(dtype: DType, shape: Shape, axis: int) -> UOp:
     """The position of each element along `axis`."""
-    counted = dtype if dtype.is_integer else dtypes.int32 if shape[axis] < 2**31 else dtypes.int64
+    counted = dtype if dtype.is_integer else dtypes.counting(shape[axis])
     return expand(cast(UOp(Op.IOTA, counted, (), shape[axis]), dtype), shape, (axis,))
 
 
 def elementwise(op: Op, *operands: UOp) -> UOp:
     """Any elementwise operation but a cast, on operands that broadcast as NumPy's do."""
-    first = operands[0]
-    if any(x.shape != first.shape for x in operands):
+    shape = operands[0].shape
+    if any(x.shape != shape for x in operands):
         shape = broadcast_shapes(op.name.lower(), *(x.shape for x in operands))
         operands = tuple([broadcast(x, shape) for x in operands])
     dtype = operands[-1].dtype
-    if any(x.dtype is not dtype for x in operands[op is Op.WHERE :]):
+    if any(x.dtype is not dtype for x in (operands[1:] if op is Op.WHERE else operands)):
         raise TypeError(
             f"{op.name.lower()} needs operands of one dtype, got {', '.join(str(x.dtype) for x in operands)}. "
             "Convert them with astype, or use tinyfn.numpy, which promotes."
@@ -46,7 +46,7 @@ def elementwise(op: Op, *operands: UOp) -> UOp:
 
 
 def where(condition: UOp, a: UOp | Scalar, b: UOp | Scalar) -> UOp:
-    """At least one of `a` and `b` is a node."""
+    """`a` where the condition is true, and `b` elsewhere. At least one of the two is a node, and gives the type."""
     model = a if isinstance(a, UOp) else b
     assert isinstance(model, UOp)
     return elementwise(Op.WHERE, condition, model.like(a), model.like(b))
@@ -72,7 +72,7 @@ def wide(dtype: DType) -> DType:
 
 
 def widened(x: UOp) -> UOp:
-    """`x` in its `wide` dtype. Windows and broadcasts are larger than what they show, so the cast goes below them."""
+    """`x` in its `wide` dtype. A window or a broadcast is larger than its operand, so the operand is cast instead."""
     if not x.dtype.is_narrow_float:
         return x
     chain = [x]
@@ -87,10 +87,14 @@ def widened(x: UOp) -> UOp:
 
 
 def bitcast(x: UOp, dtype: DType) -> UOp:
-    """Between real types of one size."""
+    """The bits of `x`, read as `dtype`. Both types are real, and of one size."""
     if x.dtype.itemsize != dtype.itemsize:
         raise TypeError(f"cannot reinterpret {x.dtype} as {dtype}: their sizes differ.")
     return x if x.dtype is dtype else UOp(Op.BITCAST, dtype, (x,))
+
+
+def signed_bits(x: UOp) -> UOp:
+    return bitcast(x, dtypes.SIGNED[x.dtype.itemsize])
 
 
 def total(terms: Iterable[UOp | None]) -> UOp | None:
@@ -132,18 +136,16 @@ def moveaxis(x: UOp, source: int, destination: int) -> UOp:
 
 def expand(x: UOp, shape: Shape, axes: Axes) -> UOp:
     """Axis k of `x` becomes axis `axes[k]` of `shape`, and is stretched if its size is 1."""
-    kept = [
-        (extent, axis) for extent, axis in zip(x.shape, axes, strict=True) if extent != 1 or shape[axis] == 1
-    ]
+    kept = [(n, axis) for n, axis in zip(x.shape, axes, strict=True) if n != 1 or shape[axis] == 1]
     if len(kept) < x.ndim:
-        x, axes = reshape(x, tuple([extent for extent, _ in kept])), tuple([axis for _, axis in kept])
+        x, axes = reshape(x, tuple([n for n, _ in kept])), tuple([axis for _, axis in kept])
     if x.op is Op.EXPAND and x.shape == tuple([shape[axis] for axis in axes]):
         x, axes = x.src[0], tuple([axes[axis] for axis in x.arg.axes])
     return x if x.shape == shape else _move(Op.EXPAND, x, args.Expand(shape, axes))
 
 
 def broadcast(x: UOp, shape: Shape) -> UOp:
-    """As NumPy does it: trailing axes line up."""
+    """`x` broadcast to `shape` as NumPy does it, with trailing axes lined up."""
     return x if x.shape == shape else expand(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
 
 
@@ -172,11 +174,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 
 def shrink(x: UOp, slices: Sequence[Slice]) -> UOp:
-    if len(slices) == x.ndim and all(
-        s.size == n and s.start == 0 and s.step == 1 for s, n in zip(slices, x.shape)
-    ):
-        return x
-    return _move(Op.SHRINK, x, tuple(slices))
+    slices = tuple(slices)
+    return x if slices == tuple([(0, n, 1) for n in x.shape]) else _move(Op.SHRINK, x, slices)
 
 
 def shrink_axis(x: UOp, axis: int, start: int, size: int, step: int = 1) -> UOp:
@@ -234,9 +233,8 @@ def contract(
 ) -> UOp:
     """An einsum of two operands. Each label appears in at least two of the three lists, once in each."""
     numbers = {label: n for n, label in enumerate(dict.fromkeys((*lhs_labels, *rhs_labels)))}
-    left, right, out = (
-        tuple([numbers[label] for label in each]) for each in (lhs_labels, rhs_labels, out_labels)
-    )
+    lists = lhs_labels, rhs_labels, out_labels
+    left, right, out = (tuple([numbers[label] for label in labels]) for labels in lists)
     return UOp(Op.CONTRACT, lhs.dtype, (lhs, rhs), args.Contract(left, right, out, coarse))
 
 
@@ -254,7 +252,7 @@ def scatter(
 
 
 def take_along(x: UOp, positions: UOp, axis: int) -> UOp:
-    """`positions` has the shape of `x`, apart from `axis`."""
+    """NumPy's `take_along_axis`, where `positions` has the shape of `x` on every other axis."""
     starts = [positions if a == axis else iota(dtypes.int32, positions.shape, a) for a in range(x.ndim)]
     return reshape(gather(x, starts, tuple(range(x.ndim)), (1,) * x.ndim), positions.shape)
 

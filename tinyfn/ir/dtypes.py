@@ -39,7 +39,7 @@ class DType:
         """The value that no other is below."""
         if self.is_inexact:
             return -self.highest
-        return False if self.is_bool else -(1 << self.bits - 1) if self.is_signed else 0
+        return -(1 << self.bits - 1) if self.is_signed else self.round(0)
 
     @property
     def highest(self) -> Scalar:
@@ -48,7 +48,7 @@ class DType:
             return float(ml_dtypes.finfo(self.storage).max)
         if self.is_inexact:
             return float("inf")
-        return True if self.is_bool else (1 << self.bits - self.is_signed) - 1
+        return (1 << self.bits - 1) - 1 if self.is_signed else self.round(-1)  # -1 wraps to all ones.
 
     def round(self, value: Scalar) -> Scalar:
         """The Python scalar that `value` becomes when it is stored in this type. Integers wrap."""
@@ -73,6 +73,11 @@ BY_NAME: dict[str, DType] = {}
 
 def named(name: str) -> DType:
     return BY_NAME[name]
+
+
+def counting(count: int) -> DType:
+    """The integer type for positions among `count` elements."""
+    return int32 if count < 2**31 else int64
 
 
 bool_ = DType("bool", "bool", np.bool_)

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-
 Flags = tuple[bool, ...]
 
 
@@ -27,5 +25,5 @@ def unpick(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
 
 def merge(flags: Iterable[Any], picked: Iterable[T], omitted: Iterable[T]) -> list[T]:
     """The inverse of `pick` and `omit` together."""
-    sides = iter(omitted), iter(picked)
-    return [next(sides[bool(flag)]) for flag in flags]
+    picked, omitted = iter(picked), iter(omitted)
+    return [next(picked if flag else omitted) for flag in flags]

@@ -1,4 +1,4 @@
-"""A table of live objects, found by key."""
+"""Interning: a table through which equal nodes, or equal bodies, become one object."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
-_FEWEST_TO_SWEEP = 1 << 15
+_FEWEST_TO_SWEEP = 1 << 15  # Dead entries are swept out when the table has doubled, and grown by this many.
 
 
 class InternTable:

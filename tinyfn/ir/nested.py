@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import starmap
 from typing import Any, ClassVar, Self
 
 from tinyfn.ir import dtypes, origins
@@ -40,7 +41,7 @@ class Nested:
     # is not linear. Each such application has its own ordinal, which keeps it apart from the others.
     ordinal: int = field(default=0, kw_only=True)
 
-    # What a pass that treats all five alike reads from an op that has no such field.
+    # Defaults for the fields that only some subclasses have, so that a pass can read them from any of the five.
     length = 1
     reverse = False
     kind = RangeKind.SERIAL
@@ -53,15 +54,16 @@ class Nested:
 
     @property
     def has_own_derivative(self) -> bool:
-        """Whether a rule stands in for the body's derivative. It expects these very inputs and outputs."""
+        """Whether a custom rule replaces the body's derivative. No pass may then change the inputs or outputs."""
         return hasattr(self.rule, "covered")
+
+    def outer_type(self, x: UOp, role: Role) -> Type:
+        """The type that a parameter or a result of the body has outside it."""
+        return Type((self.length, *x.shape), x.dtype) if role is Role.SLICE else x.type
 
     @cached_property
     def results(self) -> tuple[Type, ...]:
-        return tuple(
-            Type((self.length, *result.shape), result.dtype) if role is Role.SLICE else result.type
-            for result, role in zip(self.body.results, self.outputs, strict=True)
-        )
+        return tuple(starmap(self.outer_type, zip(self.body.results, self.outputs, strict=True)))
 
     @cached_property
     def carries(self) -> list[tuple[int, int]]:
@@ -110,10 +112,9 @@ class Map(Nested):
     """Its steps, called *members*, are independent of each other."""
 
     op = Op.MAP
-    length: int = field()
-    kind: RangeKind = (
-        field()
-    )  # OUTER for a vmap, DEVICE for a shard_map, THREAD if threads share the members.
+    length: int = field()  # A bare `field()` makes it required, in spite of the default in Nested.
+    # OUTER for a vmap, DEVICE for a shard_map, and THREAD if threads share the members.
+    kind: RangeKind = field()
     block: int | None = None  # At most this many members are in memory at once.
     axis: NamedAxis | None = None  # The collectives inside that have this axis are over these members.
 
@@ -162,9 +163,8 @@ def bundle(results: Iterable[UOp]) -> UOp:
 def with_bodies(node: UOp, src: tuple[UOp, ...], change: Callable[[Body], Body]) -> UOp:
     """A nested node on other sources, with `change` applied to each of its bodies."""
     bodies = tuple(map(change, node.arg.bodies))
-    return UOp(
-        node.op, node.dtype, src, node.arg if bodies == node.arg.bodies else node.arg.but(bodies=bodies)
-    )
+    arg = node.arg if bodies == node.arg.bodies else node.arg.but(bodies=bodies)
+    return UOp(node.op, node.dtype, src, arg)
 
 
 def rewrite_everywhere(body: Body, ops: Set[Op], rule: Callable[[UOp, UOp], UOp]) -> Body:
@@ -191,15 +191,12 @@ def rewrite_everywhere(body: Body, ops: Set[Op], rule: Callable[[UOp, UOp], UOp]
         done.clear()  # The two functions above form a cycle, which would keep the graphs until it is collected.
 
 
-def while_loop(
-    step: Callable[..., Sequence[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]
-) -> list[UOp]:
+def while_loop(step: Callable[..., list[UOp]], carries: Sequence[UOp], shared: Sequence[UOp]) -> list[UOp]:
     """Repeats `carries = step(*carries, *shared)` while the first carry is true. Any further results are summed."""
-    body, roles = Body.of(step, [*carries, *shared]), (Role.CARRY,) * len(carries)
-    sums = (Role.WHOLE,) * (len(body.results) - len(carries))
-    return multi_result(
-        While((body,), roles + (Role.WHOLE,) * len(shared), roles + sums), [*carries, *shared]
-    )
+    body, carried = Body.of(step, [*carries, *shared]), (Role.CARRY,) * len(carries)
+    inputs = carried + (Role.WHOLE,) * len(shared)
+    outputs = carried + (Role.WHOLE,) * (len(body.results) - len(carries))
+    return multi_result(While((body,), inputs, outputs), [*carries, *shared])
 
 
 def may_not_return(node: UOp) -> bool:
@@ -213,5 +210,5 @@ def has_user_code(body: Body, op: Op) -> bool:
     """Whether there is, at any depth, a CALL of the user's Python or a FUNCTION with rules that the user wrote."""
     if op not in body.ops:
         return False
-    marks = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
-    return any(getattr(x, "from_user", False) for x in marks) or any(has_user_code(x, op) for x in body.inner)
+    held = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
+    return any(getattr(x, "from_user", False) for x in held) or any(has_user_code(x, op) for x in body.inner)

@@ -1,7 +1,8 @@
 """Every operation on tensors, and the groups of them that passes treat alike.
 
 Each op's comment names its sources in order, says what it computes, and gives its argument, whose type is in
-`ir/args.py`. `ir/eval` implements them all with NumPy, and is the reference wherever a comment leaves a doubt.
+`ir/args.py`. `ir/eval` implements them with NumPy, and is the reference wherever a comment leaves a doubt. It lacks
+only EXTERNAL, COLLECTIVE and SHARD, which are removed before a body runs, and PRODUCT, which only lowering makes.
 """
 
 from __future__ import annotations
@@ -72,9 +73,9 @@ class Op(Opcode):
     ADD: Op  # x + y. (None, or `sums.ANY_ORDER` if the compiler may reorder the sum)
     SUB: Op  # x - y
     MUL: Op  # x * y. (None, or `sums.FUSED` if it may become part of an FMA)
-    DIV: Op  # x / y. Integers round toward zero, and x / 0 has every bit set.
+    DIV: Op  # x / y. For integers it rounds toward zero, and x / 0 has every bit set.
     REM: Op  # The remainder of x / y, with the sign of x. For integers, x % 0 is x.
-    POW: Op  # x ** y, for floats.
+    POW: Op  # x ** y, for floats and complex numbers.
     ATAN2: Op  # The angle whose tangent is x / y, in the quadrant that their signs give.
     MAX: Op  # The larger, or NaN if either is NaN.
     MIN: Op  # The smaller, or NaN if either is NaN.
@@ -92,7 +93,7 @@ class Op(Opcode):
 
     # Elementwise functions of three sources.
     WHERE: Op  # condition, x, y: x where the condition is true, and y elsewhere.
-    FMA: Op  # x, y, z: x * y + z, rounded once where the hardware can.
+    FMA: Op  # x, y, z: x * y + z, rounded once where the hardware can. The evaluator rounds twice.
 
     # Views of one source, x. Each element of the result is an element of x, so nothing need be copied.
     RESHAPE: Op  # The elements of x in row-major order, in another shape. (That shape)
@@ -112,8 +113,8 @@ class Op(Opcode):
     REDUCE: Op  # x: its sum, maximum and so on over some axes, which the result lacks. (Reduce)
     CUMULATE: Op  # x: its running sum, maximum and so on along an axis. (Cumulate)
     CONTRACT: Op  # x, y: their einsum. (Contract)
-    PRODUCT: Op  # x, y: a lowered CONTRACT, over strided views of both. (Product or GridProduct)
-    SORT: Op  # x: its integers in rising order along an axis. (That axis)
+    PRODUCT: Op  # x, y: a CONTRACT as loops with strides into two dense arrays. (Product or GridProduct)
+    SORT: Op  # x: x, which holds integers, in rising order along an axis. (That axis)
 
     # x, *others: a sum, a gather or another exchange of x between the members of a named MAP, such as the devices
     # of a mesh. If one of the others differs between those members, the result is just x. (Collective)
@@ -142,9 +143,8 @@ TRANSCENDENTAL = frozenset(
 # The elementwise ops that are defined only on floats and complex numbers, and only on integers and booleans.
 INEXACT_ONLY = TRANSCENDENTAL | {Op.SQRT, Op.RSQRT, Op.FLOOR, Op.CEIL, Op.ROUND, Op.FMA}
 EXACT_ONLY = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.POPCOUNT, Op.CLZ, Op.THREEFRY})
-CONVERSIONS = frozenset(
-    {Op.CAST, Op.BITCAST, Op.REAL, Op.IMAG, Op.COMPLEX, Op.ABS}
-)  # These may change the dtype.
+# Apart from comparisons, the elementwise ops whose result may have another dtype than their operands.
+CONVERSIONS = frozenset({Op.CAST, Op.BITCAST, Op.REAL, Op.IMAG, Op.COMPLEX, Op.ABS})
 ELEMENTWISE = frozenset({Op.NEG, Op.SUB, Op.DIV, Op.REM, Op.WHERE, Op.STOP_GRADIENT}).union(
     COMPARISONS, COMBINERS, INEXACT_ONLY, EXACT_ONLY, CONVERSIONS
 )

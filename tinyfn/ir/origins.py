@@ -18,7 +18,7 @@ from tinyfn.ir.uop import UOp, toposort
 
 
 class Origin(NamedTuple):
-    """With no file, the node is a library function's own work, and the line is that of the body's use."""
+    """The user's line behind a node. If `file` is empty, a library function made the node: see `joined`."""
 
     file: str = ""
     line: int = 0
@@ -31,17 +31,22 @@ class Origin(NamedTuple):
     given_nan: bool = False  # The user wrote a NaN among its arguments.
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line} ({self.function}{f', in {self.scope}' * bool(self.scope)})"
+        where = f"{self.function}, in {self.scope}" if self.scope else self.function
+        return f"{self.file}:{self.line} ({where})"
 
 
 def joined(use: Origin | None, own: Origin | None) -> Origin:
-    """The origin of a node of a body, as seen from outside one use of that body."""
+    """The origin of a node of a body, seen from outside one `use` of that body. The scopes of the two are nested.
+
+    A node that has no line of its `own` takes that of the use. Of two library calls, the outer one is the user's.
+    """
     if use is None or own is None:
         return use or own or Origin()
     scope = "/".join(filter(None, [use.scope, own.scope]))
     if own.file:
         return own._replace(scope=scope)
-    return Origin(*use[:3], scope, use.instruction, *(use if use.operation else own)[5:])
+    call = use if use.operation else own
+    return use._replace(scope=scope, operation=call.operation, mode=call.mode, given_nan=call.given_nan)
 
 
 class Use(NamedTuple):
@@ -52,7 +57,7 @@ class Use(NamedTuple):
 
 
 class Origins:
-    """The lines of one use of a body, and of all that passes make of it.
+    """A table of origins for one use of a body: for its nodes, and for the nodes that passes derive from them.
 
     Only the debugging tools need a *complete* table. Otherwise one table serves a whole trace, and holds just enough
     for error messages.
@@ -66,7 +71,7 @@ class Origins:
         self.memos: dict[Any, Any] = {}
 
     def copy(self) -> Origins:
-        """For another use of the same body."""
+        """An independent table with the same entries, for another use of the same body."""
         other = Origins(self.complete)
         tables = {table: table.copy() for table in {use.table for use in self.inner.values()}}
         other.lines = self.lines.copy()
@@ -74,7 +79,7 @@ class Origins:
         return other
 
     def credit(self, new: UOp, origin: Origin | None, inner: Origins | None = None) -> None:
-        """Gives `origin` to `new` and to all below it that has none yet. `inner` may know more about those nodes."""
+        """Gives `origin` to `new` and the nodes below it that have none, joined with what `inner` has for each."""
         if not self.complete:
             if origin:
                 self.lines.setdefault(new, origin)
@@ -101,19 +106,19 @@ def recording(table: Origins | None) -> Assigned[Any]:
 
 
 def inside(node: UOp) -> Assigned[Any]:
-    """For working on the bodies of a nested node. Afterwards, what was built should `inherit` from the node."""
+    """Activates the table of a nested node's bodies. A node that is then built in its place should `inherit` it."""
     table = active.table
     return recording(table.inner[node].table if table and node in table.inner else table)
 
 
 def use_of(node: UOp) -> Origin | None:
-    """What the origins inside a nested node are relative to."""
+    """The origin of the use that a nested node makes of its bodies. The origins inside them are `joined` to it."""
     table = active.table
     return table.inner[node].origin if table and node in table.inner else None
 
 
 def seen_from(use: Origin | None, results: Iterable[UOp], inner: Origins | None) -> Origins:
-    """A complete table for running a body with these results, which was traced or built into `inner`."""
+    """A complete table for a body with these `results`, from its own table `inner` and the origin of its `use`."""
     table = Origins(complete=True)
     for x in results:
         table.credit(x, use, inner)
@@ -129,14 +134,14 @@ def is_complete() -> bool:
 
 
 def inherit(new: UOp, old: UOp) -> None:
-    """Says that `new` was made from `old`."""
+    """Gives `new`, which a pass made from `old`, the origin of `old` in the active table."""
     table = active.table
     if table is not None and old in table.lines and new not in table.lines:
         table.credit(new, *table.inner.get(old) or (table.lines[old], None))
 
 
 def derived(old: UOp, make: Callable[..., Any], *arguments: Any) -> Any:
-    """`make(*arguments)`, which builds a node from `old`, or else returns None."""
+    """Returns `make(*arguments)`, which is None or a node made from `old`, and has that node `inherit` from `old`."""
     table = active.table
     if table is None or old not in table.inner:
         new = make(*arguments)
@@ -149,7 +154,7 @@ def derived(old: UOp, make: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def of_all(nodes: list[UOp]) -> dict[UOp, Origin]:
-    """For nodes in topological order. One that has no line gets that of a user, or else of a source."""
+    """The origins of `nodes`, which are in topological order. One with none borrows a user's, or else a source's."""
     lines = active.table.lines if active.table else {}
     found = {node: lines[node] for node in nodes if node in lines}
     for node in reversed(nodes):

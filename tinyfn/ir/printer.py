@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import fields
 from enum import Enum
 
-from tinyfn.ir.args import Exchange
+from tinyfn.ir.args import Exchange, Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.uop import UOp
 
-_SYMBOLS = {
-    Op.ADD: "+",
-    Op.SUB: "-",
-    Op.MUL: "*",
-    Op.DIV: "/",
-    Op.LT: "<",
-    Op.LE: "<=",
-    Op.EQ: "==",
-    Op.NE: "!=",
-    Op.AND: "&",
-    Op.OR: "|",
-}
+_ARITHMETIC = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.AND: "&", Op.OR: "|"}
+_SYMBOLS = _ARITHMETIC | {Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="}
 
 
-def indented(lines: Sequence[str] | Iterator[str]) -> str:
+def indented(lines: Iterable[str]) -> str:
     return textwrap.indent("\n".join(lines), "  ")
 
 
@@ -42,35 +32,31 @@ def format_constant(node: UOp) -> str:
 
 
 def format_details(node: UOp) -> list[str]:
-    """What the result's type does not already say."""
-    if node.op in NESTED:
-        return _payload(node.arg)
+    """The parts of a node's argument that its type does not already show."""
+    arg = node.arg
+    if node.op in NESTED:  # The fields that this op adds to Nested, where they differ from their defaults.
+        own = fields(arg)[len(fields(Nested)) :]
+        return [_field(x.name, getattr(arg, x.name)) for x in own if getattr(arg, x.name) != x.default]
     if node.op is Op.CALL:
-        return [str(node.arg) if isinstance(node.arg, Exchange) else "Python"]
+        return [str(arg) if isinstance(arg, Exchange) else "Python"]
     if node.op is Op.COLLECTIVE:
-        return [
-            f"{node.arg.kind.value} over {node.arg.axis}",
-            *[f"from {node.arg.sources}"] * bool(node.arg.sources),
-        ]
+        return [f"{arg.kind.value} over {arg.axis}"] + ([f"from {arg.sources}"] if arg.sources else [])
     if node.op is Op.SHARD:
-        return [str([axes and [x.name for x in axes] for axes in node.arg.layout])]
-    if node.arg is None or node.op in (Op.ADD, Op.MUL, Op.RESHAPE, Op.IOTA, Op.EXTERNAL):
+        return [str([axes and [x.name for x in axes] for axes in arg.layout])]
+    if arg is None or node.op in (Op.ADD, Op.MUL, Op.RESHAPE, Op.IOTA, Op.EXTERNAL):
         return []
-    if not hasattr(node.arg, "_fields"):
-        return [str(node.arg)]
-    return [
-        f"{name}={value!r}" for name, value in node.arg._asdict().items() if name != "shape" and value != ()
-    ]
+    if not hasattr(arg, "_fields"):
+        return [str(arg)]
+    return [f"{name}={value!r}" for name, value in arg._asdict().items() if name != "shape" and value != ()]
 
 
-def _payload(arg: Nested) -> list[str]:
-    """The fields of the op's own that differ from their defaults. A rule is shown by its kind alone."""
-    own = [x for x in fields(arg)[len(fields(Nested)) :] if getattr(arg, x.name) != x.default]
-    shown = {x.name: getattr(arg, x.name) for x in own}
-    return [
-        f"{name}={type(x).__name__ if name == 'rule' else x.value if isinstance(x, Enum) else x}"
-        for name, x in shown.items()
-    ]
+def _field(name: str, value: object) -> str:
+    shown = type(value).__name__ if name == "rule" else value
+    return f"{name}={shown.value if isinstance(shown, Enum) else shown}"
+
+
+def _with_roles(items: Iterable[str | Type], roles: Iterable[Role]) -> list[str]:
+    return [str(x) if role is Role.WHOLE else f"{role.value} {x}" for x, role in zip(items, roles)]
 
 
 def format_body(body: Body) -> str:
@@ -83,14 +69,8 @@ def format_body(body: Body) -> str:
             names[node] = f"{names[node.src[0]]}.{node.arg}"
         elif node.op in NESTED:
             names[node], arg = f"v{len(lines)}", node.arg
-            operands = [
-                names[x] if role is Role.WHOLE else f"{role.value} {names[x]}"
-                for x, role in zip(node.src, arg.inputs)
-            ]
-            results = ", ".join(
-                str(x) if role is Role.WHOLE else f"{role.value} {x}"
-                for x, role in zip(arg.results, arg.outputs)
-            )
+            operands = _with_roles([names[x] for x in node.src], arg.inputs)
+            results = ", ".join(_with_roles(arg.results, arg.outputs))
             head = format_applied(node, operands, *format_details(node))
             lines.append(f"{names[node]}: ({results}) = {head}\n{indented(map(format_body, arg.bodies))}")
         elif node.op is not Op.PARAM:

@@ -26,7 +26,7 @@ class Pat:
     ) -> None:
         self.ops = frozenset([ops] if isinstance(ops, Op) else ops)
         self.src, self.name, self.value = src, name, value
-        # Most nodes fail to match by a source's op, so a table tests one first: its position, and what it may be.
+        # Most matches fail on the op of a source, so Rules first tests one source: its position, and its allowed ops.
         self.guard = next(((k, x.ops) for k, x in enumerate(src) if isinstance(x, Pat)), (0, None))
 
     def match(self, node: UOp, bound: dict[str, UOp]) -> bool:
@@ -44,7 +44,7 @@ class Pat:
 
 
 class Rules:
-    """A table of patterns and rules. A rule returns a replacement, or None to decline."""
+    """A table of patterns and rules, which starts with those of `others`. A rule returns a replacement, or None."""
 
     def __init__(self, *others: Rules) -> None:
         self._by_op: dict[Op, list[tuple[Pat, Rule]]] = {}

@@ -20,9 +20,6 @@ class Operand(Protocol):
     dtype: DType
     arg: Any
 
-    @property
-    def ndim(self) -> int: ...
-
 
 Sources = tuple[Operand, ...]
 
@@ -74,7 +71,7 @@ def _window(src: Sources, arg: args.Window) -> Shape:
 
 def _pad(src: Sources, paddings: tuple[args.Padding, ...]) -> Shape:
     x, value = src
-    if value.shape or len(paddings) != x.ndim:
+    if value.shape or len(paddings) != len(x.shape):
         raise TypeError(
             f"pad needs a scalar and one padding per axis of shape {x.shape}, "
             f"got a value of shape {value.shape} and {len(paddings)} paddings."
@@ -83,14 +80,14 @@ def _pad(src: Sources, paddings: tuple[args.Padding, ...]) -> Shape:
 
 
 def _concat(src: Sources, axis: int) -> Shape:
-    first = src[0].shape
-    before, after = first[:axis], first[axis + 1 :]
-    if any(x.ndim != len(first) or x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in src):
+    shapes = [x.shape for x in src]
+    before, after = shapes[0][:axis], shapes[0][axis + 1 :]
+    if any(len(s) != len(shapes[0]) or s[:axis] != before or s[axis + 1 :] != after for s in shapes):
         raise TypeError(
-            f"cannot concatenate shapes {', '.join(str(x.shape) for x in src)} along axis {axis}: "
+            f"cannot concatenate shapes {', '.join(map(str, shapes))} along axis {axis}: "
             "they must agree on every other axis."
         )
-    return before + (sum(x.shape[axis] for x in src),) + after
+    return before + (sum(shape[axis] for shape in shapes),) + after
 
 
 def _contract(src: Sources, arg: args.Contract) -> Shape:
@@ -123,7 +120,7 @@ def _gather(src: Sources, arg: args.Gather) -> Shape:
 
 def _scatter(src: Sources, arg: args.Scatter) -> Shape:
     x, updates, *starts = src
-    rank = starts[0].ndim
+    rank = len(starts[0].shape)
     if updates.shape[:rank] != starts[0].shape:
         raise TypeError(f"scatter: updates of shape {updates.shape} for starts of shape {starts[0].shape}.")
     _check_blocks("scatter", x.shape, arg.axes, updates.shape[rank:], src[2:])

@@ -5,19 +5,24 @@ from __future__ import annotations
 import heapq
 import math
 import struct
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Const, Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.interning import InternTable
-from tinyfn.ir.ops import Op, Opcode
+from tinyfn.ir.ops import COMPARISONS, Op, Opcode
 from tinyfn.ir.shapes import SHAPE_RULES
 
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
 _float_bits = struct.Struct("dd").pack
+
+
+def _operator(op: Op) -> Callable[[UOp, UOp | Scalar], UOp]:
+    compares = op in COMPARISONS
+    return lambda x, y: UOp(op, dtypes.bool_ if compares else x.dtype, (x, x.like(y)))
 
 
 class UOp:
@@ -82,23 +87,22 @@ class UOp:
     def compare(self, op: Op, other: UOp | Scalar) -> UOp:
         return UOp(op, dtypes.bool_, (self, self.like(other)))
 
-    def eq(self, other: UOp | Scalar) -> UOp:
-        return self.compare(Op.EQ, other)
+    eq, ne = _operator(Op.EQ), _operator(Op.NE)  # `==` compares the nodes themselves.
+    __lt__, __le__ = _operator(Op.LT), _operator(Op.LE)
+    __add__ = __radd__ = _operator(Op.ADD)
+    __mul__ = __rmul__ = _operator(Op.MUL)
+    __sub__, __truediv__ = _operator(Op.SUB), _operator(Op.DIV)
+    __and__, __xor__ = _operator(Op.AND), _operator(Op.XOR)
+    __lshift__, __rshift__ = _operator(Op.SHL), _operator(Op.SHR)
 
-    def ne(self, other: UOp | Scalar) -> UOp:
-        return self.compare(Op.NE, other)
-
-    def __lt__(self, other: UOp | Scalar) -> UOp:
-        return self.compare(Op.LT, other)
-
-    def __le__(self, other: UOp | Scalar) -> UOp:
-        return self.compare(Op.LE, other)
+    def __or__(self, other: UOp | Scalar) -> UOp:  # Were it assigned, mypy would take it for `type.__or__`.
+        return self.apply(Op.OR, other)
 
     def __gt__(self, other: UOp | Scalar) -> UOp:
-        return self.like(other).compare(Op.LT, self)
+        return self.like(other) < self
 
     def __ge__(self, other: UOp | Scalar) -> UOp:
-        return self.like(other).compare(Op.LE, self)
+        return self.like(other) <= self
 
     def __neg__(self) -> UOp:
         return self.apply(Op.NEG)
@@ -108,39 +112,6 @@ class UOp:
 
     def __invert__(self) -> UOp:
         return self.apply(Op.NOT)
-
-    def __add__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.ADD, other)
-
-    def __sub__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.SUB, other)
-
-    def __mul__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.MUL, other)
-
-    def __truediv__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.DIV, other)
-
-    def __and__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.AND, other)
-
-    def __or__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.OR, other)
-
-    def __xor__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.XOR, other)
-
-    def __lshift__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.SHL, other)
-
-    def __rshift__(self, other: UOp | Scalar) -> UOp:
-        return self.apply(Op.SHR, other)
-
-    def __radd__(self, other: Scalar) -> UOp:
-        return self + other
-
-    def __rmul__(self, other: Scalar) -> UOp:
-        return self * other
 
     def __rsub__(self, other: Scalar) -> UOp:
         return self.like(other) - self
@@ -154,7 +125,7 @@ def const(value: Scalar, dtype: DType, shape: Shape = ()) -> UOp:
 
 
 def toposort(roots: Iterable[UOp], stop: Container[UOp] = ()) -> list[UOp]:
-    """Every node that `roots` need, each after its sources. Nodes in `stop` are left out, unentered."""
+    """Every node that `roots` need, each after its sources. The walk neither lists nor goes below those in `stop`."""
     order: list[UOp] = []
     seen: set[UOp] = set()
     path: list[UOp] = []
@@ -194,15 +165,15 @@ def dependents(nodes: Iterable[UOp], seeds: Iterable[UOp]) -> set[UOp]:
     return found
 
 
-def reordered(nodes: Sequence[UOp], wishes: Mapping[UOp, Iterable[UOp]]) -> Sequence[UOp]:
-    """A topological order in which each key of `wishes` comes after its values too, unless that makes a cycle."""
-    if not wishes:
+def reordered(nodes: Sequence[UOp], after: Mapping[UOp, Iterable[UOp]]) -> Sequence[UOp]:
+    """A topological order in which each node also follows those in `after[node]`, unless that makes a cycle."""
+    if not after:
         return nodes
     position, users = {node: k for k, node in enumerate(nodes)}, users_of(nodes)
-    waiting = {node: len(node.src) for node in nodes}
+    # For each node, how many of its sources, and of the others that it should follow, are not yet in the order.
+    waiting, unmet = {node: len(node.src) for node in nodes}, dict.fromkeys(nodes, 0)
     awaited_by: dict[UOp, list[UOp]] = {}
-    unmet = dict.fromkeys(nodes, 0)
-    for node, earlier in wishes.items():
+    for node, earlier in after.items():
         for other in earlier:
             awaited_by.setdefault(other, []).append(node)
             unmet[node] += 1

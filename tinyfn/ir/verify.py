@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import COMPARISONS, CONVERSIONS, ELEMENTWISE, EXACT_ONLY, INEXACT_ONLY, NESTED, Op
 from tinyfn.ir.uop import UOp
+
+# For the ops whose later sources are indices or only give an order: how many come first, and have the result's dtype.
+_DATA_SOURCES = {Op.GATHER: 1, Op.BARRIER: 1, Op.COLLECTIVE: 1, Op.SCATTER: 2}
 
 
 class IllFormed(AssertionError):
@@ -17,7 +19,7 @@ class IllFormed(AssertionError):
 
 
 def elementwise_faults(node: UOp) -> Iterator[str]:
-    operands = node.src[node.op is Op.WHERE :]
+    operands = node.src[1:] if node.op is Op.WHERE else node.src
     source = operands[0].dtype
     if node.op is Op.WHERE and not node.src[0].dtype.is_bool:
         yield "its condition is not boolean"
@@ -34,10 +36,7 @@ def _nested_faults(node: UOp) -> Iterator[str]:
     arg: Nested = node.arg
     for body in arg.bodies:
         verify(body)
-        types = [
-            Type((arg.length, *x.shape), x.dtype) if role is Role.SLICE else x.type
-            for x, role in zip(body.params, arg.inputs)
-        ]
+        types = list(map(arg.outer_type, body.params, arg.inputs))
         if len(body.params) != len(arg.inputs) or types != [x.type for x in node.src]:
             yield f"it passes {[x.type for x in node.src]} to a body that takes {types}"
         if [x.type for x in body.results] != [x.type for x in arg.body.results]:
@@ -62,8 +61,7 @@ def _faults(node: UOp, body: Body) -> Iterator[str]:
         if node.type != node.src[0].arg.results[node.arg]:
             yield "its type is not that of the result"
     elif node.op is not Op.CALL and node.op is not Op.PRODUCT:
-        data = node.src[: {Op.GATHER: 1, Op.BARRIER: 1, Op.COLLECTIVE: 1, Op.SCATTER: 2}.get(node.op)]
-        if any(x.dtype is not node.dtype for x in data):
+        if any(x.dtype is not node.dtype for x in node.src[: _DATA_SOURCES.get(node.op)]):
             yield "its dtype is not its operands'"
 
 

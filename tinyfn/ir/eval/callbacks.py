@@ -11,11 +11,12 @@ from tinyfn.ir.args import Callback, EachMember, HostFunction, OnPairs
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.flags import omit
 
+Arrays = Sequence[NDArray]
+Functions = Sequence[HostFunction]
 
-def call_host(
-    callback: Callback, operands: Sequence[NDArray], functions: Sequence[HostFunction] = ()
-) -> list[NDArray]:
-    """`functions` are those that the program's callbacks refer to by number."""
+
+def call_host(callback: Callback, operands: Arrays, functions: Functions = ()) -> list[NDArray]:
+    """Runs a callback, and checks its results. In a compiled program, it names one of `functions` by number."""
     function = callback.function
     if isinstance(function, EachMember):
         return _each_member(function, operands[0], operands[1:], functions)
@@ -30,14 +31,11 @@ def call_host(
     return results
 
 
-def _each_member(
-    each: EachMember, active: NDArray, operands: Sequence[NDArray], functions: Sequence[HostFunction]
-) -> list[NDArray]:
-    is_token = [type.dtype is dtypes.token for type in each.callback.results]
-    outputs = [
-        np.zeros(() if token else (len(active), *type.shape), type.dtype.storage)
-        for type, token in zip(each.callback.results, is_token)
-    ]
+def _each_member(each: EachMember, active: NDArray, operands: Arrays, functions: Functions) -> list[NDArray]:
+    types = each.callback.results
+    is_token = [type.dtype is dtypes.token for type in types]  # All members share one token.
+    shapes = [() if token else (len(active), *type.shape) for type, token in zip(types, is_token)]
+    outputs = [np.zeros(shape, type.dtype.storage) for shape, type in zip(shapes, types)]
     for member in np.flatnonzero(active):
         own = [x[member, ...] if flag else x for x, flag in zip(operands, each.mapped)]
         for output, result in omit(zip(outputs, call_host(each.callback, own, functions)), is_token):
@@ -45,9 +43,7 @@ def _each_member(
     return outputs
 
 
-def _on_pairs(
-    pairs: OnPairs, operands: Sequence[NDArray], functions: Sequence[HostFunction]
-) -> list[NDArray]:
+def _on_pairs(pairs: OnPairs, operands: Arrays, functions: Functions) -> list[NDArray]:
     viewed = [x.view(t.storage)[..., 0] if t.is_complex else x for x, t in zip(operands, pairs.operands)]
     results = call_host(pairs.callback, viewed, functions)
     return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in results]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,23 +23,25 @@ from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 RunNested = Callable[[UOp, Sequence[NDArray]], Sequence[NDArray]]
-# A view may keep alive so many times its own size, and so many bytes more.
+# A view is copied if the array that it keeps alive is larger than this many times its own size, plus this many bytes.
 _KEPT_BY_VIEW, _FEW_BYTES = 8, 4096
 
 
 class _Step(NamedTuple):
-    function: Any  # For a nested node, the node.
-    operands: tuple[int, ...]  # Slots.
-    shapes: tuple[Shape, ...] | None  # None where operands need only broadcast to their shapes.
+    """Computes one node. Values are kept in numbered slots: first the parameters, then one for each step."""
+
+    function: Any  # What to call on the operands. For a nested node, the node itself.
+    operands: tuple[int, ...]  # Their slots.
+    shapes: tuple[Shape, ...] | None  # They are broadcast to these first. None if the function does that.
     dead: tuple[int, ...]  # The slots that no later step reads.
 
 
-# On complex numbers NumPy lacks these, or loses digits or overflows early. It leaves the other elementary
-# functions to the C library, which is accurate.
+# The complex functions that use `complex_math`, since NumPy lacks them, loses digits or overflows early. It leaves
+# the others to the C library, which is accurate.
 _BY_FORMULA = frozenset({Op.RSQRT, Op.EXPM1, Op.LOG1P, Op.LOGISTIC, Op.ATAN2})
 
 
-@functools.cache
+@cache
 def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]:
     """The formula that compiled code uses. It is built on scalars, and NumPy broadcasts each step."""
     formula = complex_math.FORMULAS[op]
@@ -48,7 +51,7 @@ def _complex_formula(op: Op, dtype: DType, arity: int) -> Callable[..., NDArray]
 
 
 def _complex_quotient(dtype: DType, x: NDArray, y: NDArray) -> NDArray:
-    """`complex_math.divide` to the bit. Its steps for overflow and infinity run only where they are needed."""
+    """Equals `complex_math.divide` to the bit, but runs its steps for overflow and infinity only where needed."""
     a, b, c, d = x.real, x.imag, y.real, y.imag
     large = np.where(abs(c) >= abs(d), c, d)
     u, v = c / large, d / large  # One of these is 1, and the other Smith's ratio.
@@ -65,12 +68,11 @@ _IN_CACHE = 8192  # Elements. A dozen temporaries of this size fit the second-le
 
 
 def _in_blocks(function: Callable[..., NDArray], *operands: NDArray) -> NDArray:
-    """An elementwise `function` of many steps, whose result has the dtype of its operands."""
+    """Applies an elementwise `function` of many steps a block at a time, so that its temporaries stay in cache."""
     if max(x.size for x in operands) <= _IN_CACHE:
         return function(*operands)
-    with np.nditer(
-        [*operands, None], ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=_IN_CACHE
-    ) as blocks:
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    with np.nditer([*operands, None], flags, order="C", buffersize=_IN_CACHE) as blocks:
         for *parts, out in blocks:
             out[...] = function(*parts)
         return blocks.operands[-1]
@@ -78,7 +80,7 @@ def _in_blocks(function: Callable[..., NDArray], *operands: NDArray) -> NDArray:
 
 def _function(node: UOp) -> Any:
     if node.op is Op.DIV and node.dtype.is_complex:
-        return functools.partial(_in_blocks, functools.partial(_complex_quotient, node.dtype))
+        return partial(_in_blocks, partial(_complex_quotient, node.dtype))
     if node.op in _BY_FORMULA and node.dtype.is_complex:
         return _complex_formula(node.op, node.dtype, len(node.src))
     if node.op in ELEMENTWISE:
@@ -101,19 +103,18 @@ def _scatters_in_place(body: Body) -> set[UOp]:
     steps = {node: step for step, node in enumerate(body.nodes)}
     last_read: dict[UOp, float] = dict.fromkeys(body.results, math.inf)  # Directly, or through a view.
     for node, step in reversed(steps.items()):
-        may_keep = node.op in NESTED or node.op is Op.CALL
-        until = math.inf if may_keep else last_read.get(node, step) if node.op in _ALIASING else step
+        until = last_read.get(node, step) if node.op in _ALIASING else step
+        if node.op in NESTED or node.op is Op.CALL:  # It may keep its operands, or return them.
+            until = math.inf
         for x in node.src:
             last_read[x] = max(last_read.get(x, step), until)
-    return {
-        node
-        for node, step in steps.items()
-        if node.op is Op.SCATTER and node.src[0].op is Op.SCATTER and last_read[node.src[0]] == step
-    }
+    chained = [node for node in steps if node.op is Op.SCATTER and node.src[0].op is Op.SCATTER]
+    return {node for node in chained if last_read[node.src[0]] == steps[node]}
 
 
 @per_body
 def _plan(body: Body) -> tuple[list[_Step], list[tuple[int, Shape]]]:
+    """The steps that compute a body, and the slot and shape of each result."""
     nodes = [node for node in body.nodes if node.op is not Op.PARAM]
     slots = {node: slot for slot, node in enumerate([*body.params, *nodes])}
     needed, in_place = set(body.results), _scatters_in_place(body)
@@ -122,9 +123,7 @@ def _plan(body: Body) -> tuple[list[_Step], list[tuple[int, Shape]]]:
         shapes = None if node.op in ELEMENTWISE or node.op is Op.GET else tuple(x.shape for x in node.src)
         dead = tuple(slots[x] for x in node.src if x not in needed)
         needed.update(node.src)
-        function = (
-            functools.partial(numpy_ops.scatter_in_place, node) if node in in_place else _function(node)
-        )
+        function = partial(numpy_ops.scatter_in_place, node) if node in in_place else _function(node)
         steps.append(_Step(function, tuple(slots[x] for x in node.src), shapes, dead))
     return steps[::-1], [(slots[result], result.shape) for result in body.results]
 
@@ -133,17 +132,13 @@ def _full(value: Any, shape: Shape) -> NDArray:
     return np.asarray(value) if value.shape == shape else np.broadcast_to(value, shape)
 
 
-def _run_steps(
-    steps: list[_Step], arguments: Sequence[Any], run_nested: RunNested | None = None
-) -> list[Any]:
+def _run_steps(steps: list[_Step], inputs: Sequence[Any], run_nested: RunNested | None = None) -> list[Any]:
     """The value in each slot. Those that no result needs have been dropped."""
-    values = list(arguments)
+    values, run_nested = list(inputs), run_nested or interpret
     for function, slots, shapes, dead in steps:
         operands = [values[slot] for slot in slots]
         operands = operands if shapes is None else list(map(_full, operands, shapes))
-        values.append(
-            (run_nested or interpret)(function, operands) if type(function) is UOp else function(*operands)
-        )
+        values.append(run_nested(function, operands) if type(function) is UOp else function(*operands))
         for slot in dead:
             values[slot] = None
     return values
@@ -162,7 +157,7 @@ with np.errstate(all="ignore"):
 
 
 def _unbroadcast(x: UOp) -> UOp:
-    """Without a broadcast that NumPy would do anyway."""
+    """`x` without its outer EXPAND, if NumPy's own broadcasting would do the same."""
     is_trailing = x.op is Op.EXPAND and x.arg.axes == tuple(range(x.ndim - x.src[0].ndim, x.ndim))
     return x.src[0] if is_trailing else x
 
@@ -176,7 +171,7 @@ def compact(x: NDArray) -> NDArray:
 
 @per_body
 def one_result(body: Body) -> Callable[..., NDArray]:
-    """A quicker `evaluate`, for a first-order body with one result. That is dense."""
+    """A quicker `evaluate`, for a body with one result and no nested node. The result is in row-major order."""
     steps, ((last, shape),) = _plan(body)
     (node,) = body.results
     operands = tuple(map(_unbroadcast, node.src)) if node.op in ELEMENTWISE else node.src
@@ -199,9 +194,8 @@ def interpret(node: UOp, operands: Sequence[NDArray]) -> list[NDArray]:
         return evaluate(arg.bodies[int(operands[0]) if node.op is Op.COND else 0], operands)
     state = list(operands)
     outputs = [np.zeros(type.shape, type.dtype.storage) for type in arg.results]
-    rows = iter(range(arg.length)[:: -1 if arg.reverse else 1])
-    row: int | None = 0
-    while state[0] if node.op is Op.WHILE else (row := next(rows, None)) is not None:
+    rows: Iterable[int] = reversed(range(arg.length)) if arg.reverse else range(arg.length)
+    for row in takewhile(lambda _: state[0], count()) if node.op is Op.WHILE else rows:
         inputs = [x[row, ...] if role is Role.SLICE else x for x, role in zip(state, arg.inputs)]
         results = evaluate(arg.body, inputs)
         for output, result, role in zip(outputs, results, arg.outputs):

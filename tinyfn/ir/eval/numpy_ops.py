@@ -1,4 +1,4 @@
-"""What each first-order operation computes, in NumPy. Where NumPy's edge cases differ, these decide."""
+"""What each op with no body computes, in NumPy. Where NumPy's own edge cases differ, these are the specification."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
 NDArray = np.ndarray[Any, Any]
-_RUN = 8192  # BLAS adds a product's terms one after another, so its error grows with their number.
+_RUN = 8192  # The most terms that BLAS sums in one call. It adds them in turn, so its error grows with their number.
 _SORTING_COST = 32  # Sorting a position takes about as long as converting this many elements.
 
 
@@ -43,10 +43,6 @@ def _leading_zeros(x: NDArray) -> NDArray:
     return np.bitwise_count(~bits).astype(x.dtype)
 
 
-def _logistic(x: NDArray) -> NDArray:
-    return 1 / (1 + np.exp(-x))
-
-
 def from_parts(real: NDArray, imag: NDArray) -> NDArray:
     shape = real.shape
     if imag.shape != shape:
@@ -54,12 +50,6 @@ def from_parts(real: NDArray, imag: NDArray) -> NDArray:
     out = np.empty(shape, f"c{2 * real.dtype.itemsize}")
     out.real, out.imag = real, imag
     return out
-
-
-def _threefry(key: NDArray, counter: NDArray) -> NDArray:
-    words = [half.astype(np.uint32) for x in (key, counter) for half in (x >> 32, x)]
-    high, low = threefry(*words)
-    return high.astype(np.uint64) << 32 | low
 
 
 _UFUNCS: dict[Op, Any] = {
@@ -79,7 +69,7 @@ _UFUNCS: dict[Op, Any] = {
     Op.COS: np.cos,
     Op.TAN: np.tan,
     Op.TANH: np.tanh,
-    Op.LOGISTIC: _logistic,
+    Op.LOGISTIC: lambda x: 1 / (1 + np.exp(-x)),
     Op.POPCOUNT: lambda x: np.bitwise_count(_unsigned(x)).astype(x.dtype),
     Op.CLZ: _leading_zeros,
     Op.ADD: np.add,
@@ -104,7 +94,7 @@ _UFUNCS: dict[Op, Any] = {
     Op.REAL: np.real,
     Op.IMAG: np.imag,
     Op.COMPLEX: from_parts,
-    Op.THREEFRY: _threefry,
+    Op.THREEFRY: lambda key, counter: threefry(key, counter, lambda x, dtype: x.astype(dtype.storage)),
 }
 
 
@@ -140,26 +130,23 @@ def _widened(x: NDArray, dtype: dtypes.DType) -> NDArray:
 
 
 def _accumulator(node: UOp) -> Any:
-    """Sums are taken in double precision: NumPy is only pairwise along a contiguous axis."""
+    """The dtype in which to reduce. Sums are in double precision: NumPy sums pairwise only along a contiguous axis."""
     if node.dtype.is_inexact and node.arg.combiner is Op.ADD:
         return np.complex128 if node.dtype.is_complex else np.float64
-    return np.float32 if node.dtype.is_narrow_float else node.dtype.storage
+    return build.wide(node.dtype).storage
 
 
 def _reduce(node: UOp) -> Callable[[NDArray], NDArray]:
-    (combiner, axes), dtype, accumulator = node.arg, node.dtype, _accumulator(node)
+    (combiner, axes), dtype, wide = node.arg, node.dtype, _accumulator(node)
     reduce, initial = _UFUNCS[combiner].reduce, build.identity(combiner, dtype)
-    return lambda x: np.asarray(
-        reduce(_widened(x, dtype), axes, accumulator, None, False, initial), dtype.storage
-    )
+    return lambda x: np.asarray(reduce(_widened(x, dtype), axes, wide, None, False, initial), dtype.storage)
 
 
 def _cumulate(node: UOp, x: NDArray) -> NDArray:
     combiner, axis, reverse = node.arg
     flipped = (axis,) if reverse else ()
-    running = _UFUNCS[combiner].accumulate(
-        np.flip(_widened(x, node.dtype), flipped), axis, _accumulator(node)
-    )
+    x = np.flip(_widened(x, node.dtype), flipped)
+    running = _UFUNCS[combiner].accumulate(x, axis, _accumulator(node))
     return np.flip(running, flipped).astype(node.dtype.storage)
 
 
@@ -176,14 +163,13 @@ def _contract(node: UOp) -> Callable[[NDArray, NDArray], NDArray]:
         shape = [math.prod(extents[label] for label in group) for group in groups]
         return lambda x: _widened(x, dtype).transpose(order).reshape(shape)
 
-    first, second = matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
+    lhs, rhs = matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
     labels = batch + rows + columns
     shape, order = [extents[label] for label in labels], [labels.index(label) for label in out]
-    drifts = build.wide(dtype) in (dtypes.float32, dtypes.complex64)
-    product = _long_product if drifts and math.prod(extents[x] for x in summed) > _RUN else operator.matmul
-    return lambda a, b: (
-        product(first(a), second(b)).reshape(shape).transpose(order).astype(dtype.storage, copy=False)
-    )
+    is_single = build.wide(dtype) in (dtypes.float32, dtypes.complex64)
+    product = _long_product if is_single and math.prod(extents[x] for x in summed) > _RUN else operator.matmul
+    storage = dtype.storage
+    return lambda a, b: product(lhs(a), rhs(b)).reshape(shape).transpose(order).astype(storage, copy=False)
 
 
 def _long_product(a: NDArray, b: NDArray) -> NDArray:
@@ -205,33 +191,22 @@ def _window(node: UOp, x: NDArray) -> NDArray:
     if not node.size:
         return np.empty(node.shape, x.dtype)
     windows = sliding_window_view(x, (size - 1) * dilation + 1, axis)
-    return np.moveaxis(
-        windows[(slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))],
-        -1,
-        axis + 1,
-    )
+    strided = (slice(None),) * axis + (slice(None, None, stride), ..., slice(None, None, dilation))
+    return np.moveaxis(windows[strided], -1, axis + 1)
 
 
 def _as_positions(start: NDArray) -> NDArray:
     return (np.minimum(start, 2**62) if start.dtype == np.uint64 else start).astype(np.int64)
 
 
-def _block_positions(starts: list[NDArray], sizes: list[int]) -> tuple[NDArray, ...]:
-    """Index arrays, one per start, that broadcast to the shape (blocks, *sizes)."""
-    offsets = np.ix_(*map(np.arange, sizes))
-    return tuple(start.reshape(-1, *[1] * len(sizes)) + offset for start, offset in zip(starts, offsets))
-
-
 def _gather(node: UOp, x: NDArray, *starts: NDArray) -> NDArray:
     axes, sizes = node.arg
     clamped = [np.clip(_as_positions(start), 0, x.shape[a] - sizes[a]) for start, a in zip(starts, axes)]
-    front = range(len(axes))
-    blocks = np.moveaxis(x, axes, front)[_block_positions(clamped, [sizes[a] for a in axes])]
+    front, offsets = range(len(axes)), np.ix_(*(np.arange(sizes[a]) for a in axes))
+    # One index array for each indexed axis. They broadcast to the shape (blocks, *sizes on those axes).
+    positions = tuple(start.reshape(-1, *[1] * len(axes)) + each for start, each in zip(clamped, offsets))
+    blocks = np.moveaxis(x, axes, front)[positions]
     return np.moveaxis(blocks, [1 + a for a in front], [1 + a for a in axes]).reshape(node.shape)
-
-
-def _scatter(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
-    return scatter_in_place(node, x.copy(), updates, *starts)
 
 
 def scatter_in_place(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) -> NDArray:
@@ -251,11 +226,9 @@ def scatter_in_place(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) 
     elif not node.dtype.is_narrow_float:
         _UFUNCS[combiner].at(out, positions, blocks)
     else:  # Each element that is touched is combined in float32, and rounded once.
-        touched, positions = (
-            np.unique(positions, return_inverse=True)
-            if len(positions) * _SORTING_COST < x.size
-            else (slice(None), positions)
-        )
+        touched: Any = slice(None)
+        if len(positions) * _SORTING_COST < x.size:
+            touched, positions = np.unique(positions, return_inverse=True)
         wide = out[touched].astype(np.float32)
         _UFUNCS[combiner].at(wide, positions, blocks.astype(np.float32))
         out[touched] = wide
@@ -263,7 +236,7 @@ def scatter_in_place(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) 
 
 
 def _sort(node: UOp, x: NDArray) -> NDArray:
-    """As rows between a leading and a trailing axis, since NumPy sorts no array of more than 32 axes."""
+    """Sorts in three axes, the middle one being the node's, since NumPy sorts no array of more than 32 axes."""
     before, after = math.prod(x.shape[: node.arg]), math.prod(x.shape[node.arg + 1 :])
     return np.sort(x.reshape(before, x.shape[node.arg], after), 1).reshape(x.shape)
 
@@ -273,22 +246,19 @@ def _expand(node: UOp) -> Callable[[NDArray], NDArray]:
     return operator.methodcaller("reshape", shape)
 
 
-def _constant(node: UOp) -> Callable[[], NDArray]:
-    return np.array(node.arg.value, node.dtype.storage).copy
-
-
 def structural(node: UOp) -> Callable[..., NDArray]:
-    """The function for any other first-order node. Its result may only broadcast to the node's shape."""
+    """The function for a node that is not elementwise. Its result may be smaller, and broadcast to the node's shape."""
     return _PREPARED[node.op](node) if node.op in _PREPARED else functools.partial(_DIRECT[node.op], node)
 
 
-# Small eager operations spend most of their time on what these work out once.
+# Each of these takes a node and returns its function. A small eager operation would spend most of its time on that.
 _PREPARED: dict[Op, Callable[[UOp], Callable[..., NDArray]]] = {
-    Op.CONST: _constant,
+    Op.CONST: lambda node: np.array(node.arg.value, node.dtype.storage).copy,
     Op.EXPAND: _expand,
     Op.REDUCE: _reduce,
     Op.CONTRACT: _contract,
 }
+# Each of these takes a node and its operands.
 _DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.IOTA: lambda node: np.arange(node.arg).astype(node.dtype.storage),
     Op.RESHAPE: lambda node, x: x.reshape(node.shape),
@@ -300,7 +270,7 @@ _DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.CONCAT: lambda node, *parts: np.concatenate(parts, node.arg),
     Op.CUMULATE: _cumulate,
     Op.GATHER: _gather,
-    Op.SCATTER: _scatter,
+    Op.SCATTER: lambda node, x, *others: scatter_in_place(node, x.copy(), *others),
     Op.SORT: _sort,
     Op.BARRIER: lambda node, x, *after: x,
 }

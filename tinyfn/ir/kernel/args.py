@@ -1,4 +1,4 @@
-"""The structured arguments of the expressions and statements inside kernels."""
+"""The structured arguments of the ops in `ir/kernel/ops.py`. Sizes and strides count elements."""
 
 from __future__ import annotations
 
@@ -9,23 +9,28 @@ from tinyfn.ir.ops import Op
 
 
 class Range(NamedTuple):
-    number: int
-    extent: int
+    number: int  # For RANGE: tells it apart from the kernel's other counters.
+    extent: int  # It counts from 0 to below this.
 
 
 class Looping(NamedTuple):
-    kind: RangeKind
-    lanes: int = 1  # How many steps run at once, as a vector.
+    kind: RangeKind  # For LOOP: whether its steps run in order, on threads, and so on.
+    lanes: int = 1  # On a CPU, how many steps run at once, as a vector.
 
 
 class Scratch(NamedTuple):
-    number: int
+    number: int  # For SCRATCH: tells it apart from the kernel's other scratch buffers.
     size: int
-    shared: bool = False  # By the threads of a group.
+    shared: bool = False  # On a GPU, the threads of a group share one buffer. Otherwise each has its own.
+
+
+class Accumulator(NamedTuple):
+    number: int  # For ACCUMULATOR: tells it apart from the kernel's others.
+    combiner: Op  # The op by which ACCUMULATE takes in a value.
 
 
 class Multiply(NamedTuple):
-    """MULTIPLY's sources are FRAGMENTS and which one, a buffer and an offset for each operand, and the lane."""
+    """For MULTIPLY: the strides of `lhs[row, depth]` and `rhs[depth, column]`."""
 
     lhs_row: int
     lhs_depth: int
@@ -33,16 +38,10 @@ class Multiply(NamedTuple):
     rhs_depth: int
 
 
-class Accumulator(NamedTuple):
-    number: int
-    combiner: Op
-
-
 class Tile(NamedTuple):
-    """TILE's sources are a buffer and an offset for the result and each operand, the numbers of rows and of
-    steps in depth, and whether to add to the result. Strides count elements."""
+    """For TILE: its size, and the strides of `out[row, :]`, `lhs[row, depth]` and `rhs[depth, :]`."""
 
-    height: int  # The rows of one register tile.
+    height: int  # How many rows of sums are in registers at a time.
     columns: int
     out_row: int
     lhs_row: int
@@ -51,8 +50,6 @@ class Tile(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """STAGE's sources are a buffer and an offset for the result and the operand. It transposes a square."""
-
-    side: int
-    out_row: int
-    in_row: int
+    side: int  # For STAGE: how many rows and columns the square has.
+    out_row: int  # The stride between the rows that are written,
+    in_row: int  # and between those that are read.

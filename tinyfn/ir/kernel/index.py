@@ -1,4 +1,7 @@
-"""Index arithmetic: weighted sums of atoms with known bounds, which divide without a division where they can."""
+"""Index arithmetic. An index is a weighted sum of *atoms*: RANGE, FLOORDIV, MOD, CLAMP and BOUNDED nodes.
+
+Every atom has known bounds, so most quotients and remainders of an index can be written with no division.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
 Terms = tuple[tuple[UOp, int], ...]
-# Told of a range, and of a factor of its extent, when splitting the range there would avoid a division.
-OnStraddle = Callable[[UOp, int], None]
+# Called with a RANGE and a factor of its extent, when splitting that loop in two there would avoid a division.
+SuggestSplit = Callable[[UOp, int], None]
 
 
 class Index(NamedTuple):
@@ -66,9 +69,8 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
         offset += part.offset * factor
         for atom, weight in part.terms:
             weights[atom] = weights.get(atom, 0) + weight * factor
-    return Index(
-        tuple(sorted([term for term in weights.items() if term[1]], key=lambda term: -abs(term[1]))), offset
-    )
+    terms = sorted([term for term in weights.items() if term[1]], key=lambda term: -abs(term[1]))
+    return Index(tuple(terms), offset)
 
 
 def _atom(op: KernelOp, source: UOp, arg: int) -> Index:
@@ -92,7 +94,7 @@ def clamped(value: UOp, extent: int) -> Index:
 
 
 def bounded(index: Index, extent: int) -> tuple[Index, list[UOp]]:
-    """`index`, taken to be in `range(extent)`, and the conditions for that to be so."""
+    """`index` on the assumption that it is in `range(extent)`, and the conditions that a mask must test for that."""
     low, high = index.bounds
     conditions = []
     if low < 0:
@@ -124,20 +126,16 @@ def _separate(index: Index, divisor: int) -> tuple[Index, Index]:
     return Index(whole, shift), rest.plus(-shift * divisor)
 
 
-def divide(index: Index, divisor: int, on_straddle: OnStraddle | None = None) -> tuple[Index, Index]:
+def divide(index: Index, divisor: int, suggest_split: SuggestSplit | None = None) -> tuple[Index, Index]:
     """The floored quotient and the remainder."""
     quotient, rest = _separate(index, divisor)
     if rest.bounds[1] < divisor:
         return quotient, rest
-    for atom, weight in rest.terms if on_straddle else ():
-        factor = divisor // math.gcd(divisor, weight)
-        if (
-            on_straddle
-            and atom.op is KernelOp.RANGE
-            and atom.arg.extent > factor
-            and not atom.arg.extent % factor
-        ):
-            on_straddle(atom, factor)
+    if suggest_split:
+        for atom, weight in rest.terms:
+            factor = divisor // math.gcd(divisor, weight)
+            if atom.op is KernelOp.RANGE and atom.arg.extent > factor and not atom.arg.extent % factor:
+                suggest_split(atom, factor)
     # Terms that together stay below a factor of the divisor cannot carry into the quotient.
     factor = divisor
     for _, weight in rest.terms:
@@ -160,7 +158,7 @@ def row_major(shape: Iterable[int]) -> tuple[int, ...]:
 
 
 def restrided(
-    flat: Index, shape: Iterable[int], strides: Iterable[int], on_straddle: OnStraddle | None
+    flat: Index, shape: Iterable[int], strides: Iterable[int], suggest_split: SuggestSplit | None
 ) -> Index:
     """From a row-major position in `shape`, to the offset of that element under other strides."""
     merged: list[tuple[int, int]] = []
@@ -171,6 +169,6 @@ def restrided(
             merged.append((extent, stride))
     parts = []
     for extent, stride in reversed(merged[1:]):
-        flat, coordinate = divide(flat, extent, on_straddle)
+        flat, coordinate = divide(flat, extent, suggest_split)
         parts.append((coordinate, stride))
     return combine([*parts, (flat, merged[0][1])]) if merged else Index()

@@ -12,36 +12,40 @@ class KernelOp(Opcode):
     # Indices, which have known bounds and never wrap.
     RANGE: KernelOp  # The counter of a loop. (Range)
     AFFINE: KernelOp  # *indices: their weighted sum, plus a constant. (The weights, and the constant)
-    FLOORDIV: KernelOp  # index: its quotient by a positive constant. (That constant)
-    MOD: KernelOp  # index: its remainder by a positive constant. (That constant)
+    FLOORDIV: KernelOp  # index, never negative: its quotient by a positive constant. (That constant)
+    MOD: KernelOp  # index, never negative: its remainder by a positive constant. (That constant)
     CLAMP: KernelOp  # integer: the nearest index from 0 to below an extent. (That extent)
-    BOUNDED: KernelOp  # index: itself, where a mask makes sure it is below an extent. (That extent)
+    BOUNDED: KernelOp  # index: itself, where a mask keeps it from 0 to below an extent. (That extent)
 
     # Values.
     SCRATCH: KernelOp  # A buffer that only this kernel sees. (Scratch)
-    LOAD: KernelOp  # buffer, offset, [mask]: that element. A false mask reads no memory there.
+    LOAD: KernelOp  # buffer, offset, [mask]: that element. Under a false mask it is unread, and any value.
     ACCUMULATOR: KernelOp  # A reduction's total so far. (Accumulator)
     ACROSS: KernelOp  # accumulator: its total after its loops, combined across its vector lanes.
 
     # Statements.
     KERNEL: KernelOp  # *statements: the root of a kernel.
-    NEST: KernelOp  # *statements: runs them. No load among them may be hoisted above it.
-    LOOP: KernelOp  # TUPLE of ranges, count, *statements: runs them at that many points. (Looping)
-    STORE: KernelOp  # buffer, offset, value, [mask]: writes the value. (None, or an op to combine by)
+    # TUPLE of ranges, count, *statements: runs the statements at the first `count` points of the ranges, which are
+    # in row-major order. On a GPU the count is a constant. (Looping)
+    LOOP: KernelOp
+    # buffer, offset, value, [mask]: writes the value, unless the mask is false. Neighbouring STOREs all compute their
+    # sources before the first one writes. (None, or the op that combines the old element with the value)
+    STORE: KernelOp
     DEFINE: KernelOp  # accumulator: starts it at its combiner's identity. (Its number of lanes)
-    ACCUMULATE: KernelOp  # accumulator, value: combines the value into it.
+    ACCUMULATE: KernelOp  # accumulator, value: combines the value into it, by an FMA if that is a FUSED MUL.
 
-    # For CPUs. Each pointer is two sources: a buffer and an offset.
-    TILE: KernelOp  # out, lhs, rhs, rows, depth, adds: a block of a matrix product. (Tile)
-    STAGE: KernelOp  # out, in: copies a square, transposed. (Stage)
+    # For CPUs. Each of `out`, `in`, `lhs` and `rhs` is two sources: a buffer and an offset.
+    NEST: KernelOp  # *statements: runs them. No load among them may be hoisted above it.
+    TILE: KernelOp  # out, lhs, rhs, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. (Tile)
+    STAGE: KernelOp  # out, in: copies a square of 32-bit elements, transposed. (Stage)
 
-    # For GPUs, likewise.
-    LET: KernelOp  # range, index, *statements: if the index is in the range, runs them with it.
+    # For GPUs, with the same pairs of sources. `lane` is the thread's number in its warp.
+    LET: KernelOp  # range, index, *statements: runs them with range = index, if that is below its extent.
     IF: KernelOp  # condition, *statements: runs them if the condition is true.
     SYNC: KernelOp  # Waits until every thread of the group is here.
-    MOVE: KernelOp  # out, in: copies aligned elements with one instruction. (How many)
+    MOVE: KernelOp  # out, in: copies adjacent, aligned elements, up to 16 bytes at a time. (How many)
     ATOMIC: KernelOp  # As a STORE that combines, while other threads update the same element.
-    SHUFFLE: KernelOp  # value: its value in another thread. (The bits in which their numbers differ)
+    SHUFFLE: KernelOp  # value: its 32 bits in another thread of the warp. (The XOR of their lanes)
     FRAGMENTS: KernelOp  # Blocks of sums in the matrix unit's registers, starting at 0. (How many)
-    MULTIPLY: KernelOp  # fragments, which, lhs, rhs, lane: adds a product to a block. (Multiply)
+    MULTIPLY: KernelOp  # fragments, which, lhs, rhs, lane: adds lhs @ rhs to one block. (Multiply)
     UNLOAD: KernelOp  # fragments, which, out, lane: writes a block to memory.

@@ -26,10 +26,9 @@ def _inline(node: UOp, operands: list[str]) -> str | None:
         case Op.CONST:
             return format_constant(node)
         case KernelOp.AFFINE:
-            terms = [
-                atom if weight == 1 else f"{weight}*{atom}" for atom, weight in zip(operands, node.arg[0])
-            ]
-            return " + ".join(terms + [str(node.arg[1])] * (bool(node.arg[1]) or not terms))
+            weights, offset = node.arg
+            terms = [atom if weight == 1 else f"{weight}*{atom}" for atom, weight in zip(operands, weights)]
+            return " + ".join([*terms, str(offset)] if offset or not terms else terms)
         case KernelOp.LOAD:
             return f"{operands[0]}[{' if '.join(operands[1:])}]"
     return None
@@ -40,11 +39,8 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
         if statement.op is KernelOp.NEST:
             yield from _statements(statement.src, names)
             continue
-        is_loop = statement.op is KernelOp.LOOP
-        if is_loop:
-            sources = (*statement.src[0].src, statement.src[1])
-        else:
-            sources = statement.src[: _HEADS.get(statement.op)]
+        is_loop, src = statement.op is KernelOp.LOOP, statement.src
+        sources = (*src[0].src, src[1]) if is_loop else src[: _HEADS.get(statement.op)]
         for node in toposort(sources, names):
             operands = [names[x] for x in node.src]
             text = _inline(node, operands)
@@ -54,12 +50,12 @@ def _statements(statements: Sequence[UOp], names: dict[UOp, str]) -> Iterator[st
         operands = [names[x] for x in sources]
         if is_loop:
             kind, lanes = statement.arg
-            ranges, vector = ", ".join(operands[:-1]) or "_", f", {lanes} lanes" * (lanes > 1)
+            ranges, vector = ", ".join(operands[:-1]) or "_", f", {lanes} lanes" if lanes > 1 else ""
             yield f"{kind.value} loop {ranges} < {operands[-1]}{vector}:"
-            yield indented(_statements(statement.src[2:], dict(names)))
+            yield indented(_statements(src[2:], dict(names)))
         elif statement.op in _HEADS:
             yield f"{statement.op.name.lower()} {' = '.join(operands)}:"
-            yield indented(_statements(statement.src[len(sources) :], dict(names)))
+            yield indented(_statements(src[len(sources) :], dict(names)))
         elif statement.op is KernelOp.STORE:
             combiner = statement.arg.name.lower() if statement.arg else ""
             yield f"{operands[0]}[{operands[1]}] {combiner}= {' if '.join(operands[2:])}"

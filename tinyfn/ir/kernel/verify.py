@@ -11,11 +11,12 @@ from tinyfn.ir.verify import IllFormed, elementwise_faults
 
 def verify_kernel(root: UOp) -> None:
     """Raises unless every range is used inside its own loop, and every access without a mask is in bounds."""
-    free: dict[UOp, frozenset[UOp]] = {}
-    # The last block of a product may be short, which the bounds of its ranges do not show.
-    exact = all(not node.src[1].src for node in toposort([root]) if node.op is KernelOp.LOOP)
-    for node in toposort([root]):
-        free[node] = frozenset([node] * (node.op is KernelOp.RANGE)).union(*(free[x] for x in node.src))
+    nodes = toposort([root])
+    free: dict[UOp, set[UOp]] = {}  # The ranges that a node uses, and that no loop inside it counts.
+    # Bounds are exact only if every loop's count is a constant. The last block of a product may be short.
+    exact = all(not node.src[1].src for node in nodes if node.op is KernelOp.LOOP)
+    for node in nodes:
+        free[node] = {node} if node.op is KernelOp.RANGE else {r for x in node.src for r in free[x]}
         if node.op is KernelOp.LOOP:
             free[node] -= set(node.src[0].src)
         elif node.op is KernelOp.LET:

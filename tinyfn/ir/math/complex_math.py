@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build
 from tinyfn.ir.build import where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -48,7 +49,7 @@ def _smaller(a: UOp, b: UOp) -> UOp:
 
 def signed(x: UOp, model: UOp) -> UOp:
     """`x`, negated where the sign bit of `model` is set."""
-    return where(build.bitcast(model, dtypes.SIGNED[model.dtype.itemsize]) < 0, -x, x)
+    return where(build.signed_bits(model) < 0, -x, x)
 
 
 def _times(x: UOp, y: UOp) -> UOp:
@@ -60,7 +61,7 @@ def _times(x: UOp, y: UOp) -> UOp:
 def _square_terms(x: UOp) -> list[UOp]:
     """Three floats whose sum is `x * x`. Each multiplies two halves of the digits of `x`, and so is exact."""
     dropped = np.finfo(x.dtype.storage).nmant // 2 + 1
-    high = build.bitcast(build.bitcast(x, dtypes.SIGNED[x.dtype.itemsize]) & -(1 << dropped), x.dtype)
+    high = build.bitcast(build.signed_bits(x) & -(1 << dropped), x.dtype)
     low = x - high
     return [high * high, 2 * high * low, low * low]
 
@@ -139,7 +140,7 @@ def rsqrt(a: UOp, b: UOp) -> Pair:
 
 
 def _cosine_and_sine(a: UOp, b: UOp) -> Pair:
-    """Of `b`. Where `a` is infinite the size of `exp(a + ib)` is known even if its angle is not."""
+    """The cosine and sine of `b`. If `a` is infinite, `exp(a + ib)` has a known size even where `b` is not finite."""
     return where(_is_infinite(a) & ~_is_finite(b), 1, b.apply(Op.COS)), b.apply(Op.SIN)
 
 
@@ -169,7 +170,7 @@ def expm1(a: UOp, b: UOp) -> Pair:
 
 
 def logistic(a: UOp, b: UOp) -> Pair:
-    """In terms of whichever of `exp(z)` and `exp(-z)` is smaller, whose sum with 1 cancels near a pole."""
+    """Uses the smaller of `exp(z)` and `exp(-z)`. Near a pole its sum with 1 cancels, so that comes from `expm1`."""
     left = a < 0
     real, imag = exp(-abs(a), where(left, b, -b))
     half = (b * 0.5).apply(Op.COS)
@@ -189,12 +190,7 @@ def _hyperbolic(a: UOp, b: UOp, odd: bool) -> Pair:
     return real, imag
 
 
-def sinh(a: UOp, b: UOp) -> Pair:
-    return _hyperbolic(a, b, odd=True)
-
-
-def cosh(a: UOp, b: UOp) -> Pair:
-    return _hyperbolic(a, b, odd=False)
+sinh, cosh = partial(_hyperbolic, odd=True), partial(_hyperbolic, odd=False)
 
 
 def tanh(a: UOp, b: UOp) -> Pair:
@@ -210,12 +206,7 @@ def tanh(a: UOp, b: UOp) -> Pair:
 def _mirrored(function: Callable[[UOp, UOp], Pair]) -> Callable[[UOp, UOp], Pair]:
     """Swapping the parts of its operand and of its result turns a hyperbolic function into its circular twin,
     and back. Unlike multiplying by i, that keeps signed zeros."""
-
-    def twin(a: UOp, b: UOp) -> Pair:
-        imag, real = function(b, a)
-        return real, imag
-
-    return twin
+    return lambda a, b: function(b, a)[::-1]
 
 
 sin, tan = _mirrored(sinh), _mirrored(tanh)

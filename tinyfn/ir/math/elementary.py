@@ -1,4 +1,4 @@
-"""Elementary functions as branch-free arithmetic, for targets whose own are scalar.
+"""Elementary functions as branch-free arithmetic that vectorises, for targets whose math library is scalar.
 
 Each reduces its argument to a short interval and sums a Taylor series there, to as many terms as the
 dtype needs. docs/accuracy.md has the measured errors.
@@ -11,26 +11,26 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.build import bitcast, cast, where
+from tinyfn.ir.build import bitcast, cast, signed_bits, where
 from tinyfn.ir.math.threefry import threefry
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 
 
 class _Format(NamedTuple):
-    mantissa: int
-    bias: int
-    exp_terms: int
+    mantissa: int  # Its number of stored bits.
+    bias: int  # Of the exponent.
+    exp_terms: int  # How many terms each series needs.
     log_terms: int
-    ln2_high: float  # Short enough that its product with any exponent is exact.
-    ln2_low: float
+    ln2_high: float  # The leading bits of log(2): few enough that their product with any exponent is exact.
+    ln2_low: float  # The rest of log(2).
 
 
 _FORMATS = {
     dtypes.float32: _Format(23, 127, 7, 4, 0.693359375, math.log(2) - 0.693359375),
     dtypes.float64: _Format(52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10),
 }
-# Pi / 2 as 25 bits and the rest. Beyond the limit, the quadrant's product with the first is not exact.
+# Pi / 2 as its first 25 bits and the rest. For angles up to the limit, the first times the quadrant's number is exact.
 _HALF_PI = (1.5707963109016418, 1.5893254773528196e-08)
 TRIGONOMETRIC_LIMIT = 2.0**28
 
@@ -46,12 +46,8 @@ def _series(x: UOp, coefficients: Sequence[float]) -> UOp:
     return total
 
 
-def _bits(x: UOp) -> UOp:
-    return bitcast(x, dtypes.SIGNED[x.dtype.itemsize])
-
-
 def _with_sign_of(magnitude: UOp, x: UOp) -> UOp:
-    return bitcast(_bits(magnitude) | (_bits(x) & _bits(x).dtype.lowest), x.dtype)
+    return bitcast(signed_bits(magnitude) | (signed_bits(x) & -(1 << x.dtype.bits - 1)), x.dtype)
 
 
 def _reduced_exp(x: UOp) -> tuple[UOp, UOp]:
@@ -62,7 +58,7 @@ def _reduced_exp(x: UOp) -> tuple[UOp, UOp]:
     n = shifted - rounder
     r = _fma(n, -form.ln2_low, _fma(n, -form.ln2_high, x))
     tail = _series(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    return _fma(tail, r * r, r), _bits(shifted) << form.mantissa
+    return _fma(tail, r * r, r), signed_bits(shifted) << form.mantissa
 
 
 def _exp_limits(x: UOp) -> tuple[float, float]:
@@ -75,12 +71,12 @@ def _exp_limits(x: UOp) -> tuple[float, float]:
 def exp(x: UOp) -> UOp:
     q, n = _reduced_exp(x)
     low, high = _exp_limits(x)
-    return where(x <= high, where(x < low, 0, bitcast(_bits(q + 1) + n, x.dtype)), x + math.inf)
+    return where(x <= high, where(x < low, 0, bitcast(signed_bits(q + 1) + n, x.dtype)), x + math.inf)
 
 
 def expm1(x: UOp) -> UOp:
     q, n = _reduced_exp(x)
-    half = bitcast(_bits(x.like(0.5)) + n, x.dtype)  # The whole power of two may overflow.
+    half = bitcast(signed_bits(x.like(0.5)) + n, x.dtype)  # The whole power of two may overflow.
     result = where(abs(x) < 0.25, _with_sign_of(q, x), _fma(half, q, half - 0.5) * 2)
     return where(x <= _exp_limits(x)[1], where(x < -40, -1, result), x + math.inf)
 
@@ -88,16 +84,16 @@ def expm1(x: UOp) -> UOp:
 def tanh(x: UOp) -> UOp:
     magnitude = abs(x)
     q, n = _reduced_exp(where(magnitude > 20, 20, magnitude) * 2)
-    scale = bitcast(_bits(x.like(1)) + n, x.dtype)
+    scale = bitcast(signed_bits(x.like(1)) + n, x.dtype)
     grown = _fma(scale, q, scale - 1)
     return _with_sign_of(grown / (grown + 2), x)
 
 
-def _log_of_normal(x: UOp, more_exponent: UOp | None, correction: UOp | None) -> UOp:
+def _log_of_normal(x: UOp, more_exponent: UOp | None = None, correction: UOp | None = None) -> UOp:
     """With `x == (1 + f) * 2**e` and `s == f / (2 + f)`, the logarithm of `1 + f` is `2 * atanh(s)`."""
     form = _FORMATS[x.dtype]
-    least = _bits(x.like(math.sqrt(0.5)))
-    above = _bits(x) - least
+    least = signed_bits(x.like(math.sqrt(0.5)))
+    above = signed_bits(x) - least
     e = cast(cast(above >> form.mantissa, dtypes.int32), x.dtype)
     e = e + more_exponent if more_exponent else e
     f = bitcast((above & (1 << form.mantissa) - 1) + least, x.dtype) - 1
@@ -116,7 +112,7 @@ def log(x: UOp) -> UOp:
     form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     normal = where(subnormal, x * 2.0**form.mantissa, x)
-    return _log_edges(x, _log_of_normal(normal, where(subnormal, x.like(-form.mantissa), 0), None))
+    return _log_edges(x, _log_of_normal(normal, where(subnormal, x.like(-form.mantissa), 0)))
 
 
 def log1p(x: UOp) -> UOp:
@@ -133,13 +129,13 @@ def _quadrant(x: UOp) -> tuple[UOp, UOp, UOp]:
     z = r * r
     sine = _fma(r * z, _series(z, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]), r)
     cosine = _series(z, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
-    return where(x.eq(0), x, sine), cosine, cast(_bits(shifted), dtypes.int32)
+    return where(x.eq(0), x, sine), cosine, cast(signed_bits(shifted), dtypes.int32)
 
 
 def _sine_after(quarter_turns: int, x: UOp) -> UOp:
     sine, cosine, k = _quadrant(x)
     k = k + quarter_turns
-    return bitcast(_bits(where((k & 1).eq(0), sine, cosine)) ^ ((k & 2) << 30), x.dtype)
+    return bitcast(signed_bits(where((k & 1).eq(0), sine, cosine)) ^ ((k & 2) << 30), x.dtype)
 
 
 def _tan(x: UOp) -> UOp:
@@ -151,18 +147,12 @@ def _tan(x: UOp) -> UOp:
 def _power(x: UOp, y: UOp) -> UOp:
     """For float32, through float64, whose spare bits absorb the error that the exponent multiplies."""
     magnitude = abs(cast(x, dtypes.float64))
-    result = cast(
-        exp(cast(y, dtypes.float64) * _log_edges(magnitude, _log_of_normal(magnitude, None, None))), x.dtype
-    )
+    logarithm = _log_edges(magnitude, _log_of_normal(magnitude))
+    result = cast(exp(cast(y, dtypes.float64) * logarithm), x.dtype)
     result = where(y.eq(0) | abs(x).eq(1) & (y.eq(y) | x.eq(1)), 1, result)
     whole = y.apply(Op.FLOOR).eq(y)
     odd = whole & (y * 0.5).apply(Op.FLOOR).ne(y * 0.5)
     return where((x < 0) & (x > -math.inf) & ~whole, math.nan, where(odd, _with_sign_of(result, x), result))
-
-
-def _threefry(key: UOp, counter: UOp) -> UOp:
-    high, low = threefry(*(cast(half, dtypes.uint32) for x in (key, counter) for half in (x >> 32, x)))
-    return cast(high, dtypes.uint64) << 32 | cast(low, dtypes.uint64)
 
 
 Formula = Callable[..., UOp]
@@ -182,5 +172,5 @@ FORMULAS: dict[tuple[Op, dtypes.DType], Formula] = {
     (Op.COS, dtypes.float32): lambda x: _sine_after(1, x),
     (Op.TAN, dtypes.float32): _tan,
     (Op.POW, dtypes.float32): _power,
-    (Op.THREEFRY, dtypes.uint64): _threefry,
+    (Op.THREEFRY, dtypes.uint64): lambda key, counter: threefry(key, counter, cast),
 }

@@ -38,18 +38,18 @@ def widen(x: UOp) -> UOp:
 
 @functools.cache
 def narrowing(dtype: DType) -> Formula:
-    """`narrow` as a formula of one operand. Each dtype has a single one, so it can be a key."""
-    return lambda x: narrow(x, dtype)
+    """The formula that converts float32 to `dtype`. It is one object for each dtype, so it can be a cache's key."""
+    return lambda x: _narrow(x, dtype)
 
 
-def narrow(x: UOp, dtype: DType) -> UOp:
+def _narrow(x: UOp, dtype: DType) -> UOp:
     """Rounds to nearest, with ties to even."""
     mantissa, bias, beyond, nan = _layout(dtype)
     dropped = 23 - mantissa
     magnitude = bitcast(abs(x), int32)
-    result = (
-        magnitude + ((1 << dropped - 1) - 1 - (127 - bias << 23)) + (magnitude >> dropped & 1)
-    ) >> dropped
+    # Adding just under half a unit, and the lowest bit that is kept, rounds a tie to even.
+    under_half, rebias = (1 << dropped - 1) - 1, 127 - bias << 23
+    result = (magnitude + (under_half - rebias) + (magnitude >> dropped & 1)) >> dropped
     if bias != 127:  # Adding this float rounds a subnormal into the lowest bits.
         rounder = x.like(2.0 ** (1 - bias + dropped))
         subnormal = bitcast(abs(x) + rounder, int32) - bitcast(rounder, int32)

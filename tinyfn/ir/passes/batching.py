@@ -1,4 +1,4 @@
-"""Pushes a MAP into its body: the members become one more axis of every operation that varies.
+"""Batching, as in vmap: pushes a MAP into its body, so that its members become an axis of every op that varies.
 
 The result is always that of a Python loop over the members. Inside a branch or a loop that only some
 members take, a mask of the *active* ones keeps the others from looping, having effects, or adding to
@@ -96,11 +96,8 @@ def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[
         return src
     if op is Op.SCATTER and node.arg.combiner is Op.ADD:
         return src[:2] if mapped.isdisjoint(src[2:]) else src[:1]
-    if op is Op.CONTRACT or (
-        op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE
-    ):
-        return ()
-    return None
+    is_nested_sum = op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE
+    return () if op is Op.CONTRACT or is_nested_sum else None
 
 
 def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
@@ -118,9 +115,9 @@ def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
 
 
 def _updated_in_place(body: Body, how: Pushing) -> dict[UOp, int]:
-    """Under a mask: the nodes in which the members that are not active keep a parameter's value, and its number.
+    """Under a mask, maps each node in which inactive members keep a parameter's value to that parameter's number.
 
-    A collective reads those members too, and so must find what they would have computed.
+    There are none beside a collective, which reads inactive members too, and must find what they would compute.
     """
     if not how.masked or Op.COLLECTIVE in body.ops:
         return {}
@@ -141,7 +138,7 @@ class _Pusher:
         self.users = users_of(body.nodes)
         self.updated = _updated_in_place(body, how)
         types = [self.axis.type(x) if flag else x.type for x, flag in zip(body.params, how.mapped)]
-        self.params = params(types + [Type((self.axis.size,), dtypes.bool_)] * how.masked)
+        self.params = params([*types, Type((self.axis.size,), dtypes.bool_)] if how.masked else types)
         self.active = self.params[-1] if how.masked else None
         self.new = dict(zip(body.params, self.params))
 
@@ -151,7 +148,8 @@ class _Pusher:
                 self.new[node] = origins.derived(node, self.push_node, node)
         return Body(self.params, map(self.in_form, self.body.results, self.how.forms))
 
-    def in_form(self, node: UOp, form: Form) -> UOp:
+    def in_form(self, node: UOp, form: Form = Form.MAPPED) -> UOp:
+        """The batched value of a node that has been pushed. By default it has a value for each member."""
         if form is Form.SHARED or node in self.summed or node.dtype is dtypes.token:
             return self.new[node]
         if form is Form.MAPPED:
@@ -166,10 +164,10 @@ class _Pusher:
     def while_active(self, node: UOp) -> UOp:
         """`node` per member, with zeros for those that are not active: their values may be NaN."""
         if self.active is None:
-            return self.in_form(node, Form.MAPPED)
+            return self.in_form(node)
         if node.op is Op.WINDOW:  # It stays a view.
             return RULES[node.op](self.axis, node, (self.while_active(node.src[0]),), (True,))
-        members = self.in_form(node, Form.MAPPED)
+        members = self.in_form(node)
         return self.axis.select(self.active, members, build.zeros(members))
 
     def push_node(self, node: UOp) -> UOp:
@@ -186,11 +184,10 @@ class _Pusher:
         if node in self.summed:
             return self.push_sum(node, flags)
         if node in self.updated and node.op is Op.ADD:
-            return node.with_src(
-                tuple([self.new[x] if x in self.updated else self.while_active(x) for x in node.src])
-            )
+            terms = [self.new[x] if x in self.updated else self.while_active(x) for x in node.src]
+            return node.with_src(tuple(terms))
         if node.op in ELEMENTWISE:
-            return node.with_src(tuple([self.in_form(source, Form.MAPPED) for source in node.src]))
+            return node.with_src(tuple([self.in_form(source) for source in node.src]))
         if node in self.updated and node.op is Op.SCATTER:
             src, flags = (src[0], self.update_while_active(node), *src[2:]), (flags[0], True, *flags[2:])
         return RULES[node.op](self.axis, node, src, flags)
@@ -198,7 +195,7 @@ class _Pusher:
     def update_while_active(self, node: UOp) -> UOp:
         """A scatter's updates per member. Those of a member that is not active change nothing."""
         assert self.active is not None
-        updates, idle = self.in_form(node.src[1], Form.MAPPED), scatters.idle_updates(node, node.src[0])
+        updates, idle = self.in_form(node.src[1]), scatters.idle_updates(node, node.src[0])
         if idle.op is Op.GATHER:
             flags = tuple([x in self.mapped for x in idle.src])
             idle = RULES[Op.GATHER](self.axis, idle, tuple([self.new[x] for x in idle.src]), flags)
@@ -208,7 +205,7 @@ class _Pusher:
 
     def push_collective(self, node: UOp) -> UOp:
         """Every member takes part, active or not."""
-        members = self.axis.move_to(self.in_form(node.src[0], Form.MAPPED), 0)
+        members = self.axis.move_to(self.in_form(node.src[0]), 0)
         result = collectives.on_stack(node, members)
         if node in self.mapped:
             return self.axis.take_from(result, 0)
@@ -228,7 +225,7 @@ class _Pusher:
         summable = _summable_sources(node, self.mapped, self.how.masked) or ()
         summed = tuple([self.in_form(source, Form.SUMMED) for source in summable])
         if node.op is Op.SCATTER and len(summed) == 1:
-            starts = [self.axis.move_to(self.in_form(start, Form.MAPPED), 0) for start in node.src[2:]]
+            starts = [self.axis.move_to(self.in_form(start), 0) for start in node.src[2:]]
             updates = self.axis.move_to(self.while_active(node.src[1]), 0)
             return build.scatter(summed[0], updates, starts, node.arg.axes, Op.ADD)
         return node.with_src(summed + tuple([self.new[source] for source in node.src[len(summed) :]]))
@@ -237,17 +234,12 @@ class _Pusher:
         arg: Nested = node.arg
         inputs, outputs = spread_members(node, flags, self.axis.named)
         summed = {user.arg for user in self.users[node] if user in self.summed}
-        forms = tuple(
-            Form.SUMMED if o in summed else Form.MAPPED if flag else Form.SHARED
-            for o, flag in enumerate(outputs)
-        )
-        operands = [
-            self.in_form(x, Form.MAPPED if flag else Form.SHARED) for x, flag in zip(node.src, inputs)
-        ]
-        if node.op is Op.COND and inputs[0]:
-            return self.diverging_branches(arg, operands, Pushing(self.axis, inputs, forms, True))
-        if node.op is Op.WHILE and inputs[0]:
-            return self.diverging_loop(arg, operands, Pushing(self.axis, inputs, forms, True))
+        unsummed = [Form.MAPPED if flag else Form.SHARED for flag in outputs]
+        forms = tuple(Form.SUMMED if o in summed else form for o, form in enumerate(unsummed))
+        operands = [self.in_form(x) if flag else self.new[x] for x, flag in zip(node.src, inputs)]
+        if node.op in (Op.COND, Op.WHILE) and inputs[0]:
+            diverging = self.diverging_branches if node.op is Op.COND else self.diverging_loop
+            return diverging(arg, operands, Pushing(self.axis, inputs, forms, True))
         mask = [] if self.active is None else [self.active]
         if node.op is Op.WHILE and self.active is not None:
             operands[0] &= build.reduce(self.active, Op.OR, [0])
@@ -260,10 +252,8 @@ class _Pusher:
             return build.moveaxis(x, 0, 1) if role is Role.SLICE and mapped and not self.axis.last else x
 
         operands = [*map(swap_rows, operands, arg.inputs, inputs), *mask]
-        results = multi_result(
-            arg.but(bodies=bodies, inputs=arg.inputs + (Role.WHOLE,) * len(mask)), operands
-        )
-        return [*map(swap_rows, results, arg.outputs, outputs)]
+        batched = arg.but(bodies=bodies, inputs=arg.inputs + (Role.WHOLE,) * len(mask))
+        return [*map(swap_rows, multi_result(batched, operands), arg.outputs, outputs)]
 
     def restrict(self, members: UOp) -> UOp:
         return members if self.active is None else members & self.active
@@ -309,31 +299,26 @@ class _Pusher:
 
     def push_call(self, node: UOp, flags: Flags) -> list[UOp]:
         host: Callback = node.arg
-        axis = self.axis
+        axis, src = self.axis, [self.new[source] for source in node.src]
         if not any(flags):  # It runs once, unless no member is here.
             assert self.active is not None
             call = Body.of(lambda *xs: results_of(node.with_src(xs[:-1])), [*node.src, self.active])
-            operands = [self.new[source] for source in node.src]
-            return _unless_empty(call, [*operands, self.active], _tokens(call))
-        is_token = [type.dtype is dtypes.token for type in host.results]
-        types = tuple(
-            t if token else Type((axis.size, *t.shape), t.dtype) for t, token in zip(host.results, is_token)
-        )
+            return _unless_empty(call, [*src, self.active], _tokens(call))
+        stacked = [Type((axis.size, *t.shape), t.dtype) for t in host.results]
+        types = tuple(t if t.dtype is dtypes.token else rows for t, rows in zip(host.results, stacked))
         if host.batched:
             operands = [axis.move_to(self.while_active(source), 0) for source in node.src]
             results = multi_result(host._replace(results=types), operands)
         else:
-            operands = [
-                axis.move_to(self.new[x], 0) if flag else self.new[x] for x, flag in zip(node.src, flags)
-            ]
+            operands = [axis.move_to(x, 0) if flag else x for x, flag in zip(src, flags)]
             active = const(True, dtypes.bool_, (axis.size,)) if self.active is None else self.active
             each = host._replace(function=EachMember(host, flags), results=types)
             results = multi_result(each, [active, *operands])
-        return [x if token else axis.take_from(x, 0) for x, token in zip(results, is_token)]
+        return [x if x.dtype is dtypes.token else axis.take_from(x, 0) for x in results]
 
 
 def _passed_on(arg: Nested, how: Pushing) -> dict[int, int]:
-    """The outputs of a loop or branch in which members that are not active keep an input's value, and that input."""
+    """Maps each output of a loop or branch in which inactive members keep an input's value to that input."""
     updated = [_updated_in_place(body, how) for body in arg.bodies]
     first = {  # Of two outputs that start from one input, only one can take its place.
         i: o
@@ -345,7 +330,7 @@ def _passed_on(arg: Nested, how: Pushing) -> dict[int, int]:
 
 
 def _tokens(body: Body) -> dict[int, int]:
-    """Each result that is an effect, and the parameter that is the effect before it."""
+    """Maps each result that is a token, and so orders effects, to the token parameter that comes before it."""
     before = [i for i, x in enumerate(body.params) if x.dtype is dtypes.token]
     return {o: before[0] for o, x in enumerate(body.results) if x.dtype is dtypes.token}
 

@@ -1,4 +1,4 @@
-"""How each first-order operation takes on one more axis, for the members of a MAP."""
+"""The batching rules: how each op that is not elementwise takes on one more axis, for the members of a MAP."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ T = TypeVar("T")
 
 
 class Axis(NamedTuple):
-    """The members' axis. It comes first in every mapped value, or last where members are tiny."""
+    """The batch axis. It is the first axis of every mapped value, or the `last` when each member is tiny."""
 
     size: int
     last: bool
     named: NamedAxis | None = None
 
     def insert(self, entries: Sequence[T], entry: T) -> tuple[T, ...]:
-        """Something with one entry per axis of a member, with `entry` for this axis."""
+        """Adds `entry`, for the batch axis, to `entries`, which has one for each axis of a member."""
         return (*entries, entry) if self.last else (entry, *entries)
 
-    def of_member(self, axis: int) -> int:
+    def shifted(self, axis: int) -> int:
         """Where an axis of a member is in a mapped value."""
         return axis if self.last else axis + 1
 
-    def all_of_member(self, axes: Axes) -> Axes:
-        return tuple(map(self.of_member, axes))
+    def all_shifted(self, axes: Axes) -> Axes:
+        return tuple(map(self.shifted, axes))
 
     def position(self, mapped: UOp) -> int:
         return mapped.ndim - 1 if self.last else 0
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
         return Type(self.insert(member.shape, self.size), member.dtype)
 
     def repeat(self, shared: UOp) -> UOp:
-        return build.expand(shared, self.type(shared).shape, self.all_of_member(tuple(range(shared.ndim))))
+        return build.expand(shared, self.type(shared).shape, self.all_shifted(tuple(range(shared.ndim))))
 
     def move_to(self, mapped: UOp, position: int) -> UOp:
         return build.moveaxis(mapped, self.position(mapped), position)
@@ -62,11 +62,11 @@ Sources = tuple[UOp, ...]
 
 
 def _permute(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    return build.permute(src[0], axis.insert(axis.all_of_member(node.arg), axis.position(src[0])))
+    return build.permute(src[0], axis.insert(axis.all_shifted(node.arg), axis.position(src[0])))
 
 
 def _expand(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    axes = axis.insert(axis.all_of_member(node.arg.axes), node.ndim if axis.last else 0)
+    axes = axis.insert(axis.all_shifted(node.arg.axes), node.ndim if axis.last else 0)
     return build.expand(src[0], axis.type(node).shape, axes)
 
 
@@ -80,22 +80,20 @@ def _pad(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
 
 
 def _contract(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    lhs, rhs, out = (
-        axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, (*mapped, True))
-    )
-    return build.contract(src[0], src[1], lhs, rhs, out, node.arg.coarse)
+    lhs, rhs = (axis.insert(labels, -1) if flag else labels for labels, flag in zip(node.arg, mapped))
+    return build.contract(src[0], src[1], lhs, rhs, axis.insert(node.arg.out, -1), node.arg.coarse)
 
 
 def _gather(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     x, *starts = src
     axes, sizes = node.arg
     if not any(mapped[1:]):
-        blocks = build.gather(x, starts, axis.all_of_member(axes), axis.insert(sizes, axis.size))
+        blocks = build.gather(x, starts, axis.all_shifted(axes), axis.insert(sizes, axis.size))
         return blocks if axis.last else axis.take_from(blocks, starts[0].ndim)
     starts = axis.all_mapped(starts, mapped[1:])
     if mapped[0]:
         starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
-        axes, sizes = (*axis.all_of_member(axes), axis.position(x)), axis.insert(sizes, min(axis.size, 1))
+        axes, sizes = (*axis.all_shifted(axes), axis.position(x)), axis.insert(sizes, min(axis.size, 1))
     blocks = build.gather(x, starts, axes, sizes)
     return axis.take_from(build.reshape(blocks, starts[0].shape + node.arg.sizes), axis.position(starts[0]))
 
@@ -106,20 +104,20 @@ def _scatter(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     rank = node.src[2].ndim
     if not any(mapped[2:]):
         updates = updates if axis.last else axis.move_to(updates, rank)
-        return build.scatter(x, updates, src[2:], axis.all_of_member(axes), combiner, unique)
+        return build.scatter(x, updates, src[2:], axis.all_shifted(axes), combiner, unique)
     starts = axis.all_mapped(src[2:], mapped[2:])
     starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
     sizes = axis.insert(node.src[1].shape[rank:], min(axis.size, 1))
     updates = build.reshape(axis.move_to(updates, axis.position(starts[0])), starts[0].shape + sizes)
-    return build.scatter(x, updates, starts, (*axis.all_of_member(axes), axis.position(x)), combiner, unique)
+    return build.scatter(x, updates, starts, (*axis.all_shifted(axes), axis.position(x)), combiner, unique)
 
 
 def _along_axis(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    return UOp(node.op, node.dtype, src, node.arg._replace(axis=axis.of_member(node.arg.axis)))
+    return UOp(node.op, node.dtype, src, node.arg._replace(axis=axis.shifted(node.arg.axis)))
 
 
 def _collective(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
-    """Over another map's members. Where the operand or the result has a row for each of those, that stays first."""
+    """A collective over another MAP. An axis that has a row for each of that MAP's members stays in front."""
     kind, x = node.arg.kind, axis.all_mapped(src[:1], mapped)[0]
     if not axis.last and kind in (Across.SCATTER, Across.ALL_TO_ALL):
         x = axis.move_to(x, 1)
@@ -139,20 +137,20 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.PERMUTE: _permute,
     Op.EXPAND: _expand,
     Op.SHRINK: lambda axis, node, src, _: build.shrink(src[0], axis.insert(node.arg, Slice(0, axis.size))),
-    Op.FLIP: lambda axis, node, src, _: build.flip(src[0], axis.all_of_member(node.arg)),
+    Op.FLIP: lambda axis, node, src, _: build.flip(src[0], axis.all_shifted(node.arg)),
     Op.WINDOW: _along_axis,
     Op.PAD: _pad,
     Op.CONCAT: lambda axis, node, src, mapped: build.concat(
-        axis.all_mapped(src, mapped), axis.of_member(node.arg)
+        axis.all_mapped(src, mapped), axis.shifted(node.arg)
     ),
     Op.REDUCE: lambda axis, node, src, _: build.reduce(
-        src[0], node.arg.combiner, axis.all_of_member(node.arg.axes)
+        src[0], node.arg.combiner, axis.all_shifted(node.arg.axes)
     ),
     Op.CUMULATE: _along_axis,
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
-    Op.SORT: lambda axis, node, src, _: build.sort(src[0], axis.of_member(node.arg)),
+    Op.SORT: lambda axis, node, src, _: build.sort(src[0], axis.shifted(node.arg)),
     Op.COLLECTIVE: _collective,
     Op.SHARD: _shard,
     Op.BARRIER: lambda axis, node, src, mapped: build.barrier(src[0], src[1:]),

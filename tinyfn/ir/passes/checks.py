@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tinyfn.ir import build, dtypes, origins
@@ -18,29 +19,28 @@ from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.origins import Origin
 from tinyfn.ir.passes.inline import inline
 from tinyfn.ir.passes.liveness import drop_dead
+from tinyfn.ir.passes.scatters import block_sizes
 from tinyfn.ir.uop import UOp, const, users_of
 
 NAN, BOUNDS, DIVISION = "NaN", "index out of bounds", "integer division by zero"
-_ERRORS: dict[str, type[Exception]] = {
-    NAN: FloatingPointError,
-    BOUNDS: IndexError,
-    DIVISION: ZeroDivisionError,
-}
-_UPDATES = "set add subtract multiply min max divide power apply"
-_INDEXING = frozenset(f"read get take take_along_axis put put_along_axis gather {_UPDATES}".split())
-# Their scatters, in either pass, have starts that were first moved into bounds.
-_CLAMPING = ("dynamic_", "read", "get", "gather", "take")
-_DIVIDING = frozenset("floor_divide remainder mod fmod divmod div rem".split())
-_SPELLINGS = {"read": "indexing", **{name: f".at[].{name}" for name in ("get", "set")}}
+_ERRORS = {NAN: FloatingPointError, BOUNDS: IndexError, DIVISION: ZeroDivisionError}
+
+# Which checks apply to a node depends on the library function that the user called, whose name is `Origin.operation`.
+# `x[i]` is "read", and `x.at[i].add(v)` is "add".
+_AT_UPDATES = {"set", "add", "subtract", "multiply", "min", "max", "divide", "power", "apply"}
+_LOOKUPS = {"read", "get", "gather", "take", "take_along_axis"}
+# These take the user's indices, and so do the functions whose names begin with one of the prefixes.
+_INDEXING, _INDEXING_PREFIXES = _LOOKUPS | _AT_UPDATES | {"put", "put_along_axis"}, ("dynamic_", "scatter")
+_DIVIDING = {"floor_divide", "remainder", "mod", "fmod", "divmod", "div", "rem"}
 
 
 def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) -> NoReturn:
-    where = "".join(f", {name} {int(value)}" for name, value in zip(counters, values))
-    is_update = fault == BOUNDS and origin.operation in _UPDATES.split()  # Elsewhere, `max` is the function.
-    operation = (
-        f".at[].{origin.operation}" if is_update else _SPELLINGS.get(origin.operation, origin.operation)
-    )
-    raise _ERRORS[fault](f"{fault} in {operation or 'an operation'} at {origin}{where}.")
+    name = "indexing" if origin.operation == "read" else origin.operation or "an operation"
+    # Names such as `max` are also those of functions, but a bad index can only come from the method.
+    if name in ("get", "set") or (fault == BOUNDS and name in _AT_UPDATES):
+        name = f".at[].{name}"
+    where = "".join(f", {counter} {int(value)}" for counter, value in zip(counters, values))
+    raise _ERRORS[fault](f"{fault} in {name} at {origin}{where}.")
 
 
 def _any(flags: UOp) -> UOp:
@@ -52,7 +52,7 @@ def _has_nan(x: UOp) -> UOp | None:
 
 
 def _is_users_nan(constant: UOp) -> bool:
-    """Any other constant NaN is a library function's way to say that it has failed."""
+    """Whether the user wrote this constant as a NaN. A library function's own NaN says that it has failed."""
     origin = origins.of(constant)
     return origin is not None and origin.given_nan
 
@@ -63,27 +63,24 @@ def _either(flags: Sequence[UOp | None]) -> UOp | None:
 
 
 def _out_of_bounds(node: UOp, origin: Origin) -> UOp | None:
-    """A `mode=` says what an index beyond the bounds means, so there it is no fault."""
-    is_indexing = origin.operation in _INDEXING or origin.operation.startswith(("dynamic_", "scatter"))
-    if (
-        node.op not in (Op.GATHER, Op.SCATTER)
-        or not is_indexing
-        or origin.mode not in ("", "promise_in_bounds")
-    ):
+    """Whether a GATHER or SCATTER has a bad index of the user's. With a `mode=` that defines one, it is no fault."""
+    name = origin.operation
+    is_indexing = name in _INDEXING or name.startswith(_INDEXING_PREFIXES)
+    if not is_indexing or origin.mode not in ("", "promise_in_bounds"):
         return None
-    x, starts = node.src[0], node.src[1 + (node.op is Op.SCATTER) :]
-    sizes = node.arg.sizes if node.op is Op.GATHER else node.src[1].shape[starts[0].ndim :]
-    if node.op is Op.SCATTER and origin.operation.startswith(_CLAMPING):
+    starts = node.src[1:] if node.op is Op.GATHER else node.src[2:]
+    sizes = node.arg.sizes if node.op is Op.GATHER else block_sizes(node)
+    # `dynamic_update_slice` and the transpose of a lookup clamp their starts first. The user's are under the clamp.
+    if node.op is Op.SCATTER and (name in _LOOKUPS or name.startswith("dynamic_")):
         starts = tuple([x.src[0].src[0] if x.op is Op.MIN and x.src[0].op is Op.MAX else x for x in starts])
     unsigned = [build.cast(build.cast(start, dtypes.int64), dtypes.uint64) for start in starts]
-    return _either(
-        [_any(start > x.shape[axis] - sizes[axis]) for start, axis in zip(unsigned, node.arg.axes)]
-    )
+    last_starts = [node.src[0].shape[axis] - sizes[axis] for axis in node.arg.axes]
+    return _either([_any(start > last) for start, last in zip(unsigned, last_starts)])
 
 
 def _by_zero(node: UOp, origin: Origin) -> UOp | None:
-    """The library replaces a zero divisor where its result is defined, so the choice is looked through."""
-    if node.op not in (Op.DIV, Op.REM) or not node.dtype.is_integer or origin.operation not in _DIVIDING:
+    """Whether the user divides an integer by zero. The library may have swapped that divisor by a WHERE."""
+    if not node.dtype.is_integer or origin.operation not in _DIVIDING:
         return None
     divisor = node.src[1]
     while divisor.op is Op.EXPAND:
@@ -92,58 +89,45 @@ def _by_zero(node: UOp, origin: Origin) -> UOp | None:
     return _either([_any(x.eq(0)) for x in choices])
 
 
+@dataclass
 class _Checker:
-    """The body takes one more parameter for each loop and map around it: its step or member."""
+    """Adds checks to one body. Each is a branch that raises in a callback, and a token chains them in order."""
 
-    def __init__(
-        self,
-        body: Body,
-        faults: frozenset[str],
-        counters: tuple[str, ...],
-        use: Origin | None,
-        outside: Origin | None,
-    ) -> None:
-        self.body, self.faults, self.counters = body, faults, counters
-        self.use, self.outside = (
-            use,
-            outside,
-        )  # What the body's origins are relative to, and the nested node's own.
-        self.counts = params([Type((), dtypes.int32)] * len(counters), first=len(body.params))
+    body: Body
+    faults: frozenset[str]
+    # What each loop or map around the body counts, such as "step". The body gains a parameter for each count.
+    counters: tuple[str, ...] = ()
+    use: Origin | None = None  # The origins of the body's nodes are joined to this.
+    outside: Origin | None = None  # The origin of the nested node that applies the body.
+
+    def __post_init__(self) -> None:
+        self.counts = params([Type((), dtypes.int32)] * len(self.counters), first=len(self.body.params))
         self.token = self.start = const(0, dtypes.token)
-        self.new: dict[UOp, UOp] = {}
 
     def checked(self) -> Body:
-        body, users = self.body, users_of(self.body.nodes)
+        body, users, results = self.body, users_of(self.body.nodes), set(self.body.results)
         own = origins.of_all(body.nodes)
         lines = {x: origins.joined(self.use, own[x]) if x in own else self.outside for x in body.nodes}
-        results = set(body.results)
+        new: dict[UOp, UOp] = {}
         given: dict[UOp, UOp | None] = {}  # Whether the call that made a node was given a NaN.
         for node in body.nodes:
-            origin = lines.get(node)
-            src = tuple([self.new[x] for x in node.src])
-            self.new[node] = self.nested(node, src, origin) if node.op in NESTED else node.with_src(src)
-            origins.inherit(self.new[node], node)
+            origin, src = lines[node], tuple([new[x] for x in node.src])
+            new[node] = self.nested(node, src, origin) if node.op in NESTED else node.with_src(src)
+            origins.inherit(new[node], node)
+            # A library function's own loops and branches are checked only by what the function returns.
             if origin is None or origin == self.outside or node.op is Op.PARAM:
                 continue
-            self.check(BOUNDS, origin, _out_of_bounds(self.new[node], origin))
-            self.check(DIVISION, origin, _by_zero(self.new[node], origin))
-            given[node] = _either(
-                [
-                    given[x] if x in given and lines[x] == origin else _has_nan(self.new[x])
-                    for x in node.src
-                    if x.op is not Op.CONST or _is_users_nan(x)
-                ]
-            )
-            leaves_call = node in results or any(lines.get(user) != origin for user in users[node])
-            if (
-                leaves_call
-                and node.src
-                and not origin.given_nan
-                and (nan := _has_nan(self.new[node])) is not None
-            ):
-                was_given = given[node]
+            if node.op in (Op.GATHER, Op.SCATTER):
+                self.check(BOUNDS, origin, _out_of_bounds(new[node], origin))
+            elif node.op in (Op.DIV, Op.REM):
+                self.check(DIVISION, origin, _by_zero(new[node], origin))
+            operands = [x for x in node.src if x.op is not Op.CONST or _is_users_nan(x)]
+            nans = [given[x] if x in given and lines[x] == origin else _has_nan(new[x]) for x in operands]
+            given[node] = was_given = _either(nans)
+            leaves_call = node in results or any(lines[user] != origin for user in users[node])
+            if leaves_call and node.src and not origin.given_nan and (nan := _has_nan(new[node])):
                 self.check(NAN, origin, nan if was_given is None else nan & ~was_given)
-        return Body([*body.params, *self.counts], [self.after_checks(self.new[x]) for x in body.results])
+        return Body([*body.params, *self.counts], [self.after_checks(new[x]) for x in body.results])
 
     def after_checks(self, x: UOp) -> UOp:
         return x if self.token is self.start else build.barrier(x, [self.token])
@@ -162,11 +146,9 @@ class _Checker:
         own: tuple[str, ...] = () if node.op is Op.COND else ("step",)
         if node.op is Op.MAP:
             own = ("device" if arg.axis and arg.axis.mesh else "member",)
-        use = origins.joined(self.use, origins.use_of(node))
+        counters, use = self.counters + own, origins.joined(self.use, origins.use_of(node))
         with origins.inside(node):
-            bodies = [
-                _Checker(body, self.faults, self.counters + own, use, origin).checked() for body in arg.bodies
-            ]
+            bodies = [_Checker(body, self.faults, counters, use, origin).checked() for body in arg.bodies]
         if all(new.results == old.results for new, old in zip(bodies, arg.bodies)):
             return node.with_src(src)
         operands = [*map(self.after_checks, src[:1]), *src[1:], *self.counts]
@@ -174,8 +156,7 @@ class _Checker:
         if node.op is Op.WHILE:
             bodies = [Body(bodies[0].params, [*bodies[0].results, bodies[0].params[-1] + 1])]
             operands.append(const(0, dtypes.int32))
-            inputs += (Role.CARRY,)
-            outputs += (Role.CARRY,)
+            inputs, outputs = (*inputs, Role.CARRY), (*outputs, Role.CARRY)
         elif own:
             operands.append(build.iota(dtypes.int32, (arg.length,), 0))
             inputs += (Role.SLICE,)
@@ -184,4 +165,4 @@ class _Checker:
 
 def with_checks(body: Body, faults: frozenset[str]) -> Body:
     """The same function, but it raises at any of `faults`. The lines come from the active table."""
-    return _Checker(drop_dead(inline(body)), faults, (), None, None).checked() if faults else body
+    return _Checker(drop_dead(inline(body)), faults).checked() if faults else body

@@ -17,9 +17,7 @@ def hoist_externals(roots: Sequence[UOp], stop: Container[UOp] = ()) -> Sequence
     if not any(map(hides_externals, nodes)):
         return roots
     done = {x: x for x in (*roots, *(x for node in nodes for x in node.src)) if x in stop}
-    return rebuild(
-        roots, lambda x, src: _pass_in(x.with_src(src)) if hides_externals(x) else x.with_src(src), done
-    )
+    return rebuild(roots, _passing_in, done)
 
 
 def hides_externals(node: UOp) -> bool:
@@ -31,10 +29,13 @@ def _exposed(body: Body) -> Body:
     return Body(body.params, hoist_externals(body.results))
 
 
-def _pass_in(node: UOp) -> UOp:
+def _passing_in(node: UOp, src: tuple[UOp, ...]) -> UOp:
+    """`node` on the sources `src`, followed by the EXTERNALs of its bodies, which take them as parameters."""
+    if not hides_externals(node):
+        return node.with_src(src)
     bodies = [_exposed(body) for body in node.arg.bodies]
     externals = tuple(dict.fromkeys(x for body in bodies for x in body.nodes if x.op is Op.EXTERNAL))
     extra = dict(zip(externals, params(externals, first=len(node.src))))
     closed = tuple(Body([*body.params, *extra.values()], substitute(body.results, extra)) for body in bodies)
     arg = node.arg.but(bodies=closed, inputs=node.arg.inputs + (Role.WHOLE,) * len(externals))
-    return UOp(node.op, node.dtype, node.src + externals, arg)
+    return UOp(node.op, node.dtype, src + externals, arg)

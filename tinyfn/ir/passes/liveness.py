@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from tinyfn.ir import origins
 from tinyfn.ir.body import Body, per_body
-from tinyfn.ir.flags import Flags, pick
-from tinyfn.ir.nested import multi_result
+from tinyfn.ir.flags import Flags, pick, unpick
+from tinyfn.ir.nested import bundle, multi_result
 from tinyfn.ir.ops import NESTED, Op
+from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
 
 
 class _Needs(NamedTuple):
-    nodes: set[UOp]
+    nodes: set[UOp]  # Those that the wanted results need.
     nested: dict[UOp, tuple[Flags, Flags]]  # The live inputs and outputs of each live nested node.
 
 
@@ -57,38 +57,30 @@ def live_positions(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
 @per_body
 def _has_dead(body: Body) -> bool:
     """Whether a nested node at any depth has an input or an output that nothing needs."""
-    ends = _needs(body, (True,) * len(body.results)).nested.values() if body.inner else ()
-    return not all(all(inputs) and all(outputs) for inputs, outputs in ends) or any(
-        map(_has_dead, body.inner)
-    )
+    live = _needs(body, (True,) * len(body.results)).nested.values() if body.inner else ()
+    return any(not all(inputs + outputs) for inputs, outputs in live) or any(map(_has_dead, body.inner))
 
 
 @per_body
 def _narrowed(body: Body, inputs: Flags, outputs: Flags) -> Body:
+    """`body` with only the flagged parameters and results, and nothing dead inside."""
     if all(inputs) and all(outputs) and not _has_dead(body):
         return body
     needs = _needs(body, outputs)
-    new: dict[UOp, UOp] = {}
-    results: dict[UOp, dict[int, UOp]] = {}
-    for node in body.nodes:
-        if node in needs.nested:
-            ins, outs = needs.nested[node]
-            with origins.inside(node):
-                bodies = tuple(_narrowed(inner, ins, outs) for inner in node.arg.bodies)
-            roles = {"inputs": pick(node.arg.inputs, ins), "outputs": pick(node.arg.outputs, outs)}
-            kept = multi_result(node.arg.but(bodies=bodies, **roles), [new[x] for x in pick(node.src, ins)])
-            origins.inherit(kept[0], node)
-            results[node] = dict(zip(pick(range(len(outs)), outs), kept))
-        elif node in needs.nodes:
-            if node.op is Op.GET and node.src[0] in results:
-                new[node] = results[node.src[0]][node.arg]
-            else:
-                new[node] = node.with_src(tuple([new[x] for x in node.src]))
-            origins.inherit(new[node], node)
-    roots = [new[x] for x in pick(body.results, outputs)]
+
+    def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
+        if node not in needs.nested:
+            return node.with_src(src)
+        arg, (ins, outs) = node.arg, needs.nested[node]
+        bodies = tuple(_narrowed(inner, ins, outs) for inner in arg.bodies)
+        arg = arg.but(bodies=bodies, inputs=pick(arg.inputs, ins), outputs=pick(arg.outputs, outs))
+        kept = multi_result(arg, pick(src, ins))
+        return bundle(x or kept[0] for x in unpick(kept, outs))  # Nothing reads the places of dead outputs.
+
+    roots = rebuild(pick(body.results, outputs), make, {x: x for x in body.nodes if x not in needs.nodes})
     return Body(body.params, roots) if all(inputs) else Body.between(pick(body.params, inputs), roots)
 
 
 def drop_dead(body: Body) -> Body:
-    """The same function. It holds no custom rule, since those count on their inputs and outputs."""
+    """The same function. `body` must hold no custom rule, since a rule expects all its inputs and outputs."""
     return _narrowed(body, (True,) * len(body.params), (True,) * len(body.results))

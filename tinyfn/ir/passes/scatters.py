@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
@@ -21,7 +20,7 @@ def block_sizes(node: UOp) -> Shape:
 
 
 def last_start(start: UOp, room: int) -> int:
-    """`room`, or as near to it as the dtype of `start` can count."""
+    """`room`, the last start at which a block fits, or the highest value of the dtype of `start` if that is less."""
     return min(room, int(start.dtype.highest.real))
 
 
@@ -51,7 +50,7 @@ def _places(node: UOp) -> tuple[UOp, int]:
     """Where each cell lands, as one number, and how many places there are. A dropped cell is past them all."""
     shape, rank = _cell_shape(node), node.src[2].ndim
     count = math.prod(node.shape[axis] for axis in node.arg.axes)
-    dtype, leading = dtypes.int32 if count < 2**31 else dtypes.int64, tuple(range(rank))
+    dtype, leading = dtypes.counting(count), tuple(range(rank))
     starts = dict(zip(node.arg.axes, node.src[2:]))
     place = const(0, dtype, shape)
     for k, axis in enumerate(sorted(starts)):
@@ -90,12 +89,12 @@ def _last_writers(node: UOp) -> UOp:
     """For each cell, the number of the last one that lands in the same place. It is -1 for a dropped cell."""
     places, count = _places(node)
     cells = places.size
-    costs = {
+    costs = {  # Three ways to find them, each with the number of elements that it touches.
         _last_by_table: count + cells,
         _last_by_pairs: cells * cells,
         _last_by_sorting: 4 * cells * cells.bit_length() ** 2,
     }
-    numbers = build.iota(dtypes.int32 if cells < 2**31 else dtypes.int64, (cells,), 0)
+    numbers = build.iota(dtypes.counting(cells), (cells,), 0)
     return build.where(places < count, min(costs, key=costs.__getitem__)(places, numbers, count), -1)
 
 
@@ -106,23 +105,17 @@ def cells_that_remain(node: UOp) -> UOp:
 
 
 def over_updates(node: UOp, flags: UOp) -> UOp:
-    """Something for each cell, repeated over the updates' elements."""
+    """Repeats `flags`, which has one element for each cell, to the shape of the scatter's updates."""
     return build.expand(flags, node.src[1].shape, _cell_axes(node))
 
 
 def _combined_with_collisions(node: UOp, old: UOp) -> UOp:
-    """The same scatter is applied to a small array, with a row for each cell. Cells that collide share a row."""
+    """The final value of each block, from a scatter into a small array in which cells that collide share a row."""
     updates, leading, last = node.src[1], _cell_axes(node), _last_writers(node)
-    order: Sequence[int] = (*leading, *(axis for axis in range(updates.ndim) if axis not in leading))
-    old, updates = (build.permute(x, tuple(order)) for x in (old, updates))
-    width = old.size // last.size
-    rows = build.scatter(
-        build.reshape(old, (last.size, width)),
-        build.reshape(updates, (last.size, 1, width)),
-        [last],
-        (0,),
-        node.arg.combiner,
-    )
+    order = (*leading, *(axis for axis in range(updates.ndim) if axis not in leading))
+    old, updates, width = build.permute(old, order), build.permute(updates, order), old.size // last.size
+    rows, updates = build.reshape(old, (last.size, width)), build.reshape(updates, (last.size, 1, width))
+    rows = build.scatter(rows, updates, [last], (0,), node.arg.combiner)
     new = build.reshape(build.gather(rows, [last], (0,), (1, width)), old.shape)
     return build.permute(new, tuple(map(order.index, range(new.ndim))))
 

@@ -16,7 +16,7 @@ from tinyfn.ir.passes.scatters import at_blocks, idle_updates, last_start
 from tinyfn.ir.passes.updates import is_small_part, is_small_update
 from tinyfn.ir.uop import UOp, const
 
-_LONGEST_CHAIN = 8  # Of the nodes that one rewrite looks through, which keeps the passes linear.
+_LONGEST_CHAIN = 8  # The most nodes that one rewrite looks through. A limit keeps the passes linear.
 
 
 def shortened(node: UOp) -> UOp:
@@ -29,9 +29,9 @@ def shortened(node: UOp) -> UOp:
 
 
 def shortened_tangent(node: UOp) -> UOp:
-    """`shortened`, and a lookup in a scaled tangent is scaled afterwards, so that its cotangent is mostly zero.
+    """Like `shortened`, but `(tangent * scale)[i]` also becomes `tangent[i] * scale[i]`, whose transpose is sparse.
 
-    A value needs no such rewrite, as fusion computes only the elements that are looked up.
+    A primal value needs no such rewrite, as fusion computes only the elements that are looked up.
     """
     node = shortened(node)
     if node.op is not Op.GATHER or not is_small_part(node.size, node.src[0].size):
@@ -39,7 +39,7 @@ def shortened_tangent(node: UOp) -> UOp:
     chain, x = list[UOp](), node.src[0]
     while x.op in (Op.NEG, Op.MUL, Op.DIV) and len(chain) < _LONGEST_CHAIN:
         chain.append(x)
-        x = x.src[0]  # The rules put the tangent first.
+        x = x.src[0]  # The derivative rules put the tangent first.
     if x.op is not Op.PARAM:
         return node
     found = node.with_src((x, *node.src[1:]))
@@ -67,8 +67,7 @@ def _as_one_lookup(node: UOp) -> UOp | None:
         given = tuple([const(part.start, dtypes.int64) for part in node.arg])
     else:
         return None
-    x, batch = block.src[0], given[0].shape
-    dtype = dtypes.int32 if x.size < 2**31 else dtypes.int64
+    x, batch, dtype = block.src[0], given[0].shape, dtypes.counting(block.src[0].size)
 
     def within(start: UOp, room: int) -> UOp:
         return build.broadcast(build.cast(build.clamp(start, 0, last_start(start, room)), dtype), batch)
@@ -93,7 +92,7 @@ def _versions(x: UOp) -> list[UOp]:
 
 
 def _as_masked_updates(node: UOp) -> UOp | None:
-    """A choice between two versions of one array, as the updates of both, of which the others change nothing."""
+    """A WHERE between two updated versions of one array, as all their updates in turn, each masked by the flag."""
     flag = node.src[0]
     if flag.op is not Op.EXPAND:
         return None

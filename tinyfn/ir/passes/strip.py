@@ -29,7 +29,7 @@ def _without_rule(_: UOp, node: UOp) -> UOp:
 
 @per_body
 def without_rules(body: Body) -> Body:
-    """Each trace makes new rules, so only without them are two traces of one function the same body."""
+    """Drops the derivative rules. Each trace makes new ones, which keep two traces of a function from being equal."""
     return rewrite_everywhere(body, NESTED, _without_rule)
 
 
@@ -80,12 +80,11 @@ def is_plain(arg: object) -> bool:
     return arg is None or isinstance(arg, int | float | complex | str | Enum | Opcode | DType | Body)
 
 
-def _spelt(node: UOp) -> object:
+def _content(node: UOp) -> object:
+    """What `digest` hashes of a node's argument."""
     if node.op in NESTED:
-        own = [
-            getattr(node.arg, x.name) for x in fields(node.arg) if x.name not in ("bodies", "rule", "ordinal")
-        ]
-        return [*map(digest, node.arg.bodies), *own]
+        names = [x.name for x in fields(node.arg) if x.name not in ("bodies", "rule", "ordinal")]
+        return [*map(digest, node.arg.bodies), *(getattr(node.arg, name) for name in names)]
     return node.key[2:] if node.op is Op.CONST else node.arg  # A constant's key has the bits of a NaN.
 
 
@@ -93,6 +92,6 @@ def _spelt(node: UOp) -> object:
 def digest(body: Body) -> str:
     """A hash of a numbered body's content, which is the same in every process. Rules do not count."""
     numbers = {node: number for number, node in enumerate(body.nodes)}
-    nodes = [(x.op.name, x.dtype.name, [numbers[source] for source in x.src], _spelt(x)) for x in body.nodes]
+    nodes = [(x.op.name, x.dtype.name, [numbers[y] for y in x.src], _content(x)) for x in body.nodes]
     content = [x.type for x in body.params], nodes, [numbers[x] for x in body.results]
     return hashlib.sha256(ascii(content).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Adds up terms that are mostly zero, as the cotangents of slices and of gathers are, without the zeros."""
+"""Adds up terms that are mostly zero, such as the cotangents of slices and gathers, without computing the zeros."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def add_up(terms: Sequence[UOp]) -> UOp:
 
 
 def _padded_axis(term: UOp) -> int | None:
-    """The axis, if the term is something with zeros before and after it along just one."""
+    """If `term` is a PAD with zeros at the ends of just one axis: that axis."""
     if term.op is not Op.PAD or not is_zero(term.src[1]):
         return None
     axes = [axis for axis, padding in enumerate(term.arg) if any(padding)]

@@ -18,7 +18,7 @@ from tinyfn.ir.uop import UOp
 
 _FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
 _SMALL_SHARE = 8  # Writing at computed places costs several times as much for each element as a dense pass.
-_MOST_PLACEMENTS = 16  # A value that is moved more often counts as dense, which keeps the passes linear.
+_MOST_MOVES = 16  # A value that is moved more often counts as dense, which keeps the passes linear.
 
 
 def is_small_part(part: int, whole: int) -> bool:
@@ -27,7 +27,10 @@ def is_small_part(part: int, whole: int) -> bool:
 
 
 def is_small_update(node: UOp) -> bool:
-    """Complex products and extremes do not count: lowering spells them out, and no operand leaves them unchanged."""
+    """Whether `node` is a SCATTER into a small part of its operand.
+
+    A complex product or extreme does not count: lowering expands it, and no update leaves its element unchanged.
+    """
     if node.op is not Op.SCATTER or (node.dtype.is_complex and node.arg.combiner not in (None, Op.ADD)):
         return False
     return is_small_part(node.src[1].size, node.size)
@@ -47,13 +50,9 @@ def moved_sources(node: UOp) -> Sequence[int] | None:
     return [1, 2] if is_mask and is_small_part(node.src[0].src[0].size, node.size) else None
 
 
-def _is_sum_of_nested(node: UOp) -> bool:
-    return node.op is Op.GET and node.src[0].op in (Op.COND, Op.SCAN, Op.WHILE)
-
-
 @per_body
 def sparse_values(body: Body) -> dict[UOp, int]:
-    """The values that are zero but for a small part and have one user, each with its most placements in a row."""
+    """The values that have one user and are mostly zero, each with the length of its longest chain of `is_move`s."""
     uses = Counter([*body.results, *(x for node in body.nodes for x in node.src)])
     found: dict[UOp, int] = {}
     for node in body.nodes:
@@ -63,16 +62,14 @@ def sparse_values(body: Body) -> dict[UOp, int]:
             found[node] = 0
         elif uses[node] > 1:
             continue
-        elif _is_sum_of_nested(node):
-            arg: Nested = node.src[0].arg
-            if arg.outputs[node.arg] is Role.WHOLE and all(
-                x.results[node.arg] in sparse_values(x) for x in arg.bodies
-            ):
+        elif node.op is Op.GET and node.src[0].op in (Op.COND, Op.SCAN, Op.WHILE):
+            arg, o = node.src[0].arg, node.arg
+            if arg.outputs[o] is Role.WHOLE and all(x.results[o] in sparse_values(x) for x in arg.bodies):
                 found[node] = 0
         elif (parts := moved_sources(node)) is not None:
             dense = sum(node.src[k].size for k in parts if node.src[k] not in found)
             depth = max(found.get(node.src[k], 0) for k in parts) + is_move(node)
-            if (not dense or is_small_part(dense, node.size)) and depth <= _MOST_PLACEMENTS:
+            if (not dense or is_small_part(dense, node.size)) and depth <= _MOST_MOVES:
                 found[node] = depth
     return found
 
@@ -84,7 +81,7 @@ def is_move(node: UOp) -> bool:
 
 @per_body
 def lineage(body: Body, unchanged: bool = False) -> dict[UOp, int]:
-    """The nodes that are a parameter after some small updates, or `unchanged`, each with that parameter's number."""
+    """Maps each node that is a parameter with small updates to its number. With `unchanged`, no update is allowed."""
     found = {x: number for number, x in enumerate(body.params)}
     passed: dict[UOp, dict[int, int]] = {}
     for node in body.nodes:
@@ -103,7 +100,7 @@ def lineage(body: Body, unchanged: bool = False) -> dict[UOp, int]:
 
 
 def passed_through(arg: Nested, unchanged: bool = False) -> dict[int, int]:
-    """The outputs of a nested node that are an input after some small updates, or `unchanged`, and that input.
+    """Maps each output of a nested node that is an input with small updates to that input. See `lineage`.
 
     A function with a custom rule passes nothing through, since its derivative may be anything.
     """
@@ -123,7 +120,7 @@ def passed_through(arg: Nested, unchanged: bool = False) -> dict[int, int]:
 
 
 def fixed_carries(node: UOp) -> dict[int, int]:
-    """By output, the input of each carry that a loop's body never changes. A WHILE's condition is not among them."""
+    """Maps output to input for each carry that a loop's body never changes, apart from a WHILE's condition."""
     passed = passed_through(node.arg, unchanged=True) if node.arg.carries else {}
     return {o: i for i, o in node.arg.carries if o in passed and (i or node.op is not Op.WHILE)}
 

@@ -1,4 +1,4 @@
-"""Finds the values that are as large as a set of overlapping windows. No pass should put one in memory."""
+"""Finds the values that are as large as a set of overlapping windows, and which no pass should put in memory."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
 from tinyfn.ir.uop import UOp
 
-_FAR_LARGER = 4  # Up to here, storing windows costs no more than a few temporaries do.
+_FAR_LARGER = 4  # Windows up to this many times their array's size cost no more than a few temporaries.
 _BYTES_WORTH_COMPILING = 8 << 20
-_NODES_SEARCHED = 128  # Below one node. A kernel holds about as many.
+_NODES_SEARCHED = 128  # How many nodes below a value are searched for a WINDOW. A kernel holds about as many.
 
 
 def _keeps_windows(node: UOp) -> bool:
@@ -23,9 +23,8 @@ def on_overlapping_windows(nodes: Iterable[UOp]) -> set[UOp]:
     for node in nodes:
         if node.op is Op.WINDOW:
             under[node] = under.get(node.src[0], node.src[0].size)
-        elif under and _keeps_windows(node):
-            if sizes := [under[x] for x in node.src if x in under]:
-                under[node] = max(sizes)
+        elif under and _keeps_windows(node) and (sizes := [under[x] for x in node.src if x in under]):
+            under[node] = max(sizes)
     return {node for node, size in under.items() if node.size > _FAR_LARGER * size}
 
 
