@@ -19,7 +19,7 @@ class KernelOp(Opcode):
 
     # Values.
     SCRATCH: KernelOp  # A buffer that only this kernel sees. (Scratch)
-    LOAD: KernelOp  # buffer, offset, [mask]: that element. Under a false mask it is unread, and any value.
+    LOAD: KernelOp  # buffer, offset, [mask]: that element. Where the mask is false, any value instead.
     ACCUMULATOR: KernelOp  # A reduction's total so far. (Accumulator)
     ACROSS: KernelOp  # accumulator: its total after its loops, combined across its vector lanes.
 

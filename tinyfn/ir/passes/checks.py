@@ -30,7 +30,8 @@ _ERRORS = {NAN: FloatingPointError, BOUNDS: IndexError, DIVISION: ZeroDivisionEr
 _AT_UPDATES = {"set", "add", "subtract", "multiply", "min", "max", "divide", "power", "apply"}
 _LOOKUPS = {"read", "get", "gather", "take", "take_along_axis"}
 # These take the user's indices, and so do the functions whose names begin with one of the prefixes.
-_INDEXING, _INDEXING_PREFIXES = _LOOKUPS | _AT_UPDATES | {"put", "put_along_axis"}, ("dynamic_", "scatter")
+_INDEXING = _LOOKUPS | _AT_UPDATES | {"put", "put_along_axis"}
+_INDEXING_PREFIXES = ("dynamic_", "scatter")
 _DIVIDING = {"floor_divide", "remainder", "mod", "fmod", "divmod", "div", "rem"}
 
 
