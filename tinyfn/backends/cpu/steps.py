@@ -171,8 +171,10 @@ class _Renderer:
         if task.polls:
             self.poll()
 
-    def start_from_table(self, tasks: Sequence[_Task]) -> None:
-        """The table is laid out as `tinyfn_run_tasks` reads it. It compiles far sooner than a call for each task."""
+    def start_all(self, tasks: Sequence[_Task]) -> None:
+        """Several tasks become a table for `tinyfn_run_tasks`, which compiles far sooner than a call for each."""
+        if len(tasks) < 2:
+            return self.start(*tasks) if tasks else None
         out, rows, count = self.out, [], 1
         for function, memory, parts, polls in tasks:
             places = "".join(
@@ -203,9 +205,8 @@ class _Renderer:
             if task and not (self.rows or self.is_timed or any(map(self.is_on_stack, task.memory))):
                 waiting.append(task)
                 continue
-            if waiting:
-                self.start_from_table(waiting)
-                waiting = []
+            self.start_all(waiting)
+            waiting = []
             if task:
                 self.start(task)
             else:
@@ -214,8 +215,7 @@ class _Renderer:
                 mark = self.out.external("void @tinyfn_mark(ptr, i64)")
                 self.out.line(f"call void {mark}(ptr %call, i64 {len(self.program.timed)})")
                 self.program.timed.append(step)
-        if waiting:
-            self.start_from_table(waiting)
+        self.start_all(waiting)
 
     def launch(self, step: Launch) -> None:
         """Calls a kernel directly. It is one that a loop runs on one thread, so it is no task."""
