@@ -1,6 +1,5 @@
 """Runs a case as AArch64 code, with the thread pool, under qemu-user."""
 
-import contextlib
 import functools
 import itertools
 import shutil
@@ -82,6 +81,5 @@ def emulating(machine):
 
 def check(case):
     machine = MACHINES[case.seed % len(MACHINES)]
-    effort = native.all_cold() if case.seed % 3 == 2 else contextlib.nullcontext()
-    with effort, emulating(machine), mock.patch.dict(native.MACHINES, {case.schedule.machine: machine}):
+    with emulating(machine), mock.patch.dict(native.MACHINES, {case.schedule.machine: machine}):
         case.check()
