@@ -313,3 +313,11 @@ def test_one_element_does_not_keep_its_array_alive(wrap):
 
     peak, total = peak_bytes(wrap(f), fnp.ones(500_000))
     assert peak < 60 * MEGABYTE and total == pytest.approx((1.01 ** np.arange(1, 101)).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_donated_argument_is_updated_in_place_whatever_the_order_of_the_results(order):
+    f = fn.jit(lambda a, b: (a.at[0].set(2.0), b.at[1].set(3.0))[::order], donate_argnums=(0, 1))
+    assert f.lower(like((10_000,)), like((10_000,))).cost_analysis()["bytes accessed"] < 100
+    a, b = f(fnp.zeros(10_000), fnp.ones(10_000))[::order]
+    assert (a.sum(), a[0], b.sum(), b[1]) == (2, 2, 10_002, 3)

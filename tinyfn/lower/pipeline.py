@@ -21,7 +21,7 @@ from tinyfn.ir.passes.strip import Numbering, digest, without_rules
 from tinyfn.lower.backend import Backend, Code, Renderer
 from tinyfn.lower.fusion.blocking import in_blocks
 from tinyfn.lower.fusion.tasks import TaskGraph, distinct_kernels, fused
-from tinyfn.lower.graph.calls import with_shared_calls
+from tinyfn.lower.graph.calls import inline_unshared
 from tinyfn.lower.graph.complex_pairs import split_complex
 from tinyfn.lower.graph.exchanges import with_exchanges
 from tinyfn.lower.graph.placement import place
@@ -41,8 +41,9 @@ STAGES: dict[str, Callable[[Any, Compilation], Any]] = {
     "checks": lambda body, c: with_checks(body, c.options.faults),
     "number": lambda body, c: c.numbering(body),
     "strip": lambda body, c: without_rules(body),
-    # From body to body. Each computes the same values as the one before.
-    "inline": lambda body, c: with_shortened(with_shared_calls(body)),
+    # From body to body. From "partition" on, it is the function of one device's part of the data.
+    "inline": lambda body, c: inline_unshared(body),
+    "shorten": lambda body, c: with_shortened(body),
     "partition": lambda body, c: c.for_one_device(body),
     "place": lambda body, c: place(body, c.target),
     "accumulate": lambda body, c: with_running_sums(drop_dead(body)),
@@ -118,11 +119,12 @@ class Compilation:
     def scheduled(self, tasks: TaskGraph) -> Kernels:
         """The backend gets each kernel at once, so that its compiler works while Python schedules the next."""
         self.renderer, tune = self.backend.renderer(self._is_building), self.options.tune
-        in_loop = distinct_kernels(tasks)
+        distinct = distinct_kernels(tasks)
         with origins.recording(None):  # A kernel serves many lines. Its launches have them.
-            kernels = tune({key: kernel_of(*key) for key in in_loop}) if tune else {}
-            for key in in_loop:
-                self.renderer.add(kernels.get(key) or kernels.setdefault(key, kernel_of(*key)), in_loop[key])
+            kernels = tune({key: kernel_of(*key) for key in distinct}) if tune else {}
+            for key, in_loop in distinct.items():
+                kernels[key] = kernels.get(key) or kernel_of(*key)
+                self.renderer.add(kernels[key], in_loop)
         return kernels
 
     @cached_property
@@ -142,5 +144,5 @@ class Compilation:
 
 
 def compile(body: Body, backend: Backend, options: Options = Options()) -> Compilation:  # noqa: B008
-    """Starts to compile `body` for the Target of `backend`. `build` finishes, and `after` gives any one stage."""
+    """Prepares to compile `body` for the Target of `backend`. `build` runs all the stages, and `after` those up to one."""
     return Compilation(body, backend, options)

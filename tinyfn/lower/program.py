@@ -70,6 +70,8 @@ class Copy:
 
 @dataclass(eq=False)
 class HostCall:
+    """What a CALL becomes. A FUNCTION becomes a `Call`."""
+
     host: Callback | Exchange
     operands: Sequence[Type]
     buffers: Sequence[Buffer]  # Its operands, then its results.
@@ -80,6 +82,7 @@ class HostCall:
 class Branch:
     index: Buffer  # Holds the number of the branch to run.
     branches: Sequence[Sequence[Step]]
+    outputs: Sequence[Buffer]  # Every branch writes these.
 
 
 @dataclass(eq=False)
@@ -91,9 +94,8 @@ class Loop:
     steps: list[Step] = field(default_factory=list)
     # Double buffering: after each step, every key takes over the memory of its value, in place of a copy.
     handed_over: dict[Buffer, Buffer] = field(default_factory=dict)
-    after: list[Step] = field(
-        default_factory=list
-    )  # Copies out the carries, before they get their own memory back.
+    # Runs once at the end, while the memory is still handed over. It copies out the carries.
+    after: list[Step] = field(default_factory=list)
 
 
 @dataclass(eq=False)

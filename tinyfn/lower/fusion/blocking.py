@@ -2,7 +2,8 @@
 
 A softmax then reads its rows from memory once, and written-out attention never stores its scores. Whether a region
 is worth a loop follows from fusion's own grouping: it is, if the kernels that fusion would make of it move more bytes
-through memory than the loop. The loop's body is then grouped into kernels like any other.
+through memory than the loop. The loop's body is then grouped into kernels like any other. Blocks are all equal,
+so a region whose extents have no suitable divisor stays as it is.
 """
 
 from __future__ import annotations
@@ -35,16 +36,18 @@ def _block_count(nodes: Sequence[UOp], cuts: Mapping[UOp, Cut], target: Target) 
     cut = [(x, cuts[x].result) for x in nodes] + [
         pair for x in nodes for pair in zip(x.src, cuts[x].operands)
     ]
-    most = math.gcd(*(x.shape[axis] for x, axis in cut if axis is not None))
+    divisor = math.gcd(*(x.shape[axis] for x, axis in cut if axis is not None))
     largest = max(x.type.nbytes for x, axis in cut if x.op not in VIEWS and (axis is not None or x in cuts))
     wanted, threads = -(-largest * BLOCKS_IN_CACHE // target.cache_bytes), target.threads
-    limit = min(most, 4 * max(wanted, threads))
+    # Far smaller blocks than wanted would cost more than they gain.
+    limit = min(divisor, 4 * max(wanted, threads))
     for node in (x for x in nodes if x.op is Op.CONTRACT and None in cuts[x].operands):
-        shared = node.arg[cuts[node].operands.index(None)]
+        shared = node.arg.lhs if cuts[node].operands[0] is None else node.arg.rhs
         rows = math.prod(n for n, label in zip(node.shape, node.arg.out) if label not in shared)
         limit = min(limit, rows // _ROWS_OF_PRODUCT)
-    even = [n for n in range(2, limit + 1) if not most % n and (not n % threads or n >= 6 * threads)]
-    return next((n for n in even if n >= wanted), even[-1] if even else 1)
+    # From six blocks for each thread on, one more for some of them hardly matters.
+    balanced = [n for n in range(2, limit + 1) if not divisor % n and (not n % threads or n >= 6 * threads)]
+    return next((n for n in balanced if n >= wanted), balanced[-1] if balanced else 1)
 
 
 def _bytes_saved(nodes: Sequence[UOp], leaving: Sequence[UOp], kernels: Mapping[UOp, set[Group]]) -> int:
@@ -60,20 +63,24 @@ def _bytes_saved(nodes: Sequence[UOp], leaving: Sequence[UOp], kernels: Mapping[
     def is_stored(x: UOp) -> bool:
         return not kernels[x] or any(x in group.outputs for group in kernels[x])
 
-    members, passes = set(nodes), defaultdict[UOp, int](int)
+    members = set(nodes)
+    trips = defaultdict[UOp, int](int)  # How many reads and writes of each value are saved.
     for x in (x for x in readers if x.op is not Op.CONST):
-        passes[x] += len(readers[x]) if x in members else len(readers[x]) - 1 if is_stored(x) else -2
-    for x in nodes:
-        passes[x] += is_stored(x) and x.op not in VIEWS
-    for (
-        x
-    ) in leaving:  # What fusion would only compute again, the loop has to write, and another kernel to read.
-        passes[x] -= 1 if is_stored(x) else 2
-    return sum(x.type.nbytes * count for x, count in passes.items())
+        if x in members:
+            trips[x] += len(readers[x])
+        elif is_stored(x):  # An input, which the loop reads once.
+            trips[x] += len(readers[x]) - 1
+        else:  # An input that fusion would compute in place. For the loop it is written, and then read.
+            trips[x] -= 2
+    for x in (x for x in nodes if x.op not in VIEWS and is_stored(x)):
+        trips[x] += 1
+    for x in leaving:  # The loop writes it. If fusion would not have, its users also gain a read.
+        trips[x] -= 1 if is_stored(x) else 2
+    return sum(x.type.nbytes * count for x, count in trips.items())
 
 
 def _leaving(nodes: Sequence[UOp], users: Mapping[UOp, list[UOp]], results: set[UOp]) -> list[UOp]:
-    """The nodes of a region that are used outside it, with those that such a view shows."""
+    """The nodes of a region that are used outside it, and the operands of any that are views."""
     members, found = set(nodes), set()
     for x in reversed(nodes):
         if x in results or any(
@@ -114,7 +121,7 @@ class _Loop:
     def results(
         self, nodes: Sequence[UOp], wanted: Sequence[UOp], target: Target, built: list[Body]
     ) -> list[UOp]:
-        """The values of `wanted`. `built` keeps each body alive, and with it the work that passes have done on it."""
+        """The values of `wanted`. `built` keeps the bodies alive, and with them the memos of their passes."""
         local, signature = dict[UOp, UOp](), self.signature
         lines = Origins(complete=True) if origins.is_complete() else None
         for node in nodes:
@@ -147,7 +154,7 @@ def _has_large(body: Body, nbytes: int) -> bool:
 
 @per_body
 def in_blocks(body: Body, target: Target) -> Body:
-    """`body` is simplified, and so is the result."""
+    """Turns each region that gains by it into a loop. It expects a simplified body, and returns one."""
     if target.lanes == 1 or target.simt or not _has_large(body, target.cache_bytes):
         return body
     regions, users, results = Regions(body, target.cache_bytes), users_of(body.nodes), set(body.results)
@@ -169,8 +176,8 @@ def in_blocks(body: Body, target: Target) -> Body:
 
     new: dict[UOp, UOp] = {}
     tidy, built = Resimplifier(), list[Body]()
-    # Within a stage, what the loops read comes first. A loop is built when its first node comes up.
-    for node in sorted(body.nodes, key=lambda x: (regions.stages[x], x in loops)):
+    # At each depth, what the loops read comes first. A loop is built when its first node comes up.
+    for node in sorted(body.nodes, key=lambda x: (regions.depths[x], x in loops)):
         if node not in loops:
             new[node] = tidy(node, origins.derived(node, outside, node))
         elif node is loops[node][0][0]:

@@ -35,11 +35,12 @@ _CHEAP_OPERATIONS = 6  # Recomputing this many cheap operations is faster than l
 _VIEW_COST = 1 / 16  # Most views add nothing to the index arithmetic, but a long chain of them does.
 # The most views in a row. Each may put a division around the index, which is then slow to compile and to run.
 _MOST_VIEWS = 12
+_READ_SHARE = 8  # Too many views are a reason to store a value only if an eighth of it is read.
 _TINY = 64  # Unrelated values of this many elements share a kernel, as a launch costs more than their work.
 # How many times its own elements a node may evaluate rather than be stored. Padding and row lookups only move data.
 _REPEATS, _REPEATS_OF_LOOKUP, _REPEATS_OF_PAD = 1.25, 2, 6
 # Access patterns are numbered. These two read each element at its own position, and the only element of a scalar.
-_IN_STEP, _SCALAR = 0, -1
+_SAME_INDEX, _SCALAR = 0, -1
 # These write their results in an order of their own, so no user can share their kernel.
 _ALONE = (Op.CONCAT, Op.SCATTER, Op.CUMULATE)
 
@@ -49,8 +50,8 @@ def is_product(node: UOp) -> bool:
     return node.op is Op.PRODUCT or (node.op is Op.CONTRACT and not {*node.arg.out}.issuperset(node.arg.lhs))
 
 
-def _anchor(node: UOp) -> Hashable:
-    """What the node demands of its kernel's loops, or None if any will do. Reductions of one shape demand the same."""
+def _loops_needed(node: UOp) -> Hashable:
+    """Nodes can share a kernel only if they agree on this. Reductions of one shape agree, and None agrees with all."""
     if node.op is Op.REDUCE:
         return reduced_runs(node)
     return node if node.op in _ALONE or is_product(node) else None
@@ -69,10 +70,10 @@ class Merging:
 
 
 class Group(Merging):
-    """The nodes of one kernel. Those that have an anchor all have the same."""
+    """The nodes of one kernel. `loops` is what they need of its loops: see `_loops_needed`."""
 
-    def __init__(self, level: int, anchor: Hashable = None) -> None:
-        self.level, self.anchor = level, anchor
+    def __init__(self, level: int, loops: Hashable = None) -> None:
+        self.level, self.loops = level, loops
         self.members: list[UOp] = []
         self.outputs: list[UOp] = []  # The members that it stores.
 
@@ -82,16 +83,16 @@ class Group(Merging):
 
     def accepts(self, node: UOp) -> bool:
         """Whether `node` can be computed here, ahead of the members that use it."""
-        agrees = self.anchor is None or _anchor(node) in (None, self.anchor)
+        agrees = self.loops is None or _loops_needed(node) in (None, self.loops)
         return agrees and not self.is_full and node.op not in _ALONE
 
     def absorb(self, other: Group) -> bool:
         """Merges `other` into this kernel, and returns whether that was possible."""
-        agree = self.anchor is None or other.anchor is None or self.anchor == other.anchor
+        agree = self.loops is None or other.loops is None or self.loops == other.loops
         nodes, outputs = len(self.members) + len(other.members), len(self.outputs) + len(other.outputs)
         if not agree or nodes > _MOST_NODES or outputs > _MOST_OUTPUTS:
             return False
-        self.anchor = self.anchor or other.anchor
+        self.loops = self.loops or other.loops
         self.members += other.members
         self.outputs += other.outputs
         other.merged_into = self
@@ -115,7 +116,7 @@ def _cheap_nodes(nodes: Sequence[UOp], stored: Container[UOp]) -> set[UOp]:
         elif node.op is Op.CONTRACT and not is_product(node):
             cost[node] = 1
         elif node.op is Op.EXPAND or (node.op is Op.WINDOW and node in windowed):
-            cost[node] = cost.get(node.src[0], 0)  # What it shows is far smaller, so loading that is free.
+            cost[node] = cost.get(node.src[0], 0)  # Its operand is far smaller, so a load is free.
         elif node in windowed or node.op in VIEWS or (node.op in ELEMENTWISE and node.op not in SLOW):
             load = 1 if node in windowed else math.inf  # The cost of an operand that is not cheap itself.
             operands = sum([cost.get(x, 0 if x.size == 1 else load) for x in node.src])
@@ -138,9 +139,9 @@ class Grouping:
         self._cheap = _cheap_nodes(body.nodes, self._early_reads)
         self._uses: dict[UOp, _Uses] = defaultdict(dict)
         # For each node that has to be in memory, the level of the first task to need it there. -1 is the caller.
-        self._stored = dict.fromkeys(body.results, -1)
+        self._wanted_in_memory = dict.fromkeys(body.results, -1)
         self._patterns: dict[Hashable, int] = {}
-        self._depths = {_IN_STEP: 0, _SCALAR: 0}  # How many views each access pattern is made of.
+        self._depths = {_SAME_INDEX: 0, _SCALAR: 0}  # How many views each access pattern is made of.
         self._tiny: dict[tuple[int, int], Group] = {}  # By level and size.
         for node in reversed(reordered(body.nodes, self._reads_before)):
             self._visit(node)
@@ -162,69 +163,73 @@ class Grouping:
         if node.op is not Op.SCATTER:
             return is_product(node)
         x, updates, start = node.src[:3]
+        # Large updates are computed in the scatter's own loop. They have to cover a good part of the array, and either
+        # come in blocks that fill a vector, or be several times its size.
         is_large = updates.size >= max(x.size // 4, min(self._lanes * start.size, 4 * x.size))
         return position == 0 or not ((position == 1 and is_large) or node.src[position] in self._cheap)
 
     def _visit(self, node: UOp) -> None:
         uses = {(group.current, pattern): n for (group, pattern), n in self._uses.pop(node, {}).items()}
-        stored = self._stored.get(node)
-        if not uses and stored is None:
+        in_memory = self._wanted_in_memory.get(node)
+        if not uses and in_memory is None:
             return
         # The level of the first of its users to run.
-        first = max([group.level for group, _ in uses] + [-1 if stored is None else stored])
+        earliest = max([group.level for group, _ in uses] + [-1 if in_memory is None else in_memory])
         if node.op is Op.GET:
-            self._need_stored(node.src[0], first)
+            self._need_stored(node.src[0], earliest)
         elif node.op in NESTED or node.op is Op.CALL:
-            self.unfused[node] = first + 1
+            self.unfused[node] = earliest + 1
             for source in (*node.src, *self._reads_before.get(node, ())):
-                self._need_stored(source, first + 1)
-        elif (
-            node.op is Op.RESHAPE or node.op is Op.BARRIER
-        ):  # In memory, it is the same bytes as its operand.
+                self._need_stored(source, earliest + 1)
+        elif node.op is Op.RESHAPE or node.op is Op.BARRIER:
+            # In memory, it is the same bytes as its operand.
             self._compute(node, uses)
-            if stored is not None:
-                self._need_stored(node.src[0], stored)
+            if in_memory is not None:
+                self._need_stored(node.src[0], in_memory)
             for effect in (x for x in node.src[1:] if x.dtype is dtypes.token):
-                self._need_stored(effect, first)
-        elif (
-            node.op is Op.PARAM
-        ):  # Kernels that read one argument in step are merged, so that it is read once.
-            self._merge_first_users(uses, first)
+                self._need_stored(effect, earliest)
+        elif node.op is Op.PARAM:
+            self._merge_earliest(uses, earliest)
         elif node in self._early_reads:
-            self._start_kernel(node, first + 1)
+            self._start_kernel(node, earliest + 1)
         elif node not in self._cheap and self._is_worth_transposing(node, uses):
-            self._start_transpose(node, first + 1)
+            self._start_transpose(node, earliest + 1)
         elif node in self._cheap or (node.op in VIEWS and self._is_cheap_view(node, uses)):
             self._compute(node, uses)
-            if stored is not None:  # A kernel of its own serves the users that need it in memory.
-                self._start_kernel(node, stored + 1)
-        elif stored is None and self._repeats_little(node, uses):
+            if in_memory is not None:  # A kernel of its own serves the users that need it in memory.
+                self._start_kernel(node, in_memory + 1)
+        elif in_memory is None and self._repeats_little(node, uses):
             self._compute(node, uses)
-        elif (group := self._merge_first_users(uses, first)) and stored != first and group.accepts(node):
+        elif (
+            (group := self._merge_earliest(uses, earliest)) and in_memory != earliest and group.accepts(node)
+        ):
             # Its first user computes it, and stores it if there are later ones.
-            group.anchor = _anchor(node) or group.anchor
-            if stored is not None or any(user.current is not group for user, _ in uses):
+            group.loops = _loops_needed(node) or group.loops
+            if in_memory is not None or any(user.current is not group for user, _ in uses):
                 group.outputs.append(node)
-            self._compute(node, {(group, _IN_STEP): node.size})
+            self._compute(node, {(group, _SAME_INDEX): node.size})
         else:
-            self._start_kernel(node, first + 1)
+            self._start_kernel(node, earliest + 1)
 
     def _need_stored(self, node: UOp, level: int) -> None:
-        self._stored[node] = max(level, self._stored.get(node, -1))
+        self._wanted_in_memory[node] = max(level, self._wanted_in_memory.get(node, -1))
 
     def _is_worth_transposing(self, node: UOp, uses: _Uses) -> bool:
         """Copying a transpose in squares beats reading it with strides, unless only a small part of it is read."""
         if not transposed_side(node, self._lanes):
             return False
-        return node in self._stored or not is_small_part(int(min(sum(uses.values()), node.size)), node.size)
+        return node in self._wanted_in_memory or not is_small_part(
+            int(min(sum(uses.values()), node.size)), node.size
+        )
 
     def _is_deep(self, node: UOp, uses: _Uses) -> bool:
         """Whether `node` is read through too many views, and is read often enough to be stored instead."""
         deep = any(self._depths[pattern] >= _MOST_VIEWS for _, pattern in uses)
-        return deep and sum(uses.values()) * _MOST_COPIES >= node.size
+        return deep and sum(uses.values()) * _READ_SHARE >= node.size
 
     def _is_cheap_view(self, node: UOp, uses: _Uses) -> bool:
         """A view is left as index arithmetic if its rows are contiguous, or else if it is read at most twice."""
+        # Views take no registers, so they may fill a kernel well beyond its limit.
         if any(len(group.members) > 2 * _MOST_NODES for group, _ in uses) or self._is_deep(node, uses):
             return False
         _, stride = last_step(node.shape, view_strides(node)[1])
@@ -233,7 +238,7 @@ class Grouping:
     def _repeats_little(self, node: UOp, uses: _Uses) -> bool:
         """Whether computing `node` at each use does little more work than computing it once."""
         is_crowded = len(uses) > _MOST_COPIES or any(group.is_full for group, _ in uses)
-        if is_crowded or _anchor(node) or self._is_deep(node, uses):
+        if is_crowded or _loops_needed(node) or self._is_deep(node, uses):
             return False
         allowed = _REPEATS_OF_PAD if node.op is Op.PAD else _REPEATS
         if node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self._lanes):
@@ -241,25 +246,28 @@ class Grouping:
         # However few elements a use reads, it costs a whole vector.
         return sum([max(n, min(node.size, self._lanes)) for n in uses.values()]) <= allowed * node.size
 
-    def _merge_first_users(self, uses: _Uses, level: int) -> Group | None:
-        """Merges the users at `level` that read in step. Returns the merged kernel, if it is that level's only user."""
-        first = [(group, pattern) for group, pattern in uses if group.level == level]
-        in_step = [group for group, pattern in first if pattern == _IN_STEP]
-        merged = [in_step[0].absorb(other) for other in in_step[1:]]
-        return in_step[0] if in_step and all(merged) and len(in_step) == len(first) else None
+    def _merge_earliest(self, uses: _Uses, level: int) -> Group | None:
+        """Merges the users at `level` that read at their own index, which pays in itself: the value is read once.
+
+        Returns the merged kernel, unless another user remains at that level.
+        """
+        users = [(group, pattern) for group, pattern in uses if group.level == level]
+        aligned = [group for group, pattern in users if pattern == _SAME_INDEX]
+        merged = [aligned[0].absorb(other) for other in aligned[1:]]
+        return aligned[0] if aligned and all(merged) and len(aligned) == len(users) else None
 
     def _start_kernel(self, node: UOp, level: int) -> None:
-        anchor, key = _anchor(node), (level, node.size)
-        group = self._tiny[key].current if key in self._tiny and not anchor else None
-        if group is None or group.anchor or group.is_full:
-            self.groups.append(group := Group(level, anchor))
-            if node.size <= _TINY and not anchor:
+        loops, key = _loops_needed(node), (level, node.size)
+        group = self._tiny[key].current if key in self._tiny and not loops else None
+        if group is None or group.loops or group.is_full:
+            self.groups.append(group := Group(level, loops))
+            if node.size <= _TINY and not loops:
                 self._tiny[key] = group
         group.outputs.append(node)
-        self._compute(node, {(group, _IN_STEP): node.size})
+        self._compute(node, {(group, _SAME_INDEX): node.size})
 
     def _start_transpose(self, node: UOp, level: int) -> None:
-        """Such a kernel only copies: it holds the chain of views, and reads what they show from memory."""
+        """Such a kernel only copies: it holds the chain of views, and reads the array under them from memory."""
         self.groups.append(group := Group(level, node))
         group.outputs.append(node)
         base = viewed(node).base
@@ -287,7 +295,7 @@ class Grouping:
         """Given one use of `node`: the access pattern of its operand at `position`, and how many elements are read."""
         source, is_lookup = node.src[position], node.op is Op.GATHER
         if node.op in (Op.REDUCE, Op.CONCAT):  # The kernel's loops run over these operands.
-            return _IN_STEP, source.size
+            return _SAME_INDEX, source.size
         if is_lookup and position > 0 and source.size == node.size:  # An index for each element.
             return pattern, count
         if source.size == 1:

@@ -21,8 +21,9 @@ from tinyfn.lower.views import long_axes
 
 _COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
 BLOCKS_IN_CACHE = 4  # How many values of one block's size are in use at once.
-_FAR_LARGER = 32
-_SMALL_SUM = 16  # A sum across the blocks is kept once for each, so it has to be this much smaller than one.
+_FAR_LARGER = 32  # Beside a value this many times its size, reading an operand again costs little.
+# In a reduction across blocks each keeps a partial result, which has to be this much smaller than a block.
+_SMALL_SUM = 16
 
 
 class Cut(NamedTuple):
@@ -41,7 +42,7 @@ def after_reshape(x: UOp, axis: int, shape: Sequence[int]) -> int | None:
 class Regions:
     """Visits the nodes from first to last. Each joins the regions of the operands that are cut as it wants them.
 
-    A node's *stage* counts the regions that must have ended before it. Only regions of one stage are merged, so that
+    A node's *depth* counts the regions that must have ended before it. Only regions of one depth are merged, so that
     none waits for its own results.
     """
 
@@ -49,7 +50,7 @@ class Regions:
         self._cache, self._windowed = cache_bytes, on_overlapping_windows(body.nodes)
         self._block = cache_bytes // BLOCKS_IN_CACHE  # The size that one block of a value should have.
         self.cuts: dict[UOp, Cut] = {}
-        self.stages: dict[UOp, int] = {}
+        self.depths: dict[UOp, int] = {}
         self._regions: dict[UOp, Merging] = {}
         for node in body.nodes:
             self._visit(node)
@@ -62,7 +63,7 @@ class Regions:
         return list(found.values())
 
     def _visit(self, node: UOp) -> None:
-        cuts, stages = self.cuts, self.stages
+        cuts, depths = self.cuts, self.depths
         # The operands that are in a region, by position, each with the axis along which it is cut.
         inside = [(k, a) for k, x in enumerate(node.src) if x in cuts and (a := cuts[x].result) is not None]
         cut = self._choose(node, inside)
@@ -70,18 +71,18 @@ class Regions:
         if cut:
             joins = {node.src[k] for k, axis in inside if cut.operands[k] == axis}
             joins -= {node.src[k] for k, axis in inside if cut.operands[k] != axis}
-        stage = stages[node] = max([stages[x] + (x in cuts and x not in joins) for x in node.src], default=0)
+        depth = depths[node] = max([depths[x] + (x in cuts and x not in joins) for x in node.src], default=0)
         if cut:
             cuts[node], region = cut, self._regions.setdefault(node, Merging())
             for x in node.src:
-                if x in joins and stages[x] == stage and (other := self._regions[x].current) is not region:
+                if x in joins and depths[x] == depth and (other := self._regions[x].current) is not region:
                     region.merged_into, region = other, other
 
     def _choose(self, node: UOp, inside: list[tuple[int, int]]) -> Cut | None:
         """A node follows the cut of its latest operand. Failing that, a large one starts a region of its own."""
         if node.op not in VIEWS and (node.op not in _COMPUTING or node in self._windowed):
             return None
-        options = sorted(inside, key=lambda pair: -self.stages[node.src[pair[0]]])
+        options = sorted(inside, key=lambda pair: -self.depths[node.src[pair[0]]])
         if node.op in _COMPUTING and any([is_large(x, self._cache) for x in (node, *node.src)]):
             largest = max(range(len(node.src)), key=lambda k: node.src[k].size)
             options += [(largest, axis) for axis in long_axes(node.src[largest])[:1]]
@@ -92,7 +93,7 @@ class Regions:
         if node.op is Op.RESHAPE:
             after = after_reshape(node.src[0], axis, node.shape)
             return None if after is None else Cut(after, [axis])
-        labels = labels_of(node, ())
+        labels = labels_of(node, ())  # Names for the axes, as in an einsum.
         label = labels.operands[position][axis]
         operands = [list(each).index(label) if label in each else None for each in labels.operands]
         if label is None or (self._windowed and any(map(self._would_store_windows, node.src, operands))):

@@ -78,7 +78,7 @@ def fused(body: Body, target: Target) -> TaskGraph:
 
 
 def distinct_kernels(root: TaskGraph) -> dict[tuple[Body, Target], bool]:
-    """The kernels of a graph at every depth, and for each, whether it is first launched from inside a loop."""
+    """The kernels of a graph at every depth, and for each, whether it is first met in a loop of its own procedure."""
     found: dict[tuple[Body, Target], bool] = {}
     seen: set[tuple[Body, Target]] = set()
 

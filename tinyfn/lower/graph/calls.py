@@ -19,7 +19,7 @@ from tinyfn.ir.uop import UOp
 SMALLEST_CALLED = 24  # In nodes. A smaller body would mostly fuse into its neighbours' kernels.
 # How many nodes a body's calls must spare the compiler in all. It spends about 30 ms on 256 nodes.
 SAVING, SAVING_IN_LOOP = 256, 2048
-_FAR_LARGER = 4
+_FAR_LARGER = 4  # No operand or result may be this many times the largest array that is stored anyway.
 
 
 @per_body
@@ -34,8 +34,11 @@ def _stored_sizes(body: Body) -> dict[UOp, int]:
     """For each value, the size of the largest array that fusion has to store in order to compute it."""
     sizes: dict[UOp, int] = {}
     for node in body.nodes:
-        is_fused = node.op in ELEMENTWISE or node.op in VIEWS or node.op in (Op.PAD, Op.CONST)
-        sizes[node] = max([sizes[x] for x in node.src], default=1) if is_fused else node.size
+        is_fused = node.op in ELEMENTWISE or node.op in VIEWS or node.op in (Op.PAD, Op.CONST, Op.IOTA)
+        is_outer_product = node.op is Op.CONTRACT and {*node.arg.out}.issuperset(node.arg.lhs)
+        sizes[node] = (
+            max([sizes[x] for x in node.src], default=1) if is_fused or is_outer_product else node.size
+        )
     return sizes
 
 
@@ -75,7 +78,7 @@ def _kept_calls(root: Body) -> set[UOp]:
     return kept
 
 
-def with_shared_calls(body: Body) -> Body:
+def inline_unshared(body: Body) -> Body:
     """The same function, with no dead code, and with only the calls that are worth keeping."""
     kept = _kept_calls(body)
     if kept:  # Two uses of a body are equal only if they also want the same results.

@@ -1,9 +1,9 @@
-"""Placement: decides where the loop over each vmap's members goes. There are two choices.
+"""Placement: decides where the loop over each vmap's *members*, the elements of its batch, goes.
 
-*Pushing* a MAP makes its members one more axis of every operation, first or last (`ir/passes/batching.py`). That suits
-straight-line code. But a body with loops would then pass over all the members' data at every step, and run for as
-long as its slowest member. So such a MAP is cut into *blocks* of members, which the threads share, and only each
-block is pushed. On a GPU the block is a single member, and a thread runs its whole body.
+*Pushing* a MAP vectorises it: the members become one more axis of every operation, the first or the last
+(`ir/passes/batching.py`). That suits straight-line code. But a body with loops would then pass over all the members'
+data at every iteration, and run for as long as its slowest member. So such a MAP is cut into *chunks* of members,
+which the threads share, and only each chunk is pushed. On a GPU a chunk is one member, for one thread.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ from tinyfn.lower.target import Target
 
 _WHILE_STEPS = 16  # A guess at how long a while loop runs.
 _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost of waking a thread.
-_WORK_WORTH_SKIPPING = 2048  # A branch that costs a member this much is worth blocks small enough to skip it.
+_WORK_WORTH_SKIPPING = 2048  # A branch that costs a member this much is worth chunks small enough to skip it.
 _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most of a vector.
 _UNVECTORISED = 4  # How many times slower an operation is then, or if it reads from scattered places.
 _TILED_PRODUCT = 256  # A product with this many results runs in register tiles, which want the members first.
-_VALUES_IN_CACHE = 32  # A block's largest value should fit in the cache this many times over.
+_VALUES_IN_CACHE = 32  # A chunk's largest value should fit in the cache this many times over.
 _THREAD_VALUES = 64  # The size of a value that a GPU's thread holds in registers,
 _THREAD_ROWS = 4096  # and of one in its own memory.
 _THREAD_OPERANDS = 200  # A GPU's kernel takes only so many arguments.
@@ -71,7 +71,7 @@ def _has_short_rows(x: UOp) -> bool:
 def _cost(body: Body, mapped: Flags) -> _Cost:
     """Of the nodes that differ between members, given the parameters that do."""
     varies, total = varying(body, mapped), _Cost()
-    work = first = last = 0
+    work = waste_first = waste_last = 0
     for node in body.nodes:
         if node not in varies or node.op in (Op.PARAM, Op.GET, Op.RESHAPE):
             continue
@@ -87,16 +87,18 @@ def _cost(body: Body, mapped: Flags) -> _Cost:
         size = elements_touched(node) if node.op in (Op.GATHER, Op.SCATTER) else max([x.size for x in own])
         work += size
         if node.op not in ELEMENTWISE and any(map(_has_short_rows, own)):
-            first += _UNVECTORISED * size
+            waste_first += _UNVECTORISED * size
         if node.op is Op.CONTRACT:
             multiplications = int((node.size * node.src[0].size * node.src[1].size) ** 0.5)
             work += multiplications // 2
-            last += size if varies.issuperset(node.src) else 0
-            last += multiplications // 8 if node.size >= _TILED_PRODUCT else 0
+            waste_last += size if varies.issuperset(node.src) else 0
+            waste_last += multiplications // 8 if node.size >= _TILED_PRODUCT else 0
         elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL):
             starts = node.src[2:] if node.op is Op.SCATTER else node.src[1:]
-            last += 0 if varies.isdisjoint(starts) else _UNVECTORISED * size
-    return total.plus(_Cost(work, max([x.size for x in varies], default=1), False, False, first, last))
+            waste_last += 0 if varies.isdisjoint(starts) else _UNVECTORISED * size
+    return total.plus(
+        _Cost(work, max([x.size for x in varies], default=1), False, False, waste_first, waste_last)
+    )
 
 
 def _member_cost(arg: Map) -> _Cost:
@@ -120,7 +122,7 @@ def suits_one_thread(arg: Nested) -> bool:
     return few and _is_small(arg.body) and arg.body.ops.isdisjoint((Op.CALL, Op.MAP))
 
 
-def _block_size(arg: Map, cost: _Cost, target: Target) -> int:
+def _chunk_size(arg: Map, cost: _Cost, target: Target) -> int:
     """How many members to run together on one thread. If that is all of them, the MAP is simply pushed."""
     if not arg.body.ops.isdisjoint(_ON_HOST) or not (cost.has_loops or cost.diverges):
         return arg.length
@@ -128,20 +130,20 @@ def _block_size(arg: Map, cost: _Cost, target: Target) -> int:
         return 1 if cost.has_loops and suits_one_thread(arg) else arg.length
     if cost.diverges:  # As few as fill two vectors, so that the latency of one hides behind the other.
         members = max(2 * target.lanes // max(cost.largest // target.lanes, 1), 1)
-        return min(arg.length, 1 << members.bit_length() - 1)
+        return min(arg.length, 1 << (members.bit_length() - 1))
     if cost.work * arg.length < _WORK_WORTH_THREADS or arg.length < target.threads:
         return arg.length
-    # A thread's share is halved until it suits the cache, but not below eight vectors.
-    block = -(-arg.length // target.threads)
-    while block > 8 * target.lanes and block * cost.largest * 4 > target.cache_bytes // _VALUES_IN_CACHE:
-        block = -(-block // 2)
-    return arg.length // -(-arg.length // block)  # Rounded down, so that few members are left over.
+    # A thread's share is halved while it is over eight vectors, and its float32 values would crowd the cache.
+    chunk = -(-arg.length // target.threads)
+    while chunk > 8 * target.lanes and chunk * cost.largest * 4 > target.cache_bytes // _VALUES_IN_CACHE:
+        chunk = -(-chunk // 2)
+    return arg.length // -(-arg.length // chunk)  # Rounded down, so that few members are left over.
 
 
 def _mostly_passes_on(arg: Map) -> bool:
     """Whether most of what a member returns is in large arrays of which it writes only a small part.
 
-    Cutting the members into blocks would copy all of those.
+    Cutting the members into chunks would copy all of those.
     """
     untouched = lineage(arg.body).keys() | sparse_values(arg.body).keys()
     passed = sum(x.size for x in arg.body.results if x in untouched)
@@ -152,7 +154,7 @@ def _mostly_passes_on(arg: Map) -> bool:
 def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = False) -> Body:
     """The same function, in which every MAP that is left is a loop for the threads to share.
 
-    Only the `outermost` maps are cut into blocks, unless the user gave a `batch_size`.
+    Only the `outermost` maps are cut into chunks, unless the user gave a `batch_size`.
     """
     if Op.MAP not in body.ops:
         return body
@@ -160,8 +162,8 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
     def with_inner_placed(arg: Map) -> Map:
         return arg.but(bodies=(place(arg.body, target, outermost=False, in_loop=True),))
 
-    # Maps of one length often feed each other, as a gradient's two passes do. So their costs are added up, and they
-    # all make the same choice, which spares the copies between different layouts.
+    # Maps of one length often feed each other, as a gradient's two passes do. So they add up their costs, and
+    # agree on the members' axis and the size of a chunk, which spares copies between different layouts.
     costs: dict[int, _Cost] = defaultdict(_Cost)
     for node in (x for x in body.nodes if x.op is Op.MAP):
         with origins.inside(node):
@@ -175,18 +177,16 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
             return push(arg, operands)
         shared = costs[arg.length]
         cost = _member_cost(arg)._replace(work=shared.work, largest=shared.largest)
-        block = arg.block or (_block_size(arg, cost, target) if outermost else arg.length)
-        last = shared.waste_if_first > shared.waste_if_last  # It also takes enough members to fill a vector.
-        if block >= arg.length or arg.axis in free_axes(
-            arg.body
-        ):  # A collective needs all the members at once.
-            return push(arg, operands, last and arg.length >= target.lanes)
+        chunk = arg.block or (_chunk_size(arg, cost, target) if outermost else arg.length)
+        if arg.axis in free_axes(arg.body):  # A collective needs all the members at once.
+            chunk = arg.length
+        members_last = shared.waste_if_first > shared.waste_if_last and min(chunk, arg.length) >= target.lanes
+        if chunk >= arg.length:
+            return push(arg, operands, members_last)
         if target.simt and not arg.block:
             return _thread_each(arg, operands)
-        threads = (
-            1 if arg.block else target.threads
-        )  # A `batch_size` bounds memory, so its blocks take turns.
-        return _in_blocks(arg, operands, block, last and block >= target.lanes, threads)
+        # A `batch_size` bounds memory, so its chunks take turns.
+        return _in_chunks(arg, operands, chunk, members_last, threads=1 if arg.block else target.threads)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op is Op.MAP:
@@ -237,31 +237,36 @@ def _thread_each(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
     return _in_shares(arg, operands, arg.length, _alone, threaded=True)
 
 
-def _in_blocks(arg: Map, operands: Sequence[UOp], block: int, last: bool, threads: int) -> list[UOp]:
-    """A loop over pushed blocks of `block` members, and then one smaller block for those that are left over."""
+def _in_chunks(arg: Map, operands: Sequence[UOp], chunk: int, members_last: bool, threads: int) -> list[UOp]:
+    """A loop over pushed chunks of `chunk` members, and then the same for those that are left over."""
 
     def pushed(arg: Map, xs: Sequence[UOp]) -> list[UOp]:
-        return push(arg, xs, last) if arg.length > 1 else _alone(arg, xs)
+        return push(arg, xs, members_last) if arg.length > 1 else _alone(arg, xs)
 
     def in_turn(arg: Map, xs: Sequence[UOp]) -> list[UOp]:
-        return _in_shares(arg, xs, arg.length // block, pushed, threaded=False)
+        return _in_shares(arg, xs, arg.length // chunk, pushed, threaded=False)
 
-    # If an output is a sum, each thread takes one share and adds up its blocks, so that there are few partial sums.
-    share_each = threads > 1 and Role.WHOLE in arg.outputs and arg.length >= block * threads
-    count = arg.length - arg.length % (block * threads if share_each else block)
+    # If an output is a sum, each thread takes one share and adds up its chunks, so that there are few partial sums.
+    share_each = threads > 1 and Role.WHOLE in arg.outputs and arg.length >= chunk * threads
+    count = arg.length - arg.length % (chunk * threads if share_each else chunk)
     even, taken = arg.but(length=count), _members(arg, operands, 0, count)
     if threads == 1:
         results = in_turn(even, taken)
     elif share_each:
         results = _in_shares(even, taken, threads, in_turn, threaded=True)
     else:
-        results = _in_shares(even, taken, count // block, pushed, threaded=True)
+        results = _in_shares(even, taken, count // chunk, pushed, threaded=True)
     if count == arg.length:
         return results
-    token = [x for x in results if x.dtype is dtypes.token]  # The last block's effects come after the loop's.
+    token = [x for x in results if x.dtype is dtypes.token]  # The last chunk's effects come after the loop's.
     rest = _members(arg, operands, count, arg.length - count)
     rest = [token[0] if x.dtype is dtypes.token else x for x in rest]
-    more = pushed(arg.but(length=arg.length - count), rest)
+    left = arg.but(length=arg.length - count)
+    more = (
+        pushed(left, rest)
+        if left.length < 2 * chunk
+        else _in_chunks(left, rest, chunk, members_last, threads)
+    )
     return [
         build.concat([a, b], 0) if role is Role.SLICE else b if a in token else plus(a, b)
         for a, b, role in zip(results, more, arg.outputs)

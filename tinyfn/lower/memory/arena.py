@@ -56,17 +56,17 @@ class _Space:
 
 
 class Arena:
-    """A loop, a branch or a call takes one block of the arena, within which its own temporaries lie.
+    """A loop, a branch or a call takes one frame of the arena, within which its own temporaries lie.
 
-    On a CPU, each thread has a copy of that block, and a loop's small buffers are on the stack. On a GPU, all
+    On a CPU, each thread has a copy of that frame, and a loop's small buffers are on the stack. On a GPU, all
     that a thread uses alone is in its own memory.
     """
 
     def __init__(self, program: Program, target: Target) -> None:
         self._simt = bool(target.simt)
-        self.offsets: dict[Buffer | Step, int] = {}  # From the start of the enclosing block.
-        self.owners: dict[Buffer, Step | Procedure | None] = {}  # Whose block that is. None is the program's.
-        self.sizes: dict[Step | Procedure, int] = {}  # Of one copy of a block.
+        self.offsets: dict[Buffer | Step, int] = {}  # From the start of the enclosing frame.
+        self.owners: dict[Buffer, Step | Procedure | None] = {}  # Whose frame that is. None is the program's.
+        self.sizes: dict[Step | Procedure, int] = {}  # Of one copy of a frame.
         self.on_stack: set[Buffer] = set()
         self._touched: dict[Step, dict[Buffer, None]] = {}
         self.nbytes = self._pack(program.steps, None, set(program.external), in_loop=False)
@@ -83,7 +83,7 @@ class Arena:
     def _pack(
         self, steps: Sequence[Step], owner: Step | Procedure | None, placed: set[Buffer], in_loop: bool
     ) -> int:
-        """Places the buffers of `steps` that are not yet `placed` in the block of `owner`, and returns its size."""
+        """Places the buffers of `steps` that are not yet `placed` in the frame of `owner`, and returns its size."""
         first: dict[Buffer, int] = {}
         last: dict[Buffer, int] = {}
         for time, step in enumerate(steps):
@@ -92,7 +92,7 @@ class Arena:
                     first.setdefault(buffer, time)
                     last[buffer] = time
         born, dead = defaultdict(list), defaultdict(list)
-        # A buffer that is used only inside one loop or branch goes in that step's block. The others go here.
+        # A buffer that is used only inside one loop or branch goes in that step's frame. The others go here.
         inner = {b for b, time in first.items() if time == last[b] and step_lists(steps[time])}
         here = [b for b, time in first.items() if b not in inner or b in _own(steps[time])]
         for buffer in here:
@@ -110,14 +110,14 @@ class Arena:
             for buffer in born[time]:
                 self.offsets[buffer] = space.take(_rounded(buffer))
             if isinstance(step, Call | Loop | Branch):
-                size = max(self._block_size(step, placed, in_loop), _ALIGNMENT)
+                size = max(self._frame_size(step, placed, in_loop), _ALIGNMENT)
                 self.offsets[step] = space.take(size)  # Only for the length of this step.
                 space.give_back(self.offsets[step], size)
             for buffer in dead[time]:
                 space.give_back(self.offsets[buffer], _rounded(buffer))
         return space.size
 
-    def _block_size(self, step: Call | Loop | Branch, placed: set[Buffer], in_loop: bool) -> int:
+    def _frame_size(self, step: Call | Loop | Branch, placed: set[Buffer], in_loop: bool) -> int:
         if isinstance(step, Call):
             if (called := step.procedure) not in self.sizes:
                 self.sizes[called] = self._pack(called.steps, called, set(called.buffers), in_loop=False)
@@ -137,5 +137,5 @@ def _own(step: Step) -> Sequence[Buffer]:
     if isinstance(step, Loop):
         return [*step.handed_over, *(buffer for each in step.after for buffer in _own(each))]
     if isinstance(step, Branch):
-        return [step.index]
+        return [step.index, *step.outputs]
     return [step.destination, step.source] if isinstance(step, Copy) else step.buffers

@@ -42,23 +42,23 @@ def in_order(graph: TaskGraph, done: dict[TaskGraph, TaskGraph] | None = None) -
 
 
 def _ordered(tasks: Sequence[Task], results: Collection[UOp]) -> list[Task]:
-    """Fusion gives each task as late as possible, so that its results are in memory for the least time.
+    """Fusion lists each task as late as possible, so that its results are in memory for the least time.
 
     Two kinds are moved earlier: a task that frees as much memory as it takes runs once its inputs are ready, and the
-    other readers of an array run before the task that updates it.
+    other readers of an array, if they are ready, run before the task that updates it.
     """
     made = {x for task in tasks for x in task.outputs}
     readers: dict[UOp, dict[int, None]] = defaultdict(dict)  # The tasks that have yet to read each value.
     for number, task in enumerate(tasks):
         for x in task.inputs:
             readers[x][number] = None
-    waiting = [len(made.intersection(task.inputs)) for task in tasks]  # For how many inputs.
+    waiting = [len(made.intersection(task.inputs)) for task in tasks]  # Inputs not yet computed.
     temporary, ordered = made.difference(results), dict[int, Task]()
 
     def frees_memory(task: Task) -> bool:
         if any(len(readers[x]) > 1 for x in _overwritten(task)):
             return False
-        freed = sum(x.type.nbytes for x in task.inputs if x in temporary and len(readers[x]) == 1)
+        freed = sum(x.type.nbytes for x in temporary.intersection(task.inputs) if len(readers[x]) == 1)
         return sum(x.type.nbytes for x in task.outputs if x not in results) <= freed + _NEGLIGIBLE_BYTES
 
     for first in range(len(tasks)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.updates import lineage
 
 
 class Outputs(NamedTuple):
@@ -21,10 +22,18 @@ class Outputs(NamedTuple):
 def assign_outputs(body: Body, donated: tuple[int, ...]) -> tuple[Body, Outputs]:
     """Also gives `body` without the results that take no computing: arguments, and repeats of other results."""
     computed = list(dict.fromkeys(x for x in body.results if x.op is not Op.PARAM))
-    spare: dict[Type, list[int]] = {}
-    for number in sorted(set(donated) - {x.arg.number for x in body.results if x.op is Op.PARAM}):
-        spare.setdefault(body.params[number].type, []).append(number)
-    reused = {o: spare[x.type].pop(0) for o, x in enumerate(computed) if spare.get(x.type)}
+    spare = set(donated) - {x.arg.number for x in body.results if x.op is Op.PARAM}
+    # A result that is an update of a donated argument takes that one. Any other takes the next one of its type.
+    reused, updates = dict[int, int](), lineage(body) if spare else {}
+    for o, x in enumerate(computed):
+        if updates.get(x) in spare and body.params[updates[x]].type == x.type:
+            spare.remove(reused.setdefault(o, updates[x]))
+    by_type: dict[Type, list[int]] = {}
+    for number in sorted(spare, reverse=True):
+        by_type.setdefault(body.params[number].type, []).append(number)
+    for o, x in enumerate(computed):
+        if o not in reused and by_type.get(x.type):
+            reused[o] = by_type[x.type].pop()
     fresh = [x for o, x in enumerate(computed) if o not in reused]
     places = {x: k for k, x in enumerate([*body.params, *fresh])}
     places |= {computed[o]: k for o, k in reused.items()}

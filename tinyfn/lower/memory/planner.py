@@ -49,7 +49,7 @@ class _Context(NamedTuple):
 
 
 class _Planner:
-    """Plans one body, a task at a time. *Time* is a task's position in the body.
+    """Making one plans a body, a task at a time, and `finish` gives the steps. *Time* is a task's position.
 
     `arguments` hold the parameters. The body may write only to `outputs`, to `writable`, and to new buffers.
     """
@@ -82,7 +82,7 @@ class _Planner:
                     self.preferred.setdefault(old, self.preferred[new])
         self.reserved = set(self.preferred.values())
         for self.now, task in enumerate(tasks):
-            self.run(task)
+            self.add_task(task)
         # The results that ended up elsewhere: each output buffer, and the buffer to copy into it.
         ends = [(out, self.buffers[x]) for x, out in zip(results, outputs) if x.size]
         self.moves = [(out, buffer) for out, buffer in ends if buffer is not out]
@@ -124,7 +124,8 @@ class _Planner:
 
     def assign_update(self, x: UOp, old: Buffer, inputs: Sequence[Buffer]) -> Buffer:
         """A buffer for `x` that starts with the contents of `old`. It is `old` itself if nothing else needs that."""
-        buffer = self.assign(x, [old] * (inputs.count(old) == 1), is_update=True)
+        # A buffer that the task is given twice has to stay as it is for the other operand.
+        buffer = self.assign(x, [old] if inputs.count(old) == 1 else [], is_update=True)
         self.copy(buffer, old)
         return buffer
 
@@ -132,7 +133,7 @@ class _Planner:
         if destination is not source and destination.nbytes:
             self.steps.append(Copy(destination, source))
 
-    def run(self, task: Task) -> None:
+    def add_task(self, task: Task) -> None:
         inputs = [self.buffers[x] if x.size else Buffer.like(x) for x in task.inputs]
         context, work = self.context, task.work
         lines = [x for x in (joined(context.use, own) for own in task.origins) if x.file] or context.lines
@@ -170,13 +171,14 @@ class _Planner:
         def steps(inputs: list[Buffer], outputs: list[Buffer], context: _Context) -> list[Step]:
             in_place = {i: outputs[o] for o, i in updated.items()}
             arguments = [in_place.get(i, x) for i, x in enumerate(inputs)]
-            return _Planner(graph, context, arguments, outputs).finished()
+            return _Planner(graph, context, arguments, outputs).finish()
 
         if context.procedures is None:
             return self.steps.extend(steps(inputs, outputs, context))
         if (key := (graph.body, graph.target)) not in context.procedures:
-            own = [*map(Buffer.like, inputs)], [*map(Buffer.like, outputs)]
-            context.procedures[key] = Procedure(own[0] + own[1], steps(*own, context._replace(use=None)))
+            arguments, results = [*map(Buffer.like, inputs)], [*map(Buffer.like, outputs)]
+            own_steps = steps(arguments, results, context._replace(use=None))
+            context.procedures[key] = Procedure(arguments + results, own_steps)
         self.steps.append(Call(context.procedures[key], inputs + outputs, context.lines))
 
     def branch(self, task: Task, node: UOp, inputs: list[Buffer], context: _Context) -> None:
@@ -192,11 +194,11 @@ class _Planner:
             reusable = [b for b in own if self.is_dying(b)] or dying
             self.assign(x, [b for b in reusable if b.fits(x)], is_update=bool(own))
         outputs = [self.buffers[x] for x in task.outputs]
-        branches = [_Planner(graph, context, inputs, outputs, dying).finished() for graph in task.inner]
-        self.steps.append(Branch(inputs[0], branches))
+        branches = [_Planner(graph, context, inputs, outputs, dying).finish() for graph in task.inner]
+        self.steps.append(Branch(inputs[0], branches, outputs))
 
     def loop(self, task: Task, node: UOp, inputs: list[Buffer], context: _Context) -> None:
-        """A step reads each carry from a buffer, and writes the next step's to the same one."""
+        """Each iteration reads a carry from a buffer, and leaves the next iteration's in the same one."""
         arg: Nested = node.arg
         loop = Loop(arg.length, arg.reverse, threads=self.target.threads if node.op is Op.MAP else 1)
 
@@ -212,9 +214,9 @@ class _Planner:
         outputs = [by_output.get(o) or row(self.assign(x)) for o, x in enumerate(task.outputs)]
         body = _Planner(task.inner[0], context, arguments, outputs)
         loop.handed_over = body.swap_into({x for x in carries.values() if x.nbytes > SMALL_BYTES})
-        loop.steps, loop.condition = body.finished(), carries[0] if node.op is Op.WHILE else None
-        # A large carry that is updated in place lives in the loop's result. One that fits in registers, or whose
-        # memory changes from step to step, has a buffer of its own, which is copied out after the last step.
+        loop.steps, loop.condition = body.finish(), carries[0] if node.op is Op.WHILE else None
+        # The buffer of a large carry that is updated in place becomes an alias of the loop's result. One that fits
+        # in registers, or is double-buffered, keeps its own memory, and is copied out after the last iteration.
         for i, o in arg.carries:
             if carries[i].nbytes > SMALL_BYTES and carries[i] not in loop.handed_over:
                 carries[i].within = self.assign_update(task.outputs[o], inputs[i], inputs)
@@ -228,28 +230,28 @@ class _Planner:
         self.steps.append(loop)
 
     def swap_into(self, carries: set[Buffer]) -> dict[Buffer, Buffer]:
-        """Double buffering: replaces the copies into `carries` at the end of a step by swaps of addresses.
+        """Double buffering: replaces the copies into `carries` at the end of an iteration by swaps of addresses.
 
         The result maps each buffer to the one whose memory it takes over. It is a permutation, so no memory is lost.
         """
-        takes = {carry: source for carry, source in self.moves if carry in carries}
-        self.moves = [move for move in self.moves if move[0] not in takes]
+        handed_over = {carry: source for carry, source in self.moves if carry in carries}
+        self.moves = [move for move in self.moves if move[0] not in handed_over]
         taken: set[Buffer] = set()
-        for carry, source in takes.items():
+        for carry, source in handed_over.items():
             # Memory that is already taken, or that belongs to something outside the loop, has to be copied first.
-            if source in taken or not (source in self.temporaries or source in takes):
-                takes[carry] = self.temporary(carry)
-                self.copy(takes[carry], source)
-            taken.add(takes[carry])
+            if source in taken or not (source in self.temporaries or source in handed_over):
+                handed_over[carry] = self.temporary(carry)
+                self.copy(handed_over[carry], source)
+            taken.add(handed_over[carry])
         # Each chain ends at a temporary, which gets the memory that the chain's first carry gives up.
-        for first in [carry for carry in takes if carry not in taken]:
+        for first in [carry for carry in handed_over if carry not in taken]:
             last = first
-            while last in takes:
-                last = takes[last]
-            takes[last] = first
-        return takes
+            while last in handed_over:
+                last = handed_over[last]
+            handed_over[last] = first
+        return handed_over
 
-    def finished(self) -> list[Step]:
+    def finish(self) -> list[Step]:
         """The steps, and then the copies into the output buffers. A source that one would overwrite is saved first."""
         overwritten = {out for out, _ in self.moves}
         saved = {source: self.temporary(source) for _, source in self.moves if source in overwritten}
@@ -267,5 +269,5 @@ def plan(graph: TaskGraph, kernels: Kernels, reused: Mapping[int, int], timed: b
     outputs = [arguments[reused[o]] if o in reused else Buffer.like(x) for o, x in results]
     # A GPU's launches have fixed arguments, and the profiler times each use, so there only the kernels are shared.
     context = _Context(kernels, None if timed or graph.target.simt else {})
-    steps = _Planner(graph, context, arguments, outputs).finished()
+    steps = _Planner(graph, context, arguments, outputs).finish()
     return Program(arguments + [x for o, x in enumerate(outputs) if o not in reused], steps, timed)
