@@ -41,7 +41,7 @@ BUGS = [
         "ranges.new(-(-rows.extent // tall))", "ranges.new(rows.extent // tall)"),
     Bug("schedule: an ordered loop is vectorised", "lower/kernel/simd/schedule.py", " if x not in nest.in_order", ""),
     Bug("schedule: blocks always add their partial results", "lower/fusion/blocking.py",
-        "build.reduce(stacked, x.arg.combiner, [0])", "build.reduce(stacked, Op.ADD, [0])"),
+        "build.reduce(y, x.arg.combiner, [0])", "build.reduce(y, Op.ADD, [0])"),
 ]  # fmt: skip
 
 

@@ -81,7 +81,13 @@ def caller(start: Position = Position()) -> Origin:  # noqa: B008
     name = frame.f_code.co_name
     if name in _COMPREHENSIONS:
         name = next((x for x in frame.f_code.co_qualname.split(".")[::-1] if x[0] != "<"), name)
-    return Origin(frame.f_code.co_filename, frame.f_lineno, name, scope, frame.f_lasti, *details[5:])
+    return details._replace(
+        file=frame.f_code.co_filename,
+        line=frame.f_lineno,
+        function=name,
+        scope=scope,
+        instruction=frame.f_lasti,
+    )
 
 
 def needs_lines() -> bool:

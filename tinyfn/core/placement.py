@@ -1,4 +1,4 @@
-"""Moves pytrees of arrays between the host, devices and meshes."""
+"""`device_put` and sharding constraints: moves pytrees of arrays between the host, devices and meshes."""
 
 from __future__ import annotations
 

@@ -144,5 +144,5 @@ class Compilation:
 
 
 def compile(body: Body, backend: Backend, options: Options = Options()) -> Compilation:  # noqa: B008
-    """Prepares to compile `body` for the Target of `backend`. `build` runs all the stages, and `after` those up to one."""
+    """Prepares to compile `body` for the Target of `backend`. `build` runs every stage, and `after` only some."""
     return Compilation(body, backend, options)

@@ -23,12 +23,8 @@ from tinyfn.numpy.operands import floating, inexact_pair, number, pair, strong
 from tinyfn.numpy.selection import where
 
 
-def _bits(x: UOp) -> UOp:
-    return build.bitcast(x, dtypes.SIGNED[x.dtype.itemsize])
-
-
 def _has_sign(x: UOp) -> UOp:
-    return _bits(x) < 0 if x.dtype.is_float else x < 0
+    return build.signed_bits(x) < 0 if x.dtype.is_float else x < 0
 
 
 def signbit(x: ArrayLike, /) -> Array:
@@ -106,7 +102,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def _exponent(x: UOp) -> UOp:
     x = build.cast(x, dtypes.float32) if x.dtype.is_narrow_float else x
     fraction_bits, bias = _layout(x.dtype)
-    magnitude = _bits(abs(x))
+    magnitude = build.signed_bits(abs(x))
     subnormal_by = (magnitude.apply(Op.CLZ) - (x.dtype.bits - fraction_bits - 1)).apply(Op.MAX, 0)
     exponent = (magnitude >> fraction_bits).apply(Op.MAX, 1) - subnormal_by - (bias - 1)
     return build.cast(build.where(x.ne(0) & (abs(x) < math.inf), exponent, 0), dtypes.int32)
