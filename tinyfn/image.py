@@ -14,6 +14,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy
 from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
@@ -151,3 +152,6 @@ def resize(
             sources, weights = _taps(x.shape[axis], sizes[axis], method, antialias)
             x = apply(_mix, x, from_numpy(sources, dtypes.int32), from_numpy(weights, x._aval.dtype), axis)
     return convert(x, dtype, x.weak_type)
+
+
+_publish(globals())

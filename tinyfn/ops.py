@@ -12,6 +12,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, scalar
 from tinyfn.core.errors import ConcretizationTypeError, TracerIntegerConversionError
 from tinyfn.core.placement import placing
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.lax.indexed import ON_BOOLEANS, Mode
@@ -135,3 +136,6 @@ def segment_min(
 ) -> Array:
     """`segment_sum` for the smallest element. An empty segment gives the dtype's highest value."""
     return _segments("segment_min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
+
+
+_publish(globals())

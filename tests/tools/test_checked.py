@@ -160,3 +160,29 @@ def test_a_scope_is_named():
             return fnp.sqrt(x)
 
     assert "encoder/norm" in fault(FloatingPointError, lambda f, x: fn.jit(f)(x), f, -1.0)
+
+
+@eager_and_jitted
+def test_every_public_module_is_checked_by_what_it_returns(run):
+    with fn.checked():
+        same(run(lambda ids: fn.ops.segment_sum(fnp.ones(3), ids, 2), i32(0, 5, -1)), f32(1, 0))
+        same(run(fn.scipy.stats.gumbel_l.logpdf, f32(np.inf)), f32(-np.inf))
+    assert "NaN in logpdf" in fault(
+        FloatingPointError, run, lambda s: fn.scipy.stats.norm.logpdf(s, s), np.inf
+    )
+    assert "NaN in reduce" in fault(
+        FloatingPointError, run, lambda x: fnp.add.reduce(x), f32(np.inf, -np.inf)
+    )
+
+
+@eager_and_jitted
+def test_a_function_that_the_library_calls_keeps_its_own_line(run):
+    def product(v):
+        return fnp.log(-v)
+
+    def root(x):
+        return lax.custom_root(lambda v: v - x, x, lambda f, v: product(v), lambda g, y: y)
+
+    for caller in (root, lambda x: fn.scipy.sparse.linalg.cg(product, x, x)):
+        message = fault(FloatingPointError, run, caller, f32(1, 2))
+        assert "NaN in log" in message and line_of(product, 1) in message

@@ -58,9 +58,13 @@ def hiding_frames(function: F) -> F:
 
 
 def publish(namespace: dict[str, Any]) -> None:
-    """Makes the functions that a public module re-exports hide their frames. They now belong to that module."""
+    """Puts `hiding_frames` around the functions of a public module: those in `__all__`, or else those it defines.
+
+    One that it only re-exports now belongs to it.
+    """
     made: dict[FunctionType, Any] = {}
-    for name in namespace["__all__"]:
+    own = [name for name, x in namespace.items() if getattr(x, "__module__", None) == namespace["__name__"]]
+    for name in namespace.get("__all__", [name for name in own if name[0] != "_"]):
         function = namespace.get(name)
         if type(function) is FunctionType and function.__module__.startswith("tinyfn."):
             if function not in made and function.__code__ is not _WRAPPER:

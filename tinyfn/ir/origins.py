@@ -105,6 +105,11 @@ def recording(table: Origins | None) -> Assigned[Any]:
     return Assigned(active, "table", table)
 
 
+def of_new_use(table: Origins | None) -> Assigned[Any]:
+    """Activates a copy of the `table` that a body was traced with, for another use of it."""
+    return recording(active.table if table is None or table is active.table else table.copy())
+
+
 def inside(node: UOp) -> Assigned[Any]:
     """Activates the table of a nested node's bodies. A node that is then built in its place should `inherit` it."""
     table = active.table

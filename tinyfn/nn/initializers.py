@@ -11,6 +11,7 @@ from tinyfn import random
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.promotion import default_dtype, to_dtype
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
@@ -242,3 +243,6 @@ def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any =
         return fnp.zeros(shape, dtype).at[centre].set(orthogonal(scale, column_axis)(key, shape[-2:], dtype))
 
     return _initializer(sample, dtype)
+
+
+_publish(globals())

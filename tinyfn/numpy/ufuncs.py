@@ -15,7 +15,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.call_sites import call_in_scope
 from tinyfn.core.config import Tools
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
-from tinyfn.core.tracebacks import hide_frames
+from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.numpy import reductions
@@ -111,6 +111,7 @@ class ufunc:
         """`a` in the dtype of the partial results."""
         return widened(a) if self._widens else a
 
+    @hiding_frames
     def reduce(
         self,
         a: ArrayLike,
@@ -157,6 +158,7 @@ class ufunc:
         result = astype(result, a.dtype)
         return expand_dims(result, axes) if keepdims else result
 
+    @hiding_frames
     def accumulate(self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None) -> Array:
         """Every partial result of `reduce`."""
         a, caller = self._operand("accumulate", a, dtype, out), f"{self.__name__}.accumulate"
@@ -175,6 +177,7 @@ class ufunc:
             xs = concatenate([xs[:1], lax.scan(lambda total, x: (self(total, x),) * 2, xs[0], xs[1:])[1]])
         return astype(moveaxis(xs, 0, axis), a.dtype)
 
+    @hiding_frames
     def reduceat(
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
     ) -> Array:
@@ -191,11 +194,13 @@ class ufunc:
 
         return astype(moveaxis(lax.fori_loop(0, len(xs), step, xs[starts]), 0, axis), a.dtype)
 
+    @hiding_frames
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
         """The function of every element of `A` with every element of `B`."""
         A, B = self._operand("outer", A), self._operand("outer", B)
         return self(reshaped(A, A.shape + (1,) * B.ndim), B)
 
+    @hiding_frames
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True) -> Array:
         """`a` after the function is applied at `indices`, once per occurrence. Needs `inplace=False`."""
         caller = f"{self.__name__}.at"

@@ -11,6 +11,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.numpy.operands import as_inexact, to_axes, to_sizes, widened
 
@@ -79,3 +80,6 @@ def idctn(
 ) -> Array:
     """The inverse of `dctn`."""
     return _transform("idctn", _inverse, x, type, s, axes, norm)
+
+
+_publish(globals())

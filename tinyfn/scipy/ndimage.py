@@ -9,6 +9,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.operands import floating, widened
 
 __all__ = ["map_coordinates"]
@@ -86,3 +87,6 @@ def map_coordinates(
     for place in places if x._aval.dtype.is_inexact else ():
         result = fnp.where(fnp.isnan(place), math.nan, result)
     return result
+
+
+_publish(globals())

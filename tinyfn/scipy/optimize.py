@@ -11,6 +11,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax, tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.operands import floating, strong, widened
 from tinyfn.transforms.autodiff.derivatives import grad, jvp, value_and_grad
 from tinyfn.transforms.autodiff.jacobians import jacrev
@@ -190,3 +191,6 @@ def minimize(
     )
     found = _minimum(objective, chosen.pop("norm"), widened(x), list(captured), chosen)
     return found._replace(x=found.x.astype(x.dtype), jac=found.jac.astype(x.dtype))
+
+
+_publish(globals())

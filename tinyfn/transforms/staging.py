@@ -12,8 +12,10 @@ from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
+from tinyfn.ir import origins
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Function
+from tinyfn.ir.origins import Origins
 
 AnyFunction = Callable[..., Any]
 F = TypeVar("F", bound=AnyFunction)
@@ -27,11 +29,14 @@ class Staged(NamedTuple):
     captured: list[Array]  # The arrays that the function closed over.
     structure: TreeDef  # Of the result.
     avals: list[Aval]  # Of the result's leaves.
+    origins: Origins | None  # The user's lines, if a debugging tool was on.
 
     def apply(self, arguments: Sequence[Array], rule: Any = None) -> Any:
         """The function's result, as one FUNCTION node."""
         operands, weak = [*arguments, *self.captured], [aval.weak for aval in self.avals]
-        return self.structure.unflatten(apply_multi_result(Function.of(self.body, rule=rule), operands, weak))
+        with origins.of_new_use(self.origins):
+            results = apply_multi_result(Function.of(self.body, rule=rule), operands, weak)
+        return self.structure.unflatten(results)
 
 
 def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:
@@ -59,7 +64,8 @@ def stage(
         result = fun(*with_sorted_keys(structure).unflatten([trace.argument(aval) for aval in avals]))
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
         results = trace.finish(outputs)
-    return Staged(Body(trace.params, results), trace.captured, out_structure, [x._aval for x in outputs])
+    body, lines = Body(trace.params, results), trace.origins if trace.origins.complete else None
+    return Staged(body, trace.captured, out_structure, [x._aval for x in outputs], lines)
 
 
 def stage_call(transform: str, function: AnyFunction, structure: TreeDef, avals: Sequence[Aval]) -> Staged:

@@ -10,6 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import tree
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.solves import linear_solve
 from tinyfn.numpy.operands import as_inexact, strong, widened
@@ -216,3 +217,6 @@ def gmres(
         raise ValueError(f"gmres: restart must be positive, but got {restart}.")
     x = _solve("gmres", functools.partial(krylov.minimal_residuals, restart), A, b, x0, tol, atol, maxiter, M)
     return x, fnp.where(fnp.isnan(_largest(x)), -1, 0)
+
+
+_publish(globals())

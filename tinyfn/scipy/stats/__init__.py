@@ -1,5 +1,6 @@
 """Probability distributions, one to a module, with SciPy's names and parameters."""
 
+from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.scipy.stats import (
     bernoulli,
     beta,
@@ -57,3 +58,5 @@ __all__ = [
     "vonmises",
     "wrapcauchy",
 ]
+for _name in __all__:
+    _publish(vars(globals()[_name]))

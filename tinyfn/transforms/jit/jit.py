@@ -38,12 +38,11 @@ from tinyfn.transforms.staging import AnyFunction, Staged, argument_names, eval_
 class _Entry:
     """A function traced for one signature."""
 
-    def __init__(self, staged: Staged, table: Origins | None) -> None:
+    def __init__(self, staged: Staged) -> None:
         # An entry that closed over traced values is good only while their traces are open.
         self.tracers = [x for x in staged.captured if type(x) is Tracer]
         # The entry has its own handles, so that deleting or donating a captured array does not break later calls.
         self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
-        self.origins = table  # The user's lines, if a debugging tool was on.
         self.compiled: dict[_Variant, driver.Compiled] = {}
         self.calls = 0
         # The user's custom rules were traced for the derivatives that were open then. Under other derivatives the
@@ -121,8 +120,7 @@ class Jitted:
                 entry = entry.under_others.get(stack.top.derivatives)
             if entry is None or not all(x._trace.is_open for x in entry.tracers):
                 entry = self._trace(function, Signature(*key))
-            with origins.recording(entry.origins.copy() if entry.origins else origins.active.table):
-                return entry.staged.apply(arrays)
+            return entry.staged.apply(arrays)
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
         if entry is None or entry.tracers:
             with collecting_rarely():
@@ -144,7 +142,7 @@ class Jitted:
         function = function if function is self._fun else wraps(self._fun)(function)
         table = Origins(complete=True) if call_sites.needs_lines() else None
         with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
-            entry = _Entry(stage_call("jit", function, key.structure, key.avals), table)
+            entry = _Entry(stage_call("jit", function, key.structure, key.avals))
         if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry
         else:
@@ -157,7 +155,7 @@ class Jitted:
             names = argument_names(self._fun, args, kwargs)
             explain_compiling(self._fun, [*entry.compiled][-1], variant, names)
         with collecting_rarely(), self._naming_arguments(args, kwargs), logged_compilation(repr(self)):
-            options = options_for(entry.staged.body, entry.origins, *variant)
+            options = options_for(entry.staged.body, entry.staged.origins, *variant)
             return driver.compile_body(entry.staged.body, variant[0], options)
 
     @contextlib.contextmanager

@@ -37,7 +37,6 @@ class Traced(NamedTuple):
     staged: Staged
     structure: TreeDef  # Of `(args, kwargs)`.
     commitments: Commitments
-    origins: Origins
 
     def __repr__(self) -> str:
         return format_body(self.staged.body)
@@ -61,10 +60,10 @@ def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: 
     """Traces a call with a complete table of origins, which has the user's line for every node."""
     leaves, structure = flatten((tuple(args), kwargs))
     Tools.used = True
-    with origins.recording(Origins(complete=True)) as table:
+    with origins.recording(Origins(complete=True)):
         staged = stage_call("jit", function, structure, [abstract(x, "jit") for x in leaves])
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
-    return Traced(staged, structure, commitments, table)
+    return Traced(staged, structure, commitments)
 
 
 def options_for(
@@ -91,7 +90,7 @@ class Lowered:
     def __init__(self, traced: Traced, donated: tuple[int, ...], tuning: float, name: str) -> None:
         self._traced, self._donated, self._tuning, self._name = traced, donated, tuning, name
         self._where = traced.commitments, current_device()
-        options = options_for(traced.staged.body, traced.origins, self._where, donated, tuning=0)
+        options = options_for(traced.staged.body, traced.staged.origins, self._where, donated, tuning=0)
         self._located = located(traced.staged.body, self._where, options)
         self._compilations: dict[str, Compilation] = {}
         self._backend = self._located.mesh._flat[0].backend
@@ -150,9 +149,9 @@ class Compiled:
         self._options = self._code(lowered._where)[1]
 
     def _code(self, where: Placement) -> tuple[driver.Compiled, Options]:
-        lowered, (staged, _, _, lines) = self._lowered, self._lowered._traced
+        lowered, staged = self._lowered, self._lowered._traced.staged
         if (key := (where, settings.for_tracing)) not in self._codes:
-            options = options_for(staged.body, lines, where, lowered._donated, lowered._tuning)
+            options = options_for(staged.body, staged.origins, where, lowered._donated, lowered._tuning)
             # Code that names no lines is shared with the jitted function's own.
             options = options if options.faults or options.timed else options._replace(origins=None)
             with logged_compilation(lowered._name):
