@@ -37,6 +37,7 @@ from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import block_until_ready, device_get, device_put, reshard, typeof
 from tinyfn.core.promotion import float0
 from tinyfn.core.sharding import PartitionSpec as P
+from tinyfn.core.trace import ensure_compile_time_eval
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.naming import named_call
 from tinyfn.tools.inspection import make_ir
@@ -46,6 +47,7 @@ from tinyfn.transforms.callbacks import effects_barrier, pure_callback
 from tinyfn.transforms.checkpoint import checkpoint
 from tinyfn.transforms.custom.closures import closure_convert, custom_gradient
 from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
+from tinyfn.transforms.jaxprs import make_jaxpr
 from tinyfn.transforms.jit.jit import clear_caches, jit
 from tinyfn.transforms.shard.pmap import pmap
 from tinyfn.transforms.shard.shard_map import shard_map
@@ -54,19 +56,20 @@ from tinyfn.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 remat = checkpoint
-make_jaxpr = make_ir
 
 # Imported when they are first used. Those that most programs use are not among them, to keep first calls short.
 _SUBMODULES = [
-    "ad_checkpoint", "checkpoint_policies", "custom_derivatives", "debug", "distributed", "dtypes", "errors",
-    "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "test_util", "typing",
+    "ad_checkpoint", "checkpoint_policies", "custom_batching", "custom_derivatives", "debug", "distributed",
+    "dtypes", "errors", "example_libraries", "experimental",
+    "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "stages",
+    "test_util", "typing",
 ]  # fmt: skip
 
 __all__ = [
     "Array", "Device", "ShapeDtypeStruct", "float0", "typeof", "config", "disable_jit", "enable_x64",
     "log_compiles", "default_backend", "device_count", "devices", "local_device_count", "local_devices",
     "block_until_ready", "device_get", "device_put", "effects_barrier", "pure_callback",
-    "jit", "clear_caches", "eval_shape", "vmap", "checkpoint", "remat",
+    "jit", "clear_caches", "eval_shape", "ensure_compile_time_eval", "vmap", "checkpoint", "remat",
     "grad", "value_and_grad", "jvp", "vjp", "linearize", "linear_transpose", "jacfwd", "jacrev", "jacobian",
     "hessian", "custom_jvp", "custom_vjp", "custom_gradient", "closure_convert",
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",

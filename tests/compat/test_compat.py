@@ -70,7 +70,7 @@ def test_every_form_of_import_gives_tinyfns_own_objects():
         from jax import lax, config, random
         from jax.nn.initializers import he_normal
         from jax import *
-        print(norm is fn.scipy.stats.norm, jax.numpy is fnp, lax is fn.lax, config is fn.config)
+        print(norm is fn.scipy.stats.norm, jax.numpy is fnp, lax.scan is fn.lax.scan, config is fn.config)
         print(random is fn.random, he_normal is fn.nn.initializers.he_normal, vmap is fn.vmap)
         print(fnp.__name__ == fnp.__spec__.name == "tinyfn.numpy", "grad" in dir(jax))
     """)
@@ -88,13 +88,13 @@ def test_the_version_is_the_jax_release_that_the_tests_compare_with():
 def test_a_part_that_tinyfn_lacks_is_never_taken_from_jax():
     assert installed("""
         import importlib, sys
-        for name in ("jax._src", "jax.experimental.pallas", "jax.scipy.absent"):
+        for name in ("jax._src.pjit", "jax.transforms.pallas", "jax.scipy.absent"):
             try:
                 importlib.import_module(name)
             except ModuleNotFoundError as error:
                 print(error.name)
         print("jaxlib" in sys.modules)
-    """) == ["jax._src", "jax.experimental", "jax.scipy.absent", "False"]
+    """) == ["jax._src.pjit", "jax.transforms", "jax.scipy.absent", "False"]
 
 
 def test_installing_twice_changes_nothing():

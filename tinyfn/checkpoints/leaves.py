@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyfn.checkpoints.files import can_hold
 from tinyfn.checkpoints.structure import Json, describe_value, parse_value
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Aval
 from tinyfn.core.convert import aval_of, on_current_device, scalar
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.devices.storage import to_host
@@ -160,7 +160,7 @@ def matched(x: Any, model: Any, name: str) -> Any:
     shown, x = _shown(x), _widened(x, model)
     if not _fits(x, model):
         raise ValueError(f"the leaf {name!r} is {shown} in the file, but {_shown(model)} in `like`")
-    if not isinstance(model, Array | ShapeDtypeStruct) or model.dtype == float0:
+    if not isinstance(model, Array | ArrayType) or model.dtype == float0:
         return settled(x)
     if type(x) in _NUMBERS:
         dtype = aval_of(model).dtype

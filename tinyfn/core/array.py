@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -59,6 +59,11 @@ class Array:
     @property
     def weak_type(self) -> bool:
         return self._aval.weak
+
+    @property
+    def aval(self) -> ShapedArray:
+        """Its shape, dtype and weakness."""
+        return ShapedArray._of(self._aval)
 
     @property
     def ndim(self) -> int:
@@ -329,8 +334,8 @@ class Placeholder(Array):
         return self
 
 
-class ShapeDtypeStruct:
-    """The shape and dtype of an array, without its contents."""
+class ArrayType:
+    """What ShapeDtypeStruct and ShapedArray share. Libraries tell them apart, so neither derives from the other."""
 
     def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
         if dtype is None:
@@ -343,28 +348,13 @@ class ShapeDtypeStruct:
             spec = self._sharding.spec
             raise ValueError(f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {spec}.")
 
-    @classmethod
-    def like(cls, x: Any) -> ShapeDtypeStruct:
-        """The type of an array, a scalar, or any object with a shape and a dtype. It keeps a committed sharding."""
-        if isinstance(x, ShapeDtypeStruct):
-            return x
-        if isinstance(x, Array):
-            return cls._of(x._aval).update(sharding=x.sharding if x.committed else None)
-        if hasattr(x, "shape") and hasattr(x, "dtype"):
-            return cls(x.shape, canonical(exact_dtype(x.dtype)))
-        for kind in (bool, int, float, complex):
-            if isinstance(x, kind):
-                return cls((), default_dtype(kind), weak_type=kind is not bool)
-        shown = f"{type(x).__name__}: {x!r:.60}"
-        raise TypeError(f"ShapeDtypeStruct.like needs an array or a scalar, but got {shown}.")
-
-    def update(self, **changes: Any) -> ShapeDtypeStruct:
+    def update(self, **changes: Any) -> Self:
         """A copy with another `shape`, `dtype`, `sharding` or `weak_type`."""
         fields = dict(shape=self.shape, dtype=self.dtype, sharding=self._sharding, weak_type=self.weak_type)
-        return ShapeDtypeStruct(**fields | changes)
+        return type(self)(**fields | changes)
 
     @classmethod
-    def _of(cls, aval: Aval) -> ShapeDtypeStruct:
+    def _of(cls, aval: Aval) -> Self:
         return cls(aval.shape, aval.dtype, weak_type=aval.weak)
 
     @property
@@ -390,11 +380,66 @@ class ShapeDtypeStruct:
         return self.shape[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ShapeDtypeStruct) and vars(self) == vars(other)
+        return type(other) is type(self) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))
 
+
+class ShapeDtypeStruct(ArrayType):
+    """The shape and dtype of an array, without its contents."""
+
+    @classmethod
+    def like(cls, x: Any) -> ShapeDtypeStruct:
+        """The type of an array, a scalar, or any object with a shape and a dtype. It keeps a committed sharding."""
+        if isinstance(x, ShapeDtypeStruct):
+            return x
+        if isinstance(x, ShapedArray):
+            return cls._of(x._aval).update(sharding=x._sharding)
+        if isinstance(x, Array):
+            return cls._of(x._aval).update(sharding=x.sharding if x.committed else None)
+        if hasattr(x, "shape") and hasattr(x, "dtype"):
+            return cls(x.shape, canonical(exact_dtype(x.dtype)))
+        for kind in (bool, int, float, complex):
+            if isinstance(x, kind):
+                return cls((), default_dtype(kind), weak_type=kind is not bool)
+        shown = f"{type(x).__name__}: {x!r:.60}"
+        raise TypeError(f"ShapeDtypeStruct.like needs an array or a scalar, but got {shown}.")
+
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weak_type else ""
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"
+
+
+class AbstractValue:
+    """The base class of the types that tracing gives to values. ShapedArray is the only one."""
+
+
+class ShapedArray(ArrayType, AbstractValue):
+    """The type of a value, as `typeof` gives it. Unlike a ShapeDtypeStruct, it always has a sharding."""
+
+    def __init__(self, shape: Any, dtype: Any, weak_type: bool = False, *, sharding: Any = None) -> None:
+        super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
+
+    @property
+    def sharding(self) -> Sharding:
+        return self._sharding or SingleDeviceSharding(first_device())
+
+    def to_tangent_aval(self) -> ShapedArray:
+        """The type of this value's tangents: its own, or `float0` if it has no derivative."""
+        return self if self._aval.dtype.is_inexact else self.update(dtype=float0, weak_type=False)
+
+    def strip_weak_type(self) -> ShapedArray:
+        return self.update(weak_type=False)
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        return str(self._aval.type)
+
+    def __eq__(self, other: object) -> bool:
+        """The sharding does not count: layouts are chosen when compiling, and a traced value has none."""
+        return isinstance(other, ShapedArray) and self._aval == other._aval
+
+    __hash__ = ArrayType.__hash__
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self._aval.type}{', weak_type=True' if self.weak_type else ''})"

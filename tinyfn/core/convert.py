@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Aval, Literal
 from tinyfn.core.config import settings
 from tinyfn.core.devices import current_device, is_on_host
 from tinyfn.core.devices.shardings import SingleDeviceSharding
@@ -72,7 +72,7 @@ def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
 
 def aval_of(x: Any, caller: str = "tinyfn") -> Aval:
     """The type of an array-like value or a ShapeDtypeStruct, without copying any data."""
-    if isinstance(x, Array | ShapeDtypeStruct):
+    if isinstance(x, Array | ArrayType):
         return x._aval
     if isinstance(x, np.ndarray):
         return Aval(x.shape, canonical(exact_dtype(x.dtype)))

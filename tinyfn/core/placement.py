@@ -12,9 +12,9 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.array import Array, ShapedArray
 from tinyfn.core.convert import as_array, aval_of
-from tinyfn.core.devices import current_device, first_device, process
+from tinyfn.core.devices import current_device, process
 from tinyfn.core.devices.mesh import get_mesh
 from tinyfn.core.devices.shardings import (
     NamedSharding,
@@ -143,17 +143,9 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
-class _TypeOfValue(ShapeDtypeStruct):
-    """The type of a value that exists, which therefore always has a sharding."""
-
-    @property
-    def sharding(self) -> Sharding:
-        return self._sharding or SingleDeviceSharding(first_device())
-
-
-def typeof(x: Any) -> ShapeDtypeStruct:
+def typeof(x: Any) -> ShapedArray:
     """The shape, dtype, weakness and sharding of an array or a scalar. An uncommitted one is on the current mesh."""
-    found = _TypeOfValue._of(aval_of(x, "typeof"))
+    found = ShapedArray._of(aval_of(x, "typeof"))
     if isinstance(x, Array) and x.committed:
         found._sharding = sharding_of(x.sharding.mesh, x.sharding._layout(x.shape))
     elif not get_mesh().empty and not isinstance(x, Tracer):

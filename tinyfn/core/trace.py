@@ -7,9 +7,10 @@ its guard. The others (grad, vmap) take only what depends on their arguments.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -142,6 +143,8 @@ class Trace(Assigning):
         # The custom rules that are being traced at their calls, each with the number of derivatives outside it.
         self.rules: tuple[tuple[Any, int], ...] = self.parent.rules if self.parent else ()
         self.deferred: Deferred = self.parent.deferred if self.parent else Deferred()
+        # Inside `ensure_compile_time_eval`, an operation with no traced operand runs at once.
+        self.evaluates: bool = not staging and self.parent is not None and self.parent.evaluates
         self.is_open = False
         self.params: list[UOp] = []  # The arguments, then the captured arrays.
         self.captured: list[Array] = []
@@ -256,9 +259,12 @@ def _identity(x: Array) -> Hashable:
     return (x._trace, x._node) if type(x) is Tracer else id(x)
 
 
-def owner(operands: Iterable[Array]) -> Trace | None:
+def owner(operands: Sequence[Array]) -> Trace | None:
     """The trace that an operation on `operands` belongs to, or None if it runs at once."""
-    found = stack.top and stack.top.stager
+    top = stack.top
+    if top is not None and top.evaluates and not any(type(x) is Tracer for x in operands):
+        return None
+    found = top and top.stager
     for x in operands:
         if type(x) is Tracer and (trace := x._trace) is not found:
             if not trace.is_open:
@@ -266,6 +272,16 @@ def owner(operands: Iterable[Array]) -> Trace | None:
             elif found is None or trace.depth > found.depth:
                 found = trace
     return found
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Inside the block, an operation with no traced operand is computed at once, even under `jit`.
+
+    Its result can then serve as a shape or a Python condition. Functions that are traced inside are not affected.
+    """
+    with contextlib.nullcontext() if stack.top is None else Assigned(stack.top, "evaluates", True):
+        yield
 
 
 def only_differentiating(trace: Trace | None) -> bool:

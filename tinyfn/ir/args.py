@@ -116,6 +116,7 @@ class Callback(NamedTuple):
     results: tuple[Type, ...]
     batched: bool = False  # It accepts extra leading axes, equal on every operand and result.
     from_user: bool = False  # It calls the user's Python, which may refer to any object.
+    broadcasts: bool = False  # It is `batched`, and takes a shared operand as a stack of one.
 
 
 class EachMember(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import starmap
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import Callback, Exchange, NamedAxis, RangeKind, Type
@@ -27,6 +27,17 @@ class Role(Enum):
     CARRY = "carry"  # The k-th carried output is the next step's k-th carried input.
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and a node may have thousands of roles.
+
+
+class Batched(NamedTuple):
+    """What a function's own batching rule makes of it."""
+
+    body: Body  # It takes and returns the values of all members at once, stacked along their first axis.
+    mapped: Flags  # Which results are such stacks. The others are shared.
+
+
+# From the number of members, their named axis if they have one, and which sources differ between them.
+BatchingRule = Callable[[int, NamedAxis | None, Flags], Batched]
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,11 @@ class Nested:
     def has_own_derivative(self) -> bool:
         """Whether a custom rule replaces the body's derivative. No pass may then change the inputs or outputs."""
         return hasattr(self.rule, "covered")
+
+    @property
+    def batching_rule(self) -> BatchingRule | None:
+        """The rule that says what a MAP makes of this node, if that is not what a loop over its body would."""
+        return getattr(self.rule, "batched", None)
 
     def outer_type(self, x: UOp, role: Role) -> Type:
         """The type that a parameter or a result of the body has outside it."""

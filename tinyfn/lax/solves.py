@@ -78,7 +78,7 @@ def _as_arrays(tree: Any, caller: str, name: str) -> tuple[Any, TreeDef]:
 
 
 def _no_change(results: Leaves) -> list[Any]:
-    return [SymbolicZero._of(x._aval) for x in results]
+    return [SymbolicZero._for(x._aval) for x in results]
 
 
 # Roots

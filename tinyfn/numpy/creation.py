@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Aval, Literal, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Aval, Literal, ShapeDtypeStruct
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, normalize_axis, promote
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placed_like, placing
@@ -74,7 +74,7 @@ def _converted(value: Any, dtype: DType) -> Array:
 
 
 def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any) -> Array:
-    if not isinstance(a, Array | np.ndarray | np.generic | ShapeDtypeStruct) and hasattr(a, "shape"):
+    if not isinstance(a, Array | np.ndarray | np.generic | ArrayType) and hasattr(a, "shape"):
         a = ShapeDtypeStruct(a.shape, a.dtype)
     model = aval_of(a, caller)
     aval = Aval(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType
 from tinyfn.core.config import enable_x64
 from tinyfn.core.convert import aval_of
 from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join, public_dtype
@@ -107,7 +107,7 @@ def _type_of(x: Any) -> tuple[DType, bool]:
     """The dtype and weakness of a value or of a dtype. Python's own number types are weak."""
     if x is None:
         raise ValueError("None is neither a dtype nor an array.")
-    if isinstance(x, Array | ShapeDtypeStruct | np.ndarray | np.generic):
+    if isinstance(x, Array | ArrayType | np.ndarray | np.generic):
         return aval_of(x)[1:]
     if hasattr(x, "__jax_array__") and not isinstance(x, type):
         return aval_of(x)[1:]

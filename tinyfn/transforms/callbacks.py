@@ -19,6 +19,8 @@ from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
 _PER_MEMBER, _ON_STACKS = (None, "sequential", "sequential_unrolled"), ("expand_dims", "broadcast_all")
+# If there is one, it gives the exception that the caller gets in place of a callback's own.
+translators: list[Callable[[Exception], Exception]] = []
 
 
 def _copies(buffers: Sequence[NDArray], avals: Sequence[Aval]) -> list[Array]:
@@ -31,6 +33,40 @@ def _narrowed(x: NDArray, promised: np.dtype[Any]) -> NDArray:
     return x.astype(promised if x.dtype.kind == promised.kind and x.dtype.itemsize >= 8 else x.dtype)
 
 
+def _called(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return callback(*args, **kwargs)
+    except Exception as error:
+        if not translators:
+            raise
+        raise translators[-1](error) from None
+
+
+def _with_results(
+    caller: str, callback: Callable[..., Any], promise: Any, given: Any, has_effect: bool, **options: bool
+) -> Any:
+    """`given` is `(args, kwargs)`, and `options` are those of `Callback`."""
+    leaves, structure = flatten_arrays(given, caller, "arguments")
+    avals = [x._aval for x in leaves]
+    promised, outline = flatten_sorted(promise)
+    types = tuple(abstract(x, caller).type for x in promised)
+    callback = as_of_now(callback)
+
+    def call(*buffers: NDArray) -> list[NDArray]:
+        arguments: Any = structure.unflatten(_copies(buffers, avals))
+        returned = _called(callback, *arguments)
+        results = [np.asarray(x) for x in flatten(returned)[0]]
+        if len(results) != len(types):
+            raise RuntimeError(
+                f"{caller} promised {leaf_names(outline, 'result')}, but got {len(results)} arrays."
+            )
+        token = [np.zeros((), np.uint8)] * has_effect
+        return [_narrowed(x, type.dtype.storage) for x, type in zip(results, types)] + token
+
+    arg = Callback(call, types + (Type((), dtypes.token),) * has_effect, from_user=True, **options)
+    return outline.unflatten(apply_multi_result(arg, [*leaves, TOKEN] if has_effect else leaves))
+
+
 def pure_callback(
     callback: Callable[..., Any],
     result_shape_dtypes: Any,
@@ -40,27 +76,24 @@ def pure_callback(
 ) -> Any:
     """`callback(*args, **kwargs)`, run in Python. It has no effects, so an unused call is dropped.
 
-    Its result has the shapes and dtypes of `result_shape_dtypes`. Under `vmap` it is called for each
-    member, or once on whole stacks if `vmap_method` is "broadcast_all" or "expand_dims".
+    Its result has the shapes and dtypes of `result_shape_dtypes`. Under `vmap` it is called for each member, or once
+    on whole stacks. Then an argument that the members share is repeated for each if `vmap_method` is "broadcast_all",
+    and gets a first axis of length 1 if it is "expand_dims".
     """
     if vmap_method not in (methods := [*_PER_MEMBER, *_ON_STACKS]):
         raise ValueError(f"pure_callback: vmap_method must be one of {methods}, got {vmap_method!r}.")
-    leaves, structure = flatten_arrays((args, kwargs), "pure_callback", "arguments")
-    avals = [x._aval for x in leaves]
-    promised, outline = flatten_sorted(result_shape_dtypes)
-    types = tuple(abstract(x, "pure_callback").type for x in promised)
-    callback = as_of_now(callback)
+    options = dict(batched=vmap_method in _ON_STACKS, broadcasts=vmap_method == "expand_dims")
+    return _with_results("pure_callback", callback, result_shape_dtypes, (args, kwargs), False, **options)
 
-    def call(*buffers: NDArray) -> list[NDArray]:
-        given: Any = structure.unflatten(_copies(buffers, avals))
-        results = [np.asarray(x) for x in flatten(callback(*given[0], **given[1]))[0]]
-        if len(results) != len(types):
-            names = leaf_names(outline, "result")
-            raise RuntimeError(f"pure_callback promised {names}, but got {len(results)} arrays.")
-        return [_narrowed(x, type.dtype.storage) for x, type in zip(results, types)]
 
-    arg = Callback(call, types, vmap_method in _ON_STACKS, from_user=True)
-    return outline.unflatten(apply_multi_result(arg, leaves))
+def io_callback(
+    callback: Callable[..., Any], result_shape_dtypes: Any, *args: Any, ordered: bool = False, **kwargs: Any
+) -> Any:
+    """Like `pure_callback`, for a function with effects: it runs each time, even if nothing uses its result.
+
+    Effects always keep the program's order, so `ordered` changes nothing. Under `vmap` it is called for each member.
+    """
+    return _with_results("io_callback", callback, result_shape_dtypes, (args, kwargs), True)
 
 
 def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -72,7 +105,7 @@ def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
 
     def call(*buffers: NDArray) -> list[NDArray]:
         given: Any = structure.unflatten(merge(is_array, _copies(buffers, avals), others))
-        callback(*given[0], **given[1])
+        _called(callback, *given)
         return [np.zeros((), np.uint8)]
 
     arg = Callback(call, (Type((), dtypes.token),), from_user=True)

@@ -1,4 +1,4 @@
-"""What a FUNCTION node may carry to change how it is differentiated."""
+"""What a FUNCTION node may carry to change how it is differentiated or batched."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tinyfn.core.array import Array
+from tinyfn.ir.nested import BatchingRule
 from tinyfn.ir.uop import UOp
 
 Tangents = Sequence[UOp | None]  # None stands for zero.
@@ -35,6 +36,18 @@ class Linear:
     covered: int
     transposed: TransposeRule
     from_user: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """The function has its own rule for every transform. Its body only computes its value."""
+
+    covered: int
+    forward: TangentRule
+    # Like a TransposeRule. The flags say in which of the covered sources this use of the function is linear.
+    transposed: Callable[[Sequence[UOp], Sequence[bool], Tangents, Peek | None], list[UOp | None]]
+    batched: BatchingRule | None
+    from_user = True
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tinyfn.core.apply import apply_multi_result
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Aval, ShapeDtypeStruct
+from tinyfn.core.compile import driver
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
@@ -37,6 +38,12 @@ class Staged(NamedTuple):
         with origins.of_new_use(self.origins):
             results = apply_multi_result(Function.of(self.body, rule=rule), operands, weak)
         return self.structure.unflatten(results)
+
+    def runnable(self) -> Staged:
+        """The function as it is compiled, which can no longer be differentiated. See `driver.runnable`."""
+        with origins.recording(self.origins):
+            body, constants = driver.runnable(self.body)
+        return self._replace(body=body, captured=[*self.captured, *constants])
 
 
 def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], TreeDef]:
@@ -117,7 +124,7 @@ def with_replaced(function: AnyFunction, args: Sequence[Any], kwargs: Any, numbe
 
 def abstract(leaf: Any, caller: str) -> Aval:
     """The type of an array, a scalar, or any object with a shape and a dtype."""
-    if not isinstance(leaf, Array | ShapeDtypeStruct) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+    if not isinstance(leaf, Array | ArrayType) and hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
     return aval_of(leaf, caller)
 

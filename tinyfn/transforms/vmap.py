@@ -15,14 +15,17 @@ from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.body import Body
-from tinyfn.ir.flags import pick
+from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.nested import Function, Map, Role, multi_result
 from tinyfn.ir.passes.batching import varying
+from tinyfn.ir.passes.custom_batching import with_batching_rules_run
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint
 from tinyfn.transforms.staging import argument_names, wraps
 
 _HOW_TO_SHARE = "To share an argument, give it in_axes=None."
+
+REFUSED_TYPES: dict[type, str] = {}  # Containers that must not be mapped leaf by leaf, each with the reason.
 
 
 def vmap(
@@ -47,6 +50,8 @@ def vmap(
     @hiding_frames
     @wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        if REFUSED_TYPES:
+            flatten((args, kwargs), _refuse)
         leaves, structure = flatten_sorted((args, kwargs))
         axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
         axes += [0] * (len(leaves) - len(axes))
@@ -66,7 +71,7 @@ def vmap(
         body = Body(trace.params, results)
         is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
         for number, (x, place) in enumerate(zip(outputs, places)):
-            if place is None and inside[number] and x._node in varying(body, is_mapped, named):
+            if place is None and inside[number] and _differs(body, x._node, is_mapped, named, size):
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
         arg = _map(body, len(stacks), sum(inside), size, batch_size, named)
@@ -77,6 +82,18 @@ def vmap(
         return out_structure.unflatten(placed)
 
     return mapped
+
+
+def _refuse(node: Any) -> bool:
+    if type(node) in REFUSED_TYPES:
+        raise NotImplementedError(f"vmap cannot take a {type(node).__name__}: {REFUSED_TYPES[type(node)]}")
+    return False
+
+
+def _differs(body: Body, result: UOp, mapped: Flags, named: NamedAxis | None, size: int) -> bool:
+    """Whether a result of the body differs between members. A batching rule may make it shared, or not."""
+    batched = with_batching_rules_run(body)
+    return batched.results[body.results.index(result)] in varying(batched, mapped, named, size)
 
 
 def _is_axis(x: Any) -> bool:

@@ -28,6 +28,8 @@ from tinyfn.ir.nested import Map, Nested, has_user_code, multi_result
 from tinyfn.ir.ops import LOOPS, Op
 from tinyfn.ir.passes.batching import push
 from tinyfn.ir.passes.checks import BOUNDS, DIVISION, NAN, with_checks
+from tinyfn.ir.passes.custom_batching import with_batching_rules_run
+from tinyfn.ir.passes.externals import with_externals_last
 from tinyfn.ir.passes.inline import inline
 from tinyfn.ir.passes.liveness import drop_dead
 from tinyfn.ir.passes.strip import without_rules
@@ -154,7 +156,17 @@ def _evaluated(body: Body, arguments: Sequence[Any]) -> list[Any]:
     return list(map(compact, evaluate(body, arguments, _run_nested)))
 
 
+def runnable(body: Body) -> tuple[Body, list[Array]]:
+    """`body` with its batching rules run, and the arrays that those closed over, which it takes last."""
+    if Op.MAP not in body.ops or (batched := with_batching_rules_run(body)) is body:
+        return body, []
+    closed, externals = with_externals_last(batched)
+    return closed, [x.arg.holder.array for x in externals]
+
+
 def run_eagerly(body: Body, operands: Sequence[Array]) -> list[Storage]:
+    body, constants = runnable(body)
+    operands = [*operands, *constants]
     if not call_sites.needs_lines():
         return _run(body, operands)
     with origins.recording(origins.seen_from(call_sites.caller(), body.results, origins.active.table)):

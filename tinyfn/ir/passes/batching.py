@@ -55,8 +55,13 @@ def push(arg: Nested, operands: Sequence[UOp], last: bool = False) -> list[UOp]:
 
 
 @per_body
-def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozenset[UOp]:
-    """The nodes that differ between members, given the parameters that do. Tokens never do."""
+def varying(
+    body: Body, mapped: Flags, named: NamedAxis | None = None, size: int | None = None
+) -> frozenset[UOp]:
+    """The nodes that differ between members, given the parameters that do. Tokens never do.
+
+    Given the number of members, `size`, a function that has its own batching rule is judged by that rule.
+    """
     found = set(pick(body.params, mapped))
     outputs: dict[UOp, Flags] = {}
     for node in body.nodes:
@@ -66,7 +71,7 @@ def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozen
         if node.op is Op.BARRIER and node.src[0] not in found:
             continue
         if node.op in NESTED:
-            outputs[node] = spread_members(node, tuple(source in found for source in node.src), named)[1]
+            outputs[node] = spread_members(node, tuple(x in found for x in node.src), named, size)[1]
         elif is_collective and not collectives.varies(node, [source in found for source in node.src]):
             continue
         if node.op is not Op.GET or node.src[0] not in outputs or outputs[node.src[0]][node.arg]:
@@ -74,12 +79,16 @@ def varying(body: Body, mapped: Flags, named: NamedAxis | None = None) -> frozen
     return frozenset(found)
 
 
-def spread_members(node: UOp, mapped: Flags, named: NamedAxis | None = None) -> tuple[Flags, Flags]:
+def spread_members(
+    node: UOp, mapped: Flags, named: NamedAxis | None = None, size: int | None = None
+) -> tuple[Flags, Flags]:
     """Which inputs and outputs of a nested node differ between members, given the sources that do."""
+    if size is not None and any(mapped) and (rule := node.arg.batching_rule):
+        return mapped, rule(size, named, mapped).mapped
 
     def reach(body: Body, flags: Flags) -> list[bool]:
         diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
-        found = varying(body, flags, None if named == node.arg.axis else named)
+        found = varying(body, flags, None if named == node.arg.axis else named, size)
         return [x.dtype is not dtypes.token and (diverges or x in found) for x in body.results]
 
     return node.arg.spread(mapped, reach)
@@ -96,8 +105,9 @@ def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[
         return src
     if op is Op.SCATTER and node.arg.combiner is Op.ADD:
         return src[:2] if mapped.isdisjoint(src[2:]) else src[:1]
-    is_nested_sum = op is Op.GET and src[0].op in NESTED and src[0].arg.outputs[node.arg] is Role.WHOLE
-    return () if op is Op.CONTRACT or is_nested_sum else None
+    if op is Op.GET and src[0].op in NESTED and not src[0].arg.batching_rule:
+        return () if src[0].arg.outputs[node.arg] is Role.WHOLE else None
+    return () if op is Op.CONTRACT else None
 
 
 def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
@@ -133,7 +143,7 @@ def push_body(body: Body, how: Pushing) -> Body:
 class _Pusher:
     def __init__(self, body: Body, how: Pushing) -> None:
         self.body, self.how, self.axis = body, how, how.axis
-        self.mapped = varying(body, how.mapped, how.axis.named)
+        self.mapped = varying(body, how.mapped, how.axis.named, how.axis.size)
         self.summed = _only_summed(body, how, self.mapped)
         self.users = users_of(body.nodes)
         self.updated = _updated_in_place(body, how)
@@ -173,6 +183,8 @@ class _Pusher:
     def push_node(self, node: UOp) -> UOp:
         src = tuple([self.new[source] for source in node.src])
         flags = tuple([source in self.mapped for source in node.src])
+        if node.op is Op.FUNCTION and node.arg.batching_rule and (any(flags) or node not in self.mapped):
+            return bundle(self.push_by_rule(node, src, flags)) if any(flags) else node.with_src(src)
         if node.op in NESTED and (node in self.mapped or self.active is not None):
             return bundle(self.push_nested(node, flags))
         if node.op is Op.COLLECTIVE and node.arg.axis == self.axis.named:
@@ -230,9 +242,18 @@ class _Pusher:
             return build.scatter(summed[0], updates, starts, node.arg.axes, Op.ADD)
         return node.with_src(summed + tuple([self.new[source] for source in node.src[len(summed) :]]))
 
+    def push_by_rule(self, node: UOp, src: Sequence[UOp], flags: Flags) -> list[UOp]:
+        """The rule gets every member, active or not."""
+        axis = self.axis
+        body, mapped = node.arg.batching_rule(axis.size, axis.named, flags)
+        results = body(*(axis.move_to(x, 0) if flag else x for x, flag in zip(src, flags)))
+        return [axis.take_from(x, 0) if flag else x for x, flag in zip(results, mapped)]
+
     def push_nested(self, node: UOp, flags: Flags) -> list[UOp]:
-        arg: Nested = node.arg
-        inputs, outputs = spread_members(node, flags, self.axis.named)
+        arg: Nested = (
+            node.arg.but(rule=None) if node.arg.rule else node.arg
+        )  # A rule fits only the old shapes.
+        inputs, outputs = spread_members(node, flags, self.axis.named, self.axis.size)
         summed = {user.arg for user in self.users[node] if user in self.summed}
         unsummed = [Form.MAPPED if flag else Form.SHARED for flag in outputs]
         forms = tuple(Form.SUMMED if o in summed else form for o, form in enumerate(unsummed))
@@ -307,7 +328,12 @@ class _Pusher:
         stacked = [Type((axis.size, *t.shape), t.dtype) for t in host.results]
         types = tuple(t if t.dtype is dtypes.token else rows for t, rows in zip(host.results, stacked))
         if host.batched:
-            operands = [axis.move_to(self.while_active(source), 0) for source in node.src]
+            operands = [
+                build.reshape(x, (1, *x.shape))
+                if host.broadcasts and not flag
+                else axis.move_to(self.while_active(old), 0)
+                for old, x, flag in zip(node.src, src, flags)
+            ]
             results = multi_result(host._replace(results=types), operands)
         else:
             operands = [axis.move_to(x, 0) if flag else x for x, flag in zip(src, flags)]

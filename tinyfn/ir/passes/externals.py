@@ -29,6 +29,15 @@ def _exposed(body: Body) -> Body:
     return Body(body.params, hoist_externals(body.results))
 
 
+@per_body
+def with_externals_last(body: Body) -> tuple[Body, list[UOp]]:
+    """`body` with one more parameter for each EXTERNAL at any depth, and those EXTERNALs."""
+    exposed = _exposed(body)
+    externals = [x for x in exposed.nodes if x.op is Op.EXTERNAL]
+    extra = dict(zip(externals, params(externals, first=len(body.params))))
+    return Body([*body.params, *extra.values()], substitute(exposed.results, extra)), externals
+
+
 def _passing_in(node: UOp, src: tuple[UOp, ...]) -> UOp:
     """`node` on the sources `src`, followed by the EXTERNALs of its bodies, which take them as parameters."""
     if not hides_externals(node):

@@ -8,20 +8,21 @@ which the threads share, and only each chunk is pushed. On a GPU a chunk is one 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tinyfn.ir import build, dtypes, origins
-from tinyfn.ir.args import RangeKind, Type
+from tinyfn.ir import build, origins
+from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.collectives import free_axes
 from tinyfn.ir.flags import Flags
-from tinyfn.ir.nested import Map, Nested, Role, Scan, bundle, multi_result, with_bodies
+from tinyfn.ir.nested import Map, Nested, Role, bundle, with_bodies
 from tinyfn.ir.ops import ELEMENTWISE, LOOPS, NESTED, VIEWS, Op
 from tinyfn.ir.passes.batching import push, spread_members, varying
-from tinyfn.ir.passes.sums import plus
+from tinyfn.ir.passes.chunks import in_chunks, in_shares
 from tinyfn.ir.passes.updates import elements_touched, is_small_part, lineage, sparse_values
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
@@ -39,7 +40,6 @@ _THREAD_ROWS = 4096  # and of one in its own memory.
 _THREAD_OPERANDS = 200  # A GPU's kernel takes only so many arguments.
 _CHEAP_TO_COPY = 128  # Elements for each member: less than a loop in its body costs.
 _ON_HOST = (Op.CALL, Op.COLLECTIVE)  # Only the calling thread can run these.
-_Part = Callable[[Map, Sequence[UOp]], list[UOp]]  # Computes the results of a MAP over some of the members.
 
 
 class _Cost(NamedTuple):
@@ -186,7 +186,8 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
         if target.simt and not arg.block:
             return _thread_each(arg, operands)
         # A `batch_size` bounds memory, so its chunks take turns.
-        return _in_chunks(arg, operands, chunk, members_last, threads=1 if arg.block else target.threads)
+        threads = 1 if arg.block else target.threads
+        return in_chunks(arg, operands, chunk, functools.partial(_pushed, members_last), threads)
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op is Op.MAP:
@@ -198,35 +199,6 @@ def place(body: Body, target: Target, outermost: bool = True, in_loop: bool = Fa
     return Body(body.params, rebuild(body.results, make, {}))
 
 
-def _members(arg: Map, operands: Sequence[UOp], first: int, count: int) -> list[UOp]:
-    """The operands for `count` members, from `first` on."""
-    pairs = zip(operands, arg.inputs)
-    return [build.shrink_axis(x, 0, first, count) if role is Role.SLICE else x for x, role in pairs]
-
-
-def _in_shares(arg: Map, operands: Sequence[UOp], steps: int, part: _Part, threaded: bool) -> list[UOp]:
-    """A loop that applies `part` to each of `steps` equal shares of the members."""
-    size, pairs = arg.length // steps, list(zip(operands, arg.inputs))
-    types = [Type((size, *x.shape[1:]), x.dtype) if role is Role.SLICE else x.type for x, role in pairs]
-    rows = [build.reshape(x, (steps, size, *x.shape[1:])) if role is Role.SLICE else x for x, role in pairs]
-    body = Body.of(lambda *xs: part(arg.but(length=size), xs), types)
-
-    def with_carried_effects(roles: Sequence[Role], values: Sequence[UOp]) -> tuple[Role, ...]:
-        return tuple([Role.CARRY if x.dtype is dtypes.token else role for role, x in zip(roles, values)])
-
-    inputs = with_carried_effects(arg.inputs, body.params)
-    # Threads cannot add to one sum. So each step returns its own, and those are added afterwards.
-    outputs = (
-        (Role.SLICE,) * len(arg.outputs) if threaded else with_carried_effects(arg.outputs, body.results)
-    )
-    layout = (body,), inputs, outputs, steps
-    results = multi_result(Map(*layout, RangeKind.THREAD) if threaded else Scan(*layout), rows)
-    return [
-        build.reduce(x, Op.ADD, [0]) if threaded and role is Role.WHOLE else build.reshape(x, type.shape)
-        for x, role, type in zip(results, arg.outputs, arg.results)
-    ]
-
-
 def _alone(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
     """A single member runs the body as it is written, with real branches."""
     results = arg.body(*(build.reshape(x, each.shape) for x, each in zip(operands, arg.body.params)))
@@ -234,40 +206,8 @@ def _alone(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
 
 
 def _thread_each(arg: Map, operands: Sequence[UOp]) -> list[UOp]:
-    return _in_shares(arg, operands, arg.length, _alone, threaded=True)
+    return in_shares(arg, operands, arg.length, _alone, threaded=True)
 
 
-def _in_chunks(arg: Map, operands: Sequence[UOp], chunk: int, members_last: bool, threads: int) -> list[UOp]:
-    """A loop over pushed chunks of `chunk` members, and then the same for those that are left over."""
-
-    def pushed(arg: Map, xs: Sequence[UOp]) -> list[UOp]:
-        return push(arg, xs, members_last) if arg.length > 1 else _alone(arg, xs)
-
-    def in_turn(arg: Map, xs: Sequence[UOp]) -> list[UOp]:
-        return _in_shares(arg, xs, arg.length // chunk, pushed, threaded=False)
-
-    # If an output is a sum, each thread takes one share and adds up its chunks, so that there are few partial sums.
-    share_each = threads > 1 and Role.WHOLE in arg.outputs and arg.length >= chunk * threads
-    count = arg.length - arg.length % (chunk * threads if share_each else chunk)
-    even, taken = arg.but(length=count), _members(arg, operands, 0, count)
-    if threads == 1:
-        results = in_turn(even, taken)
-    elif share_each:
-        results = _in_shares(even, taken, threads, in_turn, threaded=True)
-    else:
-        results = _in_shares(even, taken, count // chunk, pushed, threaded=True)
-    if count == arg.length:
-        return results
-    token = [x for x in results if x.dtype is dtypes.token]  # The last chunk's effects come after the loop's.
-    rest = _members(arg, operands, count, arg.length - count)
-    rest = [token[0] if x.dtype is dtypes.token else x for x in rest]
-    left = arg.but(length=arg.length - count)
-    more = (
-        pushed(left, rest)
-        if left.length < 2 * chunk
-        else _in_chunks(left, rest, chunk, members_last, threads)
-    )
-    return [
-        build.concat([a, b], 0) if role is Role.SLICE else b if a in token else plus(a, b)
-        for a, b, role in zip(results, more, arg.outputs)
-    ]
+def _pushed(members_last: bool, arg: Map, operands: Sequence[UOp]) -> list[UOp]:
+    return push(arg, operands, members_last) if arg.length > 1 else _alone(arg, operands)

@@ -18,7 +18,16 @@ from tinyfn.ir.passes.updates import fixed_carries, is_small_update, without_fix
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.decisions import Decided, with_decisions
 from tinyfn.transforms.autodiff.jvp_rules import tangent_of
-from tinyfn.transforms.rules import Checkpoint, Custom, Differentiated, Linear, Named, Peek, Tangents
+from tinyfn.transforms.rules import (
+    Checkpoint,
+    Custom,
+    Differentiated,
+    Linear,
+    Named,
+    Peek,
+    Primitive,
+    Tangents,
+)
 
 # A node with several results has a bundle of tangents. In one, this stands for a result that has none.
 _ZERO = bundle([])
@@ -69,7 +78,7 @@ class Differentiator:
             return results_of(node), [None] * len(node.arg.results)
         if isinstance(node.arg.rule, Named):
             return results_of(node), list(tangents)
-        if isinstance(node.arg.rule, Custom | Linear):
+        if isinstance(node.arg.rule, Custom | Linear | Primitive):
             return self._by_rule(node, tangents)
         if self.reverse and isinstance(node.arg.rule, Checkpoint) and (both := with_decisions(node.arg.body)):
             return _with_decisions_kept(node, both, tangents)
@@ -85,6 +94,8 @@ class Differentiator:
         outgoing: Tangents = [None] * len(results)
         if any(covered) and isinstance(rule, Linear):
             outgoing = results_of(node.with_src((*instantiate(covered, node.src), *node.src[rule.covered :])))
+        elif any(covered) and isinstance(rule, Primitive):
+            results, outgoing = rule.forward(node.src, covered, self.peek)
         elif any(covered):
             chosen = (rule.reverse or rule.forward) if self.reverse else (rule.forward or rule.reverse)
             results, outgoing = chosen(node.src, covered, self.peek)

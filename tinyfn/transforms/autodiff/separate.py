@@ -17,7 +17,7 @@ from tinyfn.ir.passes.updates import is_small_part
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.counted_loops import counting, is_counted, repeated
-from tinyfn.transforms.rules import Checkpoint, Linear
+from tinyfn.transforms.rules import Checkpoint, Linear, Primitive
 
 # The ops worth recomputing. They give the same bits in any kernel, so a comparison comes out as in the forward pass.
 _CHEAP = VIEWS | ELEMENTWISE - TRANSCENDENTAL - {Op.THREEFRY, Op.REM, Op.FMA}
@@ -60,7 +60,7 @@ class Separator:
 
 def spread_linearity(arg: Nested, inputs: Sequence[bool]) -> tuple[Flags, Flags]:
     """Which inputs and outputs of a nested node are linear, given the sources that are."""
-    if isinstance(arg.rule, Linear):
+    if isinstance(arg.rule, Linear | Primitive):
         return tuple(inputs), (True,) * len(arg.outputs)
 
     def reach(body: Body, flags: Flags) -> list[bool]:

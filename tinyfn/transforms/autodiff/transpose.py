@@ -20,7 +20,7 @@ from tinyfn.transforms.autodiff.reverse_loop import run_backwards
 from tinyfn.transforms.autodiff.separate import closed_over, separated, spread_linearity
 from tinyfn.transforms.autodiff.transpose_rules import is_linear_in, transposed
 from tinyfn.transforms.autodiff.transpose_windows import transpose_windows
-from tinyfn.transforms.rules import Checkpoint, Linear, Peek, Tangents
+from tinyfn.transforms.rules import Checkpoint, Linear, Peek, Primitive, Tangents
 
 
 class _Outside:
@@ -87,11 +87,15 @@ def _transpose_nested(node: UOp, flags: Sequence[bool], cotangents: Tangents, pe
     """The cotangents of the flagged sources, from a node of the same kind that applies the transposed bodies."""
     if node.op not in NESTED:
         raise _not_linear(node)
-    if isinstance(rule := node.arg.rule, Linear):
+    if isinstance(rule := node.arg.rule, Linear | Primitive):
         if any(flags[rule.covered :]):
             raise _not_linear(node)
         rounded = [ct and build.cast(ct, type.dtype) for ct, type in zip(cotangents, node.arg.results)]
-        return [ct and build.widened(ct) for ct in rule.transposed(node.src, rounded, peek)]
+        if isinstance(rule, Primitive):
+            flowing = rule.transposed(node.src, flags[: rule.covered], rounded, peek)
+        else:
+            flowing = rule.transposed(node.src, rounded, peek)
+        return [ct and build.widened(ct) for ct in flowing]
     inputs, outputs = spread_linearity(node.arg, flags)
     if node.op in (Op.COND, Op.WHILE) and inputs[0]:
         raise _not_linear(node)

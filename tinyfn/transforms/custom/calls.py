@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from tinyfn.core.array import Array, Aval, ShapeDtypeStruct
+from tinyfn.core.array import Array, Aval, ShapedArray
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names
@@ -25,8 +25,28 @@ from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays
 
 
-class SymbolicZero(ShapeDtypeStruct):
-    """What a forward rule defined with `symbolic_zeros=True` gets for a tangent that is zero."""
+class SymbolicZero:
+    """What a rule defined with `symbolic_zeros=True` gets for a tangent or a cotangent that is zero."""
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+        self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size
+        self.weak_type = aval.weak_type
+
+    @staticmethod
+    def _for(primal: Aval) -> SymbolicZero:
+        return SymbolicZero(ShapedArray._of(primal).to_tangent_aval())
+
+    def __repr__(self) -> str:
+        return f"SymbolicZero({self.aval})"
+
+
+@dataclass
+class CustomVJPPrimal:
+    """What the forward half of a reverse rule with `symbolic_zeros=True` gets for each leaf of its arguments."""
+
+    value: Any
+    perturbed: bool  # Whether it is being differentiated, so that its cotangent is needed.
 
 
 @dataclass
@@ -95,11 +115,11 @@ class ForwardRule:
         gives: list[bool] = []
 
         def run(*tracers: Array) -> list[Array]:
-            zero = SymbolicZero._of if self._symbolic else zero_tangent
+            zero = SymbolicZero._for if self._symbolic else zero_tangent
             tangents = tangent_tree(unpick(tracers[count:], takes), call.avals, call.structure, zero)
             pair = self._jvp(call.structure.unflatten(tracers[:count]), tangents)
             outputs, derivative = call.split(pair, "jvp rule", "its tangent")
-            found = _derivatives(f"{call.name}'s jvp rule", derivative, staged.structure, staged.avals)
+            found = derivatives_in(f"{call.name}'s jvp rule", derivative, staged.structure, staged.avals)
             gives.extend(d is not None for d in found)
             return [*outputs, *(d for d in found if d is not None)]
 
@@ -130,14 +150,16 @@ class _ForwardPass(NamedTuple):
 class ReverseRule:
     """`forward(*primals)` gives the result and residuals, and `backward(residuals, cotangent)` the cotangents."""
 
-    def __init__(self, call: Call, forward: AnyFunction, backward: AnyFunction) -> None:
-        self._call, self._forward, self._backward = call, forward, backward
+    def __init__(self, call: Call, forward: AnyFunction, backward: AnyFunction, symbolic: bool) -> None:
+        self._call, self._forward, self._backward, self._symbolic = call, forward, backward, symbolic
         self._first: _ForwardPass | None = None
         self._second: _Derivatives | None = None
 
     def prepare(self, rule: AnyFunction, arguments: Sequence[Array], outer: int | None) -> bool:
         """Tries to trace both halves early, and returns whether the first was. `outer` is as for `attempt`."""
-        self._first = attempt(rule, arguments, outer, self._trace_forward)
+        # A rule with symbolic zeros is told which derivatives are zero, and that is not known yet.
+        if not self._symbolic:
+            self._first = attempt(rule, arguments, outer, functools.partial(self._trace_forward, ()))
         if self._first is None:
             self._forward = as_of_now(self._forward, is_rule=True)
         else:
@@ -147,11 +169,12 @@ class ReverseRule:
             self._backward = as_of_now(self._backward, is_rule=True)
         return self._first is not None
 
-    def _trace_forward(self, when: Early | Late) -> _ForwardPass:
+    def _trace_forward(self, perturbed: Sequence[bool], when: Early | Late) -> _ForwardPass:
         call, saved = self._call, list[Any]()
 
         def run(*tracers: Array) -> list[Array]:
-            pair = self._forward(*call.structure.unflatten(tracers))
+            given = map(CustomVJPPrimal, tracers, perturbed) if self._symbolic else tracers
+            pair = self._forward(*call.structure.unflatten(given))
             outputs, residuals = call.split(pair, "forward rule", "the residuals")
             leaves, structure = flatten_sorted(residuals)
             is_traced = [isinstance(x, Tracer) for x in leaves]
@@ -167,10 +190,11 @@ class ReverseRule:
 
         def run(*tracers: Array) -> list[Array]:
             residuals = first.structure.unflatten(merge(first.is_traced, tracers[:kept], first.others))
-            cotangent = tangent_tree(unpick(tracers[kept:], takes), results, call.staged.structure)
+            zero = SymbolicZero._for if self._symbolic else zero_tangent
+            cotangent = tangent_tree(unpick(tracers[kept:], takes), results, call.staged.structure, zero)
             outgoing = self._backward(residuals, cotangent)
             outgoing = tuple(outgoing) if isinstance(outgoing, list) else outgoing
-            found = _derivatives(f"{call.name}'s backward rule", outgoing, call.structure, call.avals)
+            found = derivatives_in(f"{call.name}'s backward rule", outgoing, call.structure, call.avals)
             gives.extend(ct is not None for ct in found)
             return [ct for ct in found if ct is not None]
 
@@ -179,7 +203,7 @@ class ReverseRule:
     def __call__(self, src: Sequence[UOp], tangents: Tangents, peek: Peek | None) -> Differentiated:
         """The tangents come from a linear FUNCTION whose transpose is the backward rule, and whose body raises."""
         call, count, end = self._call, len(self._call.avals), len(self._call.staged.avals)
-        first = self._first or self._trace_forward(Late(src, peek))
+        first = self._first or self._trace_forward(list(map(bool, tangents)), Late(src, peek))
         nodes, token = call.tracer.apply(first.rule, src[:count], src[count:])
         given, inexact = [d for d in tangents if d], _inexact(call.staged.avals)
 
@@ -205,7 +229,7 @@ def _no_forward_mode(name: str, *operands: Any) -> NoReturn:
     raise TypeError(f"{name} has only a reverse rule, so it has no forward-mode derivative. {advice}")
 
 
-def _derivatives(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval]) -> list[Array | None]:
+def derivatives_in(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval]) -> list[Array | None]:
     """The tangents or cotangents that a rule returned. None in place of any subtree stands for zeros."""
     leaves, outline = flatten(tree, lambda x: x is None)
     try:

@@ -91,13 +91,17 @@ class _CustomFunction:
 
         self.defjvp(total)
 
-    def defvjp(self, fwd: AnyFunction, bwd: AnyFunction, optimize_remat: bool = False) -> None:
+    def defvjp(
+        self, fwd: AnyFunction, bwd: AnyFunction, symbolic_zeros: bool = False, optimize_remat: bool = False
+    ) -> None:
         """Sets the reverse rule. `fwd` returns the result and residuals. `bwd(*nondiff_args, residuals,
         cotangent)` returns a tuple with the cotangent of each other argument, or None for zero.
 
-        `optimize_remat` changes nothing: residuals that no derivative reads are never computed.
+        With `symbolic_zeros`, `fwd` gets a `CustomVJPPrimal` for each leaf, and `bwd` gets a `SymbolicZero`
+        for each cotangent that is zero. `optimize_remat` changes nothing: residuals that no derivative reads
+        are never computed.
         """
-        self._vjp = fwd, bwd
+        self._vjp, self._symbolic_cotangents = (fwd, bwd), symbolic_zeros
 
     @hiding_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -132,7 +136,9 @@ class _CustomFunction:
             forward = ForwardRule(call, functools.partial(self._jvp, *constants), self._symbolic_zeros)
         if self._vjp:
             fwd = with_replaced(self._vjp[0], args, {}, numbers)
-            reverse = ReverseRule(call, fwd, functools.partial(self._vjp[1], *constants))
+            reverse = ReverseRule(
+                call, fwd, functools.partial(self._vjp[1], *constants), self._symbolic_cotangents
+            )
         is_ready = not from_user or self._prepare(forward, reverse, leaves)
         staged = tracer.staged
         whole = with_whole_cotangents(reverse, staged.body) if reverse else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from tinyfn.backends import timeline
 from tinyfn.core import call_sites
-from tinyfn.core.array import Array, Placeholder, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Placeholder
 from tinyfn.core.compile import autotuning, driver
 from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import MeshMismatch
@@ -24,6 +24,7 @@ from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.assigning import collecting_rarely
+from tinyfn.ir.body import cached_property
 from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
@@ -50,6 +51,11 @@ class _Entry:
         self.derivatives = stack.top.derivatives if stack.top else ()
         self.under_others: dict[tuple[bool, ...], _Entry] = {}
         self.shortcuts: dict[driver.OnHost, Shortcut] = {}
+
+    @cached_property
+    def runnable(self) -> Staged:
+        with collecting_rarely():
+            return self.staged.runnable()
 
     def suits(self, derivatives: tuple[bool, ...]) -> bool:
         return derivatives in ((), self.derivatives) or not has_user_code(self.staged.body, Op.FUNCTION)
@@ -125,14 +131,14 @@ class Jitted:
         if entry is None or entry.tracers:
             with collecting_rarely():
                 entry = self._trace(function, Signature(*key))
-        operands = arrays + entry.staged.captured
+        operands = arrays + entry.runnable.captured
         variant = (driver.placement_of(operands), donated, self._tuning)
         if (compiled := entry.compiled.get(variant)) is None:
             compiled = entry.compiled[variant] = self._compile(entry, variant, args, kwargs)
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
             if compiled not in entry.shortcuts:
-                entry.shortcuts[compiled] = shortcut(structure, avals, entry.staged, compiled.native)
+                entry.shortcuts[compiled] = shortcut(structure, avals, entry.runnable, compiled.native)
             self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
         return entry.staged.structure.unflatten(map(Array, entry.staged.avals, compiled(operands)))
 
@@ -155,8 +161,10 @@ class Jitted:
             names = argument_names(self._fun, args, kwargs)
             explain_compiling(self._fun, [*entry.compiled][-1], variant, names)
         with collecting_rarely(), self._naming_arguments(args, kwargs), logged_compilation(repr(self)):
-            options = options_for(entry.staged.body, entry.staged.origins, *variant)
-            return driver.compile_body(entry.staged.body, variant[0], options)
+            staged = entry.runnable
+            return driver.compile_body(
+                staged.body, variant[0], options_for(staged.body, staged.origins, *variant)
+            )
 
     @contextlib.contextmanager
     def _naming_arguments(self, args: Any, kwargs: Any) -> Iterator[None]:
@@ -219,7 +227,7 @@ class Jitted:
 
 
 def _as_argument(leaf: Any, name: str = "") -> Array:
-    if isinstance(leaf, ShapeDtypeStruct) and stack.top is not None:  # Enough for `eval_shape` and `lower`.
+    if isinstance(leaf, ArrayType) and stack.top is not None:  # Enough for `eval_shape` and `lower`.
         return Placeholder(leaf._aval)
     if hasattr(leaf, "__jax_array__"):
         raise ValueError(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tinyfn.core import call_sites
-from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, ShapeDtypeStruct
 from tinyfn.core.compile import driver
 from tinyfn.core.compile.autotuning import Tuner
 from tinyfn.core.compile.log import logged_compilation
@@ -53,7 +53,7 @@ class Traced(NamedTuple):
 def _commitment(x: Any) -> Sharding | None:
     if isinstance(x, Array) and x.committed:
         return x.sharding
-    return x._sharding if isinstance(x, ShapeDtypeStruct) else None
+    return x._sharding if isinstance(x, ArrayType) else None
 
 
 def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
@@ -61,7 +61,7 @@ def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: 
     leaves, structure = flatten((tuple(args), kwargs))
     Tools.used = True
     with origins.recording(Origins(complete=True)):
-        staged = stage_call("jit", function, structure, [abstract(x, "jit") for x in leaves])
+        staged = stage_call("jit", function, structure, [abstract(x, "jit") for x in leaves]).runnable()
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
     return Traced(staged, structure, commitments)
 

@@ -1,0 +1,37 @@
+"""Stand-ins for the parts of JAX that tinyfn declines. A library may import one, but using it raises."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+
+class DeclinedError(NotImplementedError):
+    """A program used a part of JAX that tinyfn does not have, and will not."""
+
+
+def decline(name: str, advice: str) -> NoReturn:
+    raise DeclinedError(f"{name} is not available on tinyfn. {advice}")
+
+
+class _StandIn(type):
+    """A stand-in is a class, so that it also serves in annotations, in `isinstance` and as a base class."""
+
+    _name: str
+    _advice: str
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        decline(cls._name, cls._advice)
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_") or "_name" not in vars(cls):  # The second is a library's own subclass.
+            raise AttributeError(name)
+        setattr(cls, name, member := stand_in(f"{cls._name}.{name}", cls._advice))
+        return member
+
+    def __getitem__(cls, parameters: Any) -> type:
+        return cls
+
+
+def stand_in(name: str, advice: str) -> type:
+    module, _, last = name.rpartition(".")
+    return _StandIn(last, (), {"__module__": module, "_name": name, "_advice": advice})

@@ -1,0 +1,276 @@
+"""JAX's protocol for new primitives: `Primitive`, and the tables of rules in `jax.interpreters`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinyfn.compat.declined import decline
+from tinyfn.core.array import Array, ShapedArray
+from tinyfn.core.convert import as_array, zeros
+from tinyfn.core.devices import current_device
+from tinyfn.core.promotion import float0
+from tinyfn.core.trace import owner
+from tinyfn.ir.flags import Flags
+from tinyfn.lax import broadcast
+from tinyfn.numpy import moveaxis
+from tinyfn.transforms import vmap
+from tinyfn.transforms.callbacks import pure_callback
+from tinyfn.transforms.custom.calls import SymbolicZero
+from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
+
+Rule = Callable[..., Any]
+
+primitive_jvps: dict[Any, Rule] = {}
+primitive_transposes: dict[Any, Rule] = {}
+# The three forms of a batching rule, which differ in what they are told about the axis.
+primitive_batchers: dict[Any, Rule] = {}
+axis_primitive_batchers: dict[Any, Rule] = {}
+fancy_primitive_batchers: dict[Any, Rule] = {}
+not_mapped = None
+_lowerings: dict[tuple[Any, str | None], Rule] = {}  # By primitive and platform. None is for every platform.
+_PLATFORMS = {"nv": ("cuda", "gpu"), "amd": ("rocm", "gpu")}
+
+
+class Zero:
+    """A tangent or a cotangent that is known to be zero."""
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    @staticmethod
+    def from_primal_value(value: Any) -> Zero:
+        return Zero(as_array(value).aval.to_tangent_aval())
+
+    def __repr__(self) -> str:
+        return f"Zero({self.aval})"
+
+
+class UndefinedPrimal:
+    """What a transpose rule gets for an operand in which the primitive is linear."""
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"UndefinedPrimal({self.aval})"
+
+
+@dataclass(frozen=True)
+class AxisData:
+    """What a rule in `fancy_primitive_batchers` is told about the mapped axis."""
+
+    name: Hashable
+    size: int
+    spmd_name: None = None
+    explicit_mesh_axis: None = None
+
+
+@dataclass(frozen=True)
+class _LoweredFunction:
+    function: Rule
+
+
+def lower_fun(fun: Rule, multiple_results: bool = True) -> _LoweredFunction:
+    """The lowering that traces `fun`. It is the only kind that tinyfn can compile."""
+    return _LoweredFunction(fun)
+
+
+def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, **hints: Any) -> Any:
+    _lowerings[prim, platform] = rule
+    return rule
+
+
+class Primitive:
+    """An operation that a library defines by its rules. A traced call is a FUNCTION node that carries them."""
+
+    multiple_results = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def def_impl(self, impl: Rule) -> Rule:
+        vars(self)["impl"] = impl
+        return impl
+
+    def def_abstract_eval(self, abstract_eval: Rule) -> Rule:
+        self.def_effectful_abstract_eval(lambda *avals, **params: (abstract_eval(*avals, **params), set()))
+        return abstract_eval
+
+    def def_effectful_abstract_eval(self, abstract_eval: Rule) -> Rule:
+        vars(self)["abstract_eval"] = abstract_eval
+        return abstract_eval
+
+    def impl(self, *args: Any, **params: Any) -> Any:
+        raise NotImplementedError(
+            f"Evaluation rule for '{self.name}' not implemented. Give it one with def_impl."
+        )
+
+    def abstract_eval(self, *avals: Any, **params: Any) -> Any:
+        raise NotImplementedError(
+            f"Abstract evaluation for '{self.name}' not implemented. Give it one with def_abstract_eval."
+        )
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return params
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        """Applies the primitive to arrays. `params` are its options, which are never traced."""
+        arrays = [as_array(x, f"the primitive {self.name}") for x in args]
+        if owner(arrays) is None:
+            return self.impl(*args, **params)
+        use = _Use(self, params, len(arrays))
+        results = call_with_rules(f"the primitive {self.name}", use.compute, arrays, use.rules())
+        return results if self.multiple_results else results[0]
+
+
+@dataclass
+class _Use:
+    """One traced call of a primitive. Its methods adapt JAX's rules to those that `call_with_rules` takes."""
+
+    primitive: Primitive
+    params: dict[str, Any]
+    count: int  # Of the operands.
+
+    def rules(self) -> Rules:
+        tables = primitive_batchers, axis_primitive_batchers, fancy_primitive_batchers
+        return Rules(
+            self.jvp, self.transpose, self.batch if any(self.primitive in x for x in tables) else None
+        )
+
+    def _listed(self, results: Any) -> list[Any]:
+        return list(results) if self.primitive.multiple_results else [results]
+
+    def _rule(self, table: dict[Any, Rule], kind: str) -> Rule:
+        if self.primitive not in table:
+            raise NotImplementedError(f"{kind} rule for '{self.primitive.name}' not implemented.")
+        return functools.partial(table[self.primitive], **self.params)
+
+    def compute(self, *args: Array) -> list[Array]:
+        primitive, backend = self.primitive, current_device().backend
+        platforms = (*_PLATFORMS.get(backend, [backend]), None)
+        lowering = next((_lowerings[primitive, x] for x in platforms if (primitive, x) in _lowerings), None)
+        if isinstance(lowering, _LoweredFunction):
+            return self._listed(lowering.function(*args, **self.params))
+        if lowering is not None:
+            advice = "Register mlir.lower_fun of a function on arrays, or use pure_callback."
+            decline(f"The MLIR lowering of the primitive '{primitive.name}'", advice)
+        types = self._listed(primitive.abstract_eval(*(x.aval for x in args), **self.params)[0])
+        return pure_callback(lambda *xs: self._listed(primitive.impl(*xs, **self.params)), types, *args)
+
+    def jvp(self, primals: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Sequence[Any]]:
+        results, derivatives = self._rule(primitive_jvps, "Differentiation")(
+            primals, tuple(_for_jax(tangents))
+        )
+        return self._listed(results), _from_jax(self._listed(derivatives))
+
+    def transpose(self, cotangents: Sequence[Any], operands: Sequence[Any]) -> Sequence[Any]:
+        given = [UndefinedPrimal(x) if isinstance(x, ShapedArray) else x for x in operands]
+        incoming = _for_jax(cotangents) if self.primitive.multiple_results else _for_jax(cotangents)[0]
+        outgoing = self._rule(primitive_transposes, "Transpose")(incoming, *given)
+        return [None] * self.count if outgoing is Zero else _from_jax(outgoing)
+
+    def batch(self, size: int, name: Hashable, stacks: Arrays, mapped: Flags) -> tuple[Arrays, list[bool]]:
+        primitive, given = self.primitive, (stacks, tuple([0 if flag else None for flag in mapped]))
+        if primitive in fancy_primitive_batchers:
+            results, axes = fancy_primitive_batchers[primitive](AxisData(name, size), *given, **self.params)
+        elif primitive in axis_primitive_batchers:
+            results, axes = axis_primitive_batchers[primitive](size, name, None, *given, **self.params)
+        else:
+            results, axes = primitive_batchers[primitive](*given, **self.params)
+        results, axes = self._listed(results), self._listed(axes)
+        moved = [moveaxis(x, axis, 0) if axis else x for x, axis in zip(results, axes, strict=True)]
+        return moved, [axis is not None for axis in axes]
+
+
+def _for_jax(derivatives: Sequence[Any]) -> list[Any]:
+    return [Zero(d.aval) if isinstance(d, SymbolicZero) else d for d in derivatives]
+
+
+def _from_jax(derivatives: Sequence[Any]) -> list[Any]:
+    return [None if isinstance(d, Zero) else d for d in derivatives]
+
+
+# Helpers for writing rules
+
+
+def is_undefined_primal(x: Any) -> bool:
+    return type(x) is UndefinedPrimal
+
+
+def zeros_like_aval(aval: ShapedArray) -> Any:
+    return np.zeros(aval.shape, float0) if aval.dtype == float0 else zeros(aval._aval)
+
+
+def instantiate_zeros(tangent: Any) -> Any:
+    return zeros_like_aval(tangent.aval) if isinstance(tangent, Zero | SymbolicZero) else tangent
+
+
+def add_tangents(x: Any, y: Any) -> Any:
+    return y if type(x) is Zero else x if type(y) is Zero else x + y
+
+
+def defjvp(primitive: Primitive, *rules: Rule | None) -> None:
+    """Sets the derivative from one `rule(tangent, *primals, **params)` for each operand. None means zero."""
+    defjvp2(
+        primitive,
+        *(x and (lambda d, _, *primals, rule=x, **params: rule(d, *primals, **params)) for x in rules),
+    )
+
+
+def defjvp2(primitive: Primitive, *rules: Rule | None) -> None:
+    """Like `defjvp`, for rules that take the result after the tangent."""
+
+    def jvp(primals: Arrays, tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        result = primitive.bind(*primals, **params)
+        terms = [
+            rule(d, result, *primals, **params)
+            for rule, d in zip(rules, tangents)
+            if rule and type(d) is not Zero
+        ]
+        return result, functools.reduce(add_tangents, terms, Zero.from_primal_value(result))
+
+    primitive_jvps[primitive] = jvp
+
+
+def deflinear2(primitive: Primitive, transpose_rule: Rule) -> None:
+    """Says that the primitive is linear in all its operands, and sets its transpose."""
+
+    def jvp(primals: Arrays, tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return primitive.bind(*primals, **params), primitive.bind(*map(instantiate_zeros, tangents), **params)
+
+    primitive_jvps[primitive], primitive_transposes[primitive] = jvp, transpose_rule
+
+
+def deflinear(primitive: Primitive, transpose_rule: Rule) -> None:
+    """Like `deflinear2`, for a rule that takes only the cotangent."""
+    deflinear2(primitive, lambda cotangent, *operands, **params: transpose_rule(cotangent, **params))
+
+
+def bdim_at_front(x: Any, bdim: int | None, size: int) -> Array:
+    """`x` with its members along axis 0. If it has no such axis, it is repeated `size` times."""
+    return broadcast(x, (size,)) if bdim is None else moveaxis(x, bdim, 0)
+
+
+def defvectorized(primitive: Primitive) -> None:
+    """Says that the primitive works on each element by itself, and has operands of one shape."""
+
+    def batch(args: Arrays, axes: Sequence[int | None], **params: Any) -> tuple[Any, Any]:
+        size = next(x.shape[axis] for x, axis in zip(args, axes) if axis is not None)
+        results = primitive.bind(*(bdim_at_front(x, axis, size) for x, axis in zip(args, axes)), **params)
+        return results, [0] * len(results) if primitive.multiple_results else 0
+
+    primitive_batchers[primitive] = batch
+
+
+def register_vmappable(data_type: type, *rules: Any) -> None:
+    vmap.REFUSED_TYPES[data_type] = (
+        "it has its own rules from register_vmappable. Pass its arrays in a plain pytree."
+    )
