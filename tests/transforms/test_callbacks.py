@@ -141,7 +141,11 @@ def test_vmap_method_says_what_a_pure_callback_is_given(run, method):
 
     f = fn.vmap(lambda x, k: fn.pure_callback(host, x, x, k, vmap_method=method), (0, None))
     same(run(f, np.ones((3, 2), np.float32), 4.0), np.full((3, 2), 4))
-    assert seen == ([((2,), ())] * 3 if method in (None, "sequential") else [((3, 2), (3,))])
+    assert seen == (
+        [((2,), ())] * 3
+        if method in (None, "sequential")
+        else [((3, 2), (1,) if method == "expand_dims" else (3,))]
+    )
 
 
 @eager_and_jitted

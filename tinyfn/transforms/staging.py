@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tinyfn.core.apply import apply_multi_result
-from tinyfn.core.array import Array, ArrayType, Aval, ShapeDtypeStruct
+from tinyfn.core.array import Array, ArrayType, Aval, Placeholder, ShapeDtypeStruct
 from tinyfn.core.compile import driver
 from tinyfn.core.convert import as_array, aval_of
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
@@ -132,5 +132,11 @@ def abstract(leaf: Any, caller: str) -> Aval:
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
     leaves, structure = flatten((args, kwargs))
-    staged = stage_call("eval_shape", fun, structure, [abstract(x, "eval_shape") for x in leaves])
+
+    @wraps(fun)
+    def function(*args: Any, **kwargs: Any) -> Any:  # A type among the results stands for itself.
+        results, outline = flatten(fun(*args, **kwargs))
+        return outline.unflatten([Placeholder(x._aval) if isinstance(x, ArrayType) else x for x in results])
+
+    staged = stage_call("eval_shape", function, structure, [abstract(x, "eval_shape") for x in leaves])
     return staged.structure.unflatten(map(ShapeDtypeStruct._of, staged.avals))
