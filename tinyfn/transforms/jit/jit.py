@@ -17,9 +17,7 @@ from tinyfn.core.compile.on_devices import MeshMismatch
 from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices.mesh import scope
-from tinyfn.core.devices.shardings import to_sharding
-from tinyfn.core.placement import constrained
-from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.pytree import flatten
 from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
@@ -28,6 +26,7 @@ from tinyfn.ir.body import cached_property
 from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
+from tinyfn.transforms.jit.layouts import with_shardings
 from tinyfn.transforms.jit.lowered import Lowered, options_for, trace_completely
 from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
@@ -240,31 +239,6 @@ def _as_argument(leaf: Any, name: str = "") -> Array:
         raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
 
 
-def _laid_out(tree: Any, shardings: Any, what: str, names: Sequence[str]) -> Any:
-    leaves, structure = flatten_sorted(tree)
-    places = broadcast_prefix(shardings, structure, what)
-    return structure.unflatten(
-        x if place is None else constrained(as_array(x), to_sharding(place, what), f"{what}: {name}")
-        for x, place, name in zip(leaves, places, names)
-    )
-
-
-def _with_shardings(fun: AnyFunction, static: Selection, inputs: Any, outputs: Any) -> AnyFunction:
-    """`fun` with sharding constraints. `inputs` is a prefix of the positional arguments that are not static."""
-
-    @wraps(fun)
-    def laid_out(*args: Any, **kwargs: Any) -> Any:
-        fixed = static.within(args, {})[0]
-        names = argument_names(fun, [None if n in fixed else x for n, x in enumerate(args)], {})
-        traced = tuple([x for n, x in enumerate(args) if n not in fixed])
-        prefix = tuple(inputs) if isinstance(inputs, list) else inputs
-        given = iter(_laid_out(traced, prefix, "jit: in_shardings", names))
-        result = fun(*(x if n in fixed else next(given) for n, x in enumerate(args)), **kwargs)
-        return _laid_out(result, outputs, "jit: out_shardings", leaf_names(flatten(result)[1], "result"))
-
-    return laid_out
-
-
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
@@ -296,7 +270,7 @@ def jit(
         if both := static.numbers & donated.numbers or static.names & donated.names:
             raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
         if in_shardings is not None or out_shardings is not None:
-            fun = _with_shardings(fun, static, in_shardings, out_shardings)
+            fun = with_shardings(fun, static, in_shardings, out_shardings)
         return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
 
     return decorate if fun is None else decorate(fun)
