@@ -7,6 +7,7 @@ from checks import close, eager_and_jitted, f32, i32, same
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import debug, lax
+from tinyfn.experimental import io_callback
 
 
 class Log(list):
@@ -141,11 +142,24 @@ def test_vmap_method_says_what_a_pure_callback_is_given(run, method):
 
     f = fn.vmap(lambda x, k: fn.pure_callback(host, x, x, k, vmap_method=method), (0, None))
     same(run(f, np.ones((3, 2), np.float32), 4.0), np.full((3, 2), 4))
-    assert seen == (
-        [((2,), ())] * 3
-        if method in (None, "sequential")
-        else [((3, 2), (1,) if method == "expand_dims" else (3,))]
-    )
+    stacks = {"broadcast_all": [((3, 2), (3,))], "expand_dims": [((3, 2), (1,))]}
+    assert seen == stacks.get(method, [((2,), ())] * 3)
+
+
+@eager_and_jitted
+def test_an_io_callback_runs_for_each_member_and_step_even_if_its_result_is_unused(run):
+    seen = []
+
+    def count(x):
+        seen.append(int(x))
+        return np.int32(len(seen))
+
+    def f(x):
+        io_callback(count, x, -x)
+        return fn.lax.scan(lambda c, _: (io_callback(count, c, c, ordered=True), None), x, length=2)[0]
+
+    same(run(fn.vmap(f), np.array([7, 8], np.int32)), [5, 6])
+    assert seen == [-7, -8, 7, 8, 3, 4]
 
 
 @eager_and_jitted
