@@ -1,4 +1,6 @@
-"""Probability distributions, one to a module, with SciPy's names and parameters."""
+"""Probability distributions, one to a module, and statistics of samples, with SciPy's names and parameters."""
+
+from types import ModuleType as _ModuleType
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.scipy.stats import (
@@ -29,6 +31,7 @@ from tinyfn.scipy.stats import (
     vonmises,
     wrapcauchy,
 )
+from tinyfn.scipy.stats.kernel_density import gaussian_kde
 
 __all__ = [
     "bernoulli",
@@ -40,6 +43,7 @@ __all__ = [
     "dirichlet",
     "expon",
     "gamma",
+    "gaussian_kde",
     "gennorm",
     "geom",
     "gumbel_l",
@@ -59,4 +63,6 @@ __all__ = [
     "wrapcauchy",
 ]
 for _name in __all__:
-    _publish(vars(globals()[_name]))
+    if isinstance(globals()[_name], _ModuleType):
+        _publish(vars(globals()[_name]))
+_publish(globals())
