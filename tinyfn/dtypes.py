@@ -4,12 +4,11 @@ from ml_dtypes import bfloat16, finfo, iinfo
 
 from tinyfn.core.errors import TypePromotionError
 from tinyfn.core.promotion import float0
+from tinyfn.ir.dtypes import extended, prng_key
 from tinyfn.numpy.datatypes import (
     canonicalize_dtype,
-    extended,
     issubdtype,
     itemsize_bits,
-    prng_key,
     result_type,
     scalar_type_of,
 )

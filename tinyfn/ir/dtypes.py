@@ -68,6 +68,20 @@ class DType:
         return (whole - lowest) % (1 << self.bits) + lowest
 
 
+class extended(np.generic):
+    """For `issubdtype`: the dtypes that NumPy does not have."""
+
+
+class prng_key(extended):
+    """For `issubdtype`: the dtypes of typed random keys."""
+
+
+class KeyDType(DType):
+    """The one dtype that users see as it is, so it has a scalar type as NumPy's dtypes do."""
+
+    type = prng_key
+
+
 BY_NAME: dict[str, DType] = {}
 
 
@@ -101,7 +115,7 @@ complex128 = DType("complex128", "complex", np.complex128)
 NUMERIC = tuple(BY_NAME.values())
 FROM_NUMPY = {dtype.storage: dtype for dtype in NUMERIC}
 
-key = DType("key<fry>", "opaque", np.uint64)  # A threefry key: its first word is the high half.
+key = KeyDType("key<fry>", "opaque", np.uint64)  # A threefry key: its first word is the high half.
 token = DType("token", "opaque", np.uint8)  # Orders effects. Its value means nothing.
 index = DType("index", "signed", np.int64)  # Address arithmetic inside kernels. It never wraps.
 void = DType("void", "opaque", np.uint8)  # Statements, and nodes with several results.

@@ -35,6 +35,8 @@ from tinyfn.numpy.datatypes import (
     bfloat16, bool_, cdouble, complex64, complex128, complex_, csingle, double, float8_e4m3fn, float8_e5m2,
     float16, float32, float64, float_, int8, int16, int32, int64, int_, iscomplexobj, isdtype, isrealobj,
     isscalar, issubdtype, promote_types, result_type, single, uint, uint8, uint16, uint32, uint64,
+    float4_e2m1fn, float6_e2m3fn, float6_e3m2fn, float8_e3m4, float8_e4m3, float8_e4m3b11fnuz,
+    float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu, int2, int4, uint2, uint4,
     bool_ as bool,
 )
 from tinyfn.numpy.diagonals import diag, diagflat, diagonal, fill_diagonal, trace, tril, triu, vander
@@ -127,6 +129,8 @@ __all__ = [
     "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "float_", "int8", "int16", "int32",
     "int64", "int_", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype", "promote_types",
     "result_type", "single", "uint", "uint8", "uint16", "uint32", "uint64", "bool",
+    "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz",
+    "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "int2", "int4", "uint2", "uint4",
     "diag", "diagflat", "diagonal", "fill_diagonal", "trace", "tril", "triu", "vander",
     "delete", "diff", "ediff1d", "insert", "trim_zeros",
     "acos", "acosh", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",

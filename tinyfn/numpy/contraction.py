@@ -6,13 +6,14 @@ import functools
 import importlib
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import promote
+from tinyfn.core.convert import as_array, convert, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
@@ -20,12 +21,15 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax import dot_general
 from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.operands import DTypeLike, reject_out
 from tinyfn.numpy.products import contracted, with_mixed_float8, working_dtype
 
 Term = tuple[Any, ...]  # Labels, and at most one Ellipsis.
 Path = tuple[Axes, ...]  # Each step takes these operands out of the list, and appends their product.
+Labelled = tuple[Array, Axes]  # An operand, and a label for each of its axes.
+Dot = Callable[..., Any]
 
 
 def _term(text: str) -> Term:
@@ -173,6 +177,52 @@ def _einsum(operands: Sequence[UOp], inputs: tuple[Axes, ...], output: Axes, pat
     return build.cast(build.permute(result, tuple(map(labels.index, output))), dtype)
 
 
+def _relabelled(x: Array, labels: Axes, output: Axes) -> Array:
+    """The einsum of one operand: its diagonals, sums and transposition."""
+    if labels == output:
+        return x
+    return apply(_einsum, [x], (labels,), output, ((0,),), x._aval.dtype, weak=x._aval.weak)
+
+
+def _pair_by(dot: Dot, first: Labelled, second: Labelled, later: Axes) -> Labelled:
+    """One call of `dot`, whose result keeps the labels that are in `later`."""
+    (a, left), (b, right) = (
+        (_relabelled(x, own, kept := tuple(dict.fromkeys(k for k in own if k in (*later, *other)))), kept)
+        for (x, own), other in ((first, second[1]), (second, first[1]))
+    )
+    shared = [label for label in left if label in right]
+    batch, summed = [k for k in later if k in shared], [k for k in shared if k not in later]
+    # A quantised product treats its operands differently, so they come in JAX's order: the second goes first,
+    # unless the given order needs no transposition afterwards.
+    if (*batch, *(label for label in left + right if label not in shared)) != later:
+        (a, left), (b, right) = (b, right), (a, left)
+    numbers = tuple([(tuple(map(left.index, x)), tuple(map(right.index, x))) for x in (summed, batch)])
+    product = as_array(dot(a, b, numbers), "einsum's _dot_general")
+    return product, (*batch, *(label for label in left + right if label not in shared))
+
+
+def _einsum_by(
+    dot: Dot, operands: Sequence[Array], inputs: tuple[Axes, ...], output: Axes, path: Path
+) -> Array:
+    """`_einsum`, where each product of two operands is a call of the user's function."""
+    stretched = {label for x, labels in zip(operands, inputs) for label, n in zip(labels, x.shape) if n != 1}
+    pending = []
+    for x, labels in zip(operands, inputs):
+        kept = tuple(dict.fromkeys(k for k, n in zip(labels, x.shape) if n != 1 or k not in stretched))
+        pending.append((_relabelled(x, labels, kept), kept))
+    for step in path:
+        result, *group = [pending[n] for n in step]
+        pending = [each for n, each in enumerate(pending) if n not in step]
+        while group:
+            other = group.pop(0)
+            later = dict.fromkeys([*output, *(label for _, labels in pending + group for label in labels)])
+            result = _pair_by(dot, result, other, tuple([k for k in later if k in result[1] + other[1]]))
+        pending.append(result)
+    if len(pending) != 1:
+        raise ValueError(f"einsum: the path {list(path)} leaves {len(pending)} operands, not one.")
+    return _relabelled(*pending[0], output)
+
+
 @placing
 def einsum(
     subscripts: Any,
@@ -182,12 +232,14 @@ def einsum(
     optimize: Any = "auto",
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
+    _dot_general: Dot = dot_general,
     out_sharding: Any = None,
 ) -> Array:
     """Multiplies the operands and sums over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`.
 
     Operands may also alternate with lists of integer labels. Three or more are contracted pairwise, in
     the order that opt_einsum's strategy `optimize` finds, or along a path from `einsum_path`.
+    `_dot_general` replaces `lax.dot_general` for each pair, for example by a quantised product.
     """
     reject_out("einsum", out)
     check_precision(precision)
@@ -200,9 +252,14 @@ def einsum(
     _, dtype, weak = arrays[0]._aval
     if preferred_element_type is not None:
         dtype, weak = to_dtype(preferred_element_type), False
-    return apply_product(
-        precision, _einsum, arrays, inputs, labels, _path(inputs, labels, shapes, optimize), dtype, weak=weak
-    )
+    path = _path(inputs, labels, shapes, optimize)
+    if len(arrays) == 1 or _dot_general is dot_general:
+        return apply_product(precision, _einsum, arrays, inputs, labels, path, dtype, weak=weak)
+
+    def dot(*arguments: Any) -> Any:
+        return _dot_general(*arguments, precision, preferred_element_type=dtype.storage)
+
+    return convert(_einsum_by(dot, arrays, inputs, labels, path), dtype, weak)
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Axes], Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tinyfn.core.array import Array, ArrayType
@@ -11,7 +12,7 @@ from tinyfn.core.config import enable_x64
 from tinyfn.core.convert import aval_of
 from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join, public_dtype
 from tinyfn.ir import dtypes
-from tinyfn.ir.dtypes import DType
+from tinyfn.ir.dtypes import DType, prng_key
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.operands import DTypeLike
 
@@ -61,12 +62,33 @@ complex64 = csingle = _scalar_type(dtypes.complex64)
 complex128 = cdouble = complex_ = _scalar_type(dtypes.complex128)
 
 
-class extended(np.generic):
-    """For `issubdtype`: the dtypes that NumPy does not have."""
+class _NameOnly(ScalarType):
+    """A type of ml_dtypes that can be compared and asked about, but that no array holds."""
+
+    def __call__(cls, x: Any) -> Array:
+        nearest = "float8_e4m3fn, float8_e5m2 or bfloat16" if "float" in cls.__name__ else "int8 or uint8"
+        raise TypeError(f"arrays of dtype {cls.__name__} are not supported. Use {nearest}.")
 
 
-class prng_key(extended):
-    """For `issubdtype`: the dtypes of typed random keys."""
+def _name_only(name: str) -> ScalarType:
+    doc = f"The {name} dtype, for comparisons. No array holds it."
+    dtype = np.dtype(getattr(ml_dtypes, name))
+    return _NameOnly(name, (), {"dtype": dtype, "__module__": "tinyfn.numpy", "__doc__": doc})
+
+
+float4_e2m1fn = _name_only("float4_e2m1fn")
+float6_e2m3fn = _name_only("float6_e2m3fn")
+float6_e3m2fn = _name_only("float6_e3m2fn")
+float8_e3m4 = _name_only("float8_e3m4")
+float8_e4m3 = _name_only("float8_e4m3")
+float8_e4m3b11fnuz = _name_only("float8_e4m3b11fnuz")
+float8_e4m3fnuz = _name_only("float8_e4m3fnuz")
+float8_e5m2fnuz = _name_only("float8_e5m2fnuz")
+float8_e8m0fnu = _name_only("float8_e8m0fnu")
+int2 = _name_only("int2")
+int4 = _name_only("int4")
+uint2 = _name_only("uint2")
+uint4 = _name_only("uint4")
 
 
 def _class_of(dtype: Any) -> type:
@@ -79,7 +101,8 @@ def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """Whether dtype `arg1` is `arg2` or falls under it. Here bfloat16 and float8 count as floating."""
     kind, category = _class_of(arg1), _class_of(arg2)
     if kind is not category and kind.__module__ == "ml_dtypes":
-        kind = np.floating if "float" in kind.__name__ else np.integer
+        whole = np.unsignedinteger if kind.__name__.startswith("u") else np.signedinteger
+        kind = np.floating if "float" in kind.__name__ else whole
     return issubclass(kind, category)
 
 

@@ -17,7 +17,7 @@ from tinyfn.ir.nested import Cond
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.control_flow.forwarding import around_branches
 from tinyfn.lax.operands import ORDERED, checked
-from tinyfn.transforms.staging import flatten_arrays
+from tinyfn.transforms.staging import flatten_arrays, wraps
 
 Branch = Callable[..., Any]
 _NOT_GIVEN: Any = object()
@@ -76,8 +76,18 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
     return outputs[0][1].unflatten(around_branches(arg, sources, apply_multi_result(arg, sources, weak)))
 
 
-def cond(pred: Any, true_fun: Branch, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
-    """`true_fun(*operands)` if `pred`, otherwise `false_fun(*operands)`. Only that one runs."""
+def _of_operand(function: Branch, number: int) -> Branch:
+    return wraps(function)(lambda *operands: function(operands[number]))
+
+
+def cond(pred: Any, true_fun: Any, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
+    """`true_fun(*operands)` if `pred`, otherwise `false_fun(*operands)`. Only that one runs.
+
+    Each branch may instead have an operand of its own: `cond(pred, x, true_fun, y, false_fun)`.
+    """
+    if not callable(true_fun) and callable(false_fun) and len(operands) == 2 and callable(operands[1]):
+        branches = _of_operand(false_fun, 0), _of_operand(operands[1], 1)
+        (true_fun, false_fun), operands = branches, (true_fun, operands[0])
     pred = as_array(pred, "cond")
     if pred.shape:
         raise TypeError(f"cond: the predicate must be a scalar, but is {pred._aval}. For arrays, use where.")

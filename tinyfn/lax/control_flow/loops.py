@@ -144,10 +144,12 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    _split_transpose: bool = False,
 ) -> tuple[Any, Any]:
     """Runs `carry, y = f(carry, x)` for each row `x` of `xs`. Returns the last carry and the stacked `y`.
 
-    `unroll` changes nothing: a step of a native loop has no overhead to spread.
+    `unroll` changes nothing: a step of a native loop has no overhead to spread. Nor does `_split_transpose`,
+    as the compiler decides which parts of the backward pass leave the loop.
     """
     _count("scan: unroll", unroll)
     carry, wrapped = _Carry("scan", init), wraps(f)

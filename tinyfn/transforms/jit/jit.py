@@ -16,6 +16,7 @@ from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import MeshMismatch
 from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
+from tinyfn.core.devices import Device, local_devices
 from tinyfn.core.devices.mesh import scope
 from tinyfn.core.pytree import flatten
 from tinyfn.core.trace import TOKEN, Tracer, stack
@@ -27,7 +28,13 @@ from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
 from tinyfn.transforms.jit.layouts import with_shardings
-from tinyfn.transforms.jit.lowered import Lowered, options_for, trace_completely
+from tinyfn.transforms.jit.lowered import (
+    Lowered,
+    moved_to,
+    options_for,
+    reject_compiler_options,
+    trace_completely,
+)
 from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
@@ -72,14 +79,22 @@ _ALL: set[weakref.ref[Jitted]] = set()
 class Jitted:
     """What `jit` returns."""
 
-    def __init__(self, fun: Callable[..., Any], static: Selection, donated: Selection, tuning: float) -> None:
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        static: Selection,
+        donated: Selection,
+        tuning: float,
+        device: Device | None = None,
+    ) -> None:
         if isinstance(fun, types.FunctionType):  # What other decorators have attached to it.
             vars(self).update({name: x for name, x in vars(fun).items() if not hasattr(Jitted, name)})
         wraps(fun)(self)
         self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
         self._traces: Traces[_Entry] = traces_of(fun)
         self._entries = self._traces.entries
-        self._is_plain = static.is_empty and donated.is_empty
+        self._device = device
+        self._is_plain = static.is_empty and donated.is_empty and device is None
         self._recent: _Recent = (None, None, missing)
         _ALL.add(weakref.ref(self, _ALL.discard))
 
@@ -88,7 +103,7 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
-        return Jitted, (self._fun, self._static, self._donated, self._tuning)
+        return Jitted, (self._fun, self._static, self._donated, self._tuning, self._device)
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
@@ -131,7 +146,12 @@ class Jitted:
             with collecting_rarely():
                 entry = self._trace(function, Signature(*key))
         operands = arrays + entry.runnable.captured
-        variant = (driver.placement_of(operands), donated, self._tuning)
+        if self._device is None:
+            where = driver.placement_of(operands)
+        else:
+            operands = moved_to(self._device, operands)
+            where = driver.commitments(operands), self._device
+        variant = (where, donated, self._tuning)
         if (compiled := entry.compiled.get(variant)) is None:
             compiled = entry.compiled[variant] = self._compile(entry, variant, args, kwargs)
         entry.calls += 1
@@ -239,6 +259,20 @@ def _as_argument(leaf: Any, name: str = "") -> Array:
         raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
 
 
+def _chosen_device(device: Any, backend: str | None, has_shardings: bool) -> Device | None:
+    if device is None and backend is None:
+        return None
+    if has_shardings or (device is not None and backend is not None):
+        raise ValueError(
+            "jit: device, backend and the shardings each say where to run. Give only one of them."
+        )
+    if device is None:
+        return local_devices(backend=backend)[0]
+    if not isinstance(device, Device):
+        raise ValueError(f"jit: device must be one of tinyfn.devices(), but is {device!r}.")
+    return device
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
@@ -250,7 +284,10 @@ def jit(
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
     keep_unused: bool = False,
+    device: Device | None = None,
+    backend: str | None = None,
     inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
     autotune: bool | float = False,
 ) -> Any:
     """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
@@ -260,7 +297,12 @@ def jit(
     positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
     anything: every argument is kept, and the compiler decides which inner `jit`s to inline.
     `autotune` times other schedules for each kernel, for 30 seconds at most or for as many as it gives.
+
+    `device`, or the first device of `backend`, is where the function runs, and its arguments are moved there.
+    Inside another transform, it runs where that one does. `compiler_options` are XLA's, so they must be empty.
     """
+    reject_compiler_options("jit", compiler_options)
+    device = _chosen_device(device, backend, in_shardings is not None or out_shardings is not None)
     if not (isinstance(autotune, int | float) and autotune >= 0):
         raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
 
@@ -271,7 +313,8 @@ def jit(
             raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
         if in_shardings is not None or out_shardings is not None:
             fun = with_shardings(fun, static, in_shardings, out_shardings)
-        return Jitted(fun, static, donated, autotuning.DEFAULT_SECONDS if autotune is True else autotune)
+        seconds = autotuning.DEFAULT_SECONDS if autotune is True else autotune
+        return Jitted(fun, static, donated, seconds, device)
 
     return decorate if fun is None else decorate(fun)
 

@@ -14,8 +14,9 @@ from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import Commitments, Placement, located
 from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
-from tinyfn.core.devices import current_device, local_devices, processor_of
-from tinyfn.core.devices.shardings import Sharding
+from tinyfn.core.devices import Device, current_device, local_devices, processor_of
+from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding
+from tinyfn.core.placement import placed
 from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import origins
@@ -73,6 +74,20 @@ def options_for(
     tune = Tuner(located(body, where, Options()).processors[0], tuning) if tuning else None
     table = lines and origins.seen_from(call_sites.caller()._replace(scope=""), body.results, lines)
     return Options(donated, faults=driver.faults(), timed=settings.profiling, tune=tune, origins=table)
+
+
+def reject_compiler_options(caller: str, options: dict[str, Any] | None) -> None:
+    if options:
+        raise ValueError(
+            f"{caller}: compiler_options has {sorted(options)}, but tinyfn does not compile through XLA, and knows "
+            "none of its options. Leave them out. To search for faster code, use jit(autotune=True)."
+        )
+
+
+def moved_to(device: Device, operands: Sequence[Array]) -> list[Array]:
+    """An array that is already committed there stays itself, so that donating it deletes it."""
+    there = SingleDeviceSharding(device)
+    return [x if x.committed and x.sharding == there else placed(x, there, "jit: device") for x in operands]
 
 
 class MemoryAnalysis(NamedTuple):
