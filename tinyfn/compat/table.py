@@ -52,7 +52,11 @@ PROVIDED: dict[str, _Names] = {
     "jax.custom_derivatives": {},
     "jax.errors": _from("compat.runtime", "JaxRuntimeError"),
     "jax.experimental": {},
+    "jax.experimental.pjit": _from("compat.deprecated", "pjit"),
+    "jax.experimental.shard_map": _from("compat.deprecated", "shard_map"),
     "jax.extend": {},
+    "jax.extend.backend": _from("compat.clients", "backends get_backend")
+    | _from("core.devices", "get_default_device=current_device"),
     "jax.extend.core": _CORE,
     "jax.extend.core.primitives": _from("transforms.jaxprs", "jit_p"),
     "jax.extend.linear_util": _LINEAR_UTIL,
@@ -75,6 +79,7 @@ PROVIDED: dict[str, _Names] = {
     "jax._src.api_util": _API_UTIL,
     "jax._src.core": _CORE,
     "jax._src.dispatch": _from("transforms.callbacks", "wait_for_tokens=effects_barrier"),
+    "jax._src.distributed": _from("compat.clients", "global_state"),
     "jax._src.interpreters": {},
     "jax._src.traceback_util": _from("compat.runtime", "api_boundary include_frame register_exclusion"),
     "jax._src.tree_util": _from("compat.runtime", "_registry=registered_tree_types"),
@@ -104,6 +109,8 @@ _REFERENCES = (
 DECLINED = {
     "jax.experimental.pallas": _KERNELS,
     "jax.experimental.mosaic": _KERNELS,
+    "jax.experimental.colocated_python": "Every process runs the same script: see distributed.initialize.",
+    "jax.experimental.array_serialization": "Store arrays with tinyfn.save.",
     "jax.experimental.rnn": "Write the recurrence with lax.scan.",
     "jax._src.cudnn": "Use nn.dot_product_attention.",
     "jax.experimental.jax2tf": "To hand over the weights, use tinyfn.save, which writes safetensors.",

@@ -12,9 +12,18 @@ import numpy as np
 
 from tinyfn.core import errors
 from tinyfn.core.devices import Device, first_device
-from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
+from tinyfn.core.devices.shardings import (
+    ElementOrder,
+    Format,
+    NamedSharding,
+    Sharding,
+    SingleDeviceSharding,
+    is_unspecified,
+    to_sharding,
+)
 from tinyfn.core.devices.storage import Placed, Storage, read_only, to_host, wait_for
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, float0, public_dtype
+from tinyfn.core.sharding import PartitionSpec
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
@@ -88,6 +97,11 @@ class Array:
         return SingleDeviceSharding(first_device())
 
     @property
+    def format(self) -> Format:
+        """Its sharding, and the order of its elements, which is row-major."""
+        return Format(ElementOrder(tuple(range(self.ndim)), ()), self.sharding)
+
+    @property
     def device(self) -> Any:
         """The device that holds the array, or its sharding if several do."""
         return next(iter(self.devices())) if self.sharding.num_devices == 1 else self.sharding
@@ -123,6 +137,16 @@ class Array:
             shards.append(Shard(device, indices[device], replica, data))
         return shards
 
+    @property
+    def global_shards(self) -> list[Shard]:
+        """Every device's block. Those in other processes have None as their data."""
+        own = {shard.device: shard.data for shard in self.addressable_shards}
+        indices = [*self.sharding.devices_indices_map(self.shape).items()]
+        return [
+            Shard(device, index, [other for _, other in indices[:n]].count(index), own.get(device))  # type: ignore[arg-type]
+            for n, (device, index) in enumerate(indices)
+        ]
+
     def addressable_data(self, index: int) -> Array:
         return self.addressable_shards[index].data
 
@@ -130,6 +154,19 @@ class Array:
         """Waits for the array's contents. On the CPU they are always there."""
         wait_for(self._buffer)
         return self
+
+    def is_ready(self) -> bool:
+        """Always True. On a GPU, it first waits for the contents."""
+        wait_for(self._stored())
+        return True
+
+    def copy_to_host_async(self) -> None:
+        """A hint that the host will read the array. The copy is made when it does."""
+        self._stored()
+
+    def on_device_size_in_bytes(self) -> int:
+        """The memory that its blocks take on all devices together."""
+        return math.prod(self.sharding.shard_shape(self.shape)) * self.itemsize * self.sharding.num_devices
 
     def delete(self) -> None:
         """Frees the buffer. Any later use raises."""
@@ -343,7 +380,9 @@ class ArrayType:
         self.shape: Shape = tuple(map(operator.index, shape))
         self.dtype = public_dtype(exact_dtype(dtype))
         self.weak_type = weak_type
-        self._sharding = None if sharding is None else to_sharding(sharding, "ShapeDtypeStruct: sharding")
+        self._sharding = (
+            None if is_unspecified(sharding) else to_sharding(sharding, "ShapeDtypeStruct: sharding")
+        )
         if self._sharding is not None and len(self._sharding.spec) > self.ndim:
             spec = self._sharding.spec
             raise ValueError(f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {spec}.")
@@ -389,6 +428,10 @@ class ArrayType:
 class ShapeDtypeStruct(ArrayType):
     """The shape and dtype of an array, without its contents."""
 
+    @property
+    def format(self) -> Format:
+        return Format(None, self._sharding)
+
     @classmethod
     def like(cls, x: Any) -> ShapeDtypeStruct:
         """The type of an array, a scalar, or any object with a shape and a dtype. It keeps a committed sharding."""
@@ -422,8 +465,10 @@ class ShapedArray(ArrayType, AbstractValue):
         super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
 
     @property
-    def sharding(self) -> Sharding:
-        return self._sharding or SingleDeviceSharding(first_device())
+    def sharding(self) -> NamedSharding:
+        """Its spec has an entry for each axis. For an array on one device, its mesh has no axes."""
+        known = self._sharding or SingleDeviceSharding(first_device())
+        return NamedSharding(known.mesh, PartitionSpec(*known.spec, *[None] * (self.ndim - len(known.spec))))
 
     def to_tangent_aval(self) -> ShapedArray:
         """The type of this value's tangents: its own, or `float0` if it has no derivative."""

@@ -20,6 +20,7 @@ from tinyfn.core.devices.shardings import (
     NamedSharding,
     Sharding,
     SingleDeviceSharding,
+    is_unspecified,
     sharding_of,
     to_sharding,
 )
@@ -60,7 +61,7 @@ def _each_leaf(caller: str, tree: Any, places: Any, put: Callable[[Array, Any, s
 
 
 def _put(x: Array, place: Any, what: str) -> Array:
-    if place is not None:
+    if not is_unspecified(place):
         return placed(x, place, what)
     if isinstance(x, Tracer) or x.committed or (x.device.backend == "cpu" and x.device == current_device()):
         return x
@@ -83,7 +84,7 @@ def reshard(xs: Any, out_shardings: Any) -> Any:
 
 
 def _where_divisible(x: Array, place: Any, what: str) -> Array:
-    if place is None:
+    if is_unspecified(place):
         return x
     sharding = to_sharding(place, what)
     if isinstance(x, Tracer) and isinstance(sharding, NamedSharding):

@@ -26,53 +26,101 @@ class AxisType(enum.Enum):
     Manual = enum.auto()
 
 
-class Mesh(Assigning):
-    """An array of devices with a name for each axis. In a `with` block, it is the current mesh."""
+class _NamedAxes:
+    """What a mesh has with or without devices: a name and a size for each axis."""
 
     explicit_axes, are_all_axes_explicit = (), False
+    manual_axes, are_all_axes_manual = (), False
 
-    def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
-        self.devices = np.array(devices, dtype=object)
-        self.devices.flags.writeable = False
-        self.axis_names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
-        self.axis_sizes: tuple[int, ...] = self.devices.shape
+    def _name_axes(self, sizes: Sequence[int], names: Any, types: Any) -> None:
+        kind = type(self).__name__
+        self.axis_names = (names,) if isinstance(names, str) else tuple(names)
+        self.axis_sizes: tuple[int, ...] = tuple(map(operator.index, sizes))
         self.axis_types = (AxisType.Auto,) * len(self.axis_names)
-        self._flat: tuple[Device, ...] = tuple(self.devices.flat) if devices is not None else ()
-        if not len({*self.axis_names} - {None}) == len(self.axis_names) == self.devices.ndim:
+        if not len({*self.axis_names} - {None}) == len(self.axis_names) == len(sizes):
             raise ValueError(
-                f"Mesh: devices of shape {self.axis_sizes} need {self.devices.ndim} different axis names, "
+                f"{kind}: devices of shape {self.axis_sizes} need {len(sizes)} different axis names, "
                 f"but got {self.axis_names}."
             )
-        kinds = {x.backend if isinstance(x, Device) else None for x in self._flat}
-        has_repeats = len({*self._flat}) != len(self._flat)
-        if devices is not None and (len(kinds) != 1 or None in kinds or has_repeats):
-            raise ValueError(f"Mesh needs different devices of one backend, but got {list(self._flat)}.")
-        types = axis_types if isinstance(axis_types, tuple | list) else [axis_types or AxisType.Auto]
-        if not all(isinstance(each, AxisType) for each in types):
-            raise TypeError(f"Mesh: axis_types must hold members of AxisType, but is {axis_types!r}.")
-        self._key = self._flat, self.axis_names, self.axis_sizes
-        self._hash = hash(self._key)
+        listed = types if isinstance(types, tuple | list) else [types or AxisType.Auto]
+        if not all(isinstance(each, AxisType) for each in listed):
+            raise TypeError(f"{kind}: axis_types must hold members of AxisType, but is {types!r}.")
         self._axes = {name: NamedAxis(name, size, self) for name, size in self.shape.items()}
 
     @property
     def shape(self) -> OrderedDict[Hashable, int]:
-        return OrderedDict(zip(self.axis_names, self.axis_sizes))
+        return OrderedDict(self.shape_tuple)
 
     @property
-    def size(self) -> int:
-        return len(self._flat)
+    def shape_tuple(self) -> tuple[tuple[Hashable, int], ...]:
+        return tuple(zip(self.axis_names, self.axis_sizes))
 
     @property
     def empty(self) -> bool:
         return not self.axis_names
 
     @property
-    def abstract_mesh(self) -> Self:
-        return self
+    def auto_axes(self) -> tuple[Hashable, ...]:
+        return self.axis_names
+
+    @property
+    def are_all_axes_auto(self) -> bool:
+        return not self.empty
+
+
+class Mesh(_NamedAxes, Assigning):
+    """An array of devices with a name for each axis. In a `with` block, it is the current mesh."""
+
+    def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
+        self.devices = np.array(devices, dtype=object)
+        self.devices.flags.writeable = False
+        self._name_axes(self.devices.shape, axis_names, axis_types)
+        self._flat: tuple[Device, ...] = tuple(self.devices.flat) if devices is not None else ()
+        kinds = {x.backend if isinstance(x, Device) else None for x in self._flat}
+        has_repeats = len({*self._flat}) != len(self._flat)
+        if devices is not None and (len(kinds) != 1 or None in kinds or has_repeats):
+            raise ValueError(f"Mesh needs different devices of one backend, but got {list(self._flat)}.")
+        self._key = self._flat, self.axis_names, self.axis_sizes
+        self._hash = hash(self._key)
+
+    @property
+    def size(self) -> int:
+        return len(self._flat)
+
+    @property
+    def abstract_mesh(self) -> AbstractMesh:
+        """Its axes without its devices."""
+        found = AbstractMesh(self.axis_sizes, self.axis_names)
+        found._origin = self
+        return found
+
+    @property
+    def device_ids(self) -> Any:
+        return np.array([device.id for device in self._flat]).reshape(self.axis_sizes)
 
     @property
     def local_devices(self) -> list[Device]:
         return [device for device in self._flat if device.process_index == process_index()]
+
+    @property
+    def is_multi_process(self) -> bool:
+        return len(self.local_devices) != self.size
+
+    @property
+    def local_mesh(self) -> Mesh:
+        """The mesh of this process's devices, which must fill a box within this one."""
+        if not self.is_multi_process:
+            return self
+        own = self.local_devices
+        box = self.devices[np.ix_(*(sorted({*along}) for along in zip(*map(self._coordinates, own))))]
+        if not own or box.size != len(own):
+            raise ValueError(f"local_mesh: this process's devices {own} do not fill a box within {self}.")
+        return Mesh(box, self.axis_names)
+
+    def update(self, devices: Any = None, axis_names: Any = None, axis_types: Any = None) -> Mesh:
+        """A copy with other devices or axis names."""
+        names = self.axis_names if axis_names is None else axis_names
+        return Mesh(self.devices if devices is None else devices, names, axis_types)
 
     def _coordinates(self, device: Device) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(self._flat.index(device), self.axis_sizes)))
@@ -100,6 +148,56 @@ class Mesh(Assigning):
 
 
 NO_MESH = Mesh(None, ())
+
+
+class AbstractMesh(_NamedAxes):
+    """The axes of a mesh, without devices. It gets them where it is used to lay out an array.
+
+    They are those of the current mesh if that has the same axes, or else of the mesh whose `abstract_mesh` this is,
+    or else the first devices in order.
+    """
+
+    _origin: Mesh | None = None
+
+    def __init__(self, axis_sizes: Sequence[int], axis_names: Any, axis_types: Any = None) -> None:
+        self._name_axes(axis_sizes, axis_names, axis_types)
+
+    @property
+    def size(self) -> int:
+        return 0 if self.empty else math.prod(self.axis_sizes)
+
+    @property
+    def abstract_mesh(self) -> Self:
+        return self
+
+    @property
+    def _flat(self) -> tuple[Device, ...]:
+        raise ValueError(f"{self} has no devices. Use a Mesh, such as one from make_mesh.")
+
+    devices = local_devices = _flat
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AbstractMesh) and self.shape_tuple == other.shape_tuple
+
+    def __hash__(self) -> int:
+        return hash(self.shape_tuple)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AbstractMesh, (self.axis_sizes, self.axis_names)
+
+    def __repr__(self) -> str:
+        return f"AbstractMesh({', '.join(f'{name!r}: {size}' for name, size in self.shape_tuple)})"
+
+
+def with_devices(mesh: Any) -> Any:
+    """The Mesh that an AbstractMesh stands for here. Anything else is returned as it is."""
+    if not isinstance(mesh, AbstractMesh):
+        return mesh
+    if mesh.empty:
+        return NO_MESH
+    if get_mesh().shape_tuple == mesh.shape_tuple:
+        return get_mesh()
+    return mesh._origin or make_mesh(mesh.axis_sizes, mesh.axis_names)
 
 
 def make_mesh(
@@ -182,3 +280,17 @@ class set_mesh(Assigning):
 def get_mesh() -> Mesh:
     """The current mesh. With none set, it is empty."""
     return current_scope().mesh
+
+
+def get_abstract_mesh() -> AbstractMesh:
+    """The axes of the current mesh. With none set, it is empty."""
+    return get_mesh().abstract_mesh
+
+
+def use_abstract_mesh(mesh: AbstractMesh) -> Any:
+    """Inside the `with` block, a bare PartitionSpec refers to the axes of `mesh`."""
+    if not isinstance(mesh, AbstractMesh):
+        raise ValueError(
+            f"use_abstract_mesh needs an AbstractMesh, but got {mesh!r}. For a Mesh, use set_mesh."
+        )
+    return in_scope(current_scope()._replace(mesh=with_devices(mesh)))

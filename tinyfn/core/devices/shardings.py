@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from tinyfn.core.devices import Device
-from tinyfn.core.devices.mesh import Mesh, get_mesh
+from tinyfn.core.devices import Device, current_device
+from tinyfn.core.devices.mesh import AbstractMesh, Mesh, get_mesh, with_devices
 from tinyfn.core.sharding import PartitionSpec
 from tinyfn.ir.args import Layout, Shape, Shard
 from tinyfn.ir.layouts import block_shape, ways, whole
@@ -18,6 +18,23 @@ class Sharding:
 
     mesh: Mesh
     spec: PartitionSpec
+    memory_kind: str | None
+
+    def with_memory_kind(self, kind: str) -> Self:
+        """The same layout in another of the devices' memories."""
+        return replace(self, memory_kind=kind)  # type: ignore[type-var]
+
+    def _settle_memory_kind(self) -> None:
+        """A CPU has one memory, which goes by all three of JAX's names. A GPU's arrays are always in its own."""
+        kind = vars(self)["memory_kind"] = self.memory_kind or "device"
+        if kind == "device":
+            return
+        on_gpus = isinstance(self.mesh, Mesh) and any(x.backend != "cpu" for x in self.mesh._flat)
+        if on_gpus or kind not in ("pinned_host", "unpinned_host"):
+            raise ValueError(
+                f"{type(self).__name__}: memory_kind is {kind!r}, but {self.mesh} has no such memory. Use 'device'. "
+                "To keep an array in the host's memory, put it on one of devices('cpu')."
+            )
 
     def _constraint(self, shape: Shape, what: str = "the array") -> Shard:
         """This sharding as the argument of a SHARD node. Raises unless an array of `shape` can be laid out this way."""
@@ -49,6 +66,10 @@ class Sharding:
     @property
     def num_devices(self) -> int:
         return self.mesh.size
+
+    @property
+    def has_addressable_devices(self) -> bool:
+        return bool(self.mesh.local_devices)
 
     @property
     def is_fully_addressable(self) -> bool:
@@ -90,9 +111,16 @@ class SingleDeviceSharding(Sharding):
     """The whole array is on `device`. Its mesh has no axes."""
 
     device: Device
+    memory_kind: str | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         vars(self).update(mesh=_mesh_of(self.device), spec=PartitionSpec())
+        self._settle_memory_kind()
+
+
+def make_single_device_sharding(device: Device, *, memory_kind: str | None = None) -> Sharding:
+    """The sharding that puts a whole array on `device`."""
+    return SingleDeviceSharding(device, memory_kind=memory_kind)
 
 
 @functools.cache
@@ -106,9 +134,10 @@ class NamedSharding(Sharding):
 
     mesh: Mesh
     spec: PartitionSpec
+    memory_kind: str | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.mesh, Mesh) or not isinstance(self.spec, PartitionSpec):
+        if not isinstance(self.mesh, Mesh | AbstractMesh) or not isinstance(self.spec, PartitionSpec):
             raise TypeError(
                 f"NamedSharding needs a Mesh and a PartitionSpec, but got {self.mesh!r} and {self.spec!r}."
             )
@@ -118,10 +147,51 @@ class NamedSharding(Sharding):
                 raise ValueError(f"{self.spec} names the axis {name!r}, which is not in {self.mesh}.")
             if used.count(name) > 1:
                 raise ValueError(f"{self.spec} uses the mesh axis {name!r} more than once.")
+        self._settle_memory_kind()
 
-    def update(self, *, mesh: Mesh | None = None, spec: Any = None) -> NamedSharding:
-        """A copy with another mesh or spec."""
-        return NamedSharding(mesh or self.mesh, self.spec if spec is None else PartitionSpec(*spec))
+    def update(self, *, mesh: Any = None, spec: Any = None, memory_kind: str | None = None) -> NamedSharding:
+        """A copy with another mesh, spec or memory kind."""
+        spec = self.spec if spec is None else PartitionSpec(*spec)
+        return NamedSharding(mesh or self.mesh, spec, memory_kind=memory_kind or self.memory_kind)
+
+
+@dataclass(frozen=True)
+class ElementOrder:
+    """The order of a block's elements in memory, which JAX calls a Layout. tinyfn's arrays are always row-major."""
+
+    major_to_minor: tuple[int, ...]
+    tiling: tuple[tuple[int, ...], ...] | None = None
+    sub_byte_element_size_in_bits: int = 0
+
+    AUTO = "auto"  # Leaves the order to the compiler.
+
+    def __post_init__(self) -> None:
+        tiling = None if self.tiling is None else tuple(map(tuple, self.tiling))
+        vars(self).update(major_to_minor=tuple(self.major_to_minor), tiling=tiling)
+        if sorted(self.major_to_minor) != [*range(len(self.major_to_minor))]:
+            raise ValueError(
+                f"Layout: major_to_minor must list each axis once, but is {self.major_to_minor}."
+            )
+
+    def update(self, **changes: Any) -> ElementOrder:
+        """A copy with other fields."""
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A sharding, with the order of the elements within each block. Only the sharding has an effect."""
+
+    layout: ElementOrder | str | None = None
+    sharding: Any = None
+
+    def __post_init__(self) -> None:
+        if not (self.layout in (None, ElementOrder.AUTO) or isinstance(self.layout, ElementOrder)):
+            raise TypeError(f"Format: layout must be a Layout, Layout.AUTO or None, but is {self.layout!r}.")
+
+
+def is_unspecified(place: Any) -> bool:
+    return place is None or (type(place) is Format and place.sharding is None)
 
 
 def sharding_of(mesh: Mesh, layout: Layout) -> Sharding:
@@ -132,7 +202,14 @@ def sharding_of(mesh: Mesh, layout: Layout) -> Sharding:
 
 
 def to_sharding(place: Any, what: str) -> Sharding:
-    """From a device, a sharding, or a PartitionSpec over the current mesh."""
+    """A sharding with devices, from a device, a sharding, a Format, or a PartitionSpec over the current mesh."""
+    if isinstance(place, Format):
+        place = place.sharding
+    if isinstance(place, NamedSharding):
+        if place.mesh.empty:  # As `typeof` describes an array on one device.
+            return SingleDeviceSharding(place.mesh._flat[0] if place.mesh.size else current_device())
+        if isinstance(place.mesh, AbstractMesh):
+            return place.update(mesh=with_devices(place.mesh))
     if isinstance(place, Device):
         return SingleDeviceSharding(place)
     if isinstance(place, PartitionSpec):

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import as_array
-from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, get_mesh, in_scope, mapped_axes
+from tinyfn.core.devices.mesh import (
+    AbstractMesh,
+    Binding,
+    Mesh,
+    binding,
+    current_scope,
+    get_mesh,
+    in_scope,
+    mapped_axes,
+    with_devices,
+)
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted, leaf_names
@@ -211,7 +221,7 @@ def shard_map(
     *,
     out_specs: Any,
     in_specs: Any = ...,
-    mesh: Mesh | None = None,
+    mesh: Mesh | AbstractMesh | None = None,
     axis_names: Iterable[Hashable] = frozenset(),
     check_vma: bool = True,
 ) -> Any:
@@ -230,7 +240,7 @@ def shard_map(
     @hiding_frames
     @wraps(f)
     def mapped(*args: Any) -> Any:
-        grid = get_mesh() if mesh is None else mesh
+        grid = get_mesh() if mesh is None else with_devices(mesh)
         if not isinstance(grid, Mesh) or grid.empty:
             raise ValueError(f"shard_map needs a Mesh with axes, from mesh= or set_mesh, but has {grid!r}.")
         axes = _axes_to_map(grid, set(axis_names))
