@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import numpy as np
+
+DType = np.dtype
+
 
 class DeclinedError(NotImplementedError):
     """A program used a part of JAX that tinyfn does not have, and will not."""
@@ -11,6 +15,18 @@ class DeclinedError(NotImplementedError):
 
 def decline(name: str, advice: str) -> NoReturn:
     raise DeclinedError(f"{name} is not available on tinyfn. {advice}")
+
+
+class ExtendedDType:
+    """The base class of a library's own dtypes. A library makes these while it is imported, but no array can hold one."""
+
+    @property
+    def dtype(self) -> NoReturn:
+        decline(f"The dtype {type(self).__name__}", "Arrays hold the built-in dtypes only.")
+
+
+class Effect:
+    """The base class of a library's own effects, which it also makes while it is imported. No primitive can have one."""
 
 
 class _StandIn(type):

@@ -21,6 +21,7 @@ _CORE = (
     | _from("core.trace", "Tracer ensure_compile_time_eval eval_context=ensure_compile_time_eval")
     | _from("transforms.jaxprs", "ClosedJaxpr Jaxpr JaxprEqn Literal Var eval_jaxpr")
     | _from("compat.primitives", "Primitive")
+    | _from("compat.declined", "Effect")
     | _from("compat.tracing", "Atom OpaqueTraceState get_opaque_trace_state trace_state_clean")
     | _from(
         "compat.tracing", "concrete_or_error is_concrete jaxpr_as_fun mapped_aval unmapped_aval valid_jaxtype"
@@ -80,6 +81,7 @@ PROVIDED: dict[str, _Names] = {
     "jax._src.core": _CORE,
     "jax._src.dispatch": _from("transforms.callbacks", "wait_for_tokens=effects_barrier"),
     "jax._src.distributed": _from("compat.clients", "global_state"),
+    "jax._src.dtypes": _from("compat.declined", "DType ExtendedDType"),
     "jax._src.interpreters": {},
     "jax._src.traceback_util": _from("compat.runtime", "api_boundary include_frame register_exclusion"),
     "jax._src.tree_util": _from("compat.runtime", "_registry=registered_tree_types"),
@@ -128,7 +130,6 @@ DECLINED = {
     "jax.*core.Trace": _TRACES,
     "jax.*core.TraceTag": _TRACES,
     "jax.*core.DropVar": _TRACES,
-    "jax.*core.Effect": _TRACES,
     "jax.*core.*_current_trace": _TRACES,
     "jax.*core.find_top_trace": _TRACES,
     "jax.interpreters.ad.JVPTracer": _TRACES,

@@ -21,7 +21,7 @@ from tinyfn.ir.layouts import ways
 
 __all__ = [
     "assert_equal", "broadcast_one_to_all", "global_array_to_host_local_array",
-    "host_local_array_to_global_array", "process_allgather", "sync_global_devices",
+    "host_local_array_to_global_array", "process_allgather", "reached_preemption_sync_point", "sync_global_devices",
 ]  # fmt: skip
 
 
@@ -91,6 +91,11 @@ def sync_global_devices(name: str) -> None:
     """Waits until every process has come here. Raises if they give different names."""
     if devices.process_count() > 1 and not _is_shared(name):
         raise AssertionError(f"sync_global_devices: this process is at {name!r}, but another is elsewhere.")
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Whether the job has been told that it is about to be stopped. MPI gives no such notice, so this is False."""
+    return False
 
 
 def assert_equal(in_tree: Any, fail_message: str = "") -> None:
