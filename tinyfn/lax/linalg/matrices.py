@@ -55,6 +55,11 @@ def _adjoint(x: UOp) -> UOp:
     return conjugate(build.moveaxis(x, x.ndim - 1, x.ndim - 2))
 
 
+def to_front(x: Array, axis: int) -> Array:
+    """With `axis` first, where `scan` steps along it."""
+    return apply(build.moveaxis, x, axis % x.ndim, 0)
+
+
 def hermitian_part(x: Array) -> Array:
     half = x * 0.5  # The sum of the wholes may overflow.
     return half + adjoint(half)

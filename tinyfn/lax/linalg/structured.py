@@ -1,29 +1,28 @@
-"""Routines that sweep once over a structured matrix: tridiagonal solves, rank-one updates and reflectors."""
+"""Routines for matrices with a structure: tridiagonal solves, and updates of low rank."""
 
 from __future__ import annotations
 
 from typing import Any
+
+import numpy as np
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.lax.control_flow import scan
 from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.linalg.lengths import length
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices, choose, identity_like, lower_part, upper_part
+from tinyfn.lax.linalg.matrices import as_matrices, choose, lower_part, to_front, upper_part
 from tinyfn.lax.movement import concatenate, transpose
-from tinyfn.lax.operands import unsupported
-
-
-def _to_front(x: Array, axis: int) -> Array:
-    axis %= x.ndim
-    return transpose(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
 
 
 def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:
-    """Solves `a @ x = b` with partial pivoting, where row i of `a` holds `dl[i]`, `d[i]` and `du[i]`."""
-    unsupported("tridiagonal_solve", perturb_singular=perturb_singular)
+    """Solves `a @ x = b` with partial pivoting, where row i of `a` holds `dl[i]`, `d[i]` and `du[i]`.
+
+    With `perturb_singular`, a pivot too small to divide by is raised to the size of the rounding errors. So
+    a singular system gives a large but finite solution, as inverse iteration needs.
+    """
     b = as_matrices(b, "tridiagonal_solve")
     bands = [as_array(x, "tridiagonal_solve") for x in (dl, d, du)]
     if any(x.shape != b.shape[:-1] or x.dtype != b.dtype for x in bands):
@@ -35,7 +34,7 @@ def tridiagonal_solve(
         return b
     last = b.ndim - 2
     dl, d, du = (x[..., None] for x in bands)
-    rows = _to_front(concatenate([dl, d, du.at[..., -1, :].set(0), b], last + 1), -2)
+    rows = to_front(concatenate([dl, d, du.at[..., -1, :].set(0), b], last + 1), -2)
 
     def advanced(row: Array) -> Array:
         """A row holds three coefficients, then its right side. This drops the first coefficient."""
@@ -44,16 +43,27 @@ def tridiagonal_solve(
     def eliminate(held: Array, row: Array) -> tuple[Array, Array]:
         swap = abs(row[..., :1]) > abs(held[..., :1])
         pivot, other = choose(swap, row, held), choose(swap, held, row)
-        return advanced(other - other[..., :1] / pivot[..., :1] * pivot), pivot
+        divisor = choose(pivot[..., :1] == 0, 1, pivot[..., :1]) if perturb_singular else pivot[..., :1]
+        return advanced(other - other[..., :1] / divisor * pivot), pivot
 
     def substitute(later: tuple[Array, Array], row: Array) -> tuple[Any, Array]:
-        x = (row[..., 3:] - row[..., 1:2] * later[0] - row[..., 2:3] * later[1]) / row[..., :1]
+        rest, pivot = row[..., 3:] - row[..., 1:2] * later[0] - row[..., 2:3] * later[1], row[..., :1]
+        x = rest / (_raised(pivot, rest, largest) if perturb_singular else pivot)
         return (x, later[0]), x
 
     final, upper = scan(eliminate, advanced(rows[0]), rows[1:])
-    zeros = full_like(final[..., 3:], 0)
-    _, x = scan(substitute, (zeros, zeros), concatenate([upper, final[None]], 0), reverse=True)
+    zeros, upper = full_like(final[..., 3:], 0), concatenate([upper, final[None]], 0)
+    largest = abs(upper[..., :3]).max((0, -1))[..., None] if perturb_singular else zeros
+    _, x = scan(substitute, (zeros, zeros), upper, reverse=True)
     return transpose(x, (*range(1, last + 1), 0, last + 1))
+
+
+def _raised(pivot: Array, dividend: Array, largest: Array) -> Array:
+    """`pivot`; or where dividing by it would overflow, the rounding error of `largest` with its sign."""
+    info = np.finfo(pivot.dtype)
+    least = choose(largest == 0, 1, largest) * float(info.eps)
+    overflows = (abs(pivot) <= abs(dividend) * float(info.tiny)) & (abs(pivot) < least)
+    return choose(overflows, choose(pivot.real < 0, -least, least), pivot)
 
 
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
@@ -74,22 +84,24 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
         cosine, sine = a / radius, b / radius
         return cosine * w - sine * row, cosine * row + sine * w
 
-    _, rows = scan(rotate, w, (iota("int32", w.shape[-1]), _to_front(r, -2)))
+    _, rows = scan(rotate, w, (iota("int32", w.shape[-1]), to_front(r, -2)))
     return upper_part(transpose(rows, (*range(1, w.ndim), 0, w.ndim)))
 
 
-def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
-    """The leading columns of the product of the reflectors that lie below the diagonal of `a`."""
-    a, taus = as_matrices(a, "householder_product"), as_array(taus, "householder_product")
-    if taus.shape[:-1] != a.shape[:-2] or not taus.ndim or not taus.shape[-1] <= a.shape[-1] <= a.shape[-2]:
+def symmetric_product(
+    a_matrix: ArrayLike,
+    c_matrix: ArrayLike,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    symmetrize_output: bool = False,
+) -> Array:
+    """`alpha * a @ a.mT + beta * c`. With `symmetrize_output`, the lower triangle is mirrored into the upper."""
+    a, c = (as_matrices(x, "symmetric_product", narrow=True) for x in (a_matrix, c_matrix))
+    if c.shape != a.shape[:-1] + a.shape[-2:-1] or a.dtype != c.dtype:
         raise ValueError(
-            f"householder_product needs shapes (..., m, n) and (..., k) with k <= n <= m, "
-            f"but got {a.shape} and {taus.shape}."
+            f"symmetric_product needs shapes (..., m, n) and (..., m, m) and one dtype, "
+            f"but got {a._aval} and {c._aval}."
         )
-
-    def reflect(q: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        vector, tau = step[0][..., None], step[1][..., None, None]
-        return q - tau * vector * (adjoint(vector) @ q), None
-
-    vectors = (lower_part(a, -1) + identity_like(a))[..., : taus.shape[-1]]
-    return scan(reflect, identity_like(a), (_to_front(vectors, -1), _to_front(taus, -1)), reverse=True)[0]
+    total = alpha * (a @ a.mT) + beta * c
+    return lower_part(total) + lower_part(total, -1).mT if symmetrize_output else total
