@@ -21,6 +21,8 @@ from tinyfn.core.config import (
     enable_x64,
     explain_cache_misses,
     log_compiles,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
 )
 from tinyfn.core.devices import (
     Device,
@@ -76,6 +78,7 @@ __all__ = [
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
     "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr", "viz",
+    "numpy_dtype_promotion", "numpy_rank_promotion",
     "core", "lax", "nn", "numpy", "random", "tree", "tree_util",
 ]  # fmt: skip
 __all__ += _SUBMODULES

@@ -22,6 +22,12 @@ from tinyfn.ir.origins import Origin, Origins
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRANSFORMS = ("tinyfn.transforms", "tinyfn.lax.control_flow", "tinyfn.tools")
+_TRANSFORMS_ALONE = (
+    "tinyfn.transforms.jit",
+    "tinyfn.transforms.vmap",
+    "tinyfn.transforms.staging",
+    "tinyfn.core",
+)
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>")
 
 
@@ -46,6 +52,8 @@ class _Current(threading.local):
 
 
 _current = _Current()
+# While a promotion setting is on, each is shown the user's calls of public functions, and may raise.
+promotion_checks: list[Callable[[Any, Sequence[Any], dict[str, Any]], None]] = []
 
 
 def is_own(frame: FrameType) -> bool:
@@ -121,8 +129,29 @@ def is_library(function: Any) -> bool:
     return bool(modules) and all(x.startswith("tinyfn.") and not x.startswith(_TRANSFORMS) for x in modules)
 
 
+def is_users_call(frame: FrameType | None) -> bool:
+    """Whether a call from `frame` is the user's: their own, or that of a function which they gave to a transform."""
+    while frame is not None and is_own(frame):
+        if not frame.f_globals["__name__"].startswith(_TRANSFORMS_ALONE):
+            return False
+        frame = frame.f_back
+    return True
+
+
+def _check_promotion(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    entry = sys._getframe(2)  # What called `call_in_scope`.
+    caller = entry.f_back
+    # A transform may use operators for its own ends, but it calls only those functions that it was given.
+    if caller and is_own(caller) and (entry.f_code.co_name == "operator" or not is_users_call(caller)):
+        return
+    for check in promotion_checks:
+        check(function, args, kwargs)
+
+
 def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> Any:
     """Calls a public function, in a scope if a tool needs one."""
+    if settings.numpy_dtype_promotion != "standard" or settings.numpy_rank_promotion != "allow":
+        _check_promotion(function, args, kwargs)
     if not needs_lines():
         return function(*args, **kwargs)
     # An object such as a `custom_jvp` counts as the function that it wraps.

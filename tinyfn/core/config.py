@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 from typing import Any
@@ -10,6 +11,13 @@ from tinyfn.ir.assigning import Override
 
 # JAX's values. All but "off" hide tinyfn's frames.
 _FILTERINGS = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
+_CHOICES = {
+    "traceback_filtering": _FILTERINGS,
+    "numpy_dtype_promotion": ("standard", "strict"),
+    "numpy_rank_promotion": ("allow", "warn", "raise"),
+}
+# The settings that a trace depends on.
+TRACED = ("enable_x64", "checked", "debug_nans", "profiling", "numpy_dtype_promotion", "numpy_rank_promotion")
 
 
 class Settings(threading.local):
@@ -24,17 +32,15 @@ class Settings(threading.local):
     profiling: bool = False  # Set by the profiler.
     default_device: Any = None
     traceback_filtering: str = os.environ.get("TINYFN_TRACEBACK_FILTERING", "auto").lower()
+    numpy_dtype_promotion: str = "standard"
+    numpy_rank_promotion: str = "allow"
 
-    @property
-    def for_tracing(self) -> tuple[bool, ...]:
-        """The settings that a trace depends on."""
-        return self.enable_x64, self.checked, self.debug_nans, self.profiling
+    for_tracing = property(operator.attrgetter(*TRACED))
 
     @property
     def for_running(self) -> tuple[Any, ...]:
-        """Those that a jitted call depends on. Every call reads this, so it does not go through `for_tracing`."""
-        tracing = self.enable_x64, self.checked, self.debug_nans, self.profiling
-        return tracing, self.disable_jit, self.default_device
+        """The settings that a jitted call depends on. Every call reads this, so it skips those never set."""
+        return self.enable_x64, self.disable_jit, self.default_device, Tools.used and self.for_tracing
 
 
 settings = Settings()
@@ -49,8 +55,9 @@ def _converted(name: str, value: Any) -> Any:
     if Settings.__annotations__[name] == "bool":
         Tools.used |= bool(value) and name in ("checked", "debug_nans", "profiling")
         return bool(value)
-    if name == "traceback_filtering":
-        is_valid, wanted = value in _FILTERINGS, str(_FILTERINGS)
+    if name in _CHOICES:
+        is_valid, wanted = value in _CHOICES[name], str(_CHOICES[name])
+        Tools.used |= name in TRACED and value in _CHOICES[name][1:]
     else:
         is_valid = value is None or isinstance(value, str) or hasattr(value, "platform")
         wanted = "tinyfn.devices(), a backend's name or None"
@@ -96,6 +103,16 @@ def debug_nans(new_val: bool = True) -> Override:
 def default_device(new_val: Any) -> Override:
     """Inside the block, new arrays and operations with no committed operand go to this device."""
     return _overriding("default_device", new_val)
+
+
+def numpy_dtype_promotion(new_val: str) -> Override:
+    """With "strict", only Python numbers and other weak values change dtype implicitly. The default is "standard"."""
+    return _overriding("numpy_dtype_promotion", new_val)
+
+
+def numpy_rank_promotion(new_val: str) -> Override:
+    """Whether to "allow", "warn" of or "raise" at broadcasting that adds axes to anything but a scalar."""
+    return _overriding("numpy_rank_promotion", new_val)
 
 
 class Config:

@@ -126,7 +126,7 @@ def isdtype(dtype: DTypeLike, kind: Any) -> bool:
     return issubdtype(dtype, _KINDS[kind] if isinstance(kind, str) else kind)
 
 
-def _type_of(x: Any) -> tuple[DType, bool]:
+def type_of(x: Any) -> tuple[DType, bool]:
     """The dtype and weakness of a value or of a dtype. Python's own number types are weak."""
     if x is None:
         raise ValueError("None is neither a dtype nor an array.")
@@ -144,7 +144,7 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype that an operation on these arrays, scalars or dtypes gives."""
     if not args:
         raise ValueError("result_type needs at least one array or dtype.")
-    types = {(canonical(dtype), weak) for dtype, weak in (_type_of(float if x is None else x) for x in args)}
+    types = {(canonical(dtype), weak) for dtype, weak in (type_of(float if x is None else x) for x in args)}
     dtype, weak = join(types) if len(types) > 1 else types.pop()
     result = public_dtype(dtype)
     return (result, weak) if return_weak_type_flag else result
@@ -157,7 +157,7 @@ def promote_types(a: DTypeLike, b: DTypeLike) -> np.dtype[Any]:
     """The dtype that `a` and `b` promote to. Without `enable_x64` it has 64 bits only if one of them does."""
     with enable_x64():
         wide = result_type(a, b)
-        asked_for = any(_type_of(x)[0] in _WIDE for x in (a, b))
+        asked_for = any(type_of(x)[0] in _WIDE for x in (a, b))
     return wide if asked_for else canonicalize_dtype(wide, allow_extended_dtype=True)
 
 
@@ -173,7 +173,7 @@ def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> 
 
 def scalar_type_of(x: Any) -> type:
     """The Python type, `bool`, `int`, `float` or `complex`, of the elements of `x`."""
-    dtype, _ = _type_of(x)
+    dtype, _ = type_of(x)
     if dtype is dtypes.key:
         raise TypeError(f"scalar_type_of: {dtype} has no Python counterpart.")
     return type(dtype.round(0))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.call_sites import is_users_call
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.numpy import manipulation
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.manipulation import broadcast_shapes, expand_dims, squeeze
+from tinyfn.numpy.strictness import check_ranks
 from tinyfn.transforms.vmap import vmap
 
 Core = tuple[str, ...]  # The names of an operand's trailing axes.
@@ -75,6 +78,9 @@ def vectorize(
         batches = [x.shape[: max(x.ndim - len(core), 0)] for x, core in zip(arrays, cores.values())]
         for x, own, (n, core) in zip(arrays, batches, cores.items()):
             _bind_sizes(sizes, core, x.shape[len(own) :], f"argument {n}")
+
+        if is_users_call(sys._getframe(1)):
+            check_ranks("vectorize", batches)
 
         def on_cores(*values: Array) -> Any:
             given = dict(zip(cores, values))

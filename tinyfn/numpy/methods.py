@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.array import Array
-from tinyfn.core.call_sites import call_in_scope
+from tinyfn.core.call_sites import call_in_scope, promotion_checks
 from tinyfn.core.config import Tools
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.numpy import (
@@ -26,6 +26,7 @@ from tinyfn.numpy import (
     searching,
     selection,
     sorting,
+    strictness,
 )
 from tinyfn.numpy.array_api import __array_api_version__
 
@@ -219,6 +220,7 @@ def install(namespace: ModuleType) -> None:
             raise ValueError(f"api_version={api_version!r} is not available; {__array_api_version__} is.")
         return namespace
 
+    promotion_checks.append(strictness.check_call)
     for name, member in (vars(_Methods) | {"__array_namespace__": __array_namespace__}).items():
         if isinstance(member, FunctionType | property):
             setattr(Array, name, member)
