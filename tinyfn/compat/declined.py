@@ -18,7 +18,7 @@ def decline(name: str, advice: str) -> NoReturn:
 
 
 class ExtendedDType:
-    """The base class of a library's own dtypes. A library makes these while it is imported, but no array can hold one."""
+    """The base class of a library's own dtypes. It makes these while it is imported, but no array can hold one."""
 
     @property
     def dtype(self) -> NoReturn:
@@ -26,7 +26,7 @@ class ExtendedDType:
 
 
 class Effect:
-    """The base class of a library's own effects, which it also makes while it is imported. No primitive can have one."""
+    """The base class of a library's own effects, which it also makes while it is imported."""
 
 
 class _StandIn(type):

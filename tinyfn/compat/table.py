@@ -53,6 +53,10 @@ PROVIDED: dict[str, _Names] = {
     "jax.custom_derivatives": {},
     "jax.errors": _from("compat.runtime", "JaxRuntimeError"),
     "jax.experimental": {},
+    "jax.experimental.hijax": _from(
+        "compat.hijax",
+        "HiPrimitive MutableHiType aval_method aval_property control_flow_allowed_effects register_hitype",
+    ),
     "jax.experimental.pjit": _from("compat.deprecated", "pjit"),
     "jax.experimental.shard_map": _from("compat.deprecated", "shard_map"),
     "jax.extend": {},
