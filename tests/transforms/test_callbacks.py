@@ -195,3 +195,11 @@ def test_an_exception_in_a_callback_stops_the_program_and_reaches_the_caller(wra
         f(fnp.array(0))
     same(f(fnp.array(3)), 5)
     assert seen == [0, 1, 2, 3, 4]
+
+
+@eager_and_jitted
+def test_a_callback_may_take_and_return_float0(run):
+    found = run(
+        lambda x: fn.pure_callback(lambda v: np.zeros(v.shape, fn.float0), x, x), np.zeros(2, fn.float0)
+    )
+    assert (found.shape, found.dtype) == ((2,), fn.float0)

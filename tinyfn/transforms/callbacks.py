@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
+from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import TOKEN
 from tinyfn.ir import dtypes
@@ -30,6 +31,8 @@ def _copies(buffers: Sequence[NDArray], avals: Sequence[Aval]) -> list[Array]:
 
 def _narrowed(x: NDArray, promised: np.dtype[Any]) -> NDArray:
     """Python's floats and NumPy's defaults are 64 bits wide, so such a result is taken for the promised dtype."""
+    if x.dtype == float0:  # In a graph it is a byte that nothing reads.
+        return np.zeros(x.shape, promised)
     return x.astype(promised if x.dtype.kind == promised.kind and x.dtype.itemsize >= 8 else x.dtype)
 
 
