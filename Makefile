@@ -14,7 +14,7 @@ ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py r
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-emulated $(EMULATED) check-device fuzz lint bench
+.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) check-device fuzz lint bench
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
@@ -26,6 +26,13 @@ test: $(VENV)/installed-dev
 # Every row of the tables that compare the library with JAX, where `test` takes a sample.
 test-all: export TINYFN_TEST_ALL = 1
 test-all: test
+
+# A small program for each of JAX's libraries. They get an environment of their own, so that their versions
+# and their pytest plugins, one of which imports JAX, do not reach the other tests.
+test-libraries: export TINYFN_PLATFORMS ?= cpu
+test-libraries:
+	$(MAKE) VENV=build/libraries/venv build/libraries/venv/installed-libraries
+	build/libraries/venv/bin/python -m pytest -q -n auto tests/libraries/test_programs.py
 
 # The tests that every backend must pass, on emulated GPUs. They need Linux and g++.
 test-emulated: $(EMULATED)

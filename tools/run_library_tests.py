@@ -36,9 +36,7 @@ class Suite:
     distribution: str
     source: str  # "wheel", "sdist" or "checkout"
     files: str  # A glob.
-    left_out: str = (
-        "^$"  # A regex for files that need TensorFlow, data sets or the network, or are benchmarks.
-    )
+    left_out: str = "^$"  # A regex for benchmarks, and files that need TensorFlow or the network.
     devices: int = 1
     alone: str = "^$"  # A regex for files that need a process of their own.
 
@@ -164,9 +162,8 @@ def run_process(side, suite, root, files, wanted, limit):
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        process = context.Process(
-            target=work, args=(side, suite, root, files, wanted, scratch, limit, sender)
-        )
+        arguments = (side, suite, root, files, wanted, scratch, limit, sender)
+        process = context.Process(target=work, args=arguments)
         process.start()
         sender.close()
         try:
@@ -197,10 +194,8 @@ def run_tests(side, suite, root, tests, limit, path):
         groups[file_of(test) if re.search(suite.alone, file_of(test)) else ""].add(test)
     for pending in groups.values():
         while pending:
-            before = len(pending)
-            for name, outcome in run_process(
-                side, suite, root, sorted({*map(file_of, pending)}), pending, limit
-            ):
+            before, files = len(pending), sorted({*map(file_of, pending)})
+            for name, outcome in run_process(side, suite, root, files, pending, limit):
                 inside = (test for test in pending if not name or test.startswith((f"{name}::", f"{name}/")))
                 pending -= record(path, {name} if name in pending else set(inside), outcome)
             if len(pending) == before:
@@ -223,12 +218,11 @@ def find_root(suite, options):
     name, installed = suite.distribution, importlib.metadata.distribution(suite.distribution)
     if suite.source == "wheel":
         return Path(installed.locate_file("")).resolve()
-    root = Path(dict(options.checkout).get(name, options.suites / f"{name}-{installed.version}")).resolve()
+    checkouts = dict(entry.partition("=")[::2] for entry in options.checkout)
+    root = Path(checkouts.get(name, options.suites / f"{name}-{installed.version}")).resolve()
     if not root.exists():
-        if suite.source == "checkout" or name in dict(options.checkout):
-            sys.exit(
-                f"There is no {root}. Clone {name} {installed.version} and pass --checkout {name}=FOLDER."
-            )
+        if suite.source == "checkout" or name in checkouts:
+            sys.exit(f"No {root}. Clone {name} {installed.version}, and pass --checkout {name}=FOLDER.")
         with tempfile.TemporaryDirectory() as folder:
             download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
             subprocess.run([*download, "--no-binary", name, f"{name}=={installed.version}"], check=True)
@@ -268,19 +262,18 @@ def report(title, tests, ours, theirs, options):
     trusted = passed if options.trust_passes else passed - theirs.keys()
     counted, groups = on_jax | trusted, defaultdict(list)
     share = f"{len(passed & counted) / len(counted):.1%}" if counted else "no share"
-    print(
-        f"\n{title}: {len(passed & counted)} of the {len(counted)} that pass on JAX pass on tinyfn ({share})"
-    )
+    print(f"\n{title}: {len(passed & counted)} of {len(counted)} that pass on JAX pass on tinyfn ({share})")
     mode = f"{len(trusted)} passes on tinyfn count as passes on JAX" if trusted else "JAX decides which count"
     print(f"{len(tests)} ran on tinyfn; {mode}; {len({*tests} - passed - theirs.keys())} still await JAX.")
     for test in sorted(counted - passed):
-        groups[re.sub(r"0x[0-9a-f]+|(?<!\w)\d[\d.e+-]*", "N", ours[test].get("error", "skipped"))].append(
-            test
-        )
+        error = ours[test].get("error", "skipped")
+        groups[re.sub(r"0x[0-9a-f]+|(?<!\w)\d[\d.e+-]*", "N", error)].append(test)
     for group in sorted(groups.values(), key=len, reverse=True):
         print(f"{len(group):5}  {ours[group[0]].get('error', 'skipped on tinyfn')}")
         for test in group[: options.tracebacks or 3]:
-            print(f"         {test}", *[ours[test].get("traceback", "")] * bool(options.tracebacks), sep="\n")
+            print(f"         {test}")
+            if options.tracebacks:
+                print(ours[test].get("traceback", ""))
 
 
 def compare(name, options):
@@ -297,24 +290,18 @@ def compare(name, options):
     if not options.report:
         if not options.jax_only:
             run_tests("tinyfn", suite, root, chosen, options.timeout, ours)
-        trusted = {
-            test for test, x in read(ours).items() if options.trust_passes and x["outcome"] == "passed"
-        }
+        passed = {test for test, x in read(ours).items() if x["outcome"] == "passed"}
+        trusted = passed if options.trust_passes else set()
         run_tests("jax", suite, root, {*chosen} - trusted - read(theirs).keys(), options.timeout, theirs)
+    title, known = f"{title} ({len(tests)} of {len(every)} tests)", read(theirs)
     if options.jax_only:
-        print(
-            f"\n{title} on JAX:", dict(Counter(x["outcome"] for t, x in read(theirs).items() if t in tests))
-        )
+        print(f"\n{title} on JAX:", dict(Counter(known[x]["outcome"] for x in tests if x in known)))
     else:
-        report(
-            f"{title} ({len(tests)} of {len(every)} tests chosen)", tests, read(ours), read(theirs), options
-        )
+        report(title, tests, read(ours), known, options)
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="+", choices=SUITES, metavar="suite", help=", ".join(SUITES))
     add("--sample", type=int, metavar="N", help="N tests of each suite, chosen by a hash of their names")
@@ -327,20 +314,8 @@ def main():
     add("--jax-only", action="store_true", help="run nothing on tinyfn")
     add("--tracebacks", type=int, default=0, metavar="N", help="print N tracebacks for each error")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="for each test")
-    add(
-        "--checkout",
-        action="append",
-        default=[],
-        type=lambda x: x.partition("=")[::2],
-        metavar="LIBRARY=FOLDER",
-    )
-    add(
-        "--suites",
-        type=Path,
-        default=BUILD,
-        metavar="FOLDER",
-        help="for sources, and JAX's lists and outcomes",
-    )
+    add("--checkout", action="append", default=[], metavar="LIBRARY=FOLDER", help="where its tests are")
+    add("--suites", type=Path, default=BUILD, metavar="FOLDER", help="for sources and JAX's outcomes")
     add("--results", type=Path, default=BUILD, metavar="FOLDER", help="for tinyfn's outcomes")
     options = parser.parse_args()
     os.environ["PYTHONHASHSEED"] = "0"  # Some tests are numbered in the order of a set.
