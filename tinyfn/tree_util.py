@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import warnings
@@ -10,8 +11,8 @@ from typing import Any, TypeVar
 
 import optree
 
-from tinyfn.core.pytree import NAMESPACE, Partial, flatten, flatten_sorted
-from tinyfn.core.pytree import TreeDef as PyTreeDef
+from tinyfn.core.pytree import NAMESPACE, Partial, TreeDef, flatten, flatten_sorted
+from tinyfn.core.treedef import PyTreeDef, node_metadata, spec_of
 
 __all__ = [
     "DictKey",
@@ -23,6 +24,7 @@ __all__ = [
     "PyTreeDef",
     "SequenceKey",
     "all_leaves",
+    "default_registry",
     "flatten_one_level",
     "flatten_one_level_with_keys",
     "is_tree_node",
@@ -64,7 +66,8 @@ _MISSING: Any = object()
 
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves of `tree` from left to right, and the structure that puts them back."""
-    return flatten_sorted(tree, is_leaf)
+    leaves, structure = flatten_sorted(tree, is_leaf)
+    return leaves, PyTreeDef(structure)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
@@ -82,21 +85,21 @@ def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> PyTreeDef:
     return tree_flatten(tree, is_leaf)[1]
 
 
-def _leaves_like(caller: str, treedef: PyTreeDef, tree: Any) -> list[Any]:
+def _leaves_like(caller: str, structure: TreeDef, tree: Any) -> list[Any]:
     try:
-        return list(treedef.flatten_up_to(tree))
+        return structure.flatten_up_to(tree)
     except ValueError as error:
         raise ValueError(
-            f"{caller}: the first tree must be a prefix of the others, but it is {treedef} and another is "
-            f"{tree_structure(tree)}. {error}"
+            f"{caller}: the first tree must be a prefix of the others, but it is {PyTreeDef(structure)} "
+            f"and another is {tree_structure(tree)}. {error}"
         ) from None
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
     """A tree like `tree`, holding `f` of each leaf and of what each of `rest` has in the same place."""
-    leaves, treedef = tree_flatten(tree, is_leaf)
-    others = [_leaves_like("tree.map", treedef, other) for other in rest]
-    return treedef.unflatten([f(*xs) for xs in zip(leaves, *others)])
+    leaves, structure = flatten_sorted(tree, is_leaf)
+    others = [_leaves_like("tree.map", structure, other) for other in rest]
+    return structure.unflatten([f(*xs) for xs in zip(leaves, *others)])
 
 
 def tree_reduce(
@@ -141,10 +144,11 @@ def tree_transpose(
     """Turns a tree of trees inside out. With None, the inner structure is that of the first inner tree."""
     if inner_treedef is None:
         inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
-    leaves, treedef = flatten(pytree_to_transpose)
+    leaves, treedef = tree_flatten(pytree_to_transpose)
     width = inner_treedef.num_leaves
     if len(leaves) != outer_treedef.num_leaves * width:
-        raise TypeError(f"tree.transpose: expected {outer_treedef.compose(inner_treedef)}, got {treedef}.")
+        expected = PyTreeDef(spec_of(outer_treedef).compose(spec_of(inner_treedef)))
+        raise TypeError(f"tree.transpose: expected {expected}, got {treedef}.")
     return inner_treedef.unflatten([outer_treedef.unflatten(leaves[k::width]) for k in range(width)])
 
 
@@ -165,7 +169,7 @@ def treedef_is_leaf(treedef: PyTreeDef) -> bool:
 
 def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
     """The structure of a tuple of trees with the given structures."""
-    return optree.treespec_tuple(treedefs, namespace=NAMESPACE)
+    return PyTreeDef(optree.treespec_tuple(map(spec_of, treedefs), namespace=NAMESPACE))
 
 
 def is_tree_node(typ: type) -> bool:
@@ -173,10 +177,14 @@ def is_tree_node(typ: type) -> bool:
     return optree.register_pytree_node.get(typ, namespace=NAMESPACE) is not None
 
 
+def _metadata(tree: Any, data: Any) -> Hashable:
+    return tuple(data) if type(tree) is dict else node_metadata(type(tree), data)
+
+
 def flatten_one_level(tree: Any) -> tuple[list[Any], Hashable]:
     """The children of a container, and the data that it keeps beside them."""
     level = optree.tree_flatten_one_level(tree, namespace=NAMESPACE)
-    return list(level.children), tuple(level.entries) if type(tree) is dict else level.metadata
+    return list(level.children), _metadata(tree, level.metadata)
 
 
 # Key paths
@@ -245,7 +253,7 @@ def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], Hasha
         keys = map(GetAttrKey, tree._fields)
     else:
         keys = map(DictKey if isinstance(tree, dict) else SequenceKey, level.entries)
-    return list(zip(keys, level.children)), tuple(level.entries) if type(tree) is dict else level.metadata
+    return list(zip(keys, level.children)), _metadata(tree, level.metadata)
 
 
 def tree_flatten_with_path(
@@ -281,14 +289,26 @@ def tree_map_with_path(
 ) -> Any:
     """`tree_map`, where `f` gets the leaf's key path as its first argument."""
     pairs, treedef = tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    others = [_leaves_like("tree.map_with_path", treedef, other) for other in rest]
+    others = [_leaves_like("tree.map_with_path", treedef._spec, other) for other in rest]
     return treedef.unflatten([f(*pair, *xs) for pair, *xs in zip(pairs, *others)])
 
+
+class _Registry:
+    """The registered containers, as the object that JAX passes around."""
+
+    flatten = staticmethod(tree_flatten)
+    flatten_one_level = staticmethod(flatten_one_level)
+    flatten_one_level_with_keys = staticmethod(flatten_one_level_with_keys)
+
+
+default_registry = _Registry()
 
 # New containers
 
 
 def _register(nodetype: Any, split: Any, join: _Unflatten, entry: Any, with_keys: _Flatten | None) -> None:
+    if nodetype is collections.deque:
+        raise ValueError("a deque is a container already, unlike in JAX. Leave out its registration.")
     with warnings.catch_warnings():  # optree warns when a named tuple gets a rule of its own.
         warnings.simplefilter("ignore", UserWarning)
         optree.register_pytree_node(nodetype, split, join, path_entry_type=entry, namespace=NAMESPACE)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import optree
 
@@ -19,18 +19,47 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
 
 
-def _sorted_level(level: TreeDef) -> TreeDef:
-    if level.type not in (dict, collections.defaultdict):
-        return level
-    mapping: Any = level.unflatten(range(level.num_leaves))
-    for key in level.entries():
-        mapping[key] = mapping.pop(key)
-    return flatten(mapping)[1]
+# optree has no way to edit a structure but a Python callback for each node, which takes longer than flattening did.
+# So the next functions edit what it pickles. That is a tuple for each node, children first, with these fields:
+# kind, number of children, data, path entries, registered type, numbers of leaves and of nodes, and a dict's own order.
+_Node = tuple[Any, ...]
+_KIND, _DATA, _ORDER = 0, 2, 7
+_DICT = int(optree.PyTreeKind.DICT)
+
+
+def _from_nodes(nodes: Sequence[_Node], namespace: str) -> TreeDef:
+    structure: Any = TreeDef.__new__(TreeDef)
+    structure.__setstate__((tuple(nodes), False, namespace))
+    return structure
+
+
+def _sorted_keys(node: _Node) -> list[Any]:
+    """Of a dict, or of a defaultdict, whose data begins with its factory."""
+    return node[_DATA] if node[_KIND] == _DICT else node[_DATA][1]
+
+
+def _in_sorted_order(node: _Node) -> _Node:
+    """Depending on its version, optree keeps the order in a list or as the keys of a dict."""
+    keys = _sorted_keys(node)
+    return *node[:_ORDER], dict.fromkeys(keys) if type(node[_ORDER]) is dict else keys, *node[_ORDER + 1 :]
 
 
 def with_sorted_keys(structure: TreeDef) -> TreeDef:
     """An equal structure that rebuilds dicts with sorted keys, as JAX does. optree keeps their order."""
-    return structure.transform(_sorted_level)
+    state: Any = structure.__getstate__()
+    for node in state[0]:
+        if node[_ORDER] and list(node[_ORDER]) != _sorted_keys(node):
+            return _from_nodes([_in_sorted_order(x) if x[_ORDER] else x for x in state[0]], state[2])
+    return structure
+
+
+def custom_level(kind: type, data: Any, count: int) -> TreeDef:
+    """The structure of a registered container with `count` leaves, made without calling the user's code."""
+    state: Any = flatten([0] * count)[1].__getstate__()
+    *leaves, root = state[0]
+    return _from_nodes(
+        [*leaves, (int(optree.PyTreeKind.CUSTOM), count, data, None, kind, *root[5:])], NAMESPACE
+    )
 
 
 def flatten_sorted(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
@@ -55,11 +84,26 @@ def broadcast_prefix(
     return [leaf for leaf, subtree in zip(leaves, subtrees) for _ in flatten(subtree)[0]]
 
 
-class Partial:
-    """Like `functools.partial`, but a pytree whose leaves are those of the bound arguments."""
+class Partial(functools.partial[Any]):
+    """A `functools.partial` that is a pytree, whose leaves are those of the bound arguments."""
+
+    def __new__(cls, /, *args: Any, **keywords: Any) -> Self:
+        # The base class would merge with a `func` that is itself a partial, whose arguments must not become leaves.
+        # So it gets a stand-in, and `__init__` fills in the fields.
+        return super().__new__(cls, print)
 
     def __init__(self, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
-        self.func, self.args, self.keywords = func, args, keywords
+        if not callable(func):
+            raise TypeError(f"Partial needs a function, but got {type(func).__name__}: {func!r:.60}.")
+        self.__setstate__({"func": func, "args": args, "keywords": keywords})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attached = {name: x for name, x in state.items() if name not in ("func", "args", "keywords")}
+        super().__setstate__((state["func"], state["args"], state["keywords"], attached))  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {"func": self.func, "args": self.args, "keywords": self.keywords}
+        return type(self), (self.func,), vars(self) | fields
 
     @hiding_frames
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
