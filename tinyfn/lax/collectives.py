@@ -1,8 +1,12 @@
-"""Operations across the members of a named axis of `vmap`, `pmap` or `shard_map`. Each takes a pytree."""
+"""Operations across the members of a named axis of `vmap`, `pmap` or `shard_map`. Each takes a pytree.
+
+With `axis_index_groups`, a list of lists of members, a collective acts within each of those groups alone.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,20 +14,19 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, convert, normalize_axis
 from tinyfn.core.devices.mesh import checked_axes, current_scope
-from tinyfn.ir import build, collectives, dtypes
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Across, Axes, NamedAxis
 from tinyfn.ir.collectives import across
 from tinyfn.ir.layouts import MeshAxes, joined, rows_of, ways
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import unsupported
+from tinyfn.lax.groups import Groups, IndexGroups, own_index, stacked
 from tinyfn.tree_util import tree_map
 
 AxisName = Hashable | Sequence[Hashable]  # Several names act as one axis, the first being the major one.
 
 
-def _axes(caller: str, axis_name: AxisName, groups: None = None) -> MeshAxes:
-    unsupported(caller, axis_index_groups=groups)
+def _axes(caller: str, axis_name: AxisName) -> MeshAxes:
     bound = {each.name: each.axis for each in current_scope().bindings}
     names = axis_name if isinstance(axis_name, tuple | list) else [axis_name]
     for name in names:
@@ -46,16 +49,6 @@ def _in_turn(x: UOp, kind: Across, axes: MeshAxes) -> UOp:
     return functools.reduce(lambda x, axis: across(x, kind, axis), axes, x)
 
 
-def _index(axes: MeshAxes) -> UOp:
-    return functools.reduce(
-        lambda n, axis: n * axis.size + collectives.index(axis), axes[1:], collectives.index(axes[0])
-    )
-
-
-def _stacked(x: UOp, axes: MeshAxes) -> UOp:
-    return build.reshape(_in_turn(x, Across.GATHER, axes[::-1]), (ways(axes), *x.shape))
-
-
 def axis_size(axis_name: AxisName) -> int:
     """How many members the axis has."""
     return ways(_axes("axis_size", axis_name))
@@ -63,27 +56,42 @@ def axis_size(axis_name: AxisName) -> int:
 
 def axis_index(axis_name: AxisName) -> Array:
     """This member's position along the axis."""
-    return apply(_index, _axes("axis_index", axis_name))
+    return apply(own_index, _axes("axis_index", axis_name))
 
 
-def psum(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+def _count(axes: MeshAxes, groups: Groups | None) -> Any:
+    """How many members take part with this one. It is a Python int, unless the groups differ in size."""
+    if groups is None:
+        return ways(axes)
+    return groups.size if groups.is_even else apply(Groups.own_size, groups, groups.tables(), weak=True)
+
+
+def _reduced_within(groups: Groups, x: Array, combiner: Op) -> Array:
+    return apply(Groups.reduced, groups, x, combiner, groups.tables(), weak=x._aval.weak)
+
+
+def psum(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """The sum over the members. Booleans are counted, and a Python number stays one."""
-    axes = _axes("psum", axis_name, axis_index_groups)
+    axes = _axes("psum", axis_name)
+    groups = Groups.checked("psum", axes, axis_index_groups)
 
     def total(leaf: Any) -> Any:
         if type(leaf) in (bool, int, float, complex):
-            return leaf * ways(axes)
+            return leaf * _count(axes, groups)
         x = as_array(leaf, "psum")
         x = convert(x, dtypes.int32) if x._aval.dtype.is_bool else x
+        if groups:
+            return _reduced_within(groups, x, Op.ADD)
         return apply(_in_turn, x, Across.SUM, axes, weak=x._aval.weak)
 
     return tree_map(total, x)
 
 
-def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """The mean over the members."""
-    count = ways(_axes("pmean", axis_name, axis_index_groups))
-    return tree_map(lambda total: total / count, psum(x, axis_name))
+    axes = _axes("pmean", axis_name)
+    count = _count(axes, Groups.checked("pmean", axes, axis_index_groups))
+    return tree_map(lambda total: total / count, psum(x, axis_name, axis_index_groups=axis_index_groups))
 
 
 def _extreme(x: UOp, combiner: Op, axes: MeshAxes) -> UOp:
@@ -92,16 +100,21 @@ def _extreme(x: UOp, combiner: Op, axes: MeshAxes) -> UOp:
     )
 
 
-def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+def _extremes(caller: str, tree: Any, combiner: Op, axis_name: AxisName, given: IndexGroups) -> Any:
+    axes = _axes(caller, axis_name)
+    if groups := Groups.checked(caller, axes, given):
+        return _each(caller, tree, lambda x: _reduced_within(groups, x, combiner))
+    return _each(caller, tree, lambda x: apply(_extreme, x, combiner, axes, weak=x._aval.weak))
+
+
+def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """The largest of the members' values, element by element."""
-    axes = _axes("pmax", axis_name, axis_index_groups)
-    return _each("pmax", x, lambda x: apply(_extreme, x, Op.MAX, axes, weak=x._aval.weak))
+    return _extremes("pmax", x, Op.MAX, axis_name, axis_index_groups)
 
 
-def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: None = None) -> Any:
+def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """The smallest of the members' values, element by element."""
-    axes = _axes("pmin", axis_name, axis_index_groups)
-    return _each("pmin", x, lambda x: apply(_extreme, x, Op.MIN, axes, weak=x._aval.weak))
+    return _extremes("pmin", x, Op.MIN, axis_name, axis_index_groups)
 
 
 def _as_varying(x: Array, axes: Sequence[NamedAxis]) -> Array:
@@ -126,46 +139,62 @@ def _put_rows(rows: UOp, axis: int, tiled: bool) -> UOp:
     return joined(rows, axis) if tiled else build.moveaxis(rows, 0, axis)
 
 
-def _take_rows(caller: str, x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
-    """With a leading axis for each of `axes`."""
-    count = ways(axes)
+def _take_rows(
+    caller: str, x: UOp, axes: MeshAxes, axis: int, tiled: bool, groups: Groups | None = None
+) -> UOp:
+    """With a leading axis for each of `axes`, or one for the members of a group."""
+    sizes = [groups.size] if groups else [each.size for each in axes]
+    count = math.prod(sizes)
     if x.shape[axis] % count if tiled else x.shape[axis] != count:
         needed = "a multiple of" if tiled else "equal, without tiled=True, to"
+        whose = "each group" if groups else axes
         raise ValueError(
-            f"{caller}: axis {axis} of shape {x.shape} must be {needed} the {count} members of {axes}."
+            f"{caller}: axis {axis} of shape {x.shape} must be {needed} the {count} members of {whose}."
         )
     rows = rows_of(x, axis, count) if tiled else build.moveaxis(x, axis, 0)
-    return build.reshape(rows, (*(each.size for each in axes), *rows.shape[1:]))
+    return build.reshape(rows, (*sizes, *rows.shape[1:]))
 
 
-def _all_gather(x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
-    return _put_rows(_stacked(x, axes), axis, tiled)
+def _even_groups(caller: str, axes: MeshAxes, given: IndexGroups) -> tuple[Groups | None, list[Array]]:
+    """Groups of one size, with their tables."""
+    groups = Groups.checked(caller, axes, given, even=True)
+    return groups, groups.tables() if groups else []
+
+
+def _all_gather(
+    x: UOp, axes: MeshAxes, axis: int, tiled: bool, groups: Groups | None, tables: list[UOp]
+) -> UOp:
+    return _put_rows(groups.gathered(x, tables) if groups else stacked(x, axes), axis, tiled)
 
 
 def all_gather(
     x: Any,
     axis_name: AxisName,
     *,
-    axis_index_groups: None = None,
+    axis_index_groups: IndexGroups = None,
     axis: int = 0,
     tiled: bool = False,
     to: str = "varying",
 ) -> Any:
     """Every member's value, stacked along a new `axis`; or with `tiled`, concatenated along that one."""
-    axes = _axes("all_gather", axis_name, axis_index_groups)
+    axes = _axes("all_gather", axis_name)
+    within = _even_groups("all_gather", axes, axis_index_groups)
     if to not in ("varying", "invarying"):
         raise NotImplementedError(f"all_gather supports to='varying' and to='invarying', but got {to!r}.")
 
     def gathered(x: Array) -> Array:
         place = normalize_axis(axis, x.ndim + (not tiled), "all_gather")
-        result = apply(_all_gather, x, axes, place, bool(tiled), weak=x._aval.weak)
+        result = apply(_all_gather, x, axes, place, bool(tiled), *within, weak=x._aval.weak)
         return _as_varying(result, axes) if to == "varying" else result
 
     return _each("all_gather", x, gathered)
 
 
-def _psum_scatter(x: UOp, axes: MeshAxes, axis: int, tiled: bool) -> UOp:
-    return _in_turn(_take_rows("psum_scatter", x, axes, axis, tiled), Across.SCATTER, axes)
+def _psum_scatter(
+    x: UOp, axes: MeshAxes, axis: int, tiled: bool, groups: Groups | None, tables: list[UOp]
+) -> UOp:
+    rows = _take_rows("psum_scatter", x, axes, axis, tiled, groups)
+    return groups.scattered(rows, tables) if groups else _in_turn(rows, Across.SCATTER, axes)
 
 
 def psum_scatter(
@@ -173,21 +202,26 @@ def psum_scatter(
     axis_name: AxisName,
     *,
     scatter_dimension: int = 0,
-    axis_index_groups: None = None,
+    axis_index_groups: IndexGroups = None,
     tiled: bool = False,
 ) -> Any:
     """This member's row of the sum along `scatter_dimension`; or with `tiled`, its block."""
-    axes = _axes("psum_scatter", axis_name, axis_index_groups)
+    axes = _axes("psum_scatter", axis_name)
+    within = _even_groups("psum_scatter", axes, axis_index_groups)
 
     def scattered(x: Array) -> Array:
         place = normalize_axis(scatter_dimension, x.ndim, "psum_scatter")
-        return apply(_psum_scatter, x, axes, place, bool(tiled), weak=x._aval.weak)
+        return apply(_psum_scatter, x, axes, place, bool(tiled), *within, weak=x._aval.weak)
 
     return _each("psum_scatter", x, scattered)
 
 
-def _all_to_all(x: UOp, axes: MeshAxes, split: int, concat: int, tiled: bool) -> UOp:
-    rows = _take_rows("all_to_all", x, axes, split, tiled)
+def _all_to_all(
+    x: UOp, axes: MeshAxes, split: int, concat: int, tiled: bool, groups: Groups | None, tables: list[UOp]
+) -> UOp:
+    rows = _take_rows("all_to_all", x, axes, split, tiled, groups)
+    if groups:
+        return _put_rows(groups.exchanged(rows, tables), concat, tiled)
     for k, axis in enumerate(axes):
         rows = build.moveaxis(across(build.moveaxis(rows, k, 0), Across.ALL_TO_ALL, axis), 0, k)
     return _put_rows(build.reshape(rows, (ways(axes), *rows.shape[len(axes) :])), concat, tiled)
@@ -199,29 +233,30 @@ def all_to_all(
     split_axis: int,
     concat_axis: int,
     *,
-    axis_index_groups: None = None,
+    axis_index_groups: IndexGroups = None,
     tiled: bool = False,
 ) -> Any:
     """Sends part k of `split_axis` to member k, and joins what arrives along `concat_axis`."""
-    axes = _axes("all_to_all", axis_name, axis_index_groups)
+    axes = _axes("all_to_all", axis_name)
+    within = _even_groups("all_to_all", axes, axis_index_groups)
 
     def exchanged(x: Array) -> Array:
         split, concat = (normalize_axis(axis, x.ndim, "all_to_all") for axis in (split_axis, concat_axis))
-        return apply(_all_to_all, x, axes, split, concat, bool(tiled), weak=x._aval.weak)
+        return apply(_all_to_all, x, axes, split, concat, bool(tiled), *within, weak=x._aval.weak)
 
     return _each("all_to_all", x, exchanged)
 
 
 def _permute(x: UOp, axes: MeshAxes, sources: Axes, silent: Axes) -> UOp:
     """Over several axes at once, each member picks from all."""
-    own = _index(axes)
+    own = own_index(axes)
     if len(axes) == 1:
         moved = across(x, Across.PERMUTE, axes[0], sources)
     else:
         source = functools.reduce(
             UOp.__add__, [build.where(own.eq(k), own.like(n), 0) for k, n in enumerate(sources)]
         )
-        moved = build.reshape(build.gather(_stacked(x, axes), [source], (0,), (1, *x.shape)), x.shape)
+        moved = build.reshape(build.gather(stacked(x, axes), [source], (0,), (1, *x.shape)), x.shape)
     return build.where(functools.reduce(UOp.__or__, map(own.eq, silent)), 0, moved) if silent else moved
 
 
@@ -246,6 +281,6 @@ def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:
     return ppermute(x, axis_name, [(source, k) for k, source in enumerate(perm)])
 
 
-def pswapaxes(x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: None = None) -> Any:
+def pswapaxes(x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: IndexGroups = None) -> Any:
     """Swaps the named axis with an axis of the array."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

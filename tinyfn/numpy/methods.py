@@ -174,6 +174,15 @@ class _Methods:
         return conversion.view(self, dtype, type)
 
     @hiding_frames
+    def byteswap(self: Any) -> Array:
+        """Each element with its bytes in reverse order. The two parts of a complex number keep their places."""
+        size = self.itemsize // 2 if self._aval.dtype.is_complex else self.itemsize
+        if size == 1:
+            return conversion.copy(self)
+        swapped = self.reshape(-1).view(np.uint8).reshape(-1, size)[:, ::-1]
+        return swapped.reshape(-1).view(self.dtype).reshape(self.shape)
+
+    @hiding_frames
     def reshape(self: Any, *shape: Any, order: str = "C", out_sharding: None = None) -> Array:
         """The same elements in another shape, given as a tuple or as separate sizes."""
         return manipulation.reshape(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
@@ -9,12 +10,16 @@ from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices.mesh import Binding, binding
+from tinyfn.core.devices.shardings import NamedSharding
+from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.sharding import PartitionSpec
 from tinyfn.core.trace import Trace, Tracer
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.body import Body
+from tinyfn.ir.collectives import meshes_of
 from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.nested import Function, Map, Role, multi_result
 from tinyfn.ir.passes.batching import varying
@@ -34,6 +39,7 @@ def vmap(
     out_axes: Any = 0,
     axis_name: Hashable | None = None,
     axis_size: int | None = None,
+    spmd_axis_name: Hashable | None = None,
     *,
     batch_size: int | None = None,
 ) -> Callable[..., Any]:
@@ -41,7 +47,8 @@ def vmap(
 
     `in_axes` and `out_axes` are prefixes of the positional arguments and of the result. None marks a
     value that all members share. Keyword arguments are mapped over axis 0. With `batch_size`, only that
-    many members' intermediate values are in memory at once, under `grad` too.
+    many members' intermediate values are in memory at once, under `grad` too. If `fun` lays anything out on a mesh,
+    `spmd_axis_name` names the mesh axis, or a tuple of them, over which the members are split.
     """
     in_axes = check_mapped_axes("vmap", in_axes, out_axes)
     if batch_size is not None and batch_size < 1:
@@ -76,12 +83,30 @@ def vmap(
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
         arg = _map(body, len(stacks), sum(inside), size, batch_size, named)
         weak = [x._aval.weak for x in pick(outputs, inside)]
+        if spmd_axis_name is not None:
+            stacks = [_split(x, body, spmd_axis_name) for x in stacks]
         stacked = iter(apply_multi_result(arg, [*stacks, *trace.captured], weak) if results else ())
+        if spmd_axis_name is not None:
+            stacked = (_split(x, body, spmd_axis_name) for x in stacked)
         each = zip(outputs, places, inside)
         placed = [_place(next(stacked), at) if flag else _repeat(x, at, size) for x, at, flag in each]
         return out_structure.unflatten(placed)
 
     return mapped
+
+
+def _split(stack: Array, body: Body, spmd_axis_name: Hashable) -> Array:
+    """`stack` with its members split over that axis of the body's mesh, if it has one and they divide evenly."""
+    mesh = next((mesh for mesh in meshes_of(body) if not mesh.empty), None)
+    if mesh is None:
+        return stack
+    names = spmd_axis_name if isinstance(spmd_axis_name, tuple) else (spmd_axis_name,)
+    if not set(names) <= set(mesh.axis_names):
+        raise ValueError(f"vmap: spmd_axis_name is {spmd_axis_name!r}, but the function uses {mesh}.")
+    if len(stack) % math.prod(mesh.shape[name] for name in names):
+        return stack
+    spec = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (stack.ndim - 1))
+    return constrained(stack, NamedSharding(mesh, spec), "vmap: spmd_axis_name")
 
 
 def _refuse(node: Any) -> bool:

@@ -55,7 +55,8 @@ MISTAKES = {
     r"one size, but got weights \(2,\), batch\['x'\] \(3,\)": lambda: fn.pmap(add)(SIX[:2], {"x": SIX[:3]}),
     r"shape \(6,\) must be a multiple of the 4": collective(lambda x: lax.psum_scatter(x, "i", tiled=True)),
     r"share a source or a destination": collective(lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)])),
-    r"axis_index_groups": collective(lambda x: lax.psum(x, "i", axis_index_groups=[[0, 1], [2, 3]])),
+    r"each of the 4 members once": collective(lambda x: lax.psum(x, "i", axis_index_groups=[[0, 1], [1, 3]])),
+    r"must be of one size": collective(lambda x: lax.all_gather(x, "i", axis_index_groups=[[0], [1, 2, 3]])),
 }
 
 

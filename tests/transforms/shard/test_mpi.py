@@ -305,3 +305,53 @@ def test_after_an_interrupt_or_an_error_the_next_call_takes_no_bytes_of_the_last
         """,
         devices=1,
     )
+
+
+HOST_EXCHANGES = """
+    from tinyfn.experimental import multihost_utils as hosts
+
+    count = fn.process_count()
+    everyones = [np.arange(6, dtype=np.float32).reshape(2, 3) + 10 * k for k in range(count)]
+    own = everyones[me]
+    found = hosts.process_allgather({"rows": own, "number": me})
+    assert np.array_equal(found["rows"], everyones) and found["number"].tolist() == [*range(count)]
+    assert np.array_equal(hosts.process_allgather(own, tiled=True), np.vstack(everyones))
+    assert np.array_equal(hosts.broadcast_one_to_all(own), everyones[0])
+    assert hosts.broadcast_one_to_all(me, is_source=me == count - 1) == count - 1
+    assert hosts.broadcast_one_to_all(fn.random.key(me)) == fn.random.key(0)
+    hosts.sync_global_devices("here")
+    hosts.assert_equal([1, np.nan])
+
+    mesh = fn.make_mesh((count, 2), ("i", "j"))
+    x = hosts.host_local_array_to_global_array(own, mesh, P(("i", "j")))
+    assert np.array_equal(hosts.process_allgather(x, tiled=True), np.vstack(everyones))
+    assert np.array_equal(hosts.global_array_to_host_local_array(x * 2, mesh, P("i")), own * 2)
+    assert [shard.data is not None for shard in x.global_shards] == [k // 2 == me for k in range(2 * count)]
+
+    mistakes = [
+        (AssertionError, lambda: hosts.sync_global_devices(str(me))),
+        (AssertionError, lambda: hosts.assert_equal(own)),
+        (ValueError, lambda: hosts.process_allgather(np.ones(me + 1))),
+        (ValueError, lambda: hosts.broadcast_one_to_all(own, is_source=True)),
+    ]
+    for error, mistake in mistakes if count > 1 else ():
+        try:
+            mistake()
+        except error:
+            continue
+        sys.exit("a mistake passed")
+    if count > 1:
+        across = fn.pmap(lambda x: lax.psum(x, "i", axis_index_groups=[[0, 3], [2, 1]]), "i")
+        assert across(np.array([[1, 10], [100, 1000]])[me]).tolist() == [[1001, 110], [110, 1001]][me]
+    print("done", end="")
+"""
+
+
+def test_processes_exchange_host_values():
+    done = job(HOST_EXCHANGES, devices=2)
+    assert (done.returncode, done.stdout) == (0, "donedone"), done.stderr[-2000:]
+
+
+def test_one_process_exchanges_host_values_with_itself(capsys):
+    exec("import numpy as np, tinyfn as fn\nP, me = fn.P, 0" + textwrap.dedent(HOST_EXCHANGES), {})
+    assert capsys.readouterr().out == "done"
