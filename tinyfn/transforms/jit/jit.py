@@ -18,6 +18,7 @@ from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices import Device, local_devices
 from tinyfn.core.devices.mesh import scope
+from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.pytree import flatten
 from tinyfn.core.trace import TOKEN, Tracer, stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
@@ -27,9 +28,11 @@ from tinyfn.ir.body import cached_property
 from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
+from tinyfn.transforms.jit.calls import Call
 from tinyfn.transforms.jit.layouts import with_shardings
 from tinyfn.transforms.jit.lowered import (
     Lowered,
+    Traced,
     moved_to,
     options_for,
     reject_compiler_options,
@@ -149,7 +152,7 @@ class Jitted:
         if self._device is None:
             where = driver.placement_of(operands)
         else:
-            operands = moved_to(self._device, operands)
+            operands = moved_to([SingleDeviceSharding(self._device)] * len(operands), operands)
             where = driver.commitments(operands), self._device
         variant = (where, donated, self._tuning)
         if (compiled := entry.compiled.get(variant)) is None:
@@ -193,12 +196,26 @@ class Jitted:
             raise MeshMismatch(error.body, error.places, argument_names(self._fun, args, kwargs)) from None
 
     @hiding_frames
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """This function's graph for such arguments, which may be ShapeDtypeStructs."""
+        function, _, rest, named = self._without_static(args, kwargs)
+        graph = trace_completely(wraps(self._fun)(function), rest, named)
+        call = Call(
+            function_name=getattr(self._fun, "__name__", type(self._fun).__name__),
+            description=repr(self),
+            argument_names=argument_names(self._fun, rest, named),
+            static=set(self._static.within(args, {})[0]),
+            donated=self._donated_leaves(rest, named),
+            tuning=self._tuning,
+            device=self._device,
+            places=[SingleDeviceSharding(self._device)] * len(graph.commitments) if self._device else (),
+        )
+        return Traced(graph, call)
+
+    @hiding_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
-        function, _, rest, named = self._without_static(args, kwargs)
-        traced = trace_completely(wraps(self._fun)(function), rest, named)
-        with self._naming_arguments(rest, named):
-            return Lowered(traced, self._donated_leaves(rest, named), self._tuning, repr(self))
+        return self.trace(*args, **kwargs).lower()
 
     def _without_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
         """The function with its static arguments bound, their key, and the arguments with None in their place."""

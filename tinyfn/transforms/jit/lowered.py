@@ -1,24 +1,25 @@
-"""Ahead-of-time compilation: what `jit(f).lower` returns, and what compiling that gives."""
+"""Ahead-of-time compilation: what `jit(f).trace` and `jit(f).lower` return, and what compiling gives."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from tinyfn.core import call_sites
 from tinyfn.core.array import Array, ArrayType, ShapeDtypeStruct
 from tinyfn.core.compile import driver
 from tinyfn.core.compile.autotuning import Tuner
 from tinyfn.core.compile.log import logged_compilation
-from tinyfn.core.compile.on_devices import Commitments, Placement, located
+from tinyfn.core.compile.on_devices import Commitments, MeshMismatch, OnDevices, Placement, located
 from tinyfn.core.config import Tools, settings
 from tinyfn.core.convert import as_array
-from tinyfn.core.devices import Device, current_device, local_devices, processor_of
-from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding
+from tinyfn.core.devices import current_device, local_devices, processor_of
+from tinyfn.core.devices.shardings import Sharding
 from tinyfn.core.placement import placed
 from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import Tracer
+from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.body import Body, cached_property
 from tinyfn.ir.origins import Origins
@@ -27,17 +28,21 @@ from tinyfn.lower.analysis import cost_of
 from tinyfn.lower.backend import Backend
 from tinyfn.lower.pipeline import STAGES, Compilation, Options, compile
 from tinyfn.lower.printer import format_stage
+from tinyfn.transforms.jaxprs import ClosedJaxpr
+from tinyfn.transforms.jit.calls import Call, Stage
 from tinyfn.transforms.staging import Staged, abstract, stage_call
 
 _ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": []}  # For a backend whose GPU is not here.
+_VENDORS = {"nv": "cuda", "amd": "rocm"}  # JAX's names for those platforms.
 
 
-class Traced(NamedTuple):
+class Graph(NamedTuple):
     """A function's graph. `str` gives it as text."""
 
     staged: Staged
     structure: TreeDef  # Of `(args, kwargs)`.
     commitments: Commitments
+    jaxpr: ClosedJaxpr  # Unlike `staged`, it can still be differentiated.
 
     def __repr__(self) -> str:
         return format_body(self.staged.body)
@@ -57,14 +62,16 @@ def _commitment(x: Any) -> Sharding | None:
     return x._sharding if isinstance(x, ArrayType) else None
 
 
-def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
+def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Graph:
     """Traces a call with a complete table of origins, which has the user's line for every node."""
     leaves, structure = flatten((tuple(args), kwargs))
     Tools.used = True
+    avals = [abstract(x, "jit") for x in leaves]
     with origins.recording(Origins(complete=True)):
-        staged = stage_call("jit", function, structure, [abstract(x, "jit") for x in leaves]).runnable()
+        whole = stage_call("jit", function, structure, avals)
+        staged = whole.runnable()
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
-    return Traced(staged, structure, commitments)
+    return Graph(staged, structure, commitments, ClosedJaxpr._of(whole, avals))
 
 
 def options_for(
@@ -84,10 +91,23 @@ def reject_compiler_options(caller: str, options: dict[str, Any] | None) -> None
         )
 
 
-def moved_to(device: Device, operands: Sequence[Array]) -> list[Array]:
-    """An array that is already committed there stays itself, so that donating it deletes it."""
-    there = SingleDeviceSharding(device)
-    return [x if x.committed and x.sharding == there else placed(x, there, "jit: device") for x in operands]
+def moved_to(places: Iterable[Sharding], operands: Sequence[Array]) -> list[Array]:
+    """An array that is already committed to its place stays itself, so that donating it deletes it."""
+    return [
+        x if x.committed and x.sharding == place else placed(x, place, "jit's argument")
+        for place, x in zip(places, operands)
+    ]
+
+
+class _Declined(NotImplementedError, ValueError):
+    """A request for XLA's code. To `as_text`, that is also one more stage that does not exist."""
+
+
+def _no_hlo(what: str) -> _Declined:
+    return _Declined(
+        f"{what}: HLO and MLIR are declined, as tinyfn does not compile through XLA. To read its own code, use "
+        f"as_text(stage), where the stage must be one of {['trace', *STAGES]}."
+    )
 
 
 class MemoryAnalysis(NamedTuple):
@@ -99,27 +119,55 @@ class MemoryAnalysis(NamedTuple):
     temp_size_in_bytes: int
 
 
-class Lowered:
-    """A jitted function on its way through the compiler. Nothing is compiled or run until `compile`."""
+class Traced(Stage):
+    """A jitted function, traced for arguments of certain types."""
 
-    def __init__(self, traced: Traced, donated: tuple[int, ...], tuning: float, name: str) -> None:
-        self._traced, self._donated, self._tuning, self._name = traced, donated, tuning, name
-        self._where = traced.commitments, current_device()
-        options = options_for(traced.staged.body, traced.staged.origins, self._where, donated, tuning=0)
-        self._located = located(traced.staged.body, self._where, options)
-        self._compilations: dict[str, Compilation] = {}
-        self._backend = self._located.mesh._flat[0].backend
+    def __init__(self, graph: Graph, call: Call) -> None:
+        super().__init__(call, graph.structure, graph.jaxpr.jaxpr._in_avals, graph.staged)
+        self._graph, self.jaxpr, self.fun_name = graph, graph.jaxpr, call.function_name
 
     @property
-    def out_info(self) -> Any:
-        """The shapes and dtypes of the result."""
-        return self._traced.staged.structure.unflatten(self._traced.out_avals)
+    def out_avals(self) -> Any:
+        """The result, with its type for each leaf."""
+        return self._staged.structure.unflatten(self.jaxpr.out_avals)
+
+    @hiding_frames
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
+        """The next stage. Code is made for the arguments' devices, which `lowering_platforms` can only confirm."""
+        try:
+            lowered = Lowered(self._graph, self._call)
+        except MeshMismatch as error:
+            raise MeshMismatch(error.body, error.places, self._call.argument_names) from None
+        device = lowered._located.mesh._flat[0]
+        if not set(lowering_platforms or ()) <= {
+            device.platform,
+            device.backend,
+            _VENDORS.get(device.backend),
+        }:
+            raise ValueError(
+                f"lower: lowering_platforms is {lowering_platforms}, but the function runs on {device}. To read "
+                "another backend's source, use as_text('source', backend=...)."
+            )
+        return lowered
+
+
+class Lowered(Stage):
+    """A jitted function on its way through the compiler. Nothing is compiled or run until `compile`."""
+
+    def __init__(self, graph: Graph, call: Call) -> None:
+        super().__init__(call, graph.structure, graph.jaxpr.jaxpr._in_avals, graph.staged)
+        self._traced = graph
+        self._where = (*call.places, *graph.commitments[len(call.places) :]), call.device or current_device()
+        options = options_for(graph.staged.body, graph.staged.origins, self._where, call.donated, tuning=0)
+        self._located = located(graph.staged.body, self._where, options)
+        self._compilations: dict[str, Compilation] = {}
+        self._backend = self._located.mesh._flat[0].backend
 
     def _compilation(self, name: str | None = None) -> Compilation:
         name = name or self._backend
         if name not in self._compilations:
             backend = self._located.processors[0].backend if name == self._backend else _absent_backend(name)
-            self._compilations[name] = compile(self._traced.staged.body, backend, self._located.options)
+            self._compilations[name] = compile(self._staged.body, backend, self._located.options)
         return self._compilations[name]
 
     @property
@@ -127,8 +175,22 @@ class Lowered:
         """What `as_text` can show, in order."""
         return ["trace", *STAGES]
 
-    def as_text(self, stage: str = "trace", *, backend: str | None = None) -> str:
+    def as_text(
+        self,
+        stage: str | None = "trace",
+        *,
+        backend: str | None = None,
+        dialect: str | None = None,
+        debug_info: bool = False,
+    ) -> str:
         """The function after one of `stages`, for any backend. "source" is LLVM IR, CUDA, HIP or Metal."""
+        if dialect is not None or stage in ("hlo", "stablehlo", "mhlo"):
+            raise _no_hlo(f"as_text with the dialect {dialect or stage!r}")
+        if debug_info:
+            raise NotImplementedError(
+                "as_text: debug_info=True is not supported. tinyfn.viz shows the line and the scope of each operation."
+            )
+        stage = stage or "trace"
         compilation = self._compilation(backend)
         if stage not in self.stages:
             raise ValueError(f"stage is {stage!r}, but must be one of {self.stages}.")
@@ -139,7 +201,13 @@ class Lowered:
         cost = cost_of(self._compilation().program.steps)
         return dict(zip(("flops", "transcendentals", "bytes accessed"), map(float, cost)))
 
-    def compile(self) -> Compiled:
+    def compiler_ir(self, dialect: str | None = None) -> NoReturn:
+        """Raises: there is no HLO."""
+        raise _no_hlo("compiler_ir")
+
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
+        """Native code for the function. `compiler_options` are XLA's, so they must be empty."""
+        reject_compiler_options("compile", compiler_options)
         return Compiled(self)
 
 
@@ -155,27 +223,44 @@ def _absent_backend(name: str) -> Backend:
     return GpuBackend(module.Compiler(*_ARCHITECTURES[name]))
 
 
-class Compiled:
+class Compiled(Stage):
     """Call it with arguments of the types that it was lowered for, leaving out the static ones."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self._lowered, self.cost_analysis, self.out_info = lowered, lowered.cost_analysis, lowered.out_info
+        super().__init__(lowered._call, lowered._structure, lowered._avals, lowered._staged)
+        self._lowered, self.cost_analysis = lowered, lowered.cost_analysis
         self._codes: dict[Hashable, tuple[driver.Compiled, Options]] = {}
-        self._options = self._code(lowered._where)[1]
+        code, self._options = self._code(lowered._where)
+        assert isinstance(code, OnDevices)
+        self._inputs, self._outputs = code._inputs, code._outputs
+
+    @property
+    def input_shardings(self) -> Any:
+        """The arguments, with the sharding that the code takes for each leaf."""
+        return self._as_arguments(self._inputs[: len(self._avals)])
+
+    @property
+    def output_shardings(self) -> Any:
+        """The result, with the sharding of each leaf."""
+        return self._staged.structure.unflatten(self._outputs[: len(self._staged.avals)])
+
+    def runtime_executable(self) -> NoReturn:
+        """Raises: that is an object of XLA's."""
+        raise _no_hlo("runtime_executable")
 
     def _code(self, where: Placement) -> tuple[driver.Compiled, Options]:
-        lowered, staged = self._lowered, self._lowered._traced.staged
+        call, staged = self._call, self._staged
         if (key := (where, settings.for_tracing)) not in self._codes:
-            options = options_for(staged.body, staged.origins, where, lowered._donated, lowered._tuning)
+            options = options_for(staged.body, staged.origins, where, call.donated, call.tuning)
             # Code that names no lines is shared with the jitted function's own.
             options = options if options.faults or options.timed else options._replace(origins=None)
-            with logged_compilation(lowered._name):
+            with logged_compilation(call.description):
                 self._codes[key] = driver.compile_body(staged.body, where, options), options
         return self._codes[key]
 
     @cached_property
     def _compilation(self) -> Compilation:
-        body = self._lowered._traced.staged.body
+        body = self._staged.body
         place = located(body, self._lowered._where, self._options)
         return compile(body, place.processors[0].backend, place.options)
 
@@ -204,7 +289,8 @@ class Compiled:
                 f"{flatten((args, kwargs))[1]}. Leave out static arguments, or call the jitted function itself."
             )
         arrays += traced.staged.captured
-        code, _ = self._code((driver.commitments(arrays), current_device()))
+        arrays[: len(self._call.places)] = moved_to(self._call.places, arrays)
+        code, _ = self._code((driver.commitments(arrays), self._call.device or current_device()))
         return traced.staged.structure.unflatten(map(Array, traced.staged.avals, code(arrays)))
 
 

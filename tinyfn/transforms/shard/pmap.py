@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.assembly import make_array_from_process_local_data
 from tinyfn.core.convert import as_array, normalize_axis
 from tinyfn.core.devices import Device
@@ -18,12 +18,13 @@ from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, in_s
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.devices.storage import Placed
 from tinyfn.core.placement import placed
-from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
+from tinyfn.core.pytree import TreeDef, broadcast_prefix, flatten_sorted
 from tinyfn.core.sharding import PartitionSpec
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.flags import omit, pick
 from tinyfn.transforms.jit.jit import jit
+from tinyfn.transforms.jit.lowered import Lowered
 from tinyfn.transforms.jit.signatures import typed
 from tinyfn.transforms.shard.shard_map import shard_map
 from tinyfn.transforms.staging import AnyFunction, argument_names, positions, wraps
@@ -124,12 +125,10 @@ class _Pmap:
             ) from None
         return fixed
 
-    @hiding_frames
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        fixed = self._static_arguments(args)
-        traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
-        leaves, structure = flatten_sorted((traced, kwargs))
-        arrays = [as_array(x, "pmap") for x in leaves]
+    def _mapped(
+        self, fixed: dict[int, Any], structure: TreeDef, arrays: Sequence[Any]
+    ) -> tuple[list[int | None], int]:
+        """The mapped axis of each leaf of `(args, kwargs)`, and the size of those axes."""
         in_axes = self._in_axes
         if isinstance(in_axes, tuple):
             in_axes = tuple([None if n in fixed else at for n, at in enumerate(in_axes)])
@@ -140,9 +139,37 @@ class _Pmap:
         ]
         sizes = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
         if len(sizes) != 1:
-            names = argument_names(self._fun, traced, kwargs)
+            given: Any = structure.unflatten(arrays)
+            names = argument_names(self._fun, *given)
             shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(names, arrays))
             raise ValueError(f"pmap needs mapped axes of one size, but got {shapes or 'no argument'}.")
+        return axes, sizes.pop()
+
+    @hiding_frames
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """What the compiler makes of this function for such arguments, which may be ShapeDtypeStructs."""
+        fixed = self._static_arguments(args)
+        leaves, structure = flatten_sorted(
+            (tuple([None if n in fixed else x for n, x in enumerate(args)]), kwargs)
+        )
+        axes, size = self._mapped(fixed, structure, [ShapeDtypeStruct.like(x) for x in leaves])
+        mesh = self._mesh(size)
+        if len(mesh.local_devices) < mesh.size:
+            raise NotImplementedError(
+                "pmap: lower needs devices of one process. Use jit(shard_map(f)).lower."
+            )
+        donated = [n for n in positions(self._donated, len(args), "donate_argnums") if n not in fixed]
+        traced = jit(self, static_argnums=list(fixed), donate_argnums=donated).trace(*args, **kwargs)
+        traced._call = traced._call._replace(places=[NamedSharding(mesh, _along(at)) for at in axes])
+        return traced.lower()
+
+    @hiding_frames
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        fixed = self._static_arguments(args)
+        traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
+        leaves, structure = flatten_sorted((traced, kwargs))
+        arrays = [as_array(x, "pmap") for x in leaves]
+        axes, size = self._mapped(fixed, structure, arrays)
 
         def call(members: Sequence[Array]) -> Any:
             given: Any = structure.unflatten(members)
@@ -151,7 +178,7 @@ class _Pmap:
         if mapped_axes():
             # An outer pmap or shard_map has taken the devices, so each runs this map as a vmap.
             return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
-        mesh = self._mesh(sizes.pop())
+        mesh = self._mesh(size)
         key = mesh, structure, tuple(axes), tuple([(n, typed(x)) for n, x in fixed.items()])
         if (jitted := self._jitted.get(key)) is None:
             if len(self._jitted) >= _MOST_SIGNATURES:
