@@ -6,7 +6,30 @@ from tinyfn.experimental.sparse.base import JAXSparse
 from tinyfn.experimental.sparse.creation import empty, eye, random_bcoo
 from tinyfn.experimental.sparse.derivatives import grad, jacfwd, jacrev, value_and_grad
 from tinyfn.experimental.sparse.formats import BCOO, BCSR, SparseEfficiencyError, SparseEfficiencyWarning
-from tinyfn.experimental.sparse.functions import bcoo_broadcast_in_dim, bcoo_concatenate, bcoo_dot_general, bcoo_dot_general_sampled, bcoo_dynamic_slice, bcoo_extract, bcoo_fromdense, bcoo_multiply_dense, bcoo_multiply_sparse, bcoo_reduce_sum, bcoo_reshape, bcoo_rev, bcoo_slice, bcoo_sort_indices, bcoo_squeeze, bcoo_sum_duplicates, bcoo_todense, bcoo_transpose, bcoo_update_layout, bcsr_extract, bcsr_fromdense, todense
+from tinyfn.experimental.sparse.functions import (
+    bcoo_broadcast_in_dim,
+    bcoo_concatenate,
+    bcoo_dot_general,
+    bcoo_dot_general_sampled,
+    bcoo_dynamic_slice,
+    bcoo_extract,
+    bcoo_fromdense,
+    bcoo_multiply_dense,
+    bcoo_multiply_sparse,
+    bcoo_reduce_sum,
+    bcoo_reshape,
+    bcoo_rev,
+    bcoo_slice,
+    bcoo_sort_indices,
+    bcoo_squeeze,
+    bcoo_sum_duplicates,
+    bcoo_todense,
+    bcoo_transpose,
+    bcoo_update_layout,
+    bcsr_extract,
+    bcsr_fromdense,
+    todense,
+)
 
 jacobian = jacrev
 

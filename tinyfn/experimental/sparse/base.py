@@ -87,10 +87,12 @@ class JAXSparse:
         raise NotImplementedError
 
     def _fill(self, leaves: Sequence[Any], shape: Shape, n_batch: int, n_sparse: int) -> None:
-        """Checks and stores a constructor's arguments. A batch axis of size 1 is broadcast, so that it can be mapped."""
+        """Checks and stores a constructor's arguments. Batch axes of size 1 are broadcast, for vmap's sake."""
         name, given = type(self).__name__, ", ".join(f"{k} {x.shape}" for k, x in zip(self._LEAVES, leaves))
         if not all(fnp.issubdtype(x.dtype, fnp.integer) for x in leaves[1:]):
-            raise TypeError(f"{name}: indices must be integers, but are {[str(x.dtype) for x in leaves[1:]]}.")
+            raise TypeError(
+                f"{name}: indices must be integers, but are {[str(x.dtype) for x in leaves[1:]]}."
+            )
         if n_batch < 0 or n_batch + n_sparse > len(shape) or min(shape, default=0) < 0:
             raise ValueError(f"{name}: {given} do not make an array of shape {shape}.")
         batch, dense = shape[:n_batch], shape[n_batch + n_sparse :]
@@ -98,7 +100,9 @@ class JAXSparse:
         self._sparse_shape = shape[n_batch : n_batch + n_sparse]
         for field, x, own in zip(self._LEAVES, leaves, [(self.nse, *dense), *self._index_shapes()]):
             if x.shape[n_batch:] != own or any(n not in (1, m) for n, m in zip(x.shape, batch)):
-                raise ValueError(f"{name}: for the shape {shape}, {field} needs {batch + own}, but got {given}.")
+                raise ValueError(
+                    f"{name}: for the shape {shape}, {field} needs {batch + own}, but got {given}."
+                )
             setattr(self, field, x if x.shape == batch + own else fnp.broadcast_to(x, batch + own))
 
     def _leaves(self) -> tuple[Any, ...]:
@@ -119,10 +123,17 @@ class JAXSparse:
         if not isinstance(result, Entries):
             return result
         is_in_place = result.stored is e.stored and result.coords is e.coords
+        is_in_place &= result.shape == e.shape
         return self._with_data(result.values) if is_in_place else self._of(result)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return self._leaves(), (self._sparse_shape, self.nse, self.n_dense, self.indices_sorted, self.unique_indices)
+        return self._leaves(), (
+            self._sparse_shape,
+            self.nse,
+            self.n_dense,
+            self.indices_sorted,
+            self.unique_indices,
+        )
 
     @classmethod
     def tree_unflatten(cls, aux_data: tuple[Any, ...], children: Sequence[Any]) -> Self:
@@ -256,7 +267,9 @@ class JAXSparse:
         """The sum over `axis`, which is sparse unless it is a scalar."""
         axes = as_axes("sum", range(self.ndim) if axis is None else axis, self.ndim)
         result = self._apply(lambda e: arithmetic.summed(e, axes, dtype))
-        return result.reshape([1 if k in axes else n for k, n in enumerate(self.shape)]) if keepdims else result
+        return (
+            result.reshape([1 if k in axes else n for k, n in enumerate(self.shape)]) if keepdims else result
+        )
 
     @hiding_frames
     def sum_duplicates(self, nse: int | None = None, remove_zeros: bool = True) -> Self:

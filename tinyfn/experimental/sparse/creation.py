@@ -13,7 +13,15 @@ from tinyfn import random
 from tinyfn.core.array import Array
 from tinyfn.experimental.sparse import entries, movement, ordering
 from tinyfn.experimental.sparse.base import as_shape
-from tinyfn.experimental.sparse.entries import Entries, check_layout, counter, listed, pick, true_positions, unravel
+from tinyfn.experimental.sparse.entries import (
+    Entries,
+    check_layout,
+    counter,
+    listed,
+    pick,
+    true_positions,
+    unravel,
+)
 from tinyfn.experimental.sparse.formats import BCOO, BCSR
 from tinyfn.ir.args import Shape
 from tinyfn.transforms.vmap import vmap
@@ -41,7 +49,9 @@ def empty(
     nse: int = 0,
 ) -> Any:
     """A sparse array of zeros, with `nse` entries of padding."""
-    return _in_format("empty", entries.empty(as_shape(shape), dtype, index_dtype, n_batch, n_dense, nse), sparse_format)
+    return _in_format(
+        "empty", entries.empty(as_shape(shape), dtype, index_dtype, n_batch, n_dense, nse), sparse_format
+    )
 
 
 def eye(
@@ -65,7 +75,9 @@ def eye(
         rows = fnp.arange(max(0, -k), min(N, shape[1] - k))
         coords, stored = [rows, rows + k], fnp.ones(rows.shape, bool)
     e = listed(fnp.ones(stored.shape, dtype), coords, stored, shape, index_dtype, is_unique=True)
-    return _in_format("eye", movement.with_layout(replace(e, is_sorted=True), n_batch, n_dense), sparse_format)
+    return _in_format(
+        "eye", movement.with_layout(replace(e, is_sorted=True), n_batch, n_dense), sparse_format
+    )
 
 
 def _draw(key: Array, extents: Shape, nse: int, is_unique: bool, may_shuffle: bool) -> list[Array]:

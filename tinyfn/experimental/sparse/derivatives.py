@@ -23,7 +23,10 @@ class _ByValues:
         numbers = positions(argnums, len(args), f"{caller}: argnums")
         if len(set(numbers)) < len(numbers):
             raise ValueError(f"{caller}: argnums={argnums} names an argument twice.")
-        self._function, self._is_single = with_replaced(fun, args, kwargs, numbers), hasattr(argnums, "__index__")
+        self._function, self._is_single = (
+            with_replaced(fun, args, kwargs, numbers),
+            hasattr(argnums, "__index__"),
+        )
         self._leaves, self._structure = tree_flatten(tuple([args[n] for n in numbers]), is_sparse)
         self.values = [x.data if is_sparse(x) else x for x in self._leaves]
 
@@ -54,7 +57,9 @@ def value_and_grad(
     return differentiated
 
 
-def grad(fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any) -> AnyFunction:
+def grad(
+    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
+) -> AnyFunction:
     """`tinyfn.grad`, where the gradient of a sparse array is sparse and has the same indices."""
     both = value_and_grad(fun, argnums, has_aux, **kwargs)
 
@@ -68,7 +73,11 @@ def grad(fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = Fal
 
 
 def _jacobian(
-    transform: Callable[..., AnyFunction], fun: AnyFunction, argnums: Any, has_aux: bool, options: dict[str, Any]
+    transform: Callable[..., AnyFunction],
+    fun: AnyFunction,
+    argnums: Any,
+    has_aux: bool,
+    options: dict[str, Any],
 ) -> AnyFunction:
     caller = f"sparse.{transform.__name__}"
 
@@ -81,7 +90,9 @@ def _jacobian(
             result, aux = call(values) if has_aux else (call(values), None)
             leaves, structure = tree_flatten(result, is_sparse)
             if any(map(is_sparse, leaves)):
-                raise TypeError(f"{caller}: the function's result must be dense. Return its .data or .todense().")
+                raise TypeError(
+                    f"{caller}: the function's result must be dense. Return its .data or .todense()."
+                )
             structures.append(structure)
             return leaves, aux
 
@@ -92,11 +103,15 @@ def _jacobian(
     return jacobian
 
 
-def jacfwd(fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any) -> AnyFunction:
+def jacfwd(
+    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
+) -> AnyFunction:
     """`tinyfn.jacfwd`. For a sparse argument the Jacobian is sparse, with the result's axes as batch axes."""
     return _jacobian(jacobians.jacfwd, fun, argnums, has_aux, kwargs)
 
 
-def jacrev(fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any) -> AnyFunction:
+def jacrev(
+    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
+) -> AnyFunction:
     """`tinyfn.jacrev`. For a sparse argument the Jacobian is sparse, with the result's axes as batch axes."""
     return _jacobian(jacobians.jacrev, fun, argnums, has_aux, kwargs)

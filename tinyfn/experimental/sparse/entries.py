@@ -76,7 +76,12 @@ class Entries:
 
 
 def listed(
-    values: Array, coords: Sequence[Array], stored: Array, shape: Shape, index_dtype: Any, is_unique: bool = False
+    values: Array,
+    coords: Sequence[Array],
+    stored: Array,
+    shape: Shape,
+    index_dtype: Any,
+    is_unique: bool = False,
 ) -> Entries:
     """Entries from parts in which padding may have any value and any coordinates."""
     extents = shape[stored.ndim - 1 :]
@@ -196,7 +201,9 @@ def from_dense(x: Array, nse: int | None, n_batch: int, n_dense: int, index_dtyp
     return replace(e, is_unique=True, is_sorted=True)
 
 
-def empty(shape: Shape, dtype: Any, index_dtype: Any, n_batch: int = 0, n_dense: int = 0, nse: int = 0) -> Entries:
+def empty(
+    shape: Shape, dtype: Any, index_dtype: Any, n_batch: int = 0, n_dense: int = 0, nse: int = 0
+) -> Entries:
     """An array of zeros: `nse` entries of padding."""
     check_layout("empty", shape, n_batch, n_dense)
     rows, end = (*shape[:n_batch], nse), len(shape) - n_dense

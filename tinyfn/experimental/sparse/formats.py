@@ -38,9 +38,13 @@ class SparseEfficiencyWarning(UserWarning):
 
 def _check_scipy(mat: Any, method: str, n_batch: int, n_dense: int) -> None:
     if not hasattr(mat, method):
-        raise TypeError(f"from_scipy_sparse needs a sparse matrix, but got {type(mat).__name__}. Use fromdense.")
+        raise TypeError(
+            f"from_scipy_sparse needs a sparse matrix, but got {type(mat).__name__}. Use fromdense."
+        )
     if n_batch or n_dense:
-        raise NotImplementedError("from_scipy_sparse does not take n_batch or n_dense. Use BCOO.update_layout.")
+        raise NotImplementedError(
+            "from_scipy_sparse does not take n_batch or n_dense. Use BCOO.update_layout."
+        )
 
 
 @register_pytree_node_class
@@ -55,10 +59,17 @@ class BCOO(JAXSparse):
 
     @hiding_frames
     def __init__(
-        self, args: Sequence[Any], *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False
+        self,
+        args: Sequence[Any],
+        *,
+        shape: Sequence[int],
+        indices_sorted: bool = False,
+        unique_indices: bool = False,
     ) -> None:
         data, indices = map(fnp.asarray, args)
-        self._fill((data, indices), as_shape(shape), indices.ndim - 2, indices.shape[-1] if indices.ndim else 0)
+        self._fill(
+            (data, indices), as_shape(shape), indices.ndim - 2, indices.shape[-1] if indices.ndim else 0
+        )
         self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
 
     def _index_shapes(self) -> list[Shape]:
@@ -79,19 +90,29 @@ class BCOO(JAXSparse):
             # Without an index, padding cannot be told from a duplicate.
             e = ordering.compact(e)
             indices = fnp.zeros((*e.stored.shape, 0), dtype)
-        return BCOO((e.values, indices), shape=e.shape, indices_sorted=e.is_sorted, unique_indices=e.is_unique)
+        return BCOO(
+            (e.values, indices), shape=e.shape, indices_sorted=e.is_sorted, unique_indices=e.is_unique
+        )
 
     @classmethod
     @hiding_frames
     def fromdense(
-        cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32, n_dense: int = 0, n_batch: int = 0
+        cls,
+        mat: Any,
+        *,
+        nse: int | None = None,
+        index_dtype: Any = np.int32,
+        n_dense: int = 0,
+        n_batch: int = 0,
     ) -> BCOO:
         """The nonzero elements of `mat`. `jit` and `vmap` need `nse`: any elements beyond that many are lost."""
         return cls._of(from_dense(fnp.asarray(mat), nse, n_batch, n_dense, index_dtype))
 
     @classmethod
     @hiding_frames
-    def from_scipy_sparse(cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0) -> BCOO:
+    def from_scipy_sparse(
+        cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0
+    ) -> BCOO:
         """The entries of anything that has SciPy's `tocoo` method."""
         _check_scipy(mat, "tocoo", n_batch, n_dense)
         coo = mat.tocoo()
@@ -112,8 +133,12 @@ class BCOO(JAXSparse):
         n_dense = self.n_dense if n_dense is None else n_dense
         check_layout("update_layout", self.shape, n_batch, n_dense)
         if on_inefficient not in ("error", "warn", None):
-            raise ValueError(f"update_layout: on_inefficient is 'error', 'warn' or None, not {on_inefficient!r}.")
-        added = self.shape[self.n_batch : n_batch] + self.shape[self.ndim - n_dense : self.ndim - self.n_dense]
+            raise ValueError(
+                f"update_layout: on_inefficient is 'error', 'warn' or None, not {on_inefficient!r}."
+            )
+        added = (
+            self.shape[self.n_batch : n_batch] + self.shape[self.ndim - n_dense : self.ndim - self.n_dense]
+        )
         if on_inefficient and math.prod(added) > 1:
             message = (
                 f"update_layout: with n_batch={n_batch} and n_dense={n_dense}, {self} takes up to "
@@ -138,7 +163,12 @@ class BCSR(JAXSparse):
 
     @hiding_frames
     def __init__(
-        self, args: Sequence[Any], *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False
+        self,
+        args: Sequence[Any],
+        *,
+        shape: Sequence[int],
+        indices_sorted: bool = False,
+        unique_indices: bool = False,
     ) -> None:
         data, indices, indptr = map(fnp.asarray, args)
         self._fill((data, indices, indptr), as_shape(shape), indices.ndim - 1, 2)
@@ -171,7 +201,9 @@ class BCSR(JAXSparse):
     def from_bcoo(cls, arr: BCOO) -> BCSR:
         """The same entries, ordered by row."""
         if arr.n_sparse != 2:
-            raise NotImplementedError(f"BCSR has two sparse axes, but {arr} has {arr.n_sparse}. Keep it as BCOO.")
+            raise NotImplementedError(
+                f"BCSR has two sparse axes, but {arr} has {arr.n_sparse}. Keep it as BCOO."
+            )
         return cls._of(arr._entries())
 
     @hiding_frames
@@ -182,14 +214,24 @@ class BCSR(JAXSparse):
     @classmethod
     @hiding_frames
     def fromdense(
-        cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32, n_dense: int = 0, n_batch: int = 0
+        cls,
+        mat: Any,
+        *,
+        nse: int | None = None,
+        index_dtype: Any = np.int32,
+        n_dense: int = 0,
+        n_batch: int = 0,
     ) -> BCSR:
         """The nonzero elements of `mat`. `jit` and `vmap` need `nse`: any elements beyond that many are lost."""
-        return cls.from_bcoo(BCOO.fromdense(mat, nse=nse, index_dtype=index_dtype, n_dense=n_dense, n_batch=n_batch))
+        return cls.from_bcoo(
+            BCOO.fromdense(mat, nse=nse, index_dtype=index_dtype, n_dense=n_dense, n_batch=n_batch)
+        )
 
     @classmethod
     @hiding_frames
-    def from_scipy_sparse(cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0) -> BCSR:
+    def from_scipy_sparse(
+        cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0
+    ) -> BCSR:
         """The entries of any matrix that has SciPy's `tocsr` method."""
         _check_scipy(mat, "tocsr", n_batch, n_dense)
         csr = mat.tocsr()

@@ -88,7 +88,11 @@ def bcoo_transpose(mat: JAXSparse, *, permutation: Sequence[int]) -> Any:
 
 
 def bcoo_reshape(
-    mat: JAXSparse, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None, sharding: None = None
+    mat: JAXSparse,
+    *,
+    new_sizes: Sequence[int],
+    dimensions: Sequence[int] | None = None,
+    sharding: None = None,
 ) -> Any:
     """`mat.reshape(new_sizes)`, after a transpose by `dimensions`."""
     mat = _sparse("bcoo_reshape", mat, sharding)
@@ -121,16 +125,24 @@ def bcoo_concatenate(operands: Sequence[JAXSparse], *, dimension: int) -> Any:
         raise ValueError("bcoo_concatenate needs at least one array.")
     axis = normalize_axis(dimension, parts[0].ndim, "bcoo_concatenate")
     if len({(e.ndim, e.shape[:axis], e.shape[axis + 1 :]) for e in parts}) > 1:
-        raise TypeError(f"bcoo_concatenate: the shapes {[e.shape for e in parts]} may differ only at axis {axis}.")
+        raise TypeError(
+            f"bcoo_concatenate: the shapes {[e.shape for e in parts]} may differ only at axis {axis}."
+        )
     return operands[0]._of(movement.concatenate(products.promoted("bcoo_concatenate", *parts), axis))
 
 
 def bcoo_slice(
-    mat: JAXSparse, *, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] | None = None
+    mat: JAXSparse,
+    *,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
 ) -> Any:
     """The part of `mat` from `start_indices` up to `limit_indices`."""
     shape = _sparse("bcoo_slice", mat).shape
-    bounds = [as_shape(x) for x in (start_indices, limit_indices, [1] * len(shape) if strides is None else strides)]
+    bounds = [
+        as_shape(x) for x in (start_indices, limit_indices, [1] * len(shape) if strides is None else strides)
+    ]
     fits = all(0 <= start <= limit <= n and step > 0 for start, limit, step, n in zip(*bounds, shape))
     if not fits or any(len(x) != len(shape) for x in bounds):
         raise TypeError(f"bcoo_slice: the starts, limits and strides {bounds} do not fit {mat}.")
@@ -141,7 +153,9 @@ def bcoo_dynamic_slice(mat: JAXSparse, start_indices: Sequence[Any], slice_sizes
     """A part of `mat` with the shape `slice_sizes`. A start may be traced, and is moved so that the part fits."""
     e, sizes = _sparse("bcoo_dynamic_slice", mat)._entries(), as_shape(slice_sizes)
     if not len(start_indices) == len(sizes) == e.ndim or not all(0 <= k <= n for k, n in zip(sizes, e.shape)):
-        raise TypeError(f"bcoo_dynamic_slice: {len(start_indices)} starts and the sizes {sizes} do not fit {mat}.")
+        raise TypeError(
+            f"bcoo_dynamic_slice: {len(start_indices)} starts and the sizes {sizes} do not fit {mat}."
+        )
     for axis, (start, size, extent) in enumerate(zip(start_indices, sizes, e.shape)):
         e = indexing.window(e, axis, indexing.clipped(start, extent, extent - size), size)
     return mat._of(e)
@@ -164,7 +178,10 @@ def bcoo_multiply_dense(sp_mat: JAXSparse, v: Any) -> Array:
     e, v = _sparse("bcoo_multiply_dense", sp_mat)._entries(), v if np.isscalar(v) else fnp.asarray(v)
     if fnp.broadcast_shapes(e.shape, fnp.shape(v)) != e.shape:
         raise ValueError(f"bcoo_multiply_dense: the shape {v.shape} does not broadcast to {sp_mat}. Use `*`.")
-    values = masked(e.values, ordering.first_occurrences(e)) if e.dtype == bool else e.values
+    values = e.values
+    if e.dtype == bool:
+        # Booleans at one place are combined with `or`, so they must count once.
+        values = masked(values, ordering.first_occurrences(ordering.without_zeros(e)))
     return values * elements_at(e, fnp.asarray(v, fnp.result_type(values, v)))
 
 

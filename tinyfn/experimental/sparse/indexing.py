@@ -28,7 +28,9 @@ def _take(e: Entries, axis: int, index: Array) -> Entries:
     """The elements at `index` along a batch axis or a dense axis."""
     shape = (*e.shape[:axis], *index.shape, *e.shape[axis + 1 :])
     if axis >= e.n_batch:
-        return e.moved(e.values[(slice(None),) * movement.value_axis(e, axis) + (index,)], e.coords, e.stored, shape)
+        return e.moved(
+            e.values[(slice(None),) * movement.value_axis(e, axis) + (index,)], e.coords, e.stored, shape
+        )
     values, stored, *coords = [x[(slice(None),) * axis + (index,)] for x in (e.values, e.stored, *e.coords)]
     return e.moved(values, coords, stored, shape)
 
@@ -51,7 +53,7 @@ def _look_up(e: Entries, indices: dict[int, Array], place: int) -> Entries:
 
 def _in_range(index: Any, extent: int) -> Array:
     """As for dense arrays, an array of indices is clipped."""
-    if isinstance(index, int) and not -extent <= index < extent or (not extent and fnp.size(index)):
+    if (isinstance(index, int) and not -extent <= index < extent) or (not extent and fnp.size(index)):
         raise IndexError(f"the index {index} is out of range for a sparse array's axis of size {extent}.")
     return clipped(index, extent, extent - 1)
 
@@ -94,7 +96,9 @@ def _expanded(parts: list[Any], shape: tuple[int, ...]) -> list[Any]:
         if _is_mask(part):
             axis = sum(x is not None for x in result)
             if part.shape != shape[axis : axis + part.ndim]:
-                raise IndexError(f"a mask of shape {part.shape} does not fit the shape {shape} at axis {axis}.")
+                raise IndexError(
+                    f"a mask of shape {part.shape} does not fit the shape {shape} at axis {axis}."
+                )
             result += fnp.nonzero(part)
         else:
             result += [slice(None)] * (len(shape) - used) if part is Ellipsis else [part]

@@ -40,7 +40,9 @@ def with_layout(e: Entries, n_batch: int, n_dense: int) -> Entries:
     """`e` with just that many batch and dense axes. Each that is added multiplies the storage by its extent."""
     e = loosened(e, n_batch, n_dense)
     while (k := e.n_batch) < n_batch:
-        values, stored, first, *coords = [_repeated(x, k, e.shape[k]) for x in (e.values, e.stored, *e.coords)]
+        values, stored, first, *coords = [
+            _repeated(x, k, e.shape[k]) for x in (e.values, e.stored, *e.coords)
+        ]
         e = e.moved(values, coords, stored & (first == positions(stored.shape, k)), e.shape)
     while e.n_dense < n_dense:
         extent = e.sparse_shape[-1]
@@ -67,7 +69,10 @@ def transpose(e: Entries, axes: Sequence[int]) -> Entries:
 def _common_prefix(old: Shape, new: Shape, most: int) -> tuple[int, int]:
     """The most leading axes of `old`, up to `most`, that are a reshape of leading axes of `new`; and how many."""
     splits = [
-        (k, m) for k in range(most + 1) for m in range(len(new) + 1) if math.prod(old[:k]) == math.prod(new[:m])
+        (k, m)
+        for k in range(most + 1)
+        for m in range(len(new) + 1)
+        if math.prod(old[:k]) == math.prod(new[:m])
     ]
     return max(splits, key=lambda split: (split[0], -abs(split[0] - split[1])))
 
@@ -150,7 +155,8 @@ def reduce_sum(e: Entries, axes: Sequence[int], is_unique: bool = False) -> Entr
     coords = [c for axis, c in enumerate(e.coords, e.n_batch) if axis not in axes]
     kept = [axis for axis in range(e.n_batch) if axis not in axes]
     values, stored, *coords = [
-        _fuse(fnp.moveaxis(x, kept, range(len(kept))), len(kept), e.n_batch) for x in (values, e.stored, *coords)
+        _fuse(fnp.moveaxis(x, kept, range(len(kept))), len(kept), e.n_batch)
+        for x in (values, e.stored, *coords)
     ]
     return e.moved(values, coords, stored, shape, is_unique)
 
@@ -178,7 +184,9 @@ def concatenate(operands: Sequence[Entries], axis: int) -> Entries:
     shape = (*first.shape[:axis], extent, *first.shape[axis + 1 :])
     if axis < first.n_batch:
         nse = max(e.nse for e in operands)
-        return chained([taken(e, positions((*e.stored.shape[:-1], nse))) for e in operands], axis, shape, True)
+        return chained(
+            [taken(e, positions((*e.stored.shape[:-1], nse))) for e in operands], axis, shape, True
+        )
     shifted, offset = [], 0
     for e in operands:
         coords = list(e.coords)

@@ -12,7 +12,15 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.trace import known
-from tinyfn.experimental.sparse.entries import Entries, in_batch, pick, positions, scatter, taken, true_positions
+from tinyfn.experimental.sparse.entries import (
+    Entries,
+    in_batch,
+    pick,
+    positions,
+    scatter,
+    taken,
+    true_positions,
+)
 
 
 def sort_order(keys: Sequence[Array], stored: Array) -> tuple[Array, Array]:
@@ -96,5 +104,7 @@ def _pair_count(partners: Array, bound: int) -> int:
 
 def owners(ends: Array, size: int) -> Array:
     """For each of `size` slots, the number of the run that it lies in, given where the consecutive runs end."""
-    marks = scatter(fnp.ones(ends.shape, fnp.int32), in_batch(ends, like=ends), (*ends.shape[:-1], size), ends.ndim)
+    marks = scatter(
+        fnp.ones(ends.shape, fnp.int32), in_batch(ends, like=ends), (*ends.shape[:-1], size), ends.ndim
+    )
     return fnp.cumsum(marks, -1)

@@ -45,7 +45,9 @@ def _ordered(x: Any, labels: Labels, wanted: Labels) -> Any:
 def _dense_product(a: Array, a_labels: Labels, b: Array, b_labels: Labels, out: Labels) -> Array:
     shared = [x for x in a_labels if x in b_labels]
     summed, batch = [x for x in shared if x not in out], [x for x in shared if x in out]
-    numbers: Any = [[[each.index(x) for x in group] for each in (a_labels, b_labels)] for group in (summed, batch)]
+    numbers: Any = [
+        [[each.index(x) for x in group] for each in (a_labels, b_labels)] for group in (summed, batch)
+    ]
     found = batch + [x for x in (*a_labels, *b_labels) if x not in shared]
     return _ordered(lax.dot_general(a, b, numbers), found, out)
 
@@ -104,7 +106,9 @@ def _converted(x: Operand, dtype: Any) -> Operand:
     return astype(x, dtype) if isinstance(x, Entries) else x.astype(dtype)
 
 
-def contract_as(dtype: Any, a: Operand, a_labels: Labels, b: Operand, b_labels: Labels, out: Labels) -> Operand:
+def contract_as(
+    dtype: Any, a: Operand, a_labels: Labels, b: Operand, b_labels: Labels, out: Labels
+) -> Operand:
     """`contract` with a result of `dtype`. It is computed in that dtype, or in the factors' if that is wider."""
     wide = fnp.result_type(a.dtype, b.dtype, dtype)
     return _converted(contract(_converted(a, wide), a_labels, _converted(b, wide), b_labels, out), dtype)
@@ -122,7 +126,11 @@ def labels_of(caller: str, a: Shape, b: Shape, dimension_numbers: Any) -> tuple[
         )
     partner = dict(zip(b_axes, a_axes))
     b_labels = [partner.get(k, len(a) + k) for k in range(len(b))]
-    return list(range(len(a))), b_labels, [*a_batch, *[k for k in (*range(len(a)), *b_labels) if k not in a_axes]]
+    return (
+        list(range(len(a))),
+        b_labels,
+        [*a_batch, *[k for k in (*range(len(a)), *b_labels) if k not in a_axes]],
+    )
 
 
 def _without_broadcast_axes(x: Any, labels: Labels, extents: dict[Any, int]) -> tuple[Any, Labels]:
