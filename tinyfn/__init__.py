@@ -5,7 +5,7 @@ from typing import Any
 
 from tinyfn import core, lax, nn, numpy, random, tree, tree_util
 from tinyfn.checkpoints import load, save
-from tinyfn.core.array import Array, ShapeDtypeStruct
+from tinyfn.core.array import Array, ShapeDtypeStruct, Shard
 from tinyfn.core.assembly import (
     make_array_from_callback,
     make_array_from_process_local_data,
@@ -33,6 +33,7 @@ from tinyfn.core.devices import (
     local_devices,
     process_count,
     process_index,
+    process_indices,
 )
 from tinyfn.core.devices.mesh import make_mesh, set_mesh
 from tinyfn.core.devices.shardings import NamedSharding
@@ -58,6 +59,7 @@ from tinyfn.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 remat = checkpoint
+host_id, host_ids, host_count = process_index, process_indices, process_count
 
 # Imported when they are first used. Those that most programs use are not among them, to keep first calls short.
 _SUBMODULES = [
@@ -66,6 +68,23 @@ _SUBMODULES = [
     "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "stages",
     "test_util", "typing",
 ]  # fmt: skip
+# Functions that are imported when they are first used, by the module that has them.
+_LATE = {
+    "core.config_blocks": [
+        "allow_f16_reductions", "array_garbage_collection_guard", "auto_pcast", "check_tracer_leaks",
+        "checking_leaks", "debug_infs", "debug_key_reuse", "default_matmul_precision", "default_prng_impl",
+        "enable_checks", "enable_custom_prng", "legacy_prng_key", "make_user_context", "no_execution",
+        "no_tracing", "remove_size_one_mesh_axis_from_type", "softmax_custom_jvp", "thread_guard",
+        "threefry_partitionable", "transfer_guard", "transfer_guard_device_to_device",
+        "transfer_guard_device_to_host", "transfer_guard_host_to_device",
+    ],
+    "core.residency": ["copy_to_host_async", "live_arrays"],
+    "tools.environment": ["print_environment_info"],
+    "tools.viewer": ["viz"],
+    "transforms.two_passes": ["fwd_and_bwd"],
+    "transforms.shard.smap": ["smap"],
+}  # fmt: skip
+_HOMES = {name: f"tinyfn.{module}" for module, names in _LATE.items() for name in names}
 
 __all__ = [
     "Array", "Device", "ShapeDtypeStruct", "float0", "typeof", "config", "disable_jit", "enable_x64",
@@ -77,17 +96,17 @@ __all__ = [
     "default_device", "process_count", "process_index", "pmap", "shard_map", "make_mesh", "set_mesh", "reshard",
     "NamedSharding", "P", "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "save", "load",
-    "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr", "viz",
-    "numpy_dtype_promotion", "numpy_rank_promotion",
+    "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr",
+    "numpy_dtype_promotion", "numpy_rank_promotion", "Shard", "process_indices", "host_id", "host_ids", "host_count",
     "core", "lax", "nn", "numpy", "random", "tree", "tree_util",
 ]  # fmt: skip
-__all__ += _SUBMODULES
+__all__ += [*_SUBMODULES, *_HOMES]
 _publish(globals())
 
 
 def __getattr__(name: str) -> Any:
-    if name == "viz":
-        return importlib.import_module("tinyfn.tools.viewer").viz
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     if name not in _SUBMODULES:
         raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
     return importlib.import_module(f"tinyfn.{name}")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import venv
 
 import jax
 import pytest
@@ -55,7 +56,7 @@ def test_jaxs_environment_variable_enables_x64(folder):
 
 @pytest.mark.parametrize(
     "arguments, message",
-    [([], "usage"), (["-m"], "usage"), (["-c", "1"], "usage"), (["absent.py"], "no file 'absent.py'")],
+    [([], "usage"), (["-m"], "usage"), (["-c"], "usage"), (["absent.py"], "no file 'absent.py'")],
 )
 def test_a_wrong_command_line_fails_without_a_traceback(arguments, message):
     done = launch(*arguments)
@@ -115,3 +116,62 @@ def test_compilations_are_logged_where_jaxs_are():
         with jax.log_compiles():
             jax.jit(jax.numpy.sin)(1.0)
     """)[:1] == ["Finished"]
+
+
+def test_code_runs_as_main_with_its_arguments(folder):
+    done = launch("-c", PROGRAM, "x", cwd=folder)
+    assert done.stdout.split() == ["__main__", "tinyfn", "x", "20.0", "float32"], done.stderr
+
+
+def test_variables_count_when_the_script_itself_sets_them():
+    source = """if True:
+        import os
+        os.environ.update(JAX_ENABLE_X64="1", JAX_NUMPY_RANK_PROMOTION="raise", JAX_PLATFORMS="cuda,cpu")
+        import jax
+        jax.config.update("jax_platform_name", "cpu")
+        os.environ["XLA_FLAGS"] = "--xla_dump_to=x --xla_force_host_platform_device_count=3"
+        print(jax.numpy.ones(1).dtype, jax.config.jax_numpy_rank_promotion, jax.config.jax_platforms)
+        print(jax.device_count())
+    """
+    done = launch("-c", source, TINYFN_NUM_CPU_DEVICES="", JAX_NUM_CPU_DEVICES="", TINYFN_PLATFORMS="")
+    assert done.stdout.split() == ["float64", "raise", "cuda,cpu", "3"], done.stderr
+
+
+def test_a_variable_that_would_change_results_is_refused_by_name():
+    done = launch("-c", "import jax", JAX_THREEFRY_PARTITIONABLE="false")
+    assert "NotImplementedError: JAX_THREEFRY_PARTITIONABLE" in done.stderr
+
+
+PARENT = """
+import multiprocessing, subprocess, sys
+
+def library():
+    import jax
+    return jax.Array.__module__.partition(".")[0]
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(library), flush=True)
+    subprocess.run([sys.executable, "-c", "import sys; print('tinyfn' in sys.modules, sys.customized)"])
+    subprocess.run([sys.executable, "-c", "import jax.numpy as jnp; print(jnp.__name__)"])
+"""
+
+
+def test_children_get_tinyfn_only_when_they_import_jax_and_keep_their_sitecustomize(tmp_path):
+    (tmp_path / "parent.py").write_text(PARENT)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = 'yes'")
+    done = launch(tmp_path / "parent.py", PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    assert done.stdout.split() == ["tinyfn", "False", "yes", "tinyfn.numpy"], done.stderr
+    assert not done.stderr
+
+
+def test_a_child_python_without_tinyfn_keeps_its_own_jax(tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    (tmp_path / "jax.py").write_text("print('its own')")
+    source = f"""if True:
+        import os, subprocess
+        os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].split(os.pathsep)[0]
+        subprocess.run([{str(tmp_path / "other/bin/python")!r}, "-c", "import jax"], cwd={str(tmp_path)!r})
+    """
+    done = launch("-c", source)
+    assert (done.stdout, done.stderr) == ("its own\n", "")

@@ -24,12 +24,24 @@ _OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+)?")  # An entry, or one that is
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+class Chosen:
+    """What the program's settings ask for. They come before the environment's variables."""
+
+    folder: str | None = None
+    most_bytes = -1
+    is_on = True
+
+
 def _folder() -> Path:
+    if Chosen.folder and "://" not in Chosen.folder:  # Code is never loaded from a remote store.
+        return Path(os.path.expanduser(Chosen.folder))
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tinyfn"
     return Path(os.path.expanduser(os.environ.get("TINYFN_CACHE_DIR") or default))
 
 
 def _most_bytes() -> int:
+    if not Chosen.is_on or Chosen.most_bytes >= 0:
+        return Chosen.most_bytes if Chosen.is_on else 0
     setting = os.environ.get("TINYFN_CACHE_MEGABYTES") or str(_DEFAULT_MEGABYTES)
     if not setting.strip().isdecimal():
         raise ValueError(f"TINYFN_CACHE_MEGABYTES must be a whole number, but is {setting!r}.")

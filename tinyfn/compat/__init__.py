@@ -5,35 +5,44 @@ Nothing changes until a program is started with `python -m tinyfn.compat`, or ca
 
 from __future__ import annotations
 
-import importlib
 import logging
-import os
 import sys
+from types import ModuleType
 
-import tinyfn
+from tinyfn.compat import variables
 from tinyfn.compat.modules import Finder
 from tinyfn.compat.runtime import as_runtime_error
 from tinyfn.core.compile.log import logger
+from tinyfn.core.devices import process
 from tinyfn.transforms import callbacks
 
 __all__ = ["install"]
 
 
-def install() -> None:
-    """From now on, in this process, `import jax` gives tinyfn. Call it before anything imports JAX."""
-    if (loaded := sys.modules.get("jax")) is not None:
-        if getattr(loaded, "Array", None) is tinyfn.Array:
-            return
+class _Finder(Finder):
+    def exec_module(self, module: ModuleType) -> None:
+        if (
+            module.__name__ == "jax"
+        ):  # Not before, as a script may set variables in the lines above its import.
+            variables.read_settings()
+        super().exec_module(module)
+
+
+def install(*, children: bool = True) -> None:
+    """From now on, `import jax` gives tinyfn. Call it before anything imports JAX.
+
+    With `children`, it does so too in the Python processes that this one starts.
+    """
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    if sys.modules.get("jax") is not None:
         raise RuntimeError(
             "compat.install: JAX is already imported, and the two cannot be mixed. Call install() "
             "before the first import of JAX, or start the program with `python -m tinyfn.compat`."
         )
-    for setting in ("enable_x64", "disable_jit"):
-        if value := os.environ.get(f"JAX_{setting.upper()}"):
-            tinyfn.config.update(setting, value.lower() in ("1", "true", "t", "yes", "y", "on"))
-    if value := os.environ.get("JAX_TRACEBACK_FILTERING"):
-        tinyfn.config.update("traceback_filtering", value.lower())
+    if children:
+        variables.extend_to_children()
+    process.cpu_devices_otherwise = variables.cpu_devices
     logger.parent = logging.getLogger("jax")  # Where programs written for JAX listen.
     callbacks.translators.append(as_runtime_error)
-    sys.meta_path.insert(0, Finder())
-    importlib.import_module("jax")
+    sys.meta_path.insert(0, _Finder())

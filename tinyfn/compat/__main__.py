@@ -6,14 +6,16 @@ import os
 import runpy
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from tinyfn.compat import install
 
 _USAGE = """\
 usage: python -m tinyfn.compat script.py [argument ...]
        python -m tinyfn.compat -m module [argument ...]
+       python -m tinyfn.compat -c code [argument ...]
 
-Runs the script or the module with `import jax` giving tinyfn."""
+Runs the script, the module or the code with `import jax` giving tinyfn."""
 
 
 def _main(arguments: Sequence[str]) -> None:
@@ -24,6 +26,13 @@ def _main(arguments: Sequence[str]) -> None:
             install()
             sys.argv[:] = [module, *rest]
             runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case ["-c", code, *rest]:
+            install()
+            sys.argv[:] = ["-c", *rest]
+            if not sys.flags.safe_path:
+                sys.path[0] = ""
+            main = sys.modules["__main__"] = ModuleType("__main__")
+            exec(compile(code, "<string>", "exec", dont_inherit=True), vars(main))
         case [script, *rest] if not script.startswith("-"):
             if not os.path.exists(script):
                 sys.exit(f"tinyfn.compat: there is no file {script!r}. To run a module, put -m before it.")

@@ -59,6 +59,11 @@ def exact_dtype(dtype: Any) -> DType:
     if isinstance(dtype, DType):
         return dtype
     found = _FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))
+    if found is None and np.dtype(dtype).type.__module__ == "ml_dtypes":
+        nearest = (
+            "float8_e4m3fn, float8_e5m2 or bfloat16" if "float" in np.dtype(dtype).name else "int8 or uint8"
+        )
+        raise TypeError(f"dtype {np.dtype(dtype)} is not supported. Use {nearest}.")
     if found is None:
         raise TypeError(f"dtype {np.dtype(dtype)} is not supported: arrays hold booleans and numbers.")
     return found

@@ -6,14 +6,14 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tinyfn.backends.cpu import host
 from tinyfn.backends.cpu.processor import cpu
 from tinyfn.backends.interface import Processor
-from tinyfn.core.config import settings
+from tinyfn.core.config import on_update, settings
 from tinyfn.core.tracebacks import warn
 
 if TYPE_CHECKING:
@@ -38,8 +38,50 @@ class Device:
     def platform(self) -> str:
         return "cpu" if self.backend == "cpu" else "gpu"
 
+    @property
+    def host_id(self) -> int:
+        """Another name for `process_index`."""
+        return self.process_index
+
+    task_id = host_id
+
+    def default_memory(self) -> Memory:
+        """The memory that holds its arrays."""
+        return Memory(self)
+
+    def addressable_memories(self) -> list[Memory]:
+        return [self.default_memory()]
+
+    def memory(self, kind: str) -> Memory:
+        if kind != Memory.kind:
+            raise ValueError(f"{self} has no memory of kind {kind!r}. Its only kind is {Memory.kind!r}.")
+        return self.default_memory()
+
+    def memory_stats(self) -> None:
+        """None, which says that no statistics are kept. `live_arrays` lists what holds memory."""
+        return None
+
     def __repr__(self) -> str:
         return f"{self.backend.capitalize()}Device(id={self.id})"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A device's own memory."""
+
+    device: Device
+    kind = "device"
+
+    @property
+    def platform(self) -> str:
+        return self.device.platform
+
+    @property
+    def process_index(self) -> int:
+        return self.device.process_index
+
+    def addressable_by_devices(self) -> list[Device]:
+        return [self.device]
 
 
 class _Process:
@@ -49,6 +91,8 @@ class _Process:
     has_gpus = False  # Whether it has opened any GPU.
     threads = host.THREADS
     gpu_share = slice(None)  # Which of the machine's GPUs are its own.
+    # Asked for the number of CPU devices if neither the setting nor tinyfn's variable gives it.
+    cpu_devices_otherwise: Callable[[], int | None] | None = None
 
 
 process = _Process()
@@ -77,11 +121,28 @@ def _named(backend: str, where: str) -> str:
     return name
 
 
+def _backends_in(platforms: str) -> list[str]:
+    """The backends in a list such as "cuda,cpu", in which "gpu" stands for every GPU's."""
+    names = platforms.lower().replace(",", " ").split()
+    return [x for name in names for x in (_SIGNS if name == "gpu" else [_ALIASES.get(name, name)])]
+
+
+def _first_of(platforms: str, where: str) -> str:
+    """The first of these backends that the machine has. Failing that the first of all, which will say what it lacks."""
+    backends = _backends_in(platforms) or [platforms]
+    present = [x for x in backends if x == "cpu" or os.path.exists(_SIGNS.get(x, ""))]
+    return _named((present or backends)[0], where)
+
+
 @functools.cache
 def _default_backend() -> str:
     """A GPU that is present but cannot be used is reported, and never passed over in silence."""
-    if chosen := os.environ.get("TINYFN_PLATFORMS", "").split(",")[0].strip().lower():
-        return _named(chosen, "TINYFN_PLATFORMS")
+    if chosen := settings.platform_name or settings.platforms:
+        return _first_of(
+            chosen, "the setting " + ("platform_name" if settings.platform_name else "platforms")
+        )
+    if chosen := os.environ.get("TINYFN_PLATFORMS", "").strip():
+        return _first_of(chosen, "TINYFN_PLATFORMS")
     for backend in (name for name, sign in _SIGNS.items() if os.path.exists(sign)):
         try:
             _gpus(backend)
@@ -91,10 +152,38 @@ def _default_backend() -> str:
     return "cpu"
 
 
+def _cpu_count() -> int:
+    if settings.num_cpu_devices > 0:
+        return settings.num_cpu_devices
+    otherwise = process.cpu_devices_otherwise
+    return host.whole_number("TINYFN_NUM_CPU_DEVICES") or (otherwise and otherwise()) or 1
+
+
+def _check_cpu_count(count: int) -> None:
+    if count < 1 and count != -1:
+        raise ValueError(f"num_cpu_devices must be at least 1, or -1 for the default, but is {count}.")
+    if "cpu" in _found and count not in (-1, present := local_device_count("cpu")):
+        raise RuntimeError(
+            f"num_cpu_devices cannot become {count}, as {present} are in use. Set it before anything that "
+            "lists or uses devices."
+        )
+
+
+def _check_platforms(platforms: str | None) -> None:
+    is_chosen = _default_backend.cache_info().currsize
+    if is_chosen and platforms and _default_backend() not in _backends_in(platforms):
+        warn(
+            f"the platform stays {_default_backend()}, and does not become {platforms!r}. Set it before anything "
+            "that lists or uses devices."
+        )
+
+
+on_update.update(num_cpu_devices=_check_cpu_count, platforms=_check_platforms, platform_name=_check_platforms)
+
+
 def _listed(backend: str) -> list[Device]:
     if backend not in _found:
-        count = host.whole_number("TINYFN_NUM_CPU_DEVICES") or 1
-        kinds = ["cpu"] * count if backend == "cpu" else [gpu.name for gpu in _gpus(backend)]
+        kinds = ["cpu"] * _cpu_count() if backend == "cpu" else [gpu.name for gpu in _gpus(backend)]
         by_process = process.job.everyones(kinds) if process.job else [kinds]
         if process.job:
             process.job.check_device_count(max(map(len, by_process)))
@@ -184,6 +273,11 @@ def process_index(backend: Any = None) -> int:
 
 def process_count(backend: Any = None) -> int:
     return process.job.count if process.job else 1
+
+
+def process_indices(backend: Any = None) -> list[int]:
+    """The number of every process in the job."""
+    return list(range(process_count()))
 
 
 _own_index = process_index  # For `local_devices`, whose parameter hides that name.
