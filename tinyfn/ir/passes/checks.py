@@ -32,7 +32,7 @@ _LOOKUPS = {"read", "get", "gather", "take", "take_along_axis"}
 # These take the user's indices, and so do the functions whose names begin with one of the prefixes.
 _INDEXING = _LOOKUPS | _AT_UPDATES | {"put", "put_along_axis"}
 _INDEXING_PREFIXES = ("dynamic_", "scatter")
-_DIVIDING = {"floor_divide", "remainder", "mod", "fmod", "divmod", "div", "rem"}
+_DIVIDING = {"divide", "true_divide", "floor_divide", "remainder", "mod", "fmod", "divmod", "div", "rem"}
 
 
 def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) -> NoReturn:
@@ -44,12 +44,12 @@ def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) ->
     raise _ERRORS[fault](f"{fault} in {name} at {origin}{where}.")
 
 
-def _any(flags: UOp) -> UOp:
+def anywhere(flags: UOp) -> UOp:
     return build.reduce(flags, Op.OR, range(flags.ndim))
 
 
-def _has_nan(x: UOp) -> UOp | None:
-    return _any(x.ne(x)) if x.dtype.is_inexact and x.size else None
+def has_nan(x: UOp) -> UOp | None:
+    return anywhere(x.ne(x)) if x.dtype.is_inexact and x.size else None
 
 
 def _is_users_nan(constant: UOp) -> bool:
@@ -63,12 +63,15 @@ def _either(flags: Sequence[UOp | None]) -> UOp | None:
     return functools.reduce(UOp.__or__, present) if present else None
 
 
-def _out_of_bounds(node: UOp, origin: Origin) -> UOp | None:
-    """Whether a GATHER or SCATTER has a bad index of the user's. With a `mode=` that defines one, it is no fault."""
+def bad_starts(node: UOp, origin: Origin) -> list[tuple[int, UOp, UOp]]:
+    """For each axis that the user indexes with a GATHER or SCATTER: that axis, the starts, and which are out of bounds.
+
+    With a `mode=` that defines what such an index does, it is no fault.
+    """
     name = origin.operation
     is_indexing = name in _INDEXING or name.startswith(_INDEXING_PREFIXES)
     if not is_indexing or origin.mode not in ("", "promise_in_bounds"):
-        return None
+        return []
     starts = node.src[1:] if node.op is Op.GATHER else node.src[2:]
     sizes = node.arg.sizes if node.op is Op.GATHER else block_sizes(node)
     # `dynamic_update_slice` and the transpose of a lookup clamp their starts first. The user's are under the clamp.
@@ -76,18 +79,18 @@ def _out_of_bounds(node: UOp, origin: Origin) -> UOp | None:
         starts = tuple([x.src[0].src[0] if x.op is Op.MIN and x.src[0].op is Op.MAX else x for x in starts])
     unsigned = [build.cast(build.cast(start, dtypes.int64), dtypes.uint64) for start in starts]
     last_starts = [node.src[0].shape[axis] - sizes[axis] for axis in node.arg.axes]
-    return _either([_any(start > last) for start, last in zip(unsigned, last_starts)])
+    return list(zip(node.arg.axes, starts, map(UOp.__gt__, unsigned, last_starts)))
 
 
-def _by_zero(node: UOp, origin: Origin) -> UOp | None:
-    """Whether the user divides an integer by zero. The library may have swapped that divisor by a WHERE."""
-    if not node.dtype.is_integer or origin.operation not in _DIVIDING:
+def by_zero(node: UOp, origin: Origin) -> UOp | None:
+    """Whether the user divides by zero. The library may have swapped that divisor by a WHERE."""
+    if origin.operation not in _DIVIDING:
         return None
     divisor = node.src[1]
     while divisor.op is Op.EXPAND:
         divisor = divisor.src[0]
     choices = divisor.src[1:] if divisor.op is Op.WHERE and divisor.src[0].op is Op.EQ else [divisor]
-    return _either([_any(x.eq(0)) for x in choices])
+    return _either([anywhere(x.eq(0)) for x in choices])
 
 
 @dataclass
@@ -119,14 +122,16 @@ class _Checker:
             if origin is None or origin == self.outside or node.op is Op.PARAM:
                 continue
             if node.op in (Op.GATHER, Op.SCATTER):
-                self.check(BOUNDS, origin, _out_of_bounds(new[node], origin))
-            elif node.op in (Op.DIV, Op.REM):
-                self.check(DIVISION, origin, _by_zero(new[node], origin))
+                self.check(
+                    BOUNDS, origin, _either([anywhere(x) for _, _, x in bad_starts(new[node], origin)])
+                )
+            elif node.op in (Op.DIV, Op.REM) and node.dtype.is_integer:
+                self.check(DIVISION, origin, by_zero(new[node], origin))
             operands = [x for x in node.src if x.op is not Op.CONST or _is_users_nan(x)]
-            nans = [given[x] if x in given and lines[x] == origin else _has_nan(new[x]) for x in operands]
+            nans = [given[x] if x in given and lines[x] == origin else has_nan(new[x]) for x in operands]
             given[node] = was_given = _either(nans)
             leaves_call = node in results or any(lines[user] != origin for user in users[node])
-            if leaves_call and node.src and not origin.given_nan and (nan := _has_nan(new[node])):
+            if leaves_call and node.src and not origin.given_nan and (nan := has_nan(new[node])):
                 self.check(NAN, origin, nan if was_given is None else nan & ~was_given)
         return Body([*body.params, *self.counts], [self.after_checks(new[x]) for x in body.results])
 
