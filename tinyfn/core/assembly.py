@@ -13,18 +13,22 @@ from tinyfn.core.devices import processor_of
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
 from tinyfn.core.devices.storage import Placed, moved, to_host
 from tinyfn.core.placement import placed
+from tinyfn.core.promotion import canonical, exact_dtype
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 
 
 def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Any]
+    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Any], *, dtype: Any = None
 ) -> Array:
-    """An array from its block on each of this process's devices."""
+    """An array from its block on each of this process's devices. A `dtype` must be that of the blocks."""
+    sharding = to_sharding(sharding, "make_array_from_single_device_arrays: sharding")
     if not isinstance(arrays, list | tuple):
         raise TypeError(
             f"make_array_from_single_device_arrays needs a list of arrays, but got {type(arrays).__name__}."
         )
     devices, expected = sharding.mesh.local_devices, sharding.shard_shape(tuple(shape))
+    if not devices:
+        raise ValueError(f"none of the devices of {sharding} belongs to this process.")
     blocks = {x.device: x for x in map(as_array, arrays)}
     types = {x._aval[:2] for x in blocks.values()}
     if set(blocks) != set(devices) or types != {(expected, blocks[devices[0]]._aval.dtype)}:
@@ -34,16 +38,24 @@ def make_array_from_single_device_arrays(
         )
     buffers = [moved(blocks[device]._stored(), SingleDeviceSharding(device)).blocks[0] for device in devices]
     aval = blocks[devices[0]]._aval._replace(shape=tuple(shape))
+    if dtype is not None and canonical(exact_dtype(dtype)) is not aval.dtype:
+        raise ValueError(
+            f"an array was to be assembled with the dtype {dtype}, but its blocks have {aval.dtype}."
+        )
     return Array(aval, Placed(sharding, aval.shape, buffers))
 
 
 def make_array_from_callback(
-    shape: Sequence[int], sharding: Sharding, data_callback: Callable[[tuple[slice, ...]], Any]
+    shape: Sequence[int],
+    sharding: Sharding,
+    data_callback: Callable[[tuple[slice, ...]], Any],
+    dtype: Any = None,
 ) -> Array:
     """An array whose block at each index is `data_callback(index)`. A process asks only for its own."""
+    sharding = to_sharding(sharding, "make_array_from_callback: sharding")
     indices = sharding.addressable_devices_indices_map(tuple(shape))
     blocks = [placed(as_array(data_callback(index)), device, "a block") for device, index in indices.items()]
-    return make_array_from_single_device_arrays(shape, sharding, blocks)
+    return make_array_from_single_device_arrays(shape, sharding, blocks, dtype=dtype)
 
 
 def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:

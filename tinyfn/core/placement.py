@@ -68,11 +68,13 @@ def _put(x: Array, place: Any, what: str) -> Array:
     return Array(x._aval, moved(x._stored(), SingleDeviceSharding(current_device()), committed=False))
 
 
-def device_put(x: Any, device: Any = None, *, donate: bool = False, may_alias: bool | None = None) -> Any:
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: bool = False, may_alias: bool | None = None
+) -> Any:
     """The leaves of `x` as arrays committed to `device`: a device or a sharding, or a prefix of the tree of them.
 
     With `may_alias=False`, deleting or donating the result leaves `x` alone, even if nothing had to move.
-    `donate` only permits freeing `x`, which stays usable.
+    `donate` only permits freeing `x`, which stays usable. `src` says where `x` is, which an array knows itself.
     """
     put = _put if may_alias is not False else lambda *arguments: copy.copy(_put(*arguments))
     return _each_leaf("device_put", x, device, put)
@@ -141,6 +143,14 @@ def block_until_ready(x: Any) -> Any:
     for leaf in flatten(x)[0] if process.has_gpus else ():
         if isinstance(leaf, Array) and type(leaf._buffer) is Placed:
             wait_for(leaf._buffer)
+    return x
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Hints that the host will read the arrays in `x`, and returns `x`. Each is copied when it is read."""
+    for leaf in flatten(x)[0]:
+        if isinstance(leaf, Array) and not isinstance(leaf, Tracer):
+            leaf.copy_to_host_async()
     return x
 
 

@@ -32,6 +32,14 @@ class PartitionSpec:
     def __len__(self) -> int:
         return len(self._entries)
 
+    @property
+    def partitions(self) -> tuple[Any, ...]:
+        return self._entries
+
+    def update(self, *, partitions: Any = None) -> PartitionSpec:
+        """A copy with other entries."""
+        return PartitionSpec(*(self._entries if partitions is None else partitions))
+
     def index(self, entry: Any) -> int:
         """The first axis of the array that has this entry."""
         return self._entries.index(entry)

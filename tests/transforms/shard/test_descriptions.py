@@ -62,6 +62,14 @@ def test_a_format_places_an_array_as_its_sharding_does():
     assert fn.jit(fnp.sin, out_shardings=Format(Layout.AUTO))(placed).sharding == sharding
 
 
+def test_an_array_is_assembled_under_a_format_and_its_dtype_is_checked():
+    x, where = rand(0, 4, 3), Format(None, on(mesh_of(i=4), "i"))
+    assembled = fn.make_array_from_callback(x.shape, where, x.__getitem__, np.float32)
+    assert np.array_equal(assembled, x) and assembled.sharding == where.sharding
+    with pytest.raises(ValueError, match="its blocks have float32"):
+        fn.make_array_from_callback(x.shape, where, x.__getitem__, np.int32)
+
+
 def test_an_array_remembers_its_memory_kind():
     sharding = on(mesh_of(i=4), "i")
     x = fn.device_put(np.arange(4.0), sharding.with_memory_kind("pinned_host"))

@@ -63,6 +63,15 @@ class Sharding:
     def addressable_devices(self) -> set[Device]:
         return set(self.mesh.local_devices)
 
+    # Libraries read the devices in order under these two names.
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        return self.mesh._flat
+
+    @property
+    def _addressable_device_assignment(self) -> tuple[Device, ...]:
+        return tuple(self.mesh.local_devices)
+
     @property
     def num_devices(self) -> int:
         return self.mesh.size
