@@ -32,6 +32,7 @@ from tinyfn.scipy.stats import (
     wrapcauchy,
 )
 from tinyfn.scipy.stats.kernel_density import gaussian_kde
+from tinyfn.scipy.stats.samples import mode, rankdata, sem
 
 __all__ = [
     "bernoulli",
@@ -50,12 +51,15 @@ __all__ = [
     "gumbel_r",
     "laplace",
     "logistic",
+    "mode",
     "multinomial",
     "multivariate_normal",
     "nbinom",
     "norm",
     "pareto",
     "poisson",
+    "rankdata",
+    "sem",
     "t",
     "truncnorm",
     "uniform",

@@ -8,10 +8,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.operands import as_inexact, to_axes, widened
-
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
 _Part = list[range]  # For each axis, the positions of the full convolution that are wanted.
 
@@ -139,6 +136,3 @@ def correlate2d(
     """`correlate` of two matrices. As in SciPy, "same" centres an even kernel one place later than there."""
     a, b = _matrices("correlate2d", in1, in2, boundary, fillvalue)
     return fnp.flip(_convolve("correlate2d", fnp.flip(a), b.conj(), mode, "direct", precision))
-
-
-_publish(globals())

@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from tinyfn.scipy.cluster import vq
+
+__all__ = ["vq"]
