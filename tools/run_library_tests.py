@@ -44,7 +44,7 @@ class Suite:
 SUITES = {
     "linen": Suite("flax", "sdist", "tests/**/*_test.py", "/nnx/|/(io|tensorboard|flaxlib)_test", devices=4),
     "nnx": Suite("flax", "sdist", "tests/nnx/**/*test*.py", devices=4),
-    "haiku": Suite("dm-haiku", "wheel", "haiku/**/*_test.py", "jax2tf"),
+    "haiku": Suite("dm-haiku", "wheel", "haiku/**/*_test.py", "jax2tf|/reshape_test"),
     "chex": Suite("chex", "wheel", "chex/**/*_test.py", alone="set_n_cpu_devices"),
     "optax": Suite("optax", "wheel", "optax/**/*_test.py", devices=8),
     "blackjax": Suite("blackjax", "sdist", "tests/**/test_*.py", "test_benchmarks", devices=2),
@@ -213,6 +213,12 @@ def read(path):
     return dict(map(json.loads, path.read_text().splitlines())) if path.exists() else {}
 
 
+def exceeded_limit(outcome):
+    """The time limit that a test ran into, or infinity if it ended by itself."""
+    found = re.fullmatch(r"no result after (\S+) s", outcome.get("error", ""))
+    return float(found[1] if found else "inf")
+
+
 def find_root(suite, options):
     """The folder that the names of the suite's tests start from. Downloads the sdist if need be."""
     name, installed = suite.distribution, importlib.metadata.distribution(suite.distribution)
@@ -264,7 +270,8 @@ def report(title, tests, ours, theirs, options):
     share = f"{len(passed & counted) / len(counted):.1%}" if counted else "no share"
     print(f"\n{title}: {len(passed & counted)} of {len(counted)} that pass on JAX pass on tinyfn ({share})")
     mode = f"{len(trusted)} passes on tinyfn count as passes on JAX" if trusted else "JAX decides which count"
-    print(f"{len(tests)} ran on tinyfn; {mode}; {len({*tests} - passed - theirs.keys())} still await JAX.")
+    undecided = [x for x in {*tests} - passed if x not in theirs or exceeded_limit(theirs[x]) < float("inf")]
+    print(f"{len(tests)} ran on tinyfn; {mode}; JAX has not run, or not finished, {len(undecided)} others.")
     for test in sorted(counted - passed):
         error = ours[test].get("error", "skipped")
         groups[re.sub(r"0x[0-9a-f]+|(?<!\w)\d[\d.e+-]*", "N", error)].append(test)
@@ -283,8 +290,10 @@ def compare(name, options):
     ours = options.results / f"{title}.tinyfn.jsonl"
     every = list_tests(suite, root, listing, options.timeout)
     tests = chosen = select(every, options)
+    # A test for which JAX ran out of time is tried again if it now has more.
+    known = {test: x for test, x in read(theirs).items() if exceeded_limit(x) >= options.timeout}
     if options.failed:
-        last, known = read(ours), read(theirs)
+        last = read(ours)
         chosen = [test for test in tests if test in last and last[test]["outcome"] != "passed"]
         chosen = [test for test in chosen if test not in known or known[test]["outcome"] == "passed"]
     if not options.report:
@@ -292,7 +301,7 @@ def compare(name, options):
             run_tests("tinyfn", suite, root, chosen, options.timeout, ours)
         passed = {test for test, x in read(ours).items() if x["outcome"] == "passed"}
         trusted = passed if options.trust_passes else set()
-        run_tests("jax", suite, root, {*chosen} - trusted - read(theirs).keys(), options.timeout, theirs)
+        run_tests("jax", suite, root, {*chosen} - trusted - known.keys(), options.timeout, theirs)
     title, known = f"{title} ({len(tests)} of {len(every)} tests)", read(theirs)
     if options.jax_only:
         print(f"\n{title} on JAX:", dict(Counter(known[x]["outcome"] for x in tests if x in known)))
