@@ -87,3 +87,10 @@ def test_the_namespace_has_exactly_the_functions_of_jax():
 
     assert functions(fnp, fnp.__all__) == functions(jnp, dir(jnp))
     assert set(fnp.__all__) <= set(dir(jnp))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_floats_that_numpy_lacks_cross_to_jax_and_back_by_dlpack(name):
+    values = [[1.5, -2.0, 0.25], [3.0, 0.0, -0.5]]
+    for crossed in (jnp.from_dlpack(fnp.array(values, name)), fnp.from_dlpack(jnp.array(values, name))):
+        assert (crossed.dtype.name, crossed.astype("float32").tolist()) == (name, values)

@@ -125,7 +125,7 @@ class _Variable(NamedTuple):
     others: Sequence[Any]
 
 
-def _take_traced(frames: list[_Frame]) -> tuple[list[_Variable], list[Sequence[Tracer]]]:
+def _take_traced(frames: list[_Frame]) -> tuple[list[_Variable], list[tuple[Tracer, ...]]]:
     """Removes the variables that hold traced values from the frames. Returns them, and the tracers of each."""
     variables, tracers = [], []
     for depth, frame in enumerate(frames):
