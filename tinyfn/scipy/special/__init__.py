@@ -2,7 +2,7 @@
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numerics.exponentials import log_softmax, logsumexp, softmax
-from tinyfn.scipy.special.bessel import i0, i0e, i1, i1e
+from tinyfn.scipy.special.bessel import bessel_jn, i0, i0e, i1, i1e
 from tinyfn.scipy.special.gammas import (
     bernoulli,
     beta,
@@ -22,7 +22,21 @@ from tinyfn.scipy.special.gammas import (
     polygamma,
     zeta,
 )
-from tinyfn.scipy.special.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
+from tinyfn.scipy.special.gaussian import (
+    dawsn,
+    erf,
+    erfc,
+    erfcx,
+    erfinv,
+    fresnel,
+    log_ndtr,
+    ndtr,
+    ndtri,
+    owens_t,
+    wofz,
+)
+from tinyfn.scipy.special.harmonics import sph_harm_y
+from tinyfn.scipy.special.hypergeometric import hyp1f1, hyp2f1
 from tinyfn.scipy.special.integrals import exp1, expi, expn, sici, spence
 from tinyfn.scipy.special.logarithms import (
     boxcox,
@@ -38,6 +52,7 @@ from tinyfn.scipy.special.logarithms import (
 
 __all__ = [
     "bernoulli",
+    "bessel_jn",
     "beta",
     "betainc",
     "betaln",
@@ -56,11 +71,14 @@ __all__ = [
     "expit",
     "expn",
     "factorial",
+    "fresnel",
     "gamma",
     "gammainc",
     "gammaincc",
     "gammaln",
     "gammasgn",
+    "hyp1f1",
+    "hyp2f1",
     "i0",
     "i0e",
     "i1",
@@ -74,12 +92,14 @@ __all__ = [
     "multigammaln",
     "ndtr",
     "ndtri",
+    "owens_t",
     "poch",
     "polygamma",
     "rel_entr",
     "sici",
     "softmax",
     "spence",
+    "sph_harm_y",
     "wofz",
     "xlog1py",
     "xlogy",

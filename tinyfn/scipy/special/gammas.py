@@ -31,7 +31,7 @@ def _stirling_formula(x: Array) -> Array:
     return (x - 0.5) * fnp.log(x) - x + _LOG_2PI / 2
 
 
-def _log_gamma_ratio(x: Array, step: Array) -> Array:
+def log_gamma_ratio(x: Array, step: Array) -> Array:
     """log|gamma(x + step) / gamma(x)|. For large `x`, the leading terms are cancelled by hand."""
     large = (x >= _STIRLING_FROM) & (x + step >= _STIRLING_FROM)
     y, d = fnp.where(large, x, _STIRLING_FROM), fnp.where(large, step, 0)
@@ -41,11 +41,11 @@ def _log_gamma_ratio(x: Array, step: Array) -> Array:
     return fnp.where(large, series, direct)
 
 
-def _is_pole(x: Array) -> Array:
+def is_pole(x: Array) -> Array:
     return (x <= 0) & (x == fnp.floor(x))
 
 
-def _minus_one_to(n: Array) -> Array:
+def minus_one_to(n: Array) -> Array:
     return 1 - 2 * (lax.stop_gradient(n) % 2)
 
 
@@ -74,7 +74,7 @@ def gammasgn(x: ArrayLike) -> Array:
     (x,) = floating("gammasgn", x)
     negative = fnp.signbit(x) & ((x == 0) | (fnp.floor(x) % 2 != 0))
     return like(
-        fnp.where(fnp.isnan(x) | (_is_pole(x) & (x != 0)), math.nan, fnp.where(negative, -1.0, 1.0)), x
+        fnp.where(fnp.isnan(x) | (is_pole(x) & (x != 0)), math.nan, fnp.where(negative, -1.0, 1.0)), x
     )
 
 
@@ -110,7 +110,7 @@ def _complex_log_gamma(z: Array) -> Array:
     i_pi = fnp.where(fnp.signbit(fnp.imag(z)), -1j * math.pi, 1j * math.pi)
     offset = fnp.where(left, z - fnp.round(fnp.real(z)), 0.5)
     reflection = _LOG_2PI + i_pi * (z - 0.5) - fnp.log(-fnp.expm1(2 * i_pi * offset))
-    pole = _is_pole(fnp.real(z)) & (fnp.imag(z) == 0)
+    pole = is_pole(fnp.real(z)) & (fnp.imag(z) == 0)
     return fnp.where(pole, complex(math.nan, math.nan), fnp.where(left, reflection - right, right))
 
 
@@ -155,18 +155,18 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
     """The rising factorial gamma(z + m) / gamma(z)."""
     z, m = floating("poch", z, m)
     # Where both gammas have a pole, reflection turns the ratio into one of ordinary factorials.
-    both = _is_pole(z) & _is_pole(z + m)
+    both = is_pole(z) & is_pole(z + m)
     x = fnp.where(both, 1 - z - m, z)
-    sign = fnp.where(both, _minus_one_to(m), gammasgn(x + m) * gammasgn(x))
+    sign = fnp.where(both, minus_one_to(m), gammasgn(x + m) * gammasgn(x))
     # 1 / gamma(x) crosses zero at a pole, with the slope (-1)^x gamma(1 - x).
-    vanishes = _is_pole(x)
+    vanishes = is_pole(x)
     pole = lax.stop_gradient(fnp.where(vanishes, x, 0))
     top = fnp.where(vanishes, x + m, 1)
-    slope = _minus_one_to(pole) * gammasgn(top) * fnp.exp(lax.lgamma(top) + lax.lgamma(1 - pole))
+    slope = minus_one_to(pole) * gammasgn(top) * fnp.exp(lax.lgamma(top) + lax.lgamma(1 - pole))
     crossing = fnp.where(vanishes, x - pole, 0) * fnp.where(fnp.isinf(slope), 0, slope)
     x, m = fnp.where(vanishes, 1, x), fnp.where(vanishes, 0, m)
-    ratio = fnp.where(vanishes, 1, sign) * fnp.exp(_log_gamma_ratio(x, m))
-    return fnp.where(vanishes, crossing, fnp.where(_is_pole(x + m), math.inf, ratio))
+    ratio = fnp.where(vanishes, 1, sign) * fnp.exp(log_gamma_ratio(x, m))
+    return fnp.where(vanishes, crossing, fnp.where(is_pole(x + m), math.inf, ratio))
 
 
 @rounded_once
@@ -183,8 +183,8 @@ def _beta_arguments(a: Array, b: Array) -> tuple[Array, Array, Array]:
     Where the poles of gamma(a) and gamma(a + b) cancel, beta(a, b) is (-1)^b beta(1 - a - b, b).
     """
     low, high = fnp.where(a < b, a, b), fnp.where(a < b, b, a)
-    cancels = _is_pole(low) & _is_pole(-high) & (low + high <= 0) & (high > 0)
-    low, sign = fnp.where(cancels, 1 - low - high, low), fnp.where(cancels, _minus_one_to(high), 1)
+    cancels = is_pole(low) & is_pole(-high) & (low + high <= 0) & (high > 0)
+    low, sign = fnp.where(cancels, 1 - low - high, low), fnp.where(cancels, minus_one_to(high), 1)
     return fnp.where(low < high, low, high), fnp.where(low < high, high, low), sign
 
 
@@ -197,9 +197,9 @@ def _log_beta(small: Array, large: Array) -> Array:
     )
     series = leading + (_stirling_series(a) + _stirling_series(b) - _stirling_series(a + b))
     a, b = fnp.where(both, 1, small), fnp.where(both, 1, large)
-    value = fnp.where(both, series, lax.lgamma(a) - _log_gamma_ratio(b, a))
+    value = fnp.where(both, series, lax.lgamma(a) - log_gamma_ratio(b, a))
     value = fnp.where((large == math.inf) & (small > 0), -math.inf, value)
-    return fnp.where((_is_pole(small) | _is_pole(large)) & ~fnp.isnan(small + large), math.inf, value)
+    return fnp.where((is_pole(small) | is_pole(large)) & ~fnp.isnan(small + large), math.inf, value)
 
 
 @rounded_once
@@ -213,8 +213,8 @@ def betaln(a: ArrayLike, b: ArrayLike) -> Array:
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """gamma(a) gamma(b) / gamma(a + b)."""
     a, b, sign = _beta_arguments(*floating("beta", a, b))
-    sign = sign * gammasgn(a) * gammasgn(b) * fnp.where(_is_pole(a + b), 1, gammasgn(a + b))
-    return fnp.where(_is_pole(a) | _is_pole(b), 1, sign) * fnp.exp(_log_beta(a, b))
+    sign = sign * gammasgn(a) * gammasgn(b) * fnp.where(is_pole(a + b), 1, gammasgn(a + b))
+    return fnp.where(is_pole(a) | is_pole(b), 1, sign) * fnp.exp(_log_beta(a, b))
 
 
 @rounded_once
@@ -256,7 +256,7 @@ def _riemann_zeta(x: Array) -> Array:
     t = fnp.where(left, s, 2)
     half = fnp.where(left, x, -1) / 2
     turns = fnp.round(half)
-    sine = _minus_one_to(turns) * fnp.sin(math.pi * (half - turns))
+    sine = minus_one_to(turns) * fnp.sin(math.pi * (half - turns))
     size = fnp.exp(lax.lgamma(t) - t * _LOG_2PI)
     reflected = 2 * sine * fnp.where((sine == 0) & fnp.isinf(size), 0, size) * series
     return fnp.where(left, reflected, fnp.where(is_limit, fnp.where(x == 1, math.inf, 1), series))

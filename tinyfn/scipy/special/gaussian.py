@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
@@ -12,8 +14,9 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.numerics.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.numerics.gaussian_tail import scaled_tail
 from tinyfn.numerics.polynomials import polynomial
-from tinyfn.numpy.operands import widened
+from tinyfn.numpy.operands import strong, widened
 from tinyfn.transforms.custom.functions import custom_jvp
+from tinyfn.transforms.jit.jit import jit
 
 _SQRT_HALF = math.sqrt(0.5)
 
@@ -134,3 +137,84 @@ def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
     (p,) = floating("ndtri", p)
     return like(_quantile(widened(p)), p)
+
+
+def _half_square_turn(x: Array) -> Array:
+    """exp(i pi x^2 / 2). Whole turns are dropped exactly, since rounding a large square would move the phase."""
+    # With x = n + f and n even, n^2 / 2 is even too, and n f has no more digits than x.
+    n = 2 * fnp.round(x / 2)
+    f = x - n
+    cross = lax.stop_gradient(2 * fnp.round(n * f / 2))
+    angle = math.pi * ((n * f - cross) + f * f / 2)
+    return lax.complex(fnp.cos(angle), fnp.sin(angle))
+
+
+@custom_jvp
+@jit
+def _fresnel(x: Array) -> tuple[Array, Array]:
+    series = [(-1) ** (k // 2) * (math.pi / 2) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(24)]
+    size, fourth = fnp.abs(x), fnp.square(x * x)
+    near = size**3 * polynomial(fourth, series[1::2]), size * polynomial(fourth, series[::2])
+    # C + iS is an error function along the diagonal (DLMF 7.5.8). From 1e18 on, only its limit is left.
+    far = fnp.minimum(size, 1e18)
+    tail = scaled_tail(math.sqrt(math.pi) / 2 * lax.complex(far, -far))
+    both = (0.5 + 0.5j) * (1 - _half_square_turn(far) * tail)
+    sine, cosine = fnp.where(size < 1, near[0], both.imag), fnp.where(size < 1, near[1], both.real)
+    return fnp.copysign(sine, x), fnp.copysign(cosine, x)
+
+
+@_fresnel.defjvp
+def _fresnel_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[tuple[Array, Array], ...]:
+    (x,), (dx,) = primals, tangents
+    turn = _half_square_turn(x)
+    return _fresnel(x), (dx * turn.imag, dx * turn.real)
+
+
+def fresnel(x: ArrayLike) -> tuple[Array, Array]:
+    """The integrals S and C of sin(pi t^2 / 2) and cos(pi t^2 / 2) from 0 to a real `x`."""
+    (x,) = floating("fresnel", x)
+    sine, cosine = _fresnel(widened(x))
+    return sine.astype(x.dtype), cosine.astype(x.dtype)
+
+
+def _owen_integral(h: Array, a: Array) -> Array:
+    """For h >= 0 and 0 <= a <= 1, by Gauss-Legendre quadrature as far as the integrand is above rounding."""
+    count, deviations = (20, 8.6) if is_double(h) else (10, 6.0)
+    # The integrand is even, so half of a symmetric rule does.
+    nodes, weights = (fnp.asarray(x[count:], h.dtype) for x in np.polynomial.legendre.leggauss(2 * count))
+    end = fnp.minimum(a, deviations / h)
+    t = end[..., None] * nodes
+    total = fnp.sum(weights * fnp.exp(-0.5 * fnp.square(h[..., None] * t)) / (1 + t * t), axis=-1)
+    return fnp.where(h == math.inf, 0, fnp.exp(-0.5 * h * h) * (total * end / (2 * math.pi)))
+
+
+def _times(h: Array, a: Array) -> Array:
+    """h a, where zero times infinity is 0."""
+    return fnp.where((a == 0) & fnp.isinf(h), 0, h) * fnp.where((h == 0) & fnp.isinf(a), 0, a)
+
+
+@custom_jvp
+@jit
+def _owens_t(h: Array, a: Array) -> Array:
+    h, slope = fnp.abs(h), fnp.abs(a)
+    is_steep, ah = slope > 1, _times(h, slope)
+    integral = _owen_integral(fnp.where(is_steep, ah, h), fnp.where(is_steep, 1 / slope, slope))
+    # Owen's reflection gives T(h, a) from T(a h, 1 / a).
+    p, q = ndtr(-h), ndtr(-ah)
+    value = fnp.where(is_steep, (p + q) / 2 - p * q - integral, integral)
+    return fnp.where(fnp.isnan(a), a, fnp.copysign(value, a))
+
+
+@_owens_t.defjvp
+def _owens_t_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (h, a), (dh, da) = primals, tangents
+    bell, ah = fnp.exp(-0.5 * h * h), _times(h, a)
+    in_h = bell * lax.erf(ah * _SQRT_HALF) / -math.sqrt(8 * math.pi)
+    in_a = bell * fnp.exp(-0.5 * ah * ah) / (2 * math.pi * (1 + a * a))
+    return _owens_t(h, a), in_h * dh + in_a * da
+
+
+@rounded_once
+def owens_t(h: ArrayLike, a: ArrayLike) -> Array:
+    """Owen's T: the integral of exp(-h^2 (1 + t^2) / 2) / (2 pi (1 + t^2)) over t from 0 to `a`."""
+    return _owens_t(*map(strong, fnp.broadcast_arrays(*floating("owens_t", h, a))))
