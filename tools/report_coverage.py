@@ -10,12 +10,20 @@ from types import ModuleType
 import jax
 
 PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
+# These modules of JAX hold their own code, so what they import is not part of their interface.
+NOT_ONLY_EXPORTS = [
+    *["experimental.multihost_utils", "experimental.ode", "experimental.sparse.linalg"],
+    *["example_libraries.optimizers", "example_libraries.stax"],
+]
 MODULES = [
     "",
     *["numpy", "numpy.linalg", "numpy.fft", "lax", "lax.linalg", "nn", "nn.initializers", "random"],
     *["scipy.special", "scipy.stats", "scipy.linalg", "scipy.sparse.linalg"],
     *["ops", "image", "tree", "tree_util", "flatten_util", "dtypes", "debug", "test_util"],
     *["scipy.cluster.vq", "scipy.fft", "scipy.integrate", "scipy.ndimage", "scipy.optimize", "scipy.signal"],
+    *["scipy.interpolate", "scipy.spatial.transform"],
+    *["experimental.checkify", "experimental.mesh_utils", "experimental.sparse"],
+    *NOT_ONLY_EXPORTS,
 ]
 
 INTRODUCTION = """\
@@ -25,9 +33,9 @@ How many of the public functions of JAX {version} exist in tinyfn, and which do 
 `python tools/report_coverage.py` writes this page.
 
 A public function is a callable in the module that is not a type and has no leading underscore.
-`scipy.stats` also counts the functions of each distribution. A function that exists may still lack an
-argument, such as `axis_index_groups`; passing one raises an error that names it. The tables in
-`tests/library/tables` compare the array functions with JAX's.
+`scipy.stats` also counts the functions of each distribution, and a module with only classes counts those.
+A function that exists may still lack an argument, such as `axis_index_groups`; passing one raises an error
+that names it. The tables in `tests/library/tables` compare the array functions with JAX's.
 """
 
 
@@ -45,9 +53,9 @@ def qualified(library: str, module: str) -> str:
 
 
 def public_names(module: ModuleType) -> list[str]:
-    """JAX's modules only re-export. Ours export their `__all__`, or without one what they define."""
+    """Most of JAX's modules only re-export. Ours export their `__all__`, or without one what they define."""
     names = dir(module)
-    if module.__name__.startswith("tinyfn"):
+    if module.__name__.startswith("tinyfn") or module.__name__.removeprefix("jax.") in NOT_ONLY_EXPORTS:
         defined = [n for n in names if getattr(getattr(module, n), "__module__", None) == module.__name__]
         names = getattr(module, "__all__", defined)
     return [name for name in names if not name.startswith("_")]
@@ -61,7 +69,7 @@ def public_functions(module: ModuleType) -> set[str]:
             found.add(name)
         elif inspect.ismodule(value) and module.__name__.endswith(".stats"):
             found |= {f"{name}.{inner}" for inner in public_functions(value)}
-    return found
+    return found or {name for name in public_names(module) if inspect.isclass(getattr(module, name))}
 
 
 def functions_of(library: str, module: str) -> set[str]:
