@@ -6,23 +6,26 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy
+from tinyfn.core.convert import ArrayLike, as_array, convert, from_numpy, normalize_axis
 from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import NUMBER_OR_BOOL, as_shape, checked
+from tinyfn.lax.operands import NUMBER_OR_BOOL, REAL, as_shape, checked
 from tinyfn.lax.products import check_precision
 
-__all__ = ["ResizeMethod", "resize"]
+__all__ = ["ResizeMethod", "resize", "scale_and_translate"]
 
 
 class ResizeMethod(enum.Enum):
@@ -55,18 +58,21 @@ _NAMES = {
 }
 
 
-def _cubic(d: NDArray, slope: float = -0.5) -> NDArray:
+# A kernel takes the array library, which is NumPy or tinyfn's, and distances.
+
+
+def _cubic(xp: Any, d: Any, slope: float = -0.5) -> Any:
     """From R. Keys, "Cubic convolution interpolation" (1981). `slope` is the kernel's at distance 1."""
-    return (d - 1) * np.where(d < 1, (slope + 2) * d * d - d - 1, slope * np.minimum(d - 2, 0) ** 2)
+    return (d - 1) * xp.where(d < 1, (slope + 2) * d * d - d - 1, slope * xp.minimum(d - 2, 0) ** 2)
 
 
-def _lanczos(lobes: int, d: NDArray) -> NDArray:
-    return np.where(d < lobes, np.sinc(d) * np.sinc(d / lobes), 0)
+def _lanczos(lobes: int, xp: Any, d: Any) -> Any:
+    return xp.where(d < lobes, xp.sinc(d) * xp.sinc(d / lobes), 0)
 
 
 # Each kernel, and the distance from which it is zero.
-_KERNELS: dict[ResizeMethod, tuple[Callable[[NDArray], NDArray], int]] = {
-    ResizeMethod.LINEAR: (lambda d: np.maximum(1 - d, 0), 1),
+_KERNELS: dict[ResizeMethod, tuple[Callable[[Any, Any], Any], int]] = {
+    ResizeMethod.LINEAR: (lambda xp, d: xp.maximum(1 - d, 0), 1),
     ResizeMethod.LANCZOS3: (functools.partial(_lanczos, 3), 3),
     ResizeMethod.LANCZOS5: (functools.partial(_lanczos, 5), 5),
     ResizeMethod.CUBIC: (_cubic, 2),
@@ -86,11 +92,11 @@ def _taps(old: int, new: int, method: ResizeMethod, antialias: bool) -> tuple[ND
     sources = np.floor(centres - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
     distance, inside = abs(sources - centres), sources.clip(0, old - 1)
     if method is ResizeMethod.CUBIC_PYTORCH and not antialias:
-        return inside, _cubic(distance, -0.75)
+        return inside, _cubic(np, distance, -0.75)
     if method is ResizeMethod.AREA:
         weights = (reach - distance).clip(0, min(width, 1))
     else:
-        weights = _KERNELS[method][0](distance / stretch)
+        weights = _KERNELS[method][0](np, distance / stretch)
     weights = weights * (sources == inside)
     return inside, weights / weights.sum(0)
 
@@ -152,6 +158,87 @@ def resize(
             sources, weights = _taps(x.shape[axis], sizes[axis], method, antialias)
             x = apply(_mix, x, from_numpy(sources, dtypes.int32), from_numpy(weights, x._aval.dtype), axis)
     return convert(x, dtype, x.weak_type)
+
+
+def _warped(
+    x: Array, new: int, scale: Array, shift: Array, method: ResizeMethod, antialias: bool, precision: Any
+) -> Array:
+    """Resamples the first axis. Unlike in `resize`, the weights are traced, and so have derivatives."""
+    old, width = len(x), abs(1 / scale)
+    centres = (fnp.arange(new, dtype=scale.dtype) + 0.5 - shift) / scale - 0.5
+    is_area, repeats_edges = (
+        method is ResizeMethod.AREA,
+        method is ResizeMethod.CUBIC_PYTORCH and not antialias,
+    )
+    stretch = fnp.maximum(width, 1) if antialias else 1
+    reach = (width + 1) / 2 if is_area else _KERNELS[method][1] * stretch
+    # Where the kernel's reach is not known yet, every old pixel is a tap.
+    is_dense = not repeats_edges and (isinstance(reach, Tracer) or not 2 * reach < old)
+    if is_dense:
+        sources = fnp.arange(old)[:, None]
+    else:
+        first = fnp.floor((centres - reach).clip(-old - 4, old)).astype(int)
+        sources = first + fnp.arange(math.ceil(2 * float(reach)) + 1)[:, None]
+    distance, inside = abs(sources - centres), sources.clip(0, old - 1)
+    if repeats_edges:
+        weights = _cubic(fnp, distance, -0.75)
+    elif is_area:
+        weights = (reach - distance).clip(0, fnp.minimum(width, 1)) * (sources == inside)
+    else:
+        weights = _KERNELS[method][0](fnp, distance / stretch) * (sources == inside)
+    total = weights.sum(0)
+    is_blank = (centres < -0.5) | (centres > old - 0.5) | (total == 0)
+    weights = fnp.where(is_blank, 0, weights / fnp.where(is_blank, 1, total))
+    if is_dense:
+        return fnp.tensordot(weights, x, (0, 0), precision=precision)
+    return (x[inside] * weights.reshape(weights.shape + (1,) * (x.ndim - 1))).sum(0)
+
+
+def scale_and_translate(
+    image: ArrayLike,
+    shape: Sequence[int],
+    spatial_dims: Sequence[int],
+    scale: ArrayLike,
+    translation: ArrayLike,
+    method: str | ResizeMethod,
+    antialias: bool = True,
+    precision: lax.PrecisionLike = lax.Precision.HIGHEST,
+) -> Array:
+    """An array of `shape`, in which the point `x` of `image` has moved to `x * scale + translation`.
+
+        scale_and_translate(picture, (64, 64, 3), (0, 1), fnp.array([2.0, 2.0]), fnp.array([-8.0, 0.0]), "cubic")
+
+    `scale` and `translation` have an entry for each axis in `spatial_dims`, and may be traced and differentiated.
+    Pixel k covers k to k + 1. A new pixel whose centre comes from outside the image is zero.
+    """
+    name = "scale_and_translate"
+    check_precision(precision)
+    method = method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method)
+    if method is ResizeMethod.NEAREST:
+        raise ValueError(f"{name} has no method 'nearest'. Use 'linear', or resize.")
+    x, sizes = checked(name, NUMBER_OR_BOOL, image), as_shape(name, shape)
+    axes = [normalize_axis(axis, x.ndim, name) for axis in spatial_dims]
+    if len(sizes) != x.ndim or any(sizes[k] != x.shape[k] for k in range(x.ndim) if k not in axes):
+        raise ValueError(
+            f"{name}: shape {sizes} may differ from the image's {x.shape} only on the axes {axes}."
+        )
+    scales, shifts = (checked(name, REAL, fnp.asarray(each)) for each in (scale, translation))
+    if not scales.shape == shifts.shape == (len(set(axes)),) == (len(axes),):
+        raise ValueError(
+            f"{name} needs distinct spatial_dims, with a scale and a translation for each, "
+            f"but got {axes} and shapes {scales.shape} and {shifts.shape}."
+        )
+    dtype = inexact_dtype(x._aval.dtype)
+    if not x.size or 0 in sizes:
+        return lax.full(sizes, 0, dtype.storage)
+    x = convert(x, dtypes.float32 if dtype.is_narrow_float else dtype)
+    scales, shifts = scales.astype(x.real.dtype), shifts.astype(x.real.dtype)
+    for k, axis in sorted(enumerate(axes), key=lambda pair: sizes[pair[1]] / x.shape[pair[1]]):
+        moved = _warped(
+            fnp.moveaxis(x, axis, 0), sizes[axis], scales[k], shifts[k], method, antialias, precision
+        )
+        x = fnp.moveaxis(moved, 0, axis)
+    return convert(x, dtype)
 
 
 _publish(globals())

@@ -1,5 +1,7 @@
 """Operations close to the IR: they do not promote dtypes, and take axes in full."""
 
+from typing import TYPE_CHECKING
+
 from tinyfn.core.placement import with_sharding_constraint
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax import linalg
@@ -48,10 +50,21 @@ from tinyfn.lax.convolution import (
     conv_general_shape_tuple,
     conv_shape_tuple,
     conv_transpose,
+    conv_transpose_shape_tuple,
     conv_with_general_padding,
 )
 from tinyfn.lax.creation import broadcasted_iota, empty, full, full_like, iota, shape_as_value
-from tinyfn.lax.directives import optimization_barrier, platform_dependent, stop_gradient
+from tinyfn.lax.deferred import load_on_first_use as _load_on_first_use
+from tinyfn.lax.directives import (
+    after_all,
+    composite,
+    create_token,
+    dce_sink,
+    optimization_barrier,
+    platform_dependent,
+    stage,
+    stop_gradient,
+)
 from tinyfn.lax.elementary import acos, acosh, asin, asinh, atan, atanh, cbrt, cosh, exp2, sinh
 from tinyfn.lax.elementwise import (
     RoundingMethod,
@@ -143,7 +156,6 @@ from tinyfn.lax.products import (
     batch_matmul,
     dot,
     dot_general,
-    ragged_dot,
 )
 from tinyfn.lax.reductions import (
     argmax,
@@ -176,6 +188,12 @@ from tinyfn.lax.solves import custom_linear_solve, custom_root
 from tinyfn.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from tinyfn.lax.windows import padtype_to_pads, reduce_window_shape_tuple
 
+if TYPE_CHECKING:
+    from tinyfn.lax.bit_generators import RandomAlgorithm, rng_bit_generator
+    from tinyfn.lax.block_scaled import scaled_dot
+    from tinyfn.lax.exchanges import pbroadcast, ragged_all_to_all
+    from tinyfn.lax.ragged import RaggedDotDimensionNumbers, ragged_dot, ragged_dot_general
+
 __all__ = [
     "ConvDimensionNumbers",
     "ConvGeneralDilatedDimensionNumbers",
@@ -185,12 +203,15 @@ __all__ = [
     "GatherScatterMode",
     "Precision",
     "PrecisionLike",
+    "RaggedDotDimensionNumbers",
+    "RandomAlgorithm",
     "RoundingMethod",
     "ScatterDimensionNumbers",
     "abs",
     "acos",
     "acosh",
     "add",
+    "after_all",
     "all_gather",
     "all_to_all",
     "approx_max_k",
@@ -226,6 +247,7 @@ __all__ = [
     "clz",
     "collapse",
     "complex",
+    "composite",
     "concatenate",
     "cond",
     "conj",
@@ -238,10 +260,12 @@ __all__ = [
     "conv_general_shape_tuple",
     "conv_shape_tuple",
     "conv_transpose",
+    "conv_transpose_shape_tuple",
     "conv_with_general_padding",
     "convert_element_type",
     "cos",
     "cosh",
+    "create_token",
     "cumlogsumexp",
     "cummax",
     "cummin",
@@ -249,6 +273,7 @@ __all__ = [
     "cumsum",
     "custom_linear_solve",
     "custom_root",
+    "dce_sink",
     "digamma",
     "div",
     "dot",
@@ -304,6 +329,7 @@ __all__ = [
     "optimization_barrier",
     "pad",
     "padtype_to_pads",
+    "pbroadcast",
     "pcast",
     "platform_dependent",
     "pmax",
@@ -318,7 +344,9 @@ __all__ = [
     "psum_scatter",
     "pswapaxes",
     "pvary",
+    "ragged_all_to_all",
     "ragged_dot",
+    "ragged_dot_general",
     "random_gamma_grad",
     "real",
     "reciprocal",
@@ -336,8 +364,10 @@ __all__ = [
     "rem",
     "reshape",
     "rev",
+    "rng_bit_generator",
     "round",
     "rsqrt",
+    "scaled_dot",
     "scan",
     "scatter",
     "scatter_add",
@@ -364,6 +394,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "stage",
     "stop_gradient",
     "sub",
     "switch",
@@ -377,4 +408,11 @@ __all__ = [
     "with_sharding_constraint",
     "zeta",
 ]
+_load_on_first_use(
+    globals(),
+    bit_generators="RandomAlgorithm rng_bit_generator",
+    block_scaled="scaled_dot",
+    exchanges="pbroadcast ragged_all_to_all",
+    ragged="RaggedDotDimensionNumbers ragged_dot ragged_dot_general",
+)
 _publish(globals())

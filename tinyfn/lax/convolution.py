@@ -336,3 +336,22 @@ def conv_general_shape_tuple(
     return tuple(
         [size for _, size in sorted(zip(out_spec, conv_shape_tuple(x, kernel, window_strides, padding)))]
     )
+
+
+def conv_transpose_shape_tuple(
+    lhs_shape: Sequence[int],
+    rhs_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers,
+) -> Shape:
+    """The shape of the result of `conv_transpose`, in any layouts."""
+    lhs_spec, rhs_spec, out_spec = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
+    shape, sizes = _spatial(lhs_shape, lhs_spec), _spatial(rhs_shape, rhs_spec)
+    if isinstance(padding, str):
+        padding = list(map(_transposed_pads, sizes, window_strides, [padding] * len(sizes)))
+    moves = slides(
+        "conv_transpose_shape_tuple", shape, sizes, [1] * len(sizes), padding, window_strides, None
+    )
+    out = lhs_shape[lhs_spec[0]], rhs_shape[rhs_spec[0]], *map(Slide.windows_along, moves, shape)
+    return tuple([size for _, size in sorted(zip(out_spec, out))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +15,9 @@ from tinyfn.core.devices import current_device
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.creation import full
+from tinyfn.transforms.callbacks import effect
 from tinyfn.tree_util import tree_flatten, tree_map
 
 _Tree = TypeVar("_Tree")
@@ -36,6 +40,50 @@ def optimization_barrier(operand: _Tree, /) -> _Tree:
     arrays: list[Array] = [as_array(x, "optimization_barrier") for x in leaves]
     result: Any = structure.unflatten([apply(build.barrier, x, arrays, weak=x._aval.weak) for x in arrays])
     return result
+
+
+def create_token(_: Any = None) -> Array:
+    """A value with no data, which only carries an order: pass it through `optimization_barrier` with arrays."""
+    return full((0,), False, bool)
+
+
+def after_all(*operands: Array) -> Array:
+    """A token that is ready once all of the given tokens are."""
+    return apply(build.barrier, create_token(), [as_array(x, "after_all") for x in operands])
+
+
+def dce_sink(val: Any, *, prevent_mlir_dce: bool = False) -> None:
+    """Uses `val`, a tree of arrays, so that it is not dropped as dead code.
+
+    Only with `prevent_mlir_dce` is it certain to be computed, which costs a call to the host. Without, as in
+    JAX, the compiler may still drop it.
+    """
+    arrays = [as_array(x, "dce_sink") for x in tree_flatten(val)[0]]
+    if prevent_mlir_dce:
+        effect(lambda *_: None, arrays, {})
+
+
+def stage(x: Any, /) -> Array:
+    """`x` as an array. While a function is being staged, as under `jit`, the result is a tracer."""
+    array = as_array(x, "stage")
+    return apply(_same, array, weak=array._aval.weak)
+
+
+def _same(x: UOp) -> UOp:
+    return x
+
+
+def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:
+    """A function that computes `decomposition`, with arrays by position and attributes by keyword.
+
+    `name` and `version` let a compiler substitute its own operation for it. tinyfn's never does.
+    """
+
+    @functools.wraps(decomposition)
+    def composed(*args: Any, **attributes: Any) -> Any:
+        return decomposition(*tree_map(lambda x: as_array(x, name), args), **attributes)
+
+    return composed
 
 
 def platform_dependent(

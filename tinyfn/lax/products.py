@@ -12,12 +12,12 @@ from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Axes, Type
+from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import rebuild
-from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.operands import INTEGER, NUMBER_OR_BOOL, checked, distinct_axes, unsupported
+from tinyfn.ir.uop import UOp
+from tinyfn.lax.operands import NUMBER_OR_BOOL, checked, distinct_axes
 
 DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
 
@@ -161,70 +161,3 @@ def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None
         raise ValueError(f"batch_matmul needs stacks of matrices of one rank, got {a.shape} and {b.shape}.")
     batch = range(a.ndim - 2)
     return dot_general(a, b, (((a.ndim - 1,), (a.ndim - 2,)), (batch, batch)), precision)
-
-
-def _rows(x: UOp, positions: UOp) -> UOp:
-    """`x[positions]`, with the positions clamped into range."""
-    taken = build.gather(x, [positions], (0,), (1, *x.shape[1:]))
-    return build.reshape(taken, positions.shape + x.shape[1:])
-
-
-def _group_of(count: int, ends: UOp) -> UOp:
-    """For each of `count` positions, the number of the run that it lies in, given where the runs end."""
-    shape = (count, *ends.shape)
-    is_past = build.iota(dtypes.int32, shape, 0) >= build.expand(ends, shape, (1,))
-    return build.reduce(build.cast(is_past, dtypes.int32), Op.ADD, [1])
-
-
-def _ragged_dot(lhs: UOp, rhs: UOp, sizes: UOp, dtype: DType) -> UOp:
-    """Pads each group to whole tiles of rows, and multiplies every tile by its own group's matrix.
-
-    A tile is as high as the average group, so there are at most twice as many padded rows as real ones.
-    """
-    (count, depth), (groups, _, width) = lhs.shape, rhs.shape
-    if not (count and groups and depth and width):
-        return build.zeros(Type((count, width), dtype))
-    height = max(count // groups, 1)
-    tiles = (count + groups * (height - 1)) // height
-    sizes = build.cast(build.clamp(sizes, 0, min(count, int(sizes.dtype.highest.real))), dtypes.int32)
-    ends = build.clamp(build.cumulate(sizes, Op.ADD, 0), 0, count)
-    starts = build.pad_axis(build.shrink_axis(ends, 0, 0, groups - 1), 0, 0, 1, 0)
-    tile_counts = build.elementwise(Op.DIV, ends - starts + (height - 1), const(height, dtypes.int32))
-    tile_ends = build.cumulate(tile_counts, Op.ADD, 0)
-    shifts = (tile_ends - tile_counts) * height - starts  # From a row's position to its padded one.
-
-    of_tile, grid = _group_of(tiles, tile_ends), (tiles, height)
-    padded = build.reshape(build.iota(dtypes.int32, (tiles * height,), 0), grid)
-    source = padded - build.expand(_rows(shifts, of_tile), grid, (0,))
-    is_real = source < build.expand(_rows(ends, of_tile), grid, (0,))
-    blocks = build.where(build.expand(is_real, (*grid, depth), (0, 1)), _rows(lhs, source), 0)
-    products = build.contract(blocks, _rows(rhs, of_tile), (0, 1, 2), (0, 2, 3), (0, 1, 3))
-
-    of_row = _group_of(count, ends)
-    places = build.iota(dtypes.int32, (count,), 0) + _rows(shifts, of_row)
-    result = _rows(build.reshape(products, (tiles * height, width)), places)
-    return build.cast(build.where(build.expand(of_row < groups, result.shape, (0,)), result, 0), dtype)
-
-
-@placing
-def ragged_dot(
-    lhs: ArrayLike,
-    rhs: ArrayLike,
-    group_sizes: ArrayLike,
-    precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    group_offset: None = None,
-    out_sharding: Any = None,
-) -> Array:
-    """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next by `rhs[1]`, and so on.
-
-    Rows beyond the last group give zeros.
-    """
-    unsupported("ragged_dot", group_offset=group_offset)
-    a, b, dtype = factors("ragged_dot", lhs, rhs, precision, preferred_element_type)
-    sizes = checked("ragged_dot", INTEGER, group_sizes)
-    if a.ndim != 2 or b.ndim != 3 or a.shape[1] != b.shape[1] or sizes.shape != b.shape[:1]:
-        raise TypeError(
-            f"ragged_dot needs shapes (m, k), (g, k, n) and (g,), got {a.shape}, {b.shape}, {sizes.shape}."
-        )
-    return apply_product(precision, _ragged_dot, a, b, sizes, dtype)

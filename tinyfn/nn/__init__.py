@@ -1,6 +1,9 @@
 """The functions that neural networks are made of."""
 
+from typing import TYPE_CHECKING
+
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.lax.deferred import load_on_first_use as _load_on_first_use
 from tinyfn.nn import initializers
 from tinyfn.nn.activations import (
     celu,
@@ -35,6 +38,9 @@ from tinyfn.nn.windows import avg_pool, conv, max_pool
 from tinyfn.numerics.exponentials import logsumexp
 from tinyfn.numpy import tanh
 
+if TYPE_CHECKING:
+    from tinyfn.nn.quantized import get_scaled_dot_general_config, scaled_dot_general, scaled_matmul
+
 __all__ = [
     "avg_pool",
     "celu",
@@ -42,6 +48,7 @@ __all__ = [
     "dot_product_attention",
     "elu",
     "gelu",
+    "get_scaled_dot_general_config",
     "glu",
     "hard_sigmoid",
     "hard_silu",
@@ -60,6 +67,8 @@ __all__ = [
     "one_hot",
     "relu",
     "relu6",
+    "scaled_dot_general",
+    "scaled_matmul",
     "selu",
     "sigmoid",
     "silu",
@@ -73,4 +82,5 @@ __all__ = [
     "swish",
     "tanh",
 ]
+_load_on_first_use(globals(), quantized="get_scaled_dot_general_config scaled_dot_general scaled_matmul")
 _publish(globals())

@@ -10,7 +10,9 @@ from tinyfn.lax.linalg.singular import svd
 from tinyfn.lax.linalg.spectral import eig, eigh
 
 if TYPE_CHECKING:
+    from tinyfn.lax.linalg.polar import qdwh
     from tinyfn.lax.linalg.reflectors import hessenberg, householder_product, ormqr, tridiagonal
+    from tinyfn.lax.linalg.schur_form import schur
     from tinyfn.lax.linalg.structured import cholesky_update, symmetric_product, tridiagonal_solve
 
 __all__ = [
@@ -23,7 +25,9 @@ __all__ = [
     "lu",
     "lu_pivots_to_permutation",
     "ormqr",
+    "qdwh",
     "qr",
+    "schur",
     "svd",
     "symmetric_product",
     "triangular_solve",
@@ -32,7 +36,9 @@ __all__ = [
 ]
 _load_on_first_use(
     globals(),
+    polar="qdwh",
     reflectors="hessenberg householder_product ormqr tridiagonal",
+    schur_form="schur",
     structured="cholesky_update symmetric_product tridiagonal_solve",
 )
 _publish(globals())

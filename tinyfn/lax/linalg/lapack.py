@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -101,36 +100,3 @@ def column_pivots(stack: NDArray) -> Sequence[NDArray]:
             direction = rest[:, order[k]] / (norms.max() or 1)
             rest -= np.outer(direction, direction.conj() @ rest)
     return [orders]
-
-
-def complex_schur(stack: NDArray) -> Sequence[NDArray]:
-    """NumPy has no Schur form, but orthogonalised eigenvectors give one.
-
-    Where they are nearly dependent, only the leading columns come out triangular. The rest is done again.
-    """
-    n = stack.shape[-1]
-    forms = stack.astype(np.complex128)
-    bases = np.tile(np.eye(n, dtype=np.complex128), (len(stack), 1, 1))
-    for form, basis in zip(forms, bases):
-        negligible: Any = n * np.finfo(np.float64).eps * _lengths(form.ravel())
-        for k in range(n - 1):
-            if np.abs(form[k + 1 :, k]).max() > negligible:
-                rotation = np.linalg.qr(np.linalg.eig(form[k:, k:])[1])[0]
-                form[k:] = rotation.conj().T @ form[k:]
-                form[:, k:] = form[:, k:] @ rotation
-                basis[:, k:] = basis[:, k:] @ rotation
-    return np.triu(forms), bases
-
-
-def principal_root(stack: NDArray) -> Sequence[NDArray]:
-    """A triangular matrix has a triangular root, whose entries follow from those nearer the diagonal."""
-    forms, bases = complex_schur(stack)
-    n, roots = stack.shape[-1], np.zeros_like(forms)
-    every = np.arange(n)
-    roots[:, every, every] = np.sqrt(forms[:, every, every] + 0j)  # Adding zero clears the sign of a zero.
-    for distance in range(1, n):
-        i, j = every[:-distance], every[distance:]
-        rest = forms[:, i, j] - np.einsum("bik,bki->bi", roots[:, i], roots[:, :, j])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            roots[:, i, j] = np.where(rest == 0, 0, rest / (roots[:, i, i] + roots[:, j, j]))
-    return [bases @ roots @ bases.conj().mT]

@@ -32,6 +32,10 @@ def real_dtype(x: Array) -> DType:
     return dtypes.REAL_PART.get(x._aval.dtype, x._aval.dtype)
 
 
+def complex_dtype(x: Array) -> DType:
+    return dtypes.COMPLEX_OF[real_dtype(x)]
+
+
 def whole_range(subset: tuple[int, int] | None, count: int, caller: str) -> None:
     """Raises unless `subset_by_index` asks for all `count` values."""
     if subset is not None and tuple(subset) != (0, count):

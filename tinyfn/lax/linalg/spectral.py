@@ -7,8 +7,6 @@ from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import dtypes
-from tinyfn.ir.dtypes import DType
 from tinyfn.lax import elementwise
 from tinyfn.lax.creation import broadcasted_iota
 from tinyfn.lax.elementwise import sqrt
@@ -17,6 +15,7 @@ from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
     adjoint,
     as_matrices,
+    complex_dtype,
     diagonal_of,
     hermitian_part,
     identity_like,
@@ -27,11 +26,6 @@ from tinyfn.lax.linalg.matrices import (
 from tinyfn.lax.linalg.ties import shifts_and_turns
 from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
-
-
-def _complex(x: Array) -> DType:
-    return dtypes.COMPLEX_OF[real_dtype(x)]
-
 
 # Hermitian eigenproblems
 
@@ -125,7 +119,7 @@ def _largest_entries(x: Array, vectors: Array) -> Array:
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _eig(differentiable: bool, a: Array) -> list[Array]:
-    return lapack.call(lapack.eig, a, (a.shape[-1:], _complex(a)), (a.shape[-2:], _complex(a)))
+    return lapack.call(lapack.eig, a, (a.shape[-1:], complex_dtype(a)), (a.shape[-2:], complex_dtype(a)))
 
 
 @_eig.defjvp
@@ -145,20 +139,10 @@ def _eig_jvp(differentiable: bool, primals: Any, tangents: Any) -> tuple[list[Ar
 
 @custom_jvp
 def _eigvals(a: Array) -> Array:
-    return lapack.call(lapack.eigvals, a, (a.shape[-1:], _complex(a)))[0]
+    return lapack.call(lapack.eigvals, a, (a.shape[-1:], complex_dtype(a)))[0]
 
 
 @_eigvals.defjvp
 def _eigvals_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     values, vectors = _eig(True, *primals)
     return values, diagonal_of(solve(vectors, tangents[0] @ vectors))
-
-
-def complex_schur(a: Array) -> list[Array]:
-    """Upper triangular `t` and unitary `z` with `a == z @ t @ adjoint(z)`. They have no derivative."""
-    return lapack.call(lapack.complex_schur, a, *[(a.shape[-2:], _complex(a))] * 2)
-
-
-def principal_root(a: Array) -> Array:
-    """The complex square root whose eigenvalues have no negative real part. It has no derivative."""
-    return lapack.call(lapack.principal_root, a, (a.shape[-2:], _complex(a)))[0]

@@ -74,6 +74,34 @@ def qr(
     return (resized(results[1], *a.shape[-2:]), *results[2:]) if mode == "r" else results
 
 
+def qr_multiply(
+    a: ArrayLike,
+    c: ArrayLike,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    """The economic `qr` of `a`, with `c @ q` in the place of `q`; or for `mode="left"`, `q @ c`.
+
+    With `conjugate`, the entries of `q` are conjugated first.
+    """
+    if mode not in ("left", "right"):
+        raise ValueError(f"qr_multiply: mode must be 'left' or 'right', but got {mode!r}.")
+    a, c = as_inexact("qr_multiply", a, c)
+    q, *rest = qr(as_matrices(a, "qr_multiply"), mode="economic", pivoting=pivoting)
+    if not c.ndim or (c.shape[-2:][0] != q.shape[-1] if mode == "left" else c.shape[-1] != q.shape[-2]):
+        raise ValueError(
+            f"qr_multiply: a of shape {a.shape} has q of shape {q.shape}, which cannot be on the {mode} "
+            f"of c of shape {c.shape}."
+        )
+    q = q.conj() if conjugate else q
+    product = q @ c if mode == "left" else c @ q
+    batch = fnp.broadcast_shapes(a.shape[:-2], c.shape[:-2])
+    return product, *(fnp.broadcast_to(x, batch + x.shape[a.ndim - 2 :]) for x in rest)
+
+
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,

@@ -10,8 +10,9 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
-from tinyfn.lax.linalg import direct, spectral
+from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like, mirrored
+from tinyfn.lax.linalg.schur_form import complex_schur
 from tinyfn.lax.operands import unsupported
 from tinyfn.numpy.linalg.solving import broadcast_system
 from tinyfn.numpy.operands import as_inexact
@@ -168,7 +169,7 @@ def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
     """With both matrices triangular, each column follows from the earlier ones by a triangular solve."""
     if not c.size:
         return c
-    (s, u), (t, v) = spectral.complex_schur(a), spectral.complex_schur(b)
+    (s, u), (t, v) = complex_schur(a), complex_schur(b)
     given = adjoint(u) @ c @ v
 
     def next_column(j: Array, y: Array) -> Array:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg import spectral
 from tinyfn.lax.linalg.matrices import as_matrices
+from tinyfn.lax.linalg.schur_form import principal_root
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.solving import solve_sylvester
 from tinyfn.transforms.custom.functions import custom_jvp
@@ -22,7 +22,7 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 
 @custom_jvp
 def _square_root(a: Array) -> Array:
-    return spectral.principal_root(a)
+    return principal_root(a)
 
 
 @_square_root.defjvp

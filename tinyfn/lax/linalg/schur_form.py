@@ -1,0 +1,63 @@
+"""The Schur decomposition, and the functions of a matrix that it gives. They are computed on the host."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.linalg import lapack, qr_iteration
+from tinyfn.lax.linalg.matrices import as_matrices, complex_dtype, real_dtype
+from tinyfn.lax.movement import concatenate
+from tinyfn.lax.operands import unsupported
+from tinyfn.transforms.custom.functions import custom_jvp
+
+
+def schur(
+    x: ArrayLike,
+    *,
+    compute_schur_vectors: bool = True,
+    sort_eig_vals: bool = False,
+    select_callable: Callable[..., Any] | None = None,
+) -> list[Array]:
+    """Upper triangular `t`, and if asked for unitary `z`, with `x == z @ t @ adjoint(z)`.
+
+    For a real `x` both are real, and each pair of complex eigenvalues is a 2 by 2 block on the diagonal of `t`.
+    The eigenvalues are in no set order, and there is no derivative.
+    """
+    x = as_matrices(x, "schur", square=True)
+    unsupported("schur", sort_eig_vals=sort_eig_vals, select_callable=select_callable)
+    results = lapack.call(
+        qr_iteration.schur, refusing_derivatives("schur", x), *[(x.shape[-2:], x._aval.dtype)] * 2
+    )
+    return results if compute_schur_vectors else results[:1]
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def refusing_derivatives(caller: str, x: Array) -> Array:
+    return x
+
+
+@refusing_derivatives.defjvp
+def _refuse(caller: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    raise NotImplementedError(
+        f"{caller} has no derivative. Use eig, eigh, expm or sqrtm, which have, or lax.stop_gradient."
+    )
+
+
+def complex_schur(a: Array) -> list[Array]:
+    """Upper triangular `t` and unitary `z` with `a == z @ t @ adjoint(z)`. They have no derivative."""
+    return lapack.call(qr_iteration.complex_schur, a, *[(a.shape[-2:], complex_dtype(a))] * 2)
+
+
+def principal_root(a: Array) -> Array:
+    """The complex square root whose eigenvalues have no negative real part. It has no derivative."""
+    return lapack.call(qr_iteration.principal_root, a, (a.shape[-2:], complex_dtype(a)))[0]
+
+
+def triangular_function(t: Array, values: Array) -> list[Array]:
+    """The function of a complex triangular `t` that has `values` on its diagonal, and its relative error."""
+    joined = concatenate([t, values[..., None, :]], t.ndim - 2)
+    return lapack.call(qr_iteration.parlett, joined, (t.shape[-2:], t._aval.dtype), ((), real_dtype(t)))
