@@ -36,7 +36,7 @@ def register_hitype(kind: type, typeof: Any) -> None:
 
 class _EffectTypes:
     def add_type(self, kind: type) -> None:
-        """No primitive can have a library's own effect, so there is nothing to allow."""
+        """Control flow does not check the types of effects, so there is nothing to allow."""
 
 
 control_flow_allowed_effects = _EffectTypes()

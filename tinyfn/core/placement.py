@@ -146,14 +146,6 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
-def copy_to_host_async(x: Any) -> Any:
-    """Hints that the host will read the arrays in `x`, and returns `x`. Each is copied when it is read."""
-    for leaf in flatten(x)[0]:
-        if isinstance(leaf, Array) and not isinstance(leaf, Tracer):
-            leaf.copy_to_host_async()
-    return x
-
-
 def typeof(x: Any) -> ShapedArray:
     """The shape, dtype, weakness and sharding of an array or a scalar. An uncommitted one is on the current mesh."""
     found = ShapedArray._of(aval_of(x, "typeof"))

@@ -105,7 +105,7 @@ def assert_equal(in_tree: Any, fail_message: str = "") -> None:
     except ValueError as error:
         raise AssertionError(f"{fail_message} {error}".lstrip()) from None
     for x, name in zip(arrays, leaf_names(structure, "in_tree")):
-        rows = _stacked(x) if x.is_fully_addressable else ()
+        rows: Any = _stacked(x) if x.is_fully_addressable else ()
         if len(rows) > 1 and not ((rows == rows[:1]) | ((rows != rows) & (rows[:1] != rows[:1]))).all():
             raise AssertionError(f"{fail_message} The processes differ in {name}: {rows}".lstrip())
 

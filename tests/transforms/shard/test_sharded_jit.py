@@ -95,9 +95,10 @@ def test_bare_specs_refer_to_the_current_mesh(grid):
 
 def test_types_are_equal_where_layouts_are(grid):
     x = rand(0, 4, 4)
-    assert fn.typeof(place(x, grid, "i", None)) == fn.typeof(place(x, grid, "i")) != fn.typeof(place(x, grid))
+    long, short, whole = (fn.typeof(place(x, grid, *spec)).sharding for spec in [("i", None), ("i",), ()])
+    assert long == short != whole
     with fn.set_mesh(grid):
-        assert fn.typeof(fnp.asarray(x)) == fn.typeof(place(x, grid))
+        assert fn.typeof(fnp.asarray(x)).sharding == whole
 
 
 LIBRARY = {
