@@ -89,6 +89,8 @@ PROVIDED: dict[str, _Names] = {
     "jax._src.interpreters": {},
     "jax._src.traceback_util": _from("compat.runtime", "api_boundary include_frame register_exclusion"),
     "jax._src.tree_util": _from("compat.runtime", "_registry=registered_tree_types"),
+    "jax._src.xla_bridge": _from("compat.clients", "backends get_backend")
+    | _from("core.devices", "_backends=_found"),
 }
 
 # Modules that also have the names of a public module of tinyfn, which is called something else.
