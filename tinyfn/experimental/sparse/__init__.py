@@ -28,8 +28,8 @@ from tinyfn.experimental.sparse.functions import (
     bcoo_update_layout,
     bcsr_extract,
     bcsr_fromdense,
-    todense,
 )
+from tinyfn.experimental.sparse.transform import sparsify, todense
 
 jacobian = jacrev
 
@@ -42,7 +42,7 @@ bcsr_todense = bcoo_todense
 
 __all__ = [
     "BCOO", "BCSR", "JAXSparse", "SparseEfficiencyError", "SparseEfficiencyWarning", "empty", "eye",
-    "random_bcoo", "grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "linalg",
+    "random_bcoo", "grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "linalg", "sparsify",
     "bcoo_broadcast_in_dim", "bcoo_concatenate", "bcoo_dot_general", "bcoo_dot_general_sampled",
     "bcoo_dynamic_slice", "bcoo_extract", "bcoo_fromdense", "bcoo_multiply_dense", "bcoo_multiply_sparse",
     "bcoo_reduce_sum", "bcoo_reshape", "bcoo_rev", "bcoo_slice", "bcoo_sort_indices", "bcoo_squeeze",

@@ -26,7 +26,7 @@ from tinyfn.experimental.sparse.formats import BCOO, BCSR
 from tinyfn.ir.args import Shape
 from tinyfn.transforms.vmap import vmap
 
-# Shuffling this many positions is quick, and gives the indices that JAX draws from the same key.
+# Shuffling this many positions is quick. Without batch axes, it gives the indices that JAX draws.
 _FEW_POSITIONS = 2**20
 # With fewer than this share of positions taken, a random one is nearly always new.
 _LOW_DENSITY = 1 / 8
@@ -124,7 +124,8 @@ def random_bcoo(
         raise ValueError(f"random_bcoo: nse={nse} is no share or count of the places in the shape {extents}.")
     value_key, index_key = random.split(key)
     values = generator(value_key, shape=(*batch, count, *shape[end:]), dtype=dtype, **kwds)
-    keys, may_shuffle = random.split(index_key, math.prod(batch)), math.prod(shape[:end]) <= _FEW_POSITIONS
+    keys = random.split(index_key, math.prod(batch)) if batch else index_key[None]
+    may_shuffle = math.prod(shape[:end]) <= _FEW_POSITIONS
     drawn = vmap(lambda each: _draw(each, extents, count, unique_indices, may_shuffle))(keys)
     coords, stored = [c.reshape(*batch, count) for c in drawn], fnp.ones((*batch, count), bool)
     e = listed(values, coords, stored, shape, indices_dtype or fnp.result_type(int), unique_indices)

@@ -24,11 +24,6 @@ def _sparse(caller: str, mat: Any, sharding: Any = None) -> JAXSparse:
     return mat
 
 
-def todense(arr: Any) -> Array:
-    """A sparse array with all its zeros. A dense one is returned as it is."""
-    return arr.todense() if isinstance(arr, JAXSparse) else fnp.asarray(arr)
-
-
 def bcoo_todense(mat: JAXSparse) -> Array:
     """`mat.todense()`."""
     return _sparse("bcoo_todense", mat).todense()
