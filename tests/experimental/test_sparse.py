@@ -356,6 +356,13 @@ def test_vmap_and_scan_map_the_batch_axis(convert):
     same(tinyfn.vmap(lambda i: a[i])(np.array([1, 0])), x[::-1])
 
 
+def test_compiled_operations_match_numpy():
+    (a, x), (b, y), rows = messy((5, 6), nse=20), messy((2, 6, 3), 1), np.array([4, 0, 0])
+    found = tinyfn.jit(lambda a, b, rows: (a @ b, a[rows], a.reshape(3, 10).T ** 2))(a, b, rows)
+    for each, expected in zip(found, (x @ y, x[rows], x.reshape(3, 10).T ** 2)):
+        same(each, expected)
+
+
 def test_indices_that_a_batch_shares_can_be_mapped():
     mat = BCOO((np.array([[1.0], [2.0]]), [[[1]]]), shape=(2, 3))
     same(tinyfn.vmap(lambda m: m.todense())(mat), [[0, 1, 0], [0, 2, 0]])

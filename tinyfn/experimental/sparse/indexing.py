@@ -92,7 +92,9 @@ def _expanded(parts: list[Any], shape: tuple[int, ...]) -> list[Any]:
     if used > len(shape) or ellipses > 1:
         raise IndexError(f"too many indices for a sparse array of shape {shape}.")
     result: list[Any] = []
-    for part in parts if ellipses else [*parts, Ellipsis]:
+    if not ellipses:
+        parts = [*parts, Ellipsis]
+    for part in parts:
         if _is_mask(part):
             axis = sum(x is not None for x in result)
             if part.shape != shape[axis : axis + part.ndim]:
