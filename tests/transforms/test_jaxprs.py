@@ -103,3 +103,13 @@ def test_a_type_is_not_a_shape_struct_and_knows_its_tangents_type():
         described,
         fn.ShapeDtypeStruct((3,), "float32"),
     ]
+
+
+def test_what_a_function_closes_over_has_one_structure_whether_it_is_traced_or_a_scalar_array():
+    def counts(scale):
+        linear = fn.linearize(lambda x: fn.jit(fnp.multiply)(x, scale) * 2.0, 1.0)[1]
+        closed = fn.make_jaxpr(lambda x: lax.cond(x > 0, lambda: x * scale, lambda: x + fnp.array(1.0)))(1.0)
+        return fnp.array([len(fn.tree.leaves(linear)), len(closed.consts)]), linear(1.0)
+
+    for found, slope in (counts(fnp.array(3.0)), fn.jit(counts)(3.0)):
+        assert found.tolist() == [1, 1] and slope == 6

@@ -346,10 +346,11 @@ def _unpickle(dtype_name: str, shape: Shape, weak: bool, data: bytes) -> Array:
 class Literal(Array):
     """A Python scalar. A trace makes it a constant, where any other array becomes a parameter."""
 
-    __slots__ = ("_value",)
+    __slots__ = ("_value", "_depth")
 
-    def __init__(self, value: Scalar, dtype: DType, weak: bool) -> None:
-        self._value = dtype.round(value)
+    def __init__(self, value: Scalar, dtype: DType, weak: bool, depth: float = math.inf) -> None:
+        """If the user asked for an array, `depth` counts the traces that were open. See `Trace.keep_scalars`."""
+        self._value, self._depth = dtype.round(value), depth
         self._aval = Aval((), dtype, weak)
         self._buffer = np.array(self._value, dtype.storage)
 

@@ -87,7 +87,7 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
     if FLOAT0 in (aval.dtype, dtype):
         return zeros(Aval(aval.shape, dtype, weak))
     if type(x) is Literal and (dtype.is_inexact or not aval.dtype.is_inexact) and not aval.dtype.is_complex:
-        return Literal(x._value, dtype, weak)
+        return Literal(x._value, dtype, weak, x._depth)
     if aval.dtype is not dtype:
         return apply(build.cast, x, dtype, weak=weak)
     if isinstance(x, Tracer):

@@ -95,6 +95,11 @@ class _Stack(threading.local):
 
     top: Trace | None = None
 
+    @property
+    def depth(self) -> int:
+        """How many traces are open."""
+        return 0 if self.top is None else self.top.depth + 1
+
     def current_token(self) -> Array:
         """What the next effect must come after. It belongs to the innermost trace, to keep effects in order."""
         return TOKEN if self.top is None else Tracer(self.top, self.top.lift(self.top.token))
@@ -145,6 +150,7 @@ class Trace(Assigning):
         self.deferred: Deferred = self.parent.deferred if self.parent else Deferred()
         # Inside `ensure_compile_time_eval`, an operation with no traced operand runs at once.
         self.evaluates: bool = not staging and self.parent is not None and self.parent.evaluates
+        self._keeps_from: int = self.parent._keeps_from if self.parent else -1  # See `keep_scalars`.
         self.is_open = False
         self.params: list[UOp] = []  # The arguments, then the captured arrays.
         self.captured: list[Array] = []
@@ -179,9 +185,17 @@ class Trace(Assigning):
             if x._trace is self:
                 return x._node
             x._trace.check_usable(x)
-        elif type(x) is Literal:
+        elif type(x) is Literal and x._depth > self._keeps_from:
             return UOp(Op.CONST, x._aval.dtype, (), Const(x._value, ()))
         return self.capture(x)
+
+    def keep_scalars(self) -> None:
+        """Makes this trace capture a scalar array from outside, such as `array(0.0)`, and not fold it in.
+
+        It is for a trace whose captured values the user gets as the leaves of a pytree. That tree may be a loop's
+        carry, so its structure must not depend on whether a value was traced.
+        """
+        self._keeps_from = self.depth
 
     def capture(self, x: Array) -> UOp:
         """The parameter for an array from outside. A tracer of a closed trace becomes usable again."""

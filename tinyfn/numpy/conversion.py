@@ -17,7 +17,7 @@ from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_curre
 from tinyfn.core.devices.storage import copied
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
-from tinyfn.core.trace import Tracer
+from tinyfn.core.trace import Tracer, stack
 from tinyfn.core.tracebacks import warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
@@ -72,9 +72,10 @@ def _from_anything(x: Any, dtype: DType | None) -> Array:
         return from_numpy(x, dtype)
     if isinstance(x, bool | int | float | complex):
         if dtype is None:
-            return as_array(x)
-        with np.errstate(all="ignore"):
-            return Literal(np.array(x, dtype.storage).item(), dtype, False)  # NumPy checks the range.
+            _, dtype, weak = as_array(x)._aval
+            return Literal(x, dtype, weak, stack.depth)
+        with np.errstate(all="ignore"):  # NumPy checks the range.
+            return Literal(np.array(x, dtype.storage).item(), dtype, False, stack.depth)
     if isinstance(x, list | tuple | deque):
         return _from_sequence(x, dtype)
     if hasattr(x, "__jax_array__"):
@@ -106,7 +107,7 @@ def as_element(value: Any, dtype: DType) -> Array:
 
 def _copied(x: Array) -> Array:
     if type(x) is Literal:
-        return Literal(x._value, *x._aval[1:])
+        return Literal(x._value, x._aval.dtype, x._aval.weak, x._depth)
     return x if isinstance(x, Tracer) else Array(x._aval, copied(x._stored()))
 
 

@@ -15,7 +15,7 @@ from tinyfn.core.array import Array, Aval, ShapedArray, ShapeDtypeStruct
 from tinyfn.core.convert import as_array
 from tinyfn.core.devices.mesh import Binding, binding
 from tinyfn.core.pytree import flatten
-from tinyfn.core.trace import TOKEN
+from tinyfn.core.trace import TOKEN, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import NamedAxis
@@ -229,6 +229,8 @@ def make_jaxpr(
 
         @wraps(fun)
         def function(*rest: Any, **named: Any) -> Any:
+            assert stack.top is not None
+            stack.top.keep_scalars()
             return with_replaced(fun, args, named, numbers)(*rest)
 
         with binding(*(Binding(name, NamedAxis(name, size)) for name, size in axis_env or ())):

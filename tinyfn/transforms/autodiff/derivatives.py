@@ -115,7 +115,10 @@ def _linearized(name: str, fun: AnyFunction, primals: Any, has_aux: bool, use: A
     """The result, the linear map as a function of pytrees, and any aux. `use` is `_push` or `_pull`."""
     leaves, structure = flatten_arrays(tuple(primals), name, "arguments")
     fun = with_shared_cotangents(fun, has_aux) if use is _pull else fun
-    traced = _Traced(DerivativeTrace(name, fun, leaves, None, reverse=use is _pull), fun, structure, has_aux)
+    trace = DerivativeTrace(name, fun, leaves, None, reverse=use is _pull)
+    if name != "grad":  # The others return their residuals.
+        trace.keep_scalars()
+    traced = _Traced(trace, fun, structure, has_aux)
     linear, needed = traced.trace.linear_map(traced.outputs, traced.tangents)
     result, aux, residuals = traced.compute(needed)
     function = Partial(functools.partial(use, linear, structure, traced.structure), residuals)
