@@ -11,11 +11,10 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import join
-from tinyfn.core.pytree import TreeDef
+from tinyfn.core.pytree import TreeDef, flatten_sorted
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.dtypes import DType
-from tinyfn.tree_util import tree_flatten
 
 __all__ = ["ravel_pytree"]
 
@@ -44,7 +43,7 @@ class _Unravel:
 
 def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
     """All the leaves as one vector of their common dtype, and the function from such a vector to a tree."""
-    leaves, structure = tree_flatten(pytree)
+    leaves, structure = flatten_sorted(pytree)
     arrays = [as_array(leaf, "ravel_pytree") for leaf in leaves]
     types = tuple([Type(x.shape, x._aval.dtype) for x in arrays])
     common = join((dtype, False) for _, dtype in types)[0] if types else dtypes.float32

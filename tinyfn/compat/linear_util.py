@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tinyfn.core.pytree import TreeDef, flatten_sorted
+from tinyfn.core.pytree import flatten_sorted
+from tinyfn.core.treedef import PyTreeDef
 
 
 class DebugInfo(NamedTuple):
@@ -78,12 +79,12 @@ def transformation_with_aux(generator: Callable[..., Any]) -> Callable[..., tupl
 
 def _leaves(result: Any, store: Store) -> Sequence[Any]:
     leaves, structure = flatten_sorted(result)
-    store.store(structure)
+    store.store(PyTreeDef(structure))
     return leaves
 
 
 @transformation_with_aux2
-def flatten_fun(f: Callable[..., Any], store: Store, in_tree: TreeDef, *leaves: Any) -> Sequence[Any]:
+def flatten_fun(f: Callable[..., Any], store: Store, in_tree: PyTreeDef, *leaves: Any) -> Sequence[Any]:
     """`in_tree` is the structure of `(args, kwargs)`. The Store gives that of the result."""
     given: Any = in_tree.unflatten(leaves)
     return _leaves(f(*given[0], **given[1]), store)
@@ -91,7 +92,7 @@ def flatten_fun(f: Callable[..., Any], store: Store, in_tree: TreeDef, *leaves: 
 
 @transformation_with_aux2
 def flatten_fun_nokwargs(
-    f: Callable[..., Any], store: Store, in_tree: TreeDef, *leaves: Any
+    f: Callable[..., Any], store: Store, in_tree: PyTreeDef, *leaves: Any
 ) -> Sequence[Any]:
     given: Any = in_tree.unflatten(leaves)
     return _leaves(f(*given), store)
