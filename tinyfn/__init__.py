@@ -79,6 +79,7 @@ _LATE = {
         "transfer_guard_device_to_host", "transfer_guard_host_to_device",
     ],
     "core.residency": ["copy_to_host_async", "live_arrays"],
+    "numpy.dynamic_slices": ["ds"],
     "tools.environment": ["print_environment_info"],
     "tools.viewer": ["viz"],
     "transforms.two_passes": ["fwd_and_bwd"],

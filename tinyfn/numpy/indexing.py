@@ -20,6 +20,7 @@ from tinyfn.ir.passes.scatters import as_replacement
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
 from tinyfn.numpy.conversion import as_element, asarray
+from tinyfn.numpy.dynamic_slices import first_window
 from tinyfn.numpy.index_plan import Plan, plan_index
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.operands import inexact, numeric, pair, widened
@@ -95,6 +96,11 @@ def _read(x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | No
 def read(x: Array, index: Any, fill: Array | None = None, wrap: bool = True) -> Array:
     """`x[index]`. Out of bounds it gives `fill`, or without one the nearest element."""
     shape, dtype, weak = x._aval
+    if window := first_window(shape, index, wrap):
+        found = read(window.of(x), window.inner, fill, wrap)
+        if fill is None:
+            return found
+        return lax.select(window.fits, found, broadcast_to(convert(fill, dtype, weak), found.shape))
     plan, indices = plan_index(shape, index, wrap)
     if 0 in plan.shape:
         return zeros(Aval(plan.shape, dtype, weak))
@@ -145,6 +151,11 @@ def write(
     """`x` with `values` combined into the elements at `index`, or put in their place."""
     shape, dtype, weak = x._aval
     clip = to_mode(mode, "drop") == "clip"
+    if window := first_window(shape, index, wrap):
+        old = window.of(x)
+        new = write(old, window.inner, values, combiner, mode, unique, wrap)
+        new = new if clip else lax.select(window.fits, new, old)
+        return lax.dynamic_update_slice_in_dim(x, new, window.start, window.axis)
     plan, indices = plan_index(shape, index, wrap)
     wide, values, common, _ = pair("at", x, _operand(values))
     if common is not dtype and (_kind(common) > _kind(dtype) or not (weak or values._aval.weak)):
