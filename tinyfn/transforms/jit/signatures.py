@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, cast
 from tinyfn.core import call_sites
 from tinyfn.core.array import Aval
 from tinyfn.core.compile.log import logger
+from tinyfn.core.config import TRACED
 from tinyfn.core.pytree import TreeDef
 from tinyfn.transforms.staging import argument_names, positional_names
 
-_MODES = ("enable_x64", "checked", "debug_nans", "profiling", "recording every line")
+_MODES = (*TRACED, "recording every line")
 _MOST_CHANGES = 6  # In one message.
 _last_with_code: dict[Any, weakref.ref[Any]] = {}  # The function that was last traced with each code object.
 
@@ -23,7 +24,7 @@ class Signature(NamedTuple):
     structure: TreeDef  # Of `(args, kwargs)`.
     avals: tuple[Aval, ...]
     static: Any  # A pair for each static argument: its position or name, and its `typed` value.
-    modes: tuple[bool, ...]  # One for each of `_MODES`.
+    modes: tuple[Any, ...]  # One for each of `_MODES`.
     scope: Any  # The mesh and the named axes.
 
 
