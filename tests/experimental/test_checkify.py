@@ -168,9 +168,15 @@ def test_only_the_chosen_categories_are_checked():
     ],
 )
 def test_automatic_checks(f, good, bad, message):
-    assert checkify(f, ck.automatic_checks)(jnp.asarray(good))[0].get() is None
+    assert checkify(f, ck.automatic_checks)(jnp.asarray([good])[0])[0].get() is None
     with pytest.raises(ck.JaxRuntimeError, match=message):
-        checkify(f, ck.automatic_checks)(jnp.asarray(bad))[0].throw()
+        checkify(f, ck.automatic_checks)(jnp.asarray([bad])[0])[0].throw()
+
+
+def test_an_index_that_is_a_constant_is_checked_too():
+    assert (
+        "a constant index is out of bounds" in checkify(lambda x: x[7], ck.index_checks)(jnp.ones(3))[0].get()
+    )
 
 
 def test_what_is_masked_or_meant_is_no_failure():

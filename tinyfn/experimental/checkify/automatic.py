@@ -44,9 +44,11 @@ def _test(category: ErrorCategory, template: str, origin: Origin, failed: UOp, *
 def _index_tests(node: UOp, origin: Origin) -> Iterator[Test]:
     shape = node.src[0].shape
     for axis, start, is_bad in checks.bad_starts(node, origin):
+        # An index that was known while tracing has been moved to just outside the axis, so its value would mislead.
+        index = "a constant index" if start.op is Op.CONST else "index {}"
         template = (
             f"out-of-bounds indexing for array of shape {shape}: "
-            f"index {{}} is out of bounds for axis {axis} with size {shape[axis]}."
+            f"{index} is out of bounds for axis {axis} with size {shape[axis]}."
         )
         worst = build.reduce(build.where(is_bad, start, start.dtype.lowest), Op.MAX, range(start.ndim))
         yield _test(OOBError, template, origin, checks.anywhere(is_bad), worst)
