@@ -110,6 +110,10 @@ def test_each_message_shows_its_own_arguments():
     assert f(1.0, 0)[0].get().startswith("0 of 2.0 by [0 1] ")
 
 
+def test_a_message_can_show_a_key():
+    assert "key<" in checkify(lambda key: check(False, "{!r}", key))(tinyfn.random.key(0))[0].get()
+
+
 @pytest.mark.parametrize(
     "transform", [lambda f: f, jit, grad, lambda f: lambda x: vmap(f)(jnp.array([1, x]))]
 )

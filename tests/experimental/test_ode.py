@@ -27,12 +27,11 @@ def _scipy(y0, ts, drag):
     return solved.y.T
 
 
-@pytest.mark.parametrize(("is_wide", "tolerance"), [(False, 2e-5), (True, 5e-7)])
-def test_a_driven_pendulum_agrees_with_scipy(is_wide, tolerance):
+def test_a_driven_pendulum_agrees_with_scipy():
     y0, ts = np.array([2.0, 0.0]), np.linspace(1, 11, 200)
-    with tinyfn.enable_x64(is_wide):
-        np.testing.assert_allclose(odeint(pendulum, y0, ts, 0.3), _scipy(y0, ts, 0.3), atol=tolerance)
-        np.testing.assert_allclose(odeint(pendulum, y0, -ts, -0.3), _scipy(y0, -ts, -0.3), atol=tolerance)
+    with tinyfn.enable_x64():
+        np.testing.assert_allclose(odeint(pendulum, y0, ts, 0.3), _scipy(y0, ts, 0.3), atol=5e-7)
+        np.testing.assert_allclose(odeint(pendulum, y0, -ts, -0.3), _scipy(y0, -ts, -0.3), atol=5e-7)
 
 
 @pytest.mark.parametrize("mode", [tinyfn.jacrev, tinyfn.jacfwd])

@@ -27,7 +27,9 @@ __all__ = [
     "unpack_optimizer_state",
 ]  # fmt: skip
 
-Params = State = Updates = Any
+Params = Any
+State = Any
+Updates = Any
 Step = int
 Schedule = Callable[[Any], Any]
 # What `optimizer` takes: `init(x)`, `update(step, gradient, state)` and `get_params(state)`, for one array.

@@ -109,7 +109,8 @@ def _flow(field: _Field, limits: Limits, end: Array, y: Array, params: Sequence[
         return reached, (piece, params)
 
     def backward(residuals: Any, cotangent: Point) -> Any:
-        of_state, *of_params = _adjoint_step(field, limits, *residuals, cotangent.y)
+        piece, params = residuals
+        of_state, *of_params = _adjoint_step(field, limits, piece, params, cotangent.y)
         return Point(None, of_state, None, None, None), tuple(of_params)  # type: ignore[arg-type]
 
     def first(y: Array, params: Any) -> Point:

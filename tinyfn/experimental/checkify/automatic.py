@@ -45,7 +45,8 @@ def _index_tests(node: UOp, origin: Origin) -> Iterator[Test]:
     shape = node.src[0].shape
     for axis, start, is_bad in checks.bad_starts(node, origin):
         # An index that was known while tracing has been moved to just outside the axis, so its value would mislead.
-        index = "a constant index" if start.op is Op.CONST else "index {}"
+        unwrapped = start.src[2] if start.op is Op.WHERE and start.src[1].op is Op.ADD else start
+        index = "a constant index" if unwrapped.op is Op.CONST else "index {}"
         template = (
             f"out-of-bounds indexing for array of shape {shape}: "
             f"{index} is out of bounds for axis {axis} with size {shape[axis]}."

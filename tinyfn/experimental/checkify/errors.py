@@ -11,7 +11,9 @@ import numpy as np
 
 from tinyfn import lax
 from tinyfn.core.apply import apply_multi_result
+from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import as_array
+from tinyfn.core.devices.storage import to_host
 from tinyfn.core.pytree import TreeDef
 from tinyfn.core.trace import TOKEN, stack
 from tinyfn.core.tracebacks import hiding_frames
@@ -89,7 +91,7 @@ class Site(NamedTuple):
     slots: tuple[Slot, ...]  # and where each of their leaves is.
     line: str = ""  # The user's line, for an automatic check.
 
-    def exception(self, payload: Mapping[Slot, NDArray]) -> JaxException:
+    def exception(self, payload: Mapping[Slot, Array]) -> JaxException:
         given: Any = self.arguments.unflatten([payload[slot] for slot in self.slots])
         error = self.category(self.template.format(*given[0], **given[1]))
         if self.line:
@@ -112,9 +114,10 @@ class Error:
         """The failure as an exception, which is not raised, or None."""
         if not self._sites or not (codes := np.asarray(self._code)).any():
             return None
-        payload, found = [np.asarray(x) for x in self._payload], {}
+        payload: list[Any] = [to_host(x._stored()) if isinstance(x, Array) else x for x in self._payload]
+        found = {}
         for index in map(tuple, np.argwhere(codes).tolist()):
-            own = {slot: x[(*index, ...)] for slot, x in zip(self._slots, payload)}
+            own = {slot: Array(Aval(*slot[0]), np.array(x[index])) for slot, x in zip(self._slots, payload)}
             found[index] = self._sites[codes[index] - 1].exception(own)
         return BatchedError(found) if codes.ndim else found[()]
 

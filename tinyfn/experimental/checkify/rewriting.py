@@ -98,7 +98,7 @@ class Checkifier:
             for number, site in enumerate(report.sites, 1)
             if self._categories & {site.category, FailedCheckError}
         )
-        return code and first_member(Failure.of(report.slots, [code, *operands[1:]]))
+        return None if code is None else first_member(Failure.of(report.slots, [code, *operands[1:]]))
 
 
 def _nested(
