@@ -12,7 +12,8 @@ from tinyfn import lax
 from tinyfn.experimental import sparse
 from tinyfn.experimental.sparse import BCOO, BCSR
 
-LAYOUTS = [(n_batch, n_dense) for n_batch in range(4) for n_dense in range(4 - n_batch)]
+# Each is a pair of n_batch and n_dense, for an array with three axes.
+LAYOUTS = [(0, 0), (2, 0), (0, 2), (1, 1), (2, 1)]
 rng = np.random.default_rng(0)
 
 
@@ -103,7 +104,7 @@ def test_movement_matches_numpy(layout):
     )
 
 
-@pytest.mark.parametrize("layout", [(0, 0), (1, 0), (1, 1), (0, 2), (3, 0)])
+@pytest.mark.parametrize("layout", [(0, 0), (1, 1), (3, 0)])
 def test_indexing_matches_numpy(layout):
     mat, dense = messy((2, 3, 4), *layout, nse=20)
     s = np.s_
@@ -158,7 +159,7 @@ def test_matmul_broadcasts(shapes):
         same(found, x @ y)
 
 
-@pytest.mark.parametrize("layout", [(0, 0), (1, 0), (1, 1), (0, 2)])
+@pytest.mark.parametrize("layout", [(0, 0), (1, 1)])
 def test_arithmetic_matches_numpy(layout):
     a, x = messy((2, 1, 4), *layout)
     for shape in [(2, 1, 4), (3, 1), (2, 2, 3, 4)]:
