@@ -26,6 +26,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 BUILD = Path(__file__).resolve().parents[1] / "build" / "libraries"
@@ -113,6 +114,7 @@ class Reporter:
     def pytest_runtest_protocol(self, item):
         self.pipe.send((self.names[item], None))
         self.outcome = {"outcome": "passed"}
+        np.random.seed(0)  # NumPyro relies on a conftest.py for this, which its sdist lacks.
         result = yield
         self.pipe.send((self.names[item], self.outcome))
         return result
