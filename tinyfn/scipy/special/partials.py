@@ -44,8 +44,10 @@ def from_partials(partial: Elementwise) -> Elementwise:
         def value(*args: Array) -> Array:
             return partial(orders, *args)
 
+        differentiable = custom_jvp(jit(value))
+
         def rule(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
-            result = function(*primals)
+            result = differentiable(*primals)
             terms = (
                 derivative((*orders[:k], orders[k] + 1, *orders[k + 1 :]))(*primals) * tangent
                 for k, tangent in enumerate(tangents)
@@ -53,8 +55,7 @@ def from_partials(partial: Elementwise) -> Elementwise:
             )
             return result, sum(terms, fnp.zeros_like(result))
 
-        function = custom_jvp(jit(value))
-        function.defjvp(rule, symbolic_zeros=True)
-        return function
+        differentiable.defjvp(rule, symbolic_zeros=True)
+        return differentiable
 
     return lambda *args: derivative((0,) * len(args))(*args)
