@@ -12,7 +12,7 @@ X = floats(4, 5)
 
 
 @pytest.mark.parametrize("mode", ["full", "same"])
-@pytest.mark.parametrize("name", signal.__all__)
+@pytest.mark.parametrize("name", ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"])
 def test_neither_operand_needs_to_fit_in_the_other(name, mode):
     a, b = floats(2, 7), floats(4, 2)
     for pair in [(a, b), (b, a)]:
