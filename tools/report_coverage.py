@@ -34,7 +34,7 @@ How many of the public functions of JAX {version} exist in tinyfn, and which do 
 
 A public function is a callable in the module that is not a type and has no leading underscore.
 `scipy.stats` also counts the functions of each distribution, and a module with only classes counts those.
-A function that exists may still lack an argument, such as `axis_index_groups`; passing one raises an error
+A function that exists may still lack an argument; passing one raises an error
 that names it. The tables in `tests/library/tables` compare the array functions with JAX's.
 """
 

@@ -39,14 +39,14 @@ class Suite:
     files: str  # A glob.
     left_out: str = "^$"  # A regex for benchmarks, and files that need TensorFlow or the network.
     devices: int = 1
-    alone: str = "^$"  # A regex for files that need a process of their own.
+    alone: str = "^$"  # A regex for tests. Those that match the same text get a process of their own.
 
 
 SUITES = {
     "linen": Suite("flax", "sdist", "tests/**/*_test.py", "/nnx/|/(io|tensorboard|flaxlib)_test", devices=4),
     "nnx": Suite("flax", "sdist", "tests/nnx/**/*test*.py", devices=4),
     "haiku": Suite("dm-haiku", "wheel", "haiku/**/*_test.py", "jax2tf|/reshape_test"),
-    "chex": Suite("chex", "wheel", "chex/**/*_test.py", alone="set_n_cpu_devices"),
+    "chex": Suite("chex", "wheel", "chex/**/*_test.py", alone="set_n_cpu_devices|test_uninspected_checks"),
     "optax": Suite("optax", "wheel", "optax/**/*_test.py", devices=8),
     "blackjax": Suite("blackjax", "sdist", "tests/**/test_*.py", "test_benchmarks", devices=2),
     "numpyro": Suite("numpyro", "sdist", "test/**/test_*.py", "test_example"),
@@ -193,7 +193,7 @@ def run_tests(side, suite, root, tests, limit, path):
     """Runs `tests`, and appends each outcome to the file `path` as soon as it is known."""
     groups = defaultdict(set)
     for test in tests:
-        groups[file_of(test) if re.search(suite.alone, file_of(test)) else ""].add(test)
+        groups[found.group() if (found := re.search(suite.alone, test)) else ""].add(test)
     for pending in groups.values():
         while pending:
             before, files = len(pending), sorted({*map(file_of, pending)})

@@ -21,7 +21,7 @@ except RuntimeError as error:
         ("nv", "pip install 'tinyfn[nv]'"),
         ("rocm", "pip install 'tinyfn[amd]'"),
         ("metal", "pip install 'tinyfn[metal]'"),
-        ("tpu", "TINYFN_PLATFORMS is 'tpu', but the backends are cpu, nv, amd, metal."),
+        ("tpu", "TINYFN_PLATFORMS is 'tpu', but there are only cpu, nv, amd, metal."),
         ("CPU,nv", "3.0"),
     ],
 )

@@ -1,5 +1,6 @@
 """Primitives that a library defines by JAX's protocol. Each is written once, and run on JAX and on tinyfn."""
 
+import collections
 from types import SimpleNamespace
 
 import jax
@@ -143,10 +144,9 @@ def test_a_linear_and_an_elementwise_primitive_need_one_line_each():
 
 
 def test_vmap_refuses_a_type_whose_own_rules_it_would_ignore():
-    class Rows(tuple):
-        pass
+    Rows = collections.namedtuple("Rows", "values")
 
     primitives.register_vmappable(Rows, int, int, None, None, None)
     with pytest.raises(NotImplementedError, match="register_vmappable"):
-        fn.vmap(lambda x: x)([Rows([X])])
-    del fn.transforms.vmap.REFUSED_TYPES[Rows]
+        fn.vmap(lambda x: x)([Rows(X)])
+    del fn.transforms.vmap.AXIS_CHECKS[Rows]

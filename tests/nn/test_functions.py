@@ -73,3 +73,9 @@ MISUSES = [
 def test_misuse_is_named(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_softmax_of_complex_numbers_does_not_overflow():
+    z = np.array([[1 + 2j, 0.5j, -1], [500 + 1j, 499, 0]], np.complex64)
+    terms = np.exp(z.astype(complex) - z.real.max(-1, keepdims=True))
+    np.testing.assert_allclose(nn.softmax(z), terms / terms.sum(-1, keepdims=True), atol=1e-6)

@@ -21,9 +21,8 @@ __all__ = ["install"]
 
 class _Finder(Finder):
     def exec_module(self, module: ModuleType) -> None:
-        if (
-            module.__name__ == "jax"
-        ):  # Not before, as a script may set variables in the lines above its import.
+        # Not before, as a script may set variables in the lines above its import.
+        if module.__name__ == "jax":
             variables.read_settings()
         super().exec_module(module)
 

@@ -19,7 +19,7 @@ from tinyfn.ir.flags import Flags
 from tinyfn.lax import broadcast
 from tinyfn.numpy import moveaxis
 from tinyfn.transforms import vmap
-from tinyfn.transforms.callbacks import pure_callback
+from tinyfn.transforms.callbacks import io_callback, pure_callback
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
 
@@ -162,8 +162,9 @@ class _Use:
         if lowering is not None:
             advice = "Register mlir.lower_fun of a function on arrays, or use pure_callback."
             decline(f"The MLIR lowering of the primitive '{primitive.name}'", advice)
-        types = self._listed(primitive.abstract_eval(*(x.aval for x in args), **self.params)[0])
-        return pure_callback(lambda *xs: self._listed(primitive.impl(*xs, **self.params)), types, *args)
+        types, effects = primitive.abstract_eval(*(x.aval for x in args), **self.params)
+        call: Rule = io_callback if effects else pure_callback
+        return call(lambda *xs: self._listed(primitive.impl(*xs, **self.params)), self._listed(types), *args)
 
     def jvp(self, primals: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Sequence[Any]]:
         results, derivatives = self._rule(primitive_jvps, "Differentiation")(
@@ -271,6 +272,6 @@ def defvectorized(primitive: Primitive) -> None:
 
 
 def register_vmappable(data_type: type, *rules: Any) -> None:
-    vmap.REFUSED_TYPES[data_type] = (
-        "it has its own rules from register_vmappable. Pass its arrays in a plain pytree."
-    )
+    """A library may register a type while it is imported, but mapping one raises, since its rules would be ignored."""
+    name = f"vmap over a {data_type.__name__}, whose rules come from register_vmappable,"
+    vmap.AXIS_CHECKS[data_type] = lambda node, axis: decline(name, "Pass its arrays in a plain pytree.")

@@ -22,7 +22,7 @@ _CORE = (
     | _from("transforms.jaxprs", "ClosedJaxpr Jaxpr JaxprEqn Literal Var eval_jaxpr")
     | _from("compat.primitives", "Primitive")
     | _from("compat.declined", "Effect")
-    | _from("compat.tracing", "Atom OpaqueTraceState get_opaque_trace_state trace_state_clean")
+    | _from("compat.tracing", "Atom OpaqueTraceState find_top_trace get_opaque_trace_state trace_state_clean")
     | _from(
         "compat.tracing", "concrete_or_error is_concrete jaxpr_as_fun mapped_aval unmapped_aval valid_jaxtype"
     )
@@ -67,14 +67,17 @@ PROVIDED: dict[str, _Names] = {
     "jax.extend.linear_util": _LINEAR_UTIL,
     "jax.extend.source_info_util": _from("compat.runtime", "register_exclusion"),
     "jax.interpreters": {},
-    "jax.interpreters.ad": _AD,
-    "jax.interpreters.batching": _BATCHING | _from("numpy", "moveaxis"),
+    "jax.interpreters.ad": _AD | _from("compat.tracing", "JVPTracer"),
+    "jax.interpreters.batching": _BATCHING
+    | _from("numpy", "moveaxis")
+    | _from("compat.tracing", "BatchTracer"),
     "jax.interpreters.mlir": _from("compat.primitives", "lower_fun register_lowering"),
     "jax.interpreters.partial_eval": _from(
         "compat.partial_eval", "PartialVal trace_to_jaxpr_dynamic trace_to_jaxpr_nounits"
     ),
     "jax.lax": {},
     "jax.lax.linalg": {},
+    "jax.lib": _VERSION,
     "jax.monitoring": _from(
         "compat.runtime", "record_event record_event_duration_secs=record_event record_scalar=record_event"
     ),
@@ -137,9 +140,10 @@ DECLINED = {
     "jax.*core.TraceTag": _TRACES,
     "jax.*core.DropVar": _TRACES,
     "jax.*core.*_current_trace": _TRACES,
-    "jax.*core.find_top_trace": _TRACES,
-    "jax.interpreters.ad.JVPTracer": _TRACES,
-    "jax.interpreters.batching.BatchTracer": _TRACES,
+    "jax._src.tree_util.prefix_errors": "tree.broadcast raises an error that names the mismatch.",
+    "jax.lax.rng_uniform": "Use random.uniform with a key.",
+    "jax.lax.psend": "Use lax.ppermute.",
+    "jax.lax.precv": "Use lax.ppermute.",
     "jax.*_p": _OWN_OPS,
     "jax.experimental.hijax": "Register the type as a pytree.",
     "jax.Ref": _REFERENCES,

@@ -10,7 +10,7 @@ from typing import Any
 from tinyfn.core.array import Array, ShapedArray
 from tinyfn.core.convert import as_array
 from tinyfn.core.errors import ConcretizationTypeError
-from tinyfn.core.trace import Tracer, known, stack
+from tinyfn.core.trace import Trace, Tracer, known, stack
 from tinyfn.transforms.jaxprs import ClosedJaxpr, Literal, Var, eval_jaxpr
 
 Atom = Var | Literal
@@ -25,6 +25,34 @@ class OpaqueTraceState:
 
 def get_opaque_trace_state(convention: Any = None) -> OpaqueTraceState:
     return OpaqueTraceState(weakref.ref(stack.top) if stack.top else None)
+
+
+def find_top_trace(values: Any = ()) -> Trace | None:
+    return stack.top
+
+
+Trace.main = property(lambda trace: trace)  # type: ignore[attr-defined]  # Libraries tell traces apart by this.
+
+
+class _KindOfTracer(type):
+    """tinyfn has one class of tracers, so these classes recognise theirs by a test."""
+
+    test: Callable[[Tracer], bool]
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return type(x) is Tracer and cls.test(x)
+
+
+class JVPTracer(metaclass=_KindOfTracer):
+    """A value that has a derivative."""
+
+    test = staticmethod(lambda x: x._trace.has_derivative(x._node))
+
+
+class BatchTracer(metaclass=_KindOfTracer):
+    """A value that `vmap` maps."""
+
+    test = staticmethod(lambda x: x._trace.name.startswith("vmap of "))
 
 
 def trace_state_clean() -> bool:

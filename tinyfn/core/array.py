@@ -160,6 +160,14 @@ class Array:
         wait_for(self._stored())
         return True
 
+    def unsafe_buffer_pointer(self) -> int:
+        """The address of the contents, for an array in the memory of one CPU device."""
+        stored = self._stored()
+        blocks = stored.blocks if isinstance(stored, Placed) else [stored]
+        if len(blocks) != 1 or not isinstance(blocks[0], np.ndarray):
+            raise ValueError("unsafe_buffer_pointer needs an array on one CPU device. For a GPU, use DLPack.")
+        return blocks[0].ctypes.data
+
     def copy_to_host_async(self) -> None:
         """A hint that the host will read the array. The copy is made when it does."""
         self._stored()

@@ -34,6 +34,10 @@ def as_array(x: Any, caller: str = "tinyfn") -> Array:
     if hasattr(x, "__jax_array__") and not isinstance(x, type):
         return as_array(x.__jax_array__(), caller)
     advice = " Convert it with tinyfn.numpy.array." if isinstance(x, list | tuple) else ""
+    if hasattr(x, "todense"):
+        advice = (
+            " Use its own operators, wrap the function in experimental.sparse.sparsify, or call todense()."
+        )
     raise TypeError(f"{caller} needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}.{advice}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import as_array, aval_of, scalar
 from tinyfn.core.placement import placing
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
 from tinyfn.core.trace import Trace, Tracer
@@ -218,6 +218,13 @@ def reduce_window(
 
     `init_value` should be the identity of `computation`.
     """
+    if type(init_value) is float and math.isinf(init_value) and hasattr(operand, "dtype"):
+        dtype = aval_of(operand, "reduce_window").dtype  # Pooling code writes an infinity whatever the dtype.
+        init_value = (
+            scalar(dtype.lowest if init_value < 0 else dtype.highest, dtype)
+            if dtype.is_integer
+            else init_value
+        )
     arrays, starts, structure = _operands("reduce_window", operand, init_value)
     x = arrays[0]
     every = slides(

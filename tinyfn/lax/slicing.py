@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core import call_sites
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
@@ -88,7 +89,9 @@ def _locate(
             raise TypeError(f"{name}: each start must be a scalar, but one has shape {start.shape}.")
         if size == extent or not size:
             fixed.append(0)
-        elif type(start) is Literal:
+        elif (
+            type(start) is Literal and not call_sites.needs_lines()
+        ):  # Checks must see a start as it was written.
             value = int(start)
             fixed.append(min(max(value + extent if wrap and value < 0 else value, 0), extent - size))
         else:

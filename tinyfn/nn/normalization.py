@@ -27,7 +27,13 @@ def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
 
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """exp(x), scaled to sum to 1 over `axis`. Elements that `where` leaves out become 0."""
-    (x,) = floating("nn.softmax", x)
+    (x,) = inexact("nn.softmax", x)
+    if x._aval.dtype.is_complex:
+        largest = fnp.max(x.real, axis, keepdims=True, where=where, initial=-math.inf)
+        terms = fnp.exp(x - lax.stop_gradient(largest))
+        terms = terms if where is None else fnp.where(where, terms, 0)
+        shares = terms / fnp.sum(terms, axis, keepdims=True)
+        return shares if where is None else fnp.where(where, shares, 0)
     if where is not None:
         return fnp.where(where, softmax(_masked(x, where, axis), axis), 0)
     return softmax_over(sorted_axes("nn.softmax", axis, x.ndim), x)

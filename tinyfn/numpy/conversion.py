@@ -65,6 +65,12 @@ def _from_sequence(nested: Sequence[Any], dtype: DType | None) -> Array:
     return on_current_device(buffer, dtype)
 
 
+def _scalar_array(value: Any, dtype: DType, weak: bool) -> Array:
+    """Under a transform it is a constant. Outside, it has the class of any other array, as libraries compare those."""
+    literal = Literal(value, dtype, weak, stack.depth)
+    return literal if stack.top else Array(literal._aval, literal._stored())
+
+
 def _from_anything(x: Any, dtype: DType | None) -> Array:
     if isinstance(x, Array):
         return x if dtype is None else _cast(x, dtype)
@@ -73,9 +79,9 @@ def _from_anything(x: Any, dtype: DType | None) -> Array:
     if isinstance(x, bool | int | float | complex):
         if dtype is None:
             _, dtype, weak = as_array(x)._aval
-            return Literal(x, dtype, weak, stack.depth)
+            return _scalar_array(x, dtype, weak)
         with np.errstate(all="ignore"):  # NumPy checks the range.
-            return Literal(np.array(x, dtype.storage).item(), dtype, False, stack.depth)
+            return _scalar_array(np.array(x, dtype.storage).item(), dtype, False)
     if isinstance(x, list | tuple | deque):
         return _from_sequence(x, dtype)
     if hasattr(x, "__jax_array__"):

@@ -242,7 +242,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     a1, a2 = asarray(a1), asarray(a2)
     if a1.shape != a2.shape:
         return asarray(False)
-    return ((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2).all()
+    return ((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2).all()
 
 
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:

@@ -50,9 +50,10 @@ class Operation:
     name: str
     multiple_results: bool
 
-    def bind(self, *args: Any, jaxpr: ClosedJaxpr) -> Any:
-        """Applies the equation to other values. `jaxpr` is the one entry of its `params`."""
-        results = eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *args)
+    def bind(self, *args: Any, **params: Any) -> Any:
+        """Applies the equation to other values, given its `params`."""
+        closed = params.get("jaxpr")
+        results = eval_jaxpr(closed.jaxpr, closed.consts, *args) if closed else params["apply"](*args)
         return results if self.multiple_results else results[0]
 
     def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
@@ -143,10 +144,12 @@ class Jaxpr:
             operation, applied = Operation(node.op.name.lower(), several), node.with_src(src)
             results = results_of(applied) if several else [applied]
         in_avals, out_avals = (tuple([Aval(*x.type) for x in each]) for each in (sources, outputs))
-        jaxpr = ClosedJaxpr(Jaxpr(Body(fresh, results), in_avals, out_avals), [])
-        return JaxprEqn(
-            [*map(self._atoms, sources)], [*map(self._atoms, outputs)], operation, {"jaxpr": jaxpr}
-        )
+        jaxpr = Jaxpr(Body(fresh, results), in_avals, out_avals)
+        # Interpreters go into each jaxpr that they find. That of any other node is the same equation again.
+        options: dict[str, Any] = {"apply": functools.partial(eval_jaxpr, jaxpr, [])}
+        if operation is jit_p:
+            options = {"jaxpr": ClosedJaxpr(jaxpr, [])}
+        return JaxprEqn([*map(self._atoms, sources)], [*map(self._atoms, outputs)], operation, options)
 
 
 def _is_literal(node: UOp) -> bool:

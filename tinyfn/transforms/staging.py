@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from tinyfn.core.apply import apply_multi_result
@@ -84,7 +85,21 @@ def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
     """Gives a transformed function the name, docstring and signature of the original."""
     if not callable(function):
         raise TypeError(f"a transform needs a function, but got {type(function).__name__}: {function!r:.60}.")
-    return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+    def decorate(transformed: F) -> F:
+        if type(transformed) is FunctionType:  # It also shows the attributes that were given to the original.
+            given = getattr(function, "__dict__", {})
+            vars(transformed).update({name: x for name, x in given.items() if not name.startswith("_")})
+        # An object that is called may have a `__name__` that no function can take.
+        names = [
+            x
+            for x in functools.WRAPPER_ASSIGNMENTS
+            if "name" not in x or type(getattr(function, x, "")) is str
+        ]
+        functools.update_wrapper(transformed, function, names, updated=())
+        return transformed
+
+    return decorate
 
 
 def positional_names(function: Callable[..., Any]) -> list[str]:

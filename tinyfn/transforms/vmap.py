@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
@@ -30,7 +31,9 @@ from tinyfn.transforms.staging import argument_names, wraps
 
 _HOW_TO_SHARE = "To share an argument, give it in_axes=None."
 
-REFUSED_TYPES: dict[type, str] = {}  # Containers that must not be mapped leaf by leaf, each with the reason.
+# For containers whose axes are not simply those of their leaves, such as sparse arrays: a function that is given one
+# and its axis of members, and raises unless mapping that axis of each leaf is right.
+AXIS_CHECKS: dict[type, Callable[[Any, int], None]] = {}
 
 
 def vmap(
@@ -57,11 +60,10 @@ def vmap(
     @hiding_frames
     @wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        if REFUSED_TYPES:
-            flatten((args, kwargs), _refuse)
         leaves, structure = flatten_sorted((args, kwargs))
         axes = broadcast_prefix(in_axes, structure.child(0), "vmap: in_axes")
         axes += [0] * (len(leaves) - len(axes))
+        _check_containers((args, kwargs), axes)
         stacks, size = _stacks(leaves, axes, axis_size, lambda: argument_names(fun, args, kwargs))
         # A collective belongs inside the map even if its operand is shared, so a named map takes every operation.
         named = None if axis_name is None else NamedAxis(axis_name, size)
@@ -90,7 +92,8 @@ def vmap(
             stacked = (_split(x, body, spmd_axis_name) for x in stacked)
         each = zip(outputs, places, inside)
         placed = [_place(next(stacked), at) if flag else _repeat(x, at, size) for x, at, flag in each]
-        return out_structure.unflatten(placed)
+        _check_containers(result := out_structure.unflatten(placed), places)
+        return result
 
     return mapped
 
@@ -109,10 +112,14 @@ def _split(stack: Array, body: Body, spmd_axis_name: Hashable) -> Array:
     return constrained(stack, NamedSharding(mesh, spec), "vmap: spmd_axis_name")
 
 
-def _refuse(node: Any) -> bool:
-    if type(node) in REFUSED_TYPES:
-        raise NotImplementedError(f"vmap cannot take a {type(node).__name__}: {REFUSED_TYPES[type(node)]}")
-    return False
+def _check_containers(tree: Any, axes: Sequence[int | None]) -> None:
+    """`axes` has an entry for each leaf."""
+    remaining = iter(axes)
+    for node in flatten(tree, lambda x: type(x) in AXIS_CHECKS)[0] if AXIS_CHECKS else ():
+        check = AXIS_CHECKS.get(type(node))
+        for axis in itertools.islice(remaining, len(flatten(node)[0]) if check else 1):
+            if check and axis is not None:
+                check(node, axis)
 
 
 def _differs(body: Body, result: UOp, mapped: Flags, named: NamedAxis | None, size: int) -> bool:

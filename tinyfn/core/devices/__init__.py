@@ -117,7 +117,9 @@ def _gpus(backend: str) -> Sequence[Processor]:
 def _named(backend: str, where: str) -> str:
     name = _ALIASES.get(backend, backend)
     if name != "cpu" and name not in _SIGNS:
-        raise RuntimeError(f"{where} is {backend!r}, but the backends are cpu, {', '.join(_SIGNS)}.")
+        raise RuntimeError(
+            f"Unknown backend: {where} is {backend!r}, but there are only cpu, {', '.join(_SIGNS)}."
+        )
     return name
 
 
@@ -243,7 +245,9 @@ def is_on_host() -> bool:
 def devices(backend: str | None = None) -> list[Device]:
     """The devices of every process: those of `backend`, which may be "gpu", or of the default one."""
     if backend == "gpu" and _default_backend() == "cpu":
-        raise RuntimeError("there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd or metal.")
+        raise RuntimeError(
+            "Unknown backend: there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd or metal."
+        )
     return list(_listed(_default_backend() if backend in (None, "gpu") else _named(str(backend), "backend")))
 
 

@@ -25,6 +25,7 @@ from tinyfn.experimental.sparse.entries import (
     taken,
 )
 from tinyfn.ir.args import Shape
+from tinyfn.transforms.vmap import AXIS_CHECKS
 from tinyfn.tree_util import register_pytree_node_class
 
 
@@ -237,3 +238,14 @@ class BCSR(JAXSparse):
         csr = mat.tocsr()
         dtype = holding(index_dtype or np.int32, max(csr.shape[-1], len(csr.data)))
         return cls((csr.data, csr.indices.astype(dtype), csr.indptr.astype(dtype)), shape=csr.shape)
+
+
+def _check_mapped_axis(x: BCOO | BCSR, axis: int) -> None:
+    if not 0 <= axis < x.n_batch:
+        raise ValueError(
+            f"vmap: a sparse array can be mapped only along a batch axis, but axis {axis} is not among the "
+            f"{x.n_batch} that this one has. Make it with n_batch=1, and use axis 0."
+        )
+
+
+AXIS_CHECKS.update({BCOO: _check_mapped_axis, BCSR: _check_mapped_axis})

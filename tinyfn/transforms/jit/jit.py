@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -103,6 +104,11 @@ class Jitted:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """`inspect.getfullargspec` does not follow `__wrapped__`, and would take this for a builtin."""
+        return inspect.signature(self._fun)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle holds the function and the options. Traces and native code stay behind."""

@@ -63,10 +63,12 @@ class _Pmap:
         donated: Any,
         devices: Any,
         backend: str | None,
+        size: int | None,
     ) -> None:
         wraps(fun)(self)
         self._fun, self._name, self._in_axes, self._out_axes = fun, name, in_axes, out_axes
         self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
+        self._size = size
         self._jitted: dict[Any, AnyFunction] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -74,7 +76,7 @@ class _Pmap:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
-        placement = self._static, self._donated, self._devices, self._backend
+        placement = self._static, self._donated, self._devices, self._backend, self._size
         return _Pmap, (self._fun, self._name, self._in_axes, self._out_axes, *placement)
 
     def _mesh(self, size: int) -> Mesh:
@@ -138,6 +140,11 @@ class _Pmap:
             at if at is None else normalize_axis(at, x.ndim, "pmap's in_axes") for x, at in zip(arrays, axes)
         ]
         sizes = {x.shape[at] for x, at in zip(arrays, axes) if at is not None}
+        if self._size is not None and sizes - {self._size}:
+            raise ValueError(
+                f"pmap: axis_size is {self._size}, but the mapped axes have sizes {sorted(sizes)}."
+            )
+        sizes |= set() if self._size is None else {self._size}
         if len(sizes) != 1:
             given: Any = structure.unflatten(arrays)
             names = argument_names(self._fun, *given)
@@ -177,7 +184,7 @@ class _Pmap:
 
         if mapped_axes():
             # An outer pmap or shard_map has taken the devices, so each runs this map as a vmap.
-            return vmap(call, (list(axes),), self._out_axes, self._name)(arrays)
+            return vmap(call, (list(axes),), self._out_axes, self._name, size)(arrays)
         mesh = self._mesh(size)
         key = mesh, structure, tuple(axes), tuple([(n, typed(x)) for n, x in fixed.items()])
         if (jitted := self._jitted.get(key)) is None:
@@ -206,6 +213,7 @@ def pmap(
     static_broadcasted_argnums: int | Iterable[int] = (),
     devices: Sequence[Device] | None = None,
     backend: str | None = None,
+    axis_size: int | None = None,
     donate_argnums: int | Iterable[int] = (),
 ) -> AnyFunction:
     """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device."""
@@ -215,4 +223,4 @@ def pmap(
     static, donated = (
         tuple(x) if isinstance(x, Iterable) else x for x in (static_broadcasted_argnums, donate_argnums)
     )
-    return _Pmap(fun, axis_name, in_axes, out_axes, static, donated, devices, backend)
+    return _Pmap(fun, axis_name, in_axes, out_axes, static, donated, devices, backend, axis_size)
