@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from tinyfn.transforms import vmap
 from tinyfn.transforms.callbacks import io_callback, pure_callback
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
+from tinyfn.transforms.jaxprs import Operation
 
 Rule = Callable[..., Any]
 
@@ -85,7 +87,7 @@ def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, *
     return rule
 
 
-class Primitive:
+class Primitive(metaclass=abc.ABCMeta):  # noqa: B024
     """An operation that a library defines by its rules. A traced call is a FUNCTION node that carries them."""
 
     multiple_results = False
@@ -129,6 +131,9 @@ class Primitive:
         use = _Use(self, params, len(arrays))
         results = call_with_rules(f"the primitive {self.name}", use.compute, arrays, use.rules())
         return results if self.multiple_results else results[0]
+
+
+Primitive.register(Operation)  # What the equations of a jaxpr apply.
 
 
 @dataclass

@@ -53,8 +53,9 @@ class _TreeTypes:
 registered_tree_types = _TreeTypes()
 
 
-def register_exclusion(path: str) -> None:
-    """A library asks for its frames to be hidden in tracebacks. tinyfn hides only its own, so they stay."""
+# The folders whose frames libraries have asked to hide in tracebacks. tinyfn hides only its own, so theirs stay.
+excluded_paths: list[str] = []
+register_exclusion = excluded_paths.append
 
 
 def include_frame(frame: FrameType) -> bool:

@@ -90,7 +90,9 @@ PROVIDED: dict[str, _Names] = {
     "jax._src.distributed": _from("compat.clients", "global_state"),
     "jax._src.dtypes": _from("compat.declined", "DType ExtendedDType"),
     "jax._src.interpreters": {},
-    "jax._src.traceback_util": _from("compat.runtime", "api_boundary include_frame register_exclusion"),
+    "jax._src.traceback_util": _from(
+        "compat.runtime", "api_boundary include_frame register_exclusion _exclude_paths=excluded_paths"
+    ),
     "jax._src.tree_util": _from("compat.runtime", "_registry=registered_tree_types"),
     "jax._src.xla_bridge": _from("compat.clients", "backends get_backend")
     | _from("core.devices", "_backends=_found"),

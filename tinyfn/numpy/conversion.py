@@ -75,7 +75,8 @@ def _from_anything(x: Any, dtype: DType | None) -> Array:
     if isinstance(x, Array):
         return x if dtype is None else _cast(x, dtype)
     if isinstance(x, np.ndarray | np.generic):
-        return from_numpy(x, dtype)
+        array = from_numpy(x, dtype)
+        return _scalar_array(array._value, array._aval.dtype, False) if type(array) is Literal else array
     if isinstance(x, bool | int | float | complex):
         if dtype is None:
             _, dtype, weak = as_array(x)._aval

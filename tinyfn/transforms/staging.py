@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -90,13 +91,10 @@ def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
         if type(transformed) is FunctionType:  # It also shows the attributes that were given to the original.
             given = getattr(function, "__dict__", {})
             vars(transformed).update({name: x for name, x in given.items() if not name.startswith("_")})
-        # An object that is called may have a `__name__` that no function can take.
-        names = [
-            x
-            for x in functools.WRAPPER_ASSIGNMENTS
-            if "name" not in x or type(getattr(function, x, "")) is str
-        ]
-        functools.update_wrapper(transformed, function, names, updated=())
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            with contextlib.suppress(AttributeError, TypeError):  # A callable object may answer to any name.
+                setattr(transformed, name, getattr(function, name))
+        vars(transformed)["__wrapped__"] = function
         return transformed
 
     return decorate

@@ -32,3 +32,19 @@ def test_the_zero_tangent_of_an_integer_is_float0():
         zeros = zero_from_primal(tree, symbolic_zeros=symbolic)
         assert [(z.shape, z.dtype) for z in zeros.values()] == [((3,), fn.float0), ((2,), np.float16)]
         assert isinstance(zeros["x"], SymbolicZero) == symbolic
+
+
+@eager_and_jitted
+def test_a_backward_rule_runs_although_a_later_one_gives_it_no_cotangent(run):
+    report = fn.custom_vjp(lambda x, slot: x)
+    report.defvjp(lambda x, slot: (x, x), lambda x, ct: (None, abs(x) + ct))
+    first = fn.custom_vjp(lambda a, b: a)
+    first.defvjp(lambda a, b: (a, None), lambda _, ct: (ct, None))
+    same(run(fn.grad(lambda x, slot: first(x, 2 * report(x, slot)), (0, 1)), -3.0, 0.0), [1, 3])
+    same(run(fn.grad(lambda x, slot: (report(x, slot), x)[1], (0, 1)), -3.0, 0.0), [1, 0])
+
+
+def test_a_backward_rule_may_return_an_array_for_a_container_of_one():
+    f = fn.custom_vjp(lambda box: box["x"])
+    f.defvjp(lambda box: (box["x"], None), lambda _, ct: (5 * ct,))
+    assert fn.grad(f)({"x": 1.0}) == {"x": 5}

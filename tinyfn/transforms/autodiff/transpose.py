@@ -48,7 +48,7 @@ def transpose(
     for node in reversed(toposort(list(terms), _Outside(linear))):
         flags = [source in linear for source in node.src]
         flowing: Tangents
-        if node in of_results:
+        if node in of_results or _has_users_transpose(node):
             incoming = [of_results[node].get(k) for k in range(len(node.arg.results))]
             with origins.inside(node):
                 flowing = _transpose_nested(node, flags, incoming, peek)
@@ -72,6 +72,11 @@ def transpose(
                 terms[source].append(ct)
                 origins.inherit(ct, node)
     return [add_up(terms[x]) if x in terms else None for x in inputs]
+
+
+def _has_users_transpose(node: UOp) -> bool:
+    """Such a rule runs even if its cotangents turn out to be zero. It need not be linear: it may report a statistic."""
+    return node.op is Op.FUNCTION and isinstance(node.arg.rule, Linear) and node.arg.rule.from_user
 
 
 def _not_linear(node: UOp) -> TypeError:

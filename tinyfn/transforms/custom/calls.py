@@ -235,6 +235,8 @@ def derivatives_in(who: str, tree: Any, structure: TreeDef, avals: Sequence[Aval
     try:
         # For each leaf of `tree`: the number of the value that it belongs to, or a subtree of such numbers.
         numbers: Any = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+        # An array may also stand for a container that holds just one.
+        numbers = [held[0] if len(held := flatten(x)[0]) == 1 else x for x in numbers]
         fits = all(x is None or number is None or type(number) is int for x, number in zip(leaves, numbers))
     except ValueError:
         fits = False
