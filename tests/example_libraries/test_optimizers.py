@@ -60,3 +60,30 @@ def test_gradients_of_another_structure_are_refused():
     init, update, _ = ours.sgd(0.1)
     with pytest.raises(TypeError, match="gradients have the structure"):
         update(0, [1.0], init({"a": 2.0}))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "sm3"])
+def test_parameters_of_16_bits_move_as_those_of_32_do(name, dtype):
+    def train(module, compiled, dtype):
+        init, update, get_params = getattr(module, name)(0.05)
+        state, update = init(np.ones(3, dtype)), compiled(update)
+        for step in range(4):
+            state = update(step, np.array([0, 2.0**-13, 512], dtype), state)
+        return get_params(state)
+
+    found = train(ours, tinyfn.jit, dtype)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found.astype("f"), train(theirs, lambda f: f, "f"), atol=0.01)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(200, "float16"), (1e20, "float32")])
+def test_gradients_whose_squares_overflow_are_clipped(size, dtype):
+    (found,) = ours.clip_grads([np.full(4, size, dtype)], 1.0)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, 0.5, rtol=1e-6)
+
+
+def test_the_length_of_a_tree_counts_every_kind_of_leaf():
+    assert ours.l2_norm([]) == 0
+    np.testing.assert_allclose(ours.l2_norm([np.int8([100, 100]), 100j, np.zeros(0), 100.0]), 200, rtol=1e-6)

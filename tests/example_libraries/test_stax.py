@@ -54,3 +54,8 @@ def test_a_batch_may_have_any_size():
 def test_dropout_needs_a_key():
     with pytest.raises(ValueError, match="rng=key"):
         ours.Dropout(0.5)[1]((), np.ones(3))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_a_mean_is_right_where_its_sum_does_not_fit_the_dtype(dtype):
+    assert ours.AvgPool((32, 32))[1]((), np.full((1, 32, 32, 1), 200, dtype)).item() == 200

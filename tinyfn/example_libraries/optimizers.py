@@ -11,13 +11,14 @@ The state holds the parameters. A `step_size` is a number, or a function from th
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tinyfn import numpy as jnp
 from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.numpy.operands import widened
 from tinyfn.tree_util import register_pytree_node, tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 __all__ = [
@@ -115,13 +116,27 @@ def optimizer(opt_maker: Callable[..., _ArrayRule]) -> Callable[..., Optimizer]:
     return make
 
 
+def _wide(x: Any) -> Array:
+    return widened(jnp.asarray(x))
+
+
+def _with_state(start: Callable[[Array], Sequence[Any]], update: Callable[..., Any]) -> _ArrayRule:
+    """The rule whose state is the array and what `start` gives for it. `update` takes them unpacked.
+
+    Only the array itself stays in 16 bits. There, a decay of 0.999 can round to 1, and a small square to 0.
+    """
+
+    def update_widely(step: Any, g: Array, state: State) -> State:
+        x, *rest = update(step, _wide(g), _wide(state[0]), *state[1:])
+        dtype = jnp.result_type(state[0], g)
+        return x.astype(dtype) if dtype.itemsize < 4 and jnp.issubdtype(dtype, jnp.floating) else x, *rest
+
+    return lambda x: (x, *start(_wide(x))), update_widely, lambda state: state[0]
+
+
 def _with_moments(count: int, update: Callable[..., Any]) -> _ArrayRule:
-    """The rule whose state is the array and `count` more that start at zero. `update` takes them unpacked."""
-    return (
-        lambda x: (x, *[jnp.zeros_like(x) for _ in range(count)]),
-        lambda step, g, state: update(step, g, *state),
-        lambda state: state[0],
-    )
+    """The state has `count` more arrays, which start at zero."""
+    return _with_state(lambda x: [jnp.zeros_like(x) for _ in range(count)], update)
 
 
 def _normalised(g: Array, squares: Array) -> Array:
@@ -236,19 +251,18 @@ def sm3(step_size: float | Schedule, momentum: float = 0.9) -> _ArrayRule:
     """SM3 (Anil et al., 2019): `adagrad` that keeps a bound on the squares for each row and column, to save memory."""
     rate = make_schedule(step_size)
 
-    def init(x: Array) -> State:
+    def start(x: Array) -> State:
         rows = jnp.atleast_1d(x)
-        return x, jnp.zeros_like(x), [jnp.zeros(size, rows.dtype) for size in rows.shape]
+        return jnp.zeros_like(x), [jnp.zeros(size, rows.dtype) for size in rows.shape]
 
-    def update(step: Any, g: Array, state: State) -> State:
-        x, mean, bounds = state
+    def update(step: Any, g: Array, x: Array, mean: Array, bounds: list[Array]) -> State:
         others = [tuple(j for j in range(len(bounds)) if j != i) for i in range(len(bounds))]
         tightest = functools.reduce(jnp.minimum, map(jnp.expand_dims, bounds, others))
         squares = tightest + g * g
         mean = momentum * mean + (1 - momentum) * _normalised(g, squares).reshape(jnp.shape(x))
         return x - rate(step) * mean, mean, [squares.max(axes) for axes in others]
 
-    return init, update, lambda state: state[0]
+    return _with_state(start, update)
 
 
 def constant(step_size: float) -> Schedule:
@@ -306,8 +320,8 @@ def make_schedule(scalar_or_schedule: float | Schedule) -> Schedule:
 
 
 def l2_norm(tree: Any) -> Array:
-    """The Euclidean length of all the leaves together."""
-    return jnp.sqrt(sum(jnp.vdot(x, x).real for x in tree_leaves(tree)))
+    """The Euclidean length of all the leaves together, in at least 32 bits."""
+    return jnp.linalg.norm(jnp.asarray([jnp.linalg.norm(_wide(x).ravel()) for x in tree_leaves(tree)]))
 
 
 def clip_grads(grad_tree: Any, max_norm: float) -> Any:
@@ -315,7 +329,7 @@ def clip_grads(grad_tree: Any, max_norm: float) -> Any:
     norm = l2_norm(grad_tree)
     within = norm <= max_norm
     factor = jnp.where(within, 1, max_norm / jnp.where(within, 1, norm))
-    return tree_map(lambda g: g * factor, grad_tree)
+    return tree_map(lambda g: (g * factor).astype(jnp.result_type(g, float)), grad_tree)
 
 
 @dataclass(eq=False)

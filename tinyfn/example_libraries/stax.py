@@ -21,6 +21,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus, standardize
 from tinyfn.nn.initializers import glorot_normal, normal, ones, zeros
+from tinyfn.numpy.operands import as_inexact, widened
 from tinyfn.transforms.staging import eval_shape
 
 __all__ = [
@@ -203,7 +204,9 @@ def _window_sum(x: Array, *window: Any) -> Array:
 
 
 def _window_mean(x: Array, *window: Any) -> Array:
-    return _window_sum(x, *window) / _window_sum(jnp.ones_like(x), *window)
+    (x,) = as_inexact("AvgPool", x)
+    wide = widened(x)
+    return (_window_sum(wide, *window) / _window_sum(jnp.ones_like(wide), *window)).astype(x.dtype)
 
 
 def MaxPool(
