@@ -425,11 +425,21 @@ def test_sparsify_composes_with_other_transforms():
         (lambda m: BCOO((m.data[1:], m.indices), shape=m.shape), ValueError, "data needs"),
         (lambda m: BCOO((m.data, m.indices * 1.0), shape=m.shape), TypeError, "integers"),
         (lambda m: tinyfn.jit(BCOO.fromdense)(np.eye(2)), tinyfn.errors.ConcretizationTypeError, "nse"),
-        (tinyfn.vmap(lambda m: m.todense()), ValueError, "batch axes"),
-        (lambda m: tinyfn.vmap(lambda m: m.todense(), 1)(m[None]), ValueError, "batch axes"),
+        (tinyfn.vmap(lambda m: m.todense()), ValueError, "only along a batch axis"),
+        (lambda m: tinyfn.vmap(lambda m: m.todense(), 1)(m[None]), ValueError, "only along a batch axis"),
         (lambda m: sparse.linalg.spsolve(m.data, m.indices, None, None), NotImplementedError, "gmres"),
     ],
 )
 def test_errors_name_the_way_out(call, error, text):
     with pytest.raises(error, match=text):
         call(messy((3, 4))[0])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.int8])
+def test_duplicates_that_wrap_around_are_summed_before_they_widen(dtype):
+    x, y = np.array([[5, 0], [100, 7]], dtype), np.array([[3, 0], [-100, 0]]).astype(dtype)
+    a, dense = BCOO.fromdense(x) - BCOO.fromdense(y), (x - y).astype(np.float64)
+    halves = BCOO((sparse.bcoo_multiply_dense(a, 0.5), a.indices), shape=a.shape)
+    for found in (a.astype(np.float32) / 2, a / 2, a * 0.5, halves):
+        np.testing.assert_allclose(found.todense(), dense / 2)
+    np.testing.assert_allclose(a @ np.ones(2, np.float32), dense.sum(1))

@@ -29,16 +29,26 @@ from tinyfn.experimental.sparse.functions import (
     bcsr_extract,
     bcsr_fromdense,
 )
+from tinyfn.experimental.sparse.matrices import (
+    COO,
+    CSC,
+    CSR,
+    coo_fromdense,
+    coo_matmat,
+    coo_matvec,
+    csr_fromdense,
+)
 from tinyfn.experimental.sparse.transform import sparsify, todense
 
 jacobian = jacrev
 
-# These functions take either format, and keep it.
+# These functions take any format, and keep it.
 bcsr_broadcast_in_dim = bcoo_broadcast_in_dim
 bcsr_concatenate = bcoo_concatenate
 bcsr_dot_general = bcoo_dot_general
 bcsr_sum_duplicates = bcoo_sum_duplicates
-bcsr_todense = bcoo_todense
+bcsr_todense = coo_todense = csr_todense = bcoo_todense
+csr_matmat, csr_matvec = coo_matmat, coo_matvec
 
 __all__ = [
     "BCOO", "BCSR", "JAXSparse", "SparseEfficiencyError", "SparseEfficiencyWarning", "empty", "eye",
@@ -48,6 +58,7 @@ __all__ = [
     "bcoo_reduce_sum", "bcoo_reshape", "bcoo_rev", "bcoo_slice", "bcoo_sort_indices", "bcoo_squeeze",
     "bcoo_sum_duplicates", "bcoo_todense", "bcoo_transpose", "bcoo_update_layout", "bcsr_extract",
     "bcsr_fromdense", "todense", "bcsr_broadcast_in_dim", "bcsr_concatenate", "bcsr_dot_general",
-    "bcsr_sum_duplicates", "bcsr_todense",
+    "bcsr_sum_duplicates", "bcsr_todense", "COO", "CSC", "CSR", "coo_fromdense", "coo_matmat", "coo_matvec",
+    "coo_todense", "csr_fromdense", "csr_matmat", "csr_matvec", "csr_todense",
 ]  # fmt: skip
 _publish(globals())

@@ -11,7 +11,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.trace import ensure_compile_time_eval, known
 from tinyfn.experimental.sparse import movement
 from tinyfn.experimental.sparse.entries import Entries, elements_at, masked, to_dense
-from tinyfn.experimental.sparse.ordering import distinct
+from tinyfn.experimental.sparse.ordering import distinct, may_wrap
 from tinyfn.experimental.sparse.products import Operand, astype, broadcast_contract, promoted
 
 
@@ -61,7 +61,7 @@ def divide(a: Any, b: Any) -> Entries:
         raise would_be_dense("Dividing by a sparse array")
     a, b = promoted("divide", a, b)
     a = movement.broadcast_to(a, fnp.broadcast_shapes(a.shape, b.shape))
-    a = distinct(a) if a.dtype == bool else a
+    a = distinct(a) if may_wrap(a) else a
     return replace(a, values=a.values / elements_at(a, b, fill=1))
 
 

@@ -57,7 +57,7 @@ def _with_scalar(name: str, function: Callable[[Any, Any], Any]) -> Callable[[An
 
 
 class JAXSparse:
-    """The base class of `BCOO` and `BCSR`.
+    """The base class of every sparse format.
 
     The batch axes of `shape` are read from the leaves. So `vmap`, `lax.scan` and `tree.map`, which take away or
     add a leading axis of each leaf, take away or add a batch axis.

@@ -23,6 +23,7 @@ from tinyfn.experimental.sparse.entries import (
     unravel,
 )
 from tinyfn.experimental.sparse.formats import BCOO, BCSR
+from tinyfn.experimental.sparse.matrices import COO, CSC, CSR, Matrix
 from tinyfn.ir.args import Shape
 from tinyfn.transforms.vmap import vmap
 
@@ -30,12 +31,18 @@ from tinyfn.transforms.vmap import vmap
 _FEW_POSITIONS = 2**20
 # With fewer than this share of positions taken, a random one is nearly always new.
 _LOW_DENSITY = 1 / 8
+_MATRICES: dict[str, type[Matrix]] = {"coo": COO, "csr": CSR, "csc": CSC}
 
 
 def _in_format(caller: str, e: Entries, sparse_format: str) -> Any:
-    if sparse_format not in ("bcoo", "bcsr"):
-        raise ValueError(f"{caller}: sparse_format must be 'bcoo' or 'bcsr', but is {sparse_format!r}.")
-    return BCOO._of(e) if sparse_format == "bcoo" else BCSR.from_bcoo(BCOO._of(e))
+    if sparse_format in ("bcoo", "bcsr"):
+        return BCOO._of(e) if sparse_format == "bcoo" else BCSR.from_bcoo(BCOO._of(e))
+    if sparse_format not in _MATRICES or not e.ndim == len(e.coords) == 2:
+        raise ValueError(
+            f"{caller}: sparse_format is {sparse_format!r}, but must be 'bcoo' or 'bcsr'; or for a matrix "
+            f"without n_batch and n_dense, one of {list(_MATRICES)}."
+        )
+    return _MATRICES[sparse_format]._of(e)
 
 
 def empty(

@@ -240,7 +240,7 @@ class BCSR(JAXSparse):
         return cls((csr.data, csr.indices.astype(dtype), csr.indptr.astype(dtype)), shape=csr.shape)
 
 
-def _check_mapped_axis(x: BCOO | BCSR, axis: int) -> None:
+def check_mapped_axis(x: JAXSparse, axis: int) -> None:
     if not 0 <= axis < x.n_batch:
         raise ValueError(
             f"vmap: a sparse array can be mapped only along a batch axis, but axis {axis} is not among the "
@@ -248,4 +248,4 @@ def _check_mapped_axis(x: BCOO | BCSR, axis: int) -> None:
         )
 
 
-AXIS_CHECKS.update({BCOO: _check_mapped_axis, BCSR: _check_mapped_axis})
+AXIS_CHECKS.update({BCOO: check_mapped_axis, BCSR: check_mapped_axis})

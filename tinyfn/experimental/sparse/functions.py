@@ -173,10 +173,7 @@ def bcoo_multiply_dense(sp_mat: JAXSparse, v: Any) -> Array:
     e, v = _sparse("bcoo_multiply_dense", sp_mat)._entries(), v if np.isscalar(v) else fnp.asarray(v)
     if fnp.broadcast_shapes(e.shape, fnp.shape(v)) != e.shape:
         raise ValueError(f"bcoo_multiply_dense: the shape {v.shape} does not broadcast to {sp_mat}. Use `*`.")
-    values = e.values
-    if e.dtype == bool:
-        # Booleans at one place are combined with `or`, so they must count once.
-        values = masked(values, ordering.first_occurrences(ordering.without_zeros(e)))
+    values = ordering.pooled(e) if ordering.may_wrap(e) and not e.is_unique else e.values
     return values * elements_at(e, fnp.asarray(v, fnp.result_type(values, v)))
 
 

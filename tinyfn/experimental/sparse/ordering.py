@@ -52,6 +52,22 @@ def distinct(e: Entries) -> Entries:
     return e if e.is_unique else merge(e, min(e.nse, math.prod(e.sparse_shape)))
 
 
+def may_wrap(e: Entries) -> bool:
+    """Whether duplicates may add up to something else in a wider dtype. In uint8, 5 - 3 is stored as 5 and 253."""
+    return e.dtype.kind in "bu" or (e.dtype.kind == "i" and e.dtype.itemsize < 4)
+
+
+def pooled(e: Entries) -> Array:
+    """The values in their own order, where the first of each set of duplicates holds the sum of all."""
+    order, begins = sort_order(e.coords, e.stored)
+    firsts = pick(order, _run_starts(begins))
+    return scatter(pick(e.values, order), in_batch(firsts, like=firsts), order.shape, order.ndim)
+
+
+def _run_starts(begins: Array) -> Array:
+    return lax.cummax(fnp.where(begins, positions(begins.shape), 0), begins.ndim - 1)
+
+
 def compact(e: Entries) -> Entries:
     """No more entries than the array has places."""
     places = math.prod(e.sparse_shape)
@@ -77,7 +93,7 @@ def join(a: Entries, a_keys: list[Array], b: Entries, b_keys: list[Array], bound
     """
     stored = fnp.concatenate([b.stored, a.stored], -1)
     order, begins = sort_order([fnp.concatenate(both, -1) for both in zip(b_keys, a_keys)], stored)
-    run_start = lax.cummax(fnp.where(begins, positions(order.shape), 0), order.ndim - 1)
+    run_start = _run_starts(begins)
     is_b = order < b.nse
     b_before = fnp.cumsum(is_b, -1) - is_b.astype(int)
     partners = fnp.where(~is_b & pick(stored, order), b_before - pick(b_before, run_start), 0)

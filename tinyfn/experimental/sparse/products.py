@@ -16,7 +16,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import promote
 from tinyfn.experimental.sparse import movement
 from tinyfn.experimental.sparse.entries import Entries, gather, in_batch, listed, masked, pick, scatter
-from tinyfn.experimental.sparse.ordering import compact, distinct, join
+from tinyfn.experimental.sparse.ordering import compact, distinct, join, may_wrap
 from tinyfn.ir.args import Shape
 
 Operand = Entries | Array
@@ -26,7 +26,7 @@ _ENTRY = "entry"  # The label of the axis that numbers the entries.
 
 def astype(e: Entries, dtype: Any) -> Entries:
     """Duplicates are summed first, unless the conversion is linear up to rounding."""
-    if e.dtype != fnp.dtype(dtype) and (e.dtype == bool or not fnp.issubdtype(dtype, fnp.inexact)):
+    if e.dtype != fnp.dtype(dtype) and (may_wrap(e) or not fnp.issubdtype(dtype, fnp.inexact)):
         e = distinct(e)
     return replace(e, values=e.values.astype(dtype))
 
