@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import pkgutil
@@ -44,33 +45,32 @@ def _is_module(name: str) -> bool:
     return name in PROVIDED or name in RENAMED or _own_module(name) is not None
 
 
-class _Assembled(ModuleType):
-    """A module that finds each name when it is first asked for."""
+def _names(module: str) -> list[str]:
+    own = _own_module(module)
+    inherited = getattr(importlib.import_module(own), "__all__", []) if own else []
+    return sorted({*inherited, *PROVIDED.get(module, ())})
 
-    def __getattr__(self, attribute: str) -> Any:
-        name, own = f"{self.__name__}.{attribute}", _own_module(self.__name__)
-        value: Any
-        if source := PROVIDED.get(self.__name__, {}).get(attribute):
-            value = pkgutil.resolve_name(f"tinyfn.{source}")
-        elif attribute == "__all__":
-            value = [x for x in dir(self) if not x.startswith("_")]
-        elif attribute.startswith("__"):
-            raise AttributeError(attribute)
-        elif _is_module(name):
-            value = importlib.import_module(name)
-        elif own and hasattr(importlib.import_module(own), attribute):
-            value = getattr(sys.modules[own], attribute)
-        elif advice := _advice(name):
-            value = stand_in(name, advice)
-        else:
-            raise AttributeError(f"module {self.__name__!r} has no attribute {attribute!r} on tinyfn")
-        setattr(self, attribute, value)
-        return value
 
-    def __dir__(self) -> list[str]:
-        own = _own_module(self.__name__)
-        inherited = getattr(importlib.import_module(own), "__all__", []) if own else []
-        return sorted({*inherited, *PROVIDED.get(self.__name__, ())})
+def _find(module: ModuleType, attribute: str) -> Any:
+    """The `__getattr__` of a module that is put together. It finds each name when that is first asked for."""
+    name, own = f"{module.__name__}.{attribute}", _own_module(module.__name__)
+    value: Any
+    if source := PROVIDED.get(module.__name__, {}).get(attribute):
+        value = pkgutil.resolve_name(f"tinyfn.{source}")
+    elif attribute == "__all__":
+        value = [x for x in _names(module.__name__) if not x.startswith("_")]
+    elif attribute.startswith("__"):
+        raise AttributeError(attribute)
+    elif _is_module(name):
+        value = importlib.import_module(name)
+    elif own and hasattr(importlib.import_module(own), attribute):
+        value = getattr(sys.modules[own], attribute)
+    elif advice := _advice(name):
+        value = stand_in(name, advice)
+    else:
+        raise AttributeError(f"module {module.__name__!r} has no attribute {attribute!r} on tinyfn")
+    setattr(module, attribute, value)
+    return value
 
 
 class Finder:
@@ -89,8 +89,10 @@ class Finder:
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        module = _Assembled(spec.name)
-        module.__file__ = tinyfn.__file__
+        """Not of a subclass, which cloudpickle and dill would not take for a module."""
+        module = ModuleType(spec.name)
+        find, names = functools.partial(_find, module), functools.partial(_names, spec.name)
+        vars(module).update(__file__=tinyfn.__file__, __getattr__=find, __dir__=names)
         return module
 
     def exec_module(self, module: ModuleType) -> None:

@@ -134,3 +134,15 @@ def test_misuse_is_named():
 
     with pytest.raises(ValueError, match="closes over a value that vmap maps"):
         fn.vmap(closing_over)(X)
+
+
+def test_an_update_that_a_rule_selects_costs_its_own_size_in_a_loop():
+    choose = custom_vmap(lambda flag, new, old: new)
+    choose.def_vmap(lambda size, batched, *args: (fn.vmap(lax.select)(*args), True))
+
+    def fill(limit, xs):
+        return lax.fori_loop(0, 1000, lambda i, v: choose(i < limit, v.at[i].set(1.0), v), xs)
+
+    limits, xs = np.array([3, 700]), np.zeros((2, 20_000), np.float32)
+    close(fn.jit(fn.vmap(fill))(limits, xs).sum(1), limits)
+    assert "float32[2,20000] = where" not in fn.jit(fn.vmap(fill)).lower(limits, xs).as_text("simplify")

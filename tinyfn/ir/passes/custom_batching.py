@@ -11,7 +11,7 @@ from tinyfn.ir.args import RangeKind
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.collectives import free_axes
 from tinyfn.ir.nested import bundle, rewrite_everywhere
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import LOOPS, Op
 from tinyfn.ir.passes.batching import push
 from tinyfn.ir.passes.chunks import in_chunks
 from tinyfn.ir.uop import UOp
@@ -44,3 +44,18 @@ def with_batching_rules_run(body: Body) -> Body:
         if Op.MAP in body.ops and has_batching_rules(body)
         else body
     )
+
+
+def _pushed_if_straight(_: UOp, node: UOp) -> UOp:
+    arg = node.arg
+    is_straight = arg.kind is RangeKind.OUTER and not arg.block and arg.body.ops.isdisjoint({*LOOPS, Op.COND})
+    return bundle(push(arg, node.src)) if is_straight else node
+
+
+def as_batched(body: Body) -> Body:
+    """What a batching rule traced, in the form of the pushed graph around it.
+
+    Rules often use `vmap` themselves. Left as a MAP, a `where` between an array and its update would be hidden from
+    the pass that makes it an update in place.
+    """
+    return rewrite_everywhere(with_batching_rules_run(body), {Op.MAP}, _pushed_if_straight)

@@ -15,7 +15,7 @@ from tinyfn.ir.args import NamedAxis
 from tinyfn.ir.body import Body, params
 from tinyfn.ir.flags import Flags, merge, omit, pick, unpick
 from tinyfn.ir.nested import Batched
-from tinyfn.ir.passes.custom_batching import with_batching_rules_run
+from tinyfn.ir.passes.custom_batching import as_batched
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff.derivatives import tangent_tree
 from tinyfn.transforms.autodiff.replication import scope_for_rules
@@ -114,4 +114,4 @@ def _batched(call: Call, rules: Rules, size: int, axis: NamedAxis | None, mapped
     rule = call.tracer.trace(run, avals, Late((), None))
     inputs = params([*(x.type for x in avals), *call.staged.body.params[count:]])
     results, token = call.tracer.apply(rule, inputs[:count], inputs[count:])
-    return Batched(with_batching_rules_run(Body(inputs, results + token)), (*stacked, *[False] * len(token)))
+    return Batched(as_batched(Body(inputs, results + token)), (*stacked, *[False] * len(token)))
