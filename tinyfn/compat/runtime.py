@@ -34,7 +34,8 @@ def as_runtime_error(error: Exception) -> Exception:
     """
     if isinstance(error, JaxRuntimeError):
         return error
-    kind = _also_runtime_error(type(error))
+    original: type = type(error)
+    kind = _also_runtime_error(original)
     both = kind.__new__(kind, *error.args)
     both.args = error.args
     # Built-in exceptions keep attributes such as `errno` in slots, and others keep theirs in a dict.
