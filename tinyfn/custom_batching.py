@@ -10,9 +10,13 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.array import Array, ShapedArray
 from tinyfn.core.pytree import broadcast_prefix, flatten
-from tinyfn.core.trace import owner
+from tinyfn.core.trace import TOKEN, owner
 from tinyfn.core.tracebacks import hiding_frames
+from tinyfn.ir import dtypes
+from tinyfn.ir.body import Body, params
 from tinyfn.ir.flags import Flags, merge, omit, pick, unpick
+from tinyfn.ir.passes.liveness import drop_dead
+from tinyfn.ir.rewrite import substitute
 from tinyfn.transforms.autodiff.derivatives import jvp, linear_transpose
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
@@ -132,31 +136,52 @@ def _stacked(
     return [lax.broadcast(x, (size,)) if want and not flag else x for x, flag, want in each]
 
 
+def _again(function: AnyFunction, arguments: Arrays) -> list[Array]:
+    """`function(*arguments)`, for a derivative that computes it a second time. Its effects have happened already."""
+    staged = stage("custom_vmap", function, flatten(tuple(arguments))[1], [x._aval for x in arguments])
+    body = drop_dead(Body(staged.body.params, staged.body.results[: len(staged.avals)]))
+    is_token = [x.dtype is dtypes.token for x in body.params]
+    if not set(body.nodes).isdisjoint(pick(body.params, is_token)):
+        raise NotImplementedError(
+            "a custom_vmap function that uses the result of an io_callback has a derivative only from outside its "
+            "vmap, since the callback would run twice. Call it before the function, and pass in its result."
+        )
+    kept = omit(body.params, is_token)
+    fresh = params(kept)
+    pure = Body(fresh, substitute(body.results, dict(zip(kept, fresh))))
+    return staged._replace(body=pure, captured=[x for x in staged.captured if x is not TOKEN]).apply(
+        arguments
+    )
+
+
 def _derivative(
     function: AnyFunction, rule: _Rule, live: Sequence[bool], inexact: Sequence[bool]
 ) -> tuple[AnyFunction, _Rule]:
     """From the arguments and the tangents of those that are `live`, to the tangents of the `inexact` results."""
     count = len(live)
 
-    def tangents_of(f: AnyFunction, primals: Arrays, tangents: Arrays) -> tuple[list[Array], Any]:
-        def of_live(*xs: Array) -> tuple[list[Array], Any]:
-            results, flags = f(merge(live, xs, omit(primals, live)))
-            return list(pick(results, inexact)), flags
+    def tangents_of(f: AnyFunction, xs: Arrays) -> list[Array]:
+        def of_live(*varied: Array) -> list[Array]:
+            return list(pick(_again(f, merge(live, varied, omit(xs[:count], live))), inexact))
 
-        return jvp(of_live, pick(primals, live), tuple(tangents), has_aux=True)[1:]
+        return jvp(of_live, pick(xs[:count], live), tuple(xs[count:]))[1]
 
     def derivative(*xs: Array) -> list[Array]:
-        return tangents_of(lambda primals: (function(*primals), None), xs[:count], xs[count:])[0]
+        return tangents_of(function, xs)
 
     def derived_rule(size: int, xs: Arrays, mapped: Flags) -> tuple[Arrays, Sequence[bool]]:
-        if not any(
-            mapped[:count]
-        ):  # Only the tangents differ, as in `jacfwd`. The function itself is not mapped.
+        # If only the tangents differ, as in `jacfwd`, the function itself is not mapped.
+        if not any(mapped[:count]):
             return vmap(derivative, [0 if flag else None for flag in mapped])(*xs), [True] * sum(inexact)
         either = tuple([bool(a or b) for a, b in zip(mapped, unpick(mapped[count:], live))])
         xs = _stacked(size, xs, mapped, [*either, *pick(either, live)])
-        tangents, flags = tangents_of(lambda primals: rule(size, primals, either), xs[:count], xs[count:])
-        return tangents, pick(flags, inexact)
+        flags: list[bool] = []
+
+        def on_stacks(*primals: Array) -> Arrays:
+            results, flags[:] = rule(size, primals, either)
+            return results
+
+        return tangents_of(on_stacks, xs), pick(flags, inexact)
 
     return derivative, derived_rule
 

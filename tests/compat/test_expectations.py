@@ -101,3 +101,11 @@ def test_a_callbacks_error_is_its_own_and_a_runtime_error_and_what_is_declined_s
                 print("not available on tinyfn" in str(error))
     """
     assert fresh_python(source) == ["True", "2", "a.txt", "FileNotFoundError:", *["True"] * 4]
+
+
+def test_a_whole_state_passes_through_device_get_and_nan_to_num():
+    def cleaned(state):
+        return fn.tree.map(fn.numpy.nan_to_num, fn.device_get(state))
+
+    key, x = fn.jit(cleaned)((fn.random.key(3), np.float32([np.nan, 2])))
+    assert fn.random.key_data(key).tolist() == [0, 3] and x.tolist() == [0, 2]

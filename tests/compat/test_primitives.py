@@ -11,7 +11,7 @@ from checks import eager_and_jitted, same
 
 import tinyfn as fn
 from tinyfn.compat import primitives
-from tinyfn.compat.declined import DeclinedError
+from tinyfn.compat.declined import DeclinedError, stand_in
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3) / 8
 OURS = SimpleNamespace(
@@ -150,3 +150,57 @@ def test_vmap_refuses_a_type_whose_own_rules_it_would_ignore():
     with pytest.raises(NotImplementedError, match="register_vmappable"):
         fn.vmap(lambda x: x)([Rows(X)])
     del fn.transforms.vmap.AXIS_CHECKS[Rows]
+
+
+@eager_and_jitted
+def test_a_derivative_of_a_vmap_is_that_of_the_batching_rule(run):
+    p = define(OURS, lambda x: x)
+    OURS.ad.deflinear2(p, lambda cotangent, x: [cotangent])
+    OURS.batching.primitive_batchers[p] = lambda args, axes: (p.bind(args[0].sum(0)), None)
+    gradient = run(fn.grad(lambda x: fn.vmap(lambda row: p.bind(row) * row)(x).sum()), X)
+    same(gradient, np.broadcast_to(2 * X.sum(0), X.shape))
+
+
+@eager_and_jitted
+def test_a_rule_that_knows_the_axis_is_run_although_no_operand_is_mapped(run):
+    def program(api):
+        p = define(api, lambda x: x)
+        api.batching.fancy_primitive_batchers[p] = lambda axis, args, dims: (
+            p.bind(args[0] * axis.size),
+            dims[0],
+        )
+        return lambda y: api.lib.vmap(lambda x: x + p.bind(y), axis_name="members")(X)
+
+    same(run(program(OURS), X[1]), jax.jit(program(THEIRS))(X[1]))
+
+
+def test_the_abstract_evaluation_may_refuse_operands_and_decides_weakness():
+    def like(x):
+        if x.ndim:
+            raise ValueError("only scalars")
+        return x.update(weak_type=False)
+
+    p = define(OURS, lambda x: x * 2, like)
+    assert fn.jit(lambda x: p.bind(x) * fn.numpy.float16(1))(1.0).dtype == np.float32
+    with pytest.raises(ValueError, match="only scalars"):
+        fn.jit(p.bind)(X)
+
+
+def test_a_jaxpr_names_a_librarys_primitive_and_refuses_a_search_for_jaxs_own():
+    p, exp_p = define(OURS, lambda x, power: x**power), stand_in("jax.lax.exp_p", "")
+    own, other = fn.make_jaxpr(lambda x: fn.numpy.exp(p.bind(x, power=2)))(X).eqns
+    assert own.primitive is p and own.params == {"power": 2}
+    with pytest.raises(DeclinedError, match="exp_p"):
+        {exp_p: "rule"}.get(other.primitive)
+    with pytest.raises(DeclinedError, match="custom_jvp"):
+        OURS.ad.defjvp(exp_p, lambda tangent, x: tangent)
+
+
+def test_symbolic_values_pass_through_vmap():
+    aval = fn.typeof(X)
+    given = primitives.Zero(aval), primitives.UndefinedPrimal(aval), X
+    zero, undefined, _ = fn.vmap(lambda *xs: xs)(*given)
+    assert (type(zero), type(undefined)) == (
+        primitives.Zero,
+        primitives.UndefinedPrimal,
+    ) and zero.aval == aval

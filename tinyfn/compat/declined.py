@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinyfn.transforms.jaxprs import Operation, jit_p
+
 DType = np.dtype
 
 
@@ -48,6 +50,19 @@ class _StandIn(type):
         return cls
 
 
+class PrimitiveStandIn(_StandIn):
+    """One of the primitives of `jax.lax`. An interpreter that looked for it in a jaxpr would silently never find it."""
+
+    def __eq__(cls, other: object) -> bool:
+        if isinstance(other, Operation):
+            decline(f"Looking for {cls._name} in a jaxpr", cls._advice)
+        return cls is other
+
+    def __hash__(cls) -> int:
+        return hash(jit_p)
+
+
 def stand_in(name: str, advice: str) -> type:
     module, _, last = name.rpartition(".")
-    return _StandIn(last, (), {"__module__": module, "_name": name, "_advice": advice})
+    kind = PrimitiveStandIn if module == "jax.lax" and last.endswith("_p") else _StandIn
+    return kind(last, (), {"__module__": module, "_name": name, "_advice": advice})

@@ -10,24 +10,36 @@ from typing import Any
 
 import numpy as np
 
-from tinyfn.compat.declined import decline
+from tinyfn.compat.declined import PrimitiveStandIn, decline
 from tinyfn.core.array import Array, ShapedArray
-from tinyfn.core.convert import as_array, zeros
+from tinyfn.core.convert import as_array, convert, zeros
 from tinyfn.core.devices import current_device
+from tinyfn.core.devices.mesh import current_scope, in_scope
 from tinyfn.core.promotion import float0
 from tinyfn.core.trace import owner
 from tinyfn.ir.flags import Flags
-from tinyfn.lax import broadcast
+from tinyfn.lax import axis_index, broadcast
 from tinyfn.numpy import moveaxis
 from tinyfn.transforms import vmap
 from tinyfn.transforms.callbacks import io_callback, pure_callback
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
 from tinyfn.transforms.jaxprs import Operation
+from tinyfn.tree_util import register_pytree_node
 
 Rule = Callable[..., Any]
 
-primitive_jvps: dict[Any, Rule] = {}
+
+class _DerivativeRules(dict[Any, Rule]):
+    def __setitem__(self, primitive: Any, rule: Rule) -> None:
+        if isinstance(primitive, PrimitiveStandIn):
+            decline(
+                f"Replacing the derivative of {primitive.__name__}", "Wrap the operation in a custom_jvp."
+            )
+        super().__setitem__(primitive, rule)
+
+
+primitive_jvps = _DerivativeRules()
 primitive_transposes: dict[Any, Rule] = {}
 # The three forms of a batching rule, which differ in what they are told about the axis.
 primitive_batchers: dict[Any, Rule] = {}
@@ -60,6 +72,11 @@ class UndefinedPrimal:
 
     def __repr__(self) -> str:
         return f"UndefinedPrimal({self.aval})"
+
+
+# Rules pass these through `vmap`, as trees with no leaves.
+register_pytree_node(Zero, lambda x: ((), x.aval), lambda aval, _: Zero(aval))
+register_pytree_node(UndefinedPrimal, lambda x: ((), x.aval), lambda aval, _: UndefinedPrimal(aval))
 
 
 @dataclass(frozen=True)
@@ -128,27 +145,41 @@ class Primitive(metaclass=abc.ABCMeta):  # noqa: B024
         arrays = [as_array(x, f"the primitive {self.name}") for x in args]
         if owner(arrays) is None:
             return self.impl(*args, **params)
-        use = _Use(self, params, len(arrays))
-        results = call_with_rules(f"the primitive {self.name}", use.compute, arrays, use.rules())
+        use, positions = _Use(self, params, len(arrays)), _positions_seen_by(self)
+        rules = use.rules(shown=not positions)
+        results = call_with_rules(f"the primitive {self.name}", use.compute, arrays + positions, rules)
         return results if self.multiple_results else results[0]
 
 
 Primitive.register(Operation)  # What the equations of a jaxpr apply.
 
 
+def _positions_seen_by(primitive: Primitive) -> list[Array]:
+    """A rule that is told the axis's name may be a collective, so a named vmap runs it even if it maps no operand.
+
+    To that end the call takes the member's position along each such axis as one more operand.
+    """
+    if primitive not in fancy_primitive_batchers and primitive not in axis_primitive_batchers:
+        return []
+    return [axis_index(x.name) for x in current_scope().bindings if not x.axis.mesh]
+
+
 @dataclass
 class _Use:
-    """One traced call of a primitive. Its methods adapt JAX's rules to those that `call_with_rules` takes."""
+    """One traced call of a primitive. Its methods adapt JAX's rules to those that `call_with_rules` takes.
+
+    They pass on only the first `count` operands. For any others, see `_positions_seen_by`.
+    """
 
     primitive: Primitive
     params: dict[str, Any]
     count: int  # Of the operands.
 
-    def rules(self) -> Rules:
+    def rules(self, shown: bool) -> Rules:
+        """If it is `shown`, the call's equation in a jaxpr names the primitive."""
         tables = primitive_batchers, axis_primitive_batchers, fancy_primitive_batchers
-        return Rules(
-            self.jvp, self.transpose, self.batch if any(self.primitive in x for x in tables) else None
-        )
+        batch = self.batch if any(self.primitive in x for x in tables) else None
+        return Rules(self.jvp, self.transpose, batch, (self.primitive, self.params) if shown else None)
 
     def _listed(self, results: Any) -> list[Any]:
         return list(results) if self.primitive.multiple_results else [results]
@@ -159,11 +190,11 @@ class _Use:
         return functools.partial(table[self.primitive], **self.params)
 
     def compute(self, *args: Array) -> list[Array]:
-        primitive, backend = self.primitive, current_device().backend
+        primitive, backend, args = self.primitive, current_device().backend, args[: self.count]
         platforms = (*_PLATFORMS.get(backend, [backend]), None)
         lowering = next((_lowerings[primitive, x] for x in platforms if (primitive, x) in _lowerings), None)
         if isinstance(lowering, _LoweredFunction):
-            return self._listed(lowering.function(*args, **self.params))
+            return self._as_declared(self._listed(lowering.function(*args, **self.params)), args)
         if lowering is not None:
             advice = "Register mlir.lower_fun of a function on arrays, or use pure_callback."
             decline(f"The MLIR lowering of the primitive '{primitive.name}'", advice)
@@ -171,26 +202,36 @@ class _Use:
         call: Rule = io_callback if effects else pure_callback
         return call(lambda *xs: self._listed(primitive.impl(*xs, **self.params)), self._listed(types), *args)
 
+    def _as_declared(self, results: list[Any], args: Arrays) -> list[Array]:
+        """The abstract evaluation may refuse the operands, and says which results are weakly typed."""
+        declared = self._listed(self.primitive.abstract_eval(*(x.aval for x in args), **self.params)[0])
+        arrays = map(as_array, results)
+        return [convert(x, x._aval.dtype, aval.weak_type) for x, aval in zip(arrays, declared, strict=True)]
+
     def jvp(self, primals: Arrays, tangents: Sequence[Any]) -> tuple[Arrays, Sequence[Any]]:
-        results, derivatives = self._rule(primitive_jvps, "Differentiation")(
-            primals, tuple(_for_jax(tangents))
-        )
+        rule = self._rule(primitive_jvps, "Differentiation")
+        results, derivatives = rule(primals[: self.count], tuple(_for_jax(tangents[: self.count])))
         return self._listed(results), _from_jax(self._listed(derivatives))
 
     def transpose(self, cotangents: Sequence[Any], operands: Sequence[Any]) -> Sequence[Any]:
-        given = [UndefinedPrimal(x) if isinstance(x, ShapedArray) else x for x in operands]
+        given = [UndefinedPrimal(x) if isinstance(x, ShapedArray) else x for x in operands[: self.count]]
         incoming = _for_jax(cotangents) if self.primitive.multiple_results else _for_jax(cotangents)[0]
         outgoing = self._rule(primitive_transposes, "Transpose")(incoming, *given)
-        return [None] * self.count if outgoing is Zero else _from_jax(outgoing)
+        own = [None] * self.count if outgoing is Zero else _from_jax(outgoing)
+        return own + [None] * (len(operands) - self.count)
 
     def batch(self, size: int, name: Hashable, stacks: Arrays, mapped: Flags) -> tuple[Arrays, list[bool]]:
-        primitive, given = self.primitive, (stacks, tuple([0 if flag else None for flag in mapped]))
-        if primitive in fancy_primitive_batchers:
-            results, axes = fancy_primitive_batchers[primitive](AxisData(name, size), *given, **self.params)
-        elif primitive in axis_primitive_batchers:
-            results, axes = axis_primitive_batchers[primitive](size, name, None, *given, **self.params)
-        else:
-            results, axes = primitive_batchers[primitive](*given, **self.params)
+        primitive, scope = self.primitive, current_scope()
+        given = stacks[: self.count], tuple([0 if flag else None for flag in mapped[: self.count]])
+        # The rule works on all members at once, and so is outside the axis.
+        with in_scope(scope._replace(bindings=tuple([x for x in scope.bindings if x.name != name]))):
+            if primitive in fancy_primitive_batchers:
+                rule = functools.partial(fancy_primitive_batchers[primitive], AxisData(name, size))
+            elif primitive in axis_primitive_batchers:
+                rule = functools.partial(axis_primitive_batchers[primitive], size, name, None)
+            else:
+                rule = primitive_batchers[primitive]
+            results, axes = rule(*given, **self.params)
         results, axes = self._listed(results), self._listed(axes)
         moved = [moveaxis(x, axis, 0) if axis else x for x, axis in zip(results, axes, strict=True)]
         return moved, [axis is not None for axis in axes]
@@ -225,10 +266,11 @@ def add_tangents(x: Any, y: Any) -> Any:
 
 def defjvp(primitive: Primitive, *rules: Rule | None) -> None:
     """Sets the derivative from one `rule(tangent, *primals, **params)` for each operand. None means zero."""
-    defjvp2(
-        primitive,
-        *(x and (lambda d, _, *primals, rule=x, **params: rule(d, *primals, **params)) for x in rules),
-    )
+
+    def ignoring_result(rule: Rule) -> Rule:
+        return lambda tangent, _, /, *primals, **params: rule(tangent, *primals, **params)
+
+    defjvp2(primitive, *(x and ignoring_result(x) for x in rules))
 
 
 def defjvp2(primitive: Primitive, *rules: Rule | None) -> None:

@@ -132,10 +132,13 @@ def placing(function: Callable[P, Array]) -> Callable[P, Array]:
 
 
 def device_get(x: Any) -> Any:
-    """`x` with its arrays as NumPy arrays. Random keys and other leaves stay as they are."""
+    """`x` with its arrays as NumPy arrays. Traced values, random keys and other leaves stay as they are."""
     leaves, structure = flatten_sorted(x)
-    numeric = [isinstance(leaf, Array) and leaf._aval.dtype is not dtypes.key for leaf in leaves]
-    return structure.unflatten([np.asarray(leaf) if flag else leaf for leaf, flag in zip(leaves, numeric)])
+
+    def is_fetched(leaf: Any) -> bool:
+        return isinstance(leaf, Array) and not isinstance(leaf, Tracer) and leaf._aval.dtype is not dtypes.key
+
+    return structure.unflatten([np.asarray(leaf) if is_fetched(leaf) else leaf for leaf in leaves])
 
 
 def block_until_ready(x: Any) -> Any:

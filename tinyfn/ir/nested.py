@@ -228,3 +228,12 @@ def has_user_code(body: Body, op: Op) -> bool:
         return False
     held = (node.arg if op is Op.CALL else node.arg.rule for node in body.nodes if node.op is op)
     return any(getattr(x, "from_user", False) for x in held) or any(has_user_code(x, op) for x in body.inner)
+
+
+@per_body
+def has_batching_rules(body: Body) -> bool:
+    """Whether there is, at any depth, a FUNCTION with its own rule for `vmap`."""
+    if Op.FUNCTION not in body.ops:
+        return False
+    is_here = any(node.op is Op.FUNCTION and node.arg.batching_rule for node in body.nodes)
+    return is_here or any(map(has_batching_rules, body.inner))

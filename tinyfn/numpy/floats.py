@@ -141,6 +141,10 @@ def nan_to_num(
     neginf: ArrayLike | None = None,
 ) -> Array:
     """Replaces NaN and the infinities; by default with zero and the largest finite values."""
+    if (
+        isinstance(x, Array) and x._aval.dtype is dtypes.key
+    ):  # It is often mapped over a sampler's whole state.
+        return x
     x = number("nan_to_num", x)
     if x._aval.dtype.is_complex:
         return lax.complex(*(nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)))

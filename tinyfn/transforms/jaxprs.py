@@ -25,6 +25,7 @@ from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
 from tinyfn.ir.printer import format_body
 from tinyfn.ir.uop import UOp
+from tinyfn.transforms.rules import Primitive
 from tinyfn.transforms.staging import Staged, abstract, positions, stage_call, with_replaced, wraps
 
 
@@ -62,6 +63,10 @@ class Operation:
     def __repr__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        """One for all, so that a lookup in a table of JAX's own primitives compares it with those, and raises."""
+        return 0
+
 
 jit_p = Operation("jit", True)  # A call of a function with no rules. Its equation's jaxpr is that function's.
 
@@ -69,7 +74,7 @@ jit_p = Operation("jit", True)  # A call of a function with no rules. Its equati
 class JaxprEqn(NamedTuple):
     invars: list[Var | Literal]
     outvars: list[Var]
-    primitive: Operation
+    primitive: Any  # An Operation, or a library's own primitive.
     params: dict[str, Any]
 
 
@@ -135,6 +140,10 @@ class Jaxpr:
         several = node.dtype is dtypes.void
         sources = [x for x in node.src if x.dtype is not dtypes.token]
         outputs = [x for x in (results_of(node) if several else [node]) if x.dtype is not dtypes.token]
+        variables = [*map(self._atoms, sources)], [*map(self._atoms, outputs)]
+        rule = node.arg.rule if node.op is Op.FUNCTION else None
+        if isinstance(rule, Primitive) and rule.bound and rule.covered == len(sources):
+            return JaxprEqn(*variables, rule.bound[0], dict(rule.bound[1]))
         fresh = params(sorted(node.src, key=lambda x: x.dtype is dtypes.token))
         is_token = [x.dtype is dtypes.token for x in node.src]
         src = tuple(merge(is_token, fresh[len(sources) :], fresh[: len(sources)]))
@@ -149,7 +158,7 @@ class Jaxpr:
         options: dict[str, Any] = {"apply": functools.partial(eval_jaxpr, jaxpr, [])}
         if operation is jit_p:
             options = {"jaxpr": ClosedJaxpr(jaxpr, [])}
-        return JaxprEqn([*map(self._atoms, sources)], [*map(self._atoms, outputs)], operation, options)
+        return JaxprEqn(*variables, operation, options)
 
 
 def _is_literal(node: UOp) -> bool:

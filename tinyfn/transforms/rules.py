@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.ir.nested import BatchingRule
@@ -47,6 +48,8 @@ class Primitive:
     # Like a TransposeRule. The flags say in which of the covered sources this use of the function is linear.
     transposed: Callable[[Sequence[UOp], Sequence[bool], Tangents, Peek | None], list[UOp | None]]
     batched: BatchingRule | None
+    # For a library's primitive: that object and the options of this call, which a jaxpr shows.
+    bound: tuple[Any, dict[str, Any]] | None = None
     from_user = True
 
 
@@ -55,6 +58,7 @@ class Checkpoint:
     """Reverse mode recomputes the body, apart from the nodes that `saves` accepts."""
 
     saves: Callable[[UOp], bool] | None = None
+    fits_any_shape = True  # So the rule still holds once a vmap has been pushed through the body.
 
     @property
     def from_user(self) -> bool:

@@ -15,16 +15,16 @@ from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import constrained
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
 from tinyfn.core.sharding import PartitionSpec
-from tinyfn.core.trace import Trace, Tracer
+from tinyfn.core.trace import Trace, Tracer, owner
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import meshes_of
-from tinyfn.ir.flags import Flags, pick
-from tinyfn.ir.nested import Function, Map, Role, multi_result
-from tinyfn.ir.passes.batching import varying
-from tinyfn.ir.passes.custom_batching import with_batching_rules_run
+from tinyfn.ir.flags import pick
+from tinyfn.ir.nested import Function, Map, Role, has_batching_rules, multi_result
+from tinyfn.ir.passes.batching import push, varying
+from tinyfn.ir.passes.externals import with_externals_last
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint
 from tinyfn.transforms.staging import argument_names, wraps
@@ -80,14 +80,14 @@ def vmap(
         body = Body(trace.params, results)
         is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
         for number, (x, place) in enumerate(zip(outputs, places)):
-            if place is None and inside[number] and _differs(body, x._node, is_mapped, named, size):
+            if place is None and inside[number] and x._node in varying(body, is_mapped, named, size):
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
         arg = _map(body, len(stacks), sum(inside), size, batch_size, named)
         weak = [x._aval.weak for x in pick(outputs, inside)]
         if spmd_axis_name is not None:
             stacks = [_split(x, body, spmd_axis_name) for x in stacks]
-        stacked = iter(apply_multi_result(arg, [*stacks, *trace.captured], weak) if results else ())
+        stacked = iter(_applied(arg, [*stacks, *trace.captured], weak) if results else ())
         if spmd_axis_name is not None:
             stacked = (_split(x, body, spmd_axis_name) for x in stacked)
         each = zip(outputs, places, inside)
@@ -96,6 +96,17 @@ def vmap(
         return result
 
     return mapped
+
+
+def _applied(arg: Map, operands: Sequence[Array], weak: Sequence[bool]) -> list[Array]:
+    """Inside another transform, the batching rules in the body are run now. See `ir/passes/custom_batching.py`."""
+    if arg.block or not has_batching_rules(arg.body) or owner(operands) is None:
+        return apply_multi_result(arg, operands, weak)
+    types = list(map(arg.outer_type, arg.body.params, arg.inputs))
+    body, closed_over = with_externals_last(Body.of(lambda *xs: push(arg, xs, differentiable=True), types))
+    return apply_multi_result(
+        Function.of(body), [*operands, *(x.arg.holder.array for x in closed_over)], weak
+    )
 
 
 def _split(stack: Array, body: Body, spmd_axis_name: Hashable) -> Array:
@@ -120,12 +131,6 @@ def _check_containers(tree: Any, axes: Sequence[int | None]) -> None:
         for axis in itertools.islice(remaining, len(flatten(node)[0]) if check else 1):
             if check and axis is not None:
                 check(node, axis)
-
-
-def _differs(body: Body, result: UOp, mapped: Flags, named: NamedAxis | None, size: int) -> bool:
-    """Whether a result of the body differs between members. A batching rule may make it shared, or not."""
-    batched = with_batching_rules_run(body)
-    return batched.results[body.results.index(result)] in varying(batched, mapped, named, size)
 
 
 def _is_axis(x: Any) -> bool:

@@ -9,6 +9,7 @@ import tinyfn as fn
 from tinyfn import lax
 from tinyfn import numpy as fnp
 from tinyfn.custom_batching import custom_vmap, sequential_vmap
+from tinyfn.experimental import checkify
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3) / 8
 
@@ -146,3 +147,95 @@ def test_an_update_that_a_rule_selects_costs_its_own_size_in_a_loop():
     limits, xs = np.array([3, 700]), np.zeros((2, 20_000), np.float32)
     close(fn.jit(fn.vmap(fill))(limits, xs).sum(1), limits)
     assert "float32[2,20000] = where" not in fn.jit(fn.vmap(fill)).lower(limits, xs).as_text("simplify")
+
+
+def with_rule(function, rule):
+    f = custom_vmap(function)
+    f.def_vmap(lambda size, batched, *xs: (rule(*xs), True))
+    return f
+
+
+@eager_and_jitted
+@pytest.mark.parametrize("around", [lambda f: f, fn.jit, fn.checkpoint], ids=["plain", "jit", "checkpoint"])
+def test_a_shared_weight_stays_shared_for_the_rule_under_a_gradient(run, around):
+    f = around(with_rule(lambda w, x: x * w.sum(), lambda w, xs: xs * w.sum()))
+    gradient = run(fn.grad(lambda w: (fn.vmap(f, (None, 0))(w, X) ** 2).sum()), X[1])
+    close(gradient, np.full(3, 2 * X[1].sum() * (X**2).sum()))
+
+
+@eager_and_jitted
+def test_other_derivative_rules_and_idle_branches_hold_beside_a_batching_rule(run):
+    doubled_slope = fn.custom_jvp(lambda x: x)
+    doubled_slope.defjvp(lambda primals, tangents: (primals[0], 2 * tangents[0]))
+    same = with_rule(lambda x: x, lambda xs: xs)
+
+    def member(x):
+        total = lax.scan(lambda c, _: (doubled_slope(same(c)), None), x, length=2)[0]
+        return total + lax.cond(x > 0, fnp.sqrt, lambda x: x, x)
+
+    close(run(fn.grad(lambda x: fn.vmap(member)(x).sum()), np.float32([-1, 0, 4])), [5, 5, 4.25])
+
+
+def test_a_rule_reads_state_as_it_is_at_its_vmap_and_may_close_over_traced_values():
+    state = {}
+
+    def program(w):
+        state["scale"], transposed = 1.0, w.T
+        result = fn.vmap(with_rule(lambda x: w @ x, lambda xs: xs @ transposed * state["scale"]))(X)
+        state["scale"] = 5.0
+        return result
+
+    close(fn.jit(program)(X[:2]), X @ X[:2].T)
+
+
+def test_the_inner_vmap_runs_its_rule_first():
+    total = custom_vmap(lambda x: x)
+    total.def_vmap(lambda size, batched, xs: (xs.sum(0), False))
+    ruled = fn.custom_jvp(total)
+    ruled.defjvp(lambda primals, tangents: (total(*primals), total(*tangents)))
+    close(fn.jit(fn.vmap(fn.vmap(ruled)))(X), np.broadcast_to(X.sum(1, keepdims=True), X.shape))
+
+
+@pytest.mark.parametrize("size", [2, 2000])
+def test_a_rule_sees_what_finished_members_would_compute_whatever_their_size(size):
+    def program(lib):
+        def step(state):
+            buffer = state[1].at[0].add(state[0])
+            return state[0] + 1, buffer, state[2] + centring(lib)(buffer[0])
+
+        return lambda x: lib.lax.while_loop(lambda s: s[0] < 4, step, (x, lib.numpy.zeros(size), 0.0))[2]
+
+    starts = np.float32([1, 2, 3, 4])
+    close(fn.jit(fn.vmap(program(fn)))(starts), jax.vmap(program(jax))(starts))
+
+
+@eager_and_jitted
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: fn.grad(lambda x: fn.vmap(f)(x).sum()),
+        lambda f: lambda x: fn.jvp(fn.vmap(f), (x,), (x / x,))[1],
+        lambda f: fn.vmap(fn.grad(lambda x: f(x).sum())),
+        lambda f: fn.grad(lambda x: f(x).sum()),
+    ],
+    ids=["grad of vmap", "jvp of vmap", "vmap of grad", "grad"],
+)
+def test_an_effect_happens_once_under_a_derivative(run, transform):
+    calls = []
+
+    def square(x):
+        fn.debug.callback(lambda: calls.append(1))
+        return x * x
+
+    close(run(transform(with_rule(square, square)), X + 1), 2 * (X + 1))
+    fn.effects_barrier()
+    assert calls == [1]
+
+
+def test_a_check_in_a_rule_is_returned_by_checkify():
+    def checked(x):
+        checkify.check(x.max() < 1, "too large")
+        return x
+
+    error, _ = checkify.checkify(fn.vmap(with_rule(checked, checked)))(X)
+    assert "too large" in error.get()

@@ -14,10 +14,20 @@ from enum import Enum
 from typing import NamedTuple
 
 from tinyfn.ir import build, collectives, dtypes, origins
-from tinyfn.ir.args import Callback, EachMember, NamedAxis, Type
+from tinyfn.ir.args import Callback, EachMember, NamedAxis, RangeKind, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.flags import Flags, pick
-from tinyfn.ir.nested import Cond, Nested, Role, bundle, multi_result, results_of
+from tinyfn.ir.nested import (
+    Cond,
+    Function,
+    Map,
+    Nested,
+    Role,
+    bundle,
+    has_batching_rules,
+    multi_result,
+    results_of,
+)
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.passes import scatters
 from tinyfn.ir.passes.batching_rules import RULES, Axis
@@ -42,14 +52,19 @@ class Pushing(NamedTuple):
     mapped: Flags  # For each parameter.
     forms: tuple[Form, ...]  # For each result.
     masked: bool  # The body takes the mask of active members as one more parameter.
+    differentiable: bool = False  # As for `push`.
 
 
-def push(arg: Nested, operands: Sequence[UOp], last: bool = False) -> list[UOp]:
-    """The results of a MAP. Inside, the members' axis comes first in every value, or `last`."""
+def push(arg: Nested, operands: Sequence[UOp], last: bool = False, differentiable: bool = False) -> list[UOp]:
+    """The results of a MAP. Inside, the members' axis comes first in every value, or `last`.
+
+    Pushing loses derivative rules, which fit only a member's shapes. If the results must stay `differentiable`, each
+    node that would lose something becomes a MAP of its own instead.
+    """
     axis = Axis(arg.length, last, arg.axis)
     mapped = tuple(role is Role.SLICE for role in arg.inputs)
     forms = tuple(Form.MAPPED if role is Role.SLICE else Form.SUMMED for role in arg.outputs)
-    pushed = push_body(arg.body, Pushing(axis, mapped, forms, False))
+    pushed = push_body(arg.body, Pushing(axis, mapped, forms, False, differentiable))
     results = pushed(*(axis.take_from(x, 0) if flag else x for x, flag in zip(operands, mapped)))
     return [axis.move_to(x, 0) if form is Form.MAPPED else x for x, form in zip(results, forms)]
 
@@ -85,6 +100,10 @@ def spread_members(
     """Which inputs and outputs of a nested node differ between members, given the sources that do."""
     if size is not None and any(mapped) and (rule := node.arg.batching_rule):
         return mapped, rule(size, named, mapped).mapped
+    if size is not None and holds_batching_rules(node):  # They are run for the inner map first.
+        pushed = _pushed_alone(node)
+        found = varying(pushed, mapped, None if named == node.arg.axis else named, size)
+        return mapped, tuple([x in found for x in pushed.results])
 
     def reach(body: Body, flags: Flags) -> list[bool]:
         diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
@@ -92,6 +111,15 @@ def spread_members(
         return [x.dtype is not dtypes.token and (diverges or x in found) for x in body.results]
 
     return node.arg.spread(mapped, reach)
+
+
+def holds_batching_rules(node: UOp) -> bool:
+    """Whether a node is a vmap over functions that have their own rule for it."""
+    return node.op is Op.MAP and node.arg.kind is RangeKind.OUTER and has_batching_rules(node.arg.body)
+
+
+def _pushed_alone(node: UOp) -> Body:
+    return Body.of(lambda *xs: push(node.arg, xs), node.src)
 
 
 def _summable_sources(node: UOp, mapped: frozenset[UOp], masked: bool) -> tuple[UOp, ...] | None:
@@ -127,9 +155,10 @@ def _only_summed(body: Body, how: Pushing, mapped: frozenset[UOp]) -> set[UOp]:
 def _updated_in_place(body: Body, how: Pushing) -> dict[UOp, int]:
     """Under a mask, maps each node in which inactive members keep a parameter's value to that parameter's number.
 
-    There are none beside a collective, which reads inactive members too, and must find what they would compute.
+    There are none beside a collective or a batching rule. Those read inactive members too, and must find what they
+    would compute.
     """
-    if not how.masked or Op.COLLECTIVE in body.ops:
+    if not how.masked or Op.COLLECTIVE in body.ops or has_batching_rules(body):
         return {}
     usable = [flag and is_small_part(1, x.size) for x, flag in zip(body.params, how.mapped)]
     return {x: i for x, i in lineage(body).items() if usable[i]}
@@ -183,8 +212,13 @@ class _Pusher:
     def push_node(self, node: UOp) -> UOp:
         src = tuple([self.new[source] for source in node.src])
         flags = tuple([source in self.mapped for source in node.src])
-        if node.op is Op.FUNCTION and node.arg.batching_rule and (any(flags) or node not in self.mapped):
-            return bundle(self.push_by_rule(node, src, flags)) if any(flags) else node.with_src(src)
+        if node.op is Op.FUNCTION and node.arg.batching_rule:
+            if any(flags):
+                return bundle(self.push_by_rule(node, src, flags))
+            if node not in self.mapped:  # Otherwise it holds a collective over these members.
+                return node.with_src(src)
+        if self.how.differentiable and node in self.mapped and self.must_stay_mapped(node, flags):
+            return bundle(self.as_map(node, src, flags))
         if node.op in NESTED and (node in self.mapped or self.active is not None):
             return bundle(self.push_nested(node, flags))
         if node.op is Op.COLLECTIVE and node.arg.axis == self.axis.named:
@@ -219,11 +253,7 @@ class _Pusher:
         """Every member takes part, active or not."""
         members = self.axis.move_to(self.in_form(node.src[0]), 0)
         result = collectives.on_stack(node, members)
-        if node in self.mapped:
-            return self.axis.take_from(result, 0)
-        if not self.axis.size:
-            return build.zeros(node)
-        return build.reshape(build.shrink_axis(result, 0, 0, 1), node.shape)
+        return self.axis.take_from(result, 0) if node in self.mapped else _first_row(result)
 
     def push_sum(self, node: UOp, flags: Flags) -> UOp:
         if node.op is Op.CONTRACT:
@@ -249,12 +279,37 @@ class _Pusher:
         results = body(*(axis.move_to(x, 0) if flag else x for x, flag in zip(src, flags)))
         return [axis.take_from(x, 0) if flag else x for x, flag in zip(results, mapped)]
 
+    def must_stay_mapped(self, node: UOp, flags: Flags) -> bool:
+        """Whether a later transform has to see the node for one member.
+
+        That goes for derivative rules, for callbacks, and for control flow in which members diverge: once pushed, its
+        derivative would take in what inactive members compute.
+        """
+        if node.op in (Op.COND, Op.WHILE):
+            return spread_members(node, flags, self.axis.named, self.axis.size)[0][0]
+        if node.op is Op.FUNCTION:
+            return node.arg.rule is not None and not getattr(node.arg.rule, "fits_any_shape", False)
+        return node.op in (Op.MAP, Op.CALL)
+
+    def as_map(self, node: UOp, src: Sequence[UOp], flags: Flags) -> list[UOp]:
+        axis, body = self.axis, Body.of(lambda *xs: results_of(node.with_src(xs)), node.src)
+        is_token = [x.dtype is dtypes.token for x in body.results]
+        inputs = tuple([Role.SLICE if flag else Role.WHOLE for flag in flags])
+        outputs = tuple([Role.WHOLE if flag else Role.SLICE for flag in is_token])
+        stacks = multi_result(Map((body,), inputs, outputs, axis.size, RangeKind.OUTER, axis=axis.named), src)
+        if node.op is Op.CALL:
+            return stacks
+        differs = spread_members(node, flags, axis.named, axis.size)[1]
+        return [x if flag or token else _first_row(x) for x, flag, token in zip(stacks, differs, is_token)]
+
     def push_nested(self, node: UOp, flags: Flags) -> list[UOp]:
-        arg: Nested = (
-            node.arg.but(rule=None) if node.arg.rule else node.arg
-        )  # A rule fits only the old shapes.
+        users, keeps_rule = self.users[node], self.how.differentiable or node.arg.rule is None
+        arg: Nested = node.arg if keeps_rule else node.arg.but(rule=None)
+        if holds_batching_rules(node):  # They are run for the inner map first.
+            arg = Function.of(_pushed_alone(node))
+            node = UOp(Op.FUNCTION, node.dtype, node.src, arg)
         inputs, outputs = spread_members(node, flags, self.axis.named, self.axis.size)
-        summed = {user.arg for user in self.users[node] if user in self.summed}
+        summed = {user.arg for user in users if user in self.summed}
         unsummed = [Form.MAPPED if flag else Form.SHARED for flag in outputs]
         forms = tuple(Form.SUMMED if o in summed else form for o, form in enumerate(unsummed))
         operands = [self.in_form(x) if flag else self.new[x] for x, flag in zip(node.src, inputs)]
@@ -265,7 +320,7 @@ class _Pusher:
         if node.op is Op.WHILE and self.active is not None:
             operands[0] &= build.reduce(self.active, Op.OR, [0])
         axis = self.axis._replace(named=None) if arg.axis == self.axis.named else self.axis
-        how = Pushing(axis, inputs, forms, bool(mask))
+        how = Pushing(axis, inputs, forms, bool(mask), self.how.differentiable)
         bodies = tuple(push_body(body, how) for body in arg.bodies)
 
         def swap_rows(x: UOp, role: Role, mapped: bool) -> UOp:
@@ -341,6 +396,13 @@ class _Pusher:
             each = host._replace(function=EachMember(host, flags), results=types)
             results = multi_result(each, [active, *operands])
         return [x if x.dtype is dtypes.token else axis.take_from(x, 0) for x in results]
+
+
+def _first_row(stack: UOp) -> UOp:
+    """Of rows that are all equal."""
+    if not stack.shape[0]:
+        return const(0, stack.dtype, stack.shape[1:])
+    return build.reshape(build.shrink_axis(stack, 0, 0, 1), stack.shape[1:])
 
 
 def _passed_on(arg: Nested, how: Pushing) -> dict[int, int]:

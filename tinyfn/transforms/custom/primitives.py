@@ -38,6 +38,7 @@ class Rules(NamedTuple):
     # From the number of members, their axis's name, the arguments and which of those are stacks of members,
     # to the results and which of those are stacks. With no rule, `vmap` maps the function itself.
     batch: Callable[[int, Hashable, Arrays, Flags], tuple[Arrays, Sequence[bool]]] | None
+    bound: tuple[Any, dict[str, Any]] | None = None  # As in `rules.Primitive`.
 
 
 def call_with_rules(name: str, function: AnyFunction, arguments: Arrays, rules: Rules) -> list[Array]:
@@ -53,7 +54,7 @@ def call_with_rules(name: str, function: AnyFunction, arguments: Arrays, rules: 
 
     forward, transposed = ForwardRule(call, jvp, symbolic=True), functools.partial(_transposed, call, rules)
     batched = functools.cache(functools.partial(_batched, call, rules)) if rules.batch else None
-    return staged.apply(arguments, Primitive(len(avals), forward, transposed, batched))
+    return staged.apply(arguments, Primitive(len(avals), forward, transposed, batched, rules.bound))
 
 
 def _transposed(
