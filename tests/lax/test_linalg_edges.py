@@ -346,7 +346,7 @@ def largest_array(body):
 @pytest.mark.parametrize("name", THIN)
 def test_a_gradient_needs_no_square_of_the_long_side(name, shape):
     traced = fn.make_jaxpr(fn.grad(lambda a: THIN[name](a).sum()))(fnp.zeros(shape))
-    assert largest_array(traced.staged.body) < 100 * LONG
+    assert largest_array(traced.jaxpr._body) < 100 * LONG
 
 
 def test_eigenvalues_of_a_long_tridiagonal_matrix_need_no_square():
@@ -357,7 +357,7 @@ def test_eigenvalues_of_a_long_tridiagonal_matrix_need_no_square():
     values, vectors = scipy.linalg.eigh_tridiagonal(wide(d), wide(e), select="i", select_range=(1, 3))
     close(lowest(1e25 * d, 1e25 * e), 1e25 * values)
     close(fn.grad(lambda d: lowest(d, e)[0])(d), vectors[:, 0] ** 2)
-    assert largest_array(fn.make_jaxpr(lowest)(d, e).staged.body) < 10 * len(d)
+    assert largest_array(fn.make_jaxpr(lowest)(d, e).jaxpr._body) < 10 * len(d)
 
 
 EMPTY_SAFE = [

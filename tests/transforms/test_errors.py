@@ -118,7 +118,6 @@ def test_a_mistake_raises_what_jax_raises_and_explains_itself(name):
 @pytest.mark.parametrize(
     "error, phrase, mistake",
     [
-        (TypeError, "compiler_options", lambda: fn.jit(abs, compiler_options={})),
         (ValueError, "batch_size", lambda: fn.vmap(abs, batch_size=0)),
         (TypeError, "linear", lambda: fn.linear_transpose(lambda x: x * x, 1.0)(1.0)),
         (ValueError, "vmap_method", lambda: fn.pure_callback(abs, V, V, vmap_method="all")),

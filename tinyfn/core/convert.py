@@ -18,7 +18,8 @@ from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
 
-ArrayLike = Array | np.ndarray[Any, Any] | np.generic | bool | int | float | complex
+# Run-time type checkers such as beartype read this, and refuse `np.ndarray[Any, Any]`.
+ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
 
 
