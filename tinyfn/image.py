@@ -166,10 +166,8 @@ def _warped(
     """Resamples the first axis. Unlike in `resize`, the weights are traced, and so have derivatives."""
     old, width = len(x), abs(1 / scale)
     centres = (fnp.arange(new, dtype=scale.dtype) + 0.5 - shift) / scale - 0.5
-    is_area, repeats_edges = (
-        method is ResizeMethod.AREA,
-        method is ResizeMethod.CUBIC_PYTORCH and not antialias,
-    )
+    is_area = method is ResizeMethod.AREA
+    repeats_edges = method is ResizeMethod.CUBIC_PYTORCH and not antialias
     stretch = fnp.maximum(width, 1) if antialias else 1
     reach = (width + 1) / 2 if is_area else _KERNELS[method][1] * stretch
     # Where the kernel's reach is not known yet, every old pixel is a tap.
@@ -187,7 +185,8 @@ def _warped(
     else:
         weights = _KERNELS[method][0](fnp, distance / stretch) * (sources == inside)
     total = weights.sum(0)
-    is_blank = (centres < -0.5) | (centres > old - 0.5) | (total == 0)
+    margin = 4 if repeats_edges else 0.5  # Two repeats of the edge, and the kernel's reach beyond those.
+    is_blank = (centres < -margin) | (centres > old - 1 + margin) | (total == 0)
     weights = fnp.where(is_blank, 0, weights / fnp.where(is_blank, 1, total))
     if is_dense:
         return fnp.tensordot(weights, x, (0, 0), precision=precision)
@@ -209,7 +208,8 @@ def scale_and_translate(
         scale_and_translate(picture, (64, 64, 3), (0, 1), fnp.array([2.0, 2.0]), fnp.array([-8.0, 0.0]), "cubic")
 
     `scale` and `translation` have an entry for each axis in `spatial_dims`, and may be traced and differentiated.
-    Pixel k covers k to k + 1. A new pixel whose centre comes from outside the image is zero.
+    Pixel k covers k to k + 1. A new pixel whose centre comes from outside the image is zero, except that
+    "cubic-pytorch" without `antialias` repeats the edge for a few pixels.
     """
     name = "scale_and_translate"
     check_precision(precision)

@@ -109,3 +109,7 @@ def test_a_whole_state_passes_through_device_get_and_nan_to_num():
 
     key, x = fn.jit(cleaned)((fn.random.key(3), np.float32([np.nan, 2])))
     assert fn.random.key_data(key).tolist() == [0, 3] and x.tolist() == [0, 2]
+
+
+def test_the_aliases_for_annotations_can_be_checked_at_run_time():
+    assert isinstance(np.ones(2), fn.typing.ArrayLike) and not isinstance("2", fn.typing.ArrayLike)

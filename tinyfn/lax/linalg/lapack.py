@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 
@@ -32,8 +33,8 @@ def _guarded(routine: Routine, results: tuple[tuple[Shape, DType], ...]) -> Rout
             for shape, dtype in results
         ]
         finite = np.isfinite(a).all((-2, -1))
-        try:
-            for output, values in zip(outputs, routine(a[finite])):
+        try:  # In a context of its own, or Ctrl-C could leave NumPy's handlers of floating-point errors set.
+            for output, values in zip(outputs, contextvars.copy_context().run(routine, a[finite])):
                 output[finite] = values
         except np.linalg.LinAlgError:
             if a.ndim > 2:
