@@ -90,6 +90,8 @@ PROVIDED: dict[str, _Names] = {
     "jax._src.distributed": _from("compat.clients", "global_state"),
     "jax._src.dtypes": _from("compat.declined", "DType ExtendedDType"),
     "jax._src.interpreters": {},
+    "jax._src.interpreters.ad": _AD,
+    "jax._src.interpreters.batching": _BATCHING,
     "jax._src.traceback_util": _from(
         "compat.runtime", "api_boundary include_frame register_exclusion _exclude_paths=excluded_paths"
     ),
