@@ -113,3 +113,10 @@ def test_a_whole_state_passes_through_device_get_and_nan_to_num():
 
 def test_the_aliases_for_annotations_can_be_checked_at_run_time():
     assert isinstance(np.ones(2), fn.typing.ArrayLike) and not isinstance("2", fn.typing.ArrayLike)
+
+
+def test_a_branch_that_only_raises_leaves_a_value_weak():
+    def checked(x):
+        return lax.cond(x > 3, lambda: fn.pure_callback(lambda: 1 / 0, fn.typeof(x)), lambda: x)
+
+    assert (fn.jit(checked)(2.0) * fnp.float16(1)).dtype == np.float16

@@ -70,7 +70,9 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
         results = [
             [*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)
         ]
-    weak = [all(x._aval.weak for x in each) for each in zip(*(arrays for arrays, _ in outputs))]
+    # As in JAX, the first branch decides, which for `cond` is the false one. A check that returns its operand
+    # unless it raises then leaves that weak.
+    weak = [x._aval.weak for x in outputs[0][0]]
     arg = Cond.of(*(Body(trace.params, each) for each in results))
     sources = [index, *trace.captured]
     return outputs[0][1].unflatten(around_branches(arg, sources, apply_multi_result(arg, sources, weak)))
