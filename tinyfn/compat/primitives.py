@@ -223,6 +223,7 @@ class _Use:
     def batch(self, size: int, name: Hashable, stacks: Arrays, mapped: Flags) -> tuple[Arrays, list[bool]]:
         primitive, scope = self.primitive, current_scope()
         given = stacks[: self.count], tuple([0 if flag else None for flag in mapped[: self.count]])
+        rule: Rule
         # The rule works on all members at once, and so is outside the axis.
         with in_scope(scope._replace(bindings=tuple([x for x in scope.bindings if x.name != name]))):
             if primitive in fancy_primitive_batchers:
