@@ -164,6 +164,7 @@ class OnDevices:
             for device, processor in zip(local, processors)
         ]
         self._names = [f"{device.backend}:{device.id}" for device in local]
+        self._reads_host_memory = mesh.size == 1 and local[0].backend == "cpu"
         self._team = _team(mesh) if mesh.size > 1 else None
         # The other processes that wait for this one during a run.
         self._partners = {x.process_index for x in mesh._flat if x not in local and code.has_collectives}
@@ -174,8 +175,10 @@ class OnDevices:
             if storage.sharding is sharding or storage.sharding == sharding:
                 return storage.blocks
             return moved(storage, sharding).blocks
+        if self._reads_host_memory:
+            return [storage]
         placed = moved(storage, sharding, committed=False)
-        if not self._committed and sharding == x.sharding:
+        if sharding == x.sharding:  # It stays there, so that an array is uploaded only once.
             x._buffer = placed
         return placed.blocks
 
