@@ -321,3 +321,20 @@ def test_a_donated_argument_is_updated_in_place_whatever_the_order_of_the_result
     assert f.lower(like((10_000,)), like((10_000,))).cost_analysis()["bytes accessed"] < 100
     a, b = f(fnp.zeros(10_000), fnp.ones(10_000))[::order]
     assert (a.sum(), a[0], b.sum(), b[1]) == (2, 2, 10_002, 3)
+
+
+@pytest.mark.parametrize("method", ["add", "max", "min"])
+@pytest.mark.parametrize(("count", "row"), [(40_000, ()), (300_007, ()), (5_003, (24,))])
+def test_many_updates_of_a_small_array_are_shared_between_threads(method, count, row):
+    numbers = np.random.default_rng(0)
+    at, updates = (
+        numbers.integers(60, size=count),
+        numbers.integers(-99, 99, (count, *row)).astype(np.float32),
+    )
+    at[at == 7] = 50  # Out of bounds, so that one row gets no update.
+    base = np.full((50, *row), -0.0, np.float32)
+    expected = base.copy()
+    {"add": np.add, "max": np.maximum, "min": np.minimum}[method].at(expected, at[at < 50], updates[at < 50])
+    found = fn.jit(lambda x, at, updates: getattr(x.at[at], method)(updates))(base, at, updates)
+    np.testing.assert_array_equal(found, expected)
+    assert np.signbit(found[7]).all()

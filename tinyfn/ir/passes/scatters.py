@@ -137,3 +137,16 @@ def idle_updates(node: UOp, x: UOp) -> UOp:
     if combiner is Op.ADD and node.dtype.is_inexact:
         return -updates.like(0)  # Adding 0.0 would turn -0.0 into 0.0.
     return updates.like(build.identity(combiner, node.dtype))
+
+
+def separate_runs(node: UOp) -> int:
+    """Into how many equal runs a SCATTER's blocks fall, such that no two runs write to one element.
+
+    That is known if one index counts along the first axis of the blocks, as it does under `vmap`.
+    """
+    sizes = block_sizes(node)
+    for axis, start in zip(node.arg.axes, node.src[2:]):
+        is_counter = start.op is Op.EXPAND and start.arg.axes == (0,) and start.src[0].op is Op.IOTA
+        if is_counter and sizes[axis] == 1:
+            return start.shape[0]
+    return 1

@@ -12,6 +12,7 @@ from tinyfn.ir.kernel.args import Accumulator
 from tinyfn.ir.kernel.index import clamped, combine, restrided, row_major
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
+from tinyfn.ir.passes.scatters import separate_runs
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.kernel.nests import Nest, Outputs, points
 from tinyfn.lower.kernel.rangeify import Elements, all_of, over_ranges, position_in, store
@@ -83,13 +84,15 @@ def _cumulation(node: UOp, buffer: UOp) -> Nest:
     return over_ranges([math.prod(node.shape[:axis]), length, after], nest)
 
 
-def _scatter(node: UOp, buffer: UOp) -> Nest:
+def _scatter(node: UOp, buffer: UOp, target: Target) -> Nest:
     """Writes only the updates, since the planner has put the old contents in the buffer."""
     _, updates, *starts = node.src
     sizes, strides = updates.shape[starts[0].ndim :], row_major(node.shape)
+    runs = 1 if node.arg.unique or target.simt else separate_runs(node)  # For a CPU's threads to share.
 
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:
-        block, within = map(position_in, axes)
+        blocks = axes[0] + axes[1]
+        block, within = position_in(blocks), position_in(axes[2])
         parts, fits = [(restrided(within, sizes, strides, elements.straddled), 1)], []
         for axis, start in zip(node.arg.axes, starts):
             first, room = elements.at(start, block), node.shape[axis] - sizes[axis] + 1
@@ -97,10 +100,10 @@ def _scatter(node: UOp, buffer: UOp) -> Nest:
             fits.append(build.cast(build.cast(first, dtypes.int64), dtypes.uint64) < room)
         value = elements.at(updates, combine([(block, math.prod(sizes)), (within, 1)]))
         write = store(buffer, combine(parts), value, all_of(fits), node.arg.combiner)
-        parallel, serial = (axes[0] + axes[1], []) if node.arg.unique else ([], axes[0] + axes[1])
-        return Nest(parallel, serial, [write], in_order=axes[0])
+        parallel, serial = (blocks + axes[2], []) if node.arg.unique else (axes[0], axes[1] + axes[2])
+        return Nest(parallel, serial, [write], in_order=blocks)
 
-    return over_ranges([starts[0].size, math.prod(sizes)], nest)
+    return over_ranges([runs, starts[0].size // runs, math.prod(sizes)], nest)
 
 
 def _in_place(
@@ -141,9 +144,10 @@ def kernel_of(body: Body, target: Target) -> Kernel:
         statements, parts = tiling.transpose(first, buffers[0], side, target)
     elif anchors:
         statements, parts = scheduled([_reduction(anchors, outputs)], target)
-    elif first.op is Op.SCATTER or first.op is Op.CUMULATE:
-        nest = _scatter if first.op is Op.SCATTER else _cumulation
-        statements, parts = scheduled([nest(first, buffers[0])], target)
+    elif first.op is Op.SCATTER:
+        statements, parts = scheduled([_scatter(first, buffers[0], target)], target)
+    elif first.op is Op.CUMULATE:
+        statements, parts = scheduled([_cumulation(first, buffers[0])], target)
     else:
         statements, parts = scheduled(_elementwise(outputs), target)
     root = UOp(KernelOp.KERNEL, dtypes.void, tuple(statements))
