@@ -14,7 +14,7 @@ ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py r
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) check-device fuzz lint bench
+.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) check-device fuzz lint bench cliffs
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
@@ -45,7 +45,7 @@ check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal or emulated-nv and so on.
-# KIND is decisions, growth or interruptions, for programs of that kind alone.
+# KIND is decisions, growth, interruptions or routines, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
 fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)
@@ -66,6 +66,10 @@ bench: $(VENV)/installed-dev $(VENV)/installed-reference
 	TINYFN_CPU=avx2 $(BIN)/python benchmarks/limits.py
 	for name in peers eager resources compile_scaling memory leaks startup sharding tools decoding; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
+
+# Random operations beside JAX, with the worst ratios first. COUNT draws from SEED take about a second each.
+cliffs: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/cliffs.py $(COUNT:%=--count %) $(SEED:%=--seed %)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

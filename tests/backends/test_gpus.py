@@ -226,6 +226,6 @@ def test_matrix_units_handle_ragged_edges_in_either_layout(dtype, spec):
 
 
 def test_host_operations_run_between_kernels(calls):
-    found = fn.jit(lambda x: 2 * fnp.fft.fft(x + 1).real)(f32(1, 2, 4, 8))
+    found = fn.jit(lambda x: 2 * fnp.linalg.eigvals(x + 1).real.sort())(f32([1, 2], [2, 8]))
     assert calls["download"] and found.device == fn.devices()[0]
-    close(found, 2 * np.fft.fft([2, 3, 5, 9]).real)
+    close(found, 2 * np.linalg.eigvalsh([[2, 3], [3, 9]]))

@@ -3,7 +3,7 @@
 import pytest
 from native import ON_GPU
 
-from fuzz import decisions, growth
+from fuzz import decisions, growth, routines
 
 SEEDS = range(6 if ON_GPU else 60)  # An emulated GPU compiles each kernel with g++.
 
@@ -16,3 +16,8 @@ def test_gradients_follow_the_decisions_of_a_python_loop(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cost_grows_no_faster_than_the_job(seed):
     growth.check(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transforms_and_decompositions_agree_with_numpy(seed):
+    routines.check(seed)

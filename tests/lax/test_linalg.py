@@ -8,7 +8,8 @@ from library.rows import floats
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.lax.linalg.elimination import JOINED, PANEL, UNBLOCKED, UNROLLED
+from tinyfn.ir.linalg.decompositions import JOINED
+from tinyfn.ir.linalg.elimination import PANEL, UNBLOCKED, UNROLLED
 from tinyfn.scipy import linalg
 
 SIZES = [2, UNROLLED, UNROLLED + 1, JOINED, UNBLOCKED, UNBLOCKED + 1, UNBLOCKED + PANEL]

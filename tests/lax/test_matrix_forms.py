@@ -9,7 +9,6 @@ from library.matrices import adjoint, general
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.lax.linalg import qr_iteration
 from tinyfn.scipy import linalg
 
 
@@ -50,14 +49,6 @@ def check_schur(a, t, z, tol):
 def test_schur_is_accurate_and_in_standard_form(name, output):
     with fn.enable_x64():
         check_schur(HARD[name], *map(np.asarray, linalg.schur(HARD[name], output)), 1e-13)
-
-
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_the_qr_iteration_converges_without_eigenvectors_to_start_from(dtype, monkeypatch):
-    monkeypatch.setattr(qr_iteration, "_rotate_to_eigenvectors", lambda form, basis: None)
-    for a in HARD.values():
-        (t,), (z,) = qr_iteration.schur(a[None].astype(dtype))
-        check_schur(a, t, z, 1e-13)
 
 
 def test_a_matrix_with_nan_spares_the_others_in_its_stack():

@@ -82,6 +82,19 @@ class Cumulate(NamedTuple):
     reverse: bool  # It runs from the last element to the first.
 
 
+class Fourier(NamedTuple):
+    """For FFT. The conventions are NumPy's: the inverse divides by the length."""
+
+    axis: int
+    length: int  # Of the signal. It is at least 1.
+    inverse: bool
+    real: bool  # The signal is real, and the spectrum has only the frequencies from 0 to half the length.
+
+    @property
+    def frequencies(self) -> int:
+        return self.length // 2 + 1 if self.real else self.length
+
+
 class Contract(NamedTuple):
     """For CONTRACT: a label for each axis of the operands and the result. One that `out` lacks is summed over."""
 
@@ -131,6 +144,25 @@ class OnPairs(NamedTuple):
 
     callback: Callback
     operands: tuple[DType, ...]
+
+
+class Routine(NamedTuple):
+    """For CALL: a LAPACK routine, applied to each matrix of a stack. `eval/lapack.py` has their arguments.
+
+    It has no effect, and returns on any operands that its caller may give it. Matrices are in Fortran's order, so the
+    last two axes are columns and then rows. The first result is the first operand, as the routine has overwritten it.
+    """
+
+    name: str  # That of the real routine, without the letter for the dtype.
+    flags: str  # Its one-letter arguments.
+    dtype: DType
+    m: int  # The rows of the first operand,
+    n: int  # and its columns.
+    k: int  # A third size, if the routine has one.
+    results: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"LAPACK {self.name}"
 
 
 class NamedAxis(NamedTuple):

@@ -52,6 +52,12 @@ def where(condition: UOp, a: UOp | Scalar, b: UOp | Scalar) -> UOp:
     return elementwise(Op.WHERE, condition, model.like(a), model.like(b))
 
 
+def conjugate(x: UOp) -> UOp:
+    if not x.dtype.is_complex:
+        return x
+    return elementwise(Op.COMPLEX, elementwise(Op.REAL, x), -elementwise(Op.IMAG, x))
+
+
 def clamp(x: UOp, low: UOp | Scalar, high: UOp | Scalar) -> UOp:
     return x.apply(Op.MAX, low).apply(Op.MIN, high)
 
@@ -259,3 +265,9 @@ def take_along(x: UOp, positions: UOp, axis: int) -> UOp:
 
 def sort(x: UOp, axis: int) -> UOp:
     return UOp(Op.SORT, x.dtype, (x,), axis) if x.shape[axis] > 1 else x
+
+
+def fft(x: UOp, axis: int, length: int, inverse: bool = False, real: bool = False) -> UOp:
+    """See `args.Fourier`. `x` is complex, unless it is a real signal."""
+    dtype = (dtypes.REAL_PART if inverse else dtypes.COMPLEX_OF)[x.dtype] if real else x.dtype
+    return UOp(Op.FFT, dtype, (x,), args.Fourier(axis, length, inverse, real))

@@ -13,7 +13,7 @@ from itertools import starmap
 from typing import Any, ClassVar, NamedTuple, Self
 
 from tinyfn.ir import dtypes, origins
-from tinyfn.ir.args import Callback, Exchange, NamedAxis, RangeKind, Type
+from tinyfn.ir.args import Callback, Exchange, NamedAxis, RangeKind, Routine, Type
 from tinyfn.ir.body import Body, cached_property, per_body
 from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import NESTED, Op
@@ -160,7 +160,7 @@ class Cond(Nested):
         return Cond(bodies, (Role.WHOLE,) * len(bodies[0].params), (Role.WHOLE,) * len(bodies[0].results))
 
 
-def multi_result(arg: Nested | Callback | Exchange, sources: Iterable[UOp]) -> list[UOp]:
+def multi_result(arg: Nested | Callback | Routine | Exchange, sources: Iterable[UOp]) -> list[UOp]:
     """Builds a nested node or a CALL, and returns a GET for each of its results."""
     return results_of(UOp(arg.op if isinstance(arg, Nested) else Op.CALL, dtypes.void, tuple(sources), arg))
 
@@ -217,8 +217,17 @@ def while_loop(step: Callable[..., list[UOp]], carries: Sequence[UOp], shared: S
 
 def may_not_return(node: UOp) -> bool:
     """Whether a node may hang, raise or wait. It must then not be moved out of the loop or branch that guards it."""
-    risky = {Op.WHILE, Op.CALL, Op.COLLECTIVE}
-    return node.op in risky or (node.op in NESTED and any(risky & body.ops for body in node.arg.bodies))
+    if node.op is Op.CALL:
+        return not isinstance(node.arg, Routine)
+    if node.op in (Op.WHILE, Op.COLLECTIVE):
+        return True
+    return node.op in NESTED and any(map(_holds_risk, node.arg.bodies))
+
+
+@per_body
+def _holds_risk(body: Body) -> bool:
+    has_candidates = not body.ops.isdisjoint((Op.WHILE, Op.CALL, Op.COLLECTIVE))
+    return has_candidates and any(map(may_not_return, body.nodes))
 
 
 @per_body

@@ -115,6 +115,7 @@ class Op(Opcode):
     CONTRACT: Op  # x, y: their einsum. (Contract)
     PRODUCT: Op  # x, y: a CONTRACT as loops with strides into two dense arrays. (Product or GridProduct)
     SORT: Op  # x: x, which holds integers, in rising order along an axis. (That axis)
+    FFT: Op  # x: its discrete Fourier transform along an axis, or the inverse of that. (Fourier)
 
     # x, *others: a sum, a gather or another exchange of x between the members of a named MAP, such as the devices
     # of a mesh. If one of the others differs between those members, the result is just x. (Collective)
@@ -128,7 +129,8 @@ class Op(Opcode):
     WHILE: Op  # Applies its body for as long as the first carried value is true.
     COND: Op  # Applies the one of its bodies that its first source numbers.
 
-    # *operands: calls code outside the graph, which is Python or an exchange between devices. (Callback or Exchange)
+    # *operands: calls code outside the graph, which is Python, LAPACK or an exchange between devices.
+    # (Callback, Routine or Exchange)
     CALL: Op
     GET: Op  # node: one result of a CALL, or of a node that applies bodies. (The result's number)
     TUPLE: Op  # *values: what a rewrite puts in such a node's place. Each GET of it becomes a value.

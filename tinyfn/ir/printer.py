@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from enum import Enum
 
-from tinyfn.ir.args import Exchange, Type
+from tinyfn.ir.args import Callback, Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import NESTED, Op
@@ -38,7 +38,7 @@ def format_details(node: UOp) -> list[str]:
         own = fields(arg)[len(fields(Nested)) :]
         return [_field(x.name, getattr(arg, x.name)) for x in own if getattr(arg, x.name) != x.default]
     if node.op is Op.CALL:
-        return [str(arg) if isinstance(arg, Exchange) else "Python"]
+        return ["Python" if isinstance(arg, Callback) else str(arg)]
     if node.op is Op.COLLECTIVE:
         return [f"{arg.kind.value} over {arg.axis}"] + ([f"from {arg.sources}"] if arg.sources else [])
     if node.op is Op.SHARD:

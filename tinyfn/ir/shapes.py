@@ -102,6 +102,14 @@ def _contract(src: Sources, arg: args.Contract) -> Shape:
     return tuple([extents[label] for label in arg.out])
 
 
+def _fft(src: Sources, arg: args.Fourier) -> Shape:
+    shape = src[0].shape
+    given, made = (arg.frequencies, arg.length) if arg.inverse else (arg.length, arg.frequencies)
+    if shape[arg.axis] != given:
+        raise TypeError(f"fft: {arg} does not fit shape {shape}.")
+    return shape[: arg.axis] + (made,) + shape[arg.axis + 1 :]
+
+
 def _check_blocks(name: str, shape: Shape, axes: args.Axes, sizes: Shape, starts: Sources) -> None:
     fits = len(sizes) == len(shape) and all(
         0 <= size <= extent if axis in axes else size == extent
@@ -149,6 +157,7 @@ SHAPE_RULES: dict[Opcode, Callable[[Sources, Any], Shape]] = {
     Op.CONCAT: _concat,
     Op.REDUCE: lambda src, arg: tuple([n for axis, n in enumerate(src[0].shape) if axis not in arg.axes]),
     Op.CONTRACT: _contract,
+    Op.FFT: _fft,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.COLLECTIVE: _collective,

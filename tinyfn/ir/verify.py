@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tinyfn.ir import dtypes
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import COMPARISONS, CONVERSIONS, ELEMENTWISE, EXACT_ONLY, INEXACT_ONLY, NESTED, Op
@@ -60,6 +60,9 @@ def _faults(node: UOp, body: Body) -> Iterator[str]:
     elif node.op is Op.GET:
         if node.type != node.src[0].arg.results[node.arg]:
             yield "its type is not that of the result"
+    elif node.op is Op.FFT:
+        if node is not build.fft(node.src[0], *node.arg):
+            yield "its dtype does not follow from its operand's"
     elif node.op is not Op.CALL and node.op is not Op.PRODUCT:
         if any(x.dtype is not node.dtype for x in node.src[: _DATA_SOURCES.get(node.op)]):
             yield "its dtype is not its operands'"

@@ -16,10 +16,11 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.build import conjugate
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import broadcast_together, conjugate, copysign, real_and_imag, widened
+from tinyfn.lax.formulas import broadcast_together, copysign, real_and_imag, widened
 from tinyfn.lax.operands import (
     ANY,
     BITS,

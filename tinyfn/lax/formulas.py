@@ -34,13 +34,6 @@ def each_part(formula: Callable[[UOp], UOp], x: UOp) -> UOp:
     return build.elementwise(Op.COMPLEX, *map(formula, real_and_imag(x)))
 
 
-def conjugate(x: UOp) -> UOp:
-    if not x.dtype.is_complex:
-        return x
-    real, imag = real_and_imag(x)
-    return build.elementwise(Op.COMPLEX, real, -imag)
-
-
 def bits_of(x: UOp) -> UOp:
     return build.bitcast(x, dtypes.UNSIGNED[x.dtype.itemsize])
 

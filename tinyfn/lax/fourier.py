@@ -1,26 +1,18 @@
-"""The discrete Fourier transform: NumPy computes it on the host, and it transposes to itself."""
+"""The discrete Fourier transform over several axes, as one FFT node for each."""
 
 from __future__ import annotations
 
 import enum
-import functools
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from tinyfn.core.apply import apply_multi_result
-from tinyfn.core.array import Array, Aval
-from tinyfn.core.convert import ArrayLike, as_array, convert, zeros
+from tinyfn.core.apply import apply
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import inexact_dtype
-from tinyfn.ir import dtypes
-from tinyfn.ir.args import Callback, Shape, Type
-from tinyfn.ir.dtypes import DType
-from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lax.creation import full, iota
-from tinyfn.lax.movement import pad
-from tinyfn.transforms.custom.functions import linear_call
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Axes, Shape
+from tinyfn.ir.uop import UOp, const
 
 
 class FftType(enum.IntEnum):
@@ -39,59 +31,35 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
         raise ValueError(f"fft: unknown fft_type {fft_type!r}. Use one of {', '.join(FftType.__members__)}.")
     kind = FftType[fft_type.upper()] if isinstance(fft_type, str) else FftType(fft_type)
     lengths = tuple(map(operator.index, fft_lengths))
+    expected = _halved(lengths) if lengths and kind is FftType.IRFFT else lengths
+    if lengths and (x.shape[-len(lengths) :] != expected or min(lengths) < 0):
+        raise ValueError(
+            f"fft: an {kind.name} of lengths {lengths} needs a shape that ends in {expected}, but got {x.shape}."
+        )
+    return over_axes(x, kind, tuple(range(x.ndim - len(lengths), x.ndim)), lengths)
+
+
+def over_axes(x: Array, kind: FftType, axes: Axes, lengths: Shape) -> Array:
+    """`fft` over any axes. In a real transform, the one that is listed last has half a spectrum."""
     dtype = inexact_dtype(x._aval.dtype)
     if kind is not FftType.RFFT:
         dtype = dtype if dtype.is_complex else dtypes.COMPLEX_OF.get(dtype, dtypes.complex64)
     elif dtype not in dtypes.COMPLEX_OF:
         raise ValueError(f"fft: a real transform needs float32 or float64, but got {x.dtype}.")
-    if not lengths:
-        return convert(x, dtype)
-    expected = _halved(lengths) if kind is FftType.IRFFT else lengths
-    if x.shape[-len(lengths) :] != expected or min(lengths) < 0:
-        raise ValueError(
-            f"fft: an {kind.name} of lengths {lengths} needs a shape that ends in {expected}, but got {x.shape}."
-        )
-    if not x.size or 0 in lengths:
-        return zeros(Aval(*_result(x.shape, dtype, kind, lengths), False))
-    return linear_call(
-        lambda _, x: _on_host(x, kind, lengths),
-        lambda _, y: _transposed(y, kind, lengths),
-        (),
-        convert(x, dtype),
-    )
+    return apply(_transformed, convert(x, dtype), kind, axes, lengths) if axes else convert(x, dtype)
 
 
 def _halved(lengths: Shape) -> Shape:
     return lengths[:-1] + (lengths[-1] // 2 + 1,)
 
 
-def _result(shape: Shape, dtype: DType, kind: FftType, lengths: Shape) -> Type:
-    batch = shape[: -len(lengths)]
-    if kind is FftType.RFFT:
-        return Type(batch + _halved(lengths), dtypes.COMPLEX_OF[dtype])
-    return Type(batch + lengths, dtypes.REAL_PART[dtype] if kind is FftType.IRFFT else dtype)
-
-
-def _on_host(x: Array, kind: FftType, lengths: Shape) -> Array:
-    result = _result(x.shape, x._aval.dtype, kind, lengths)
-    return apply_multi_result(Callback(_routine(kind, lengths), (result,), batched=True), [x])[0]
-
-
-@functools.lru_cache(maxsize=1024)
-def _routine(kind: FftType, lengths: Shape) -> Callable[[NDArray], list[NDArray]]:
-    """Cached, so that equal transforms are equal nodes."""
-    transform = getattr(np.fft, f"{kind.name.lower()}n")
-    return lambda x: [transform(x, lengths, range(-len(lengths), 0))]
-
-
-def _transposed(y: Array, kind: FftType, lengths: Shape) -> Array:
-    n = lengths[-1]
-    if kind is FftType.RFFT:
-        growth = [(0, 0, 0)] * (y.ndim - 1) + [(0, n - y.shape[-1], 0)]
-        return fft(pad(y, full((), 0, y.dtype), growth), FftType.FFT, lengths).real
-    if kind is FftType.IRFFT:
-        # Every frequency but zero and Nyquist's also stands for its mirror image.
-        frequencies = iota("int32", n // 2 + 1)
-        copies = 1 + ((frequencies > 0) & (2 * frequencies < n)).astype(y.dtype)
-        return fft(y, FftType.RFFT, lengths).conj() * (copies / float(math.prod(lengths)))
-    return fft(y, kind, lengths)
+def _transformed(x: UOp, kind: FftType, axes: Axes, lengths: Shape) -> UOp:
+    inverse, real = kind in (FftType.IFFT, FftType.IRFFT), kind in (FftType.RFFT, FftType.IRFFT)
+    if not x.size or 0 in lengths:
+        extents = dict(zip(axes, _halved(lengths) if kind is FftType.RFFT else lengths))
+        dtype = (dtypes.REAL_PART if inverse else dtypes.COMPLEX_OF)[x.dtype] if real else x.dtype
+        return const(0, dtype, tuple([extents.get(axis, n) for axis, n in enumerate(x.shape)]))
+    steps = list(zip(axes, lengths))
+    for axis, length in steps if inverse else reversed(steps):
+        x = build.fft(x, axis, length, inverse, real and axis == axes[-1])
+    return x

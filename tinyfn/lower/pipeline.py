@@ -26,6 +26,7 @@ from tinyfn.lower.graph.complex_pairs import split_complex
 from tinyfn.lower.graph.exchanges import with_exchanges
 from tinyfn.lower.graph.placement import place
 from tinyfn.lower.graph.rewriting import simplified, specialised, with_shortened
+from tinyfn.lower.graph.routines import with_routines
 from tinyfn.lower.graph.running_sums import with_running_sums
 from tinyfn.lower.kernel.schedule import kernel_of
 from tinyfn.lower.memory.order import in_order
@@ -46,6 +47,7 @@ STAGES: dict[str, Callable[[Any, Compilation], Any]] = {
     "shorten": lambda body, c: with_shortened(body),
     "partition": lambda body, c: c.for_one_device(body),
     "place": lambda body, c: place(body, c.target),
+    "routines": lambda body, c: with_routines(body, c.target),
     "accumulate": lambda body, c: with_running_sums(drop_dead(body)),
     "split complex": lambda body, c: split_complex(body),
     "exchange": lambda body, c: with_exchanges(body),

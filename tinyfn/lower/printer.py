@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tinyfn.ir.args import Exchange
+from tinyfn.ir.args import Callback
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.printer import format_kernel
 from tinyfn.ir.printer import format_body, format_details, indented
@@ -71,7 +71,7 @@ def format_program(program: Program) -> str:
             return kernels.setdefault(step.kernel, f"kernel{len(kernels)}")
         if isinstance(step, Call):
             return procedures[step.procedure]
-        return f"{step.host} " if isinstance(step.host, Exchange) else "python"
+        return "python" if isinstance(step.host, Callback) else f"{step.host} "
 
     def lines(steps: Sequence[Step]) -> Iterator[str]:
         for step in steps:

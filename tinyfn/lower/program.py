@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tinyfn.ir.args import Callback, Exchange, Type
+from tinyfn.ir.args import Callback, Exchange, Routine, Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.origins import Origin
@@ -72,9 +72,10 @@ class Copy:
 class HostCall:
     """What a CALL becomes. A FUNCTION becomes a `Call`."""
 
-    host: Callback | Exchange
+    host: Callback | Routine | Exchange
     operands: Sequence[Type]
-    buffers: Sequence[Buffer]  # Its operands, then its results.
+    # Its operands, then its results. On a CPU a routine's workspace follows, and its first result is filled in already.
+    buffers: Sequence[Buffer]
     origins: Sequence[Origin] = ()
 
 

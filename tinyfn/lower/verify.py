@@ -27,6 +27,7 @@ def _is_unsimplified(node: UOp) -> bool:
 _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "strip": lambda node: not is_plain(node.arg),
     "place": lambda node: node.op is Op.MAP and node.arg.kind is not RangeKind.THREAD,
+    "routines": lambda node: node.op is Op.FFT,
     "split complex": lambda node: node.dtype.is_complex,
     "exchange": lambda node: node.op in (Op.COLLECTIVE, Op.SHARD),
     "simplify": _is_unsimplified,

@@ -363,7 +363,7 @@ def imag(val: ArrayLike, /) -> Array:
 def conjugate(x: ArrayLike, /) -> Array:
     """The complex conjugate."""
     x = number("conjugate", x)
-    return apply(formulas.conjugate, x, weak=x._aval.weak) if x._aval.dtype.is_complex else x
+    return apply(build.conjugate, x, weak=x._aval.weak) if x._aval.dtype.is_complex else x
 
 
 conj = conjugate

@@ -10,6 +10,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
+from tinyfn.lax import linalg
 from tinyfn.numerics.arguments import inexact
 from tinyfn.numerics.exponentials import log_softmax
 from tinyfn.numpy.operands import widened
@@ -24,13 +25,14 @@ def _square_root(cov: Array, method: str) -> Array:
     """A matrix that gives `cov` when multiplied by its own transpose."""
     if method == "cholesky":
         return fnp.linalg.cholesky(cov)
+    # The signs of the directions decide what a key draws. LAPACK's give JAX's numbers.
     if method == "eigh":
-        variances, directions = fnp.linalg.eigh(cov)
+        directions, variances = linalg.eigh(cov, implementation=linalg.EighImplementation.QR)
         # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
         noise = cov.shape[-1] * float(fnp.finfo(cov.dtype).eps) * variances[..., -1:]
         variances = fnp.where((variances < 0) & (variances >= -noise), 0, variances)
     elif method == "svd":
-        directions, variances, _ = fnp.linalg.svd(cov)
+        directions, variances, _ = linalg.svd(cov, algorithm=linalg.SvdAlgorithm.DIVIDE_AND_CONQUER)
     else:
         raise ValueError(f"random.multivariate_normal: method={method!r} is not 'cholesky', 'eigh' or 'svd'.")
     return directions * fnp.sqrt(variances)[..., None, :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyfn.ir.args import Exchange
+from tinyfn.ir.args import Callback, Exchange, Routine
 from tinyfn.ir.ops import ELEMENTWISE, TRANSCENDENTAL, VIEWS
 from tinyfn.ir.origins import Origin
 from tinyfn.lower.analysis import cost_of, launches
@@ -18,7 +18,7 @@ def origins_of(step: Step) -> list[Origin]:
 
 
 def category_of(step: Step) -> str:
-    if isinstance(step, HostCall):
+    if isinstance(step, HostCall) and not isinstance(step.host, Routine):
         return "collective" if isinstance(step.host, Exchange) else "callback"
     return "copy" if isinstance(step, Copy) else "kernel"
 
@@ -32,9 +32,7 @@ def name_of(step: Step) -> str:
         largest = max(body.results, key=lambda x: x.size)
         return f"{'+'.join(op.name.lower() for op in ranked[:3]) or 'move'} {largest.type}"
     if isinstance(step, HostCall):
-        if isinstance(step.host, Exchange):
-            return f"{step.host} {step.operands[0]}"
-        return "call into Python"
+        return "call into Python" if isinstance(step.host, Callback) else f"{step.host} {step.operands[0]}"
     if isinstance(step, Copy):
         return f"copy {step.source.dtype}[{step.source.size}]"
     main = max(launches([step]), key=lambda launch: cost_of([launch]), default=None)

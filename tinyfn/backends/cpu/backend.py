@@ -22,6 +22,8 @@ class CpuCode(NamedTuple):
     arena_bytes: int
     largest: Type | None  # The largest array that the program makes, for the message when memory runs out.
     host_calls: Sequence[tuple[Callback | Exchange, Sequence[Type]]]  # Each with the types of its operands.
+    routines: Sequence[str]  # The symbols of LAPACK that it calls,
+    routines_use_threads: bool  # and whether those may use threads of their own.
     timed: Sequence[Step]  # By the number that the log gives them.
 
 
@@ -38,9 +40,11 @@ class CpuSource:
         return self._steps.kernels[step].definition
 
     def build(self) -> CpuCode:
-        largest = largest_result(self._program)
-        calls = [(step.host, step.operands) for step in self._steps.host_calls]
-        return CpuCode(self._batch.objects(), self.arena_bytes, largest, calls, self._steps.timed)
+        steps, largest = self._steps, largest_result(self._program)
+        routines = list(steps.routines.symbols), steps.routines.use_threads
+        return CpuCode(
+            self._batch.objects(), self.arena_bytes, largest, steps.host_calls, *routines, steps.timed
+        )
 
 
 class CpuRenderer:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyfn.backends import timeline
+from tinyfn.backends.cpu import routines
 from tinyfn.backends.cpu.backend import CpuCode
 from tinyfn.backends.cpu.buffers import allocator
 from tinyfn.backends.cpu.compiler import load
@@ -31,7 +32,9 @@ class Native:
     def __init__(self, code: CpuCode, functions: Sequence[HostFunction], threads: int, pool: int = 0) -> None:
         self._host_calls, self._functions, self._timed = code.host_calls, functions, code.timed
         self._run, symbols = runtime(threads, pool)
-        self._library = load(code.objects, ["tinyfn_main"], symbols)
+        self._library = load(code.objects, ["tinyfn_main"], symbols | routines.imports(code.routines))
+        if code.routines:
+            self._run = routines.with_blas_threads(threads if code.routines_use_threads else 1, self._run)
         self._header = np.array([self._library["tinyfn_main"], 0, 0], np.uint64)
         self._arena = allocator((code.arena_bytes,), np.dtype(np.uint8)) if code.arena_bytes else None
         self._shortage = (

@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 from tinyfn.backends.cpu.arithmetic import resize
 from tinyfn.backends.cpu.kernels import TASK_PARAMETERS, entry_of, pointer_at, render_kernel, share
+from tinyfn.backends.cpu.routines import Routines
 from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, integer, listed
+from tinyfn.ir.args import Callback, Exchange, Routine, Type
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Call, Copy, HostCall, Launch, Loop, Procedure, Program, Step
 from tinyfn.lower.target import Target
@@ -57,7 +59,9 @@ class Steps:
 
     def __init__(self, functions: Functions, program: Program, target: Target) -> None:
         self.functions, self.target, self.arena = functions, target, Arena(program, target)
-        self.host_calls: list[HostCall] = []  # By the number that the callback is given.
+        # Each with the types of its operands, by the number that the callback is given.
+        self.host_calls: list[tuple[Callback | Exchange, Sequence[Type]]] = []
+        self.routines = Routines()
         self.timed: list[Step] = []  # By the number that the log gives them.
         self.kernels: dict[Step, Function] = {}  # What each launch runs.
         main = _Renderer(self, None, [*program.external, None], program.timed)
@@ -231,9 +235,12 @@ class _Renderer:
         self.out.line(f"call void @llvm.memcpy({destination}, {source}, i64 {step.source.nbytes}, i1 false)")
 
     def hostcall(self, step: HostCall) -> None:
+        if isinstance(step.host, Routine):
+            self.program.routines.call(self.out, step, self.address, is_shared=isinstance(self.owner, Loop))
+            return self.poll()
         host, calls = self.out.external("i1 @tinyfn_host(ptr, i64, ptr)"), self.program.host_calls
         self.stop_if(f"call i1 {host}(ptr %call, i64 {len(calls)}, {self.table(step.buffers)})")
-        calls.append(step)
+        calls.append((step.host, step.operands))
 
     def branch(self, step: Branch) -> None:
         out, element = self.out, f"i{step.index.dtype.bits}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tinyfn.backends.gpu.driver import Compiler
 from tinyfn.backends.gpu.source import OFFSET_BITS, Function, Source
-from tinyfn.ir.args import Callback, Exchange, Type
+from tinyfn.ir.args import Callback, Exchange, Routine, Type
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step, all_steps
 
@@ -46,7 +46,7 @@ class Choose(NamedTuple):
 
 
 class Call(NamedTuple):
-    host: Callback | Exchange
+    host: Callback | Routine | Exchange
     operands: Sequence[ArenaValue]
     results: Sequence[ArenaValue]
     step: Step | None  # In a timed program.

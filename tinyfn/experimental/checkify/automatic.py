@@ -25,7 +25,9 @@ from tinyfn.ir.passes import checks
 from tinyfn.ir.uop import UOp, users_of
 
 # A call that has none of these only moves or selects elements, and may pass a NaN on.
-_ARITHMETIC = INEXACT_ONLY | {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.REM, Op.REDUCE, Op.CUMULATE, Op.CONTRACT}
+_ARITHMETIC = INEXACT_ONLY.union(
+    {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.REM}, {Op.REDUCE, Op.CUMULATE, Op.CONTRACT, Op.FFT}
+)
 
 
 class Test(NamedTuple):

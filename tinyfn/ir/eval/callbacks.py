@@ -1,4 +1,4 @@
-"""Runs the Python function behind a CALL, for the evaluator and for compiled programs."""
+"""Runs the function behind a CALL from Python, for the evaluator and for compiled programs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Callback, EachMember, HostFunction, OnPairs
+from tinyfn.ir.args import Callback, EachMember, HostFunction, OnPairs, Routine
+from tinyfn.ir.eval import lapack
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.flags import omit
 
@@ -15,8 +16,10 @@ Arrays = Sequence[NDArray]
 Functions = Sequence[HostFunction]
 
 
-def call_host(callback: Callback, operands: Arrays, functions: Functions = ()) -> list[NDArray]:
+def call_host(callback: Callback | Routine, operands: Arrays, functions: Functions = ()) -> list[NDArray]:
     """Runs a callback, and checks its results. In a compiled program, it names one of `functions` by number."""
+    if isinstance(callback, Routine):
+        return lapack.run(callback, operands)
     function = callback.function
     if isinstance(function, EachMember):
         return _each_member(function, operands[0], operands[1:], functions)

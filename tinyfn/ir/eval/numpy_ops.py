@@ -241,6 +241,11 @@ def _sort(node: UOp, x: NDArray) -> NDArray:
     return np.sort(x.reshape(before, x.shape[node.arg], after), 1).reshape(x.shape)
 
 
+def _fft(node: UOp, x: NDArray) -> NDArray:
+    axis, length, inverse, real = node.arg
+    return getattr(np.fft, "i" * inverse + "r" * real + "fft")(x, length, axis)
+
+
 def _expand(node: UOp) -> Callable[[NDArray], NDArray]:
     shape = [n if axis in node.arg.axes else 1 for axis, n in enumerate(node.shape)]
     return operator.methodcaller("reshape", shape)
@@ -272,5 +277,6 @@ _DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.GATHER: _gather,
     Op.SCATTER: lambda node, x, *others: scatter_in_place(node, x.copy(), *others),
     Op.SORT: _sort,
+    Op.FFT: _fft,
     Op.BARRIER: lambda node, x, *after: x,
 }

@@ -22,13 +22,14 @@ class _Format(NamedTuple):
     bias: int  # Of the exponent.
     exp_terms: int  # How many terms each series needs.
     log_terms: int
+    sine_terms: int
     ln2_high: float  # The leading bits of log(2): few enough that their product with any exponent is exact.
     ln2_low: float  # The rest of log(2).
 
 
 _FORMATS = {
-    dtypes.float32: _Format(23, 127, 7, 4, 0.693359375, math.log(2) - 0.693359375),
-    dtypes.float64: _Format(52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10),
+    dtypes.float32: _Format(23, 127, 7, 4, 5, 0.693359375, math.log(2) - 0.693359375),
+    dtypes.float64: _Format(52, 1023, 13, 10, 9, 0.6931471803691238, 1.9082149292705877e-10),
 }
 # Pi / 2 as its first 25 bits and the rest. For angles up to the limit, the first times the quadrant's number is exact.
 _HALF_PI = (1.5707963109016418, 1.5893254773528196e-08)
@@ -120,15 +121,20 @@ def log1p(x: UOp) -> UOp:
     return where(whole.eq(1), x, _log_edges(whole, _log_of_normal(whole, None, (x - (whole - 1)) / whole)))
 
 
+def sine_and_cosine(r: UOp) -> tuple[UOp, UOp]:
+    """Of an angle between -pi / 4 and pi / 4."""
+    z, terms = r * r, _FORMATS[r.dtype].sine_terms
+    sine = _fma(r * z, _series(z, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, terms)]), r)
+    return sine, _series(z, [(-1) ** k / math.factorial(2 * k) for k in range(terms + 1)])
+
+
 def _quadrant(x: UOp) -> tuple[UOp, UOp, UOp]:
     """For float32: the sine and cosine of the distance to the nearest multiple of pi / 2, and which multiple."""
     wide, rounder = cast(x, dtypes.float64), 1.5 * 2.0**52
     shifted = _fma(wide, 2 / math.pi, rounder)
     k = shifted - rounder
     r = cast(_fma(k, -_HALF_PI[1], _fma(k, -_HALF_PI[0], wide)), x.dtype)
-    z = r * r
-    sine = _fma(r * z, _series(z, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]), r)
-    cosine = _series(z, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
+    sine, cosine = sine_and_cosine(r)
     return where(x.eq(0), x, sine), cosine, cast(signed_bits(shifted), dtypes.int32)
 
 

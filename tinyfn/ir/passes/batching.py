@@ -14,7 +14,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from tinyfn.ir import build, collectives, dtypes, origins
-from tinyfn.ir.args import Callback, EachMember, NamedAxis, RangeKind, Type
+from tinyfn.ir.args import Callback, EachMember, NamedAxis, RangeKind, Routine, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.flags import Flags, pick
 from tinyfn.ir.nested import (
@@ -30,7 +30,7 @@ from tinyfn.ir.nested import (
 )
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
 from tinyfn.ir.passes import scatters
-from tinyfn.ir.passes.batching_rules import RULES, Axis
+from tinyfn.ir.passes.batching_rules import RULES, Axis, pushed_routine
 from tinyfn.ir.passes.sums import is_zero, plus
 from tinyfn.ir.passes.updates import is_small_part, lineage, passed_through
 from tinyfn.ir.uop import UOp, const, users_of
@@ -223,6 +223,8 @@ class _Pusher:
             return bundle(self.push_nested(node, flags))
         if node.op is Op.COLLECTIVE and node.arg.axis == self.axis.named:
             return self.push_collective(node)
+        if isinstance(node.arg, Routine):
+            return bundle(pushed_routine(self.axis, node, src, flags)) if any(flags) else node.with_src(src)
         if node.op is Op.CALL and (any(flags) or self.active is not None):
             return bundle(self.push_call(node, flags))
         if node.op is Op.GET or node not in self.mapped:

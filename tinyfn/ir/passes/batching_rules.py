@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Across, Axes, NamedAxis, Shard, Slice, Type
 from tinyfn.ir.flags import Flags
+from tinyfn.ir.nested import multi_result
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 
@@ -131,6 +132,19 @@ def _shard(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     return UOp(Op.SHARD, node.dtype, src, Shard(node.arg.mesh, axis.insert(node.arg.layout, None)))
 
 
+def pushed_routine(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> list[UOp]:
+    """The members join the stack. But those that share a triangular matrix are more right-hand sides of one solve."""
+    routine = node.arg
+    if routine.name == "trsm" and not mapped[1]:
+        apart = axis.move_to(src[0], src[0].ndim - 2)
+        sides = build.reshape(apart, (*apart.shape[:-2], axis.size * routine.m))
+        (solved,) = multi_result(routine._replace(m=sides.shape[-1], results=(sides.type,)), [sides, src[1]])
+        return [axis.take_from(build.reshape(solved, apart.shape), apart.ndim - 2)]
+    stacks = tuple([Type((axis.size, *each.shape), each.dtype) for each in routine.results])
+    operands = [axis.move_to(x, 0) for x in axis.all_mapped(src, mapped)]
+    return [axis.take_from(x, 0) for x in multi_result(routine._replace(results=stacks), operands)]
+
+
 # Each takes the axis, the node, its new sources, and which of them are mapped: at least one is.
 RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
     Op.RESHAPE: lambda axis, node, src, _: build.reshape(src[0], axis.type(node).shape),
@@ -147,6 +161,7 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
         src[0], node.arg.combiner, axis.all_shifted(node.arg.axes)
     ),
     Op.CUMULATE: _along_axis,
+    Op.FFT: _along_axis,
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,

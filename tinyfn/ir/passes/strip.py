@@ -12,7 +12,7 @@ from dataclasses import fields
 from enum import Enum
 from typing import Any
 
-from tinyfn.ir.args import Callback, EachMember, HostFunction, NamedAxis, OnPairs, Shard
+from tinyfn.ir.args import Callback, EachMember, HostFunction, NamedAxis, OnPairs, Routine, Shard
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.nested import Map, Nested, rewrite_everywhere
@@ -60,6 +60,8 @@ class Numbering:
 
     def _node(self, _: UOp, node: UOp) -> UOp:
         arg = node.arg
+        if isinstance(arg, Routine):
+            return node
         if isinstance(arg, Callback):
             arg = self._callback(arg)
         elif isinstance(arg, Shard):

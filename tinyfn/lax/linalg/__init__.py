@@ -6,8 +6,8 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax.deferred import load_on_first_use as _load_on_first_use
 from tinyfn.lax.linalg.direct import cholesky, lu, lu_pivots_to_permutation, triangular_solve
 from tinyfn.lax.linalg.orthogonal import qr
-from tinyfn.lax.linalg.singular import svd
-from tinyfn.lax.linalg.spectral import eig, eigh
+from tinyfn.lax.linalg.singular import SvdAlgorithm, svd
+from tinyfn.lax.linalg.spectral import EighImplementation, eig, eigh
 
 if TYPE_CHECKING:
     from tinyfn.lax.linalg.polar import qdwh
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tinyfn.lax.linalg.structured import cholesky_update, symmetric_product, tridiagonal_solve
 
 __all__ = [
+    "EighImplementation",
+    "SvdAlgorithm",
     "cholesky",
     "cholesky_update",
     "eig",

@@ -1,20 +1,16 @@
-"""Cholesky, LU and the solves built on them, with their derivatives. All of it is generated code."""
+"""Cholesky, LU and the solves built on them, with their derivatives."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
-from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Type
-from tinyfn.ir.body import Body
-from tinyfn.ir.nested import Function, Nested
+from tinyfn.ir.linalg import decompositions, elimination
 from tinyfn.lax.creation import broadcasted_iota
 from tinyfn.lax.directives import stop_gradient
-from tinyfn.lax.linalg import elimination
 from tinyfn.lax.linalg.matrices import (
     as_matrices,
     diagonal_part,
@@ -26,22 +22,10 @@ from tinyfn.lax.linalg.matrices import (
     rows_in_order,
     upper_part,
 )
-from tinyfn.lax.linalg.steps import Step, each_matrix
+from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.movement import concatenate
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
-
-
-def _run(function: Step, *operands: Array, **options: Any) -> list[Array]:
-    """Applies a function of single matrices to stacks of them."""
-    types = tuple([Type(x.shape, x._aval.dtype) for x in operands])
-    return apply_multi_result(_built(function, types, **options), operands)
-
-
-@functools.lru_cache(maxsize=256)
-def _built(function: Step, types: tuple[Type, ...], **options: Any) -> Nested:
-    return Function.of(Body.of(lambda *xs: each_matrix(functools.partial(function, **options), xs), types))
-
 
 # Triangular solves
 
@@ -78,7 +62,7 @@ def triangular_solve(
 @functools.partial(custom_jvp, nondiff_argnums=(0, 1))
 def _solve_triangle(lower: bool, unit: bool, a: Array, b: Array) -> Array:
     return linear_call(
-        lambda a, b: _run(elimination.solve_triangle, a, b, lower=lower, unit=unit)[0],
+        lambda a, b: on_stacks(decompositions.solve_triangle, a, b, lower=lower, unit=unit)[0],
         lambda a, cotangent: _solve_triangle(not lower, unit, a.mT, cotangent),
         a,
         b,
@@ -113,7 +97,7 @@ def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _cholesky(hermitian: bool, a: Array) -> Array:
     """Reads the lower triangle of `a`. With `hermitian`, the upper one is known to mirror it."""
-    return _run(elimination.cholesky, a)[0]
+    return on_stacks(decompositions.cholesky, a)[0]
 
 
 @_cholesky.defjvp
@@ -133,7 +117,7 @@ def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     if not x.size:
         order = broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
         return x, order[..., : min(x.shape[-2:])], order
-    factors, pivots, order = _run(elimination.lu, stop_gradient(x))
+    factors, pivots, order = on_stacks(decompositions.lu, stop_gradient(x))
     return _factors_of(x, factors, order), pivots, order
 
 
@@ -172,7 +156,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
         )
     if not pivots.size:
         return broadcasted_iota("int32", (*pivots.shape[:-1], permutation_size), pivots.ndim - 1)
-    return _run(elimination.order_after_swaps, pivots[..., None], size=permutation_size)[0]
+    return on_stacks(elimination.order_after_swaps, pivots[..., None], size=permutation_size)[0]
 
 
 def lu_solve(factors: Array, order: Array, b: Array, transposed: bool = False) -> Array:
@@ -197,7 +181,9 @@ def solve(a: Array, b: Array) -> Array:
 
 @custom_jvp
 def _solve(a: Array, b: Array) -> Array:
-    return linear_call(lambda a, b: _run(elimination.solve, a, b)[0], lambda a, c: _solve(a.mT, c), a, b)
+    return linear_call(
+        lambda a, b: on_stacks(decompositions.solve, a, b)[0], lambda a, c: _solve(a.mT, c), a, b
+    )
 
 
 @functools.partial(_solve.defjvp, symbolic_zeros=True)

@@ -10,7 +10,7 @@ from tinyfn.core.convert import as_array, promote
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import broadcast_together, conjugate
+from tinyfn.lax.formulas import broadcast_together
 
 
 def as_matrices(x: Any, caller: str, square: bool = False, narrow: bool = False) -> Array:
@@ -56,7 +56,7 @@ def adjoint(x: Array) -> Array:
 
 
 def _adjoint(x: UOp) -> UOp:
-    return conjugate(build.moveaxis(x, x.ndim - 1, x.ndim - 2))
+    return build.conjugate(build.moveaxis(x, x.ndim - 1, x.ndim - 2))
 
 
 def to_front(x: Array, axis: int) -> Array:

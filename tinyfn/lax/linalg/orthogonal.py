@@ -1,4 +1,4 @@
-"""The QR decomposition, with its derivative. LAPACK computes it on the host."""
+"""The QR decomposition, with its derivative."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.ir import dtypes
+from tinyfn.ir.linalg import decompositions
 from tinyfn.lax.directives import stop_gradient
-from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve, triangular_solve
 from tinyfn.lax.linalg.matrices import (
     adjoint,
@@ -21,6 +20,8 @@ from tinyfn.lax.linalg.matrices import (
     resized,
     rows_in_order,
 )
+from tinyfn.lax.linalg.schur_form import refusing_derivatives
+from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.movement import concatenate
 from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
@@ -35,21 +36,18 @@ def qr(
     full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
     if not pivoting:
         return tuple(_qr(full, x))
-    (order,) = lapack.call(lapack.column_pivots, stop_gradient(x), (x.shape[-1:], dtypes.int32))
+    (order,) = on_stacks(decompositions.column_pivots, stop_gradient(x))
     return *_qr(full, rows_in_order(x.mT, order).mT), order
 
 
 def raw_qr(a: Array) -> list[Array]:
     """LAPACK's packed reflectors, transposed, and their scales. They have no derivative."""
-    (m, n), dtype = a.shape[-2:], a._aval.dtype
-    return lapack.call(lapack.raw_qr, a, ((n, m), dtype), ((min(m, n),), dtype))
+    return on_stacks(decompositions.packed_qr, refusing_derivatives("qr with mode='raw'", a))
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _qr(full: bool, a: Array) -> list[Array]:
-    (m, n), dtype = a.shape[-2:], a._aval.dtype
-    k = m if full else min(m, n)
-    return lapack.call(lapack.full_qr if full else lapack.reduced_qr, a, ((m, k), dtype), ((k, n), dtype))
+    return on_stacks(decompositions.qr, a, full=full)
 
 
 @_qr.defjvp

@@ -1,4 +1,4 @@
-"""The Schur decomposition, and the functions of a matrix that it gives. They are computed on the host."""
+"""The Schur decomposition."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg import lapack, qr_iteration
-from tinyfn.lax.linalg.matrices import as_matrices, complex_dtype, real_dtype
-from tinyfn.lax.movement import concatenate
+from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.ir.linalg import decompositions
+from tinyfn.lax.linalg.matrices import as_matrices, complex_dtype
+from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
 
@@ -29,9 +29,7 @@ def schur(
     """
     x = as_matrices(x, "schur", square=True)
     unsupported("schur", sort_eig_vals=sort_eig_vals, select_callable=select_callable)
-    results = lapack.call(
-        qr_iteration.schur, refusing_derivatives("schur", x), *[(x.shape[-2:], x._aval.dtype)] * 2
-    )
+    results = on_stacks(decompositions.schur, refusing_derivatives("schur", x))
     return results if compute_schur_vectors else results[:1]
 
 
@@ -49,15 +47,4 @@ def _refuse(caller: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def complex_schur(a: Array) -> list[Array]:
     """Upper triangular `t` and unitary `z` with `a == z @ t @ adjoint(z)`. They have no derivative."""
-    return lapack.call(qr_iteration.complex_schur, a, *[(a.shape[-2:], complex_dtype(a))] * 2)
-
-
-def principal_root(a: Array) -> Array:
-    """The complex square root whose eigenvalues have no negative real part. It has no derivative."""
-    return lapack.call(qr_iteration.principal_root, a, (a.shape[-2:], complex_dtype(a)))[0]
-
-
-def triangular_function(t: Array, values: Array) -> list[Array]:
-    """The function of a complex triangular `t` that has `values` on its diagonal, and its relative error."""
-    joined = concatenate([t, values[..., None, :]], t.ndim - 2)
-    return lapack.call(qr_iteration.parlett, joined, (t.shape[-2:], t._aval.dtype), ((), real_dtype(t)))
+    return on_stacks(decompositions.schur, convert(a, complex_dtype(a)))

@@ -1,15 +1,16 @@
-"""The singular value and polar decompositions, with their derivatives. LAPACK computes them on the host."""
+"""The singular value and polar decompositions, with their derivatives."""
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.linalg import decompositions
 from tinyfn.lax.directives import stop_gradient
-from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
     adjoint,
@@ -17,14 +18,21 @@ from tinyfn.lax.linalg.matrices import (
     choose,
     diagonal_part,
     hermitian_part,
-    real_dtype,
     resized,
     whole_range,
 )
+from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.linalg.ties import shifts_and_turns
 from tinyfn.lax.operands import unsupported
 from tinyfn.lax.solves import custom_linear_solve
 from tinyfn.transforms.custom.functions import custom_jvp
+
+
+class SvdAlgorithm(enum.Enum):
+    """`DIVIDE_AND_CONQUER` asks for LAPACK at every size, and so for the signs of vectors that NumPy and JAX give."""
+
+    DEFAULT = "default"
+    DIVIDE_AND_CONQUER = "divide_and_conquer"
 
 
 @overload
@@ -37,33 +45,31 @@ def svd(  # type: ignore[misc]
     full_matrices: bool = True,
     compute_uv: bool = True,
     subset_by_index: tuple[int, int] | None = None,
-    algorithm: None = None,
+    algorithm: SvdAlgorithm | None = None,
 ) -> Array | tuple[Array, Array, Array]:
     """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
     x = as_matrices(x, "svd")
-    unsupported("svd", algorithm=algorithm)
+    unsupported("svd", algorithm=None if isinstance(algorithm, SvdAlgorithm) else algorithm)
     whole_range(subset_by_index, min(x.shape[-2:]), "svd")
     if not compute_uv:
         return _singular_values(x)
-    u, s, vh = _svd(bool(full_matrices) and x.shape[-1] != x.shape[-2], x)
+    full = bool(full_matrices) and x.shape[-1] != x.shape[-2]
+    u, s, vh = _svd(full, algorithm is SvdAlgorithm.DIVIDE_AND_CONQUER, x)
     return u, s, vh
 
 
-@functools.partial(custom_jvp, nondiff_argnums=(0,))
-def _svd(full: bool, a: Array) -> list[Array]:
-    (m, n), k, dtype = a.shape[-2:], min(a.shape[-2:]), a._aval.dtype
-    if full:
-        return lapack.call(lapack.full_svd, a, ((m, m), dtype), ((k,), real_dtype(a)), ((n, n), dtype))
-    return lapack.call(lapack.reduced_svd, a, ((m, k), dtype), ((k,), real_dtype(a)), ((k, n), dtype))
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _svd(full: bool, lapack: bool, a: Array) -> list[Array]:
+    return on_stacks(decompositions.svd, a, vectors=True, full=full, lapack=lapack)
 
 
 @_svd.defjvp
-def _svd_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+def _svd_jvp(full: bool, lapack: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
     if full:
         raise NotImplementedError(
             "svd: the extra vectors of full_matrices=True have no derivative. Pass False."
         )
-    factors = _svd(False, *primals)
+    factors = _svd(False, lapack, *primals)
     return factors, _factor_tangents(factors, *tangents)
 
 
@@ -108,12 +114,12 @@ def _factors_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]
 
 @custom_jvp
 def _singular_values(a: Array) -> Array:
-    return lapack.call(lapack.singular_values, a, ((min(a.shape[-2:]),), real_dtype(a)))[0]
+    return on_stacks(decompositions.svd, a, vectors=False)[0]
 
 
 @_singular_values.defjvp
 def _singular_values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    u, s, vh = _svd(False, *primals)
+    u, s, vh = _svd(False, False, *primals)
     return s, (u.conj() * (tangents[0] @ adjoint(vh))).sum(-2).real
 
 
@@ -121,7 +127,7 @@ def nearest_isometry(a: Array) -> Array:
     """`u @ vh`. Unlike its factors, it has derivatives of every order where singular values repeat."""
     if a.shape[-2] < a.shape[-1]:
         return nearest_isometry(a.mT).mT
-    return _isometry(a, *_svd(False, stop_gradient(a)))
+    return _isometry(a, *_svd(False, False, stop_gradient(a)))
 
 
 @custom_jvp

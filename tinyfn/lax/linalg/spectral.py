@@ -1,33 +1,39 @@
-"""Eigenvalues and eigenvectors, with their derivatives. LAPACK computes them on the host."""
+"""Eigenvalues and eigenvectors, with their derivatives."""
 
 from __future__ import annotations
 
+import enum
 import functools
 from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.linalg import decompositions
 from tinyfn.lax import elementwise
 from tinyfn.lax.creation import broadcasted_iota
 from tinyfn.lax.elementwise import sqrt
-from tinyfn.lax.linalg import lapack
 from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
     adjoint,
     as_matrices,
-    complex_dtype,
     diagonal_of,
     hermitian_part,
     identity_like,
     mirrored,
-    real_dtype,
     whole_range,
 )
+from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.linalg.ties import shifts_and_turns
 from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
 
 # Hermitian eigenproblems
+
+
+class EighImplementation(enum.Enum):
+    """`QR` asks for LAPACK at every size, and so for the signs of eigenvectors that NumPy and JAX give."""
+
+    QR = "qr"
 
 
 def eigh(
@@ -37,13 +43,14 @@ def eigh(
     symmetrize_input: bool = True,
     sort_eigenvalues: bool = True,
     subset_by_index: tuple[int, int] | None = None,
-    implementation: None = None,
+    implementation: EighImplementation | None = None,
 ) -> tuple[Array, Array]:
     """The eigenvectors of a Hermitian matrix, as columns, and then its eigenvalues, which always ascend."""
     x = as_matrices(x, "eigh", square=True)
-    unsupported("eigh", implementation=implementation)
+    lapack = implementation is EighImplementation.QR
+    unsupported("eigh", implementation=None if lapack else implementation)
     whole_range(subset_by_index, x.shape[-1], "eigh")
-    values, vectors = _eigh(_hermitian(x, lower, symmetrize_input))
+    values, vectors = _eigh(lapack, _hermitian(x, lower, symmetrize_input))
     return vectors, values
 
 
@@ -56,26 +63,26 @@ def _hermitian(x: Array, lower: bool, symmetrize: bool) -> Array:
     return hermitian_part(x) if symmetrize else mirrored(x if lower else adjoint(x))
 
 
-@custom_jvp
-def _eigh(a: Array) -> list[Array]:
-    return lapack.call(lapack.eigh, a, (a.shape[-1:], real_dtype(a)), (a.shape[-2:], a._aval.dtype))
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _eigh(lapack: bool, a: Array) -> list[Array]:
+    return on_stacks(decompositions.eigh, a, vectors=True, lapack=lapack)
 
 
 @_eigh.defjvp
-def _eigh_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-    values, vectors = _eigh(*primals)
+def _eigh_jvp(lapack: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    values, vectors = _eigh(lapack, *primals)
     shifts, turns = shifts_and_turns(values, adjoint(vectors) @ tangents[0] @ vectors, hermitian=True)
     return [values, vectors], [shifts.real, vectors @ turns]
 
 
 @custom_jvp
 def _eigvalsh(a: Array) -> Array:
-    return lapack.call(lapack.eigvalsh, a, (a.shape[-1:], real_dtype(a)))[0]
+    return on_stacks(decompositions.eigh, a, vectors=False)[0]
 
 
 @_eigvalsh.defjvp
 def _eigvalsh_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    values, vectors = _eigh(*primals)
+    values, vectors = _eigh(False, *primals)
     return values, (vectors.conj() * (tangents[0] @ vectors)).sum(-2).real
 
 
@@ -119,7 +126,7 @@ def _largest_entries(x: Array, vectors: Array) -> Array:
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _eig(differentiable: bool, a: Array) -> list[Array]:
-    return lapack.call(lapack.eig, a, (a.shape[-1:], complex_dtype(a)), (a.shape[-2:], complex_dtype(a)))
+    return on_stacks(decompositions.eig, a, vectors=True)
 
 
 @_eig.defjvp
@@ -139,7 +146,7 @@ def _eig_jvp(differentiable: bool, primals: Any, tangents: Any) -> tuple[list[Ar
 
 @custom_jvp
 def _eigvals(a: Array) -> Array:
-    return lapack.call(lapack.eigvals, a, (a.shape[-1:], complex_dtype(a)))[0]
+    return on_stacks(decompositions.eig, a, vectors=False)[0]
 
 
 @_eigvals.defjvp

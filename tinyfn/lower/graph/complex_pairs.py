@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Callback, OnPairs, Type
+from tinyfn.ir.args import Callback, OnPairs, Routine, Type
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.build import where
 from tinyfn.ir.math import complex_math
@@ -102,6 +102,8 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
     flags = tuple([x.dtype.is_complex for x in node.src])
     if node.op in NESTED:
         return bundle(multi_result(node.arg.but(bodies=tuple(map(split_complex, node.arg.bodies))), src))
+    if isinstance(node.arg, Routine):  # It sees only memory, which stays as it was.
+        return bundle(multi_result(node.arg._replace(results=tuple(map(_as_real, node.arg.results))), src))
     if node.op is Op.CALL and any(x.dtype.is_complex for x in (*node.src, *node.arg.results)):
         call = OnPairs(node.arg, tuple([x.dtype for x in node.src]))
         return bundle(multi_result(Callback(call, tuple(map(_as_real, node.arg.results))), src))

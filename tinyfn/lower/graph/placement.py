@@ -119,7 +119,7 @@ def _is_small(body: Body) -> bool:
 def suits_one_thread(arg: Nested) -> bool:
     """Whether one thread of a GPU runs a body sooner than kernels for its operations could be launched."""
     few = len(arg.inputs) + len(arg.outputs) <= _THREAD_OPERANDS
-    return few and _is_small(arg.body) and arg.body.ops.isdisjoint((Op.CALL, Op.MAP))
+    return few and _is_small(arg.body) and arg.body.ops.isdisjoint((Op.CALL, Op.MAP, Op.FFT))
 
 
 def _chunk_size(arg: Map, cost: _Cost, target: Target) -> int:

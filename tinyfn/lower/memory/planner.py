@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tinyfn.ir.args import RangeKind
+from tinyfn.ir.args import RangeKind, Routine
 from tinyfn.ir.body import Body
+from tinyfn.ir.eval.lapack import signature
 from tinyfn.ir.nested import Nested, Role
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origin, joined
@@ -92,7 +93,8 @@ class _Planner:
         if isinstance(task.work, Body):
             updated = self.context.kernels[task.work, self.target].updated
             return [] if updated is None else [(task.inputs[updated], task.outputs[0])]
-        return [(task.inputs[i], task.outputs[o]) for i, o in updated_inputs(task.work)]
+        pairs = [(0, 0)] if isinstance(task.work.arg, Routine) else updated_inputs(task.work)
+        return [(task.inputs[i], task.outputs[o]) for i, o in pairs]
 
     def temporary(self, model: UOp | Buffer) -> Buffer:
         buffer = Buffer.like(model)
@@ -140,13 +142,24 @@ class _Planner:
         if isinstance(work, Body):
             return self.launch(work, task.outputs, inputs, lines)
         if work.op is Op.CALL:
-            buffers = inputs + [self.assign(x) for x in task.outputs]
-            return self.steps.append(HostCall(work.arg, [x.type for x in work.src], buffers, lines))
+            is_native = isinstance(work.arg, Routine) and not self.target.simt
+            written = (
+                self.for_routine(work.arg, task, inputs) if is_native else map(self.assign, task.outputs)
+            )
+            return self.steps.append(
+                HostCall(work.arg, [x.type for x in work.src], [*inputs, *written], lines)
+            )
         context = context._replace(use=joined(context.use, task.use), lines=lines)
         first = len(self.steps)
         {Op.FUNCTION: self.call, Op.COND: self.branch}.get(work.op, self.loop)(task, work, inputs, context)
         if work.op is not Op.MAP and work.arg.kind is RangeKind.THREAD:  # One thread of a GPU runs the loop.
             self.steps[first:] = [Loop(1, threads=self.target.threads, steps=self.steps[first:])]
+
+    def for_routine(self, routine: Routine, task: Task, inputs: list[Buffer]) -> list[Buffer]:
+        """The buffers of its results and of its workspace. It works in place on the first."""
+        first, *others = task.outputs
+        results = [self.assign_update(first, inputs[0], inputs), *map(self.assign, others)]
+        return results + [Buffer(each.dtype, each.shape[0]) for each in signature(routine).workspace]
 
     def launch(
         self, body: Body, results: Sequence[UOp], inputs: list[Buffer], lines: Sequence[Origin]

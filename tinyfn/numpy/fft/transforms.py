@@ -1,4 +1,4 @@
-"""NumPy's family of Fourier transforms, all of them one call of `lax.fft`."""
+"""NumPy's family of Fourier transforms, which differ only in how they read their arguments."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.lax import fourier
 from tinyfn.lax.fourier import FftType
 from tinyfn.numpy.arithmetic import conj
-from tinyfn.numpy.manipulation import moveaxis
 from tinyfn.numpy.padding import pad
 
 Sizes = Sequence[int] | None
@@ -34,25 +33,22 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
         )
     if not axes:
         return fourier.fft(a, kind, ())
-    last = list(range(a.ndim - len(axes), a.ndim))
-    a = moveaxis(a, axes, last)
-    lengths = list(a.shape[last[0] :] if s is None else map(operator.index, s))
+    lengths = [a.shape[axis] for axis in axes] if s is None else list(map(operator.index, s))
     if kind is FftType.IRFFT and s is None:
         lengths[-1] = 2 * max(lengths[-1] - 1, 0)
     if s is not None and min(lengths) < 1:
         raise ValueError(f"{caller}: the lengths of a transform must be positive, but they are {lengths}.")
-    needed = [
-        *a.shape[: last[0]],
-        *lengths[:-1],
-        lengths[-1] // 2 + 1 if kind is FftType.IRFFT else lengths[-1],
-    ]
+    extents = dict(zip(axes, lengths))
+    if kind is FftType.IRFFT:
+        extents[axes[-1]] = lengths[-1] // 2 + 1
+    needed = [extents.get(axis, n) for axis, n in enumerate(a.shape)]
     if list(a.shape) != needed:
         a = a[tuple(map(slice, needed))]
         a = pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
-    result = fourier.fft(a, kind, lengths)
+    result = fourier.over_axes(a, kind, tuple(axes), tuple(lengths))
     if (power := _NORM_POWERS[norm]) and min(lengths):
         result = result * float(math.prod(lengths)) ** (power if kind.name.startswith("I") else -power)
-    return moveaxis(result, last, axes)
+    return result
 
 
 def _along(caller: str, kind: FftType, a: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:

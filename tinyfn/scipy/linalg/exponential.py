@@ -16,10 +16,12 @@ import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.args import Callback
 from tinyfn.ir.eval.numpy_ops import NDArray
-from tinyfn.lax.linalg import direct, lapack
+from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.operands import as_inexact
@@ -109,20 +111,21 @@ def _squared(xp: Any, rest: Any, ones: Any) -> tuple[Any, Any]:
 
 
 def _on_host(stack: NDArray) -> list[NDArray]:
-    results = np.empty_like(stack)
+    results = np.full_like(stack, np.nan)
     with np.errstate(all="ignore"):
-        for result, a in zip(results, stack.astype(np.result_type(stack, np.float64))):
+        for index in (x for x in np.ndindex(stack.shape[:-2]) if np.isfinite(stack[x]).all()):
+            a = stack[index].astype(np.result_type(stack, np.float64))
             squarings = math.ceil(_halvings(np, a))
             rest, ones = _approximant(np, np.linalg.solve, a * 2.0**-squarings)
             for _ in range(squarings):
                 rest, ones = _squared(np, rest, ones)
-            result[...] = rest + np.diag(ones)
+            results[index] = rest + np.diag(ones)
     return [results]
 
 
 @custom_jvp
 def _in_double(a: Array) -> Array:
-    return lapack.call(_on_host, a, (a.shape, a._aval.dtype))[0]
+    return apply_multi_result(Callback(_on_host, (a._aval.type,), batched=True), [a])[0]
 
 
 @_in_double.defjvp

@@ -12,6 +12,7 @@ from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.lax.linalg import reflectors, schur_form
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, complex_dtype, diagonal_of, upper_part
 from tinyfn.numpy.operands import as_inexact
+from tinyfn.scipy.linalg.triangular_functions import parlett
 
 
 def _square(caller: str, a: ArrayLike) -> Array:
@@ -87,7 +88,7 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
     """
     t, z = schur_form.complex_schur(schur_form.refusing_derivatives("funm", _square("funm", A)))
     values = fnp.broadcast_to(fnp.asarray(func(diagonal_of(t)), t.dtype), t.shape[:-1])
-    inner, error = schur_form.triangular_function(t, schur_form.refusing_derivatives("funm", values))
+    inner, error = parlett(t, schur_form.refusing_derivatives("funm", values))
     result = z @ inner @ adjoint(z)
     if not disp:
         return result, error

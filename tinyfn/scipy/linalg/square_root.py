@@ -6,10 +6,11 @@ from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg.matrices import as_matrices
-from tinyfn.lax.linalg.schur_form import principal_root
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices
+from tinyfn.lax.linalg.schur_form import complex_schur
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.solving import solve_sylvester
+from tinyfn.scipy.linalg.triangular_functions import principal_root
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
@@ -22,7 +23,8 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 
 @custom_jvp
 def _square_root(a: Array) -> Array:
-    return principal_root(a)
+    t, z = complex_schur(a)
+    return z @ principal_root(t) @ adjoint(z)
 
 
 @_square_root.defjvp

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tinyfn.core.pytree import leaf_names
 from tinyfn.ir import origins
-from tinyfn.ir.args import Exchange
+from tinyfn.ir.args import Callback
 from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.printer import format_kernel
@@ -227,7 +227,7 @@ class _Writer:
             label = "while" if step.condition else f"loop of {step.length}"
             return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
         label, _, detail = name_of(step).rpartition(" ")
-        if isinstance(step, HostCall) and not isinstance(step.host, Exchange):
+        if isinstance(step, HostCall) and isinstance(step.host, Callback):
             return Node("call", "call", "into Python")
         if not isinstance(step, Launch):
             return Node("movement" if isinstance(step, Copy) else "call", label, detail)

@@ -150,6 +150,7 @@ _JOINT: dict[Op, Callable[[UOp, Tangents], UOp | None]] = {
     Op.BARRIER: lambda out, tangents: tangents[0],
     Op.COLLECTIVE: lambda out, tangents: tangents[0] and out.with_src((tangents[0], *out.src[1:])),
     Op.SHARD: _linear,
+    Op.FFT: _linear,
     Op.ADD: lambda out, tangents: _linear(out, tangents) if all(tangents) else build.total(tangents),
     Op.REDUCE: _reduce,
     Op.CUMULATE: _cumulate,

@@ -44,6 +44,24 @@ def _contract(ct: UOp, node: UOp, k: int) -> UOp:
     return build.contract(node.src[0], ct, lhs, out, rhs, coarse)
 
 
+def _fft(ct: UOp, node: UOp, k: int) -> UOp:
+    """The matrix of a complex transform is symmetric. A real one and its inverse transpose to each other."""
+    axis, length, inverse, real = node.arg
+    if not real:
+        return node.with_src((ct,))
+
+    def conjugate_times(z: UOp, alone: float, paired: float) -> UOp:
+        """Every frequency but zero and Nyquist's is one of a pair: it also stands for its mirror image."""
+        frequency = build.iota(dtypes.counting(length), z.shape, axis)
+        a, b = elementwise(Op.REAL, z), elementwise(Op.IMAG, z)
+        weight = where((frequency > 0) & (frequency <= (length - 1) // 2), a.like(paired), alone)
+        return elementwise(Op.COMPLEX, a * weight, -b * weight)
+
+    if inverse:
+        return conjugate_times(build.fft(ct, axis, length, real=True), 1 / length, 2 / length)
+    return build.fft(conjugate_times(ct, length, length / 2), axis, length, inverse=True, real=True)
+
+
 def _gather(ct: UOp, node: UOp, k: int) -> UOp:
     x, *starts = node.src
     axes, sizes = node.arg
@@ -89,6 +107,7 @@ TRANSPOSES: dict[Op, Callable[[UOp, UOp, int], UOp | None]] = {
     Op.REDUCE: lambda ct, node, k: build.unreduce(ct, node.src[0].shape, node.arg.axes),
     Op.CUMULATE: lambda ct, node, k: build.cumulate(ct, Op.ADD, node.arg.axis, not node.arg.reverse),
     Op.CONTRACT: _contract,
+    Op.FFT: _fft,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.COLLECTIVE: lambda ct, node, k: collectives.transposed(node, ct),

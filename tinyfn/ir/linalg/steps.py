@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import RangeKind, Type
+from tinyfn.ir.args import RangeKind, Shape, Type
 from tinyfn.ir.body import Body
+from tinyfn.ir.dtypes import DType
 from tinyfn.ir.nested import Map, Role, Scan, multi_result
+from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 
 Position = UOp | int  # A scalar int32 node inside a loop, and a number where the loop is unrolled.
@@ -92,3 +95,31 @@ def product(a: UOp, b: UOp) -> UOp:
 
 def transposed(x: UOp) -> UOp:
     return build.permute(x, (1, 0))
+
+
+def in_order(x: UOp, order: UOp) -> UOp:
+    """Row i of the result is row `order[i]` of `x`."""
+    return build.reshape(build.gather(x, [order], (0,), (1, *x.shape[1:])), x.shape)
+
+
+def identity(shape: Shape, dtype: DType) -> UOp:
+    return build.cast(build.iota(dtypes.int32, shape, 0).eq(build.iota(dtypes.int32, shape, 1)), dtype)
+
+
+def parts_of(x: UOp) -> list[UOp]:
+    """The real part, and the imaginary one if `x` is complex."""
+    return [build.elementwise(op, x) for op in (Op.REAL, Op.IMAG)] if x.dtype.is_complex else [x]
+
+
+def from_parts(parts: Sequence[UOp]) -> UOp:
+    return parts[0] if len(parts) == 1 else build.elementwise(Op.COMPLEX, *parts)
+
+
+def all_finite(x: UOp) -> UOp:
+    finite = functools.reduce(UOp.__and__, [abs(part) < math.inf for part in parts_of(x)])
+    return build.reduce(finite, Op.AND, range(x.ndim))
+
+
+def or_nan(condition: UOp, x: UOp) -> UOp:
+    """`x` if the scalar `condition` holds, and otherwise all NaN."""
+    return build.where(condition, x, complex(math.nan, math.nan) if x.dtype.is_complex else math.nan)

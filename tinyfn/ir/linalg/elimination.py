@@ -1,39 +1,38 @@
 """Cholesky, LU and triangular solves of one matrix, as graphs of primitives.
 
 Each step is a masked rank-one update of the whole matrix, so all steps have one shape and each is one
-kernel. The steps are unrolled for a tiny matrix and looped for a larger one. A large matrix is worked
-through in panels, which moves nearly all of the arithmetic into matrix products.
+kernel. The steps are unrolled for a tiny matrix and looped for a larger one. A large matrix comes here only on a
+GPU. It is worked through in panels, which moves nearly all of the arithmetic into matrix products.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Slice
-from tinyfn.ir.build import where
-from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.formulas import conjugate
-from tinyfn.lax.linalg.steps import (
+from tinyfn.ir.build import conjugate, where
+from tinyfn.ir.linalg.steps import (
     Position,
     band,
     diagonal,
     filled,
+    in_order,
     line,
     offsets,
+    or_nan,
     product,
     repeat,
     spread,
     transposed,
     with_band,
 )
+from tinyfn.ir.ops import Op
+from tinyfn.ir.uop import UOp, const
 
 UNROLLED = 4  # Every unrolled step is a kernel to compile, so only this many are.
 UNBLOCKED = 64  # A matrix up to this size stays in the first-level cache between steps.
-JOINED = 16  # Up to this size, factoring anew for each member of a vmap over `b` costs little.
 PANEL = 32  # Wide enough for a matrix product to run near its peak.
 
 
@@ -97,10 +96,14 @@ def cholesky(a: UOp) -> list[UOp]:
     else:
         (factor,) = repeat(_cholesky_panel, range(0, n, PANEL), [_padded_with_identity(a)])
         factor = _corner(factor, a.shape)
-    roots = build.cast(diagonal(factor), dtypes.REAL_PART.get(a.dtype, a.dtype))
-    definite = build.reduce(roots > 0, Op.AND, [0])
-    failed = complex(math.nan, math.nan) if a.dtype.is_complex else math.nan
-    return [where(offsets(a, 0) >= offsets(a, 1), where(definite, factor, failed), 0)]
+    return [lower_factor(factor, const(True, dtypes.bool_))]
+
+
+def lower_factor(factor: UOp, succeeded: UOp) -> UOp:
+    """Clears the upper triangle of a Cholesky factor. It is NaN unless the factoring succeeded with positive roots."""
+    roots = build.cast(diagonal(factor), dtypes.REAL_PART.get(factor.dtype, factor.dtype))
+    definite = build.reduce(roots > 0, Op.AND, [0]) & succeeded
+    return where(offsets(factor, 0) >= offsets(factor, 1), or_nan(definite, factor), 0)
 
 
 def _cholesky_unblocked(a: UOp, unroll: bool = False) -> UOp:
@@ -173,10 +176,6 @@ def _swapped(x: UOp, top: Position, chosen: UOp) -> UOp:
     return where(rows.eq(filled(top, x)), line(x, 0, chosen), moved_down)
 
 
-def _in_order(x: UOp, order: UOp) -> UOp:
-    return build.reshape(build.gather(x, [order], (0,), (1, *x.shape[1:])), x.shape)
-
-
 def _largest(column: UOp, top: Position) -> UOp:
     """The first row from `top` on with the largest entry, measured as LAPACK does. With a NaN, `top`."""
     if column.dtype.is_complex:
@@ -191,7 +190,7 @@ def _largest(column: UOp, top: Position) -> UOp:
 
 def _lu_panel(k: UOp, a: UOp, pivots: UOp, order: UOp) -> list[UOp]:
     panel, chosen, moves = _lu_unblocked(band(a, 1, k, PANEL), k)
-    a, order = _in_order(a, moves), _in_order(order, moves)
+    a, order = in_order(a, moves), in_order(order, moves)
     rows = band(a, 0, k, PANEL)
     upper = _substitute(band(panel, 0, k, PANEL), rows, lower=True, unit=True)
     trailing = (offsets(a, 0, k) >= PANEL) & (offsets(a, 1, k) >= PANEL)
@@ -201,7 +200,7 @@ def _lu_panel(k: UOp, a: UOp, pivots: UOp, order: UOp) -> list[UOp]:
 
 
 def order_after_swaps(pivots: UOp, size: int) -> Sequence[UOp]:
-    """`pivots` is a column."""
+    """`pivots` is a vector, or a matrix of one column."""
 
     def swap(k: Position, order: UOp, pivots: UOp) -> list[UOp]:
         return [_swapped(order, k, line(pivots, 0, k))]
@@ -216,15 +215,10 @@ def order_after_swaps(pivots: UOp, size: int) -> Sequence[UOp]:
 
 
 def solve(a: UOp, b: UOp) -> list[UOp]:
-    """Solves `a @ x = b` with partial pivoting."""
+    """Solves `a @ x = b` with partial pivoting. Eliminating in both at once saves the forward substitution."""
     n, width = b.shape
-    if n <= JOINED and width <= UNBLOCKED:
-        # Eliminating in both matrices at once saves the permutation and the forward substitution.
-        (both,) = repeat(_eliminate_below, range(n - 1), [build.concat([a, b], 1)])
-        return solve_triangle(band(both, 1, 0, n), band(both, 1, n, width), lower=False, unit=False)
-    factors, _, order = lu(a)
-    (forward,) = solve_triangle(factors, _in_order(b, order), lower=True, unit=True)
-    return solve_triangle(factors, forward, lower=False, unit=False)
+    (both,) = repeat(_eliminate_below, range(n - 1), [build.concat([a, b], 1)])
+    return solve_triangle(band(both, 1, 0, n), band(both, 1, n, width), lower=False, unit=False)
 
 
 def _eliminate_below(k: Position, a: UOp) -> list[UOp]:
