@@ -11,7 +11,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
-SUITES = ("workloads", "kernels", "unseen")
+SUITES = ("workloads", "science", "kernels", "unseen")
 
 
 def measured(suite, runs):
