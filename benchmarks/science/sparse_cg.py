@@ -1,4 +1,4 @@
-"""Gradient through 40 preconditioned conjugate-gradient steps on a COO graph Laplacian with 10,000 nodes, in float64."""
+"""Gradient through 40 steps of preconditioned CG on a COO graph Laplacian with 10,000 nodes, in float64."""
 
 import numpy as np
 

@@ -132,9 +132,8 @@ def _take_traced(frames: list[_Frame]) -> tuple[list[_Variable], list[tuple[Trac
         for name, value in list(frame.locals.items()):
             try:
                 leaves, structure = flatten(value)
-            except (
-                Exception
-            ):  # A container may hold itself, or be only half built. It is then shown as it is.
+            except Exception:
+                # A container may hold itself, or be only half built. It is then shown as it is.
                 continue
             if any(is_traced := [isinstance(x, Tracer) and x._trace.is_open for x in leaves]):
                 variables.append(_Variable(depth, name, structure, is_traced, omit(leaves, is_traced)))

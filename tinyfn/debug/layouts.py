@@ -14,9 +14,8 @@ from tinyfn.core.pytree import flatten
 from tinyfn.core.trace import Tracer, known
 from tinyfn.ir.ops import Op
 
-ColorMap = Callable[
-    [float], Sequence[float]
-]  # From a number in [0, 1] to red, green and blue, as in Matplotlib.
+# From a number in [0, 1] to red, green and blue, as in Matplotlib.
+ColorMap = Callable[[float], Sequence[float]]
 _HEIGHT = 10  # Of a matrix's picture, in lines.
 _CHARACTER_ASPECT = 2.5  # A terminal's character is this many times as high as it is wide.
 

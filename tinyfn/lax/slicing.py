@@ -89,9 +89,8 @@ def _locate(
             raise TypeError(f"{name}: each start must be a scalar, but one has shape {start.shape}.")
         if size == extent or not size:
             fixed.append(0)
-        elif (
-            type(start) is Literal and not call_sites.needs_lines()
-        ):  # Checks must see a start as it was written.
+        elif type(start) is Literal and not call_sites.needs_lines():
+            # Checks must see a start as it was written.
             value = int(start)
             fixed.append(min(max(value + extent if wrap and value < 0 else value, 0), extent - size))
         else:

@@ -141,9 +141,8 @@ def nan_to_num(
     neginf: ArrayLike | None = None,
 ) -> Array:
     """Replaces NaN and the infinities; by default with zero and the largest finite values."""
-    if (
-        isinstance(x, Array) and x._aval.dtype is dtypes.key
-    ):  # It is often mapped over a sampler's whole state.
+    # It is often mapped over a sampler's whole state.
+    if isinstance(x, Array) and x._aval.dtype is dtypes.key:
         return x
     x = number("nan_to_num", x)
     if x._aval.dtype.is_complex:

@@ -82,9 +82,8 @@ class JaxprEqn(NamedTuple):
 class Jaxpr:
     """A traced function of its constants and its arguments. Two that compute the same are equal."""
 
-    _body: (
-        Body  # Its parameters are the arguments, and then the constants with any effect's token among them.
-    )
+    # Its parameters are the arguments, and then the constants with any effect's token among them.
+    _body: Body
     _in_avals: tuple[Aval, ...]
     _out_avals: tuple[Aval, ...]
     _origins: Any = field(default=None, compare=False)

@@ -145,9 +145,8 @@ class _Renderer:
     def run(self, statements: Sequence[UOp]) -> None:
         for op, run in groupby(statements, lambda node: node.op):
             nodes = list(run)
-            if (
-                op is KernelOp.STORE
-            ):  # Neighbouring stores read first, since one may overwrite another's input.
+            # Neighbouring stores read first, since one may overwrite another's input.
+            if op is KernelOp.STORE:
                 self.evaluate(*(x for node in nodes for x in node.src))
             for node in nodes:
                 getattr(self, op.name.lower())(node)

@@ -159,9 +159,8 @@ def _quiet_rule(rule: Any, sites: frozenset[Site], extra: _Extra = lambda src: [
     """
 
     def quiet(differentiate: Any) -> Any:
-        if hasattr(
-            differentiate, "rule"
-        ):  # `shard_map` has wrapped it, and must be able to find its wrapper.
+        # `shard_map` has wrapped it, and must be able to find its wrapper.
+        if hasattr(differentiate, "rule"):
             return replace(differentiate, rule=quiet(differentiate.rule))
         return functools.partial(_quietly, differentiate, sites, extra)
 

@@ -22,9 +22,8 @@ from tinyfn.ir.uop import UOp
 ELIMINATED = 32
 REFLECTED = 32 * 32  # In elements.
 ROTATED = 8
-JOINED = (
-    16  # Up to this size, factoring anew for each member of a vmap over the right-hand side costs little.
-)
+# Up to this size, factoring anew for each member of a vmap over the right-hand side costs little.
+JOINED = 16
 
 
 def _call(name: str, flags: str, operands: Sequence[UOp], *made: Type, k: int = 0) -> list[UOp]:
@@ -65,9 +64,8 @@ def cholesky(a: UOp) -> list[UOp]:
     """The lower factor, from the lower triangle."""
     if a.shape[0] <= ELIMINATED:
         return elimination.cholesky(a)
-    return [
-        elimination.lower_factor(*_call("potrf", "U", [a]))
-    ]  # Read by columns, that triangle is the upper.
+    # Read by columns, that triangle is the upper.
+    return [elimination.lower_factor(*_call("potrf", "U", [a]))]
 
 
 def lu(a: UOp) -> Sequence[UOp]:

@@ -12,9 +12,8 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.sums import plus
 from tinyfn.ir.uop import UOp
 
-_Part = Callable[
-    [Map, Sequence[UOp]], list[UOp]
-]  # The results of a MAP over some members, from their operands.
+# The results of a MAP over some members, from their operands.
+_Part = Callable[[Map, Sequence[UOp]], list[UOp]]
 
 
 def _members(arg: Map, operands: Sequence[UOp], first: int, count: int) -> list[UOp]:

@@ -68,12 +68,8 @@ def _in_blocks(x: UOp, arg: Fourier, target: Target) -> UOp:
         return [_whole(build.gather(x, starts, (0, 3), (rows, 1, given, columns)), arg)]
 
     x = build.pad(x, 0, [(0, down * rows - outer, 0), (0, 0, 0), (0, 0, 0), (0, across * columns - inner, 0)])
-    layout = (
-        (Body.of(block, [Type((), dtypes.int32), x]),),
-        (Role.SLICE, Role.WHOLE),
-        (Role.SLICE,),
-        down * across,
-    )
+    body = Body.of(block, [Type((), dtypes.int32), x])
+    layout = (body,), (Role.SLICE, Role.WHOLE), (Role.SLICE,), down * across
     loop = Map(*layout, RangeKind.THREAD) if target.threads > 1 else Scan(*layout)
     (blocks,) = multi_result(loop, [build.iota(dtypes.int32, (down * across,), 0), x])
     made = blocks.shape[3]
@@ -87,9 +83,8 @@ def _block_size(extent: int, most: int, multiple: int) -> int:
     if extent < 2 * most:
         return extent
     sizes = range(most // multiple * multiple, 0, -multiple)
-    even = (
-        -(-extent // (-(-extent // sizes[0]) * multiple)) * multiple
-    )  # As many blocks, with the least padding.
+    # As many blocks, with the least padding.
+    even = -(-extent // (-(-extent // sizes[0]) * multiple)) * multiple
     return next((size for size in sizes if 2 * size > most and not extent % size), even)
 
 

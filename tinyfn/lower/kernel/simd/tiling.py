@@ -35,9 +35,8 @@ def _usual_height(rows: int, vectors: int, target: Target) -> int:
     """How many rows of `vectors` sums each a register tile holds. Many sums at once hide each other's latency."""
     if 8 * vectors <= target.registers // 2:  # Eight rows leave half of the registers for the operands.
         return 8
-    if (
-        -rows % 6 <= rows // 32
-    ):  # Six rows load less for each multiply-add than four, if the last tile wastes little.
+    # Six rows load less for each multiply-add than four, if the last tile wastes little.
+    if -rows % 6 <= rows // 32:
         return 6
     return 4
 
