@@ -220,3 +220,49 @@ def test_lapack_can_be_asked_for_and_gives_its_own_signs():
     close(vectors, scipy.linalg.eigh(a + a.T, driver="evd")[1], atol=1e-5)
     u, _, _ = lax.linalg.svd(a, algorithm=lax.linalg.SvdAlgorithm.DIVIDE_AND_CONQUER)
     close(u, scipy.linalg.svd(a)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [3e3, 1e6])
+def test_small_eigenvalues_are_accurate_beside_a_large_one(scale):
+    features = rand(0, 40, 8) * np.float32([scale, *[1] * 7])
+    covariance = features.T @ features
+    close(fnp.linalg.eigvalsh(covariance), np.linalg.eigvalsh(wide(covariance)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e-20])
+def test_small_singular_values_are_accurate_beside_a_large_one(scale):
+    a = scipy.linalg.block_diag(1, scale * rand(0, 7, 7)).astype(np.float32)
+    close(fnp.linalg.svdvals(a)[1:] / scale, scipy.linalg.svdvals(wide(a)[1:, 1:]) / scale, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n", [3, 6, 12])
+def test_a_gradient_at_a_tie_that_rounding_has_split_is_right_or_nan(n):
+    weights, vectors = rand(0, n, n), np.random.default_rng(0).integers(1, 5, (20, n))
+
+    def of_root(a):
+        values, vectors = fnp.linalg.eigh(a)
+        return ((vectors * fnp.sqrt(values)) @ vectors.T * weights).sum()
+
+    stack = (np.eye(n) + vectors[:, :, None] * vectors[:, None]).astype(np.float32)
+    for a, found in zip(stack, np.asarray(fn.jit(fn.vmap(fn.grad(of_root)))(stack))):
+        root = scipy.linalg.sqrtm(wide(a))
+        exact = scipy.linalg.solve_sylvester(root, root, (weights + weights.T) / 2)
+        assert np.isnan(found).any() or relative(found, exact) < 0.1
+
+
+def test_a_function_that_is_constant_on_nearly_tied_values_has_its_gradient():
+    def clipped(x):
+        values, vectors = fnp.linalg.eigh(fnp.outer(x, x))
+        return ((vectors * fnp.maximum(values, 0.5)) @ vectors.T).sum()
+
+    def exact(x):
+        return 0.5 * len(x) + (1 - 0.5 / (x @ x)) * x.sum() ** 2
+
+    x = rand(0, 5)
+    close(fn.grad(clipped)(x), fn.grad(exact)(x), atol=1e-4)
+
+
+def test_the_root_of_a_singular_matrix():
+    close(fsl.sqrtm(np.ones((40, 40), np.float32)), np.full((40, 40), 40**-0.5), atol=1e-5)
+    for x in np.random.default_rng(0).integers(1, 5, (40, 8)).astype(np.float32):
+        close(fsl.sqrtm(np.outer(x, x)), np.outer(x, x) / np.linalg.norm(x), atol=1e-4)

@@ -34,6 +34,9 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 
 _MOST_SWEEPS = 30  # Convergence is quadratic, and takes fewer than ten.
+_HEADROOM = (
+    2.0**48
+)  # The SVD scales its matrix to this, so that the squares of short columns do not underflow.
 
 
 def _each_part(function: Callable[[UOp], UOp], x: UOp) -> UOp:
@@ -59,6 +62,11 @@ def _unit(x: UOp, axes: Sequence[int]) -> UOp:
 
 def _epsilon(x: UOp) -> float:
     return float(np.finfo(x.dtype.storage).eps)
+
+
+def _negligible(x: UOp) -> float:
+    """Beside a largest entry of one. A singular matrix would otherwise be swept until its noise underflowed."""
+    return _epsilon(x) ** 4
 
 
 def _partners(round: UOp, n: int) -> UOp:
@@ -130,9 +138,10 @@ def eigh(a: UOp) -> list[UOp]:
         return [turned, _turned(basis, 0, tangents, partners)]
 
     def is_unfinished(a: UOp) -> UOp:
-        """The largest entry started at about one."""
-        beside = where(offsets(a, 0) < offsets(a, 1), _size(a), 0)
-        return build.reduce(beside, Op.MAX, [0, 1]) > _epsilon(a) / 4
+        """Each entry is measured against its own two eigenvalues, so that small ones are accurate beside large ones."""
+        roots = abs(parts_of(diagonal(a))[0]).apply(Op.MAX, _negligible(a)).apply(Op.SQRT)
+        allowed = spread(roots, a, 0) * spread(roots, a, 1) * (_epsilon(a) / 4)
+        return build.reduce((offsets(a, 0) < offsets(a, 1)) & (_size(a) > allowed), Op.OR, [0, 1])
 
     finite, unit = all_finite(a), _unit(a, [0, 1])
     rotated, basis = _swept(one_round, is_unfinished, _each_part(lambda x: x / filled(unit, x), a))
@@ -156,15 +165,16 @@ def svd(a: UOp, full: bool) -> list[UOp]:
         return [_turned(x, 0, tangents, partners) for x in (columns, basis)]
 
     def is_unfinished(columns: UOp) -> UOp:
-        """An angle between two columns is off by more than rounding, and neither is as short as rounding's noise."""
+        """An angle between two columns is off by more than rounding, and neither is negligible."""
         gram = overlaps(*(build.expand(columns, (n, n, m), (axis, 2)) for axis in (0, 1)))
-        lengths = build.reduce(_squared(columns), Op.ADD, [1]).apply(Op.SQRT).apply(Op.MAX, _epsilon(a))
+        lengths = build.reduce(_squared(columns), Op.ADD, [1]).apply(Op.SQRT)
+        lengths = lengths.apply(Op.MAX, _negligible(a) * _HEADROOM)
         allowed = spread(lengths, gram, 0) * spread(lengths, gram, 1) * (_epsilon(a) * m**0.5)
         return build.reduce((offsets(gram, 0) < offsets(gram, 1)) & (_size(gram) > allowed), Op.OR, [0, 1])
 
     finite, unit = all_finite(a), _unit(a, [0, 1])
     columns, basis = _swept(
-        one_round, is_unfinished, _each_part(lambda x: x / filled(unit, x), transposed(a))
+        one_round, is_unfinished, _each_part(lambda x: x / filled(unit, x) * _HEADROOM, transposed(a))
     )
     own = _unit(columns, [1])
     squares = _squared(_each_part(lambda x: x / spread(own, x, 0), columns))
@@ -177,4 +187,6 @@ def svd(a: UOp, full: bool) -> list[UOp]:
     pivots = parts_of(diagonal(build.shrink_axis(packed, 1, 0, n)))[0]
     is_reversed = build.pad_axis(pivots < 0, False, 0, 0, directions.shape[0] - n)
     u = transposed(where(spread(is_reversed, directions, 0), -directions, directions))
-    return [or_nan(finite, x) for x in (u, -negated * filled(unit, negated), conjugate(basis))]
+    return [
+        or_nan(finite, x) for x in (u, negated * (-1 / _HEADROOM) * filled(unit, negated), conjugate(basis))
+    ]

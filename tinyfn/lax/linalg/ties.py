@@ -56,7 +56,10 @@ def _backward(hermitian: bool, values: Array, cotangents: tuple[Array, Array, Ar
     tied = equal & (identity == 0)
     # The result depends on a tied pair if it has a cotangent, or if there are no other values to depend on.
     involved = (shifts != 0) | (tied & (turns != 0)).any(-2) | equal.all(-1)
-    unknown = tied.any(-1) & involved & (values_used != 0) & (vectors_used != 0)
+    # Rounding seldom leaves tied values equal. Between those, a turn that is dropped as noise hides the slope too.
+    nearly_tied = _is_noise(pulls, values, turns) & (identity == 0) & (turns != 0)
+    is_lost = (tied.any(-1) & involved) | (nearly_tied.any(-2) & (shifts != 0))
+    unknown = is_lost & (values_used != 0) & (vectors_used != 0)
     return _over_gaps(pulls, values, turns) + identity * choose(unknown, math.nan, shifts)[..., None]
 
 
@@ -64,14 +67,17 @@ def _gaps(values: Array) -> Array:
     return values[..., None, :] - values[..., :, None]
 
 
-def _over_gaps(x: Array, values: Array, source: Array) -> Array:
-    """`x[i, j] / (values[j] - values[i])`, but zero on the diagonal and where both are rounding noise.
+def _is_noise(x: Array, values: Array, source: Array) -> Array:
+    """Whether both `x[i, j]` and the gap between values i and j are rounding noise.
 
     `x` was computed from `source`, whose columns tell how large that noise is.
     """
-    gaps, noise = _gaps(values), _ROUNDINGS * float(np.finfo(values.dtype).eps)
-    columns = abs(source).max(-2, initial=0)
-    tied = abs(gaps) <= noise * abs(values).max(-1, initial=0)[..., None, None]
-    idle = abs(x) <= noise * (columns[..., None, :] + columns[..., :, None])
-    skipped = (tied & idle) | (identity_like(x) != 0)
-    return choose(skipped, 0, x / choose(skipped, 1, gaps))
+    noise, columns = _ROUNDINGS * float(np.finfo(values.dtype).eps), abs(source).max(-2, initial=0)
+    tied = abs(_gaps(values)) <= noise * abs(values).max(-1, initial=0)[..., None, None]
+    return tied & (abs(x) <= noise * (columns[..., None, :] + columns[..., :, None]))
+
+
+def _over_gaps(x: Array, values: Array, source: Array) -> Array:
+    """`x[i, j] / (values[j] - values[i])`, but zero on the diagonal and where both are noise."""
+    skipped = _is_noise(x, values, source) | (identity_like(x) != 0)
+    return choose(skipped, 0, x / choose(skipped, 1, _gaps(values)))

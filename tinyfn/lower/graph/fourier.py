@@ -94,8 +94,8 @@ def _whole(x: UOp, arg: Fourier) -> UOp:
     if inverse and real:
         # The real part of the transform of the conjugate, in which each frequency also stands for its mirror image.
         (a, b), is_paired = parts, _is_paired(x.shape, length)
-        (signal,) = _transform([where(is_paired, a + a, a), where(is_paired, b * -2, 0)], length, length, 1)
-        return signal * (1 / length)
+        (signal,) = _transform([where(is_paired, a, a * 0.5), where(is_paired, -b, 0)], length, length, 1)
+        return signal * (2 / length)
     if inverse:  # With the parts exchanged before and after, a transform is its own inverse.
         b, a = (part * (1 / length) for part in _transform(parts[::-1], length, length, 2))
     else:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices
+from tinyfn.core.config import enable_x64
+from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, complex_dtype
 from tinyfn.lax.linalg.schur_form import complex_schur
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.solving import solve_sylvester
-from tinyfn.scipy.linalg.triangular_functions import principal_root
+from tinyfn.scipy.linalg.triangular_functions import principal_root, widest_complex
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
@@ -23,8 +24,9 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 
 @custom_jvp
 def _square_root(a: Array) -> Array:
-    t, z = complex_schur(a)
-    return z @ principal_root(t) @ adjoint(z)
+    with enable_x64():
+        t, z = complex_schur(a.astype(widest_complex()))
+        return convert(z @ principal_root(t) @ adjoint(z), complex_dtype(a))
 
 
 @_square_root.defjvp

@@ -18,6 +18,11 @@ from tinyfn.lax.linalg.matrices import diagonal_of
 from tinyfn.transforms.jit.jit import jit
 
 
+def widest_complex() -> str:
+    """These recurrences magnify rounding errors, so they work in double precision if the default device has it."""
+    return "complex128" if processor_of(current_device()).backend.target.has_float64 else "complex64"
+
+
 def _along(x: Array, y: Array, distance: Array) -> Array:
     """The terms of that diagonal of `x @ y`: row i has those of entry `(i, i + distance)`. Later rows mean nothing."""
     return x * fnp.roll(y.mT, -distance, -2)
@@ -41,12 +46,16 @@ def _outwards(step: Callable[..., Any], diagonals: tuple[Array, ...]) -> tuple[A
 def principal_root(t: Array) -> Array:
     """The square root whose eigenvalues have no negative real part."""
     values = diagonal_of(t)
+    noise = abs(t).max((-2, -1), initial=0)[..., None] * (t.shape[-1] * float(fnp.finfo(t.dtype).eps))
     # A negative eigenvalue has the root above the real axis, whichever sign its imaginary zero has.
     roots = fnp.sqrt(fnp.where(values.imag == 0, values.real, values))
 
     def step(distance: Array, root: Array) -> list[Array]:
         rest = diagonal_of(fnp.roll(t, -distance, -1)) - _along(root, root, distance).sum(-1)
-        return [fnp.where(rest == 0, 0, rest / (roots + fnp.roll(roots, -distance, -1)))]
+        sums = roots + fnp.roll(roots, -distance, -1)
+        # Between two zero eigenvalues, rounding noise would be divided by next to nothing.
+        is_noise = (abs(rest) <= noise) & (abs(rest) >= abs(sums) * fnp.sqrt(noise))
+        return [fnp.where(is_noise | (rest == 0), 0, rest / sums)]
 
     return _outwards(step, (roots,))[0]
 
@@ -64,11 +73,10 @@ def parlett(t: Array, values: Array) -> tuple[Array, Array]:
     """The function of `t` that has `values` on its diagonal, and an estimate of its relative error.
 
     The rest follows, since the two matrices commute. That divides by differences of eigenvalues, which magnifies the
-    rounding in the values and in the sums. So the sums are in double precision if the device has it, and a second run,
-    on noise of the size of that rounding, measures the error.
+    rounding in the values and in the sums. So a second run, on noise of that size, measures the error.
     """
     with enable_x64():
-        working = "complex128" if processor_of(current_device()).backend.target.has_float64 else t.dtype
+        working = widest_complex()
         result, error = _recurrence(t.astype(working), values.astype(working), float(fnp.finfo(t.dtype).eps))
         return result.astype(t.dtype), error.astype(t.real.dtype)
 
