@@ -12,7 +12,7 @@ from tinyfn.lower.target import Target
 _SHORT_RUN = 256
 # A scatter is cut into runs if each then has this many updates, and this many for each element of the array.
 _UPDATES_PER_RUN, _UPDATES_PER_ELEMENT = 1 << 14, 4
-_MOST_RUNS = 16
+_MOST_RUNS, _MOST_COPIED = 16, 1 << 20  # The second counts the elements of all the copies.
 
 
 def decompose(node: UOp, target: Target) -> UOp | None:
@@ -39,6 +39,7 @@ def _scatter_in_runs(node: UOp) -> UOp | None:
     axes, combiner, unique = node.arg
     count, sizes = starts[0].size, block_sizes(node)
     most = min(updates.size // max(_UPDATES_PER_RUN, _UPDATES_PER_ELEMENT * x.size), count // 2, _MOST_RUNS)
+    most = min(most, _MOST_COPIED // x.size)
     if most < 2 or unique or combiner not in (Op.ADD, Op.MAX, Op.MIN) or separate_runs(node) > 1:
         return None
     runs = 1 << (most.bit_length() - 1)
