@@ -8,6 +8,7 @@ import math
 import random
 
 import numpy as np
+from native import HAS_FLOAT64
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
@@ -115,7 +116,7 @@ def check(seed):
     function, shape = rng.choice([_transform, _decomposition])(rng)
     for _ in range(rng.choice([0, 1, 1, 2])):
         function, shape = _wrapped(rng, function, shape)
-    is_double = rng.random() < 0.5 and fn.default_backend() != "metal"
+    is_double = rng.random() < 0.5 and HAS_FLOAT64
     x = numbers.standard_normal(shape).astype(np.float64 if is_double else np.float32)
     x[abs(x) < 0.01] = 0.5  # Or a finite difference could change a branch.
     exact, direction = x.astype(np.float64), numbers.standard_normal(shape)
