@@ -3,59 +3,70 @@
 import importlib
 from typing import Any
 
-from tinyfn import core, lax, nn, numpy, random, tree, tree_util
-from tinyfn.checkpoints import load, save
-from tinyfn.core.array import Array, ShapeDtypeStruct, Shard
-from tinyfn.core.assembly import (
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
-)
-from tinyfn.core.call_sites import named_scope
-from tinyfn.core.config import (
-    checked,
-    config,
-    debug_nans,
-    default_device,
-    disable_jit,
-    enable_x64,
-    explain_cache_misses,
-    log_compiles,
-    numpy_dtype_promotion,
-    numpy_rank_promotion,
-)
-from tinyfn.core.devices import (
-    Device,
-    default_backend,
-    device_count,
-    devices,
-    local_device_count,
-    local_devices,
-    process_count,
-    process_index,
-    process_indices,
-)
-from tinyfn.core.devices.mesh import make_mesh, set_mesh
-from tinyfn.core.devices.shardings import NamedSharding
-from tinyfn.core.placement import block_until_ready, device_get, device_put, reshard, typeof
-from tinyfn.core.promotion import float0
-from tinyfn.core.sharding import PartitionSpec as P
-from tinyfn.core.trace import ensure_compile_time_eval
-from tinyfn.core.tracebacks import publish as _publish
-from tinyfn.naming import named_call
-from tinyfn.tools.inspection import make_ir
-from tinyfn.transforms.autodiff.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
-from tinyfn.transforms.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
-from tinyfn.transforms.callbacks import effects_barrier, pure_callback
-from tinyfn.transforms.checkpoint import checkpoint
-from tinyfn.transforms.custom.closures import closure_convert, custom_gradient
-from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
-from tinyfn.transforms.jaxprs import make_jaxpr
-from tinyfn.transforms.jit.jit import clear_caches, jit
-from tinyfn.transforms.shard.pmap import pmap
-from tinyfn.transforms.shard.shard_map import shard_map
-from tinyfn.transforms.staging import eval_shape
-from tinyfn.transforms.vmap import vmap
+from tinyfn.ir.assigning import collecting_rarely as _collecting_rarely
+
+# Importing makes many objects and no garbage, so the time that the collector would take is wasted.
+with _collecting_rarely():
+    from tinyfn import core, lax, nn, numpy, random, tree, tree_util
+    from tinyfn.checkpoints import load, save
+    from tinyfn.core.array import Array, ShapeDtypeStruct, Shard
+    from tinyfn.core.assembly import (
+        make_array_from_callback,
+        make_array_from_process_local_data,
+        make_array_from_single_device_arrays,
+    )
+    from tinyfn.core.call_sites import named_scope
+    from tinyfn.core.config import (
+        checked,
+        config,
+        debug_nans,
+        default_device,
+        disable_jit,
+        enable_x64,
+        explain_cache_misses,
+        log_compiles,
+        numpy_dtype_promotion,
+        numpy_rank_promotion,
+    )
+    from tinyfn.core.devices import (
+        Device,
+        default_backend,
+        device_count,
+        devices,
+        local_device_count,
+        local_devices,
+        process_count,
+        process_index,
+        process_indices,
+    )
+    from tinyfn.core.devices.mesh import make_mesh, set_mesh
+    from tinyfn.core.devices.shardings import NamedSharding
+    from tinyfn.core.placement import block_until_ready, device_get, device_put, reshard, typeof
+    from tinyfn.core.promotion import float0
+    from tinyfn.core.sharding import PartitionSpec as P
+    from tinyfn.core.trace import ensure_compile_time_eval
+    from tinyfn.core.tracebacks import publish as _publish
+    from tinyfn.naming import named_call
+    from tinyfn.tools.inspection import make_ir
+    from tinyfn.transforms.autodiff.derivatives import (
+        grad,
+        jvp,
+        linear_transpose,
+        linearize,
+        value_and_grad,
+        vjp,
+    )
+    from tinyfn.transforms.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
+    from tinyfn.transforms.callbacks import effects_barrier, pure_callback
+    from tinyfn.transforms.checkpoint import checkpoint
+    from tinyfn.transforms.custom.closures import closure_convert, custom_gradient
+    from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
+    from tinyfn.transforms.jaxprs import make_jaxpr
+    from tinyfn.transforms.jit.jit import clear_caches, jit
+    from tinyfn.transforms.shard.pmap import pmap
+    from tinyfn.transforms.shard.shard_map import shard_map
+    from tinyfn.transforms.staging import eval_shape
+    from tinyfn.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 remat = checkpoint
