@@ -47,7 +47,7 @@ def report(suite, rows):
 
 
 def draw(results, path):
-    figure = Figure((11, 4.2), layout="constrained")
+    figure = Figure((14, 4.2), layout="constrained")
     for axes, (suite, rows) in zip(figure.subplots(1, len(results), sharex=True), results.items()):
         names = sorted(rows, key=lambda name: rows[name]["speedup"])
         axes.barh(
@@ -58,7 +58,7 @@ def draw(results, path):
         )
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set(title=suite, xscale="log", xlabel="JAX's time over tinyfn's")
-        axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+        axes.set_xticks([0.3, 1, 3, 10, 30], ["0.3", "1", "3", "10", "30"])
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=90)

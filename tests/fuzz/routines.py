@@ -43,7 +43,8 @@ def _adjoint(a):
 
 
 def _gram(xp, a):
-    return a @ _adjoint(a) + xp.eye(a.shape[-2])
+    """Positive definite. Equal entries on the added diagonal would be tied eigenvalues if `a` is tall."""
+    return a @ _adjoint(a) + xp.diag(xp.linspace(1, 2, a.shape[-2]))
 
 
 def _qr(xp, a):
