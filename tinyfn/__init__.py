@@ -1,14 +1,13 @@
 """tinyfn: JAX's programming model on a compiler small enough to read."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tinyfn.ir.assigning import collecting_rarely as _collecting_rarely
 
 # Importing makes many objects and no garbage, so the time that the collector would take is wasted.
 with _collecting_rarely():
     from tinyfn import core, lax, nn, numpy, random, tree, tree_util
-    from tinyfn.checkpoints import load, save
     from tinyfn.core.array import Array, ShapeDtypeStruct, Shard
     from tinyfn.core.assembly import (
         make_array_from_callback,
@@ -63,10 +62,13 @@ with _collecting_rarely():
     from tinyfn.transforms.custom.functions import custom_jvp, custom_vjp
     from tinyfn.transforms.jaxprs import make_jaxpr
     from tinyfn.transforms.jit.jit import clear_caches, jit
-    from tinyfn.transforms.shard.pmap import pmap
     from tinyfn.transforms.shard.shard_map import shard_map
     from tinyfn.transforms.staging import eval_shape
     from tinyfn.transforms.vmap import vmap
+
+if TYPE_CHECKING:
+    from tinyfn.checkpoints import load, save
+    from tinyfn.transforms.shard.pmap import pmap
 
 __version__ = "0.1.0"
 remat = checkpoint
@@ -81,6 +83,7 @@ _SUBMODULES = [
 ]  # fmt: skip
 # Functions that are imported when they are first used, by the module that has them.
 _LATE = {
+    "checkpoints": ["load", "save"],
     "core.config_blocks": [
         "allow_f16_reductions", "array_garbage_collection_guard", "auto_pcast", "check_tracer_leaks",
         "checking_leaks", "debug_infs", "debug_key_reuse", "default_matmul_precision", "default_prng_impl",
@@ -94,6 +97,7 @@ _LATE = {
     "tools.environment": ["print_environment_info"],
     "tools.viewer": ["viz"],
     "transforms.two_passes": ["fwd_and_bwd"],
+    "transforms.shard.pmap": ["pmap"],
     "transforms.shard.smap": ["smap"],
 }  # fmt: skip
 _HOMES = {name: f"tinyfn.{module}" for module, names in _LATE.items() for name in names}
@@ -112,13 +116,19 @@ __all__ = [
     "numpy_dtype_promotion", "numpy_rank_promotion", "Shard", "process_indices", "host_id", "host_ids", "host_count",
     "core", "lax", "nn", "numpy", "random", "tree", "tree_util",
 ]  # fmt: skip
-__all__ += [*_SUBMODULES, *_HOMES]
+__all__ += [name for name in (*_SUBMODULES, *_HOMES) if name not in __all__]
 _publish(globals())
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
+        found = {
+            "__name__": __name__,
+            "__all__": [name],
+            name: getattr(importlib.import_module(_HOMES[name]), name),
+        }
+        _publish(found)
+        return globals().setdefault(name, found[name])
     if name not in _SUBMODULES:
         raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
     return importlib.import_module(f"tinyfn.{name}")

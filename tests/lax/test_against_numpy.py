@@ -97,3 +97,7 @@ def test_the_layout_of_a_numpy_argument_does_not_matter(name):
     backwards = MATRIX[::-1, ::-1].copy()[::-1, ::-1]
     for x in (np.asfortranarray(MATRIX), backwards, MATRIX.astype(">f4"), MATRIX.astype(np.float64)):
         np.testing.assert_array_equal(CALLS[name](x), CALLS[name](fnp.array(MATRIX)))
+
+
+def test_a_running_extreme_of_an_empty_array_has_a_gradient():
+    assert tinyfn.grad(lambda x: lax.cummin(x, 1).sum())(np.zeros((0, 5), np.float32)).shape == (0, 5)

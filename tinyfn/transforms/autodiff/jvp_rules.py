@@ -101,8 +101,8 @@ def _reduce(out: UOp, tangents: Tangents) -> UOp:
 def _cumulate(out: UOp, tangents: Tangents) -> UOp:
     (x,), (d,), (combiner, axis, reverse) = out.src, tangents, out.arg
     assert d is not None
-    if combiner is Op.ADD:
-        return out.with_src((d,))
+    if combiner is Op.ADD or not x.size:
+        return build.cumulate(d, Op.ADD, axis, reverse)
     if combiner is Op.MUL:  # The product rule, over spans that double.
         for power in range((x.shape[axis] - 1).bit_length()):
             earlier = _shifted(x, 1, axis, 1 << power, reverse)
