@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tinyfn.ir import args, dtypes
 from tinyfn.ir.args import Axes, Padding, Shape, Slice, Type
@@ -50,6 +50,21 @@ def where(condition: UOp, a: UOp | Scalar, b: UOp | Scalar) -> UOp:
     model = a if isinstance(a, UOp) else b
     assert isinstance(model, UOp)
     return elementwise(Op.WHERE, condition, model.like(a), model.like(b))
+
+
+def parts_of(x: UOp) -> list[UOp]:
+    """The real part, and the imaginary one if `x` is complex."""
+    return [elementwise(op, x) for op in (Op.REAL, Op.IMAG)] if x.dtype.is_complex else [x]
+
+
+def from_parts(parts: Sequence[UOp]) -> UOp:
+    return parts[0] if len(parts) == 1 else elementwise(Op.COMPLEX, *parts)
+
+
+def each_part(formula: Callable[[UOp], UOp], x: UOp) -> UOp:
+    """`formula` on a real `x`, or on both parts of a complex one. Scaled so, an infinite part does not make
+    the other NaN, as it would in a complex product."""
+    return from_parts([*map(formula, parts_of(x))])
 
 
 def conjugate(x: UOp) -> UOp:
@@ -271,3 +286,12 @@ def fft(x: UOp, axis: int, length: int, inverse: bool = False, real: bool = Fals
     """See `args.Fourier`. `x` is complex, unless it is a real signal."""
     dtype = (dtypes.REAL_PART if inverse else dtypes.COMPLEX_OF)[x.dtype] if real else x.dtype
     return UOp(Op.FFT, dtype, (x,), args.Fourier(axis, length, inverse, real))
+
+
+def is_paired(shape: Shape, axis: int, length: int) -> UOp:
+    """For half the spectrum of a real signal of `length`: whether each frequency also stands for its mirror image.
+
+    All do but zero and Nyquist's, at which the spectrum is real.
+    """
+    frequency = iota(dtypes.counting(length), shape, axis)
+    return (frequency > 0) & (frequency <= (length - 1) // 2)

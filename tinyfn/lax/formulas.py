@@ -26,14 +26,6 @@ def real_and_imag(z: UOp) -> tuple[UOp, UOp]:
     return build.elementwise(Op.REAL, z), build.elementwise(Op.IMAG, z)
 
 
-def each_part(formula: Callable[[UOp], UOp], x: UOp) -> UOp:
-    """`formula` on a real `x`, or on both parts of a complex one. Scaled so, an infinite part does not make
-    the other NaN, as it would in a complex product."""
-    if not x.dtype.is_complex:
-        return formula(x)
-    return build.elementwise(Op.COMPLEX, *map(formula, real_and_imag(x)))
-
-
 def bits_of(x: UOp) -> UOp:
     return build.bitcast(x, dtypes.UNSIGNED[x.dtype.itemsize])
 

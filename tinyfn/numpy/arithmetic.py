@@ -284,7 +284,7 @@ def rint(x: ArrayLike, /) -> Array:
 
 def _to_decimals(x: UOp, decimals: int) -> UOp:
     if x.dtype.is_complex:
-        return formulas.each_part(lambda part: _to_decimals(part, decimals), x)
+        return build.each_part(lambda part: _to_decimals(part, decimals), x)
     if not decimals:
         return x.apply(Op.ROUND)
     if x.dtype.is_narrow_float:

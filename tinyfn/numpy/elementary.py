@@ -12,10 +12,11 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.build import each_part
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import each_part, widened
+from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import FLOAT
 from tinyfn.lax.smooth import smooth, with_slopes
 from tinyfn.numpy import operands

@@ -154,16 +154,12 @@ def bitwise_count(x: ArrayLike, /) -> Array:
     return convert(unary(Op.POPCOUNT, absolute(x)), dtypes.uint8)
 
 
-def _parts(x: UOp) -> list[UOp]:
-    return [build.elementwise(Op.REAL, x), build.elementwise(Op.IMAG, x)] if x.dtype.is_complex else [x]
-
-
 def _is_special(x: UOp, kind: str) -> UOp:
     """Whether some part of `x` is "nan" or "inf", or every part is "finite"."""
     if not x.dtype.is_inexact:
         return const(kind == "finite", dtypes.bool_, x.shape)
     found = []
-    for part in _parts(x):
+    for part in build.parts_of(x):
         if part.dtype is dtypes.float8_e4m3fn:  # It has no infinity to compare with.
             part = build.cast(part, dtypes.float32)
         found.append(

@@ -16,7 +16,6 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.formulas import real_and_imag
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
@@ -33,7 +32,7 @@ def _unit(x: UOp, axes: Axes) -> UOp:
     real = dtypes.REAL_PART.get(x.dtype, x.dtype)
     info, integer = np.finfo(real.storage), dtypes.SIGNED[real.itemsize]
     mask = 2 * info.maxexp - 1 << info.nmant
-    parts = [build.bitcast(y, integer) & mask for y in (real_and_imag(x) if x.dtype.is_complex else [x])]
+    parts = [build.bitcast(y, integer) & mask for y in build.parts_of(x)]
     exponents = parts[0].apply(Op.MAX, parts[1]) if x.dtype.is_complex else parts[0]
     largest = build.bitcast(build.reduce(exponents, Op.MAX, axes).apply(Op.MAX, 0), real)
     limit = 2.0 ** (info.maxexp * 3 // 4)

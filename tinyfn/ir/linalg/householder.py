@@ -10,15 +10,13 @@ import functools
 from collections.abc import Sequence
 
 from tinyfn.ir import build
-from tinyfn.ir.build import conjugate, where
+from tinyfn.ir.build import conjugate, from_parts, parts_of, where
 from tinyfn.ir.linalg.steps import (
     Position,
     filled,
-    from_parts,
     identity,
     line,
     offsets,
-    parts_of,
     repeat,
     spread,
 )

@@ -13,18 +13,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.build import conjugate, where
+from tinyfn.ir.build import conjugate, each_part, parts_of, where
 from tinyfn.ir.linalg import householder
 from tinyfn.ir.linalg.steps import (
     all_finite,
     diagonal,
     filled,
-    from_parts,
     identity,
     in_order,
     offsets,
     or_nan,
-    parts_of,
     repeat,
     spread,
     transposed,
@@ -37,10 +35,6 @@ _MOST_SWEEPS = 30  # Convergence is quadratic, and takes fewer than ten.
 _HEADROOM = (
     2.0**48
 )  # The SVD scales its matrix to this, so that the squares of short columns do not underflow.
-
-
-def _each_part(function: Callable[[UOp], UOp], x: UOp) -> UOp:
-    return from_parts([*map(function, parts_of(x))])
 
 
 def _size(x: UOp) -> UOp:
@@ -79,19 +73,19 @@ def _tangents(diagonal: UOp, coupling: UOp, partners: UOp) -> UOp:
     gap, own = (in_order(diagonal, partners) - diagonal) * 0.5, offsets(partners, 0)
     is_idle = own.eq(partners) | coupling.eq(0)
     unit = where(is_idle, 1, abs(gap).apply(Op.MAX, _size(coupling)))
-    gap, coupling = gap / unit, _each_part(lambda x: x / unit, coupling)
+    gap, coupling = gap / unit, each_part(lambda x: x / unit, coupling)
     reach = abs(gap) + (gap * gap + _squared(coupling)).apply(Op.SQRT)
     reach = where((gap > 0) | (gap.eq(0) & (own < partners)), reach, -reach)
-    return where(is_idle, 0, _each_part(lambda x: x / reach, coupling))
+    return where(is_idle, 0, each_part(lambda x: x / reach, coupling))
 
 
 def _turned(x: UOp, axis: int, tangents: UOp, partners: UOp) -> UOp:
     """Rotates the rows or the columns. Adding a correction to each keeps small turns from changing its length."""
     secants = (_squared(tangents) + 1).apply(Op.SQRT)
-    sines = _each_part(lambda t: t / secants, tangents)
+    sines = each_part(lambda t: t / secants, tangents)
     shrinking = spread(_squared(tangents) / (secants * (secants + 1)), x, axis)  # One less the cosine.
     others = in_order(x, partners) if axis == 0 else transposed(in_order(transposed(x), partners))
-    return x - (spread(sines, x, axis) * others + _each_part(lambda part: part * shrinking, x))
+    return x - (spread(sines, x, axis) * others + each_part(lambda part: part * shrinking, x))
 
 
 def _swept(
@@ -144,7 +138,7 @@ def eigh(a: UOp) -> list[UOp]:
         return build.reduce((offsets(a, 0) < offsets(a, 1)) & (_size(a) > allowed), Op.OR, [0, 1])
 
     finite, unit = all_finite(a), _unit(a, [0, 1])
-    rotated, basis = _swept(one_round, is_unfinished, _each_part(lambda x: x / filled(unit, x), a))
+    rotated, basis = _swept(one_round, is_unfinished, each_part(lambda x: x / filled(unit, x), a))
     values, basis = _sorted(parts_of(diagonal(rotated))[0], basis)
     return [or_nan(finite, x) for x in (values * filled(unit, values), transposed(conjugate(basis)))]
 
@@ -174,10 +168,10 @@ def svd(a: UOp, full: bool) -> list[UOp]:
 
     finite, unit = all_finite(a), _unit(a, [0, 1])
     columns, basis = _swept(
-        one_round, is_unfinished, _each_part(lambda x: x / filled(unit, x) * _HEADROOM, transposed(a))
+        one_round, is_unfinished, each_part(lambda x: x / filled(unit, x) * _HEADROOM, transposed(a))
     )
     own = _unit(columns, [1])
-    squares = _squared(_each_part(lambda x: x / spread(own, x, 0), columns))
+    squares = _squared(each_part(lambda x: x / spread(own, x, 0), columns))
     negated, columns, basis = _sorted(
         -(build.reduce(squares, Op.ADD, [1]).apply(Op.SQRT) * own), columns, basis
     )

@@ -106,17 +106,8 @@ def identity(shape: Shape, dtype: DType) -> UOp:
     return build.cast(build.iota(dtypes.int32, shape, 0).eq(build.iota(dtypes.int32, shape, 1)), dtype)
 
 
-def parts_of(x: UOp) -> list[UOp]:
-    """The real part, and the imaginary one if `x` is complex."""
-    return [build.elementwise(op, x) for op in (Op.REAL, Op.IMAG)] if x.dtype.is_complex else [x]
-
-
-def from_parts(parts: Sequence[UOp]) -> UOp:
-    return parts[0] if len(parts) == 1 else build.elementwise(Op.COMPLEX, *parts)
-
-
 def all_finite(x: UOp) -> UOp:
-    finite = functools.reduce(UOp.__and__, [abs(part) < math.inf for part in parts_of(x)])
+    finite = functools.reduce(UOp.__and__, [abs(part) < math.inf for part in build.parts_of(x)])
     return build.reduce(finite, Op.AND, range(x.ndim))
 
 

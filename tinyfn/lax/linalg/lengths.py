@@ -16,11 +16,12 @@ from tinyfn.core.convert import convert
 from tinyfn.core.trace import Tracer, owner
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
+from tinyfn.ir.build import each_part, parts_of
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.control_flow import cond
-from tinyfn.lax.formulas import bits_of, each_part, real_and_imag
+from tinyfn.lax.formulas import bits_of
 from tinyfn.transforms.custom.functions import custom_jvp
 
 # A vector up to this long is simply summed twice. It is in cache by then, and a branch would keep the sum
@@ -84,15 +85,11 @@ def _spread(value: UOp, x: UOp, axes: Axes | None) -> UOp:
     return build.unreduce(value, x.shape, tuple(range(x.ndim)) if axes is None else axes)
 
 
-def _reals(x: UOp) -> Sequence[UOp]:
-    return real_and_imag(x) if x.dtype.is_complex else [x]
-
-
 def _sum_of_squares(parts: Sequence[UOp], axes: Axes | None, factor: UOp | None = None) -> UOp:
     """Of the elements, each multiplied first by the `factor` of its length."""
 
     def of_part(x: UOp) -> UOp:
-        scaled = [y if factor is None else y * _spread(factor, x, axes) for y in _reals(x)]
+        scaled = [y if factor is None else y * _spread(factor, x, axes) for y in parts_of(x)]
         return _summed(_total([y * y for y in scaled]), axes)
 
     return _total(list(map(of_part, parts)))
@@ -142,7 +139,7 @@ def _length_jvp(axes: Axes | None, squares_fit: bool, primals: Any, tangents: An
 
 
 def _inner(x: UOp, y: UOp, axes: Axes | None) -> UOp:
-    return _summed(_total(list(map(operator.mul, _reals(x), _reals(y)))), axes)
+    return _summed(_total(list(map(operator.mul, parts_of(x), parts_of(y)))), axes)
 
 
 @custom_jvp

@@ -19,7 +19,7 @@ import math
 from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Fourier, RangeKind, Shape, Slice, Type
+from tinyfn.ir.args import Fourier, RangeKind, Slice, Type
 from tinyfn.ir.body import Body
 from tinyfn.ir.build import where
 from tinyfn.ir.dtypes import DType
@@ -90,24 +90,18 @@ def _block_size(extent: int, most: int, multiple: int) -> int:
 
 def _whole(x: UOp, arg: Fourier) -> UOp:
     _, length, inverse, real = arg
-    parts = [build.elementwise(op, x) for op in (Op.REAL, Op.IMAG)] if x.dtype.is_complex else [x]
+    parts = build.parts_of(x)
     if inverse and real:
         # The real part of the transform of the conjugate, in which each frequency also stands for its mirror image.
-        (a, b), is_paired = parts, _is_paired(x.shape, length)
+        (a, b), is_paired = parts, build.is_paired(x.shape, 2, length)
         (signal,) = _transform([where(is_paired, a, a * 0.5), where(is_paired, -b, 0)], length, length, 1)
         return signal * (2 / length)
     if inverse:  # With the parts exchanged before and after, a transform is its own inverse.
         b, a = (part * (1 / length) for part in _transform(parts[::-1], length, length, 2))
     else:
         a, b = _transform(parts, length, arg.frequencies, 2)
-        b = where(_is_paired(b.shape, length), b, 0) if real else b
+        b = where(build.is_paired(b.shape, 2, length), b, 0) if real else b
     return build.elementwise(Op.COMPLEX, a, b)
-
-
-def _is_paired(shape: Shape, length: int) -> UOp:
-    """False for frequency zero and Nyquist's, at which the spectrum of a real signal is real."""
-    frequency = build.iota(dtypes.counting(length), shape, 2)
-    return (frequency > 0) & (frequency <= (length - 1) // 2)
 
 
 # Choosing the radices

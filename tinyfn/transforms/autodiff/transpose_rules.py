@@ -51,10 +51,8 @@ def _fft(ct: UOp, node: UOp, k: int) -> UOp:
         return node.with_src((ct,))
 
     def conjugate_times(z: UOp, alone: float, paired: float) -> UOp:
-        """Every frequency but zero and Nyquist's is one of a pair: it also stands for its mirror image."""
-        frequency = build.iota(dtypes.counting(length), z.shape, axis)
-        a, b = elementwise(Op.REAL, z), elementwise(Op.IMAG, z)
-        weight = where((frequency > 0) & (frequency <= (length - 1) // 2), a.like(paired), alone)
+        a, b = build.parts_of(z)
+        weight = where(build.is_paired(z.shape, axis, length), a.like(paired), alone)
         return elementwise(Op.COMPLEX, a * weight, -b * weight)
 
     if inverse:
