@@ -232,7 +232,8 @@ class Strided(NamedTuple):
 class Product(NamedTuple):
     """For PRODUCT on a CPU: `out[rows, columns] = lhs[rows, depth] @ rhs[depth, columns]`.
 
-    The columns of `rhs` are cut into strips. Columns are adjacent in `out`, and within each strip.
+    The columns of `rhs` are cut into strips. Columns are adjacent in `out`, and within each strip. `rhs` may have a
+    narrower dtype. A third source says that each element holds two bfloat16 values: see `lower/graph/simd/pairs.py`.
     """
 
     shape: Shape  # That of the result.

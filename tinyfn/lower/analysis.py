@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 def _flops(node: UOp) -> int:
     if node.op is Op.PRODUCT:
         depth = node.arg.depth if isinstance(node.arg, GridProduct) else (node.arg.depth, *node.arg.summed)
-        return 2 * node.size * math.prod(loop.extent for loop in depth)
+        return (4 if node.src[2:] else 2) * node.size * math.prod(loop.extent for loop in depth)
     if node.op in (Op.REDUCE, Op.CUMULATE):
         return node.src[0].size
     each = 2 if node.op is Op.FMA else 1

@@ -5,7 +5,7 @@ Axes with the same label are split alike. An axis with None stays whole. A label
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tinyfn.ir import build
 from tinyfn.ir.args import Across, Shape, Slice
 from tinyfn.ir.body import Body
 from tinyfn.ir.eval.evaluate import evaluate
-from tinyfn.ir.ops import ELEMENTWISE, Op
+from tinyfn.ir.ops import ELEMENTWISE, VIEWS, Op
 from tinyfn.ir.uop import UOp
 
 Labelled = Sequence[int | None]
@@ -112,3 +112,16 @@ def on_blocks(node: UOp, labels: Labels, operands: Sequence[UOp], shape: Shape) 
     if node.op is Op.GATHER:
         return build.gather(src[0], src[1:], node.arg.axes, shape[src[1].ndim :])
     return node.with_src(tuple(src))
+
+
+def beneath_views(x: UOp, axis: int, change: Callable[[UOp, int], UOp]) -> UOp:
+    """`change(x, axis)`, for a change along that axis alone. It is made under the views that leave the axis whole."""
+    if x.op not in VIEWS or x.op is Op.RESHAPE:
+        return change(x, axis)
+    labels = labels_of(x, ())
+    label, own = labels.result[axis], list(labels.operands[0])
+    if label is None or label not in own:
+        return change(x, axis)
+    inner = beneath_views(x.src[0], own.index(label), change)
+    shape = (*x.shape[:axis], inner.shape[own.index(label)], *x.shape[axis + 1 :])
+    return on_blocks(x, labels, [inner], shape)

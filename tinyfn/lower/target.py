@@ -67,6 +67,7 @@ class Target:
     threads: int
     simt: Simt | None = None  # Set for a GPU. A CPU is SIMD instead: a few threads, with vector registers.
     has_float64: bool = True
+    multiplies_pairs: bool = False  # One instruction adds two bfloat16 products to each float32 lane.
     knobs: Knobs = Knobs()  # noqa: RUF009
 
     @staticmethod
@@ -77,6 +78,11 @@ class Target:
     def lanes(self) -> int:
         """How many neighbouring 32-bit values one instruction should work on."""
         return min(self.simt.warp, 32) if self.simt else self.vector_bytes // 4
+
+    @property
+    def tile_vectors(self) -> int:
+        """How many vectors wide a product's register tile is. Six rows of them fill three quarters of the registers."""
+        return max(self.registers // 8, 1)
 
     @property
     def one_thread(self) -> Target:

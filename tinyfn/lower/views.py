@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape, Strided
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.index import row_major
@@ -83,6 +84,24 @@ def viewed(x: UOp) -> View:
         else:
             view = dense(node)
     return view
+
+
+def is_widening(x: UOp) -> bool:
+    """Whether `x` is a narrow number made float32. Like a view, that is cheaper to redo than to store."""
+    return x.op is Op.CAST and x.dtype is dtypes.float32 and x.src[0].dtype.itemsize < 4
+
+
+def before_widening(x: UOp) -> UOp:
+    """The same views of the narrow array, if `x` shows a widened one. Otherwise `x` itself."""
+    chain = [x]
+    while chain[-1].op in VIEWS:
+        chain.append(chain[-1].src[0])
+    if not is_widening(chain[-1]):
+        return x
+    x = chain.pop().src[0]
+    for view in reversed(chain):
+        x = UOp(view.op, x.dtype, (x,), view.arg)
+    return x
 
 
 def long_axes(x: UOp) -> list[int]:

@@ -12,6 +12,8 @@ import llvmlite.binding as llvm
 
 from tinyfn.lower.target import Target
 
+_USUAL_CACHE = 512 << 10
+
 
 class Machine(NamedTuple):
     """A CPU, in LLVM's terms."""
@@ -19,13 +21,16 @@ class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str
+    cache_bytes: int = _USUAL_CACHE  # The second level, or one core's share of it.
 
     def target(self, threads: int) -> Target:
         features = self.features.split(",")
         if "+avx512bw" in features:
-            return Target(vector_bytes=64, registers=32, cache_bytes=1 << 20, threads=threads)
+            # Intel's chips with AMX also have the instruction for pairs, but run it no faster than two FMAs.
+            pairs = "+avx512bf16" in features and "+amx-bf16" not in features
+            return Target(64, 32, self.cache_bytes, threads, multiplies_pairs=pairs)
         registers = 16 if self.triple.startswith("x86") else 32
-        return Target(32 if "+avx" in features else 16, registers, cache_bytes=512 << 10, threads=threads)
+        return Target(32 if "+avx" in features else 16, registers, self.cache_bytes, threads)
 
 
 def whole_number(variable: str) -> int | None:
@@ -50,8 +55,22 @@ def quota(root: Path = Path("/sys/fs/cgroup")) -> float:
     return math.inf
 
 
+def second_level_cache(folder: Path = Path("/sys/devices/system/cpu/cpu0")) -> int:
+    """The bytes of it that one core has, as Linux tells. Two threads of one core do not halve it."""
+
+    def count(mask: str) -> int:
+        return int((folder / mask).read_text().replace(",", ""), 16).bit_count()
+
+    with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
+        nbytes = int((folder / "cache/index2/size").read_text().strip().removesuffix("K")) << 10
+        share = nbytes * count("topology/thread_siblings") // count("cache/index2/shared_cpu_map")
+        return min(max(share, 256 << 10), 2 << 20)  # A virtual machine may make its figures up.
+    return _USUAL_CACHE
+
+
 def _machines() -> dict[str, Machine]:
     own = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    own = own._replace(cache_bytes=second_level_cache())
     machines = {"host": own}
     if "+avx2" in own.features.split(","):
         machines["avx2"] = own._replace(cpu="haswell", features="+avx,+avx2,+fma")

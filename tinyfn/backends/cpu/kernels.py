@@ -28,6 +28,7 @@ from tinyfn.ir.passes.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
+from tinyfn.lower.views import size
 
 # The parameters of a task, which is a function that the runtime can call: a table of its buffers, which part of its
 # work to do, the number of the thread that does it, and the state of the program's call (see entry.ll).
@@ -206,14 +207,23 @@ class _Renderer:
         ]
 
     def tile(self, node: UOp) -> None:
-        pointers, (rows, depth, adds) = self.pointers(node, 3), map(self.value, node.src[6:])
-        height, columns, *strides = node.arg
-        routine = tiles.multiply(
-            self.out.functions, node.src[0].dtype, height, columns, self.target.vector_bytes
-        )
-        name = self.out.callee(routine, -(-_highest(node.src[6]) // height) * _highest(node.src[7]))
-        arguments = [*pointers, rows, depth, *map(integer, strides), adds]
-        self.out.line(f"call void {name}({listed(arguments)})")
+        pointers, (rows, depth, adds, *is_safe) = self.pointers(node, 3), map(self.value, node.src[6:])
+        out, (height, columns, *strides, taps) = self.out, node.arg
+        form = tiles.Form(node.src[0].dtype, node.src[4].dtype, height, columns, len(taps))
+        numbers = [*strides, *(number for tap in taps for number in tap[:3])]
+        arguments = listed([*pointers, adds, rows, depth, *map(integer, numbers)])
+        steps = -(-_highest(node.src[6]) // height) * _highest(node.src[7]) * size(taps)
+
+        def call(step: tiles.Step) -> None:
+            routine = tiles.multiply(out.functions, form, step, self.target.vector_bytes)
+            out.line(f"call void {out.callee(routine, steps)}({arguments})")
+
+        if not is_safe:
+            return call(tiles.multiply_add)
+        with out.when(is_safe[0]):
+            call(tiles.pairs_at_once)
+        with out.when(out.binary("xor", is_safe[0], integer(1, "i1"))):
+            return call(tiles.pairs_widened)
 
     def stage(self, node: UOp) -> None:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]

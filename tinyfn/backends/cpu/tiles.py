@@ -5,6 +5,11 @@ Strides and lengths are arguments, so that products of many shapes share one rou
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from tinyfn.backends.cpu.arithmetic import compute
 from tinyfn.backends.cpu.writer import (
     Function,
     Functions,
@@ -17,21 +22,63 @@ from tinyfn.backends.cpu.writer import (
     vector,
 )
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.ops import Op
 
 
-def multiply(functions: Functions, dtype: DType, height: int, columns: int, vector_bytes: int) -> Function:
-    """Multiplies any number of rows by a strip of `columns`, keeping the sums of `height` rows at a time in registers.
+class Form(NamedTuple):
+    """What a multiplying routine is specialised on."""
+
+    dtype: DType
+    rhs_dtype: DType  # If it is narrower, each vector is widened as it is loaded.
+    height: int
+    columns: int
+    taps: int  # How many loops there are around the depth.
+
+
+# One step of a sum, from a factor, a vector of factors and the vector of sums.
+Step = Callable[[Writer, Value, Value, Value], Value]
+
+
+def multiply_add(out: Writer, a: Value, b: Value, total: Value) -> Value:
+    return out.call("@llvm.fmuladd", a, b, total)
+
+
+def pairs_at_once(out: Writer, a: Value, b: Value, total: Value) -> Value:
+    """AVX-512's VDPBF16PS. It takes the upper value of each pair first."""
+    lanes = total.lanes
+    halves = [
+        out.here(f"bitcast {x} to {vector('bfloat', 2 * lanes)}", "bfloat", 2 * lanes)
+        for x in (b, out.splat(a, lanes))
+    ]
+    intrinsic = f"@llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}"
+    return out.here(f"call {total.type} {intrinsic}({listed([total, *halves])})", "float", lanes)
+
+
+def pairs_widened(out: Writer, a: Value, b: Value, total: Value) -> Value:
+    bits = [out.convert("bitcast", x, "i32") for x in (out.splat(a, total.lanes), b)]
+    for opcode, operand in (("and", -1 << 16), ("shl", 16)):
+        a, b = (out.convert("bitcast", out.binary(opcode, x, integer(operand, "i32")), "float") for x in bits)
+        total = multiply_add(out, a, b, total)
+    return total
+
+
+def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: int) -> Function:
+    """Multiplies any number of rows by a strip of columns, keeping the sums of `height` rows at a time in registers.
 
     Where the rows run out, the last tile repeats the last row: it computes and stores the same values again.
     """
-    element, align = element_type(dtype), f"align {dtype.itemsize}"
-    lanes = min(vector_bytes // dtype.itemsize, 1 << (max(columns, 2) - 1).bit_length())
+    dtype, rhs_dtype, height, columns, _ = form
+    element, rhs_element, align = element_type(dtype), element_type(rhs_dtype), f"align {dtype.itemsize}"
+    lanes = min(vector_bytes, max(dtype.itemsize << (columns - 1).bit_length(), 16)) // dtype.itemsize
     type, starts = vector(element, lanes), range(0, columns, lanes)
     last = constants([int(starts[-1] + lane < columns) for lane in range(lanes)], "i1")
 
     def write(out: Writer) -> Function:
-        arguments = [Value(out.name(), each) for each in ["ptr"] * 3 + ["i64"] * 6 + ["i1"]]
-        result, lhs, rhs, rows, depth, result_row, lhs_row, lhs_depth, rhs_depth, adds = arguments
+        types = ["ptr"] * 3 + ["i1"] + ["i64"] * (6 + 3 * form.taps)
+        arguments = [Value(out.name(), each) for each in types]
+        result, lhs, rhs, adds, rows, depth, result_row, lhs_row, lhs_depth, rhs_depth = arguments[:10]
+        # For each loop of the sum: its number of steps, and its strides in the two operands.
+        summed = [*(arguments[k : k + 3] for k in range(10, len(types), 3)), [depth, lhs_depth, rhs_depth]]
 
         def load(row: Value, start: int) -> Value:
             pointer = out.offset(row, element, integer(start))
@@ -39,6 +86,12 @@ def multiply(functions: Functions, dtype: DType, height: int, columns: int, vect
                 return out.here(f"load {type}, {pointer}, {align}", element, lanes)
             operands = f"ptr {align} {pointer.text}, {last}, {type} zeroinitializer"
             return out.here(f"call {type} @llvm.masked.load({operands})", element, lanes)
+
+        def load_narrow(row: Value, start: int) -> Value:
+            pointer, live = out.offset(row, rhs_element, integer(start)), min(columns - start, lanes)
+            x = out.here(f"load {vector(rhs_element, live)}, {pointer}, align 1", rhs_element, live)
+            x = out.shuffle(x, [min(lane, live) for lane in range(lanes)]) if 1 < live < lanes else x
+            return compute(out, Op.CAST, rhs_dtype, dtype, [out.splat(x, lanes)])
 
         def store(row: Value, start: int, value: Value) -> None:
             pointer = out.offset(row, element, integer(start))
@@ -57,14 +110,17 @@ def multiply(functions: Functions, dtype: DType, height: int, columns: int, vect
                 for k in range(height)
                 for start in starts
             }
-            with out.loop(integer(0), depth, 1, carried=sums) as step:
-                right = out.offset(rhs, element, out.binary("mul", step, rhs_depth))
-                factors = {start: load(right, start) for start in starts}
+            with ExitStack() as loops:
+                right = rhs
+                for count, lhs_stride, rhs_stride in summed:
+                    step = loops.enter_context(out.loop(integer(0), count, 1, carried=sums))
+                    right = out.offset(right, rhs_element, out.binary("mul", step, rhs_stride))
+                    lefts = [out.offset(x, element, out.binary("mul", step, lhs_stride)) for x in lefts]
+                factors = {at: (load if rhs_dtype is dtype else load_narrow)(right, at) for at in starts}
                 for k, left in enumerate(lefts):
-                    pointer = out.offset(left, element, out.binary("mul", step, lhs_depth))
-                    factor = out.here(f"load {element}, {pointer}, {align}", element)
+                    factor = out.here(f"load {element}, {left}, {align}", element)
                     for start in starts:
-                        sums[k, start] = out.call("@llvm.fmuladd", factor, factors[start], sums[k, start])
+                        sums[k, start] = add_product(out, factor, factors[start], sums[k, start])
             targets = [out.offset(result, element, out.binary("mul", row, result_row)) for row in numbers]
             before = out.block
             with out.when(adds):
@@ -83,7 +139,7 @@ def multiply(functions: Functions, dtype: DType, height: int, columns: int, vect
         function.own_work = function.least_work = height * len(starts) + height + len(starts)
         return function
 
-    return functions.get(("multiply", dtype, height, columns), write)
+    return functions.get((form, add_product), write)
 
 
 def _picks(side: int, bit: int, is_upper: bool) -> list[int]:

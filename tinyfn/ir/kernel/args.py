@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tinyfn.ir.args import RangeKind
+from tinyfn.ir.args import RangeKind, Strided
 from tinyfn.ir.ops import Op
 
 
@@ -47,6 +47,7 @@ class Tile(NamedTuple):
     lhs_row: int
     lhs_depth: int
     rhs_depth: int
+    taps: tuple[Strided, ...] = ()  # Loops around the depth, through which the sums stay in registers.
 
 
 class Stage(NamedTuple):

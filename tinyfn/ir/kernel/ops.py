@@ -36,7 +36,8 @@ class KernelOp(Opcode):
 
     # For CPUs. Each of `out`, `in`, `lhs` and `rhs` is two sources: a buffer and an offset.
     NEST: KernelOp  # *statements: runs them. No load among them may be hoisted above it.
-    TILE: KernelOp  # out, lhs, rhs, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. (Tile)
+    # out, lhs, rhs, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. A product of pairs adds its flag.
+    TILE: KernelOp  # (Tile)
     STAGE: KernelOp  # out, in: copies a square of 32-bit elements, transposed. (Stage)
 
     # For GPUs, with the same pairs of sources. `lane` is the thread's number in its warp.

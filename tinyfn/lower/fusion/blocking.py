@@ -12,7 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from tinyfn.ir import build, origins
+from tinyfn.ir import build, dtypes, origins
 from tinyfn.ir.args import RangeKind, Shape
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.layouts import joined, rows_of
@@ -24,9 +24,9 @@ from tinyfn.lower.fusion.grouping import Group, Grouping, is_product
 from tinyfn.lower.fusion.regions import BLOCKS_IN_CACHE, Cut, Regions, after_reshape, is_large
 from tinyfn.lower.graph.loops import LoopSignature
 from tinyfn.lower.graph.rewriting import Resimplifier, simplified
-from tinyfn.lower.labels import Labels, labels_of, on_blocks
+from tinyfn.lower.labels import Labels, beneath_views, labels_of, on_blocks
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import viewed
+from tinyfn.lower.views import is_widening, viewed
 
 _ROWS_OF_PRODUCT = 64  # With fewer, a product spends too long reading the operand that the blocks share.
 
@@ -79,15 +79,24 @@ def _bytes_saved(nodes: Sequence[UOp], leaving: Sequence[UOp], kernels: Mapping[
     return sum(x.type.nbytes * count for x, count in trips.items())
 
 
+def _is_redone(x: UOp) -> bool:
+    """Such a node is not passed into or out of a loop. Its operand is."""
+    return x.op in VIEWS or is_widening(x)
+
+
 def _leaving(nodes: Sequence[UOp], users: Mapping[UOp, list[UOp]], results: set[UOp]) -> list[UOp]:
-    """The nodes of a region that are used outside it, and the operands of any that are views."""
+    """The nodes of a region that are used outside it, and the operands of any that are redone there."""
     members, found = set(nodes), set()
     for x in reversed(nodes):
         if x in results or any(
-            user not in members or (user in found and user.op in VIEWS) for user in users[x]
+            user not in members or (user in found and _is_redone(user)) for user in users[x]
         ):
             found.add(x)
     return [x for x in nodes if x in found]
+
+
+def _combiner(x: UOp) -> Op:
+    return x.arg.combiner if x.op is Op.REDUCE else Op.ADD
 
 
 class _Loop:
@@ -108,15 +117,33 @@ class _Loop:
             below = None if axis is None else after_reshape(x, axis, x.src[0].shape)
             if axis is None or (below is not None and not x.src[0].shape[below] % self.count):
                 return build.reshape(self.operand(x.src[0], below), shape)
-        elif x.op in VIEWS:
+        elif _is_redone(x):
             labels = labels_of(x, ())
             label, own = None if axis is None else labels.result[axis], list(labels.operands[0])
             if axis is None or label is not None:
                 below = own.index(label) if axis is not None and label in own else None
                 return on_blocks(x, labels, [self.operand(x.src[0], below)], shape)
+            if x.op is Op.WINDOW and axis == x.arg.axis:
+                return self.windows(x, shape[axis])
         if axis is None:
             return self.signature.take(x, Role.WHOLE)
         return self.signature.take(rows_of(x, axis, self.count), Role.SLICE)
+
+    def windows(self, x: UOp, count: int) -> UOp:
+        """One block of `count` windows. Blocks overlap in the array under them, so each looks up and pads its part."""
+        axis, size, stride, dilation = x.arg
+        number = self.signature.take(build.iota(dtypes.counting(x.src[0].size), (self.count,), 0), Role.SLICE)
+
+        def part(whole: UOp, along: int) -> UOp:
+            sizes = list(whole.shape)
+            sizes[along] = (count - 1) * stride + (size - 1) * dilation + 1
+            if whole.op is Op.PAD:
+                whole = whole.with_src(tuple([self.operand(each, None) for each in whole.src]))
+            else:
+                whole = self.operand(whole, None)
+            return build.gather(whole, [number * (count * stride)], (along,), tuple(sizes))
+
+        return x.with_src((beneath_views(x.src[0], axis, part),))
 
     def results(
         self, nodes: Sequence[UOp], wanted: Sequence[UOp], target: Target, built: list[Body]
@@ -144,7 +171,7 @@ class _Loop:
         if lines and origins.active.table:
             origins.active.table.credit(rows[0].src[0], None, lines)
         ends = [(x, rows[o], self.cuts[x].result) for x, o in zip(wanted, positions)]
-        return [build.reduce(y, x.arg.combiner, [0]) if a is None else joined(y, a) for x, y, a in ends]
+        return [build.reduce(y, _combiner(x), [0]) if a is None else joined(y, a) for x, y, a in ends]
 
 
 @per_body
@@ -158,13 +185,15 @@ def in_blocks(body: Body, target: Target) -> Body:
     if target.lanes == 1 or target.simt or not _has_large(body, target.cache_bytes):
         return body
     regions, users, results = Regions(body, target.cache_bytes), users_of(body.nodes), set(body.results)
-    chains = [nodes for nodes in regions.members() if len(nodes) > 1]
+    chains = [nodes for nodes in regions.members() if len(nodes) > 1 or nodes[0] in regions.padding]
     divisible = [(x, count) for x in chains if (count := _block_count(x, regions.cuts, target)) > 1]
     kernels = Grouping(body, target).kernels() if divisible else {}
     loops: dict[UOp, tuple[list[UOp], list[UOp], int]] = {}  # For each node that goes into one.
     for nodes, count in divisible:
         leaving = _leaving(nodes, users, results)
-        if _bytes_saved(nodes, [x for x in leaving if x.op not in VIEWS], kernels) >= target.cache_bytes:
+        saved = _bytes_saved(nodes, [x for x in leaving if not _is_redone(x)], kernels)
+        saved += sum(2 * regions.padding[x].type.nbytes for x in nodes if x in regions.padding)
+        if saved >= target.cache_bytes:
             loops.update(dict.fromkeys(nodes, (nodes, leaving, count)))
 
     def outside(node: UOp) -> UOp:
@@ -182,7 +211,7 @@ def in_blocks(body: Body, target: Target) -> Body:
             new[node] = tidy(node, origins.derived(node, outside, node))
         elif node is loops[node][0][0]:
             nodes, leaving, count = loops[node]
-            wanted = [x for x in leaving if x.op not in VIEWS]
+            wanted = [x for x in leaving if not _is_redone(x)]
             values = dict(zip(wanted, _Loop(count, regions.cuts, new).results(nodes, wanted, target, built)))
             for x in leaving:
                 origins.inherit(value := values.get(x) or outside(x), x)

@@ -27,7 +27,7 @@ from tinyfn.ir.uop import UOp, reordered
 from tinyfn.lower.costs import SLOW
 from tinyfn.lower.fusion.overwriting import reads_before_updates
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import last_step, reduced_runs, transposed_side, view_strides, viewed
+from tinyfn.lower.views import is_widening, last_step, reduced_runs, transposed_side, view_strides, viewed
 
 _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compile time grows faster than size.
 _MOST_COPIES = 8  # A node's code is repeated for at most this many uses.
@@ -37,7 +37,8 @@ _VIEW_COST = 1 / 16  # Most views add nothing to the index arithmetic, but a lon
 _MOST_VIEWS = 12
 _READ_SHARE = 8  # Too many views are a reason to store a value only if an eighth of it is read.
 _TINY = 64  # Unrelated values of this many elements share a kernel, as a launch costs more than their work.
-# How many times its own elements a node may evaluate rather than be stored. Padding and row lookups only move data.
+# How many times its own elements a node may evaluate rather than be stored. Row lookups only move data, and padding
+# and widening do little more.
 _REPEATS, _REPEATS_OF_LOOKUP, _REPEATS_OF_PAD = 1.25, 2, 6
 # Access patterns are numbered. These two read each element at its own position, and the only element of a scalar.
 _SAME_INDEX, _SCALAR = 0, -1
@@ -240,7 +241,7 @@ class Grouping:
         is_crowded = len(uses) > _MOST_COPIES or any(group.is_full for group, _ in uses)
         if is_crowded or _loops_needed(node) or self._is_deep(node, uses):
             return False
-        allowed = _REPEATS_OF_PAD if node.op is Op.PAD else _REPEATS
+        allowed = _REPEATS_OF_PAD if node.op is Op.PAD or is_widening(node) else _REPEATS
         if node.op is Op.GATHER and (node.src[1].size == 1 or node.arg.sizes[-1] >= self._lanes):
             allowed = _REPEATS_OF_LOOKUP
         # However few elements a use reads, it costs a whole vector.

@@ -17,7 +17,7 @@ from tinyfn.ir.passes.windows import on_overlapping_windows
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fusion.grouping import Merging
 from tinyfn.lower.labels import labels_of
-from tinyfn.lower.views import long_axes
+from tinyfn.lower.views import long_axes, viewed
 
 _COMPUTING = ELEMENTWISE | {Op.REDUCE, Op.CONTRACT, Op.PAD}
 BLOCKS_IN_CACHE = 4  # How many values of one block's size are in use at once.
@@ -51,6 +51,9 @@ class Regions:
         self._block = cache_bytes // BLOCKS_IN_CACHE  # The size that one block of a value should have.
         self.cuts: dict[UOp, Cut] = {}
         self.depths: dict[UOp, int] = {}
+        self.padding: dict[
+            UOp, UOp
+        ] = {}  # For a node that reads padded windows: the PAD, which a block can do itself.
         self._regions: dict[UOp, Merging] = {}
         for node in body.nodes:
             self._visit(node)
@@ -73,6 +76,14 @@ class Regions:
             joins -= {node.src[k] for k, axis in inside if cut.operands[k] != axis}
         depth = depths[node] = max([depths[x] + (x in cuts and x not in joins) for x in node.src], default=0)
         if cut:
+            for x, axis in zip(node.src, cut.operands):
+                if (
+                    x in self._windowed
+                    and axis is not None
+                    and x not in joins
+                    and viewed(x).base.op is Op.PAD
+                ):
+                    self.padding[node] = viewed(x).base
             cuts[node], region = cut, self._regions.setdefault(node, Merging())
             for x in node.src:
                 if x in joins and depths[x] == depth and (other := self._regions[x].current) is not region:
@@ -99,6 +110,11 @@ class Regions:
         if label is None or (self._windowed and any(map(self._would_store_windows, node.src, operands))):
             return None
         if label not in labels.result:
+            if (
+                node.op is Op.CONTRACT
+            ):  # The gradient of a convolution's kernel, which reads its input many times.
+                is_convolution = not self._windowed.isdisjoint(node.src)
+                return Cut(None, operands) if is_convolution and node.type.nbytes <= self._block else None
             is_small = node.type.nbytes * _SMALL_SUM <= self._block
             return Cut(None, operands) if node.op is Op.REDUCE and is_small else None
         if node.op is Op.CONTRACT:
@@ -109,7 +125,7 @@ class Regions:
         return Cut(list(labels.result).index(label), operands)
 
     def _would_store_windows(self, x: UOp, axis: int | None) -> bool:
-        """Windows stay a view in a block only if the cut can be made in the array under them."""
+        """Windows stay a view in a block only if the cut can be made in the array under them, or between them."""
         if x not in self._windowed or (axis is not None and x in self.cuts and self.cuts[x].result == axis):
             return False
         while x.op is Op.WINDOW or x in self._windowed:
@@ -117,7 +133,7 @@ class Regions:
                 return True
             labels = labels_of(x, ())
             if axis is not None and labels.result[axis] is None:
-                return True
+                return x.op is not Op.WINDOW or axis != x.arg.axis
             own = list(labels.operands[0])
             axis = own.index(labels.result[axis]) if axis is not None and labels.result[axis] in own else None
             x = x.src[0]

@@ -16,6 +16,7 @@ from tinyfn.ir.passes.windows import on_overlapping_windows
 from tinyfn.ir.rewrite import Pat, Rules, substitute
 from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower.costs import SLOW
+from tinyfn.lower.views import is_widening
 
 rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
@@ -23,6 +24,9 @@ _STEPPED = (Op.SCAN, Op.MAP)
 _TAKEN_OUTSIDE = (Op.RESHAPE, Op.PERMUTE, Op.EXPAND)
 # What a loop may stack for deferred products: so many times its own rows, or so many bytes in all.
 _ROWS_FOR_FACTORS, _BYTES_FOR_FACTORS = 4, 16 << 20
+_LARGE_BYTES = (
+    128 << 10
+)  # From here on, reading a widened copy of an array costs more than widening it again.
 
 
 class LoopSignature:
@@ -242,6 +246,7 @@ def hoist_invariants(node: UOp) -> UOp:
         is_looked_into = is_cheap and x not in read_whole
         is_free = x.op in (Op.CONST, Op.IOTA, Op.EXPAND, Op.WINDOW, Op.SHRINK, Op.PAD) and x not in stored
         is_free = is_free or is_looked_into or x in windowed
+        is_free = is_free or (is_widening(x) and x.type.nbytes >= _LARGE_BYTES and x not in stored)
         if x in moving or is_free or x.op is Op.RESHAPE or (x.op is Op.CONST and x.size <= 1):
             inside.update(x.src)
             if x.op is Op.RESHAPE and x in stored:

@@ -1,4 +1,4 @@
-"""Prepares the FFTs and the LAPACK routines of a placed body for one kind of machine.
+"""Prepares the FFTs, sorts and LAPACK routines of a placed body for one kind of machine.
 
 An FFT is generated everywhere. On a CPU a routine is called from native code, for one matrix at a time, so a stack
 becomes a loop. A GPU gets generated code for the eliminations, and leaves the other routines to the host.
@@ -19,6 +19,7 @@ from tinyfn.ir.nested import Map, Role, Scan, bundle, multi_result, rewrite_ever
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.graph import fourier
+from tinyfn.lower.graph.lines import ADJACENT_LINES, by_lines
 from tinyfn.lower.graph.placement import place
 from tinyfn.lower.target import Target
 
@@ -26,6 +27,9 @@ from tinyfn.lower.target import Target
 _WORK_OF_CALL = 1 << 11
 _WORK_WORTH_THREADS = 1 << 16
 _WORK_WORTH_OWN_THREADS = 1 << 26  # From here on, LAPACK gains by sharing one matrix between its own threads.
+_SORTS_IN_CACHE = (
+    8  # A stage reads one block and writes another. Smaller ones than would fit are faster still.
+)
 
 
 def _work(routine: Routine) -> int:
@@ -40,6 +44,8 @@ def with_routines(body: Body, target: Target) -> Body:
     def prepared(_: UOp, node: UOp) -> UOp:
         if node.op is Op.FFT:
             return fourier.generated(node, target)
+        if node.op is Op.SORT:
+            return _sort_in_blocks(node, target)
         if not isinstance(routine := node.arg, Routine):
             return node
         if not stack_size(routine):
@@ -51,10 +57,22 @@ def with_routines(body: Body, target: Target) -> Body:
         each = functools.partial(_GENERATED[routine.name], routine.flags)
         return bundle(place(Body.of(lambda *xs: each_matrix(each, xs), node.src), target)(*node.src))
 
-    return rewrite_everywhere(body, {Op.FFT, Op.CALL}, prepared)
+    return rewrite_everywhere(body, {Op.FFT, Op.SORT, Op.CALL}, prepared)
 
 
 # On a CPU
+
+
+def _sort_in_blocks(node: UOp, target: Target) -> UOp:
+    """The lines are put side by side, one in each lane of a vector. Each block goes through all the stages at once."""
+    (x,), length = node.src, node.shape[node.arg]
+    if target.simt or x.size <= length * ADJACENT_LINES:
+        return node
+    front = build.moveaxis(x, node.arg, 0)
+    most = max(target.cache_bytes // (_SORTS_IN_CACHE * length * x.dtype.itemsize), ADJACENT_LINES)
+    lines = build.reshape(front, (1, length, x.size // length))
+    ordered = by_lines(lambda block, _: build.sort(block, 1), lines, most, target)
+    return build.moveaxis(build.reshape(ordered, front.shape), 0, node.arg)
 
 
 def _without_transposing(routine: Routine, operands: Sequence[UOp]) -> tuple[Routine, Sequence[UOp]]:

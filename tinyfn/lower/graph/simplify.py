@@ -188,6 +188,14 @@ def shrink(node: UOp, x: UOp) -> UOp:
     return build.shrink(x, slices)
 
 
+@rules.rule(Pat(Op.PAD, Pat(Op.PAD, "x", "filler", name="inner"), "filler", name="node"))
+def pad_once(node: UOp, inner: UOp, x: UOp, filler: UOp) -> UOp | None:
+    """Two paddings of different axes are one."""
+    if any(any(first) and any(second) for first, second in zip(inner.arg, node.arg)):
+        return None
+    return build.pad(x, filler, list(map(max, inner.arg, node.arg)))
+
+
 @rules.rule(Pat(Op.GATHER, name="node"))
 def gather(node: UOp) -> UOp | None:
     """A gather from a constant is that constant, and one at constant starts is a slice."""

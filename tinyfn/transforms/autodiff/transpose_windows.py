@@ -37,10 +37,20 @@ def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:
     if overlaps and not _can_unroll(windows):
         terms = [_as_product_with_ones(term, windows) for term in terms]
     convolved = [term for term in terms if overlaps and _is_outer_product(term, windows)]
-    found = [_convolved(term, windows, x.shape) for term in convolved]
-    if others := [term for term in terms if term not in convolved]:
+    others, wanted = [term for term in terms if term not in convolved], [Slice(0, n) for n in x.shape]
+    if not others and _is_plain_padding(x):  # The padding's own cotangent is of no use.
+        x, wanted = x.src[0], [Slice(padding.low, n) for padding, n in zip(x.arg, x.src[0].shape)]
+    found = [_convolved(term, windows, wanted) for term in convolved]
+    if others:
         found.append(_folded(functools.reduce(UOp.__add__, others), windows, x.shape))
     return x, found
+
+
+def _is_plain_padding(x: UOp) -> bool:
+    """Whether `x` is an array with a constant around it."""
+    if x.op is not Op.PAD or any(padding.interior for padding in x.arg):
+        return False
+    return x.src[0].size > 0 and x.src[1].op is Op.CONST
 
 
 def _span(window: Window) -> int:
@@ -146,28 +156,31 @@ def _is_outer_product(term: UOp, windows: Sequence[Window]) -> bool:
     return all({(x in lhs, x in rhs) for x in pair} == {(True, False), (False, True)} for pair in pairs)
 
 
-def _convolved(term: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UOp:
-    """The transpose of a convolution is another one, with the kernel reversed.
+def _convolved(term: UOp, windows: Sequence[Window], wanted: Sequence[Slice]) -> UOp:
+    """The transpose of a convolution is another one, with the kernel reversed. This gives the `wanted` part of it.
 
     Along an axis, `result[i]` is the sum of `a[m] * b[p]` over `m * stride + p * dilation == i`. That is symmetric,
     so the longer operand can play the signal, and the sum then runs over the shorter one.
     """
     lhs, rhs, out, coarse = term.arg
     factors, labels = [_Factor(term.src[0], lhs), _Factor(term.src[1], rhs)], list(out)
-    extents, padded = dict(zip(out, term.shape)), list(shape)
+    extents, kept = dict(zip(out, term.shape)), list(wanted)
     for k, window in enumerate(windows):
         first = window.axis + k
         steps = dict(zip(out[first : first + 2], (window.stride, window.dilation)))
         long, short = sorted(steps, key=lambda label: -extents[label])
         signal, kernel = (1, 0) if long in factors[1].labels else (0, 1)
         factors[signal], factors[kernel], phases = _along_axis(
-            factors[signal], factors[kernel], (long, short), (steps[long], steps[short]), shape[window.axis]
+            factors[signal], factors[kernel], (long, short), (steps[long], steps[short]), wanted[window.axis]
         )
         labels[first : first + 2] = long, _phase(short)
-        padded[window.axis] += -shape[window.axis] % phases
+        kept[window.axis] = wanted[window.axis]._replace(start=wanted[window.axis].start % phases)
     (a, lhs, _), (b, rhs, _) = (factor.windowed() for factor in factors)
-    result = build.reshape(build.contract(a, b, lhs, rhs, tuple(labels), coarse), tuple(padded))
-    return build.shrink(result, [Slice(0, extent) for extent in shape])
+    result = build.contract(a, b, lhs, rhs, tuple(labels), coarse)
+    shape = list(result.shape)
+    for window in windows:
+        shape[window.axis : window.axis + 2] = [shape[window.axis] * shape[window.axis + 1]]
+    return build.shrink(build.reshape(result, tuple(shape)), kept)
 
 
 def _phase(label: int) -> int:
@@ -176,7 +189,7 @@ def _phase(label: int) -> int:
 
 
 def _along_axis(
-    signal: _Factor, kernel: _Factor, labels: tuple[int, int], steps: tuple[int, int], extent: int
+    signal: _Factor, kernel: _Factor, labels: tuple[int, int], steps: tuple[int, int], wanted: Slice
 ) -> tuple[_Factor, _Factor, int]:
     """The signal's windows, the reversed kernel, and the number of phases that the result's axis is split into.
 
@@ -195,7 +208,8 @@ def _along_axis(
     else:
         phases, taps = 1, size
     w = build.flip(build.reshape(w, (*w.shape[:along_w], taps, phases, *w.shape[along_w + 1 :])), (along_w,))
-    high = -(-extent // phases) - (x.shape[along_x] - 1) * stride - 1
-    x = build.pad_axis(x, 0, along_x, (taps - 1) * dilation, high, stride - 1)
+    low = (taps - 1) * dilation - wanted.start // phases
+    high = -(-(wanted.start + wanted.size) // phases) - (x.shape[along_x] - 1) * stride - 1
+    x = build.pad_axis(x, 0, along_x, low, high, stride - 1)
     signal = signal._replace(value=x, windows=(*signal.windows, (long, short, taps, dilation)))
     return signal, kernel.with_axis_after(short, _phase(short), w), phases

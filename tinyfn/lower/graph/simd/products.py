@@ -12,14 +12,21 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.graph.contractions import extents_of, in_runs, spelt_out
 from tinyfn.lower.graph.decompose import UNROLLED_REDUCTION
+from tinyfn.lower.graph.simd.pairs import in_pairs
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import dense, merged, viewed
+from tinyfn.lower.views import before_widening, dense, merged, viewed
 
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4
 _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
+_FAR = 8  # In caches.
 _MOST_PACKED = 8  # A packed operand is at most this many times the size of the operands and the result.
-STRIP_VECTORS = {32: 4, 16: 2}  # By the number of registers: how many vectors wide a tile is.
+_ROWS_BOUND_BY_MEMORY = 16  # Up to here, the time goes on reading the other operand.
+# To pack or transpose one element, and to launch the kernel for that.
+_CYCLES_TO_MOVE, _CYCLES_OF_KERNEL = 0.7, 500
+_SLIDING = 1.4  # The cost of vectors that slide along windows: most of their loads cross a line of the cache.
+# The result's own last axis stays the columns, unless another takes this share of its time.
+_WORTH_REORDERING = 0.9
 
 
 def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
@@ -30,49 +37,88 @@ def _longest(loops: list[Strided]) -> tuple[Strided, list[Strided]]:
     return loops[position], loops[:position] + loops[position + 1 :]
 
 
+def _can_pack(node: UOp, x: UOp) -> bool:
+    """Overlapping windows may be far larger than all the memory that the product reads and writes."""
+    return x.size <= _MOST_PACKED * (node.size + sum(viewed(each).base.size for each in node.src))
+
+
+def _cycles(node: UOp, column: int, target: Target, reused: Sequence[bool]) -> float:
+    """Roughly, for the product with the label `column` along its vectors. It is infinite if that cannot be."""
+    (lhs, rhs, out, _), extents = node.arg, extents_of(node)
+    side = int(column in rhs)
+    x, own, other = node.src[side], (lhs, rhs)[side], (rhs, lhs)[side]
+    strides = dict(zip(own, viewed(x).strides))
+    in_place = strides[column] == 1
+    if column in other or extents[column] < _FEWEST_COLUMNS or not (in_place or _can_pack(node, x)):
+        return math.inf
+    width, long = extents[column], [label for label in out if extents[label] > 1]
+    for label in (label for label in reversed(long) if label != column):
+        if label in other or (in_place and strides[label] != width):
+            break
+        width *= extents[label]
+    vectors = -(-width * node.dtype.itemsize // target.vector_bytes)
+    # A tile that is one vector wide loads a factor for each multiply-add.
+    arithmetic = math.prod(extents.values()) / width * max(vectors, 1.5)
+    if in_place and any(step == 1 < extents[label] for label, step in strides.items() if label != column):
+        arithmetic *= _SLIDING
+    moved = (0 if in_place or reused[side] else x.size) + (0 if column == long[-1] else node.size)
+    return arithmetic + moved * _CYCLES_TO_MOVE
+
+
+def _column(node: UOp, target: Target, reused: Sequence[bool]) -> int | None:
+    """The label for the columns of the tiles, which are loaded as vectors. None if the product is better untiled."""
+    (lhs, rhs, out, _), extents = node.arg, extents_of(node)
+    depth = math.prod(extents[label] for label in lhs if label not in out)
+    per_batch = math.prod(n for label, n in extents.items() if not all(label in x for x in (lhs, rhs, out)))
+    if not node.dtype.is_float or target.lanes == 1:
+        return None
+    if depth <= UNROLLED_REDUCTION // 2 or per_batch < _FEWEST_PRODUCTS:
+        return None
+    long = [label for label in out if extents[label] > 1]
+    costs = {x: cycles for x in long if (cycles := _cycles(node, x, target, reused)) < math.inf}
+    if not costs or (per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs):
+        return None  # Many small products vectorise across the batch.
+    last, best = list(costs)[-1], min(costs, key=costs.__getitem__)
+    return best if costs[best] + _CYCLES_OF_KERNEL < _WORTH_REORDERING * costs[last] else last
+
+
 def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     """`reused` says which operands stay the same throughout a loop, so that copying them is free."""
-    (a, b), (lhs, rhs, out, _) = node.src, node.arg
-    extents = extents_of(node)
+    # But an operand that is far larger than the cache streams from memory just as fast as it is.
+    if node.size <= _ROWS_BOUND_BY_MEMORY * max(node.shape, default=1):
+        reused = [flag and x.type.nbytes <= _FAR * target.cache_bytes for x, flag in zip(node.src, reused)]
+    if (column := _column(node, target, reused)) is None:
+        return spelt_out(node)
+    if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
+        return split
+    lhs, rhs, out, _ = node.arg
+    is_last = math.prod(node.shape[out.index(column) + 1 :]) == 1
+    order = out if is_last else (*(label for label in out if label != column), column)
+    a, b = node.src
+    if column in lhs:
+        a, b, lhs, rhs, reused = b, a, rhs, lhs, reused[::-1]
+    ordered = build.contract(a, b, lhs, rhs, order)
+    if (
+        target.multiplies_pairs
+        and (pairs := in_pairs(ordered))
+        and (product := _tiled(pairs[0], target, reused[1]))
+    ):
+        product = UOp(Op.PRODUCT, node.dtype, (*product.src, pairs[1]), product.arg)
+    else:
+        product = _tiled(ordered, target, reused[1])
+    return build.permute(product, tuple(map(order.index, out))) if product else spelt_out(node)
+
+
+def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
+    """The PRODUCT for a CONTRACT whose last long axis is its second operand's. None if that would not repay a copy."""
+    (a, b), (lhs, rhs, out, _), extents = node.src, node.arg, extents_of(node)
 
     def size(labels: Sequence[int]) -> int:
         return math.prod(extents[label] for label in labels)
 
-    def usable(label: int) -> bool:
-        """Whether a label can be the columns of the tiles, which are loaded as vectors."""
-        if (label in lhs) == (label in rhs) or extents[label] < _FEWEST_COLUMNS:
-            return False
-        x, labels = (a, lhs) if label in lhs else (b, rhs)
-        return can_pack(x) or viewed(x).strides[labels.index(label)] == 1
-
-    def can_pack(x: UOp) -> bool:
-        """Overlapping windows may be far larger than all the memory that the product reads and writes."""
-        return x.size <= _MOST_PACKED * (node.size + sum(viewed(each).base.size for each in node.src))
-
     long = [label for label in out if extents[label] > 1]
     summed = [label for label in lhs if label not in out and extents[label] > 1]
-    per_batch = size([label for label in extents if not (label in lhs and label in rhs and label in out)])
-    candidates = [label for label in long if usable(label)]
-    if (
-        not node.dtype.is_float
-        or target.lanes == 1
-        or size(summed) <= UNROLLED_REDUCTION // 2
-        or per_batch < _FEWEST_PRODUCTS
-        or not candidates
-    ):
-        return spelt_out(node)
-    if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
-        return split
-    column = candidates[-1]
-    if column != long[-1]:
-        if per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs:
-            return spelt_out(node)  # Many small products, which vectorise across the batch.
-        order = (*(label for label in out if label != column), column)
-        moved = lower_contraction(build.contract(a, b, lhs, rhs, order), target, reused)
-        return build.permute(moved, tuple(map(order.index, out)))
-    if column in lhs:
-        a, b, lhs, rhs, reused = b, a, rhs, lhs, reused[::-1]
-
+    column = long[-1]
     # The columns are the result's last axes, as far as they all belong to the second operand.
     columns: list[int] = []
     while long and long[-1] not in lhs:
@@ -81,18 +127,21 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     left, right = viewed(a), viewed(b)
     right_strides = dict(zip(rhs, right.strides))
     in_place = right_strides[column] == 1
-    if not in_place and rows < _FEWEST_COLUMNS and not reused[1]:
-        return spelt_out(node)
+    if not in_place and rows < _FEWEST_COLUMNS and not is_reused:
+        return None
+    if rows <= _ROWS_BOUND_BY_MEMORY and (in_place or is_reused) and not before_widening(b).dtype.is_bool:
+        b = before_widening(b)  # The tiles widen it in registers.
+        right = viewed(b)
     if in_place:
         while tuple([right_strides[x] for x in columns]) != row_major(extents[x] for x in columns):
             long.append(columns.pop(0))
     width = size(columns)
-    strip = min(STRIP_VECTORS.get(target.registers, 2) * target.vector_bytes // node.dtype.itemsize, width)
+    strip = min(target.tile_vectors * target.vector_bytes // node.dtype.itemsize, width)
     strip_stride = strip
     # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
     span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
-    repays = reused[1] or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
-    crowded = width > strip and repays and can_pack(b)
+    repays = is_reused or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
+    crowded = width > strip and repays and _can_pack(node, b)
     if crowded or not in_place:  # Packing: a copy in which each strip of columns is contiguous.
         outer = [label for label in rhs if label not in summed and label not in columns]
         ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))

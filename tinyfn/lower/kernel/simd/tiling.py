@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tinyfn.ir import dtypes
-from tinyfn.ir.args import Product, RangeKind
+from tinyfn.ir.args import Product, RangeKind, Strided
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.args import Scratch, Stage, Tile
 from tinyfn.ir.kernel.index import Index, clamped, combine, less
@@ -17,13 +17,17 @@ from tinyfn.lower.kernel.rangeify import Elements, load, over_ranges, position_i
 from tinyfn.lower.kernel.simd import schedule
 from tinyfn.lower.kernel.simd.schedule import in_loops
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import stored_as, transposed_loops, viewed
+from tinyfn.lower.views import size, stored_as, transposed_loops, viewed
 
 # Sets the depth of a block that is summed in registers. That keeps a strip in cache, and bounds rounding errors.
 _DEPTH_PER_REGISTER = 16
-_BLOCK_ROWS, _BLOCK_COLUMNS = 128, 512
+# The cache holds so many strips of the second operand, and so many blocks of the first, each of that depth.
+_STRIPS_IN_CACHE, _BLOCKS_IN_CACHE = 8, 4
+_BLOCK_COLUMNS = 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
-_SCRATCH_BYTES = 64 << 10  # A block of products waits here for the operations that follow it.
+_FEW_ROWS, _MOST_ROWS = 16, 128
+# The cache holds so many blocks of products that wait for the operations after them.
+_SCRATCHES_IN_CACHE = 16
 
 
 def _left(total: int, block: Index, size: int) -> Index:
@@ -33,18 +37,29 @@ def _left(total: int, block: Index, size: int) -> Index:
 
 def _usual_height(rows: int, vectors: int, target: Target) -> int:
     """How many rows of `vectors` sums each a register tile holds. Many sums at once hide each other's latency."""
-    if 8 * vectors <= target.registers // 2:  # Eight rows leave half of the registers for the operands.
-        return 8
+    # Eight rows leave half of the registers for the operands.
+    tallest = 8 if 8 * vectors <= target.registers // 2 else 6
     # Six rows load less for each multiply-add than four, if the last tile wastes little.
-    if -rows % 6 <= rows // 32:
-        return 6
-    return 4
+    usual = 4 if tallest == 6 and -rows % 6 > rows // 32 else tallest
+    # Each new height is a routine to compile, so it has to save a good part of the work.
+    even = -(-rows // -(-rows // tallest))
+    return even if rows > tallest and -rows % usual - -rows % even > rows // 16 else usual
 
 
 def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
     """The rows of a register tile. A product with few rows gets a lower one."""
     vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
     return min(target.knobs.height or _usual_height(rows, vectors, target), 1 << (rows - 1).bit_length())
+
+
+def _block_sides(target: Target) -> tuple[int, int]:
+    """The depth and the rows of a block of the first operand."""
+    strip_bytes = target.tile_vectors * target.vector_bytes
+    depth = min(
+        _DEPTH_PER_REGISTER * target.registers, target.cache_bytes // (_STRIPS_IN_CACHE * strip_bytes)
+    )
+    depth = max(depth, _STREAMED_ROWS)
+    return depth, min(max(target.cache_bytes // (_BLOCKS_IN_CACHE * depth * 4), _FEW_ROWS), _MOST_ROWS)
 
 
 def _is_far(node: UOp, target: Target) -> bool:
@@ -66,9 +81,10 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     threads = min(parts, target.threads)
     ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
     by_rows = rows.extent >= 4 * height * ways or count <= strip
-    most_rows, most_columns = target.knobs.rows or _BLOCK_ROWS, target.knobs.columns or _BLOCK_COLUMNS
+    usual_depth, usual_rows = _block_sides(target)
+    most_rows, most_columns = target.knobs.rows or usual_rows, target.knobs.columns or _BLOCK_COLUMNS
     # With few rows, the time goes on reading the other operand. If that is not packed, it is read in order.
-    streams = rows.extent <= height and _is_far(node, target)
+    streams = rows.extent <= _FEW_ROWS and _is_far(node, target)
     most_columns = target.knobs.columns or _STREAMED_COLUMNS if streams else most_columns
     widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
     width = count
@@ -76,7 +92,8 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         width = next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
     tallest = most_rows
     if not direct:
-        tallest = min(most_rows, max(_SCRATCH_BYTES // (width * node.dtype.itemsize), height))
+        fitting = target.cache_bytes // (_SCRATCHES_IN_CACHE * width * node.dtype.itemsize)
+        tallest = min(most_rows, max(fitting, height))
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
     tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
@@ -86,10 +103,11 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     row_blocks, column_blocks = ranges.new(-(-rows.extent // tall)), ranges.new(count // width)
     row_block, column_block = position_in(row_blocks), position_in(column_blocks)
     here = _left(rows.extent, row_block, tall)
-    summed, (lhs_summed, rhs_summed, _) = ranges.strided(arg.summed)
-    wanted_depth = target.knobs.depth or (
-        _STREAMED_ROWS if streams else _DEPTH_PER_REGISTER * target.registers
-    )
+    wanted_depth = target.knobs.depth or (_STREAMED_ROWS if streams else usual_depth)
+    outer, taps = list(arg.summed), list[Strided]()
+    while outer and depth.extent * size([outer[-1], *taps]) <= 1.5 * wanted_depth:
+        taps.insert(0, outer.pop())
+    summed, (lhs_summed, rhs_summed, _) = ranges.strided(outer)
     deep = -(-depth.extent // max(round(depth.extent / wanted_depth), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
@@ -113,9 +131,10 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     def tiles(number: Index, columns: int) -> list[UOp]:
         written = combine([(out if direct else Index(), 1), (number, strip)])
         read = combine([(rhs, 1), (number, arg.strip_stride)])
-        a, b = map(stored_as, node.src)
+        a, b, *flags = map(stored_as, node.src)
         steps = _left(depth.extent, depth_block, deep)
         sources = (sums, written.node, a, lhs.node, b, read.node, here.node, steps.node, adds)
+        is_safe = [load(flag, Index()) for flag in flags]
         tile = Tile(
             height if columns == min(strip, count) else _height(tall, columns, node, target),
             columns,
@@ -123,9 +142,11 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
             rows.lhs,
             depth.lhs,
             depth.rhs,
+            tuple(taps),
         )
         return in_loops(
-            [] if streams else summed + depth_blocks, [UOp(KernelOp.TILE, dtypes.void, sources, tile)]
+            [] if streams else summed + depth_blocks,
+            [UOp(KernelOp.TILE, dtypes.void, (*sources, *is_safe), tile)],
         )
 
     strips = ranges.new(width // strip)
