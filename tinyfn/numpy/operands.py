@@ -66,7 +66,7 @@ def inexact_pair(caller: str, x: Any, y: Any) -> tuple[Array, Array, DType, bool
 
 def number(caller: str, x: Any) -> Array:
     """An array of booleans or numbers, as opposed to keys and float0."""
-    x = as_array(x, caller)
+    x = x if type(x) is Array else as_array(x, caller)
     if x._aval.dtype is dtypes.key:
         raise wrong_dtype(caller, dtypes.key, "To get a key's words, use random.key_data.")
     if x._aval.dtype is FLOAT0:
@@ -177,6 +177,8 @@ def to_axes(caller: str, axis: Any, ndim: int) -> Axes:
     """One axis or several, in the order given and counted from the start. None is all of them."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     axes = tuple([normalize_axis(each, ndim, caller) for each in to_sizes(caller, axis)])
     if len(axes) > 1 and len(set(axes)) < len(axes):
         raise ValueError(f"{caller}: an axis is repeated in {axis}.")

@@ -92,6 +92,8 @@ def reduce(
 def _total_dtype(x: Array, dtype: DTypeLike, promote_integers: bool) -> DType:
     if dtype is not None:
         return to_dtype(dtype)
+    if x._aval.dtype.is_inexact:
+        return x._aval.dtype
     return widened_integer(x._aval.dtype) if promote_integers or x._aval.dtype.is_bool else x._aval.dtype
 
 

@@ -169,6 +169,18 @@ def compact(x: NDArray) -> NDArray:
     return x if x.flags.c_contiguous else x.copy()
 
 
+def _as_expression(body: Body) -> Callable[..., NDArray] | None:
+    """If the result is one step on the parameters, combined with a constant, as a mean is: those two calls alone."""
+    (node,) = body.results
+    if node.op not in ELEMENTWISE or len(node.src) != 2 or node.src[1].op is not Op.CONST:
+        return None
+    first, second = node.src
+    if first.src != body.params or first.op is Op.PARAM:
+        return None
+    inner, outer, constant = _function(first), _function(node), _function(second)()
+    return lambda *arguments: outer(inner(*arguments), constant)
+
+
 @per_body
 def one_result(body: Body) -> Callable[..., NDArray]:
     """A quicker `evaluate`, for a body with one result and no nested node. The result is in row-major order."""
@@ -176,7 +188,11 @@ def one_result(body: Body) -> Callable[..., NDArray]:
     (node,) = body.results
     operands = tuple(map(_unbroadcast, node.src)) if node.op in ELEMENTWISE else node.src
     is_one_step = steps and operands == body.params
-    function = steps[-1].function if is_one_step else lambda *xs: _run_steps(steps, xs)[last]
+
+    def in_turn(*arguments: NDArray) -> NDArray:
+        return _run_steps(steps, arguments)[last]
+
+    function = steps[-1].function if is_one_step else _as_expression(body) or in_turn
 
     def run(*arguments: NDArray) -> NDArray:
         result = _QUIET.copy().run(function, *arguments)

@@ -27,8 +27,6 @@ def _unsigned(x: NDArray) -> NDArray:
 
 
 def _divide(a: NDArray, b: NDArray) -> NDArray:
-    if a.dtype.kind not in "iu":
-        return np.true_divide(a, b)
     return np.where(b == 0, ~np.zeros_like(a), (a - _remainder(a, b)) // b)
 
 
@@ -119,7 +117,7 @@ def elementwise(node: UOp) -> Callable[..., NDArray]:
         return lambda x: x
     if op is Op.WHERE:
         return np.where
-    ufunc = _UFUNCS[op]
+    ufunc = np.true_divide if op is Op.DIV and source.is_inexact else _UFUNCS[op]
     if source.is_narrow_float:
         return lambda *xs: ufunc(*(x.astype(np.float32) for x in xs)).astype(dtype.storage)
     return ufunc
@@ -139,7 +137,10 @@ def _accumulator(node: UOp) -> Any:
 def _reduce(node: UOp) -> Callable[[NDArray], NDArray]:
     (combiner, axes), dtype, wide = node.arg, node.dtype, _accumulator(node)
     reduce, initial = _UFUNCS[combiner].reduce, build.identity(combiner, dtype)
-    return lambda x: np.asarray(reduce(_widened(x, dtype), axes, wide, None, False, initial), dtype.storage)
+    storage, wide = dtype.storage, np.dtype(wide)
+    if dtype.is_narrow_float:
+        return lambda x: np.asarray(reduce(x.astype(np.float32), axes, wide, None, False, initial), storage)
+    return lambda x: np.asarray(reduce(x, axes, wide, None, False, initial), storage)
 
 
 def _cumulate(node: UOp, x: NDArray) -> NDArray:
@@ -169,6 +170,10 @@ def _contract(node: UOp) -> Callable[[NDArray, NDArray], NDArray]:
     is_single = build.wide(dtype) in (dtypes.float32, dtypes.complex64)
     product = _long_product if is_single and math.prod(extents[x] for x in summed) > _RUN else operator.matmul
     storage = dtype.storage
+    is_plain = (left, right, out) == ((*rows, *summed), (*summed, *columns), (*rows, *columns))
+    if is_plain and len(summed) == 1 and max(len(left), len(right)) <= 2:
+        if product is operator.matmul and not dtype.is_narrow_float:
+            return product
     return lambda a, b: product(lhs(a), rhs(b)).reshape(shape).transpose(order).astype(storage, copy=False)
 
 

@@ -7,7 +7,11 @@ of a matrix that is not finite.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Routine, Shape, Type
@@ -16,7 +20,7 @@ from tinyfn.ir.linalg import elimination, householder, jacobi
 from tinyfn.ir.linalg.steps import all_finite, band, identity, in_order, offsets, or_nan, spread, transposed
 from tinyfn.ir.nested import multi_result
 from tinyfn.ir.ops import Op
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.uop import UOp, const
 
 # The largest sizes for which code is generated.
 ELIMINATED = 32
@@ -48,6 +52,11 @@ def _real(a: UOp, shape: Shape) -> Type:
     return Type(shape, dtypes.REAL_PART.get(a.dtype, a.dtype))
 
 
+def _scaled(a: UOp, factors: UOp) -> UOp:
+    parts = [part * factors for part in build.parts_of(a)]
+    return build.elementwise(Op.COMPLEX, *parts) if a.dtype.is_complex else parts[0]
+
+
 # Eliminations
 
 
@@ -72,9 +81,19 @@ def lu(a: UOp) -> Sequence[UOp]:
     """Both factors in one matrix, the row that each step swapped in, and the final order of the rows."""
     if min(a.shape) <= ELIMINATED:
         return elimination.lu(a)
-    factors, from_one, _ = _call("getrf", "", [transposed(a)], Type((min(a.shape),), dtypes.int32))
-    pivots = from_one - 1
-    return transposed(factors), pivots, *elimination.order_after_swaps(pivots, a.shape[0])
+    # OpenBLAS does not divide by a subnormal pivot. Scaling a column by a power of two scales only that of U.
+    parts, info = build.parts_of(a), np.finfo(a.dtype.storage)
+    largest = functools.reduce(lambda x, y: x.apply(Op.MAX, y), map(abs, parts))
+    is_small = build.reduce(largest, Op.MAX, [0]) < math.sqrt(info.tiny)
+    up, down = (
+        spread(where(is_small, const(2.0**k, largest.dtype, is_small.shape), 1), a, 1) for k in (64, -64)
+    )
+    factors, from_one, _ = _call(
+        "getrf", "", [transposed(_scaled(a, up))], Type((min(a.shape),), dtypes.int32)
+    )
+    factors, pivots = transposed(factors), from_one - 1
+    factors = where(offsets(a, 0) <= offsets(a, 1), _scaled(factors, down), factors)
+    return factors, pivots, *elimination.order_after_swaps(pivots, a.shape[0])
 
 
 def solve(a: UOp, b: UOp) -> list[UOp]:

@@ -2,8 +2,8 @@
 
 A squaring doubles the rounding error of an eigenvalue near one, so a large norm costs digits. Two things
 limit that. A diagonal entry near one is held as its distance from one, which keeps a slow decay exact beside
-a fast one. And a single-precision matrix that needs many squarings is done in double precision, on the host
-because not every device has it.
+a fast one. And a single-precision matrix that needs many squarings is done in double precision, and
+on the host if the device has none.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
+from tinyfn.core.config import enable_x64
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.args import Callback
 from tinyfn.ir.eval.numpy_ops import NDArray
@@ -25,6 +26,7 @@ from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.operands import as_inexact
+from tinyfn.scipy.linalg.triangular_functions import widest_complex
 from tinyfn.transforms.autodiff.derivatives import jvp
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
 from tinyfn.transforms.jit.jit import jit
@@ -125,6 +127,10 @@ def _on_host(stack: NDArray) -> list[NDArray]:
 
 @custom_jvp
 def _in_double(a: Array) -> Array:
+    if widest_complex() == "complex128":
+        with enable_x64():
+            wide = a.astype("complex128" if a.dtype.kind == "c" else "float64")
+            return _exponential(wide, False, None).astype(a.dtype)
     return apply_multi_result(Callback(_on_host, (a._aval.type,), batched=True), [a])[0]
 
 
