@@ -66,7 +66,7 @@ def inexact_pair(caller: str, x: Any, y: Any) -> tuple[Array, Array, DType, bool
 
 def number(caller: str, x: Any) -> Array:
     """An array of booleans or numbers, as opposed to keys and float0."""
-    x = x if type(x) is Array else as_array(x, caller)
+    x = as_array(x, caller)
     if x._aval.dtype is dtypes.key:
         raise wrong_dtype(caller, dtypes.key, "To get a key's words, use random.key_data.")
     if x._aval.dtype is FLOAT0:

@@ -89,13 +89,15 @@ def _lane_by_lane(out: Writer, function: str, operands: Sequence[Value]) -> Valu
     name = out.external(f"{element} @{function}{'f' * (element == 'float')}({parameters})")
     if lanes == 1:
         return out.here(f"call {element} {name}({listed(operands)})", element)
-    result = {0: operands[0]}
-    with out.loop(integer(0), integer(lanes), lanes, carried=result) as lane:
-        one = _lane_by_lane(
-            out, function, [out.here(f"extractelement {x}, {lane}", element) for x in operands]
-        )
-        result[0] = out.here(f"insertelement {result[0]}, {one}, {lane}", element, lanes)
-    return result[0]
+    # A call may overwrite every vector register, so the lanes wait on the stack. The first row takes the results.
+    rows = [out.allocate(8 * lanes) for _ in operands]
+    for x, row in zip(operands, rows):
+        out.line(f"store {x}, {row}")
+    with out.loop(integer(0), integer(lanes), lanes) as lane:
+        places = [out.offset(row, element, lane) for row in rows]
+        one = _lane_by_lane(out, function, [out.here(f"load {element}, {x}", element) for x in places])
+        out.line(f"store {one}, {places[0]}")
+    return out.here(f"load {operands[0].type}, {rows[0]}", element, lanes)
 
 
 def _routine(out: Writer, op: Op, dtype: DType, operands: Sequence[Value]) -> Value:

@@ -161,6 +161,20 @@ def _power(x: UOp, y: UOp) -> UOp:
     return where((x < 0) & (x > -math.inf) & ~whole, math.nan, where(odd, _with_sign_of(result, x), result))
 
 
+def _arctangent(y: UOp, x: UOp) -> UOp:
+    """For float32, through float64. Symmetries bring the angle within pi / 8 of an axis or a diagonal."""
+    a, b = (abs(cast(each, dtypes.float64)) for each in (x, y))
+    is_steep = a < b
+    low, high = where(is_steep, a, b), where(is_steep, b, a)
+    is_diagonal = low > high * math.tan(math.pi / 8)
+    t = where(is_diagonal, low - high, low) / where(is_diagonal, low + high, high)
+    t = where(a.eq(b), 0, t)  # Two zeros or two infinities have no quotient.
+    angle = t * _series(t * t, [(-1) ** k / (2 * k + 1) for k in range(12)])
+    angle = where(is_diagonal | low.eq(math.inf), angle + math.pi / 4, angle)
+    angle = where(is_steep, math.pi / 2 - angle, angle)
+    return _with_sign_of(abs(cast(where(signed_bits(x) < 0, math.pi - angle, angle), x.dtype)), y)
+
+
 Formula = Callable[..., UOp]
 _ANY_FLOAT: dict[Op, Formula] = {
     Op.EXP: exp,
@@ -178,5 +192,6 @@ FORMULAS: dict[tuple[Op, dtypes.DType], Formula] = {
     (Op.COS, dtypes.float32): lambda x: _sine_after(1, x),
     (Op.TAN, dtypes.float32): _tan,
     (Op.POW, dtypes.float32): _power,
+    (Op.ATAN2, dtypes.float32): _arctangent,
     (Op.THREEFRY, dtypes.uint64): lambda key, counter: threefry(key, counter, cast),
 }
