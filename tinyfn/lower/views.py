@@ -122,12 +122,19 @@ def last_step(shape: Shape, strides: Sequence[int]) -> tuple[int, int]:
 
 def transposed_side(node: UOp, lanes: int) -> int:
     """The side of the squares in which a transpose is best copied, or 0 if its axes are too short for that."""
-    if node.op is not Op.PERMUTE or node.dtype.itemsize != 4:
+    if node.op is not Op.PERMUTE or node.dtype.itemsize not in (4, 8) or not node.size:
         return 0
-    strides = viewed(node).strides
-    extent, stride = last_step(node.shape, strides)
-    shorter = min(extent, max([n for n, each in zip(node.shape, strides) if each == 1], default=0))
-    return 0 if stride in (0, 1) else next((side for side in (lanes, lanes // 2) if 4 <= side <= shorter), 0)
+    loops = _copying_loops(node)
+    if not loops or loops[-1].lhs in (0, 1):
+        return 0
+    shorter = min(loops[-1].extent, max([each.extent for each in loops if each.lhs == 1], default=0))
+    sides = (lanes, lanes // 2) if node.dtype.itemsize == 4 else (lanes // 2,)
+    return next((side for side in sides if 4 <= side <= shorter), 0)
+
+
+def _copying_loops(node: UOp) -> list[Strided]:
+    steps = zip(node.shape, viewed(node).strides, row_major(node.shape))
+    return merged([Strided(n, read, 0, written) for n, read, written in steps if n > 1])
 
 
 def reduced_runs(node: UOp) -> tuple[tuple[int, bool], ...]:
@@ -146,8 +153,7 @@ def is_plain_copy(body: Body) -> bool:
 
 def transposed_loops(node: UOp) -> tuple[list[Strided], Strided, Strided]:
     """A transpose's outer loops, the loop that is contiguous in what it reads, and the one in what it writes."""
-    steps = zip(node.shape, viewed(node).strides, row_major(node.shape))
-    loops = merged([Strided(n, read, 0, written) for n, read, written in steps if n > 1])
+    loops = _copying_loops(node)
     along = loops.pop()
     across = loops.pop(max(range(len(loops)), key=lambda k: (loops[k].lhs == 1, loops[k].extent)))
     return loops, across, along

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
@@ -26,6 +27,7 @@ from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.sums import FUSED
 from tinyfn.ir.uop import UOp, toposort
+from tinyfn.lower.kernel.simd.schedule import SHUFFLED_STRIDE
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import size
@@ -149,8 +151,32 @@ class _Renderer:
             # Neighbouring stores read first, since one may overwrite another's input.
             if op is KernelOp.STORE:
                 self.evaluate(*(x for node in nodes for x in node.src))
+                nodes = self.interleave(nodes) if len(nodes) > 1 else nodes
             for node in nodes:
                 getattr(self, op.name.lower())(node)
+
+    def interleave(self, stores: Sequence[UOp]) -> list[UOp]:
+        """Strided stores that fill each other's gaps, as a complex number's parts do, become one. Returns the rest."""
+        out, (width, live, _) = self.out, self.lanes
+        alike: dict[tuple[UOp, Offset], dict[int, UOp]] = defaultdict(dict)
+        for node in (x for x in stores if x.arg is None and not x.src[3:] and not x.src[0].dtype.is_bool):
+            offset: Offset = out.known[node.src[1]]
+            if 1 < offset.stride <= SHUFFLED_STRIDE and all(x.lanes == 1 for x, _ in offset.terms):
+                start = offset.constant // offset.stride * offset.stride
+                alike[node.src[0], offset._replace(constant=start)][offset.constant - start] = node
+        written: set[UOp] = set()
+        for (buffer, offset), parts in alike.items():
+            if len(parts) == (count := offset.stride):
+                rows = [out.splat(self.value(parts[k].src[2]), width) for k in range(count)]
+                if count > 2:
+                    rows = [out.shuffle(a, range(2 * width), b) for a, b in (rows[:2], (rows[2], rows[-1]))]
+                value = out.shuffle(
+                    rows[0], [k * width + at for at in range(live) for k in range(count)], rows[1]
+                )
+                first = address(out, out.known[buffer], value.element, offset)
+                out.line(f"store {value}, {first}, align {buffer.dtype.itemsize}")
+                written.update(parts.values())
+        return [node for node in stores if node not in written]
 
     def nest(self, node: UOp) -> None:
         floor = self.floor
@@ -227,7 +253,7 @@ class _Renderer:
 
     def stage(self, node: UOp) -> None:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
-        name = self.out.callee(tiles.transpose(self.out.functions, node.arg.side))
+        name = self.out.callee(tiles.transpose(self.out.functions, node.arg.side, node.src[0].dtype.itemsize))
         self.out.line(f"call void {name}({listed(arguments)})")
 
     @contextmanager

@@ -142,34 +142,37 @@ def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: 
     return functions.get((form, add_product), write)
 
 
-def _picks(side: int, bit: int, is_upper: bool) -> list[int]:
+def _picks(side: int, bit: int, is_upper: bool, nbytes: int) -> list[int]:
     """One round of a transpose mixes rows whose numbers differ in `bit`. These lanes of a pair make one new row."""
-    if bit < 4:  # Interleaves halves of each 128 bits, which is one instruction on every machine.
+    if (
+        bit < 4 and nbytes == 4
+    ):  # Interleaves halves of each 128 bits, which is one instruction on every machine.
         return [(lane & ~3) + 2 * is_upper + lane % 4 // 2 + side * (lane % 2) for lane in range(side)]
     return [(lane & ~bit) + bit * is_upper + (side if lane & bit else 0) for lane in range(side)]
 
 
-def transpose(functions: Functions, side: int) -> Function:
-    """Transposes a square of 32-bit values in registers: first each 4 x 4 block, and then the blocks."""
+def transpose(functions: Functions, side: int, nbytes: int) -> Function:
+    """Transposes a square of 32- or 64-bit values in registers: first each 4 x 4 block, and then the blocks."""
+    element = "float" if nbytes == 4 else "double"
 
     def write(out: Writer) -> Function:
         arguments = [Value(out.name(), each) for each in ("ptr", "ptr", "i64", "i64")]
         result, source, result_row, source_row = arguments
 
         def row(pointer: Value, stride: Value, k: int) -> Value:
-            return out.offset(pointer, "float", out.binary("mul", stride, integer(k)))
+            return out.offset(pointer, element, out.binary("mul", stride, integer(k)))
 
         rows = [
-            out.here(f"load <{side} x float>, {row(source, source_row, k)}, align 4", "float", side)
+            out.here(f"load <{side} x {element}>, {row(source, source_row, k)}, align 4", element, side)
             for k in range(side)
         ]
         for bit in (2, 1, *(1 << power for power in range(2, side.bit_length() - 1))):
             rows = [
-                out.shuffle(rows[k & ~bit], _picks(side, bit, bool(k & bit)), rows[k | bit])
+                out.shuffle(rows[k & ~bit], _picks(side, bit, bool(k & bit), nbytes), rows[k | bit])
                 for k in range(side)
             ]
         for k, value in enumerate(rows):
             out.line(f"store {value}, {row(result, result_row, k)}, align 4")
         return out.finish("transpose", listed(arguments))
 
-    return functions.get(("transpose", side), write)
+    return functions.get(("transpose", side, nbytes), write)

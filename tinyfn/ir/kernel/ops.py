@@ -38,7 +38,7 @@ class KernelOp(Opcode):
     NEST: KernelOp  # *statements: runs them. No load among them may be hoisted above it.
     # out, lhs, rhs, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. A product of pairs adds its flag.
     TILE: KernelOp  # (Tile)
-    STAGE: KernelOp  # out, in: copies a square of 32-bit elements, transposed. (Stage)
+    STAGE: KernelOp  # out, in: copies a square of elements, transposed. (Stage)
 
     # For GPUs, with the same pairs of sources. `lane` is the thread's number in its warp.
     LET: KernelOp  # range, index, *statements: runs them with range = index, if that is below its extent.
