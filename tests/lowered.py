@@ -11,7 +11,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.externals import hoist_externals
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.pipeline import compile
-from tinyfn.lower.program import Branch, Call, Copy, Launch, Loop, step_lists
+from tinyfn.lower.program import Branch, Call, Copy, Launch, Loop, SideBySide, step_lists
 from tinyfn.transforms.staging import abstract, stage
 
 
@@ -54,6 +54,8 @@ def _work(steps, budget):
             total += step.source.size
         elif isinstance(step, Call):
             total += _work(step.procedure.steps, budget)
+        elif isinstance(step, SideBySide):
+            total += sum(_work(share, budget) for share in step.shares)
         elif isinstance(step, Branch):
             total += max(_work(side, budget) for side in step.branches)
         elif isinstance(step, Loop):
@@ -62,14 +64,19 @@ def _work(steps, budget):
     return total
 
 
+def traced(function, *args):
+    """The body of a function that closes over no array."""
+    leaves, structure = flatten(args)
+    body = stage("a test", function, structure, [abstract(x, "a test") for x in leaves]).body
+    assert hoist_externals(body.results) is body.results
+    return body
+
+
 class Lowered:
     """`function` of arguments that need only a shape and a dtype, lowered for the default device."""
 
     def __init__(self, function, *args):
-        leaves, structure = flatten(args)
-        body = stage("a test", function, structure, [abstract(x, "a test") for x in leaves]).body
-        assert hoist_externals(body.results) is body.results
-        self.compilation = compile(body, PROCESSOR.backend)
+        self.compilation = compile(traced(function, *args), PROCESSOR.backend)
         self.program = self.compilation.program
         self.temporary_bytes = Arena(self.program, self.compilation.target).nbytes
 

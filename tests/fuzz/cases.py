@@ -16,6 +16,7 @@ from tinyfn.ir.eval.evaluate import evaluate
 from tinyfn.ir.ops import Op
 from tinyfn.ir.printer import format_body
 from tinyfn.lower import costs
+from tinyfn.lower.memory import side_by_side
 from tinyfn.lower.target import Knobs, neighbours
 
 DTYPES = [x for x in dtypes.NUMERIC if HAS_FLOAT64 or x not in (dtypes.float64, dtypes.complex128)]
@@ -91,6 +92,7 @@ class Case(NamedTuple):
                 body, arguments = transform(body, arguments, np.random.default_rng(self.seed), self.tolerance)
         with (
             mock.patch.object(costs, "WORTH_THREADS", schedule.worth_threads),
+            mock.patch.object(side_by_side, "_WORTH_SHARING", 0.01 if self.seed % 2 else 1e4),
             keeping_calls(random.Random(self.seed)),
         ):
             found = run_native(

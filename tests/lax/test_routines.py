@@ -179,6 +179,7 @@ def test_a_loop_of_decompositions_and_its_gradient_call_no_python(n):
             fnp.linalg.eigh(symmetric)[1],
             fnp.linalg.svd(a)[0],
             fsl.sqrtm(symmetric).real,
+            fsl.expm(a),
         ]
         factors += [fnp.linalg.cholesky(symmetric), fnp.linalg.inv(symmetric), fnp.linalg.eigvals(a).real]
         return sum(factors) / n, None
@@ -266,3 +267,12 @@ def test_the_root_of_a_singular_matrix():
     close(fsl.sqrtm(np.ones((40, 40), np.float32)), np.full((40, 40), 40**-0.5), atol=1e-5)
     for x in np.random.default_rng(0).integers(1, 5, (40, 8)).astype(np.float32):
         close(fsl.sqrtm(np.outer(x, x)), np.outer(x, x) / np.linalg.norm(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("tiny", [slice(None), slice(7, 9)])
+def test_a_large_determinant_with_subnormal_pivots(tiny, dtype):
+    a = (rand(0, 40, 40) + 1j * rand(1, 40, 40) if dtype is np.complex64 else rand(0, 40, 40)).astype(dtype)
+    a[:, tiny] *= 1e-40
+    for found, exact in zip(fn.jit(fnp.linalg.slogdet)(a), np.linalg.slogdet(wide(a))):
+        close(found, exact, atol=1e-2)

@@ -77,3 +77,29 @@ def test_per_example_gradients_are_clipped_without_being_stored():
         compiled = fn.jit(clipped_sum).lower(w, xs).compile()
         np.testing.assert_allclose(compiled(w, xs), clipped_sum(w, xs), 1e-3, 1e-5)
     assert compiled.memory_analysis().temp_size_in_bytes < 192 * w.nbytes / 4
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((301, 1000), 1), ((1000, 301), 0), ((7, 500, 40), 1)])
+def test_rows_that_are_sorted_block_by_block(shape, axis):
+    x = np.round(30 * rand(0, *shape))
+    values, order = fn.jit(lambda x: (fnp.sort(x, axis), fnp.argsort(x, axis)))(x)
+    np.testing.assert_array_equal(values, np.sort(x, axis))
+    np.testing.assert_array_equal(order, np.argsort(x, axis, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "order"), [((37, 50), (1, 0)), ((20, 33, 2), (1, 2, 0)), ((3, 9, 70), (0, 2, 1))]
+)
+def test_transposes_in_squares(shape, order, dtype):
+    x = rand(0, *shape).astype(dtype)
+    with fn.enable_x64():
+        np.testing.assert_array_equal(fn.jit(lambda x: x.transpose(order))(x), x.transpose(order))
+
+
+@pytest.mark.parametrize("length", [1, 5, 16, 37])
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_interleaved_results(count, length):
+    x = rand(0, length)
+    found = fn.jit(lambda x: fnp.stack([x + k for k in range(count - 1)] + [fnp.ones_like(x)], -1))(x)
+    np.testing.assert_array_equal(found, np.stack([x + k for k in range(count - 1)] + [np.ones_like(x)], -1))

@@ -11,7 +11,7 @@ from tinyfn import lax
 
 KINDS = ["fft", "ifft", "rfft", "irfft"]
 # One stage, several, odd radices, the largest prime radix, and primes and their multiples that need a convolution.
-LENGTHS = [1, 2, 3, 16, 48, 100, 127, 128, 131, 262, 1001, 4096, 10007]
+LENGTHS = [1, 2, 3, 16, 48, 100, 127, 128, 131, 262, 514, 1001, 1048, 1310, 4096, 10007]
 
 
 def given(kind, shape, axis, length, dtype=np.float32):

@@ -10,16 +10,20 @@ from tinyfn.ir.args import GridProduct, Type
 from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import ELEMENTWISE, TRANSCENDENTAL, Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.costs import SLOW
 from tinyfn.lower.program import (
     Branch,
     Call,
     Copy,
     HostCall,
+    Kernel,
     Launch,
     Program,
+    SideBySide,
     Step,
     all_steps,
 )
+from tinyfn.lower.target import Target
 
 
 class Cost(NamedTuple):
@@ -52,6 +56,12 @@ def _kernel_cost(body: Body) -> Cost:
     return Cost(sum(map(_flops, body.nodes)), transcendentals, nbytes)
 
 
+def cycles_of(kernel: Kernel, target: Target) -> float:
+    """Roughly, on one core, with the operands in its cache."""
+    flops, transcendentals, nbytes = _kernel_cost(kernel.body)
+    return (flops + SLOW[Op.EXP] * transcendentals) / target.lanes + nbytes / target.vector_bytes
+
+
 def cost_of(steps: Sequence[Step]) -> Cost:
     """A `while` counts as one step, and a branch as its costliest side."""
     costs = [Cost()]
@@ -64,6 +74,8 @@ def cost_of(steps: Sequence[Step]) -> Cost:
             costs.append(Cost(nbytes=sum(x.nbytes for x in step.buffers)))
         elif isinstance(step, Call):
             costs.append(cost_of(step.procedure.steps))
+        elif isinstance(step, SideBySide):
+            costs += map(cost_of, step.shares)
         elif isinstance(step, Branch):
             costs.append(max(map(cost_of, step.branches)))
         else:

@@ -21,6 +21,7 @@ from tinyfn.lower.program import (
     Kernels,
     Launch,
     Program,
+    SideBySide,
     Step,
     all_steps,
 )
@@ -79,6 +80,9 @@ def format_program(program: Program) -> str:
                 yield f"{callee(step)}({', '.join(map(name, step.buffers))})"
             elif isinstance(step, Copy):
                 yield f"{name(step.destination)} = {name(step.source)}"
+            elif isinstance(step, SideBySide):
+                for number, share in enumerate(step.shares):
+                    yield f"side by side, on thread {number}:\n{indented(lines(share))}"
             elif isinstance(step, Branch):
                 for number, branch in enumerate(step.branches):
                     yield f"if {name(step.index)} == {number}:\n{indented(lines(branch))}"

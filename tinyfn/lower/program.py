@@ -100,6 +100,13 @@ class Loop:
 
 
 @dataclass(eq=False)
+class SideBySide:
+    """Lists of small kernels that write nothing that another touches. Each runs on one of a CPU's threads."""
+
+    shares: Sequence[Sequence[Launch]]
+
+
+@dataclass(eq=False)
 class Procedure:
     """Steps that are planned and rendered once, and run by several calls. Its temporaries lie in a frame of its own."""
 
@@ -114,11 +121,13 @@ class Call:
     origins: Sequence[Origin] = ()
 
 
-Step = Launch | Copy | HostCall | Branch | Loop | Call
+Step = Launch | Copy | HostCall | Branch | Loop | SideBySide | Call
 
 
 def step_lists(step: Step) -> Sequence[Sequence[Step]]:
-    """The sides of a branch, or the body of a loop. Any other step has none."""
+    """The sides of a branch, the body of a loop, or the threads' shares. Any other step has none."""
+    if isinstance(step, SideBySide):
+        return step.shares
     if isinstance(step, Branch):
         return step.branches
     return [step.steps] if isinstance(step, Loop) else []

@@ -18,7 +18,19 @@ from tinyfn.backends.cpu.routines import Routines
 from tinyfn.backends.cpu.writer import Function, Functions, Value, Writer, integer, listed
 from tinyfn.ir.args import Callback, Exchange, Routine, Type
 from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.program import Branch, Buffer, Call, Copy, HostCall, Launch, Loop, Procedure, Program, Step
+from tinyfn.lower.program import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    HostCall,
+    Launch,
+    Loop,
+    Procedure,
+    Program,
+    SideBySide,
+    Step,
+)
 from tinyfn.lower.target import Target
 
 _WORK_PER_POLL = 1 << 14  # In elements. A poll, which checks for Ctrl-C, takes 25 ns.
@@ -47,6 +59,8 @@ def _work(steps: Sequence[Step]) -> int:
             total += _WORK_PER_POLL if step.condition else step.length * _work(step.steps)
         elif isinstance(step, Branch):
             total += max(map(_work, step.branches))
+        elif isinstance(step, SideBySide):
+            total += max(map(_work, step.shares))
         elif isinstance(step, Launch):
             total += step.kernel.largest
         elif not isinstance(step, Call):  # A poll follows each call.
@@ -86,7 +100,11 @@ class _Renderer:
         # Where a loop's buffers swap their memory after each iteration, the stack holds the address of each.
         self.variables: dict[Buffer, Value] = {}
         self.table_size = 0
-        self.is_long = False
+        self.is_long = self.is_called_in_loop = False
+
+    @property
+    def in_loop(self) -> bool:
+        return bool(self.rows) or self.is_called_in_loop
 
     # Addresses
 
@@ -135,12 +153,14 @@ class _Renderer:
     def task(self, step: Step) -> _Task | None:
         """None for a step that this function has to run by itself."""
         functions, target = self.program.functions, self.program.target
-        if isinstance(step, Launch) and (step.kernel.parts > 1 or not self.rows):
+        if isinstance(step, Launch) and (step.kernel.parts > 1 or not self.in_loop):
             self.program.kernels[step] = render_kernel(functions, step.kernel, target, in_loop=False)
             return _Task(self.program.kernels[step], step.buffers, step.kernel.parts, self.polls_after(step))
         if isinstance(step, Call):
             function = functions.get(step.procedure, lambda _: self.procedure(step.procedure))
             return _Task(function, [*step.buffers, step], 1, True)
+        if isinstance(step, SideBySide):
+            return self.shares(step)
         return self.shared_loop(step) if isinstance(step, Loop) and step.threads > 1 else None
 
     def polls_after(self, step: Launch) -> bool:
@@ -164,6 +184,17 @@ class _Renderer:
             inner.poll_at_times(step)
             inner.run(step.steps, step)
         return _Task(inner.finish("loop"), list(inner.positions), parts, True)
+
+    def shares(self, step: SideBySide) -> _Task:
+        """Each part is one share, with a frame of its own."""
+        inner = _Renderer(self.program, step, [step], is_timed=False)
+        out, inner.is_called_in_loop, inner.is_long = inner.out, self.in_loop, self.is_long
+        inner.frame = out.here(
+            f"getelementptr [{self.arena.sizes[step]} x i8], {inner.frame}, i64 %part", "ptr"
+        )
+        inner.switch(Value("%part", "i64"), step.shares, step)
+        polls = any(self.polls_after(launch) for share in step.shares for launch in share)
+        return _Task(inner.finish("shares"), list(inner.positions), len(step.shares), polls)
 
     def start(self, task: _Task) -> None:
         out, name, table = self.out, self.out.callee(task.function), self.table(task.memory)
@@ -200,13 +231,13 @@ class _Renderer:
 
     def run(self, steps: Sequence[Step], owner: Step | None = None) -> None:
         """`owner` is the loop or branch that the steps belong to. A step that is no task has a method of its name."""
-        self.is_long |= bool(self.rows) and len(steps) > _LONG_LOOP
+        self.is_long |= self.in_loop and len(steps) > _LONG_LOOP
         waiting: list[_Task] = []
         for step in steps:
             if step in self.arena.offsets:
                 self.starts[step] = self.starts[owner or self.owner] + self.arena.offsets[step]
             task = self.task(step)
-            if task and not (self.rows or self.is_timed or any(map(self.is_on_stack, task.memory))):
+            if task and not (self.in_loop or self.is_timed or any(map(self.is_on_stack, task.memory))):
                 waiting.append(task)
                 continue
             self.start_all(waiting)
@@ -247,11 +278,15 @@ class _Renderer:
         index = resize(
             out, out.here(f"load {element}, {self.address(step.index)}", element), "i64", signed=False
         )
-        blocks, after = [out.name() for _ in step.branches], out.name()
+        self.switch(index, step.branches, step)
+
+    def switch(self, index: Value, sides: Sequence[Sequence[Step]], step: Step) -> None:
+        out = self.out
+        blocks, after = [out.name() for _ in sides], out.name()
         cases = " ".join(f"i64 {number}, label {block}" for number, block in enumerate(blocks[:-1]))
         with out.scope():  # What the sides hoist has to land before the switch.
             out.line(f"switch {index}, label {blocks[-1]} [{cases}]")
-            for block, steps in zip(blocks, step.branches):
+            for block, steps in zip(blocks, sides):
                 with out.scope(most=1, least=0):
                     out.start(block)
                     self.run(steps, step)

@@ -96,7 +96,10 @@ class Regions:
         options = sorted(inside, key=lambda pair: -self.depths[node.src[pair[0]]])
         if node.op in _COMPUTING and any([is_large(x, self._cache) for x in (node, *node.src)]):
             largest = max(range(len(node.src)), key=lambda k: node.src[k].size)
-            options += [(largest, axis) for axis in long_axes(node.src[largest])[:1]]
+            axes = long_axes(node.src[largest])
+            is_convolution = node.op is Op.CONTRACT and node.src[largest] in self._windowed
+            # The first axis of a single image may be its channels, and then its rows are cut.
+            options += [(largest, axis) for axis in axes[: 1 + is_convolution]]
         return next((cut for k, axis in options if (cut := self._cut(node, k, axis))), None)
 
     def _cut(self, node: UOp, position: int, axis: int) -> Cut | None:

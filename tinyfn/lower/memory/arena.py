@@ -18,6 +18,7 @@ from tinyfn.lower.program import (
     Loop,
     Procedure,
     Program,
+    SideBySide,
     Step,
     step_lists,
 )
@@ -109,7 +110,7 @@ class Arena:
         for time, step in enumerate(steps):
             for buffer in born[time]:
                 self.offsets[buffer] = space.take(_rounded(buffer))
-            if isinstance(step, Call | Loop | Branch):
+            if isinstance(step, Call | Loop | Branch | SideBySide):
                 size = max(self._frame_size(step, placed, in_loop), _ALIGNMENT)
                 self.offsets[step] = space.take(size)  # Only for the length of this step.
                 space.give_back(self.offsets[step], size)
@@ -117,13 +118,15 @@ class Arena:
                 space.give_back(self.offsets[buffer], _rounded(buffer))
         return space.size
 
-    def _frame_size(self, step: Call | Loop | Branch, placed: set[Buffer], in_loop: bool) -> int:
+    def _frame_size(self, step: Call | Loop | Branch | SideBySide, placed: set[Buffer], in_loop: bool) -> int:
         if isinstance(step, Call):
             if (called := step.procedure) not in self.sizes:
                 self.sizes[called] = self._pack(called.steps, called, set(called.buffers), in_loop=False)
             return self.sizes[called]
         in_loop = in_loop or isinstance(step, Loop)
         self.sizes[step] = max(self._pack(each, step, placed, in_loop) for each in step_lists(step))
+        if isinstance(step, SideBySide):
+            return self.sizes[step] * len(step.shares)
         threads = step.threads if isinstance(step, Loop) else 1
         return 0 if self._simt and threads > 1 else self.sizes[step] * threads
 
@@ -136,6 +139,8 @@ def _own(step: Step) -> Sequence[Buffer]:
     """The buffers that a step uses outside of its lists of steps."""
     if isinstance(step, Loop):
         return [*step.handed_over, *(buffer for each in step.after for buffer in _own(each))]
+    if isinstance(step, SideBySide):
+        return ()
     if isinstance(step, Branch):
         return [step.index, *step.outputs]
     return [step.destination, step.source] if isinstance(step, Copy) else step.buffers

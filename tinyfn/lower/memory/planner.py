@@ -20,6 +20,7 @@ from tinyfn.ir.passes.updates import lineage
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fusion.overwriting import updated_inputs
 from tinyfn.lower.fusion.tasks import Task, TaskGraph
+from tinyfn.lower.memory.side_by_side import side_by_side
 from tinyfn.lower.program import (
     SMALL_BYTES,
     Branch,
@@ -272,7 +273,7 @@ class _Planner:
             self.copy(buffer, source)
         for out, source in self.moves:
             self.copy(out, saved.get(source, source))
-        return self.steps
+        return self.steps if self.context.procedures is None else side_by_side(self.steps, self.target)
 
 
 def plan(graph: TaskGraph, kernels: Kernels, reused: Mapping[int, int], timed: bool) -> Program:

@@ -33,6 +33,7 @@ from tinyfn.lower.program import (
     Loop,
     Procedure,
     Program,
+    SideBySide,
     Step,
 )
 from tinyfn.tools.steps import name_of, origins_of
@@ -79,6 +80,8 @@ def _accesses(steps: Sequence[Step]) -> Iterator[tuple[Buffer, bool]]:
         elif isinstance(step, Branch):
             yield step.index.root, False
             yield from _accesses([x for branch in step.branches for x in branch])
+        elif isinstance(step, SideBySide):
+            yield from _accesses([x for share in step.shares for x in share])
         elif isinstance(step, Call):
             written = {x for x, is_written in _accesses(step.procedure.steps) if is_written}
             yield from ((x.root, own in written) for x, own in zip(step.buffers, step.procedure.buffers))
@@ -215,6 +218,9 @@ class _Writer:
         if isinstance(step, Branch):
             bodies = [(f"branch {n}", self.steps(x)) for n, x in enumerate(step.branches)]
             return Node("nested", "cond", f"{len(bodies)} branches", bodies=bodies)
+        if isinstance(step, SideBySide):
+            bodies = [(f"thread {n}", self.steps(x)) for n, x in enumerate(step.shares)]
+            return Node("nested", "side by side", f"on {len(bodies)} threads", bodies=bodies)
         if isinstance(step, Call):
             if step.procedure not in self._procedures:
                 self._procedures[step.procedure] = self.steps(step.procedure.steps)

@@ -124,14 +124,14 @@ def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
     while long and long[-1] not in lhs:
         columns.insert(0, long.pop())
     rows = size([label for label in long if label not in rhs])
+    if rows <= _ROWS_BOUND_BY_MEMORY and not (narrow := before_widening(b)).dtype.is_bool:
+        # The tiles widen it in registers, unless it has to be copied at every use anyway.
+        b = narrow if is_reused or viewed(narrow).strides[rhs.index(column)] == 1 else b
     left, right = viewed(a), viewed(b)
     right_strides = dict(zip(rhs, right.strides))
     in_place = right_strides[column] == 1
     if not in_place and rows < _FEWEST_COLUMNS and not is_reused:
         return None
-    if rows <= _ROWS_BOUND_BY_MEMORY and (in_place or is_reused) and not before_widening(b).dtype.is_bool:
-        b = before_widening(b)  # The tiles widen it in registers.
-        right = viewed(b)
     if in_place:
         while tuple([right_strides[x] for x in columns]) != row_major(extents[x] for x in columns):
             long.append(columns.pop(0))
