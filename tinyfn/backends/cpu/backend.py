@@ -57,7 +57,7 @@ class CpuRenderer:
         modules = self._modules.add(render_kernel(self._functions, kernel, self._target, in_loop), in_loop)
         self._batch.add(modules)
         if modules and self._starts_early:
-            self._batch.start()
+            self._batch.start(spared=1)
 
     def finish(self, program: Program) -> CpuSource:
         steps = Steps(self._functions, program, self._target)

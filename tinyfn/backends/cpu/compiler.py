@@ -177,11 +177,12 @@ class Batch:
             module = self._waiting.popleft()
             self._objects[module] = _generate(module, self.machine, slot)
 
-    def start(self) -> None:
-        """Gives the waiting modules as many threads as they can use."""
+    def start(self, spared: int = 0) -> None:
+        """Gives the waiting modules as many threads as they can use. So many cores are `spared` for Python."""
         waiting = list(self._waiting)
         _check_room(_WORKING_BYTES + _BYTES_PER_CHARACTER * max([len(x.text) for x in waiting], default=0))
-        idle = [slot for slot in range(len(_SLOTS)) if slot not in self._tasks or self._tasks[slot].is_done]
+        slots = range(min(len(_SLOTS), THREADS - spared))
+        idle = [slot for slot in slots if slot not in self._tasks or self._tasks[slot].is_done]
         for slot in idle[: len(waiting)]:
             is_ready: SimpleQueue[None] = SimpleQueue()
             self._tasks[slot] = Task(functools.partial(self._work, slot, is_ready))

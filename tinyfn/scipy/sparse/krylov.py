@@ -127,6 +127,22 @@ def _smoothing(residual: Any, image: Any, eps: float) -> Array:
     return fnp.where(square == 0, 0, fnp.where(abs(best) < eps**0.5 * level, 0.7 * level, best))
 
 
+def _least_squares(hessenberg: Array, length: Array) -> Array:
+    """The weights of its columns that come nearest to `length` times the first unit vector.
+
+    Only the last nonzero column can depend on the others, since Arnoldi's method ends there. It gets no weight.
+    """
+    count = hessenberg.shape[1]
+    r = fnp.linalg.qr(fnp.column_stack([hessenberg, fnp.pad(length[None], (0, count))]), mode="r")
+    triangle, target, sizes = r[:count, :count], r[:count, count:], abs(fnp.diagonal(r)[:count])
+    is_spent = (sizes <= float(fnp.finfo(r.dtype).eps) * count * sizes.max())[:, None]
+    triangle, target = (
+        fnp.where(is_spent, fnp.eye(count, dtype=r.dtype), triangle),
+        fnp.where(is_spent, 0, target),
+    )
+    return lax.linalg.triangular_solve(triangle, target, left_side=True)[:, 0]
+
+
 def minimal_residuals(
     restart: int, product: Product, precondition: Product, unfinished: Unfinished, b: Any
 ) -> tuple[Any, Any]:
@@ -154,8 +170,7 @@ def minimal_residuals(
         first, length = normalised(ravel_pytree(precondition(residual))[0], 0)
         empty = fnp.pad(first[None], [(0, count), (0, 0)]), fnp.zeros((count, count + 1), flat.dtype)
         basis, images = lax.fori_loop(0, count, extend, empty)
-        weights = fnp.linalg.lstsq(images.T, fnp.pad(length[None], (0, count)))[0]
-        change = unravel(weights @ basis[:-1])
+        change = unravel(_least_squares(images.T, length) @ basis[:-1])
         return rounds + 1, moved(residual, -1, product(change)), moved(x, 1, change)
 
     _, residual, x = lax.while_loop(
