@@ -6,9 +6,11 @@ from checks import rand
 from lowered import traced
 from native import ON_GPU, run_native
 
+import tinyfn as fn
 from tinyfn import lax
 from tinyfn.backends.cpu.backend import CpuBackend
 from tinyfn.backends.cpu.host import HOST
+from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.pipeline import compile
 from tinyfn.lower.program import SideBySide, all_steps
 
@@ -37,3 +39,25 @@ def test_many_small_updates(step, steps, threads):
         xs = step(*xs)
     for a, b in zip(found, xs, strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+def test_the_temporaries_of_two_shares_never_overlap():
+    """The race would show in only a few calls of a hundred, so this also reads the addresses."""
+    xs = [rand(k, 6000 + 16 * k) + k for k in range(32)]
+
+    def centred(xs):
+        return [x - x.mean() for x in xs]
+
+    compilation = compile(traced(centred, xs), CpuBackend(HOST, HOST.target(2)))
+    arena = Arena(compilation.program, compilation.target)
+    shared = [step for step in all_steps(compilation.program.steps) if isinstance(step, SideBySide)]
+
+    def own_offsets(share, step):
+        return {arena.offsets[x] for launch in share for x in launch.buffers if arena.owners.get(x) is step}
+
+    starts = [[own_offsets(share, step) for share in step.shares] for step in shared]
+    assert any(first and second for first, second in starts)
+    assert all(first.isdisjoint(second) for first, second in starts)
+    compiled, on_device, expected = fn.jit(centred), fn.device_put(xs), np.concatenate(centred(xs))
+    for _ in range(200):
+        np.testing.assert_allclose(np.concatenate(compiled(on_device)), expected, atol=1e-4)

@@ -66,6 +66,15 @@ def test_gmres_returns_its_last_iterate_where_there_is_no_solution():
     assert info == 0
 
 
+@pytest.mark.parametrize("offset", [1e-3, 0.3])
+def test_gmres_finds_the_least_residual_of_a_singular_laplacian(offset):
+    a = 2 * np.eye(20) - np.eye(20, k=1) - np.eye(20, k=-1)
+    a[0, 0] = a[-1, -1] = 1
+    b = np.cos(np.arange(20) ** 2.0)
+    b += offset - b.mean()
+    assert np.linalg.norm(a @ wide(gmres(a, b, maxiter=20)[0]) - b) < 1.05 * offset * 20**0.5
+
+
 def test_the_gradient_is_preconditioned_by_the_transpose():
     a = A + 2 * np.eye(8, k=2, dtype=np.float32)
     gradient = fn.grad(lambda b: bicgstab(a, b, maxiter=1, M=np.linalg.inv(a))[0] @ B)

@@ -186,12 +186,9 @@ class _Renderer:
         return _Task(inner.finish("loop"), list(inner.positions), parts, True)
 
     def shares(self, step: SideBySide) -> _Task:
-        """Each part is one share, with a frame of its own."""
+        """Each part of the task is one share."""
         inner = _Renderer(self.program, step, [step], is_timed=False)
-        out, inner.is_called_in_loop, inner.is_long = inner.out, self.in_loop, self.is_long
-        inner.frame = out.here(
-            f"getelementptr [{self.arena.sizes[step]} x i8], {inner.frame}, i64 %part", "ptr"
-        )
+        inner.is_called_in_loop, inner.is_long = self.in_loop, self.is_long
         inner.switch(Value("%part", "i64"), step.shares, step)
         polls = any(self.polls_after(launch) for share in step.shares for launch in share)
         return _Task(inner.finish("shares"), list(inner.positions), len(step.shares), polls)

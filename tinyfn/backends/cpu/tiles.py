@@ -144,9 +144,8 @@ def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: 
 
 def _picks(side: int, bit: int, is_upper: bool, nbytes: int) -> list[int]:
     """One round of a transpose mixes rows whose numbers differ in `bit`. These lanes of a pair make one new row."""
-    if (
-        bit < 4 and nbytes == 4
-    ):  # Interleaves halves of each 128 bits, which is one instruction on every machine.
+    # Interleaves halves of each 128 bits, which is one instruction on every machine.
+    if bit < 4 and nbytes == 4:
         return [(lane & ~3) + 2 * is_upper + lane % 4 // 2 + side * (lane % 2) for lane in range(side)]
     return [(lane & ~bit) + bit * is_upper + (side if lane & bit else 0) for lane in range(side)]
 

@@ -81,19 +81,18 @@ def lu(a: UOp) -> Sequence[UOp]:
     """Both factors in one matrix, the row that each step swapped in, and the final order of the rows."""
     if min(a.shape) <= ELIMINATED:
         return elimination.lu(a)
-    # OpenBLAS does not divide by a subnormal pivot. Scaling a column by a power of two scales only that of U.
-    parts, info = build.parts_of(a), np.finfo(a.dtype.storage)
-    largest = functools.reduce(lambda x, y: x.apply(Op.MAX, y), map(abs, parts))
-    is_small = build.reduce(largest, Op.MAX, [0]) < math.sqrt(info.tiny)
+    # OpenBLAS takes a subnormal pivot for zero. That matters in a column that is tiny throughout, so such a column is
+    # scaled up by a power of two, which scales only the same column of U.
+    columns, tiny = transposed(a), np.finfo(a.dtype.storage).tiny
+    sizes = functools.reduce(lambda x, y: x.apply(Op.MAX, y), map(abs, build.parts_of(a)))
+    is_tiny = build.reduce(sizes, Op.MAX, [0]) < math.sqrt(tiny)
     up, down = (
-        spread(where(is_small, const(2.0**k, largest.dtype, is_small.shape), 1), a, 1) for k in (64, -64)
+        spread(where(is_tiny, const(2.0**k, sizes.dtype, is_tiny.shape), 1), columns, 0) for k in (64, -64)
     )
-    factors, from_one, _ = _call(
-        "getrf", "", [transposed(_scaled(a, up))], Type((min(a.shape),), dtypes.int32)
-    )
-    factors, pivots = transposed(factors), from_one - 1
-    factors = where(offsets(a, 0) <= offsets(a, 1), _scaled(factors, down), factors)
-    return factors, pivots, *elimination.order_after_swaps(pivots, a.shape[0])
+    factors, from_one, _ = _call("getrf", "", [_scaled(columns, up)], Type((min(a.shape),), dtypes.int32))
+    factors = where(offsets(factors, 1) <= offsets(factors, 0), _scaled(factors, down), factors)
+    pivots = from_one - 1
+    return transposed(factors), pivots, *elimination.order_after_swaps(pivots, a.shape[0])
 
 
 def solve(a: UOp, b: UOp) -> list[UOp]:

@@ -51,9 +51,8 @@ class Regions:
         self._block = cache_bytes // BLOCKS_IN_CACHE  # The size that one block of a value should have.
         self.cuts: dict[UOp, Cut] = {}
         self.depths: dict[UOp, int] = {}
-        self.padding: dict[
-            UOp, UOp
-        ] = {}  # For a node that reads padded windows: the PAD, which a block can do itself.
+        # For a node that reads padded windows: the PAD, which a block can do itself.
+        self.padding: dict[UOp, UOp] = {}
         self._regions: dict[UOp, Merging] = {}
         for node in body.nodes:
             self._visit(node)
@@ -76,18 +75,23 @@ class Regions:
             joins -= {node.src[k] for k, axis in inside if cut.operands[k] != axis}
         depth = depths[node] = max([depths[x] + (x in cuts and x not in joins) for x in node.src], default=0)
         if cut:
-            for x, axis in zip(node.src, cut.operands):
-                if (
-                    x in self._windowed
-                    and axis is not None
-                    and x not in joins
-                    and viewed(x).base.op is Op.PAD
-                ):
-                    self.padding[node] = viewed(x).base
+            if pad := self._pad_under(node, cut, joins):
+                self.padding[node] = pad
             cuts[node], region = cut, self._regions.setdefault(node, Merging())
             for x in node.src:
                 if x in joins and depths[x] == depth and (other := self._regions[x].current) is not region:
                     region.merged_into, region = other, other
+
+    def _pad_under(self, node: UOp, cut: Cut, joins: set[UOp]) -> UOp | None:
+        """The PAD under the windows that `node` reads from outside its region, if blocks would gain by doing it."""
+        bases = [
+            viewed(x).base
+            for x, axis in zip(node.src, cut.operands)
+            if x in self._windowed and axis is not None and x not in joins
+        ]
+        # Blocks along a later axis have to be put together by a copy.
+        copied = node.size if cut.result and math.prod(node.shape[: cut.result]) > 1 else 0
+        return next((x for x in bases if x.op is Op.PAD and x.size >= copied), None)
 
     def _choose(self, node: UOp, inside: list[tuple[int, int]]) -> Cut | None:
         """A node follows the cut of its latest operand. Failing that, a large one starts a region of its own."""
@@ -113,9 +117,8 @@ class Regions:
         if label is None or (self._windowed and any(map(self._would_store_windows, node.src, operands))):
             return None
         if label not in labels.result:
-            if (
-                node.op is Op.CONTRACT
-            ):  # The gradient of a convolution's kernel, which reads its input many times.
+            # The gradient of a convolution's kernel, which reads its input many times.
+            if node.op is Op.CONTRACT:
                 is_convolution = not self._windowed.isdisjoint(node.src)
                 return Cut(None, operands) if is_convolution and node.type.nbytes <= self._block else None
             is_small = node.type.nbytes * _SMALL_SUM <= self._block

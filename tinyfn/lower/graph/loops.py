@@ -24,9 +24,8 @@ _STEPPED = (Op.SCAN, Op.MAP)
 _TAKEN_OUTSIDE = (Op.RESHAPE, Op.PERMUTE, Op.EXPAND)
 # What a loop may stack for deferred products: so many times its own rows, or so many bytes in all.
 _ROWS_FOR_FACTORS, _BYTES_FOR_FACTORS = 4, 16 << 20
-_LARGE_BYTES = (
-    128 << 10
-)  # From here on, reading a widened copy of an array costs more than widening it again.
+# From here on, reading a widened copy of an array costs more than widening it again.
+_LARGE_BYTES = 128 << 10
 
 
 class LoopSignature:

@@ -27,9 +27,8 @@ from tinyfn.lower.target import Target
 _WORK_OF_CALL = 1 << 11
 _WORK_WORTH_THREADS = 1 << 16
 _WORK_WORTH_OWN_THREADS = 1 << 26  # From here on, LAPACK gains by sharing one matrix between its own threads.
-_SORTS_IN_CACHE = (
-    8  # A stage reads one block and writes another. Smaller ones than would fit are faster still.
-)
+# A stage reads one block and writes another. Smaller ones than would fit are faster still.
+_SORTS_IN_CACHE = 8
 
 
 def _work(routine: Routine) -> int:
@@ -45,7 +44,7 @@ def with_routines(body: Body, target: Target) -> Body:
         if node.op is Op.FFT:
             return fourier.generated(node, target)
         if node.op is Op.SORT:
-            return _sort_in_blocks(node, target)
+            return node if target.simt else _sort_in_blocks(node, target)
         if not isinstance(routine := node.arg, Routine):
             return node
         if not stack_size(routine):
@@ -66,7 +65,7 @@ def with_routines(body: Body, target: Target) -> Body:
 def _sort_in_blocks(node: UOp, target: Target) -> UOp:
     """The lines are put side by side, one in each lane of a vector. Each block goes through all the stages at once."""
     (x,), length = node.src, node.shape[node.arg]
-    if target.simt or x.size <= length * ADJACENT_LINES:
+    if x.size <= length * ADJACENT_LINES:
         return node
     front = build.moveaxis(x, node.arg, 0)
     most = max(target.cache_bytes // (_SORTS_IN_CACHE * length * x.dtype.itemsize), ADJACENT_LINES)

@@ -32,9 +32,9 @@ _MOST_ON_STACK = 512
 class _Space:
     """Hands out the lowest free interval that fits."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: int) -> None:
         self.holes: list[tuple[int, int]] = []  # Starts and ends, in order.
-        self.size = 0
+        self.size = start
 
     def take(self, nbytes: int) -> int:
         for k, (start, end) in enumerate(self.holes):
@@ -82,9 +82,17 @@ class Arena:
         return self._touched[step]
 
     def _pack(
-        self, steps: Sequence[Step], owner: Step | Procedure | None, placed: set[Buffer], in_loop: bool
+        self,
+        steps: Sequence[Step],
+        owner: Step | Procedure | None,
+        placed: set[Buffer],
+        in_loop: bool,
+        start: int = 0,
     ) -> int:
-        """Places the buffers of `steps` that are not yet `placed` in the frame of `owner`, and returns its size."""
+        """Places the buffers of `steps` that are not yet `placed` in the frame of `owner`, from the offset `start` on.
+
+        Returns where they end.
+        """
         first: dict[Buffer, int] = {}
         last: dict[Buffer, int] = {}
         for time, step in enumerate(steps):
@@ -106,7 +114,7 @@ class Arena:
                 born[first[buffer]].append(buffer)
                 dead[last[buffer]].append(buffer)
         placed.update(here)
-        space = _Space()
+        space = _Space(start)
         for time, step in enumerate(steps):
             for buffer in born[time]:
                 self.offsets[buffer] = space.take(_rounded(buffer))
@@ -123,10 +131,13 @@ class Arena:
             if (called := step.procedure) not in self.sizes:
                 self.sizes[called] = self._pack(called.steps, called, set(called.buffers), in_loop=False)
             return self.sizes[called]
+        if isinstance(step, SideBySide):  # The shares run at once, so each has its own part of the frame.
+            end = 0
+            for share in step.shares:
+                end = self._pack(share, step, placed, in_loop, end)
+            return end
         in_loop = in_loop or isinstance(step, Loop)
         self.sizes[step] = max(self._pack(each, step, placed, in_loop) for each in step_lists(step))
-        if isinstance(step, SideBySide):
-            return self.sizes[step] * len(step.shares)
         threads = step.threads if isinstance(step, Loop) else 1
         return 0 if self._simt and threads > 1 else self.sizes[step] * threads
 

@@ -20,13 +20,13 @@ from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.config import enable_x64
 from tinyfn.core.convert import ArrayLike
+from tinyfn.core.devices import current_device, processor_of
 from tinyfn.ir.args import Callback
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import as_matrices
 from tinyfn.numpy.operands import as_inexact
-from tinyfn.scipy.linalg.triangular_functions import widest_complex
 from tinyfn.transforms.autodiff.derivatives import jvp
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
 from tinyfn.transforms.jit.jit import jit
@@ -127,7 +127,7 @@ def _on_host(stack: NDArray) -> list[NDArray]:
 
 @custom_jvp
 def _in_double(a: Array) -> Array:
-    if widest_complex() == "complex128":
+    if processor_of(current_device()).backend.target.has_float64:
         with enable_x64():
             wide = a.astype("complex128" if a.dtype.kind == "c" else "float64")
             return _exponential(wide, False, None).astype(a.dtype)

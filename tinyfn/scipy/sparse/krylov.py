@@ -130,17 +130,15 @@ def _smoothing(residual: Any, image: Any, eps: float) -> Array:
 def _least_squares(hessenberg: Array, length: Array) -> Array:
     """The weights of its columns that come nearest to `length` times the first unit vector.
 
-    Only the last nonzero column can depend on the others, since Arnoldi's method ends there. It gets no weight.
+    Pivoting finds the columns that depend on the others, as some do if the system is singular. They get no weight.
     """
     count = hessenberg.shape[1]
-    r = fnp.linalg.qr(fnp.column_stack([hessenberg, fnp.pad(length[None], (0, count))]), mode="r")
-    triangle, target, sizes = r[:count, :count], r[:count, count:], abs(fnp.diagonal(r)[:count])
-    is_spent = (sizes <= float(fnp.finfo(r.dtype).eps) * count * sizes.max())[:, None]
-    triangle, target = (
-        fnp.where(is_spent, fnp.eye(count, dtype=r.dtype), triangle),
-        fnp.where(is_spent, 0, target),
-    )
-    return lax.linalg.triangular_solve(triangle, target, left_side=True)[:, 0]
+    q, r, order = lax.linalg.qr(hessenberg, pivoting=True, full_matrices=False)
+    sizes = abs(fnp.diagonal(r))
+    is_spent = (sizes <= float(fnp.finfo(r.dtype).eps) * (count + 1) * sizes[0])[:, None]
+    triangle, target = fnp.where(is_spent, fnp.eye(count, dtype=r.dtype), r), length * q[:1].conj().T
+    weights = lax.linalg.triangular_solve(triangle, fnp.where(is_spent, 0, target), left_side=True)
+    return fnp.zeros(count, r.dtype).at[order].set(weights[:, 0], unique_indices=True)
 
 
 def minimal_residuals(

@@ -18,9 +18,8 @@ from tinyfn.lower.graph.contractions import extents_of
 from tinyfn.lower.labels import beneath_views
 from tinyfn.lower.views import before_widening, viewed
 
-_PRODUCTS_PER_ELEMENT = (
-    24  # With fewer for each element that is made into pairs, that pass costs more than it saves.
-)
+# With fewer for each element that is made into pairs, that pass costs more than it saves.
+_PRODUCTS_PER_ELEMENT = 24
 _SHORTEST_SUM = 16
 # A bfloat16 with the exponent field e is a multiple of 2**(e - 134). From this sum of two fields on, products and
 # their sums are multiples of 2**-126, the least normal float32.
