@@ -65,3 +65,22 @@ def test_a_dead_register_of_a_wide_step_is_not_read_in_cold_code(machine):
             body, arguments, MACHINES[machine], knobs=knobs, guard_start=at_start, cold=True
         )
         np.testing.assert_array_equal(found, [5, 5])
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.float32, *[dtypes.float64] * HAS_FLOAT64], ids=str)
+@pytest.mark.parametrize("stride", [2, 3, 4])
+@pytest.mark.parametrize("length, low, high", [(3, 0, 13), (5, 27, 0), (41, 20, 35), (29, 1, 1)])
+@pytest.mark.parametrize("cold", [False, True])
+def test_the_padding_of_a_strided_view_is_not_read(length, low, high, stride, dtype, machine, cold):
+    def padded(x, fill):
+        column = build.reshape(build.shrink_axis(x, 1, stride - 1, 1), (length,))
+        return [build.pad(column, fill, [(low, high, 0)]) * 3]
+
+    body = Body.of(padded, [Type((length, stride), dtype), Type((), dtype)])
+    x = (np.arange(length * stride) % 37).reshape(length, stride).astype(dtype.storage)
+    for at_start in (False, True):
+        (found,) = run_native(
+            body, [x, np.array(7, dtype.storage)], MACHINES[machine], guard_start=at_start, cold=cold
+        )
+        np.testing.assert_array_equal(found, np.pad(x[:, -1], (low, high), constant_values=7) * 3)

@@ -116,6 +116,15 @@ class Access:
             operands = f"ptr {align} {self.first.text}, {mask}, {type} zeroinitializer"
             value = emit(f"call {type} @llvm.masked.load({operands})", live, self.first, mask)
             value = out.shuffle(value, [min(lane, live) for lane in range(count)]) if live < count else value
+        elif self.stride in (2, 4) and not self.scattered and self.lanes.live == count:
+            # Such as one part of padded complex numbers. No register of this span is dead, nor added by LLVM.
+            out.insist_on_optimising()
+            width, type = count * self.stride, vector(element, count * self.stride)
+            picks = [count if place % self.stride else place // self.stride for place in range(width)]
+            mask = out.shuffle(self._mask(mask), picks, constants([0] * count, "i1"))
+            operands = f"ptr {align} {self.first.text}, {mask}, {type} zeroinitializer"
+            value = emit(f"call {type} @llvm.masked.load({operands})", width, self.first, mask)
+            value = out.shuffle(value, range(0, width, self.stride))
         else:
             mask, type, pointer = self._mask(mask), vector(element, count), out.splat(self._pointers(), count)
             operands = f"{pointer.type} {align} {pointer.text}, {mask}, {type} zeroinitializer"

@@ -125,6 +125,8 @@ def _on_pairs(node: UOp, src: tuple[UOp, ...]) -> UOp:
         parts = [part for x, flag in zip(src, flags) for part in (_parts(x) if flag else [x])]
         result = _FORMULAS[node.op](*parts)
         return result if isinstance(result, UOp) else _joined(result)
+    if node.op is Op.PAD and node.src[1] is const(0, node.dtype):  # Any other filler needs a mask.
+        return build.pad(src[0], 0, [*node.arg, (0, 0, 0)])
     if node.op is Op.CUMULATE or node.op is Op.WINDOW:
         return UOp(node.op, real, src, node.arg)
     return RULES[node.op](_PARTS, node, src, flags)

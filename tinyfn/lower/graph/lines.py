@@ -30,9 +30,9 @@ def by_lines(routine: Callable[[UOp, Target], UOp], x: UOp, most: int, target: T
 
     def block(number: UOp, x: UOp) -> list[UOp]:
         starts = [number / across * rows, number.apply(Op.REM, across) * columns]
+        x = build.pad(x, 0, [(0, down * rows - outer, 0), (0, 0, 0), (0, across * columns - inner, 0)])
         return [routine(build.gather(x, starts, (0, 2), (rows, length, columns)), target.one_thread)]
 
-    x = build.pad(x, 0, [(0, down * rows - outer, 0), (0, 0, 0), (0, across * columns - inner, 0)])
     body = Body.of(block, [Type((), dtypes.int32), x])
     layout = (body,), (Role.SLICE, Role.WHOLE), (Role.SLICE,), down * across
     loop = Map(*layout, RangeKind.THREAD) if target.threads > 1 else Scan(*layout)
@@ -44,7 +44,7 @@ def by_lines(routine: Callable[[UOp, Target], UOp], x: UOp, most: int, target: T
 
 
 def _block_size(extent: int, most: int, multiple: int) -> int:
-    """A divisor of `extent` if there is one that is not far too small, since any other size needs a padded copy."""
+    """A divisor of `extent` if there is one that is not far too small, since any other size needs masked loads."""
     if extent < 2 * most:
         return extent
     sizes = range(most // multiple * multiple, 0, -multiple)

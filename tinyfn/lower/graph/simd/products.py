@@ -139,7 +139,10 @@ def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
     strip = min(target.tile_vectors * target.vector_bytes // node.dtype.itemsize, width)
     strip_stride = strip
     # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
-    span = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed) * node.dtype.itemsize
+    reach = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed)
+    span = (
+        reach if in_place else size(summed) * width
+    ) * node.dtype.itemsize  # Or that of a plain transpose.
     repays = is_reused or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
     crowded = width > strip and repays and _can_pack(node, b)
     if crowded or not in_place:  # Packing: a copy in which each strip of columns is contiguous.
