@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The GPU that check-device checks: nv, amd or metal.
+# The GPU that check-device checks: nv, amd, metal or opencl.
 GPU ?= $(if $(filter Darwin,$(shell uname)),metal,$(if $(shell command -v rocminfo),amd,nv))
 EMULATED := $(addprefix test-emulated-,nv amd metal)
 ON_EVERY_BACKEND := tests/backends tests/fuzz/test_random_programs.py tests/lower/test_random_graphs.py \
@@ -14,7 +14,7 @@ ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py r
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) check-device fuzz lint bench cliffs
+.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) test-opencl check-device fuzz lint bench cliffs
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
@@ -41,10 +41,15 @@ $(EMULATED): test-emulated-%: $(VENV)/installed-vendors
 	$(EMULATE) $(ON_EVERY_BACKEND) tests/acceptance/test_sharding.py
 	$(if $(filter-out metal,$*),$(EMULATE) -p emulator.sample --one-in 8 $(ON_MESHES))
 
+# The same tests through a real compiler and driver: PoCL's on the CPU, if there is no GPU.
+test-opencl: export TINYFN_PLATFORMS = opencl
+test-opencl: $(VENV)/installed-dev $(VENV)/installed-opencl
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/emulator $(filter-out tests/fuzz/%,$(ON_EVERY_BACKEND))
+
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
 
-# Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal or emulated-nv and so on.
+# Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal, opencl, or emulated-nv and so on.
 # KIND is decisions, growth, interruptions or routines, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from native import EVERYTHING, MACHINES, PROCESSOR, run_native
 
+from tinyfn.core.devices import current_device
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.body import Body, params
@@ -22,6 +23,9 @@ ANY = [Op.ADD, Op.MUL, Op.MAX, Op.MIN, *sorted(COMPARISONS)]
 BITS = [Op.NOT, Op.AND, Op.OR, Op.XOR]
 NUMBERS = [Op.NEG, Op.ABS, Op.SUB, Op.DIV, Op.REM]
 FLOATS = [Op.FLOOR, Op.CEIL, Op.ROUND, Op.SQRT, Op.RSQRT, *sorted(TRANSCENDENTAL)]
+FLUSHED = (
+    float(np.finfo(np.float32).tiny) if current_device().backend == "metal" else 0
+)  # Below this, zero will do.
 on_machines = pytest.mark.parametrize("machine", MACHINES if EVERYTHING else ["host"])
 
 
@@ -54,7 +58,7 @@ def compare(body, arguments, machine):
             continue
         info, exact = ml_dtypes.finfo(node.dtype.storage), node.op not in {Op.RSQRT, *TRANSCENDENTAL}
         found, expected = found.astype(float), expected.astype(float)
-        tolerances = (0, 0) if exact else (4 * float(info.eps), float(info.tiny))
+        tolerances = (0, FLUSHED) if exact else (4 * float(info.eps), float(info.tiny))
         np.testing.assert_allclose(found, expected, *tolerances, err_msg=str(node))
         if node.op not in (Op.MAX, Op.MIN):  # Which of two zeros wins is left open.
             numbers = ~np.isnan(expected)

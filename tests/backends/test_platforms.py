@@ -6,7 +6,7 @@ from native import ON_GPU
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="these start processes that must find no GPU")
 # An import of a module that is None fails, as if it were not installed.
-NO_EXTRAS = "import sys; sys.modules.update(dict.fromkeys(['cuda.bindings', 'hip', 'Metal']))\n"
+NO_EXTRAS = "import sys; sys.modules.update(dict.fromkeys(['cuda.bindings', 'hip', 'Metal', 'pyopencl']))\n"
 FIRST_USE = """
 try:
     print(fnp.ones(3).sum())
@@ -21,7 +21,8 @@ except RuntimeError as error:
         ("nv", "pip install 'tinyfn[nv]'"),
         ("rocm", "pip install 'tinyfn[amd]'"),
         ("metal", "pip install 'tinyfn[metal]'"),
-        ("tpu", "TINYFN_PLATFORMS is 'tpu', but there are only cpu, nv, amd, metal."),
+        ("opencl", "pip install 'tinyfn[opencl]'"),
+        ("tpu", "TINYFN_PLATFORMS is 'tpu', but there are only cpu, nv, amd, metal, opencl."),
         ("CPU,nv", "3.0"),
     ],
 )
@@ -35,7 +36,8 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_with_a_warning(monkeypatch, tm
     program = f"""
 import warnings
 warnings.showwarning = lambda message, *_: print(message)
-fn.core.devices._SIGNS = {{"nv": {str(tmp_path)!r}}}
+fn.core.devices._SIGNS = {{"nv": ["/nowhere", {str(tmp_path)!r}], "opencl": ["/"]}}
 """
     said = " ".join(fresh_python(NO_EXTRAS + program + FIRST_USE))
     assert said.startswith("using the CPU") and "tinyfn[nv]" in said and said.endswith("3.0")
+    assert "opencl" not in said

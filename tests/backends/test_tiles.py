@@ -112,3 +112,19 @@ def test_scatters_whose_places_collide(rng):
     expected[-1][places] = updates
     for found, each in zip(fn.jit(f)(x, places, updates), expected, strict=True):
         assert_equal(found, each)
+
+
+@seeds
+def test_reductions_that_feed_their_own_rows(rng):
+    shape = rng.choice([(3, 9000), (70, 3072), (300, 10), (5, 7, 33), (9, 20, 4, 5), (40, 1024), (3, 12_001)])
+    axes = (-2, -1) if len(shape) == 4 else -1
+    dtype = rng.choice(["float32", "float32", "int32", *WIDE])
+    x, gain = data(rng, shape, dtype), data(rng, shape[-1:], dtype)
+
+    def f(m, x, gain):
+        centred = x * gain - x.max(axes, keepdims=True)
+        total = m.where(centred == centred.min(axes, keepdims=True), x, 1).sum(axes, keepdims=True)
+        return centred, m.minimum(total, 3) * centred - x, total, (x - total).max(axes), centred.sum(0)
+
+    for found, expected in zip(fn.jit(lambda *xs: f(fnp, *xs))(x, gain), f(np, x, gain), strict=True):
+        assert_equal(found, expected)

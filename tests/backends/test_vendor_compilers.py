@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from emulator.settings import VARIABLE
+from native import ON_GPU
 from toolchains import missing
 
 import tinyfn as fn
@@ -22,7 +22,9 @@ from tinyfn.core.pytree import flatten
 from tinyfn.lower.pipeline import compile
 from tinyfn.transforms.staging import abstract, stage
 
-pytestmark = pytest.mark.skipif(VARIABLE in os.environ, reason="the emulator hides the real compilers")
+pytestmark = pytest.mark.skipif(
+    ON_GPU, reason="`make test` runs these, and the emulator hides the real compilers"
+)
 
 HERE = Path(__file__).parent
 WORKLOADS = ["mlp_train", "transformer_train", "convnet_train", "hmc"]
@@ -149,6 +151,40 @@ def test_the_float32_product_uses_no_matrix_instructions(architecture):
     assert matrix_instructions(binary, architecture) == 0
 
 
+def disassembled(body, tmp_path):
+    """The instructions of its sm_90 binary, and the figures that count spilled bytes."""
+    if not importlib.util.find_spec("nvidia") or not (
+        tools := [
+            x
+            for folder in importlib.import_module("nvidia").__path__
+            for x in Path(folder).glob("*/bin/nvdisasm")
+        ]
+    ):
+        missing("nvdisasm is missing: pip install nvidia-cuda-nvdisasm")
+    binary, log = built(rendered(body, "sm_90")[0], "sm_90", SPILLS["nv"][0])
+    (path := tmp_path / "kernels.cubin").write_bytes(binary)
+    listing = subprocess.run([tools[0], "-c", path], capture_output=True, text=True, check=True).stdout
+    return listing, set(re.findall(SPILLS["nv"][1], log))
+
+
+@pytest.mark.parametrize("side", [1000, 4096])
+def test_a_fused_float32_product_moves_whole_words(side, tmp_path):
+    body = traced(
+        lambda a, b: fn.nn.relu(fn.numpy.tanh(a) @ b + 1), [fn.ShapeDtypeStruct((side, side), "float32")] * 2
+    )
+    listing, spills = disassembled(body, tmp_path)
+    assert "FFMA" in listing and not re.search(r"PRMT|STS\.U8", listing) and spills == {"0"}
+
+
+@pytest.mark.parametrize("architecture", ["sm_90", "gfx942"])
+def test_a_row_kernel_spills_nothing(architecture):
+    option, pattern = SPILLS[VENDORS[architecture]]
+    body = traced(
+        lambda x: fn.nn.log_softmax(fn.nn.standardize(x)), [fn.ShapeDtypeStruct((4096, 3072), "float32")]
+    )
+    assert set(re.findall(pattern, built(rendered(body, architecture)[0], architecture, option)[1])) == {"0"}
+
+
 def metal_errors(source):
     """Metal copies a plain struct between address spaces. C++ for OpenCL does not, so those become vectors."""
     clang = os.environ.get("TINYFN_CLANG") or shutil.which("clang")
@@ -156,7 +192,9 @@ def metal_errors(source):
         missing("checking Metal's source needs LLVM's clang, on PATH or in TINYFN_CLANG")
     source = re.sub(r"\[\[.*?\]\]", "", source.replace("]] kernel void", "]] __kernel void"))
     source = re.sub(
-        r"struct alignas\((\d+)\) (\w+) .*", r"typedef u8 \2 __attribute__((ext_vector_type(\1)));", source
+        r"struct alignas\((\d+)\) (\w+) .*",
+        r"typedef unsigned char \2 __attribute__((ext_vector_type(\1)));",
+        source,
     )
     language = "-x clcpp -cl-std=clc++2021 -cl-no-stdinc -target spir64 -Xclang -cl-ext=-all".split()
     command = [clang, *language, "-fsyntax-only", "-w", f"-I{HERE}", "-"]

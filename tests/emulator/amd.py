@@ -9,6 +9,7 @@ from emulator.streams import Streams
 
 # hipDeviceProp_tR0600, with only name, warpSize, multiProcessorCount and gcnArchName.
 _PROPERTIES = struct.Struct("256s52xi76xi768x256s56x")
+_VERSION = 60342134
 _FEATURES = {"gfx942": ":sramecc+:xnack-"}
 
 
@@ -26,6 +27,9 @@ class Hip(Streams):
 
     def check_grid(self, groups: int, threads: int) -> None:
         require(groups * threads < 1 << 32, Status.INVALID_CONFIGURATION)
+
+    def version(self, out: Word) -> None:
+        put_int(out, _VERSION)
 
     def get_device(self, out: Word) -> None:
         put_int(out, self.device)
@@ -45,6 +49,7 @@ def install() -> None:
     provide(
         "libamdhip64.so",
         {
+            "hipRuntimeGetVersion": hip.version,
             "hipGetDeviceCount": hip.count_devices,
             "hipGetDevicePropertiesR0600": hip.properties,
             "hipGetDevice": hip.get_device,

@@ -10,7 +10,7 @@ from emulator.settings import VARIABLE
 PLATFORM = os.environ.get("TINYFN_PLATFORMS")
 if VARIABLE in os.environ:
     collect_ignore = ["test_run.py"]
-elif PLATFORM in ("nv", "amd", "metal"):
+elif PLATFORM in ("nv", "amd", "metal", "opencl"):
     collect_ignore = ["test_run.py", "test_faults.py"]
 else:
     collect_ignore = ["test_drivers.py", "test_faults.py", "test_kernels.py"]

@@ -29,7 +29,7 @@ class Fault(Exception):
 class _Launch(ctypes.Structure):
     _fields_ = (
         *((name, c_size_t) for name in ("kernel", "arguments", "argument_bytes", "shared", "shared_count")),
-        *((name, c_size_t) for name in ("groups", "threads", "warp", "key", "fault_site")),
+        *((name, c_size_t) for name in ("groups", "threads", "warp", "key", "flushes", "fault_site")),
         ("fault", ctypes.c_char * 256),
     )
 
@@ -140,7 +140,9 @@ class Kernel:
         if not self.module.library:
             raise self._fault("its module was unloaded before it ran")
         spans = ctypes.addressof(copy), len(copy), ctypes.addressof(self._shared), len(self._shared) // 2
-        launch = _Launch(self._entry, *spans, groups, threads, binary.gpu.warp, key)
+        launch = _Launch(
+            self._entry, *spans, groups, threads, binary.gpu.warp, key, binary.gpu.vendor == "metal"
+        )
         _runtime().emulator_run(ctypes.byref(launch))
         if launch.fault:
             where = str(binary.path.with_suffix(".cc"))

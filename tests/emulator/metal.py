@@ -29,6 +29,33 @@ def _validate(condition: object, rule: str) -> None:
         raise AssertionError(f"Metal's validation fails: {rule}")
 
 
+_METADATA: dict[bytes, dict[str, Any]] = {}
+_LEAKED: list[object] = []
+
+
+def _register(owner: bytes, selector: bytes, metadata: dict[str, Any]) -> None:
+    _validate(owner == b"NSObject", "a protocol's methods are registered on NSObject")
+    _METADATA[selector] = metadata
+
+
+def _constructor(**pointers: int) -> Callable[[Any], Any]:
+    """As in PyObjC 10, the result leaks unless the method is registered. Then its `pointers` have to be described."""
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            made, metadata = method(*arguments), _METADATA.get(method.__name__.replace("_", ":").encode())
+            for modifier, position in pointers.items() if metadata else ():
+                described = metadata["arguments"].get(position, {}).get("type_modifier")
+                _validate(described == modifier.encode(), "a pointer is described as an input or an output")
+            if not (metadata and metadata["retval"]["already_retained"]):
+                _LEAKED.append(made)
+            return made
+
+        return call
+
+    return decorate
+
+
 class Error(NamedTuple):
     text: str
 
@@ -83,6 +110,7 @@ class Library:
         self.module = Module(binary)
         weakref.finalize(self, _locked, self.module.unload)
 
+    @_constructor()
     def newFunctionWithName_(self, name: str) -> tuple["Library", str] | None:
         return (self, name) if name in self.module.binary.bounds else None
 
@@ -230,15 +258,18 @@ class Device:
     def currentAllocatedSize(self) -> int:
         return self._heap.used
 
+    @_constructor()
     def newCommandQueueWithMaxCommandBufferCount_(self, count: int) -> Queue:
         return Queue(self._heap)
 
+    @_constructor()
     def newBufferWithLength_options_(self, length: int, options: int) -> Buffer | None:
         _validate(options == _SHARED_STORAGE, "only shared storage is emulated")
         with LOCK:
             address = self._heap.allocate(length) if 0 < length <= self.maxBufferLength() else 0
         return Buffer(self._heap, address, length) if address else None
 
+    @_constructor(n=2)
     def newBufferWithBytes_length_options_(
         self, data: memoryview, length: int, options: int
     ) -> Buffer | None:
@@ -246,6 +277,7 @@ class Device:
             buffer.contents().as_buffer(length).cast("B")[:] = data[:length]
         return buffer
 
+    @_constructor(o=4)
     def newLibraryWithSource_options_error_(
         self, source: str, options: CompileOptions, error: None
     ) -> tuple[Library | None, Error | None]:
@@ -257,6 +289,7 @@ class Device:
         except CompileError as problem:
             return None, Error(str(problem))
 
+    @_constructor(o=3)
     def newComputePipelineStateWithFunction_error_(
         self, function: tuple[Library, str], error: None
     ) -> tuple[Pipeline, None]:
@@ -273,7 +306,10 @@ def install() -> None:
     settings = Settings.current()
     devices = [Device(settings) for _ in range(settings.devices)]
     _provide(
-        "objc", autorelease_pool=contextlib.nullcontext, macos_available=lambda *version: version <= (14, 0)
+        "objc",
+        autorelease_pool=contextlib.nullcontext,
+        macos_available=lambda *version: version <= (14, 0),
+        registerMetaDataForSelector=_register,
     )
     _provide(
         "Metal",

@@ -11,13 +11,18 @@ from emulator.streams import Streams
 
 _FIRST_CONTEXT = 0x100
 _MOST_GROUPS = (1 << 31) - 1
-_CAPABILITIES = sorted(int(name[3:]) for name, gpu in ARCHITECTURES.items() if gpu.vendor == "nv")
+_CAPABILITIES = sorted(
+    int(name[3:]) for name, gpu in ARCHITECTURES.items() if gpu.vendor == "nv" and name != "sm_70"
+)
 
 
 class Cuda(Streams):
     """A thread has a stack of contexts, which starts empty."""
 
-    initialised = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.initialised = False
+        self.peers: set[tuple[int, int]] = set()  # Each a device, and one whose memory it may reach.
 
     @property
     def _contexts(self) -> list[int]:
@@ -63,6 +68,26 @@ class Cuda(Streams):
         require(number in attributes)
         put_int(out, attributes[number])
 
+    def can_access_peer(self, out: Word, device: Int, peer: Int) -> None:
+        self.check_device(device)
+        self.check_device(peer)
+        put_int(out, device != peer)
+
+    def enable_peer_access(self, context: Word, flags: Unsigned) -> None:
+        pair = self.device, self.device_named(context)
+        require(not flags and pair[0] != pair[1])
+        require(pair not in self.peers, Status.PEER_ACCESS_ALREADY_ENABLED)
+        self.peers.add(pair)
+
+    def copy_between(
+        self, to: Word, taker: Word, source: Word, giver: Word, nbytes: Word, stream: Word
+    ) -> None:
+        """A real driver would go slowly through the host. This one refuses, so that a test notices."""
+        require(
+            (self.device_named(taker), self.device_named(giver)) in self.peers, Status.PEER_ACCESS_NOT_ENABLED
+        )
+        super().copy_between(to, taker, source, giver, nbytes, stream)
+
     def retain_context(self, out: Word, device: Int) -> None:
         self.check_device(device)
         put_word(out, _FIRST_CONTEXT + device)
@@ -95,6 +120,8 @@ def install() -> None:
         b"cuDeviceGetName": cuda.name,
         b"cuDeviceGetAttribute": cuda.attribute,
         b"cuDevicePrimaryCtxRetain": cuda.retain_context,
+        b"cuDeviceCanAccessPeer": cuda.can_access_peer,
+        b"cuCtxEnablePeerAccess": cuda.enable_peer_access,
         b"cuCtxPushCurrent": cuda.push_context,
         b"cuCtxPopCurrent": cuda.pop_context,
         b"cuCtxSynchronize": cuda.synchronize_device,

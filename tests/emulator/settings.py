@@ -20,6 +20,7 @@ class Architecture(NamedTuple):
 ARCHITECTURES = {
     "sm_80": Architecture("nv", 32, 108, 48 << 10),
     "sm_75": Architecture("nv", 32, 40, 48 << 10),
+    "sm_70": Architecture("nv", 32, 80, 48 << 10),  # Too old for NVRTC.
     "gfx942": Architecture("amd", 64, 304, 64 << 10),
     "gfx1030": Architecture("amd", 32, 40, 64 << 10),
     "gfx1100": Architecture("amd", 32, 48, 64 << 10),

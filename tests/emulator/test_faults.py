@@ -25,7 +25,7 @@ FAULTS = {
     "read before the start": ("x[THREAD_ID] = x[(int)THREAD_ID - 1];", "read of 4 bytes .* out of bounds"),
     "shared index": (f"{TILE} SYNC(); x[THREAD_ID] = tile[THREAD_ID + 1];", "index 128 is out of bounds"),
     "shared pointer": (
-        f"{TILE} SYNC(); *x = ((SHARED Bytes16*)tile)[32].x[THREAD_ID % 16];",
+        f"{TILE} SYNC(); *x = ((SHARED Bytes16*)tile)[32].x[THREAD_ID % 4];",
         "out of bounds",
     ),
     "private index": ("PRIVATE_ARRAY(int, own, 4); own[THREAD_ID % 5] = 0;", "index 4 is out of bounds"),

@@ -29,6 +29,8 @@ def test_barriers_order_a_tree_of_sums_in_shared_memory(driver, threads):
 
 
 def test_shuffles_sum_each_warp(driver):
+    if not driver.compiler.target.simt.shuffles:
+        pytest.skip(f"{driver.name} has no shuffles")
     warp, x = driver.compiler.target.simt.warp, rng.integers(100, size=256, dtype=np.uint32)
     body = f"for (int bits = 1; bits < {warp}; bits *= 2) x[THREAD_ID] += shuffle_xor(x[THREAD_ID], bits);"
     assert_array_equal(run(driver, body, 1, 256, x=x), x.reshape(-1, warp).sum(1).repeat(warp))
@@ -37,7 +39,9 @@ def test_shuffles_sum_each_warp(driver):
 @pytest.mark.parametrize("dtype", [np.uint32, np.float32])
 def test_atomic_additions_make_a_histogram(driver, dtype):
     x, one = rng.integers(7, size=512, dtype=np.int32), "1u" if dtype is np.uint32 else "1.0f"
-    body = f"atomic_add(out + x[GROUP_ID * 128 + THREAD_ID], {one});"
+    body = (
+        f"atomic_add_{'float' if dtype is np.float32 else 'u32'}(out + x[GROUP_ID * 128 + THREAD_ID], {one});"
+    )
     assert_array_equal(run(driver, body, 4, 128, x=x, out=np.zeros(7, dtype)), np.bincount(x))
 
 
@@ -45,7 +49,7 @@ def test_compare_and_swap_finds_a_maximum(driver):
     for nbytes in {4, driver.compiler.target.simt.atomic_bytes}:
         x, word = rng.integers(1 << 8 * nbytes - 1, size=64, dtype=f"u{nbytes}"), f"u{8 * nbytes}"
         body = f"""for ({word} expected = 0; expected < x[THREAD_ID];)
-          expected = compare_and_swap(out, expected, x[THREAD_ID]);"""
+          expected = compare_and_swap_{word}(out, expected, x[THREAD_ID]);"""
         assert run(driver, body, 1, 64, x=x, out=np.zeros(1, x.dtype)) == x.max()
 
 

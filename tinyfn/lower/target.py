@@ -20,11 +20,12 @@ class MatrixUnit(NamedTuple):
 class Simt(NamedTuple):
     """A machine that runs a kernel as groups of many scalar threads."""
 
-    warp: int  # The threads that run in step, and can shuffle values.
+    warp: int  # The threads that run in step.
     cores: int  # How many groups it takes to give every core one.
     shared_bytes: int  # The memory that the threads of a group share.
     matrix_units: tuple[MatrixUnit, ...] = ()
     atomic_bytes: int = 8  # The widest compare-and-swap.
+    shuffles: bool = True  # Without them, a warp is only the threads whose accesses to memory are combined.
 
 
 class Knobs(NamedTuple):

@@ -22,6 +22,7 @@ struct Launch {
   Span* shared;
   size_t shared_count, groups, threads, warp;
   size_t key;  // The kernel may touch only the allocations that have this key.
+  size_t flushes;  // Whether subnormal floats count as zero.
   const void* fault_site;
   char fault[256];
 };

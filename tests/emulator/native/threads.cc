@@ -193,6 +193,13 @@ void fail(const void* site, const char* format, ...) {
 
 extern "C" void emulator_run(Launch* given) {
   launch = given;
+#ifdef __x86_64__
+  const volatile unsigned usual = __builtin_ia32_stmxcsr();
+  if (launch->flushes) __builtin_ia32_ldmxcsr(usual | 0x8040);  // Flush to zero, and denormals are zero.
+#endif
   if (!__builtin_setjmp(caller)) run_groups();
+#ifdef __x86_64__
+  __builtin_ia32_ldmxcsr(usual);
+#endif
 }
 }  // namespace emulator

@@ -22,10 +22,12 @@ ARCHITECTURES = WITH_MFMA + WITH_WMMA + WITHOUT_MATRIX_UNITS
 
 
 @cache
-def _hiprtc() -> tuple[Any, tuple[int, int]]:
+def _hiprtc() -> tuple[Any, int]:
+    """With the version of HIP, since hiprtc's own is the same in every release of ROCm."""
     try:
-        hiprtc = importlib.import_module("hip").hiprtc
-        return hiprtc, checked(hiprtc.hiprtcVersion)
+        bindings = importlib.import_module("hip")
+        checked(bindings.hiprtc.hiprtcVersion)  # Loads the library.
+        return bindings.hiprtc, checked(bindings.hip.hipRuntimeGetVersion)
     except (ImportError, OSError, RuntimeError) as error:
         raise RuntimeError(
             "AMD's compiler, hiprtc, is missing. Install ROCm, put its lib folder on LD_LIBRARY_PATH, set "

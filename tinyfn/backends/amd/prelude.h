@@ -1,5 +1,10 @@
 // HIP's own part of what rendered kernels use. It follows gpu/cuda_hip.h.
 #define ASSUME_GLOBAL(pointer)
+// What a thread moves in one access. Only an array of characters may alias any other type.
+struct alignas(2) Bytes2 { unsigned char x[2]; };
+struct alignas(4) Bytes4 { unsigned char x[4]; };
+struct alignas(8) Bytes8 { unsigned char x[8]; };
+struct alignas(16) Bytes16 { unsigned char x[16]; };
 template <class To, class From> FUNCTION To reinterpret(From x) { return __builtin_bit_cast(To, x); }
 FUNCTION u32 shuffle_xor(u32 x, int bits) { return __shfl_xor(x, bits); }
 FUNCTION int leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }

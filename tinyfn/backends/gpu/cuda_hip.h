@@ -16,12 +16,13 @@ typedef unsigned short u16;
 #define GROUP_ID blockIdx.x
 #define THREAD_ID threadIdx.x
 #define SYNC() __syncthreads()
+#define REINTERPRET(type, x) reinterpret<type>(x)
 #define MATH32(name) name##f
 #define MATH64(name) name
 
 FUNCTION int count_ones(u64 x) { return __popcll(x); }
-FUNCTION void atomic_add(u32* p, u32 x) { atomicAdd(p, x); }
-FUNCTION void atomic_add(float* p, float x) { atomicAdd(p, x); }
+FUNCTION void atomic_add_u32(u32* p, u32 x) { atomicAdd(p, x); }
+FUNCTION void atomic_add_float(float* p, float x) { atomicAdd(p, x); }
 // Each returns the value that it found at `p`.
-FUNCTION u32 compare_and_swap(u32* p, u32 expected, u32 x) { return atomicCAS(p, expected, x); }
-FUNCTION u64 compare_and_swap(u64* p, u64 expected, u64 x) { return atomicCAS(p, expected, x); }
+FUNCTION u32 compare_and_swap_u32(u32* p, u32 expected, u32 x) { return atomicCAS(p, expected, x); }
+FUNCTION u64 compare_and_swap_u64(u64* p, u64 expected, u64 x) { return atomicCAS(p, expected, x); }

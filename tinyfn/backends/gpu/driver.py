@@ -12,7 +12,7 @@ from tinyfn.lower.target import Target
 
 @dataclass(eq=False)
 class Memory:
-    address: int  # As kernels see it. A multiple of 256.
+    address: int  # As kernels see it. A multiple of 128.
     nbytes: int
     handle: Any = None  # The vendor's own object, if it has one.
 

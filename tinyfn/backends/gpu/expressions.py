@@ -19,11 +19,7 @@ TYPES = """typedef signed char i8;
 typedef unsigned char u8;
 typedef short i16;
 typedef int i32;
-struct alignas(2) Bytes2 { u8 x[2]; };
-struct alignas(4) Bytes4 { u8 x[4]; };
-struct alignas(8) Bytes8 { u8 x[8]; };
-struct alignas(16) Bytes16 { u8 x[16]; };
-struct Slot { GLOBAL char* address; };
+typedef struct Slot { GLOBAL char* address; } Slot;
 """
 _COMPARISONS = {Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="}
 _OPERATORS = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
@@ -55,7 +51,7 @@ def literal(value: Scalar, dtype: DType) -> str:
     if dtype.is_signed and abs(value) < 1 << 31:
         return f"({c_type(dtype)})({value})"
     bits = f"(u{dtype.bits}){np.array(value, dtype.storage).view(f'u{dtype.itemsize}').item():#x}u"
-    return f"reinterpret<{c_type(dtype)}>({bits})" if c_type(dtype)[0] != "u" else bits
+    return f"REINTERPRET({c_type(dtype)}, {bits})" if c_type(dtype)[0] != "u" else bits
 
 
 class Expressions:
@@ -147,7 +143,7 @@ class Expressions:
         if op is Op.CAST or (op is Op.BITCAST and (source.is_bool or dtype.is_bool)):
             return self._cast(a, source, dtype)
         if op is Op.BITCAST:
-            return f"reinterpret<{c_type(dtype)}>({a})"
+            return f"REINTERPRET({c_type(dtype)}, {a})"
         if source.is_bool:
             return f"!{a}" if op is Op.NOT else f"{a} {_BOOLEAN[op]} {b}"
         if source.is_float:

@@ -109,7 +109,8 @@ class Statements:
                 element = f"{operands[0]}[{operands[1]}]"
                 return f"{operands[2]} ? {element} : ({c_type(node.dtype)})0" if operands[2:] else element
             case KernelOp.SHUFFLE:
-                return f"reinterpret<{c_type(node.dtype)}>(shuffle_xor(reinterpret<u32>({operands[0]}), {node.arg}))"
+                shuffled = f"shuffle_xor(REINTERPRET(u32, {operands[0]}), {node.arg})"
+                return f"REINTERPRET({c_type(node.dtype)}, {shuffled})"
         return self.expressions.compute(node.op, node.src[-1].dtype, node.dtype, operands)
 
     # Statements
@@ -200,11 +201,13 @@ class Statements:
         with code.block("".join(f"if ({x})" for x in mask)):
             if node.arg is Op.ADD and dtype.itemsize == 4:
                 added = type if dtype.is_float else word
-                return code.line(f"atomic_add((GLOBAL {added}*){buffer} + {offset}, ({added}){value});")
+                return code.line(
+                    f"atomic_add_{added}((GLOBAL {added}*){buffer} + {offset}, ({added}){value});"
+                )
             with code.block(f"for ({word} expected = 0;;)"):
-                code.line(f"const {type} old = reinterpret<{type}>(expected);")
+                code.line(f"const {type} old = REINTERPRET({type}, expected);")
                 updated = self.expressions.compute(node.arg, dtype, dtype, ["old", value])
-                swap = f"compare_and_swap({address}, expected, reinterpret<{word}>(updated))"
+                swap = f"compare_and_swap_{word}({address}, expected, REINTERPRET({word}, updated))"
                 code.line(f"const {type} updated = {updated};")
                 code.line(f"const {word} found = {swap};")
                 code.line("if (found == expected) break;")

@@ -78,6 +78,9 @@ class StreamDriver(ABC):
     def _identity(self) -> Any:
         """The handle by which a copy between GPUs names this one."""
 
+    def _connect(self, peer: StreamDriver) -> None:  # noqa: B027
+        """Called before each copy between two GPUs, on both."""
+
     @contextmanager
     def current(self) -> Iterator[None]:
         previous = self._enter()
@@ -152,6 +155,8 @@ class StreamDriver(ABC):
             with self.current():
                 checked(self.api.copy_within, to, origin, size, self.stream)
             return
+        self._connect(peer)
+        peer._connect(self)
         self._wait_for(peer)
         with self.current():
             checked(self.api.copy_between, to, self._identity, origin, peer._identity, size, self.stream)

@@ -33,6 +33,23 @@ KERNEL(copy_bytes, {COPY_THREADS}, Span) {{
 """
 
 
+# The caller owns what a method whose name begins with "new" returns. Older releases of PyObjC know that only of class
+# methods, and would retain these objects again, and so never free one. Registering a method replaces all that PyObjC
+# knew of it, so each has its pointer arguments here, by position, where 0 and 1 are the object and the selector.
+_CONSTRUCTORS: dict[bytes, dict[int, Any]] = {
+    b"newBufferWithLength:options:": {},
+    b"newBufferWithBytes:length:options:": {2: {"type_modifier": b"n", "c_array_length_in_arg": 3}},
+    b"newCommandQueueWithMaxCommandBufferCount:": {},
+    b"newLibraryWithSource:options:error:": {4: {"type_modifier": b"o"}},
+    b"newFunctionWithName:": {},
+    b"newComputePipelineStateWithFunction:error:": {3: {"type_modifier": b"o"}},
+}
+for _selector, _pointers in _CONSTRUCTORS.items():
+    objc.registerMetaDataForSelector(
+        b"NSObject", _selector, {"retval": {"already_retained": True}, "arguments": _pointers}
+    )
+
+
 class Function(NamedTuple):
     pipeline: Any
     most_threads: int

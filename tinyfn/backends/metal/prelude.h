@@ -25,23 +25,29 @@ typedef unsigned short u16;
 #define THREAD_ID thread_id
 #define SYNC() threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device)
 #define ASSUME_GLOBAL(pointer)
+#define REINTERPRET(type, x) reinterpret<type>(x)
 #define MATH32(name) precise::name
 
+// What a thread moves in one access. Only an array of characters may alias any other type.
+struct alignas(2) Bytes2 { unsigned char x[2]; };
+struct alignas(4) Bytes4 { unsigned char x[4]; };
+struct alignas(8) Bytes8 { unsigned char x[8]; };
+struct alignas(16) Bytes16 { unsigned char x[16]; };
 template <class To, class From> FUNCTION To reinterpret(From x) { return as_type<To>(x); }
 FUNCTION u32 shuffle_xor(u32 x, int bits) { return simd_shuffle_xor(x, (ushort)bits); }
 FUNCTION int count_ones(u64 x) { return popcount((u32)x) + popcount((u32)(x >> 32)); }
 FUNCTION int leading_zeros(u64 x) { return x >> 32 ? clz((u32)(x >> 32)) : 32 + clz((u32)x); }
 // Returns the value that it found at `p`. Metal's exchange is weak: it may fail spuriously, and is then retried.
-FUNCTION u32 compare_and_swap(device u32* p, u32 expected, u32 x) {
+FUNCTION u32 compare_and_swap_u32(device u32* p, u32 expected, u32 x) {
   u32 found = expected;
   while (found == expected && !atomic_compare_exchange_weak_explicit(
              (device atomic_uint*)p, &found, x, memory_order_relaxed, memory_order_relaxed)) {}
   return found;
 }
-FUNCTION void atomic_add(device u32* p, u32 x) {
+FUNCTION void atomic_add_u32(device u32* p, u32 x) {
   atomic_fetch_add_explicit((device atomic_uint*)p, x, memory_order_relaxed);
 }
-FUNCTION void atomic_add(device float* p, float x) {
+FUNCTION void atomic_add_float(device float* p, float x) {
   atomic_fetch_add_explicit((device atomic_float*)p, x, memory_order_relaxed);
 }
 

@@ -13,6 +13,7 @@ from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.backends.nv.compiler import Compiler
 
 OLDEST_DRIVER = 13000  # CUDA 13.0: an older driver cannot load what NVRTC 13 makes.
+OLDEST_GPU = 75  # A compute capability: NVRTC 13 compiles for none before it.
 NAME_BYTES = 256
 
 
@@ -28,11 +29,22 @@ class CudaDriver(StreamDriver):
         attributes = [getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names]
         major, minor, cores = (checked(cuda.cuDeviceGetAttribute, x, self._device) for x in attributes)
         name = text_of(checked(cuda.cuDeviceGetName, NAME_BYTES, self._device))
+        self._peers: set[StreamDriver] = set()
+        self.capability = 10 * major + minor
         super().__init__(ordinal, name, Compiler(f"sm_{major}{minor}", cores))
 
     @cached_property
     def _identity(self) -> Any:
         return checked(cuda.cuDevicePrimaryCtxRetain, self._device)
+
+    def _connect(self, peer: StreamDriver) -> None:
+        """Until a context is given access to its peer's memory, a copy between them passes through the host."""
+        assert isinstance(peer, CudaDriver)
+        if peer not in self._peers and checked(cuda.cuDeviceCanAccessPeer, self._device, peer._device):
+            with self.current():
+                # It is no fault if another library has done this already, or if the GPU has too many peers.
+                cuda.cuCtxEnablePeerAccess(peer._identity, 0)
+        self._peers.add(peer)
 
     def _enter(self) -> None:
         checked(cuda.cuCtxPushCurrent, self._identity)
@@ -42,6 +54,7 @@ class CudaDriver(StreamDriver):
 
 
 def drivers() -> list[Driver]:
+    """A GPU that is too old is left out."""
     try:
         checked(cuda.cuInit, 0)
     except RuntimeError as error:
@@ -54,4 +67,9 @@ def drivers() -> list[Driver]:
             f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and tinyfn needs "
             "13.0. Install driver 580 or later, or set TINYFN_PLATFORMS=cpu."
         )
-    return [CudaDriver(ordinal) for ordinal in range(checked(cuda.cuDeviceGetCount))]
+    gpus = [CudaDriver(ordinal) for ordinal in range(checked(cuda.cuDeviceGetCount))]
+    usable: list[Driver] = [gpu for gpu in gpus if gpu.capability >= OLDEST_GPU]
+    if not usable:
+        found = ", ".join(f"{gpu.name} is sm_{gpu.capability}" for gpu in gpus)
+        raise RuntimeError(f"tinyfn needs sm_{OLDEST_GPU} or later, and {found}. Set TINYFN_PLATFORMS=cpu.")
+    return usable

@@ -1,5 +1,10 @@
 // CUDA's own part of what rendered kernels use. It follows gpu/cuda_hip.h.
 #define ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
+// What a thread moves in one access. NVRTC would take an array of bytes apart, and move each by itself.
+struct alignas(2) Bytes2 { u16 x[1]; };
+struct alignas(4) Bytes4 { u32 x[1]; };
+struct alignas(8) Bytes8 { u32 x[2]; };
+struct alignas(16) Bytes16 { u32 x[4]; };
 template <class To, class From> FUNCTION To reinterpret(From x) {
   To y;
   memcpy(&y, &x, sizeof y);

@@ -19,8 +19,15 @@ from tinyfn.core.tracebacks import warn
 if TYPE_CHECKING:
     from tinyfn.backends.mpi import Job
 
-# For each GPU backend, a file that exists where such a GPU does.
-_SIGNS = {"nv": "/dev/nvidiactl", "amd": "/dev/kfd", "metal": "/System/Library/Frameworks/Metal.framework"}
+# For each GPU backend, files of which one exists where such a GPU does. WSL has no device file for NVIDIA's.
+_SIGNS = {
+    "nv": ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"],
+    "amd": ["/dev/kfd"],
+    "metal": ["/System/Library/Frameworks/Metal.framework"],
+    "opencl": ["/etc/OpenCL/vendors"],
+}
+# The backends that are used without being named. An OpenCL device may be a CPU, or a small GPU that is slower than one.
+_USUAL_GPUS = ("nv", "amd", "metal")
 _ALIASES = {"cuda": "nv", "rocm": "amd"}
 
 
@@ -28,7 +35,7 @@ _ALIASES = {"cuda": "nv", "rocm": "amd"}
 class Device:
     """One place where arrays are stored and computed."""
 
-    backend: str  # "cpu", "nv", "amd" or "metal".
+    backend: str  # "cpu", "nv", "amd", "metal" or "opencl".
     id: int
     process_index: int
     local_hardware_id: int  # Among the devices of its process and backend.
@@ -124,15 +131,19 @@ def _named(backend: str, where: str) -> str:
 
 
 def _backends_in(platforms: str) -> list[str]:
-    """The backends in a list such as "cuda,cpu", in which "gpu" stands for every GPU's."""
+    """The backends in a list such as "cuda,cpu", in which "gpu" stands for the usual ones."""
     names = platforms.lower().replace(",", " ").split()
-    return [x for name in names for x in (_SIGNS if name == "gpu" else [_ALIASES.get(name, name)])]
+    return [x for name in names for x in (_USUAL_GPUS if name == "gpu" else [_ALIASES.get(name, name)])]
+
+
+def _is_present(backend: str) -> bool:
+    return backend == "cpu" or any(map(os.path.exists, _SIGNS.get(backend, ())))
 
 
 def _first_of(platforms: str, where: str) -> str:
     """The first of these backends that the machine has. Failing that the first of all, which will say what it lacks."""
     backends = _backends_in(platforms) or [platforms]
-    present = [x for x in backends if x == "cpu" or os.path.exists(_SIGNS.get(x, ""))]
+    present = [x for x in backends if _is_present(x)]
     return _named((present or backends)[0], where)
 
 
@@ -145,7 +156,7 @@ def _default_backend() -> str:
         )
     if chosen := os.environ.get("TINYFN_PLATFORMS", "").strip():
         return _first_of(chosen, "TINYFN_PLATFORMS")
-    for backend in (name for name, sign in _SIGNS.items() if os.path.exists(sign)):
+    for backend in filter(_is_present, _USUAL_GPUS):
         try:
             _gpus(backend)
             return backend
@@ -246,7 +257,7 @@ def devices(backend: str | None = None) -> list[Device]:
     """The devices of every process: those of `backend`, which may be "gpu", or of the default one."""
     if backend == "gpu" and _default_backend() == "cpu":
         raise RuntimeError(
-            "Unknown backend: there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd or metal."
+            "Unknown backend: there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd, metal or opencl."
         )
     return list(_listed(_default_backend() if backend in (None, "gpu") else _named(str(backend), "backend")))
 

@@ -31,7 +31,9 @@ def widen(x: UOp) -> UOp:
     mantissa, bias, beyond, _ = _layout(x.dtype)
     magnitude = bits & (1 << x.dtype.bits - 1) - 1
     aligned = magnitude << 23 - mantissa
-    finite = bitcast(bitcast(aligned, float32) * 2.0 ** (127 - bias), int32)
+    # No step makes a subnormal float32, which Apple's GPUs take for zero.
+    subnormal = bitcast(cast(magnitude, float32) * 2.0 ** (1 - bias - mantissa), int32)
+    finite = where(magnitude < 1 << mantissa, subnormal, aligned + (127 - bias << 23))
     sign = (bits ^ magnitude) << 32 - x.dtype.bits
     return bitcast(where(magnitude < beyond, finite, aligned | _INFINITY) | sign, float32)
 

@@ -9,6 +9,8 @@ kernels of one level never depend on each other, and merging them cannot make a 
 
 A kernel loops over positions, and reads each value by some *access pattern*: at the loop's own position, transposed,
 broadcast and so on. A value can be passed on in a register only if it is wanted at the position where it was computed.
+On a GPU there is one more way: the threads that reduce a row all get its total, so it can be broadcast back along that
+row. A softmax or a norm is then one kernel.
 """
 
 from __future__ import annotations
@@ -27,7 +29,15 @@ from tinyfn.ir.uop import UOp, reordered
 from tinyfn.lower.costs import SLOW
 from tinyfn.lower.fusion.overwriting import reads_before_updates
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import is_widening, last_step, reduced_runs, transposed_side, view_strides, viewed
+from tinyfn.lower.views import (
+    is_widening,
+    last_step,
+    long_axes,
+    reduced_runs,
+    transposed_side,
+    view_strides,
+    viewed,
+)
 
 _MOST_NODES, _MOST_OUTPUTS = 160, 16  # Beyond these, registers spill and compile time grows faster than size.
 _MOST_COPIES = 8  # A node's code is repeated for at most this many uses.
@@ -56,6 +66,24 @@ def _loops_needed(node: UOp) -> Hashable:
     if node.op is Op.REDUCE:
         return reduced_runs(node)
     return node if node.op in _ALONE or is_product(node) else None
+
+
+def _rows_behind(nodes: Sequence[UOp]) -> dict[UOp, Hashable]:
+    """The broadcasts that spread a function of rows' totals back along those rows, each with the loops of the rows."""
+    of_totals: dict[UOp, Hashable] = {}
+    found: dict[UOp, Hashable] = {}
+    for node in nodes:
+        if node.op is Op.REDUCE and [is_reduced for _, is_reduced in reduced_runs(node)] == [False, True]:
+            of_totals[node] = reduced_runs(node)
+        elif node.op in ELEMENTWISE or node.op is Op.RESHAPE:
+            if loops := next((of_totals[x] for x in node.src if x in of_totals), None):
+                of_totals[node] = loops
+        elif node.op is Op.EXPAND and (x := node.src[0]) in of_totals:
+            last = max(node.arg.axes[axis] for axis in long_axes(x))
+            rows = (math.prod(node.shape[: last + 1]), False), (node.size // x.size, True)
+            if rows == of_totals[x]:
+                found[node] = rows
+    return found
 
 
 class Merging:
@@ -138,6 +166,7 @@ class Grouping:
         self._reads_before = reads_before_updates(body)
         self._early_reads = {read for reads in self._reads_before.values() for read in reads}
         self._cheap = _cheap_nodes(body.nodes, self._early_reads)
+        self._rows = _rows_behind(body.nodes) if target.simt else {}
         self._uses: dict[UOp, _Uses] = defaultdict(dict)
         # For each node that has to be in memory, the level of the first task to need it there. -1 is the caller.
         self._wanted_in_memory = dict.fromkeys(body.results, -1)
@@ -286,6 +315,11 @@ class Grouping:
             for position, source in enumerate(node.src[:1] if node.op is Op.BARRIER else node.src):
                 if node.op in ELEMENTWISE or node.op is Op.RESHAPE or node.op is Op.BARRIER:
                     self._uses[source][group, pattern] = count
+                elif (
+                    pattern == _SAME_INDEX and node in self._rows and group.loops in (None, self._rows[node])
+                ):
+                    group.loops = self._rows[node]
+                    self._uses[source][group, pattern] = source.size
                 elif self.reads_stored(node, position):
                     self._need_stored(viewed(source).base if node.op is Op.CONTRACT else source, group.level)
                 else:

@@ -50,7 +50,10 @@ def _accumulator(number: int, node: UOp) -> UOp:
 
 
 def _reduction(reductions: Sequence[UOp], outputs: Outputs) -> Nest:
-    """An output is either as large as the reductions' operands, or computed from their totals."""
+    """An output is either as large as the reductions' operands, or computed from their totals.
+
+    On a GPU, a row's elements may also be computed from the totals of earlier reductions of it.
+    """
     runs, size = reduced_runs(reductions[0]), reductions[0].size
 
     def nest(elements: Elements, axes: list[list[UOp]]) -> Nest:

@@ -50,7 +50,7 @@ def viz(
 ) -> Page:
     """Shows what the compiler makes of `fun(*args, **kwargs)`, on a page that needs no network. Nothing is run.
 
-    The page is written to `path`, if there is one. `backend` is "cpu", "nv", "amd" or "metal", whose GPU need not
+    The page is written to `path`, if there is one. `backend` is a name such as "cpu" or "nv", whose GPU need not
     be here. Arguments may be ShapeDtypeStructs. For static or donated ones, pass a jitted function.
     """
     jitted = fun if isinstance(fun, Jitted) else jit(fun)

@@ -32,7 +32,8 @@ from tinyfn.transforms.jaxprs import ClosedJaxpr
 from tinyfn.transforms.jit.calls import Call, Stage
 from tinyfn.transforms.staging import Staged, abstract, stage_call
 
-_ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": []}  # For a backend whose GPU is not here.
+# For a backend whose GPU is not here.
+_ARCHITECTURES = {"nv": ["sm_90"], "amd": ["gfx942"], "metal": [], "opencl": []}
 _VENDORS = {"nv": "cuda", "amd": "rocm"}  # JAX's names for those platforms.
 
 

@@ -13,19 +13,33 @@ from tinyfn.ir.uop import UOp, dependents, toposort
 from tinyfn.lower.kernel.nests import Nest, loop, points
 from tinyfn.lower.kernel.rangeify import load, position_in, store
 from tinyfn.lower.kernel.simt.grid import GROUP_SIZE, SYNC, Grid, Statements, at_point, below, flat, statement
+from tinyfn.lower.kernel.simt.rows import MOST_HELD, held_between, in_passes
 from tinyfn.lower.target import Target
 
 PACK = 4  # The elements that a thread moves at once.
 _WORTH_PACKING = 8 * GROUP_SIZE  # With fewer elements, more threads are better than wider accesses.
 _FEWEST_STEPS = 4  # A thread's share of a reduction is at least this long.
+_MOST_STEPS = (
+    MOST_HELD // PACK
+)  # Along a row it is at most this long, if it can be, so that registers can hold it.
 _UNROLLED_STEPS = 4
 
 
-def packed(grid: Grid, ranges: Sequence[UOp], statements: Statements) -> tuple[Sequence[UOp], Statements]:
-    """Vectorises memory access: a thread takes PACK steps of the last range, in one aligned load or store each."""
+def packed(
+    grid: Grid,
+    ranges: Sequence[UOp],
+    statements: Statements,
+    packs: Sequence[UOp] | None = None,
+    steps: Sequence[UOp] = (),
+) -> tuple[Sequence[UOp], Statements]:
+    """Vectorises memory access: a thread takes PACK steps of the last range, in one aligned load or store each.
+
+    `packs` and `steps` are the ranges that the last is split into, if the caller has made them.
+    """
     last, nodes = ranges[-1], toposort(statements)
     moving = dependents(nodes, [last])
-    packs, steps = grid.new(last.arg.extent // PACK), grid.new(PACK)
+    if packs is None:
+        packs, steps = grid.new(last.arg.extent // PACK), grid.new(PACK)
     first, step = position_in(packs).times(PACK), position_in(steps)
     before, after, staged = [], [], {}
     for node in nodes:
@@ -70,7 +84,8 @@ def _across_threads(grid: Grid, totals: Sequence[UOp], bits: Sequence[int], targ
     kinds = dict.fromkeys(x.dtype for x in totals)
     exchanges = {dtype: grid.scratch(dtype, GROUP_SIZE, shared=True) for dtype in kinds}
     for total in totals:
-        shuffled = [bit for bit in bits if bit < target.simt.warp and total.dtype.itemsize == 4]
+        can_shuffle = target.simt.shuffles and total.dtype.itemsize == 4
+        shuffled = [bit for bit in bits if bit < target.simt.warp and can_shuffle]
         for bit in shuffled:
             other = UOp(KernelOp.SHUFFLE, total.dtype, (total,), bit)
             statements.append(statement(KernelOp.ACCUMULATE, total, other))
@@ -90,7 +105,8 @@ def _threads_per_output(outputs: int, length: int, is_innermost: bool, target: T
     sharing = 1
     while 2 * sharing * side_by_side <= GROUP_SIZE and 2 * sharing <= length:
         coalesces = is_innermost and sharing < target.lanes
-        is_enough = outputs * sharing >= target.threads or length < 2 * sharing * _FEWEST_STEPS
+        fills = outputs * sharing >= target.threads and not (is_innermost and length > sharing * _MOST_STEPS)
+        is_enough = fills or length < 2 * sharing * _FEWEST_STEPS
         if sharing >= target.knobs.sharing if target.knobs.sharing else is_enough and not coalesces:
             break
         sharing *= 2
@@ -99,26 +115,32 @@ def _threads_per_output(outputs: int, length: int, is_innermost: bool, target: T
 
 def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
     """Several threads share an output: adjacent ones if the reduced axis is the last, else those a stride apart."""
-    grid, outputs, serial, inner = Grid(), points(nest.parallel), nest.serial, nest.inner
-    totals = [x.src[0] for x in inner if x.op is KernelOp.ACCUMULATE]
-    is_innermost = all(x.arg.number < serial[-1].arg.number for x in nest.parallel)
+    grid, outputs, passes = Grid(), points(nest.parallel), in_passes(nest.inner)
+    is_innermost = all(x.arg.number < nest.serial[-1].arg.number for x in nest.parallel)
     # Packing changes the order of a sum, so it depends on the shape alone, and not on what the kernel loads.
-    if is_innermost and points(serial) * PACK >= _WORTH_PACKING and not serial[-1].arg.extent % PACK:
-        serial, inner = packed(grid, serial, inner)
-    sharing = _threads_per_output(outputs, points(serial), is_innermost, target)
+    *serial, last = nest.serial
+    is_packed = is_innermost and points(nest.serial) * PACK >= _WORTH_PACKING and not last.arg.extent % PACK
+    packs, within = (grid.new(last.arg.extent // PACK), grid.new(PACK)) if is_packed else ([last], [])
+    serial += packs
+    sharing = _threads_per_output(outputs, points(nest.serial) // points(within), is_innermost, target)
     per_group = GROUP_SIZE // sharing
     slot, share = divide(grid.thread, sharing) if is_innermost else divide(grid.thread, per_group)[::-1]
-    groups = grid.new(-(-outputs // per_group))
-    output, steps = flat(position_in(groups), per_group, slot), -(-points(serial) // sharing)
-    kind = RangeKind.UNROLL if steps <= _UNROLLED_STEPS else RangeKind.SERIAL
-    partial = grid.repeat(steps, lambda step: at_point(serial, flat(step, sharing, share), inner), kind)
+    groups, steps = grid.new(-(-outputs // per_group)), grid.new(-(-points(serial) // sharing))
+    output = flat(position_in(groups), per_group, slot)
+    holds_row = len(passes) > 1 and points([*steps, *within]) <= MOST_HELD
+    if holds_row:
+        passes = held_between(passes, grid, nest.serial, [*steps, *within])
+    kind = RangeKind.UNROLL if holds_row or points(steps) <= _UNROLLED_STEPS else RangeKind.SERIAL
     bits = [(1 if is_innermost else per_group) << power for power in range(sharing.bit_length() - 1)]
-    statements = [
-        *map(_reset, totals),
-        *at_point(nest.parallel, output, partial),
-        *_across_threads(grid, totals, bits, target),
-        *below(share, 1, at_point(nest.parallel, output, nest.outer)),
-    ]
+    statements: list[UOp] = []
+    for inner in passes:
+        totals = [x.src[0] for x in inner if x.op is KernelOp.ACCUMULATE]
+        inner = packed(grid, nest.serial, inner, packs, within)[1] if is_packed else inner
+        inner = at_point(serial, flat(position_in(steps), sharing, share), inner)
+        statements += map(_reset, totals)
+        statements += at_point(nest.parallel, output, [loop(steps, inner, kind)] if steps else inner)
+        statements += _across_threads(grid, totals, bits, target)
+    statements += below(share, 1, at_point(nest.parallel, output, nest.outer))
     return grid.launch(groups, statements), points(groups)
 
 

@@ -1,0 +1,1 @@
+"""Any device with OpenCL and shared virtual memory, through pyopencl."""
