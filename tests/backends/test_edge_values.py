@@ -23,9 +23,8 @@ ANY = [Op.ADD, Op.MUL, Op.MAX, Op.MIN, *sorted(COMPARISONS)]
 BITS = [Op.NOT, Op.AND, Op.OR, Op.XOR]
 NUMBERS = [Op.NEG, Op.ABS, Op.SUB, Op.DIV, Op.REM]
 FLOATS = [Op.FLOOR, Op.CEIL, Op.ROUND, Op.SQRT, Op.RSQRT, *sorted(TRANSCENDENTAL)]
-FLUSHED = (
-    float(np.finfo(np.float32).tiny) if current_device().backend == "metal" else 0
-)  # Below this, zero will do.
+# Below this, zero will do.
+FLUSHED = float(np.finfo(np.float32).tiny) if current_device().backend == "metal" else 0
 on_machines = pytest.mark.parametrize("machine", MACHINES if EVERYTHING else ["host"])
 
 

@@ -128,3 +128,11 @@ def test_reductions_that_feed_their_own_rows(rng):
 
     for found, expected in zip(fn.jit(lambda *xs: f(fnp, *xs))(x, gain), f(np, x, gain), strict=True):
         assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", *WIDE[:1]])
+@pytest.mark.parametrize(("shape", "axis"), [((20_001,), 0), ((3, 5000), 1), ((300, 7), 0), ((90, 11), 1)])
+def test_sorts_in_shared_memory(shape, axis, dtype):
+    x = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
+    with fn.enable_x64():
+        assert_equal(fn.jit(lambda x: fnp.sort(x, axis))(x), np.sort(x, axis))

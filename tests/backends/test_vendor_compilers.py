@@ -153,13 +153,8 @@ def test_the_float32_product_uses_no_matrix_instructions(architecture):
 
 def disassembled(body, tmp_path):
     """The instructions of its sm_90 binary, and the figures that count spilled bytes."""
-    if not importlib.util.find_spec("nvidia") or not (
-        tools := [
-            x
-            for folder in importlib.import_module("nvidia").__path__
-            for x in Path(folder).glob("*/bin/nvdisasm")
-        ]
-    ):
+    tools = [x for folder in sys.path for x in Path(folder).glob("nvidia/*/bin/nvdisasm")]
+    if not tools:
         missing("nvdisasm is missing: pip install nvidia-cuda-nvdisasm")
     binary, log = built(rendered(body, "sm_90")[0], "sm_90", SPILLS["nv"][0])
     (path := tmp_path / "kernels.cubin").write_bytes(binary)

@@ -14,9 +14,8 @@ Unsigned = Annotated[int, ctypes.c_uint]
 Word = Annotated[int, ctypes.c_size_t]  # A size, an address or a handle.
 Text = Annotated[bytes, ctypes.c_char_p]
 
-_MOST_PARAMETERS = (
-    11  # Those of a launch. All are integers or pointers, so one signature can forward any call.
-)
+# Those of a launch. All are integers or pointers, so one signature can forward any call.
+_MOST_PARAMETERS = 11
 _callbacks: list[Any] = []  # They live as long as the process.
 
 

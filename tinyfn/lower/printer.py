@@ -90,7 +90,8 @@ def format_program(program: Program) -> str:
                 if step.condition:
                     yield f"while {name(step.condition)}:"
                 else:
-                    yield f"for {step.length} rows{' on all threads' * (step.threads > 1)}:"
+                    where = ", each on a group of threads" if step.by_groups else " on all threads"
+                    yield f"for {step.length} rows{where * (step.threads > 1)}:"
                 swaps = [f"{name(a)} takes over {name(b)}" for a, b in step.handed_over.items()]
                 yield indented([*lines(step.steps), *swaps])
                 yield from lines(step.after)

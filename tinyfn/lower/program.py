@@ -91,7 +91,8 @@ class Loop:
     length: int = 0
     reverse: bool = False
     condition: Buffer | None = None  # With one, it runs while this is true, whatever its length.
-    threads: int = 1  # Above 1, its steps are independent, and each runs on one thread.
+    threads: int = 1  # Above 1, its steps are independent, and each runs on one thread,
+    by_groups: bool = False  # or with this, on one group of a GPU's threads, which takes its kernels in turn.
     steps: list[Step] = field(default_factory=list)
     # Double buffering: after each step, every key takes over the memory of its value, in place of a copy.
     handed_over: dict[Buffer, Buffer] = field(default_factory=dict)

@@ -26,7 +26,7 @@ def _is_unsimplified(node: UOp) -> bool:
 # What each stage removes for good.
 _REMOVED: dict[str, Callable[[UOp], bool]] = {
     "strip": lambda node: not is_plain(node.arg),
-    "place": lambda node: node.op is Op.MAP and node.arg.kind is not RangeKind.THREAD,
+    "place": lambda node: node.op is Op.MAP and node.arg.kind not in (RangeKind.THREAD, RangeKind.GROUP),
     "routines": lambda node: node.op is Op.FFT,
     "split complex": lambda node: node.dtype.is_complex,
     "exchange": lambda node: node.op in (Op.COLLECTIVE, Op.SHARD),

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tinyfn.backends.gpu.driver import Compiler
-from tinyfn.backends.gpu.source import OFFSET_BITS, Function, Source
+from tinyfn.backends.gpu.source import Function, Source
+from tinyfn.backends.gpu.statements import OFFSET_BITS
 from tinyfn.ir.args import Callback, Exchange, Routine, Type
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step, all_steps
@@ -129,12 +130,16 @@ class Script:
                 part = words[first : first + 2 * _MOST_SLOTS_AT_ONCE]
                 self._add(actions, self.source.point_slots(len(part) // 2), part)
 
+    def _more_room(self, nbytes: int) -> int:
+        """The offset of new memory at the end of the arena."""
+        offset = self.arena_bytes
+        self.arena_bytes += nbytes + -nbytes % _ALIGNMENT
+        return offset
+
     def _arena_value(self, buffer: Buffer, type: Type | None = None) -> ArenaValue:
         """Where the host can reach `buffer`: in place if it is in the arena, or else in new room there for a copy."""
         slot, offset = self._place(buffer)
-        if slot != self._arena_slot:
-            offset = self.arena_bytes
-            self.arena_bytes += buffer.nbytes + -buffer.nbytes % _ALIGNMENT
+        offset = offset if slot == self._arena_slot else self._more_room(buffer.nbytes)
         return ArenaValue(offset, type or Type((), buffer.dtype))
 
     def _copied_to_arena(self, actions: list[Action], buffer: Buffer, type: Type | None = None) -> ArenaValue:
@@ -162,9 +167,10 @@ class Script:
                 for buffer, (offset, _) in zip(written, results):
                     self._copy(actions, buffer, self._place(buffer), Place(self._arena_slot, offset))
             elif isinstance(step, Loop) and step.threads > 1:
-                function, buffers = self.source.parallel_loop(step, self._arena)
+                function, buffers, nbytes = self.source.parallel_loop(step, self._arena)
                 self._functions.update(dict.fromkeys(all_steps(step.steps), function))
-                self._launch(actions, function, list(map(self._place, buffers)))
+                workspace = [Place(self._arena_slot, self._more_room(nbytes))] if nbytes else []
+                self._launch(actions, function, [*map(self._place, buffers), *workspace] or [Place(0)])
             else:
                 self._frames[step] = self._frames[owner] + self._arena.offsets[step]
                 if isinstance(step, Branch):

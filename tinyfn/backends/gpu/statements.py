@@ -17,6 +17,7 @@ from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.program import Kernel
 
 MOST_GROUPS = 1 << 22  # A grid holds fewer than 2**32 threads. Beyond this, each group takes several turns.
+OFFSET_BITS = 44  # The low bits of an argument word. The slot's number is above them.
 _WIDEST_MOVE = 16
 
 
@@ -49,13 +50,18 @@ class Code:
         return "".join(f"{line}\n" for line in declarations + self.lines)
 
 
-def _space(buffer: UOp) -> str:
-    if buffer.op is Op.PARAM:
-        return "GLOBAL"
-    return "SHARED" if buffer.arg.shared else "PRIVATE"
+def argument(code: Code, number: int, type: str) -> str:
+    """Declares a pointer to one of a kernel's buffers, and gives its name. source.py says how it is found."""
+    place = f"arguments.places[{number}]"
+    address = f"arguments.table[{place} >> {OFFSET_BITS}].address + ({place} & {(1 << OFFSET_BITS) - 1:#x})"
+    code.declarations.append(f"GLOBAL {type}* p{number} = (GLOBAL {type}*)({address});")
+    code.declarations.append(f"ASSUME_GLOBAL(p{number});")
+    return f"p{number}"
 
 
 class Statements:
+    """Renders one kernel as a launch of its own, or as what one thread of a launch does."""
+
     def __init__(self, code: Code, expressions: Expressions, kernel: Kernel, pointers: Sequence[str]) -> None:
         self.code, self.expressions = code, expressions
         self.index = "i32" if kernel.largest < 1 << 29 and kernel.parts < 1 << 21 else "i64"
@@ -63,6 +69,15 @@ class Statements:
         self.declared: dict[UOp, str] = {}
         # Values read from scratch memory or an accumulator. After any write, they must be computed again.
         self.volatile: set[UOp] = set()
+
+    def space(self, buffer: UOp) -> str:
+        if buffer.op is Op.PARAM:
+            return "GLOBAL"
+        return "SHARED" if buffer.arg.shared else "PRIVATE"
+
+    def turns(self, count: int) -> tuple[str, int] | None:
+        """If a group takes several of a kernel's `count` parts: its first, and the distance to the next."""
+        return ("GROUP_ID", MOST_GROUPS) if count > MOST_GROUPS else None
 
     # Expressions
 
@@ -84,7 +99,7 @@ class Statements:
     def declare(self, node: UOp) -> str:
         name = self.declared[node] = self.code.name(node.op.name.lower())
         if node.op is KernelOp.SCRATCH:
-            declaration = f"{_space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
+            declaration = f"{self.space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
         elif node.op is KernelOp.FRAGMENTS:
             declaration = f"Sums {name}[{node.arg}];"
         else:
@@ -142,8 +157,8 @@ class Statements:
     def render_loop(self, node: UOp) -> None:
         code, kind, ranges, count = self.code, node.arg.kind, node.src[0].src, node.src[1].arg[1]
         step, statements = code.name("r"), node.src[2:]
-        if kind is RangeKind.GROUP and count > MOST_GROUPS:
-            head = f"for ({self.index} {step} = GROUP_ID; {step} < {count}; {step} += {MOST_GROUPS})"
+        if kind is RangeKind.GROUP and (turns := self.turns(count)):
+            head = f"for ({self.index} {step} = {turns[0]}; {step} < {count}; {step} += {turns[1]})"
             statements += (UOp(KernelOp.SYNC, dtypes.void),)
         elif kind is RangeKind.GROUP or kind is RangeKind.LOCAL:
             code.line(f"const {self.index} {step} = {'GROUP' if kind is RangeKind.GROUP else 'THREAD'}_ID;")
@@ -220,8 +235,8 @@ class Statements:
             return self.code.line(f"{destination}[{to}] = {source}[{start}];")
         type = f"Bytes{min(nbytes, _WIDEST_MOVE)}"
         for k in range(-(-nbytes // _WIDEST_MOVE)):
-            written = f"({_space(node.src[0])} {type}*)({destination} + {to})"
-            read = f"({_space(node.src[2])} {type}*)({source} + {start})"
+            written = f"({self.space(node.src[0])} {type}*)({destination} + {to})"
+            read = f"({self.space(node.src[2])} {type}*)({source} + {start})"
             self.code.line(f"({written})[{k}] = ({read})[{k}];")
 
     def render_multiply(self, node: UOp) -> None:

@@ -95,19 +95,31 @@ def bitonic_sort(node: UOp, x: UOp) -> UOp:
     rows = build.reshape(front, (length, x.size // length))
     rows = build.pad_axis(rows, x.dtype.highest, 0, 0, (1 << levels) - length)  # To a power of two.
 
-    def stage(rows: UOp, run: UOp, distance: UOp) -> list[UOp]:
+    ordered = build.shrink_axis(sorting_stages(rows, 2, 1, levels * (levels + 1) // 2), 0, 0, length)
+    return build.moveaxis(build.reshape(ordered, front.shape), 0, axis)
+
+
+def sorting_stages(
+    rows: UOp, run: int, distance: int, count: int, start: UOp | None = None, length: int = 0
+) -> UOp:
+    """`count` stages of the network, from the one that merges runs of `run` rows by comparing those `distance` apart.
+
+    Runs rise and fall in turn. The rows may be a block that has the position `start` among lines of `length`.
+    """
+
+    def stage(rows: UOp, run: UOp, distance: UOp, start: UOp) -> list[UOp]:
         position = build.iota(dtypes.int32, rows.shape[:1], 0)
-        bit, order = (build.broadcast(each, position.shape) for each in (distance, run))
+        bit, order, first = (build.broadcast(x, position.shape) for x in (distance, run, start))
+        rises = ((position | first) & order & length - 1 if length else position & order).eq(0)
         partners = build.reshape(build.gather(rows, [position ^ bit], (0,), (1, rows.shape[1])), rows.shape)
-        takes_lower = build.expand((position & bit).eq(0).eq((position & order).eq(0)), rows.shape, (0,))
+        takes_lower = build.expand((position & bit).eq(0).eq(rises), rows.shape, (0,))
         exchanged = build.where(takes_lower, rows.apply(Op.MIN, partners), rows.apply(Op.MAX, partners))
         merged = distance.eq(1)
         return [exchanged, build.where(merged, run << 1, run), build.where(merged, run, distance >> 1)]
 
-    carries, roles = [rows, const(2, dtypes.int32), const(1, dtypes.int32)], (Role.CARRY,) * 3
-    network = Scan((Body.of(stage, carries),), roles, roles, levels * (levels + 1) // 2)
-    ordered = build.shrink_axis(multi_result(network, carries)[0], 0, 0, length)
-    return build.moveaxis(build.reshape(ordered, front.shape), 0, axis)
+    inputs = [rows, const(run, dtypes.int32), const(distance, dtypes.int32), start or const(0, dtypes.int32)]
+    carried = (Role.CARRY,) * 3
+    return multi_result(Scan((Body.of(stage, inputs),), (*carried, Role.WHOLE), carried, count), inputs)[0]
 
 
 @rules.rule(Pat(Op.CONCAT, name="node"))

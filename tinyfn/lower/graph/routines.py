@@ -21,6 +21,7 @@ from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.graph import fourier
 from tinyfn.lower.graph.lines import ADJACENT_LINES, by_lines
 from tinyfn.lower.graph.placement import place
+from tinyfn.lower.graph.simt.sorting import sort_in_groups
 from tinyfn.lower.target import Target
 
 # Work is counted as rows times columns times the lesser of the two.
@@ -44,7 +45,7 @@ def with_routines(body: Body, target: Target) -> Body:
         if node.op is Op.FFT:
             return fourier.generated(node, target)
         if node.op is Op.SORT:
-            return node if target.simt else _sort_in_blocks(node, target)
+            return (sort_in_groups if target.simt else _sort_in_blocks)(node, target)
         if not isinstance(routine := node.arg, Routine):
             return node
         if not stack_size(routine):

@@ -20,6 +20,7 @@ from tinyfn.ir.passes.updates import lineage
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.fusion.overwriting import updated_inputs
 from tinyfn.lower.fusion.tasks import Task, TaskGraph
+from tinyfn.lower.memory.few_launches import in_few_launches
 from tinyfn.lower.memory.side_by_side import side_by_side
 from tinyfn.lower.program import (
     SMALL_BYTES,
@@ -216,6 +217,8 @@ class _Planner:
         arg: Nested = node.arg
         loop = Loop(arg.length, arg.reverse, threads=self.target.threads if node.op is Op.MAP else 1)
 
+        loop.by_groups = arg.kind is RangeKind.GROUP
+
         def row(buffer: Buffer) -> Buffer:
             return Buffer(buffer.dtype, buffer.size // arg.length, buffer, loop)
 
@@ -284,4 +287,6 @@ def plan(graph: TaskGraph, kernels: Kernels, reused: Mapping[int, int], timed: b
     # A GPU's launches have fixed arguments, and the profiler times each use, so there only the kernels are shared.
     context = _Context(kernels, None if timed or graph.target.simt else {})
     steps = _Planner(graph, context, arguments, outputs).finish()
+    if graph.target.simt and not timed:
+        steps = in_few_launches(steps, graph.target)
     return Program(arguments + [x for o, x in enumerate(outputs) if o not in reused], steps, timed)

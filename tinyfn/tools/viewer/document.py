@@ -231,7 +231,8 @@ class _Writer:
             bodies = [("", self.steps(step.steps))]
             bodies += [("afterwards", self.steps(step.after))] if step.after else []
             label = "while" if step.condition else f"loop of {step.length}"
-            return Node("nested", label, "on all threads" if step.threads > 1 else "in order", bodies=bodies)
+            where = "a group of threads for each" if step.by_groups else "on all threads"
+            return Node("nested", label, where if step.threads > 1 else "in order", bodies=bodies)
         label, _, detail = name_of(step).rpartition(" ")
         if isinstance(step, HostCall) and isinstance(step.host, Callback):
             return Node("call", "call", "into Python")

@@ -19,9 +19,8 @@ from tinyfn.lower.target import Target
 PACK = 4  # The elements that a thread moves at once.
 _WORTH_PACKING = 8 * GROUP_SIZE  # With fewer elements, more threads are better than wider accesses.
 _FEWEST_STEPS = 4  # A thread's share of a reduction is at least this long.
-_MOST_STEPS = (
-    MOST_HELD // PACK
-)  # Along a row it is at most this long, if it can be, so that registers can hold it.
+# Along a row it is at most this long, if it can be, so that registers can hold it.
+_MOST_STEPS = MOST_HELD // PACK
 _UNROLLED_STEPS = 4
 
 
