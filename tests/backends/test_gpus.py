@@ -14,7 +14,7 @@ from native import HAS_FLOAT64, ON_GPU, PROCESSOR
 import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.backends.gpu import source, statements
+from tinyfn.backends.gpu import members, source, statements
 from tinyfn.backends.gpu.driver import Dispatch
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="the default device is not a GPU: see tests/emulator/run")
@@ -159,10 +159,10 @@ def test_memory_that_a_dead_cycle_gave_back_can_be_used():
 
 
 def test_a_scan_does_not_wait_for_the_host(calls):
-    w, rows = rand(0, 64, 64) / 8, rand(1, 12, 64, 64)
-    last, sums = fn.jit(lambda: lax.scan(lambda h, row: (fnp.tanh(h @ w + row), h.sum()), w, rows))()
+    w, rows = rand(0, 64, 64) / 8, rand(1, 12, 1024, 64)
+    last, sums = fn.jit(lambda: lax.scan(lambda h, row: (fnp.tanh(h @ w + row), h.sum()), rows[0], rows))()
     assert not calls["download"] + calls["synchronize"] and calls["replay"] == len(rows) - 1
-    expected = [wide(w)]
+    expected = [wide(rows[0])]
     for row in rows:
         expected.append(np.tanh(expected[-1] @ w + row))
     close(last, expected[-1], 1e-4, 1e-4)
@@ -185,7 +185,7 @@ def test_a_mapped_small_loop_is_one_kernel(calls):
 
 
 def test_work_beyond_the_largest_grid_is_done_in_turns(monkeypatch):
-    for module in (source, statements):
+    for module in (members, source, statements):
         monkeypatch.setattr(module, "MOST_GROUPS", 2)
     x = np.arange(1, 2000, dtype=np.int32)
     a = (x[: 7 * 97] % 5).astype(np.float32).reshape(97, 7).repeat(3, 1)

@@ -136,3 +136,17 @@ def test_sorts_in_shared_memory(shape, axis, dtype):
     x = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
     with fn.enable_x64():
         assert_equal(fn.jit(lambda x: fnp.sort(x, axis))(x), np.sort(x, axis))
+
+
+@seeds
+def test_a_product_of_integers(rng):
+    narrow, wide = rng.choice(
+        [("int8", "int32")] * 3 + [("int8", "int8"), ("uint8", "int32"), ("int16", "int64")]
+    )
+    extents = {x: rng.choice([8, 20, 33, 64, 130, 144]) for x in "ijk"}
+    left, right = rng.choice(["ik", "ki"]), rng.choice(["kj", "jk"])
+    numbers = np.random.default_rng(rng.getrandbits(32))
+    a, b = (numbers.integers(-128, 128, [extents[x] for x in each]).astype(narrow) for each in (left, right))
+    spec = f"{left},{right}->ij"
+    found = fn.jit(lambda a, b: fnp.einsum(spec, a, b, preferred_element_type=wide) + 1)(a, b)
+    assert_equal(found, np.einsum(spec, a.astype("int64"), b.astype("int64")) + 1)

@@ -11,7 +11,7 @@ from tinyfn.backends.gpu.expressions import TYPES
 def compiled(driver, kernels):
     """As in rendered source, the matrix instructions are left out unless they are used."""
     prelude = driver.compiler.prelude
-    needed = prelude if "Sums " in kernels else prelude.partition("// Matrix instructions")[0]
+    needed = prelude if "Sums<" in kernels else prelude.partition("// Matrix instructions")[0]
     return driver.compiler.compile(needed + TYPES + kernels)
 
 

@@ -7,9 +7,9 @@ from emulator.settings import ARCHITECTURES
 from emulator.toolchain import CompileError
 
 _KERNEL = re.compile(r"^\s*KERNEL\((\w+), (\d+), (\w+)\)", re.MULTILINE)
-_ASM = re.compile(r'\basm\("((?:[\w.]|" #\w+ ")+) ([^"]*);"(.*?)\);', re.DOTALL)
-_OPERAND = re.compile(r'"([=+]?[rf])"\(((?:[^"])*)\)')
-_REGISTERS = {"r": "unsigned", "f": "float"}
+_ASM = re.compile(r'\basm(?: volatile)?\("((?:[\w.]|" #\w+ ")+) ?([^"]*);"(.*?)\);', re.DOTALL)
+_OPERAND = re.compile(r'"([=+]?[rfln])"\(((?:[^"])*)\)')
+_REGISTERS = {"r": "(unsigned)", "f": "(float)", "l": "", "n": ""}
 _METAL_INPUTS = {
     "buffer(0)": "",
     "threadgroup_position_in_grid": "= emulator::group()",
@@ -27,10 +27,10 @@ def _ptx_call(statement: re.Match[str]) -> str:
     """An instruction's vectors in braces become C++'s, so operands arrive in the order that the PTX names them."""
     instruction, template, constraints = statement.groups()
     operands = [
-        f"({value})" if constraint[:-1] else f"{_REGISTERS[constraint]}{{{value}}}"
+        f"({value})" if constraint[:-1] else f"{_REGISTERS[constraint]}({value})"
         for constraint, value in _OPERAND.findall(constraints)
     ]
-    arguments = re.sub(r"%(\d+)", lambda number: operands[int(number[1])], template)
+    arguments = re.sub(r"%(\d+)", lambda number: operands[int(number[1])], re.sub(r"[][]", "", template))
     # In a macro, a parameter may be part of the instruction's name, and lines end with a backslash.
     name = re.sub(r'" #(\w+) "', r"##\1##", instruction).replace(".", "_")
     return f"ptx::{name}({arguments});" + "".join(re.findall(r"\\?\n", statement[0]))

@@ -1,10 +1,13 @@
 """Each word of a prelude's vocabulary, against NumPy."""
 
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from emulator.by_hand import run
+from emulator.settings import VARIABLE
 
 rng = np.random.default_rng(0)
 
@@ -93,22 +96,24 @@ def _twice_the_product(driver, unit, a, b, a_by_rows, b_by_rows):
     """Each of two warps has its own operands."""
     warp, (_, rows, columns, depth) = driver.compiler.target.simt.warp, unit
     steps = (*((depth, 1) if a_by_rows else (1, rows)), *((1, columns) if b_by_rows else (depth, 1)))
-    type, area = "float" if unit.dtype.itemsize == 4 else "u16", rows * columns
+    type, area = {4: "float", 2: "u16", 1: "u8"}[unit.dtype.itemsize], rows * columns
+    total = "float32" if unit.dtype.is_float else "int32"
     body = f"""SHARED_ARRAY({type}, left, {a.size}); SHARED_ARRAY({type}, top, {b.size});
-    SHARED_ARRAY(float, slab, {2 * area});
+    SHARED_ARRAY({total[:-2]}, slab, {2 * area});
     const int which = THREAD_ID / {warp}, lane = THREAD_ID % {warp};
     for (int k = THREAD_ID; k < {a.size}; k += {2 * warp}) left[k] = a[k];
     for (int k = THREAD_ID; k < {b.size}; k += {2 * warp}) top[k] = b[k];
     SYNC();
-    Sums sums;
+    Sums<of_{total}> sums; Left<of_{unit.dtype}> x; Right<of_{unit.dtype}> y;
     clear(sums);
-    for (int k = 0; k < 2; k++)
-      multiply_{unit.dtype}<{str(steps)[1:-1]}>(sums, left + which * {a[0].size}, top + which * {b[0].size}, lane);
+    fetch<{steps[0]}, {steps[1]}>(x, left + which * {a[0].size}, lane);
+    fetch<{steps[2]}, {steps[3]}>(y, top + which * {b[0].size}, lane);
+    for (int k = 0; k < 2; k++) multiply(sums, x, y);
     unload(sums, slab + which * {area}, lane);
     SYNC();
     for (int k = THREAD_ID; k < {2 * area}; k += {2 * warp}) out[k] = slab[k];"""
     a, b = (x if by_rows else x.transpose(0, 2, 1).copy() for x, by_rows in ((a, a_by_rows), (b, b_by_rows)))
-    return run(driver, body, 1, 2 * warp, a=a, b=b, out=np.zeros((2, rows, columns), np.float32))
+    return run(driver, body, 1, 2 * warp, a=a, b=b, out=np.zeros((2, rows, columns), total))
 
 
 @pytest.mark.parametrize("a_by_rows", [True, False])
@@ -122,6 +127,30 @@ def test_matrix_units_multiply_in_every_layout(driver, dtype, a_by_rows, b_by_ro
     b = rng.integers(-64, 64, (2, unit.depth, unit.columns)) / 8
     operands = (x.astype(unit.dtype.storage) for x in (a, b))
     assert_array_equal(_twice_the_product(driver, unit, *operands, a_by_rows, b_by_rows), 2 * a @ b)
+
+
+def test_a_matrix_unit_multiplies_bytes(driver):
+    unit = next((x for x in driver.compiler.target.simt.matrix_units if not x.dtype.is_float), None)
+    if unit is None:
+        pytest.skip(f"{driver.name} has no matrix unit for int8")
+    a = rng.integers(-128, 128, (2, unit.rows, unit.depth))
+    b = rng.integers(-128, 128, (2, unit.depth, unit.columns))
+    assert_array_equal(_twice_the_product(driver, unit, np.int8(a), np.int8(b), True, False), 2 * a @ b)
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_copy_in_the_background_has_arrived_only_after_the_wait(driver, waits):
+    if not driver.compiler.target.simt.copies_in_background:
+        pytest.skip(f"{driver.name} has no such copies")
+    if not waits and VARIABLE not in os.environ:
+        pytest.skip("on hardware it may arrive sooner")
+    x = np.arange(128, dtype=np.float32)
+    body = f"""SHARED_ARRAY(float, tile, 128);
+    start_copy<16>(tile + 4 * THREAD_ID, x + 4 * THREAD_ID);
+    {"finish_copies();" * waits} SYNC();
+    out[THREAD_ID] = tile[127 - THREAD_ID];"""
+    found = run(driver, body, 1, 32, x=x, out=np.zeros(32, np.float32))
+    assert_array_equal(found, x[:-33:-1] if waits else np.nan)
 
 
 def test_tf32_rounds_its_operands_to_nearest(driver):

@@ -113,7 +113,7 @@ class Op(Opcode):
     REDUCE: Op  # x: its sum, maximum and so on over some axes, which the result lacks. (Reduce)
     CUMULATE: Op  # x: its running sum, maximum and so on along an axis. (Cumulate)
     CONTRACT: Op  # x, y: their einsum. (Contract)
-    PRODUCT: Op  # x, y: a CONTRACT as loops with strides into two dense arrays. (Product or GridProduct)
+    PRODUCT: Op  # x, y: a CONTRACT as loops with strides into two dense arrays. (Product, GridProduct or StreamedSum)
     SORT: Op  # x: x, which holds integers, in rising order along an axis. (That axis)
     FFT: Op  # x: its discrete Fourier transform along an axis, or the inverse of that. (Fourier)
 

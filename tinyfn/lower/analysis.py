@@ -11,6 +11,7 @@ from tinyfn.ir.body import Body, per_body
 from tinyfn.ir.ops import ELEMENTWISE, TRANSCENDENTAL, Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.costs import SLOW
+from tinyfn.lower.graph.simt.streaming import StreamedSum
 from tinyfn.lower.program import (
     Branch,
     Call,
@@ -33,6 +34,9 @@ class Cost(NamedTuple):
 
 
 def _flops(node: UOp) -> int:
+    if isinstance(node.arg, StreamedSum):
+        each = 2 * node.shape[-1] if node.arg.factor else 1
+        return sum(map(_flops, node.arg.terms.nodes)) + each * node.arg.terms.results[0].size
     if node.op is Op.PRODUCT:
         depth = node.arg.depth if isinstance(node.arg, GridProduct) else (node.arg.depth, *node.arg.summed)
         return (4 if node.src[2:] else 2) * node.size * math.prod(loop.extent for loop in depth)

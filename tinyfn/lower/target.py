@@ -9,7 +9,7 @@ from tinyfn.ir.dtypes import DType
 
 
 class MatrixUnit(NamedTuple):
-    """An instruction with which a warp adds a (rows x depth) @ (depth x columns) product to float32 sums."""
+    """An instruction with which a warp adds a (rows x depth) @ (depth x columns) product to 32-bit sums."""
 
     dtype: DType  # Of the operands. float32 stands for a shorter format, which `precision=` may allow.
     rows: int
@@ -26,6 +26,7 @@ class Simt(NamedTuple):
     matrix_units: tuple[MatrixUnit, ...] = ()
     atomic_bytes: int = 8  # The widest compare-and-swap.
     shuffles: bool = True  # Without them, a warp is only the threads whose accesses to memory are combined.
+    copies_in_background: bool = False  # From global to shared memory, without passing through registers.
 
 
 class Knobs(NamedTuple):

@@ -17,12 +17,18 @@ void barrier(int line);
 void collective(Collective* operation, void* operands);
 unsigned shuffle_xor(unsigned x, unsigned bits);
 
+// NVIDIA's 32-bit addresses in shared memory, and the instructions that take them.
+unsigned shared_address(const void* p);
+void start_copy(unsigned to, const void* from, int size, int fewest);
+void finish_copies();
+void load_matrices(unsigned* registers, int count, unsigned row, bool transposes);
+
 // A lane's registers for a matrix instruction. The sums are replaced.
 struct Fragments {
   const void *a, *b;
-  float* sums;
+  void* sums;
 };
-Collective mma_f16, mma_bf16, mma_tf32, mfma_f16, mfma_bf16, wmma_f16, wmma_bf16, simdgroup_product;
+Collective mma_f16, mma_bf16, mma_tf32, mma_s8, mfma_f16, mfma_bf16, wmma_f16, wmma_bf16, simdgroup_product;
 float from_half(unsigned short bits);
 float from_bfloat(unsigned short bits);
 

@@ -30,6 +30,13 @@ std::map<const char*, Region> allocations;
 std::vector<Region> shared;
 std::vector<Stamps> shared_stamps;
 uint32_t epoch;
+
+// A copy in the background. Its destination holds poison until the thread waits for it.
+struct Copy {
+  char *to, bytes[16];
+  int size;
+};
+std::vector<Copy> copies[MOST_THREADS];
 Region recent[256];  // What an instruction touched last is probably what it touches next.
 
 Region* allocation_holding(const char* p, size_t size) {
@@ -68,7 +75,43 @@ inline __attribute__((always_inline)) void check(const char* p, size_t size, boo
     else byte->read = by_another(byte->read, own) ? own | SEVERAL : own;
   }
 }
+
+char* shared_at(unsigned address) {
+  for (const Region& region : shared)
+    if (unsigned offset = address - (unsigned)(uintptr_t)region.span.start; offset < region.span.size)
+      return region.span.start + offset;
+  fail(nullptr, "%#x is no address in shared memory", address);
+}
 }  // namespace
+
+unsigned shared_address(const void* p) {
+  if (shared_at((uintptr_t)p) != p) fail(nullptr, "%p is not in shared memory", p);
+  return (uintptr_t)p;
+}
+
+const char* shared_bytes(unsigned address, size_t size) {
+  check(shared_at(address), size, false, nullptr);
+  return shared_at(address);
+}
+
+void start_copy(unsigned to, const void* from, int size, int fewest) {
+  if (size < fewest || size > 16 || size & (size - 1)) fail(nullptr, "cp.async cannot copy %d bytes", size);
+  if (!allocation_holding((const char*)from, size)) fail(nullptr, "cp.async reads %p, which is not global memory", from);
+  Copy copy{shared_at(to), {}, size};
+  check((const char*)from, size, false, nullptr);
+  check(copy.to, size, true, nullptr);
+  memcpy(copy.bytes, from, size);
+  memset(copy.to, POISON, size);
+  copies[current_thread].push_back(copy);
+}
+
+void finish_copies() {
+  for (const Copy& copy : copies[current_thread]) {
+    check(copy.to, copy.size, true, nullptr);
+    memcpy(copy.to, copy.bytes, copy.size);
+  }
+  copies[current_thread].clear();
+}
 
 void begin_launch() {
   memset(recent, 0, sizeof recent);
@@ -85,6 +128,7 @@ void begin_group() {
     memset(region.span.start, POISON, region.span.size);
     memset(region.stamps, 0, region.span.size * sizeof(Stamps));
   }
+  for (size_t thread = 0; thread < launch->threads; thread++) copies[thread].clear();
   epoch = 1;
 }
 

@@ -35,6 +35,9 @@ extern unsigned current_thread;
 // Ends the launch. `site` is an address in the kernel's code, or null.
 [[noreturn]] void fail(const void* site, const char* format, ...) __attribute__((format(printf, 2, 3)));
 
+// The bytes at a 32-bit address in shared memory, once it is checked that this thread may read them.
+const char* shared_bytes(unsigned address, size_t size);
+
 void begin_launch();
 void begin_group();
 void pass_barrier();

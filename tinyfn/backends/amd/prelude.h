@@ -10,8 +10,7 @@ FUNCTION u32 shuffle_xor(u32 x, int bits) { return __shfl_xor(x, bits); }
 FUNCTION int leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
 
 // Matrix instructions
-// Sums is 16 x 16. Element (i, k) of `a` is at i * AI + k * AK, and element (k, j) of `b` at j * BJ + k * BK.
-// A lane holds row lane % 16 of `a`, and that column of `b` and of the sums.
+// Sums, Left and Right are all 16 x 16. A lane holds line lane % 16 of each operand, and that column of the sums.
 #if defined(__gfx1100__) || defined(__gfx1101__) || defined(__gfx1102__) || defined(__gfx1103__) || \
     defined(__gfx1150__) || defined(__gfx1151__)
 // WMMA: both halves of a wave hold all 16 steps, and the halves take alternate rows of the sums.
@@ -32,26 +31,27 @@ FUNCTION int leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }
 #endif
 typedef short Bits __attribute__((vector_size(2 * HELD_STEPS)));
 typedef _Float16 Halves __attribute__((vector_size(2 * HELD_STEPS)));
-typedef float Sums __attribute__((vector_size(4 * HELD_ROWS)));
+typedef float Floats __attribute__((vector_size(4 * HELD_ROWS)));
+struct of_float16;
+struct of_bfloat16;
+struct of_float32;
+template <class T> struct Sums { Floats x; };
+template <class T> struct Left { Bits x; };
+template <class T> using Right = Left<T>;
 
-FUNCTION void clear(Sums& c) {
-  for (int i = 0; i < HELD_ROWS; i++) c[i] = 0;
+FUNCTION void clear(Sums<of_float32>& c) {
+  for (int i = 0; i < HELD_ROWS; i++) c.x[i] = 0;
 }
-FUNCTION void unload(const Sums& c, float* out, int lane) {
-  for (int i = 0; i < HELD_ROWS; i++) out[ROW(lane, i) * 16 + lane % 16] = c[i];
+FUNCTION void unload(const Sums<of_float32>& c, float* out, int lane) {
+  for (int i = 0; i < HELD_ROWS; i++) out[ROW(lane, i) * 16 + lane % 16] = c.x[i];
 }
-template <int LINE, int STEP> FUNCTION Bits held(const u16* p, int lane) {
-  Bits x;
-  for (int k = 0; k < HELD_STEPS; k++) x[k] = (short)p[lane % 16 * LINE + (FIRST_STEP(lane) + k) * STEP];
-  return x;
+// Step k of line i is at p[i * LINE + k * STEP].
+template <int LINE, int STEP, class T> FUNCTION void fetch(Left<T>& a, const u16* p, int lane) {
+  for (int k = 0; k < HELD_STEPS; k++) a.x[k] = (short)p[lane % 16 * LINE + (FIRST_STEP(lane) + k) * STEP];
 }
-template <int AI, int AK, int BJ, int BK>
-FUNCTION void multiply_float16(Sums& c, const u16* a, const u16* b, int lane) {
-  Bits left = held<AI, AK>(a, lane), right = held<BJ, BK>(b, lane);
-  c = PRODUCT_FLOAT16(reinterpret<Halves>(left), reinterpret<Halves>(right), c);
+FUNCTION void multiply(Sums<of_float32>& c, const Left<of_float16>& a, const Right<of_float16>& b) {
+  c.x = PRODUCT_FLOAT16(reinterpret<Halves>(a.x), reinterpret<Halves>(b.x), c.x);
 }
-template <int AI, int AK, int BJ, int BK>
-FUNCTION void multiply_bfloat16(Sums& c, const u16* a, const u16* b, int lane) {
-  Bits left = held<AI, AK>(a, lane), right = held<BJ, BK>(b, lane);
-  c = PRODUCT_BFLOAT16(left, right, c);
+FUNCTION void multiply(Sums<of_float32>& c, const Left<of_bfloat16>& a, const Right<of_bfloat16>& b) {
+  c.x = PRODUCT_BFLOAT16(a.x, b.x, c.x);
 }

@@ -93,5 +93,5 @@ class Source:
 
     def text(self, prelude: str) -> str:
         kernels = "\n".join(self.texts.values())
-        needed = prelude if "Sums " in kernels else prelude.partition(_MATRIX_PART)[0]
+        needed = prelude if "Sums<" in kernels else prelude.partition(_MATRIX_PART)[0]
         return "\n".join([needed, TYPES, *self.expressions.functions.values(), kernels])

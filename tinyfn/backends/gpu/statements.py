@@ -101,7 +101,7 @@ class Statements:
         if node.op is KernelOp.SCRATCH:
             declaration = f"{self.space(node)}_ARRAY({c_type(node.dtype)}, {name}, {node.arg.size});"
         elif node.op is KernelOp.FRAGMENTS:
-            declaration = f"Sums {name}[{node.arg}];"
+            declaration = f"{node.arg.role}<of_{node.dtype}> {name}[{node.arg.blocks}];"
         else:
             declaration = f"{value_type(node.dtype)} {name};"
         self.code.declarations.append(declaration)
@@ -167,9 +167,6 @@ class Statements:
             head = f"for ({self.index} {step} = 0; {step} < {count}; {step}++)"
         if kind is RangeKind.UNROLL:
             code.line("#pragma unroll")
-        if kind is RangeKind.LOCAL:
-            fragments = [x for x in toposort([node]) if x.op is KernelOp.FRAGMENTS]
-            statements = (*(UOp(KernelOp.DEFINE, dtypes.void, (x,)) for x in fragments), *statements)
         bound, stride = {}, 1
         for x in reversed(ranges):
             digit = f"({self.index})((u{self.index[1:]}){step} / {stride}u % {x.arg.extent}u)"
@@ -191,7 +188,7 @@ class Statements:
     def render_define(self, node: UOp) -> None:
         total, (name,) = node.src[0], self.evaluate(*node.src)
         if total.op is KernelOp.FRAGMENTS:
-            self.code.line(" ".join(f"clear({name}[{k}]);" for k in range(total.arg)))
+            self.code.line(" ".join(f"clear({name}[{k}]);" for k in range(total.arg.blocks)))
         else:
             identity = build.identity(total.arg.combiner, total.dtype)
             self.code.line(f"{name} = {literal(identity, total.dtype)};")
@@ -239,10 +236,27 @@ class Statements:
             read = f"({self.space(node.src[2])} {type}*)({source} + {start})"
             self.code.line(f"({written})[{k}] = ({read})[{k}];")
 
+    def render_copy(self, node: UOp) -> None:
+        if (
+            self.space(node.src[2]) != "GLOBAL"
+        ):  # As a step of a group's loop, it may find its operand nearer.
+            return self.render_move(node)
+        destination, to, source, start = self.evaluate(*node.src)
+        nbytes = node.arg * node.src[0].dtype.itemsize
+        self.code.line(f"start_copy<{nbytes}>({destination} + {to}, {source} + {start});")
+
+    def render_copied(self, node: UOp) -> None:
+        self.code.line("finish_copies();")
+
+    def render_fetch(self, node: UOp) -> None:
+        fragments, which, tile, offset, lane = self.evaluate(*node.src)
+        self.code.line(
+            f"fetch<{node.arg[0]}, {node.arg[1]}>({fragments}[{which}], {tile} + {offset}, {lane});"
+        )
+
     def render_multiply(self, node: UOp) -> None:
-        sums, which, a, left, b, top, lane = self.evaluate(*node.src)
-        function = f"multiply_{node.src[2].dtype}<{', '.join(map(str, node.arg))}>"
-        self.code.line(f"{function}({sums}[{which}], {a} + {left}, {b} + {top}, {lane});")
+        sums, k, left, i, right, j = self.evaluate(*node.src)
+        self.code.line(f"multiply({sums}[{k}], {left}[{i}], {right}[{j}]);")
 
     def render_unload(self, node: UOp) -> None:
         sums, which, slab, offset, lane = self.evaluate(*node.src)

@@ -52,23 +52,21 @@ FUNCTION void atomic_add_float(device float* p, float x) {
 }
 
 // Matrix instructions
-// Sums is 8 x 8. Element (i, k) of `a` is at i * AI + k * AK, and element (k, j) of `b` at j * BJ + k * BK.
-// One of AI and AK is 1, and so is one of BJ and BK.
-typedef simdgroup_matrix<float, 8, 8> Sums;
-FUNCTION void clear(thread Sums& c) { c = make_filled_simdgroup_matrix<float, 8, 8>(0.0f); }
-FUNCTION void unload(const thread Sums& c, threadgroup float* out, int) { simdgroup_store(c, out, 8); }
-template <class T, int AI, int AK, int BJ, int BK>
-FUNCTION void multiply(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b) {
-  simdgroup_matrix<T, 8, 8> left, right;
-  simdgroup_load(left, (const threadgroup T*)a, AK == 1 ? AI : AK, ulong2(0, 0), AK != 1);
-  simdgroup_load(right, (const threadgroup T*)b, BJ == 1 ? BK : BJ, ulong2(0, 0), BJ != 1);
-  simdgroup_multiply_accumulate(c, left, right, c);
+// Sums, Left and Right are all 8 x 8. Step k of line i is at p[i * LINE + k * STEP], and one of the strides is 1.
+typedef half of_float16;
+typedef bfloat of_bfloat16;
+typedef float of_float32;
+template <class T> struct Sums { simdgroup_matrix<T, 8, 8> x; };
+template <class T> struct Left { simdgroup_matrix<T, 8, 8> x; };
+template <class T> struct Right { simdgroup_matrix<T, 8, 8> x; };
+FUNCTION void clear(thread Sums<float>& c) { c.x = make_filled_simdgroup_matrix<float, 8, 8>(0.0f); }
+FUNCTION void unload(const thread Sums<float>& c, threadgroup float* out, int) { simdgroup_store(c.x, out, 8); }
+template <int LINE, int STEP, class T> FUNCTION void fetch(thread Left<T>& a, const threadgroup u16* p, int) {
+  simdgroup_load(a.x, (const threadgroup T*)p, STEP == 1 ? LINE : STEP, ulong2(0, 0), STEP != 1);
 }
-template <int AI, int AK, int BJ, int BK>
-FUNCTION void multiply_float16(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b, int) {
-  multiply<half, AI, AK, BJ, BK>(c, a, b);
+template <int LINE, int STEP, class T> FUNCTION void fetch(thread Right<T>& b, const threadgroup u16* p, int) {
+  simdgroup_load(b.x, (const threadgroup T*)p, LINE == 1 ? STEP : LINE, ulong2(0, 0), LINE != 1);
 }
-template <int AI, int AK, int BJ, int BK>
-FUNCTION void multiply_bfloat16(thread Sums& c, const threadgroup u16* a, const threadgroup u16* b, int) {
-  multiply<bfloat, AI, AK, BJ, BK>(c, a, b);
+template <class T> FUNCTION void multiply(thread Sums<float>& c, const thread Left<T>& a, const thread Right<T>& b) {
+  simdgroup_multiply_accumulate(c.x, a.x, b.x, c.x);
 }

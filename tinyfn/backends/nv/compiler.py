@@ -9,14 +9,19 @@ from typing import Any
 
 from tinyfn.backends.gpu.bindings import build_with, checked, prelude_of
 from tinyfn.backends.workers import uninterrupted
-from tinyfn.ir.dtypes import bfloat16, float16, float32
+from tinyfn.ir.dtypes import bfloat16, float16, float32, int8
 from tinyfn.lower.target import MatrixUnit, Simt, Target
 
 WARP = 32
 STATIC_SHARED_BYTES = 48 << 10  # Shared memory beyond this is dynamic: each kernel has to ask for it.
-FIRST_WITH_MATRIX_UNITS = 80  # A compute capability.
+FIRST_WITH_MATRIX_UNITS = 80  # A compute capability. It also brings copies in the background.
 UNUSED_IS_FINE = "--diag-suppress=177"  # Warnings about the prelude's unused functions would bury an error.
-MATRIX_UNITS = MatrixUnit(float16, 16, 8, 16), MatrixUnit(bfloat16, 16, 8, 16), MatrixUnit(float32, 16, 8, 8)
+MATRIX_UNITS = (
+    MatrixUnit(float16, 16, 8, 16),
+    MatrixUnit(bfloat16, 16, 8, 16),
+    MatrixUnit(float32, 16, 8, 8),
+    MatrixUnit(int8, 16, 8, 32),
+)
 
 
 @cache
@@ -36,7 +41,9 @@ class Compiler:
             raise ValueError(f"{architecture!r} is not an NVIDIA architecture, such as 'sm_90'")
         self.architecture, self._capability = architecture, int(architecture.removeprefix("sm_"))
         units = MATRIX_UNITS if self._capability >= FIRST_WITH_MATRIX_UNITS else ()
-        self.target = Target.of_gpu(Simt(WARP, cores, STATIC_SHARED_BYTES, units))
+        self.target = Target.of_gpu(
+            Simt(WARP, cores, STATIC_SHARED_BYTES, units, copies_in_background=bool(units))
+        )
         self.prelude = prelude_of("nv")
         # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
         self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false", UNUSED_IS_FINE)

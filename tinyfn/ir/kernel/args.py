@@ -29,13 +29,10 @@ class Accumulator(NamedTuple):
     combiner: Op  # The op by which ACCUMULATE takes in a value.
 
 
-class Multiply(NamedTuple):
-    """For MULTIPLY: the strides of `lhs[row, depth]` and `rhs[depth, column]`."""
-
-    lhs_row: int
-    lhs_depth: int
-    rhs_column: int
-    rhs_depth: int
+class Fragments(NamedTuple):
+    number: int  # For FRAGMENTS: tells them apart from the kernel's others.
+    role: str  # "Left" or "Right" for a matrix instruction's operands, or "Sums".
+    blocks: int
 
 
 class Tile(NamedTuple):

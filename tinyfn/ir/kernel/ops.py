@@ -47,6 +47,9 @@ class KernelOp(Opcode):
     MOVE: KernelOp  # out, in: copies adjacent, aligned elements, up to 16 bytes at a time. (How many)
     ATOMIC: KernelOp  # As a STORE that combines, while other threads update the same element.
     SHUFFLE: KernelOp  # value: its 32 bits in another thread of the warp. (The XOR of their lanes)
-    FRAGMENTS: KernelOp  # Blocks of sums in the matrix unit's registers, starting at 0. (How many)
-    MULTIPLY: KernelOp  # fragments, which, lhs, rhs, lane: adds lhs @ rhs to one block. (Multiply)
-    UNLOAD: KernelOp  # fragments, which, out, lane: writes a block to memory.
+    COPY: KernelOp  # As a MOVE from global to shared memory, but it runs in the background. (How many)
+    COPIED: KernelOp  # Waits for this thread's copies.
+    FRAGMENTS: KernelOp  # Blocks of a matrix, in the registers of a warp. DEFINE clears sums. (Fragments)
+    FETCH: KernelOp  # fragments, which, in, lane: reads a block. (The strides of its lines and of its depth)
+    MULTIPLY: KernelOp  # sums, which, left, which, right, which: adds the product of two blocks to a third.
+    UNLOAD: KernelOp  # sums, which, out, lane: writes a block to memory.

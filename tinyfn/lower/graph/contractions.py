@@ -14,6 +14,7 @@ from tinyfn.lower.graph.decompose import UNROLLED_REDUCTION, runs_of
 from tinyfn.lower.views import viewed
 
 _RUN, _RUNS_WORTH_SPLITTING = 8192, 8
+LONGEST_SUM = _RUN * _RUNS_WORTH_SPLITTING  # That one tile takes.
 _PARTIAL_SHARE = 8  # The runs' results are at least this many times smaller than the operands.
 
 

@@ -20,6 +20,7 @@ from tinyfn.lower.graph.simd import decompose as simd_decompose
 from tinyfn.lower.graph.simd import products as simd_products
 from tinyfn.lower.graph.simt import decompose as simt_decompose
 from tinyfn.lower.graph.simt import products as simt_products
+from tinyfn.lower.graph.simt.streaming import with_streamed_sums
 from tinyfn.lower.target import Target
 
 _FIRST_ORDER = Rules(simplify.rules, decompose.rules)
@@ -80,6 +81,7 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
     """
     if not body.inner and body.ops.isdisjoint(_MACHINE_OPS):
         return body
+    body = with_streamed_sums(body, target) if target.simt else body
     lower_contraction = (simt_products if target.simt else simd_products).lower_contraction
     for_machine = (simt_decompose if target.simt else simd_decompose).decompose
     uses = Counter([*body.results, *(source for node in body.nodes for source in node.src)])

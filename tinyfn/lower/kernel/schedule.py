@@ -14,12 +14,14 @@ from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.scatters import separate_runs
 from tinyfn.ir.uop import UOp, toposort
+from tinyfn.lower.graph.simt.streaming import StreamedSum
 from tinyfn.lower.kernel.nests import Nest, Outputs, points
 from tinyfn.lower.kernel.rangeify import Elements, all_of, over_ranges, position_in, store
 from tinyfn.lower.kernel.simd import schedule as simd_schedule
 from tinyfn.lower.kernel.simd import tiling as simd_tiling
 from tinyfn.lower.kernel.simt import schedule as simt_schedule
 from tinyfn.lower.kernel.simt import tiling as simt_tiling
+from tinyfn.lower.kernel.simt.streaming import streamed_sum
 from tinyfn.lower.program import Kernel
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import is_plain_copy, reduced_runs, stored_as, transposed_side
@@ -141,7 +143,11 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     scheduled = simt_schedule.scheduled if target.simt else simd_schedule.scheduled
     anchors = [node for node in body.nodes if node.op is Op.REDUCE or node.op is Op.PRODUCT]
     updated = stored_as(first.src[0]).arg.number if first.op is Op.SCATTER else None
-    if anchors and anchors[0].op is Op.PRODUCT:
+    largest = max(node.size for node in body.nodes)
+    if anchors and isinstance(anchors[0].arg, StreamedSum):
+        statements, parts = streamed_sum(anchors[0], outputs, target)
+        largest = max(largest, anchors[0].arg.terms.results[0].size)
+    elif anchors and anchors[0].op is Op.PRODUCT:
         statements, parts = tiling.product(anchors[0], outputs, target)
     elif len(outputs) == 1 and is_plain_copy(body) and (side := transposed_side(first, target.lanes)):
         statements, parts = tiling.transpose(first, buffers[0], side, target)
@@ -157,6 +163,5 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     nests = len({x.size for y in body.results if y.op is Op.CONCAT for x in y.src})
     # Equal offsets are not the same moment in two nests, or in the threads that share a reduction.
     in_step = nests <= 1 and not (target.simt and anchors)
-    largest = max(node.size for node in body.nodes)
     in_place = _in_place(body.params, buffers, root, updated, in_step)
     return Kernel(body, (*body.params, *buffers), root, parts, largest, in_place, updated)

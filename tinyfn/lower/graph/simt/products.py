@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import GridProduct, Strided
 from tinyfn.ir.kernel.index import row_major
 from tinyfn.ir.ops import Op
@@ -13,12 +13,12 @@ from tinyfn.lower.graph.contractions import extents_of, in_runs, spelt_out
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import View, merged, size, viewed
 
-_SHORTEST_SIDE = 8  # A thinner product reuses too little of what a tile would stage.
+SHORTEST_SIDE = 8  # A thinner product reuses too little of what a tile would stage.
 _SPLIT_DEPTH = 256  # The shortest part of the contracted axes (the depth) that is worth its own group.
 _TILE_AREA = 64 * 64
 
 
-def _before_widening(x: UOp) -> View:
+def before_cast(x: UOp) -> View:
     """A view of `x` from before any cast, so that a matrix unit can read 16-bit operands directly."""
     view = viewed(x)
     if view.base.op is not Op.CAST:
@@ -26,15 +26,24 @@ def _before_widening(x: UOp) -> View:
     return viewed(x.src[0]) if x is view.base else view._replace(base=view.base.src[0])
 
 
+def operand_views(a: UOp, b: UOp, target: Target) -> tuple[View, View]:
+    """The operands before widening, if the tiles can take them so."""
+    assert target.simt
+    left, right = map(before_cast, (a, b))
+    narrow = left.base.dtype
+    if narrow.is_float:
+        suits = a.dtype is dtypes.float32 and any(unit.dtype is narrow for unit in target.simt.matrix_units)
+    else:
+        suits = narrow.is_integer and a.dtype.is_integer and narrow.itemsize < a.dtype.itemsize
+    return (left, right) if suits and right.base.dtype is narrow else (viewed(a), viewed(b))
+
+
 def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     assert target.simt
     (a, b), (lhs, rhs, out, coarse), extents = node.src, node.arg, extents_of(node)
     if next((label not in rhs for label in reversed(out) if extents[label] > 1), False):
         a, b, lhs, rhs = b, a, rhs, lhs  # Columns should be adjacent in the result.
-    left, right = map(_before_widening, (a, b))
-    narrow = [unit.dtype for unit in target.simt.matrix_units if unit.dtype.is_narrow_float]
-    if left.base.dtype is not right.base.dtype or left.base.dtype not in narrow or node.dtype.itemsize != 4:
-        left, right = viewed(a), viewed(b)
+    left, right = operand_views(a, b, target)
     layouts = (lhs, left.strides), (rhs, right.strides), (out, row_major(node.shape))
     strides = [dict(zip(*each)) for each in layouts]
 
@@ -45,7 +54,7 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
 
     batch, depth = loops(out, True, True, True), loops(lhs, True, True, False)
     rows, columns = loops(out, True, False, True), loops(out, False, True, True)
-    if not node.dtype.is_float or min(map(size, (rows, columns, depth))) < _SHORTEST_SIDE:
+    if node.dtype.is_bool or min(map(size, (rows, columns, depth))) < SHORTEST_SIDE:
         return spelt_out(node)
     if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
         return split

@@ -73,7 +73,7 @@ def _serially(ranges: Sequence[UOp], statements: Statements) -> Statements:
     return statements
 
 
-def _across_threads(grid: Grid, totals: Sequence[UOp], bits: Sequence[int], target: Target) -> Statements:
+def across_threads(grid: Grid, totals: Sequence[UOp], bits: Sequence[int], target: Target) -> Statements:
     """Combines the partial `totals` of threads whose numbers differ only in `bits`. Each gets the result.
 
     Within a warp, 32-bit values go by shuffles. The rest go through shared memory.
@@ -138,7 +138,7 @@ def _reduction(nest: Nest, target: Target) -> tuple[list[UOp], int]:
         inner = at_point(serial, flat(position_in(steps), sharing, share), inner)
         statements += map(_reset, totals)
         statements += at_point(nest.parallel, output, [loop(steps, inner, kind)] if steps else inner)
-        statements += _across_threads(grid, totals, bits, target)
+        statements += across_threads(grid, totals, bits, target)
     statements += below(share, 1, at_point(nest.parallel, output, nest.outer))
     return grid.launch(groups, statements), points(groups)
 
