@@ -169,6 +169,34 @@ def test_a_scan_does_not_wait_for_the_host(calls):
     close(sums, np.sum(expected[:-1], (1, 2)), 1e-3, 1e-3)
 
 
+@pytest.mark.parametrize("steps", [0, 1, 2, 45])
+def test_a_large_while_loop_seldom_waits_for_the_host(steps, calls):
+    def f(x, steps):
+        def twice(x, _):
+            k, a, b = lax.while_loop(
+                lambda s: s[0] < steps, lambda s: (s[0] + 1, s[2], s[1][::-1] + k0), (0, x, -x)
+            )
+            return a - b, k
+
+        k0 = x[0]
+        return lax.scan(twice, x, length=2)
+
+    x = np.arange(3, 200_003, dtype=np.int32)
+    g = fn.jit(f)
+    for _ in range(2):
+        calls.clear()
+        found, counts = g(x, steps)
+        assert calls["download"] <= 2 * (steps.bit_length() + 1)
+        expected = x
+        for _ in range(2):
+            a, b = expected, -expected
+            for _ in range(steps):
+                a, b = b, a[::-1] + 3
+            expected = a - b
+        same(found, expected)
+        same(counts, [steps] * 2)
+
+
 def collatz(n):
     step = lambda state: (fnp.where(state[0] % 2, 3 * state[0] + 1, state[0] // 2), state[1] + 1)
     return lax.while_loop(lambda state: state[0] > 1, step, (n, 0))[1]

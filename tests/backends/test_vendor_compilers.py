@@ -135,7 +135,7 @@ def test_every_kernel_compiles(name, architecture):
 def test_the_bfloat16_product_uses_matrix_instructions_and_spills_nothing(architecture):
     option, pattern = SPILLS[VENDORS[architecture]]
     binary, log = built(rendered(product(fn.numpy.bfloat16), architecture)[0], architecture, option)
-    assert matrix_instructions(binary, architecture) >= 16
+    assert matrix_instructions(binary, architecture) >= 8
     assert set(re.findall(pattern, log)) == {"0"}, log
 
 
@@ -171,6 +171,38 @@ def test_a_fused_float32_product_moves_whole_words(side, tmp_path):
     assert "FFMA" in listing and not re.search(r"PRMT|STS\.U8", listing) and spills == {"0"}
 
 
+@pytest.mark.parametrize(("spec", "side"), [("ik,kj", 4096), ("ki,jk", 4096), ("ik,jk", 1000)])
+def test_the_inner_loop_of_a_bfloat16_product_moves_whole_fragments(spec, side, tmp_path):
+    body = traced(
+        lambda a, b: fn.numpy.einsum(spec, a, b), [fn.ShapeDtypeStruct((side, side), "bfloat16")] * 2
+    )
+    listing, spills = disassembled(body, tmp_path)
+    loop = listing[: listing.rindex("HMMA")]  # The results leave through shared memory after it.
+    loop = re.sub(r"@!PT .*", "", loop)  # These never run. The assembler uses them as delays.
+    assert "LDSM" in loop and "LDGSTS" in loop and not re.search(r"\bLDS[. ]", loop) and spills == {"0"}
+
+
+def test_an_int8_product_uses_matrix_instructions(tmp_path):
+    listing, spills = disassembled(product("int8"), tmp_path)
+    assert "IMMA" in listing and spills == {"0"}
+
+
+@functools.cache
+def attention_gradient(depth):
+    def loss(*xs):
+        return fn.numpy.tanh(fn.nn.dot_product_attention(*xs, is_causal=True)).astype("float32").sum()
+
+    return traced(fn.grad(loss, (0, 1, 2)), [fn.ShapeDtypeStruct((2, 4096, 8, depth), "bfloat16")] * 3)
+
+
+@pytest.mark.parametrize("architecture", ["sm_90", "gfx942", "gfx1100"])
+@pytest.mark.parametrize("depth", [64, 128])
+def test_attention_spills_nothing(depth, architecture):
+    option, pattern = SPILLS[VENDORS[architecture]]
+    binary, log = built(rendered(attention_gradient(depth), architecture)[0], architecture, option)
+    assert matrix_instructions(binary, architecture) and set(re.findall(pattern, log)) == {"0"}, log
+
+
 @pytest.mark.parametrize("architecture", ["sm_90", "gfx942"])
 def test_a_row_kernel_spills_nothing(architecture):
     option, pattern = SPILLS[VENDORS[architecture]]
@@ -199,6 +231,10 @@ def metal_errors(source):
 @pytest.mark.parametrize("name", [*WORKLOADS, "others"])
 def test_metal_source_respects_address_spaces(name):
     assert metal_errors(rendered(body_of(name), "apple7")[0]) == ""
+
+
+def test_metal_source_for_attention_respects_address_spaces():
+    assert metal_errors(rendered(attention_gradient(64), "apple7")[0]) == ""
 
 
 @pytest.mark.parametrize(

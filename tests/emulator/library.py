@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -14,8 +15,8 @@ Unsigned = Annotated[int, ctypes.c_uint]
 Word = Annotated[int, ctypes.c_size_t]  # A size, an address or a handle.
 Text = Annotated[bytes, ctypes.c_char_p]
 
-# Those of a launch. All are integers or pointers, so one signature can forward any call.
-_MOST_PARAMETERS = 11
+# All are integers or pointers, so one signature can forward any call.
+_MOST_PARAMETERS = 16
 _callbacks: list[Any] = []  # They live as long as the process.
 
 
@@ -65,13 +66,13 @@ def word_at(address: int) -> int:
     return ctypes.c_size_t.from_address(address).value
 
 
-def callback(function: Callable[..., None]) -> int:
-    """The address of a C function that returns a status. The annotations give its parameters."""
+def callback(function: Callable[..., int | None]) -> int:
+    """The address of a C function that returns a status, by default 0. The annotations give its parameters."""
 
     def call(*arguments: Any) -> int:
         try:
             with machine.LOCK:
-                function(*arguments)
+                return function(*arguments) or 0
         except Refusal as refusal:
             return refusal.status
         except machine.Fault:
@@ -79,9 +80,8 @@ def callback(function: Callable[..., None]) -> int:
         except BaseException:  # ctypes would print it too, and then return an arbitrary status.
             traceback.print_exc(file=sys.stderr)
             return Status.UNKNOWN
-        return 0
 
-    types = [kind.__metadata__[0] for name, kind in function.__annotations__.items() if name != "return"]
+    types = [x.annotation.__metadata__[0] for x in inspect.signature(function).parameters.values()]
     _callbacks.append(ctypes.CFUNCTYPE(ctypes.c_int, *types)(call))
     return ctypes.cast(_callbacks[-1], ctypes.c_void_p).value or 0
 

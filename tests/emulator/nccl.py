@@ -1,4 +1,4 @@
-"""Stands in for NCCL's grouped sends and receives, under nccl4py. Between processes, a message is a file.
+"""Stands in for NCCL's sums and its grouped sends and receives, under nccl4py. Between processes, a message is a file.
 
 Where NCCL would wait for ever, because a peer never makes the matching call, this fails after a while.
 """
@@ -16,17 +16,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from emulator import machine
 from emulator.library import Int, Word, provide, put_int, require
 from emulator.streams import Stream, Streams
 
 _ID_BYTES, _UINT8 = 128, 1
+_NUMBERS = {2: "i4", 3: "u4", 4: "i8", 5: "u8", 7: "f4", 8: "f8"}  # As in ncclDataType_t.
 _PATIENCE_SECONDS = 300
 # The id is passed by value, which the library's one signature cannot forward.
 _SHIMS = """
 struct Id { char bytes[128]; };
 extern "C" int ncclCommInitRank(long out, int ranks, Id id, int rank) {
-  return join(out, ranks, (long)&id, rank, 0, 0, 0, 0, 0, 0, 0);
+  return join(out, ranks, (long)&id, rank, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
 }
 extern "C" const char* ncclGetErrorString(int) { return "the emulator refused the call"; }
 extern "C" const char* ncclGetLastError(void*) { return ""; }
@@ -154,6 +157,40 @@ class Nccl:
         sent = [transfer.message for transfer in group if transfer.sending]
         self._wait(lambda: not any(name in self._messages or (self._folder / name).exists() for name in sent))
 
+    def _sum(
+        self, scatters: bool, source: int, to: int, count: int, type: int, op: int, *handles: int
+    ) -> None:
+        """Every rank sends its terms to every other, which adds them in the order of the ranks."""
+        cuda = self._cuda
+        own, stream = cuda._get(handles[0], Communicator), cuda._stream(handles[1])
+        require(type in _NUMBERS and op == 0, Result.INVALID_ARGUMENT)
+        terms = np.empty((len(own.places), count), _NUMBERS[type])
+        nbytes, heap = terms[0].nbytes, cuda.heaps[cuda.device]
+        require(heap.holds(source, terms.nbytes if scatters else nbytes), Result.INVALID_ARGUMENT)
+        require(heap.holds(to, nbytes), Result.INVALID_ARGUMENT)
+        cuda.thread.group = [
+            Transfer(
+                sending, own.next_message(sending, peer), address, nbytes, stream, process == os.getpid()
+            )
+            for peer, (process, _) in enumerate(own.places)
+            for sending, address in (
+                (True, source + scatters * peer * nbytes),
+                (False, terms[peer].ctypes.data),
+            )
+        ]
+        self.end_group()
+        stream.add(lambda: ctypes.memmove(to, terms.sum(0, terms.dtype).tobytes(), nbytes))
+
+    def all_reduce(
+        self, source: Word, to: Word, count: Word, type: Int, op: Int, own: Word, stream: Word
+    ) -> None:
+        self._sum(False, source, to, count, type, op, own, stream)
+
+    def scatter(
+        self, source: Word, to: Word, count: Word, type: Int, op: Int, own: Word, stream: Word
+    ) -> None:
+        self._sum(True, source, to, count, type, op, own, stream)
+
 
 def install(cuda: Streams) -> None:
     nccl = Nccl(cuda)
@@ -163,6 +200,8 @@ def install(cuda: Streams) -> None:
         "join": nccl.join,
         "ncclGroupStart": nccl.start_group,
         "ncclGroupEnd": nccl.end_group,
+        "ncclAllReduce": nccl.all_reduce,
+        "ncclReduceScatter": nccl.scatter,
         "ncclSend": nccl.send,
         "ncclRecv": nccl.receive,
     }

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 
-from emulator import nccl
+from emulator import cublas, cusolver, nccl
 from emulator.compiler import Compiler
 from emulator.library import Int, Status, Text, Unsigned, Word, callback, provide, put_int, put_word, require
 from emulator.settings import ARCHITECTURES
@@ -154,8 +154,9 @@ def install() -> None:
     def find(name: Text, out: Word, version: Int, flags: Word, outcome: Word) -> None:
         put_word(out, callback(driver[name]) if name in driver else 0)
 
-    provide("libcuda.so.1", {"cuGetProcAddress_v2": find})
-    nccl.install(cuda)
+    provide("libcuda.so.1", {"cuGetProcAddress_v2": find, "cuDriverGetVersion": cuda.version})
+    for library in (nccl, cublas, cusolver):
+        library.install(cuda)
     provide(
         "libnvrtc.so.13",
         {

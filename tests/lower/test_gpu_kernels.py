@@ -11,6 +11,7 @@ from tinyfn import lax, nn
 from tinyfn.backends.gpu.backend import GpuBackend
 from tinyfn.backends.gpu.script import Batch, Repeat
 from tinyfn.ir.kernel.ops import KernelOp
+from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import toposort
 from tinyfn.lower.analysis import launches
 from tinyfn.lower.pipeline import compile
@@ -62,8 +63,10 @@ def test_a_sort_takes_few_launches(sort, shape, gpu):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize(("shape", "k"), [((8, 50257), 5), ((1, 128_000), 1)])
-def test_top_k_of_a_few_takes_few_launches(shape, k, gpu):
+@pytest.mark.parametrize(
+    ("shape", "k"), [((8, 50257), 5), ((8, 50257), 50), ((1, 128_000), 1), ((300, 7000), 200)]
+)
+def test_top_k_takes_few_launches(shape, k, gpu):
     assert launch_count(gpu, lambda x: lax.top_k(x, k), like(shape)) <= 10
 
 
@@ -81,3 +84,41 @@ def test_a_small_while_loop_does_not_wait_for_the_host(gpu):
         return lax.while_loop(lambda x: abs(x).max() > 1e-3, lambda x: (fnp.roll(x, 1) - x) / 3, x)
 
     assert launch_count(gpu, relaxed, like((2000,))) == 1
+
+
+def written_out(q, k, v, mask):
+    scores = fnp.einsum("bthd,bshd->bhts", q, k) / q.shape[-1] ** 0.5
+    return fnp.einsum("bhts,bshd->bthd", nn.softmax(fnp.where(mask, scores, -1e4)), v)
+
+
+ATTENTIONS = {
+    "causal": lambda q, k, v, _: nn.dot_product_attention(q, k, v, is_causal=True),
+    "masked": lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask=mask),
+    "written out": written_out,
+}
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("shape", [(2, 4096, 8, 64), (3, 1500, 7, 128)])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_stores_no_scores(name, shape, gpu):
+    attention, args = ATTENTIONS[name], (*[like(shape, "bfloat16")] * 3, like((shape[1],) * 2, "bool"))
+    gradient = fn.grad(lambda *xs: fnp.sin(attention(*xs)).astype("float32").sum(), (0, 1, 2))
+    for function, mebibytes in ((attention, 64), (gradient, 256)):
+        compilation = lowered(gpu, function, *args)
+        assert compilation.after("source").arena_bytes <= mebibytes << 20
+        roots = [step.kernel.root for step in launches(compilation.program.steps)]
+        uses = [{x.op for x in toposort([root])} for root in roots]
+        if compilation.target.simt.matrix_units:  # No product is left to scalar code.
+            assert not any(
+                KernelOp.SYNC in ops and Op.FMA in ops and KernelOp.MULTIPLY not in ops for ops in uses
+            )
+            assert sum(KernelOp.MULTIPLY in ops for ops in uses) >= 3
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_an_int8_product_is_one_kernel_with_no_temporaries(gpu):
+    compilation = lowered(
+        gpu, lambda a: fnp.dot(a, a, preferred_element_type="int32"), like((4096, 4096), "int8")
+    )
+    assert len(launches(compilation.program.steps)) == 1 and compilation.after("source").arena_bytes <= 1024

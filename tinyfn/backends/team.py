@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tinyfn.backends.mail import COPIED, Mail
 from tinyfn.ir.args import Across, Collective, Exchange, NamedAxis
 
 T = TypeVar("T")
+_SUMS = (Across.SUM, Across.SCATTER)
 Transfers = Sequence[tuple[int, Span]]  # With the position in the mesh of the device at the other end.
 
 
@@ -37,6 +38,13 @@ class Link(Protocol):
     def transfer(
         self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers
     ) -> None: ...
+
+
+class AddingLink(Link, Protocol):
+    def add(
+        self, mail: Mail, position: int, peers: Sequence[int], exchange: Exchange, operand: Span, result: Span
+    ) -> None:
+        """Carries out a SUM or a SCATTER among all of `peers`."""
 
 
 class Team:
@@ -67,6 +75,8 @@ class Team:
                 nothing = dict.fromkeys(peers, result[0:0])
                 sent, received = nothing | sent, nothing | received
             return list(sent.items()), list(received.items())
+        if kind in _SUMS:  # The link does these, but the devices still have to meet.
+            return [[(peer, result[0:0]) for peer in peers]] * 2
         size = result.nbytes // axis.size
         rows = [slice(k * size, (k + 1) * size) for k in range(axis.size)]
         sends = [(peer, operand if kind is Across.GATHER else operand[row]) for peer, row in zip(peers, rows)]
@@ -88,7 +98,9 @@ class Team:
         for (peer, span), source in zip(local_receives, offered):
             if not (link and link.reaches(peer)):
                 processor.copy(span, source)
-        if link:
+        if exchange.collective.kind in _SUMS:
+            cast(AddingLink, link).add(mail, position, [peer for peer, _ in sends], exchange, operand, result)
+        elif link:
             linked = ([x for x in each if link.reaches(x[0])] for each in (sends, receives))
             link.transfer(mail, position, exchange.number, *linked)
         # Release the peers last. While one GPU waits in NCCL for another, allocating on it can block that other.

@@ -82,6 +82,11 @@ class Cumulate(NamedTuple):
     reverse: bool  # It runs from the last element to the first.
 
 
+class Least(NamedTuple):
+    axis: int
+    kept: int  # For LEAST: how many elements of each line it gives, from 1 to 256.
+
+
 class Fourier(NamedTuple):
     """For FFT. The conventions are NumPy's: the inverse divides by the length."""
 
@@ -151,6 +156,9 @@ class Routine(NamedTuple):
 
     It has no effect, and returns on any operands that its caller may give it. Matrices are in Fortran's order, so the
     last two axes are columns and then rows. The first result is the first operand, as the routine has overwritten it.
+
+    Lowering for a GPU adds "gemm", whose only result is an m x k matrix times a k x n one. Its first two flags say
+    whether each operand is transposed, and the third is "C" if the product may be coarse.
     """
 
     name: str  # That of the real routine, without the letter for the dtype.
@@ -162,7 +170,7 @@ class Routine(NamedTuple):
     results: tuple[Type, ...]
 
     def __str__(self) -> str:
-        return f"LAPACK {self.name}"
+        return f"{'BLAS' if self.name == 'gemm' else 'LAPACK'} {self.name}"
 
 
 class NamedAxis(NamedTuple):
@@ -209,7 +217,10 @@ class Collective(NamedTuple):
 
 
 class Exchange(NamedTuple):
-    """For CALL: a GATHER, ALL_TO_ALL or PERMUTE between devices, which only moves bytes."""
+    """For CALL: a GATHER, ALL_TO_ALL or PERMUTE between devices, which only moves bytes.
+
+    If the Target says that its devices' link can add, it may also be a SUM or a SCATTER.
+    """
 
     collective: Collective
     results: tuple[Type, ...]

@@ -282,6 +282,10 @@ def sort(x: UOp, axis: int) -> UOp:
     return UOp(Op.SORT, x.dtype, (x,), axis) if x.shape[axis] > 1 else x
 
 
+def least(x: UOp, axis: int, kept: int) -> UOp:
+    return UOp(Op.LEAST, x.dtype, (x,), args.Least(axis, kept))
+
+
 def fft(x: UOp, axis: int, length: int, inverse: bool = False, real: bool = False) -> UOp:
     """See `args.Fourier`. `x` is complex, unless it is a real signal."""
     dtype = (dtypes.REAL_PART if inverse else dtypes.COMPLEX_OF)[x.dtype] if real else x.dtype

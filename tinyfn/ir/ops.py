@@ -115,6 +115,7 @@ class Op(Opcode):
     CONTRACT: Op  # x, y: their einsum. (Contract)
     PRODUCT: Op  # x, y: a CONTRACT as loops with strides into two dense arrays. (Product, GridProduct or StreamedSum)
     SORT: Op  # x: x, which holds integers, in rising order along an axis. (That axis)
+    LEAST: Op  # x: its smallest elements along an axis, rising. They are unsigned, and all differ. (Least)
     FFT: Op  # x: its discrete Fourier transform along an axis, or the inverse of that. (Fourier)
 
     # x, *others: a sum, a gather or another exchange of x between the members of a named MAP, such as the devices

@@ -157,6 +157,7 @@ SHAPE_RULES: dict[Opcode, Callable[[Sources, Any], Shape]] = {
     Op.CONCAT: _concat,
     Op.REDUCE: lambda src, arg: tuple([n for axis, n in enumerate(src[0].shape) if axis not in arg.axes]),
     Op.CONTRACT: _contract,
+    Op.LEAST: lambda src, arg: (*src[0].shape[: arg.axis], arg.kept, *src[0].shape[arg.axis + 1 :]),
     Op.FFT: _fft,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,

@@ -12,13 +12,12 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of, real_and_imag
 from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked
 from tinyfn.transforms.custom.functions import custom_jvp
 
-_FEWEST_MEMBERS, _MOST_SELECTED = 2, 256  # Beyond these, selecting does no less work than sorting.
+_MOST_SELECTED = 256  # Beyond this, selecting does no less work than sorting.
 
 
 def _mirror_negatives(bits: UOp) -> UOp:
@@ -141,32 +140,6 @@ def sort_key_val(
     return sorted_keys, moved
 
 
-def _smallest(keys: UOp, count: int) -> UOp:
-    """The `count` smallest along the last axis, rising. The keys are unsigned and all different.
-
-    They lie in the `count` groups whose own smallest are smallest, so only those groups are looked at again.
-    """
-    *rows, length = keys.shape
-    last, members = len(rows), math.isqrt(length // count)
-    if count == 1:
-        return build.reshape(build.reduce(keys, Op.MIN, [last]), (*rows, 1))
-    if members < _FEWEST_MEMBERS:
-        return build.shrink_axis(build.sort(keys, last), last, 0, count)
-    groups = -(-length // members)
-    table = build.reshape(
-        build.pad_axis(keys, keys.dtype.highest, last, 0, groups * members - length), (*rows, members, groups)
-    )
-    leaders = build.reduce(table, Op.MIN, [last])
-    winners = _smallest(leaders, count)
-    shape = (*rows, count, groups)
-    is_its = build.unreduce(winners, shape, (last + 1,)).eq(build.unreduce(leaders, shape, (last,)))
-    chosen = build.reduce(
-        build.where(is_its, build.iota(dtypes.int32, shape, last + 1), 0), Op.MAX, [last + 1]
-    )
-    taken = _take_along(table, build.unreduce(chosen, (*rows, members, count), (last,)), last + 1)
-    return _smallest(build.reshape(taken, (*rows, members * count)), count)
-
-
 def _extreme_positions(x: UOp, count: int, axis: int, largest: bool) -> UOp:
     """Every NaN is largest, as in `sort`. Its sign depends on the instruction that made it."""
     ranks = _ranks(_nan_last(x) if x.dtype.is_float else x)
@@ -174,7 +147,7 @@ def _extreme_positions(x: UOp, count: int, axis: int, largest: bool) -> UOp:
     if x.dtype.bits > 32 or not x.size or not 0 < count <= _MOST_SELECTED:
         return build.shrink_axis(_order([ranks], axis), axis, 0, count)
     ranks = build.cast(build.moveaxis(ranks, axis, x.ndim - 1), dtypes.uint64)
-    keys = _smallest(ranks << 32 | build.iota(dtypes.uint64, ranks.shape, x.ndim - 1), count)
+    keys = build.least(ranks << 32 | build.iota(dtypes.uint64, ranks.shape, x.ndim - 1), x.ndim - 1, count)
     return build.moveaxis(build.cast(keys & 0xFFFFFFFF, dtypes.int32), x.ndim - 1, axis)
 
 

@@ -95,7 +95,7 @@ def labels_of(node: UOp, constants: Container[UOp]) -> Labels:
         case Op.FLIP:
             changed = arg
         case _:
-            changed = [arg.axis if op in (Op.CUMULATE, Op.FFT) else arg]
+            changed = [arg.axis if op in (Op.CUMULATE, Op.LEAST, Op.FFT) else arg]
     own = _except(x.ndim, changed)
     return Labels([own[: each.ndim] for each in node.src], own)
 

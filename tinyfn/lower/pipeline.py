@@ -50,7 +50,7 @@ STAGES: dict[str, Callable[[Any, Compilation], Any]] = {
     "routines": lambda body, c: with_routines(body, c.target),
     "accumulate": lambda body, c: with_running_sums(drop_dead(body)),
     "split complex": lambda body, c: split_complex(body),
-    "exchange": lambda body, c: with_exchanges(body),
+    "exchange": lambda body, c: with_exchanges(body, bool(c.target.simt and c.target.simt.sums_across)),
     "simplify": lambda body, c: drop_dead(simplified(body)),
     "block": lambda body, c: drop_dead(in_blocks(body, c.target)),
     "specialise": lambda body, c: drop_dead(specialised(body, c.target)),

@@ -27,6 +27,8 @@ class Simt(NamedTuple):
     atomic_bytes: int = 8  # The widest compare-and-swap.
     shuffles: bool = True  # Without them, a warp is only the threads whose accesses to memory are combined.
     copies_in_background: bool = False  # From global to shared memory, without passing through registers.
+    routines: tuple[str, ...] = ()  # The names of the `Routine`s that its vendor's libraries run on it.
+    sums_across: bool = False  # Whether the library that links such devices also adds up their arrays.
 
 
 class Knobs(NamedTuple):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from tinyfn.ir.args import Routine
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.target import Target
 
@@ -72,3 +73,12 @@ class Driver(Protocol):
 
     def synchronize(self) -> None:
         """Waits for all work, and raises if any failed."""
+
+
+class Library(Protocol):
+    """What a driver also offers if its Target names any routines."""
+
+    def run_routine(
+        self, routine: Routine, addresses: Sequence[int], workspace: Callable[[int], int]
+    ) -> None:
+        """Queues it. `addresses` are its operands' and then its results'. `workspace` lends so many bytes."""

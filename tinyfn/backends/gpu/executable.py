@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tinyfn.backends import timeline
-from tinyfn.backends.gpu.driver import Dispatch, Memory
+from tinyfn.backends.gpu.driver import Dispatch, Library, Memory
 from tinyfn.backends.gpu.memory import Block, Pool, Span
-from tinyfn.backends.gpu.script import Action, ArenaValue, Batch, Call, Choose, GpuCode, Repeat
+from tinyfn.backends.gpu.script import Action, ArenaValue, Batch, Call, Choose, GpuCode, LibraryCall, Repeat
 from tinyfn.backends.gpu.source import Function
 from tinyfn.backends.interface import Exchanger
 from tinyfn.ir.args import Exchange, HostFunction
@@ -19,16 +19,21 @@ from tinyfn.ir.eval.callbacks import call_host
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
+_MOST_AHEAD = 32  # The steps of a gated loop that are queued before the host reads its condition again.
 
 
 class _Instance:
     """The state of one call: an address table, and the launches that point at it. Later calls reuse it."""
 
     def __init__(
-        self, pool: Pool, slots: int, functions: dict[str, Any], callbacks: Sequence[HostFunction]
+        self, pool: Pool, code: GpuCode, functions: dict[str, Any], callbacks: Sequence[HostFunction]
     ) -> None:
-        self.driver, self.functions, self.callbacks = pool.driver, functions, callbacks
-        self.table = Block(pool, (slots,), np.dtype(np.uint64))
+        self.pool, self.driver, self.functions, self.callbacks = pool, pool.driver, functions, callbacks
+        self.table = Block(pool, (code.slots,), np.dtype(np.uint64))
+        self.uploaded: list[int] = []  # What its first slots hold.
+        self.addresses: dict[
+            int, int
+        ] = {}  # The host's copy of all its slots, if a library needs real addresses.
         self.work: dict[Batch, list[Any]] = {}
         self.pending: list[Any] = []
         self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.
@@ -46,6 +51,8 @@ class _Instance:
         elif len(work) > 1:
             work = self.work[batch] = [self.driver.record(work)]
         self.pending += work
+        for slots in batch.moves if self.addresses else ():
+            self.addresses.update({k: self.addresses[slot] + offset for k, (slot, offset) in slots.items()})
         if len(self.pending) >= _MOST_PENDING:
             self.flush()
 
@@ -61,9 +68,21 @@ class _Instance:
             self.driver.download(self.memories[-1], value.offset, data)
         return data
 
-    def call(self, action: Call) -> None:
+    def call_library(self, action: LibraryCall) -> None:
+        lent: list[Block] = []
+
+        def workspace(nbytes: int) -> int:
+            lent.append(Block(self.pool, (nbytes,), np.dtype(np.uint8)))
+            return lent[-1].memory.address
+
+        addresses = [self.addresses[slot] + offset for slot, offset in action.places]
+        cast(Library, self.driver).run_routine(action.routine, addresses, workspace)
+
+    def call(self, action: Call | LibraryCall) -> None:
         arena = self.memories[-1]
         self.flush()
+        if isinstance(action, LibraryCall):
+            return self.call_library(action)
         if isinstance(action.host, Exchange):
             assert self.exchanger
             values = (*action.operands, *action.results)
@@ -79,7 +98,7 @@ class _Instance:
         self.driver.synchronize()
         return timeline.now()
 
-    def run_timed(self, action: Batch | Call) -> None:
+    def run_timed(self, action: Batch | Call | LibraryCall) -> None:
         """Times an action for the profiler. It uses the host's clock, so the time includes a launch and a wait."""
         start = self.wait()
         if isinstance(action, Batch):
@@ -93,7 +112,7 @@ class _Instance:
 
     def run(self, actions: Sequence[Action]) -> None:
         for action in actions:
-            if isinstance(action, Batch | Call) and action.step:
+            if isinstance(action, (Batch, Call, LibraryCall)) and action.step:
                 self.run_timed(action)
             elif isinstance(action, Batch):
                 self.queue(action)
@@ -101,12 +120,25 @@ class _Instance:
                 self.run(action.branches[int(self.read(action.number))])
             elif not isinstance(action, Repeat):
                 self.call(action)
+            elif action.is_gated:
+                self.run_ahead(action)
             elif action.condition:
                 while self.read(action.condition):
                     self.iterate(action)
             else:
                 for _ in range(action.times):
                     self.iterate(action)
+
+    def run_ahead(self, loop: Repeat) -> None:
+        """Queues twice as many steps after each wait, so that fewer than half of them are wasted."""
+        assert loop.condition
+        ahead = 1
+        while self.read(loop.condition):
+            for _ in range(ahead):
+                self.iterate(loop)
+            ahead = min(2 * ahead, _MOST_AHEAD)
+        gate = len(self.memories) - 1
+        self.driver.upload(self.table.memory, 8 * gate, np.zeros(1, np.uint64))
 
     def iterate(self, loop: Repeat) -> None:
         if self.exchanger:  # It raises if another device of the mesh has failed, or the call was interrupted.
@@ -133,10 +165,16 @@ class Loaded:
         try:
             instance = self._idle.pop()
         except IndexError:
-            instance = _Instance(self._pool, self._code.slots, self._functions, self._callbacks)
-        instance.memories = [block.memory for block in (instance.table, *buffers, arena)]
-        addresses = np.array([memory.address for memory in instance.memories[1:]], np.uint64)
-        self._pool.driver.upload(instance.table.memory, 0, addresses)
+            instance = _Instance(self._pool, self._code, self._functions, self._callbacks)
+        memories = [*[block.memory for block in buffers], arena.memory]
+        addresses = [memory.address for memory in memories]
+        instance.memories = [instance.table.memory, *memories]
+        if addresses != instance.uploaded:
+            open_gate = [0] * self._code.has_gate
+            self._pool.driver.upload(instance.table.memory, 0, np.array(addresses + open_gate, np.uint64))
+            instance.uploaded = addresses
+        if self._code.calls_library:
+            instance.addresses = dict(enumerate(addresses))
         instance.exchanger = exchanger
         instance.run(self._code.actions)
         instance.flush()

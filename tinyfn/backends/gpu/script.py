@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,8 +10,20 @@ from tinyfn.backends.gpu.driver import Compiler
 from tinyfn.backends.gpu.source import Function, Source
 from tinyfn.backends.gpu.statements import OFFSET_BITS
 from tinyfn.ir.args import Callback, Exchange, Routine, Type
+from tinyfn.lower.graph.simt.libraries import is_for_library
 from tinyfn.lower.memory.arena import Arena
-from tinyfn.lower.program import Branch, Buffer, Copy, HostCall, Launch, Loop, Program, Step, all_steps
+from tinyfn.lower.program import (
+    Branch,
+    Buffer,
+    Copy,
+    HostCall,
+    Launch,
+    Loop,
+    Program,
+    Step,
+    all_steps,
+    step_lists,
+)
 
 _MOST_SLOTS_AT_ONCE = 250  # Each takes two 8-byte words, and a kernel's arguments are limited to 4 KB.
 _ALIGNMENT = 256
@@ -26,6 +38,9 @@ class Place(NamedTuple):
 class Batch:
     launches: list[tuple[Function, list[int]]] = field(default_factory=list)  # With their argument words.
     step: Step | None = None  # In a timed program, each step has its own batch.
+    moves: list[dict[int, Place]] = field(
+        default_factory=list
+    )  # What its launches do to the slots, in order.
 
 
 class ArenaValue(NamedTuple):
@@ -39,6 +54,7 @@ class Repeat(NamedTuple):
     actions: Sequence[Action]
     times: int
     condition: ArenaValue | None
+    is_gated: bool  # Once its condition is false, its launches do nothing. So the host may queue steps ahead.
 
 
 class Choose(NamedTuple):
@@ -53,7 +69,13 @@ class Call(NamedTuple):
     step: Step | None  # In a timed program.
 
 
-Action = Batch | Repeat | Choose | Call
+class LibraryCall(NamedTuple):
+    routine: Routine
+    places: Sequence[Place]  # Of its operands, and then of its results.
+    step: Step | None
+
+
+Action = Batch | Repeat | Choose | Call | LibraryCall
 
 
 class GpuCode(NamedTuple):
@@ -62,18 +84,45 @@ class GpuCode(NamedTuple):
     actions: Sequence[Action]
     slots: int
     arena_bytes: int
+    has_gate: bool
+    calls_library: bool
+
+
+def _can_be_gated(step: Step) -> bool:
+    """Whether it is a `while` in whose steps the host only launches kernels."""
+
+    def only_launches(steps: Sequence[Step]) -> bool:
+        loops = [x for x in steps if isinstance(x, Loop) and x.threads == 1]
+        needs_host = any(isinstance(x, HostCall | Branch) for x in steps) or any(x.condition for x in loops)
+        return not needs_host and all(only_launches(x.steps) for x in loops)
+
+    return isinstance(step, Loop) and step.threads == 1 and bool(step.condition) and only_launches(step.steps)
+
+
+def _on_host(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, at any depth, that are not inside one kernel."""
+    for step in steps:
+        yield step
+        if not isinstance(step, Loop) or step.threads == 1:
+            for inner in step_lists(step):
+                yield from _on_host(inner)
 
 
 class Script:
-    """The address table starts with the external buffers and the arena. Loops set further slots on the device."""
+    """The address table starts with the external buffers, the arena and perhaps the gate, which source.py describes.
+
+    Loops set further slots on the device.
+    """
 
     def __init__(self, program: Program, compiler: Compiler) -> None:
-        self.source, self._arena = Source(compiler.target), Arena(program, compiler.target)
+        self._gated = set() if program.timed else set(filter(_can_be_gated, _on_host(program.steps)))
+        self.source = Source(compiler.target, len(program.external) + 1 if self._gated else None)
+        self._arena, self._calls_library = Arena(program, compiler.target), False
         self._compiler = compiler
         self._functions: dict[Step, Function] = {}  # The kernel that each launch runs, or is part of.
         self._slots = {buffer: number for number, buffer in enumerate(program.external)}
         self._arena_slot = len(program.external)
-        self.slots, self.arena_bytes = self._arena_slot + 1, self._arena.nbytes
+        self.slots, self.arena_bytes = self._arena_slot + 1 + bool(self._gated), self._arena.nbytes
         self._frames: dict[object, int] = {None: 0}  # Each loop's or branch's offset in the arena.
         self._rows: dict[Loop, list[Buffer]] = {}
         self.timed = program.timed
@@ -86,7 +135,9 @@ class Script:
     def build(self) -> GpuCode:
         names = list(self.source.texts)
         binary = self._compiler.compile(self.text) if names else b""
-        return GpuCode(binary, names, self.actions, self.slots, self.arena_bytes)
+        return GpuCode(
+            binary, names, self.actions, self.slots, self.arena_bytes, bool(self._gated), self._calls_library
+        )
 
     def _new_slot(self) -> int:
         self.slots += 1
@@ -129,6 +180,10 @@ class Script:
             for first in range(0, len(words), 2 * _MOST_SLOTS_AT_ONCE):
                 part = words[first : first + 2 * _MOST_SLOTS_AT_ONCE]
                 self._add(actions, self.source.point_slots(len(part) // 2), part)
+            if each:
+                batch = actions[-1]
+                assert isinstance(batch, Batch)
+                batch.moves.append(each)
 
     def _more_room(self, nbytes: int) -> int:
         """The offset of new memory at the end of the arena."""
@@ -147,6 +202,9 @@ class Script:
         self._copy(actions, buffer, Place(self._arena_slot, value.offset), self._place(buffer))
         return value
 
+    def _is_for_library(self, host: object) -> bool:
+        return isinstance(host, Routine) and is_for_library(host, self._compiler.target)
+
     def _actions(self, steps: Sequence[Step], owner: Step | None, actions: list[Action]) -> list[Action]:
         """Appends to `actions` those that run `steps`, which are in the loop or branch `owner`."""
         for step in steps:
@@ -159,6 +217,10 @@ class Script:
                 self._launch(actions, self._functions[step], list(map(self._place, step.buffers)))
             elif isinstance(step, Copy):
                 self._copy(actions, step.source, self._place(step.destination), self._place(step.source))
+            elif isinstance(step, HostCall) and self._is_for_library(step.host):
+                assert isinstance(step.host, Routine)
+                places, self._calls_library = list(map(self._place, step.buffers)), True
+                actions.append(LibraryCall(step.host, places, step if self.timed else None))
             elif isinstance(step, HostCall):
                 operands = [self._copied_to_arena(actions, *x) for x in zip(step.buffers, step.operands)]
                 written = step.buffers[len(operands) :]
@@ -188,7 +250,10 @@ class Script:
         first = {self._slots[buffer]: home for buffer, home in zip(step.handed_over, homes)}
         following = {self._slots[buffer]: self._place(other) for buffer, other in step.handed_over.items()}
         self._rows[step] = []
-        body = self._actions(step.steps, step, [])
+        body: list[Action] = []
+        if step.condition and step in self._gated:
+            self._launch(body, self.source.close_gate(), [self._place(step.condition)])
+        self._actions(step.steps, step, body)
         for row in self._rows[step]:
             assert row.within
             slot, (whole, offset) = self._slots[row], self._place(row.within)
@@ -197,7 +262,7 @@ class Script:
         self._set_slots(body, following)
         self._set_slots(actions, first)
         condition = self._arena_value(step.condition) if step.condition else None
-        actions.append(Repeat(body, step.length, condition))
+        actions.append(Repeat(body, step.length, condition, step in self._gated))
         self._actions(step.after, step, actions)
         for buffer in step.handed_over:
             del self._slots[buffer]

@@ -2,6 +2,9 @@
 
 A kernel finds its buffers through an address table in device memory: each argument is a slot's number and an offset. So
 its arguments are the same at every call and at every step of a loop, and a recording of launches stays valid.
+
+One slot may be the *gate*. While that is not null, every kernel returns at once. A `while` closes it when its condition
+fails, which cancels the steps that the host has queued ahead.
 """
 
 from __future__ import annotations
@@ -33,8 +36,8 @@ class Function(NamedTuple):
 
 
 class Source:
-    def __init__(self, target: Target) -> None:
-        self.target, self.expressions = target, Expressions()
+    def __init__(self, target: Target, gate: int | None) -> None:
+        self.target, self.gate, self.expressions = target, gate, Expressions()
         self.functions: dict[Hashable, Function] = {}
         self._copies: dict[Body, Kernel] = {}
         self.texts: dict[str, str] = {}  # By name.
@@ -42,6 +45,8 @@ class Source:
     def _define(self, key: Hashable, stem: str, groups: int, threads: int, words: int, body: str) -> Function:
         name = f"{stem}_{len(self.functions)}"
         arguments = f"struct {name}_arguments {{ GLOBAL Slot* table; u64 places[{words}]; }};"
+        if self.gate is not None:
+            body = f"  if (arguments.table[{self.gate}].address) return;\n{body}"
         self.texts[name] = f"{arguments}\nKERNEL({name}, {threads}, {name}_arguments) {{\n{body}}}\n"
         self.functions[key] = Function(name, min(groups, MOST_GROUPS), threads)
         return self.functions[key]
@@ -90,6 +95,13 @@ class Source:
   arguments.table[(u32)slots].address = address;
 """
         return self.functions.get(count) or self._define(count, "point_slots", 1, count, 2 * count, body)
+
+    def close_gate(self) -> Function:
+        """A kernel that closes the gate unless its argument is true."""
+        code = Code()
+        condition = argument(code, 0, c_type(dtypes.bool_))
+        code.line(f"if (!{condition}[0]) arguments.table[{self.gate}].address = (GLOBAL char*){condition};")
+        return self.functions.get("gate") or self._define("gate", "close_gate", 1, 1, 1, code.text)
 
     def text(self, prelude: str) -> str:
         kernels = "\n".join(self.texts.values())

@@ -36,14 +36,13 @@ def _nvrtc() -> tuple[Any, tuple[int, int]]:
 class Compiler:
     """For an architecture such as "sm_90". The default number of cores is an A100's."""
 
-    def __init__(self, architecture: str, cores: int = 108) -> None:
+    def __init__(self, architecture: str, cores: int = 108, routines: tuple[str, ...] = ()) -> None:
         if not re.fullmatch(r"sm_\d+", architecture):
             raise ValueError(f"{architecture!r} is not an NVIDIA architecture, such as 'sm_90'")
         self.architecture, self._capability = architecture, int(architecture.removeprefix("sm_"))
         units = MATRIX_UNITS if self._capability >= FIRST_WITH_MATRIX_UNITS else ()
-        self.target = Target.of_gpu(
-            Simt(WARP, cores, STATIC_SHARED_BYTES, units, copies_in_background=bool(units))
-        )
+        simt = Simt(WARP, cores, STATIC_SHARED_BYTES, units, routines=routines, sums_across=True)
+        self.target = Target.of_gpu(simt._replace(copies_in_background=bool(units)))
         self.prelude = prelude_of("nv")
         # Division and square root are exact, and subnormals are kept, unless an option says otherwise.
         self._options = (f"--gpu-architecture={architecture}", "--std=c++17", "--fmad=false", UNUSED_IS_FINE)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import contextlib
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 from cuda.bindings import driver as cuda
@@ -11,10 +14,29 @@ from tinyfn.backends.gpu.bindings import checked, stream_api, text_of
 from tinyfn.backends.gpu.driver import Driver
 from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.backends.nv.compiler import Compiler
+from tinyfn.backends.nv.products import Products
+from tinyfn.backends.nv.solvers import ROUTINES, Solvers
+from tinyfn.ir.args import Routine
 
 OLDEST_DRIVER = 13000  # CUDA 13.0: an older driver cannot load what NVRTC 13 makes.
 OLDEST_GPU = 75  # A compute capability: NVRTC 13 compiles for none before it.
 NAME_BYTES = 256
+
+
+def _bindings(name: str) -> Any:
+    return importlib.import_module(f"nvmath.bindings.{name}")
+
+
+@cache
+def _routines() -> tuple[str, ...]:
+    """Those whose libraries are installed. Asking for a library's version loads it."""
+    found: tuple[str, ...] = ()
+    with contextlib.suppress(ImportError, OSError, RuntimeError):
+        _bindings("cublasLt").get_version()
+        found = ("gemm",)
+        _bindings("cusolver").get_version()
+        found += ROUTINES
+    return found
 
 
 class CudaDriver(StreamDriver):
@@ -31,11 +53,29 @@ class CudaDriver(StreamDriver):
         name = text_of(checked(cuda.cuDeviceGetName, NAME_BYTES, self._device))
         self._peers: set[StreamDriver] = set()
         self.capability = 10 * major + minor
-        super().__init__(ordinal, name, Compiler(f"sm_{major}{minor}", cores))
+        super().__init__(ordinal, name, Compiler(f"sm_{major}{minor}", cores, _routines()))
 
     @cached_property
     def _identity(self) -> Any:
         return checked(cuda.cuDevicePrimaryCtxRetain, self._device)
+
+    @cached_property
+    def _products(self) -> Products:
+        return Products(_bindings("cublasLt"))
+
+    @cached_property
+    def _solvers(self) -> Solvers:
+        return Solvers(_bindings("cusolverDn"), _bindings("cublas"), int(self.stream))
+
+    def run_routine(
+        self, routine: Routine, addresses: Sequence[int], workspace: Callable[[int], int]
+    ) -> None:
+        with self._lock, self.current():
+            if routine.name == "gemm":
+                return self._products.run(routine, addresses, workspace, int(self.stream))
+            first_result = addresses[-len(routine.results)]
+            checked(self.api.copy_within, first_result, addresses[0], routine.results[0].nbytes, self.stream)
+            self._solvers.run(routine, addresses, workspace)
 
     def _connect(self, peer: StreamDriver) -> None:
         """Until a context is given access to its peer's memory, a copy between them passes through the host."""

@@ -1,4 +1,4 @@
-"""Exchanges between NVIDIA GPUs, as groups of NCCL sends and receives on each GPU's own stream."""
+"""Exchanges between NVIDIA GPUs, through NCCL on each GPU's own stream. All but sums are sends and receives."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinyfn.backends.gpu.memory import Span
 from tinyfn.backends.gpu.processor import Gpu
 from tinyfn.backends.gpu.streams import StreamDriver
 from tinyfn.backends.mail import Mail
 from tinyfn.backends.team import Seat, Transfers
+from tinyfn.ir.args import Across, Exchange
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 if TYPE_CHECKING:
@@ -61,18 +63,33 @@ class NcclLink:
     def reaches(self, position: int) -> bool:
         return True
 
-    def transfer(self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
-        """Both lists name every GPU along the axis, in order, so an index into them is an NCCL rank."""
-        nccl, own, ranks = _nccl(), self._seats[position], tuple([self._seats[peer] for peer, _ in sends])
-        driver = _driver(own)
+    def _meet(self, mail: Mail, position: int, number: int, peers: Sequence[int]) -> tuple[Any, int]:
+        """The communicator of `peers`, and this GPU's stream."""
+        own, ranks = self._seats[position], tuple([self._seats[peer] for peer in peers])
+        nccl, driver = _nccl(), _driver(own)
         if self._job:
             nothing = {seat: _NO_BYTES for seat in ranks if not seat.processor}
             self._job.trade(mail, position, own, number, nothing, nothing)
-        with driver.current():
-            if (ranks, own) not in _communicators:
+        if (ranks, own) not in _communicators:
+            with driver.current():
                 name = bytearray(self._id(mail, position, number, ranks).data)
                 _communicators[ranks, own] = nccl.comm_init_rank(len(ranks), name, ranks.index(own))
-            where = _communicators[ranks, own], int(driver.stream)
+        return _communicators[ranks, own], int(driver.stream)
+
+    def add(
+        self, mail: Mail, position: int, peers: Sequence[int], exchange: Exchange, operand: Span, result: Span
+    ) -> None:
+        where, nccl = self._meet(mail, position, exchange.number, peers), _nccl()
+        dtype = exchange.results[0].dtype
+        collective = nccl.all_reduce if exchange.collective.kind is Across.SUM else nccl.reduce_scatter
+        elements = result.nbytes // dtype.itemsize, getattr(nccl.DataType, str(dtype).capitalize())
+        with _driver(self._seats[position]).current():
+            collective(operand.address, result.address, *elements, nccl.RedOp.Sum, *where)
+
+    def transfer(self, mail: Mail, position: int, number: int, sends: Transfers, receives: Transfers) -> None:
+        """Both lists name every GPU along the axis, in order, so an index into them is an NCCL rank."""
+        where, nccl = self._meet(mail, position, number, [peer for peer, _ in sends]), _nccl()
+        with _driver(self._seats[position]).current():
             nccl.group_start()
             try:
                 for start, transfers in ((nccl.send, sends), (nccl.recv, receives)):

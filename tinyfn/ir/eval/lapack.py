@@ -45,6 +45,10 @@ class _Work(NamedTuple):
     size: int | None = None
 
 
+def symbol_of(name: str, dtype: DType) -> str:
+    return _LETTERS[dtype] + (_COMPLEX_NAMES.get(name, name) if dtype.is_complex else name)
+
+
 def _operand_count(routine: Routine) -> int:
     return 2 if routine.name in ("trsm", "orgqr") else 1
 
@@ -141,7 +145,7 @@ def signature(routine: Routine) -> Signature:
             "which counts its elements and its workspace in 32 bits."
         )
     name, given = _arguments(routine)
-    symbol = _LETTERS[routine.dtype] + (_COMPLEX_NAMES.get(name, name) if routine.dtype.is_complex else name)
+    symbol = symbol_of(name, routine.dtype)
     wanted = iter(_wanted_sizes(symbol, given))
     first = _operand_count(routine) + len(routine.results)
     arguments: list[bytes | int] = []

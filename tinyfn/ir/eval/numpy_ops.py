@@ -240,6 +240,12 @@ def scatter_in_place(node: UOp, x: NDArray, updates: NDArray, *starts: NDArray) 
     return x
 
 
+def _least(node: UOp, x: NDArray) -> NDArray:
+    axis, kept = node.arg
+    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    return np.sort(np.partition(lines, kept - 1, 1)[:, :kept], 1).reshape(node.shape)
+
+
 def _sort(node: UOp, x: NDArray) -> NDArray:
     """Sorts in three axes, the middle one being the node's, since NumPy sorts no array of more than 32 axes."""
     before, after = math.prod(x.shape[: node.arg]), math.prod(x.shape[node.arg + 1 :])
@@ -282,6 +288,7 @@ _DIRECT: dict[Op, Callable[..., NDArray]] = {
     Op.GATHER: _gather,
     Op.SCATTER: lambda node, x, *others: scatter_in_place(node, x.copy(), *others),
     Op.SORT: _sort,
+    Op.LEAST: _least,
     Op.FFT: _fft,
     Op.BARRIER: lambda node, x, *after: x,
 }

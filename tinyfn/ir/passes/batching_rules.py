@@ -161,6 +161,7 @@ RULES: dict[Op, Callable[[Axis, UOp, Sources, Flags], UOp]] = {
         src[0], node.arg.combiner, axis.all_shifted(node.arg.axes)
     ),
     Op.CUMULATE: _along_axis,
+    Op.LEAST: _along_axis,
     Op.FFT: _along_axis,
     Op.CONTRACT: _contract,
     Op.GATHER: _gather,

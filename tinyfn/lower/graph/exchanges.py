@@ -1,6 +1,7 @@
 """Turns the collectives between devices into exchanges of bytes. Their arithmetic is ordinary kernels.
 
-Every device adds up a sum's terms in the same order, so all get the same bits.
+Every device adds up a sum's terms in the same order, so all get the same bits. Where the library that links the devices
+can add, as NCCL can, it does the whole sum.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ def _sum(x: UOp, axis: NamedAxis, number: int) -> UOp:
     return build.reshape(build.shrink_axis(whole, 0, 0, x.size), x.shape)
 
 
-def _lowered(node: UOp, x: UOp, number: int) -> UOp:
+def _lowered(node: UOp, x: UOp, number: int, library_adds: bool) -> UOp:
     kind, axis, _ = node.arg
     if len(node.src) > 1 and kind in (Across.SUM, Across.SHARE):
         raise NotImplementedError(
@@ -57,6 +58,8 @@ def _lowered(node: UOp, x: UOp, number: int) -> UOp:
         )
     if not x.size:
         return build.zeros(node)
+    if library_adds and kind in (Across.SUM, Across.SCATTER) and x.dtype.itemsize >= 4:
+        return _exchanged(x, node.arg, kind, number)
     match kind:
         case Across.SUM:
             return _sum(x, axis, number)
@@ -87,7 +90,7 @@ def _merge_small_sums(body: Body) -> Body:
 
 
 @per_body
-def with_exchanges(body: Body, body_id: int = 0) -> Body:
+def with_exchanges(body: Body, library_adds: bool, body_id: int = 0) -> Body:
     """`body` with its collectives lowered. `body_id` keeps its exchanges' numbers apart from other bodies'."""
     if Op.COLLECTIVE not in body.ops:
         return body
@@ -95,11 +98,13 @@ def with_exchanges(body: Body, body_id: int = 0) -> Body:
     ids: dict[Body, int] = {}  # All uses of a body share an id, so that they stay one body.
 
     def inner(each: Body) -> Body:
-        return with_exchanges(each, ids.setdefault(each, hash(next(numbers) + 1)))
+        return with_exchanges(each, library_adds, ids.setdefault(each, hash(next(numbers) + 1)))
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
         if node.op in NESTED:
             return with_bodies(node, src, inner)
-        return _lowered(node, src[0], hash(next(numbers))) if node.op is Op.COLLECTIVE else node.with_src(src)
+        if node.op is not Op.COLLECTIVE:
+            return node.with_src(src)
+        return _lowered(node, src[0], hash(next(numbers)), library_adds)
 
     return Body(body.params, rebuild(_merge_small_sums(body).results, make, {}))

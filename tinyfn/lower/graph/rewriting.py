@@ -20,6 +20,7 @@ from tinyfn.lower.graph.simd import decompose as simd_decompose
 from tinyfn.lower.graph.simd import products as simd_products
 from tinyfn.lower.graph.simt import decompose as simt_decompose
 from tinyfn.lower.graph.simt import products as simt_products
+from tinyfn.lower.graph.simt.libraries import with_narrow_results
 from tinyfn.lower.graph.simt.streaming import with_streamed_sums
 from tinyfn.lower.target import Target
 
@@ -108,4 +109,5 @@ def specialised(body: Body, target: Target, invariant: Flags | None = None) -> B
         return loops.hoist_invariants(node) if node.op in LOOPS else node
 
     tidy = Resimplifier(lambda x: _first_order(x) or for_machine(x, target), _MACHINE_OPS)
-    return Body(body.params, rebuild(body.results, lambda node, src: tidy(node, make(node, src)), {}))
+    done = Body(body.params, rebuild(body.results, lambda node, src: tidy(node, make(node, src)), {}))
+    return with_narrow_results(done) if target.simt else done

@@ -1,7 +1,8 @@
 """Prepares the FFTs, sorts and LAPACK routines of a placed body for one kind of machine.
 
 An FFT is generated everywhere. On a CPU a routine is called from native code, for one matrix at a time, so a stack
-becomes a loop. A GPU gets generated code for the eliminations, and leaves the other routines to the host.
+becomes a loop. A GPU calls its vendor's library if it has one. Otherwise it gets generated code for the eliminations,
+and leaves the other routines to the host.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.graph import fourier
 from tinyfn.lower.graph.lines import ADJACENT_LINES, by_lines
 from tinyfn.lower.graph.placement import place
+from tinyfn.lower.graph.selection import selected
+from tinyfn.lower.graph.simt.libraries import is_for_library
 from tinyfn.lower.graph.simt.sorting import sort_in_groups
 from tinyfn.lower.target import Target
 
@@ -41,23 +44,32 @@ def wants_own_threads(routine: Routine) -> bool:
 
 
 def with_routines(body: Body, target: Target) -> Body:
+    def sort(node: UOp) -> UOp:
+        return (
+            (sort_in_groups if target.simt else _sort_in_blocks)(node, target) if node.op is Op.SORT else node
+        )
+
     def prepared(_: UOp, node: UOp) -> UOp:
         if node.op is Op.FFT:
             return fourier.generated(node, target)
         if node.op is Op.SORT:
-            return (sort_in_groups if target.simt else _sort_in_blocks)(node, target)
+            return sort(node)
+        if node.op is Op.LEAST:
+            return selected(node, lambda x: sort(build.sort(x, x.ndim - 1)), target)
         if not isinstance(routine := node.arg, Routine):
             return node
         if not stack_size(routine):
             return bundle(map(build.zeros, routine.results))
         if not target.simt:
             return bundle(_one_at_a_time(*_without_transposing(routine, node.src), target))
-        if routine.name not in _GENERATED:
+        if routine.name == "gesdd" and routine.m < routine.n and routine.name in target.simt.routines:
+            return bundle(_as_tall(routine, node.src[0]))
+        if routine.name not in _GENERATED or is_for_library(routine, target):
             return node
         each = functools.partial(_GENERATED[routine.name], routine.flags)
         return bundle(place(Body.of(lambda *xs: each_matrix(each, xs), node.src), target)(*node.src))
 
-    return rewrite_everywhere(body, {Op.FFT, Op.SORT, Op.CALL}, prepared)
+    return rewrite_everywhere(body, {Op.FFT, Op.SORT, Op.LEAST, Op.CALL}, prepared)
 
 
 # On a CPU
@@ -103,7 +115,23 @@ def _one_at_a_time(routine: Routine, operands: Sequence[UOp], target: Target) ->
     return [build.reshape(x, each.shape) for x, each in zip(results, routine.results)]
 
 
-# On a GPU. Each function takes the routine's flags and its operands, which are by columns.
+# On a GPU
+
+
+def _as_tall(routine: Routine, a: UOp) -> list[UOp]:
+    """The SVD of a wide matrix, from that of its transpose. cuSOLVER takes no wide ones."""
+
+    def turned(x: UOp) -> UOp:
+        return build.moveaxis(x, x.ndim - 1, x.ndim - 2)
+
+    first, values, u, vh, status = routine.results
+    first, u, vh = (Type((*x.shape[:-2], *x.shape[:-3:-1]), x.dtype) for x in (first, u, vh))
+    tall = routine._replace(m=routine.n, n=routine.m, k=u.shape[-1], results=(first, values, vh, u, status))
+    overwritten, singular, its_u, its_vh, code = multi_result(tall, [turned(a)])
+    return [turned(overwritten), singular, turned(its_vh), turned(its_u), code]
+
+
+# Each of these takes the routine's flags and its operands, which are by columns.
 
 
 def _trsm(flags: str, b: UOp, a: UOp) -> list[UOp]:

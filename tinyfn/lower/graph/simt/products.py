@@ -1,4 +1,4 @@
-"""Turns each CONTRACT into a PRODUCT over strided views, or into a sum of elementwise products."""
+"""Turns each CONTRACT into a PRODUCT over strided views, a call of a library, or a sum of elementwise products."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tinyfn.ir.kernel.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.graph.contractions import extents_of, in_runs, spelt_out
+from tinyfn.lower.graph.simt.libraries import library_product
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import View, merged, size, viewed
 
@@ -32,7 +33,8 @@ def operand_views(a: UOp, b: UOp, target: Target) -> tuple[View, View]:
     left, right = map(before_cast, (a, b))
     narrow = left.base.dtype
     if narrow.is_float:
-        suits = a.dtype is dtypes.float32 and any(unit.dtype is narrow for unit in target.simt.matrix_units)
+        has_unit = any(unit.dtype is narrow for unit in target.simt.matrix_units)
+        suits = a.dtype is dtypes.float32 and (has_unit or narrow is dtypes.bfloat16)  # It widens by a shift.
     else:
         suits = narrow.is_integer and a.dtype.is_integer and narrow.itemsize < a.dtype.itemsize
     return (left, right) if suits and right.base.dtype is narrow else (viewed(a), viewed(b))
@@ -58,6 +60,9 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         return spelt_out(node)
     if split := in_runs(node, lambda part: lower_contraction(part, target, reused)):
         return split
+    arg = GridProduct(node.shape, left.offset, right.offset, batch, rows, columns, depth, coarse)
+    if call := library_product(node, left.base, right.base, arg, target):
+        return call
 
     # Split-K: with too few tiles to fill the machine, parts of the depth become a batch, which is then summed.
     wanted = min(target.simt.cores * _TILE_AREA // node.size, size(depth) // _SPLIT_DEPTH)
@@ -66,5 +71,5 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
         each = depth[0].extent // parts
         batch = (Strided(parts, each * depth[0].lhs, each * depth[0].rhs, node.size), *batch)
         depth = (depth[0]._replace(extent=each), *depth[1:]) if each > 1 else depth[1:]
-    arg = GridProduct((parts, *node.shape), left.offset, right.offset, batch, rows, columns, depth, coarse)
+    arg = arg._replace(shape=(parts, *node.shape), batch=batch, depth=depth)
     return build.reduce(UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg), Op.ADD, [0])
