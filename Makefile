@@ -47,7 +47,7 @@ test-opencl: $(VENV)/installed-dev $(VENV)/installed-opencl
 	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/emulator $(filter-out tests/fuzz/%,$(ON_EVERY_BACKEND))
 
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
-	$(BIN)/python tools/check_device.py $(GPU) $(ON_EVERY_BACKEND)
+	$(BIN)/python tools/check_device.py $(GPU)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal, opencl, or emulated-nv and so on.
 # KIND is decisions, growth, interruptions or routines, for programs of that kind alone.
@@ -69,7 +69,7 @@ bench: $(VENV)/installed-dev $(VENV)/installed-reference
 	$(BIN)/python benchmarks/suites.py
 	$(BIN)/python benchmarks/limits.py
 	TINYFN_CPU=avx2 $(BIN)/python benchmarks/limits.py
-	for name in peers eager resources compile_scaling memory leaks startup sharding tools decoding; do \
+	for name in peers eager host_cost resources compile_scaling memory leaks startup sharding tools decoding; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Random operations beside JAX, with the worst ratios first. COUNT draws from SEED take about a second each.

@@ -56,7 +56,7 @@ def apply(build: Callable[..., UOp], *arguments: Any, weak: bool = False) -> Arr
     if trace is None:
         body, avals, on_host = _eager(build, *key)
         is_checking = settings.checked or settings.debug_nans
-        if on_host and not is_checking and driver.placement_of(operands) is None:
+        if on_host and not is_checking and driver.are_on_host(operands):
             return Array(avals[weak], on_host(*[x._buffer for x in operands]))
         return Array(avals[weak], driver.run_operation(body, operands)[0])
     if trace.is_behind:

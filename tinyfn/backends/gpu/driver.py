@@ -11,11 +11,13 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.lower.target import Target
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Memory:
     address: int  # As kernels see it. A multiple of 128.
     nbytes: int
     handle: Any = None  # The vendor's own object, if it has one.
+    give_back: Any = None  # These two are for its pool.
+    loan: Any = None
 
 
 class Dispatch(NamedTuple):

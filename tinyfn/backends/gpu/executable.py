@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Any, cast
@@ -20,6 +22,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 
 _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
 _MOST_AHEAD = 32  # The steps of a gated loop that are queued before the host reads its condition again.
+_memory_of, _address_of = operator.attrgetter("memory"), operator.attrgetter("address")
 
 
 class _Instance:
@@ -29,8 +32,10 @@ class _Instance:
         self, pool: Pool, code: GpuCode, functions: dict[str, Any], callbacks: Sequence[HostFunction]
     ) -> None:
         self.pool, self.driver, self.functions, self.callbacks = pool, pool.driver, functions, callbacks
-        self.table = Block(pool, (code.slots,), np.dtype(np.uint64))
-        self.uploaded: list[int] = []  # What its first slots hold.
+        self.table = pool.allocator((code.slots,), np.dtype(np.uint64))()
+        self.first_slots = np.zeros(code.given_slots, np.uint64)  # As the host last uploaded them.
+        # All the work of a program that is one batch, once that is in its final form.
+        self.whole: list[Any] | None = None
         self.addresses: dict[
             int, int
         ] = {}  # The host's copy of all its slots, if a library needs real addresses.
@@ -72,7 +77,7 @@ class _Instance:
         lent: list[Block] = []
 
         def workspace(nbytes: int) -> int:
-            lent.append(Block(self.pool, (nbytes,), np.dtype(np.uint8)))
+            lent.append(self.pool.allocator((nbytes,), np.dtype(np.uint8))())
             return lent[-1].memory.address
 
         addresses = [self.addresses[slot] + offset for slot, offset in action.places]
@@ -152,31 +157,41 @@ class Loaded:
         loaded = pool.driver.load(code.binary, code.names) if code.names else ()
         self._functions = dict(zip(code.names, loaded))
         self._idle: list[_Instance] = []
-
-    def new_arena(self) -> Block:
-        return Block(self._pool, (self._code.arena_bytes,), np.dtype(np.uint8))
+        self._is_one_batch = (
+            len(code.actions) == 1 and isinstance(batch := code.actions[0], Batch) and not batch.step
+        )
+        self.new_arena = pool.allocator((code.arena_bytes,), np.dtype(np.uint8))
+        if not code.arena_bytes:  # All calls can share one that holds nothing.
+            self.new_arena = itertools.repeat(self.new_arena()).__next__
 
     def __call__(
         self, buffers: Sequence[Block], exchanger: Exchanger | None = None, arena: Block | None = None
     ) -> None:
         """Queues the program on its external buffers. It waits only where the host needs a value."""
-        if arena is None:
-            arena = self.new_arena()
+        arena = arena or self.new_arena()
         try:
             instance = self._idle.pop()
         except IndexError:
             instance = _Instance(self._pool, self._code, self._functions, self._callbacks)
-        memories = [*[block.memory for block in buffers], arena.memory]
-        addresses = [memory.address for memory in memories]
-        instance.memories = [instance.table.memory, *memories]
-        if addresses != instance.uploaded:
-            open_gate = [0] * self._code.has_gate
-            self._pool.driver.upload(instance.table.memory, 0, np.array(addresses + open_gate, np.uint64))
-            instance.uploaded = addresses
+        table, driver = instance.table.memory, instance.driver
+        memories = [table, *map(_memory_of, buffers), arena.memory]
+        if memories != instance.memories:
+            instance.first_slots[: len(buffers) + 1] = [*map(_address_of, memories[1:])]
+            driver.upload(table, 0, instance.first_slots)
+            instance.memories = memories
+        if instance.whole:
+            driver.submit(instance.whole, memories)
+        else:
+            self._follow_script(instance, exchanger)
+        self._idle.append(instance)
+
+    def _follow_script(self, instance: _Instance, exchanger: Exchanger | None) -> None:
         if self._code.calls_library:
-            instance.addresses = dict(enumerate(addresses))
+            instance.addresses = dict(enumerate(instance.first_slots.tolist()))
         instance.exchanger = exchanger
         instance.run(self._code.actions)
         instance.flush()
         instance.exchanger = None
-        self._idle.append(instance)
+        if self._is_one_batch:
+            (work,) = instance.work.values()
+            instance.whole = work if len(work) == 1 else None

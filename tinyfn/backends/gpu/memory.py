@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,40 +21,66 @@ from tinyfn.ir.args import Shape
 _SMALLEST = 256
 
 
+def _rounded(nbytes: int) -> int:
+    """Up by at most an eighth, so that similar sizes share memory."""
+    nbytes = max(nbytes, _SMALLEST)
+    return nbytes + -nbytes % max(1 << nbytes.bit_length() - 4, _SMALLEST)
+
+
 class Pool:
-    """Reuses a GPU's memory. Work runs in order, so a dead array's memory is reusable even with work pending."""
+    """Reuses a GPU's memory. Work runs in order, so a dead array's memory is reusable even with work pending.
+
+    A weak reference to a block gives its memory back. The callback is C code, as a Python one would drop a
+    KeyboardInterrupt.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        # Free memory by size. The inner dicts are ordered sets, and are never replaced: callbacks hold them.
-        self.idle: dict[int, dict[Memory, Any]] = {}
-        self._loans: dict[Memory, weakref.ref[Block]] = {}  # The last block to use each memory.
+        # Free memory by size. The lists are never replaced, since callbacks hold them.
+        self.idle: dict[int, list[Memory]] = {}
+        self._owned: set[Memory] = set()  # This keeps the weak references alive.
         # Blocks that other libraries have released. Their streams may still be using them.
         self.returned: set[Block] = set()
+        self.allocator = functools.lru_cache(maxsize=1024)(self._allocator)
 
-    def lend(self, block: Block) -> Memory:
-        """Memory for `block`, until it dies. The callback is C code, as a Python one would drop a KeyboardInterrupt."""
-        memory = self._take(block.nbytes)
-        idle = self.idle.setdefault(memory.nbytes, {})
-        self._loans[memory] = weakref.ref(block, functools.partial(idle.setdefault, memory))
+    def _allocator(self, shape: Shape, dtype: np.dtype[Any]) -> Callable[[], Block]:
+        """A function that makes such blocks. Every result of every call comes through it."""
+        kind = self, shape, dtype, math.prod(shape) * dtype.itemsize
+        nbytes, ref = _rounded(kind[-1]), weakref.ref
+        idle = self.idle.setdefault(nbytes, [])
+
+        def allocate() -> Block:
+            block = Block()
+            try:
+                memory = idle.pop()
+            except IndexError:
+                memory = None
+            block.kind, block.memory = kind, (memory := memory or self._more(nbytes, shape))
+            memory.loan = ref(block, memory.give_back)
+            return block
+
+        return allocate
+
+    def _more(self, nbytes: int, shape: Shape) -> Memory:
+        self._reclaim()
+        with contextlib.suppress(IndexError):
+            return self.idle[nbytes].pop()
+        try:
+            try:
+                memory = self.driver.allocate(nbytes)
+            except MemoryError:
+                gc.collect()
+                self.clear()
+                memory = self.driver.allocate(nbytes)
+        except MemoryError as error:
+            raise MemoryError(
+                f"{self.driver.name} has no room for {nbytes:,} more bytes, for an array of shape {shape}. "
+                "Delete or donate arrays, use a smaller batch, or bound memory with checkpoint or vmap's batch_size."
+            ) from error
+        # A callback is passed the reference. `next` takes that as a default, and appends the memory as it goes.
+        memory.give_back = functools.partial(next, map(self.idle[nbytes].append, itertools.repeat(memory)))
+        self._owned.add(memory)
         return memory
-
-    def _take(self, nbytes: int) -> Memory:
-        """Sizes are rounded up by at most an eighth, so that similar ones share memory."""
-        nbytes = max(nbytes, _SMALLEST)
-        nbytes += -nbytes % max(1 << nbytes.bit_length() - 4, _SMALLEST)
-        if not self.idle.get(nbytes):
-            self._reclaim()
-        try:
-            return self.idle[nbytes].popitem()[0]
-        except LookupError:
-            pass
-        try:
-            return self.driver.allocate(nbytes)
-        except MemoryError:
-            gc.collect()
-            self.clear()
-            return self.driver.allocate(nbytes)
 
     def _reclaim(self) -> None:
         if self.returned and isinstance(self.driver, StreamDriver):
@@ -65,30 +93,41 @@ class Pool:
         taken: list[Memory] = []
         try:
             for idle in list(self.idle.values()):
-                with contextlib.suppress(KeyError):
+                with contextlib.suppress(IndexError):
                     while True:
-                        taken.append(idle.popitem()[0])
+                        taken.append(idle.pop())
             self.driver.synchronize()
             while taken:
-                del self._loans[memory := taken.pop()]
+                self._owned.remove(memory := taken.pop())
+                memory.give_back = None
                 self.driver.free(memory)
         finally:  # The wait may be long, and so be interrupted.
             for memory in taken:
-                self.idle[memory.nbytes][memory] = None
+                self.idle[memory.nbytes].append(memory)
 
 
 class Block:
-    """A dense array in a GPU's memory."""
+    """A dense array in a GPU's memory. `Pool.allocator` makes them."""
 
-    def __init__(self, pool: Pool, shape: Shape, dtype: np.dtype[Any]) -> None:
-        self.pool, self.shape, self.dtype, self.nbytes = pool, shape, dtype, math.prod(shape) * dtype.itemsize
-        try:
-            self.memory = pool.lend(self)
-        except MemoryError as error:
-            raise MemoryError(
-                f"{pool.driver.name} has no room for {self.nbytes:,} more bytes, for an array of shape {shape}. "
-                "Delete or donate arrays, use a smaller batch, or bound memory with checkpoint or vmap's batch_size."
-            ) from error
+    __slots__ = ("kind", "memory", "__weakref__")
+    kind: tuple[Pool, Shape, np.dtype[Any], int]
+    memory: Memory
+
+    @property
+    def pool(self) -> Pool:
+        return self.kind[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.kind[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.kind[2]
+
+    @property
+    def nbytes(self) -> int:
+        return self.kind[3]
 
     @property
     def span(self) -> Span:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,8 +22,10 @@ class Gpu:
         self.name, self.backend = driver.name, GpuBackend(driver.compiler)
 
     def upload(self, data: NDArray) -> Block:
-        block = Block(self.pool, data.shape, data.dtype)
-        if data.size:
+        block = self.pool.allocator(data.shape, data.dtype)()
+        if data.size and not timeline.recording:
+            self.driver.upload(block.memory, 0, data)
+        elif data.size:
             with timeline.on_host("copy", f"upload {data.nbytes} bytes"):
                 self.driver.upload(block.memory, 0, data)
         return block
@@ -34,10 +35,10 @@ class Gpu:
             return self.read(buffer.span).view(buffer.dtype).reshape(buffer.shape)
 
     def allocator(self, type: Type) -> Callable[[], Block]:
-        return functools.partial(Block, self.pool, type.shape, type.dtype.storage)
+        return self.pool.allocator(type.shape, type.dtype.storage)
 
     def clone(self, buffer: Block) -> Block:
-        block = Block(self.pool, buffer.shape, buffer.dtype)
+        block = self.pool.allocator(buffer.shape, buffer.dtype)()
         self.copy(block.span, buffer.span)
         return block
 
@@ -68,5 +69,5 @@ class Gpu:
         self.driver.synchronize()
 
     def release(self) -> None:
-        if self.pool.idle or self.pool.returned:
+        if any(self.pool.idle.values()) or self.pool.returned:
             self.pool.clear()

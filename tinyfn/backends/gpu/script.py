@@ -84,7 +84,7 @@ class GpuCode(NamedTuple):
     actions: Sequence[Action]
     slots: int
     arena_bytes: int
-    has_gate: bool
+    given_slots: int  # How many of the slots the host sets: those of the buffers, the arena and the gate.
     calls_library: bool
 
 
@@ -122,7 +122,8 @@ class Script:
         self._functions: dict[Step, Function] = {}  # The kernel that each launch runs, or is part of.
         self._slots = {buffer: number for number, buffer in enumerate(program.external)}
         self._arena_slot = len(program.external)
-        self.slots, self.arena_bytes = self._arena_slot + 1 + bool(self._gated), self._arena.nbytes
+        self.slots = self._given_slots = self._arena_slot + 1 + bool(self._gated)
+        self.arena_bytes = self._arena.nbytes
         self._frames: dict[object, int] = {None: 0}  # Each loop's or branch's offset in the arena.
         self._rows: dict[Loop, list[Buffer]] = {}
         self.timed = program.timed
@@ -136,7 +137,7 @@ class Script:
         names = list(self.source.texts)
         binary = self._compiler.compile(self.text) if names else b""
         return GpuCode(
-            binary, names, self.actions, self.slots, self.arena_bytes, bool(self._gated), self._calls_library
+            binary, names, self.actions, self.slots, self.arena_bytes, self._given_slots, self._calls_library
         )
 
     def _new_slot(self) -> int:

@@ -77,7 +77,7 @@ def copy_of(gpu: Any, source: Any) -> Borrowed:
     is_dense = all(n == 1 or a == b for n, a, b in zip(shape, strides, dense))
     reaches = [(n - 1) * stride for n, stride in zip(shape, strides) if not is_dense]
     first = -sum(min(reach, 0) for reach in reaches)
-    block = Block(gpu.pool, shape if is_dense else (sum(map(abs, reaches)) + 1,), dtype.storage)
+    block = gpu.pool.allocator(shape if is_dense else (sum(map(abs, reaches)) + 1,), dtype.storage)()
     foreign = Memory(tensor.data + tensor.byte_offset - first * dtype.itemsize, block.nbytes)
     gpu.copy(block.span, Span(driver, foreign, 0, block.nbytes))
     gpu.synchronize()

@@ -12,7 +12,7 @@ from tinyfn.backends.cpu.processor import cpu
 from tinyfn.core import call_sites
 from tinyfn.core.array import Array
 from tinyfn.core.compile import executable
-from tinyfn.core.compile.on_devices import Commitments, OnDevices, Placement
+from tinyfn.core.compile.on_devices import Commitments, OnOneDevice, Placement, on_devices
 from tinyfn.core.config import settings
 from tinyfn.core.devices import current_device, is_on_host, process, processors
 from tinyfn.core.devices.shardings import SingleDeviceSharding
@@ -40,15 +40,16 @@ from tinyfn.lower.pipeline import Options
 Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
 
 
-def placement_of(operands: Sequence[Array]) -> Placement:
-    """The devices that the operands are on already. Compiled code depends on this, and on their types."""
+def are_on_host(operands: Sequence[Array]) -> bool:
     for x in operands:
         if type(x._buffer) is not np.ndarray:
-            break
-    else:
-        if is_on_host():
-            return None
-    return commitments(operands), current_device()
+            return False
+    return is_on_host()
+
+
+def placement_of(operands: Sequence[Array]) -> Placement:
+    """The devices that the operands are on already. Compiled code depends on this, and on their types."""
+    return None if are_on_host(operands) else (commitments(operands), current_device())
 
 
 def commitments(operands: Sequence[Array]) -> Commitments:
@@ -88,7 +89,9 @@ def faults() -> frozenset[str]:
 
 
 def compile_body(body: Body, where: Placement, options: Options) -> Compiled:
-    return OnHost(body, options) if where is None and not meshes_of(body) else OnDevices(body, where, options)
+    return (
+        OnHost(body, options) if where is None and not meshes_of(body) else on_devices(body, where, options)
+    )
 
 
 def _slot(*key: Hashable) -> list[Any]:
@@ -100,6 +103,8 @@ def _slot(*key: Hashable) -> list[Any]:
 # user's, so few programs with one are kept.
 _for_eager_use = functools.lru_cache(maxsize=1024)(_slot)
 _with_callbacks = functools.lru_cache(maxsize=16)(_slot)
+# For each eager operation on a GPU, the default device and the code of its last run.
+_last_run = functools.lru_cache(maxsize=1024)(_slot)
 
 
 def _compiled(body: Body, where: Placement) -> Any:
@@ -115,6 +120,7 @@ def _compiled(body: Body, where: Placement) -> Any:
 def clear_cache() -> None:
     _for_eager_use.cache_clear()
     _with_callbacks.cache_clear()
+    _last_run.cache_clear()
     executable.clear_cache()
     for processor in processors():
         processor.release()
@@ -182,8 +188,12 @@ def run_operation(body: Body, operands: Sequence[Array]) -> list[Storage]:
             if (operation := call_sites.operation()) is None:
                 raise
             operation.on_return.append(functools.partial(_raise_if_nan, str(error)))
+    last = _last_run(body) if Op.CALL not in body.ops and not settings.profiling else []
+    for default, code in last:
+        if default is current_device() and code.fits(operands):
+            return code(operands)
     with origins.recording(None):
-        return _run(body, operands)
+        return _run(body, operands, last)
 
 
 def _raise_if_nan(message: str, tree: Any) -> None:
@@ -192,8 +202,8 @@ def _raise_if_nan(message: str, tree: Any) -> None:
         raise FloatingPointError(message)
 
 
-def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:
-    """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program."""
+def _run(body: Body, operands: Sequence[Array], last: list[Any] | None = None) -> list[Storage]:
+    """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program, noted in `last`."""
     where = placement_of(operands)
     if not meshes_of(body):
         if where is None:
@@ -204,4 +214,7 @@ def _run(body: Body, operands: Sequence[Array]) -> list[Storage]:
         if len(committed) <= 1 and isinstance(home, SingleDeviceSharding) and home.device.backend == "cpu":
             results = _evaluated(body, [to_host(x._stored()) for x in operands])
             return [Placed(home, x.shape, [x], bool(committed)) for x in results]
-    return _compiled(body, where)(operands)
+    code = _compiled(body, where)
+    if last is not None and type(code) is OnOneDevice:
+        last[:] = [(current_device(), code)]
+    return code(operands)

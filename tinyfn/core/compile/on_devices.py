@@ -13,7 +13,7 @@ from tinyfn.backends.interface import Buffer, Exchanger, Processor
 from tinyfn.backends.team import Link, Seat, Team
 from tinyfn.core.array import Array
 from tinyfn.core.compile.executable import Executable, Reserved, executables
-from tinyfn.core.devices import Device, current_device, process, processor_of
+from tinyfn.core.devices import Device, current_device, first_device, process, processor_of
 from tinyfn.core.devices.mesh import Mesh
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, sharding_of
 from tinyfn.core.devices.storage import Placed, Storage, moved
@@ -142,8 +142,8 @@ def _releasing(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
 
 
 class OnDevices:
-    def __init__(self, body: Body, where: Placement, options: Options) -> None:
-        mesh, self._committed, commitments, processors, options = located(body, where, options)
+    def __init__(self, body: Body, place: Located) -> None:
+        mesh, self._committed, commitments, processors, options = place
         local, self._donated = mesh.local_devices, options.donated
         self._shapes = [x.shape for x in body.results]
         self._executables = executables(body, processors, options)
@@ -214,3 +214,66 @@ class OnDevices:
         else:
             results = self._team.run(tasks)
         return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]
+
+
+class OnOneDevice(OnDevices):
+    """The usual case on a GPU, in far less Python: no mesh, and no profiler. Its operands are mostly there already."""
+
+    def __init__(self, body: Body, place: Located) -> None:
+        super().__init__(body, place)
+        (self.native,), self.sharding, self.committed = (
+            self._executables,
+            sharding_of(place.mesh, ()),
+            self._committed,
+        )
+        self.commitments = [each is not None for each in place.commitments]
+        self._upload = place.processors[0].upload if place.mesh.local_devices[0] == first_device() else None
+
+    def fits(self, operands: Sequence[Array]) -> bool:
+        """Whether the same operands are committed, to the same device, as when it was compiled."""
+        for x, committed in zip(operands, self.commitments):
+            storage = x._buffer
+            if type(storage) is Placed and storage.committed:
+                if not committed or (
+                    storage.sharding is not self.sharding and storage.sharding != self.sharding
+                ):
+                    return False
+            elif committed:
+                return False
+        return True
+
+    def block(self, x: Array) -> Buffer:
+        storage = x._buffer
+        if type(storage) is Placed and storage.sharding is self.sharding:
+            return storage.blocks[0]
+        if type(storage) is np.ndarray and self._upload and not self._reads_host_memory:
+            x._buffer = placed = Placed(self.sharding, storage.shape, (self._upload(storage),), False)
+            return placed.blocks[0]
+        return self._blocks(x, self.sharding)[0]
+
+    def __call__(self, operands: Sequence[Array]) -> list[Storage]:
+        buffers = [*map(self.block, operands)]
+        results = self.native(
+            self._after_donating(operands, buffers) if self._donated else self.native.reserve(buffers)
+        )
+        new, sharding, committed = tuple.__new__, self.sharding, self.committed
+        return [new(Placed, (sharding, shape, (x,), committed)) for shape, x in zip(self._shapes, results)]
+
+    def _after_donating(self, operands: Sequence[Array], buffers: list[Buffer]) -> Reserved:
+        """Deletes the donated operands, and allocates. If that fails, the caller gets their values back."""
+        try:
+            for number in self._donated:
+                operands[number]._buffer = None
+            return self.native.reserve(buffers)
+        except BaseException:
+            for number in self._donated:
+                x = operands[number]
+                x._buffer = Placed(self.sharding, x.shape, (buffers[number],), self.commitments[number])
+            raise
+
+
+def on_devices(body: Body, where: Placement, options: Options) -> OnDevices:
+    place = located(body, where, options)
+    is_plain = place.mesh.empty and not (meshes_of(body) or options.timed or Op.SHARD in body.ops)
+    is_plain = is_plain and all(each in (None, sharding_of(place.mesh, ())) for each in place.commitments)
+    return (OnOneDevice if is_plain else OnDevices)(body, place)

@@ -203,9 +203,15 @@ def is_unspecified(place: Any) -> bool:
     return place is None or (type(place) is Format and place.sharding is None)
 
 
+@functools.cache
+def _whole_on(device: Device) -> Sharding:
+    """Always the same object, which is quick to compare."""
+    return SingleDeviceSharding(device)
+
+
 def sharding_of(mesh: Mesh, layout: Layout) -> Sharding:
     if mesh.empty:
-        return SingleDeviceSharding(mesh._flat[0])
+        return _whole_on(mesh._flat[0])
     end = max((number + 1 for number, axes in enumerate(layout) if axes), default=0)
     return NamedSharding(mesh, PartitionSpec(*(tuple([axis.name for axis in axes]) for axes in layout[:end])))
 

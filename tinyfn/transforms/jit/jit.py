@@ -60,7 +60,7 @@ class _Entry:
         # function is traced again, and those entries are kept in `under_others`.
         self.derivatives = stack.top.derivatives if stack.top else ()
         self.under_others: dict[tuple[bool, ...], _Entry] = {}
-        self.shortcuts: dict[driver.OnHost, Shortcut] = {}
+        self.shortcuts: dict[driver.Compiled, Shortcut] = {}
 
     @cached_property
     def runnable(self) -> Staged:
@@ -76,6 +76,7 @@ _Recent = tuple[Any, Any, Shortcut]
 # What one trace is compiled anew for: where the operands are, which are donated, and the seconds of autotuning.
 _Variant = tuple[driver.Placement, tuple[int, ...], float]
 _CALLS_BEFORE_SHORTCUT = 3
+_HAVE_SHORTCUTS = (driver.OnHost, driver.OnOneDevice)
 # Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
 _ALL: set[weakref.ref[Jitted]] = set()
 
@@ -164,9 +165,9 @@ class Jitted:
         if (compiled := entry.compiled.get(variant)) is None:
             compiled = entry.compiled[variant] = self._compile(entry, variant, args, kwargs)
         entry.calls += 1
-        if entry.calls > _CALLS_BEFORE_SHORTCUT and type(compiled) is driver.OnHost and self._is_plain:
+        if entry.calls > _CALLS_BEFORE_SHORTCUT and self._is_plain and isinstance(compiled, _HAVE_SHORTCUTS):
             if compiled not in entry.shortcuts:
-                entry.shortcuts[compiled] = shortcut(structure, avals, entry.runnable, compiled.native)
+                entry.shortcuts[compiled] = shortcut(structure, avals, entry.runnable, compiled)
             self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
         return entry.staged.structure.unflatten(map(Array, entry.staged.avals, compiled(operands)))
 

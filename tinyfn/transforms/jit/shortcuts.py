@@ -1,4 +1,4 @@
-"""jit's fast path on the CPU: generated Python that checks a call's arguments against one signature, and launches.
+"""jit's fast path on one device: generated Python that checks a call's arguments against one signature, and launches.
 
 Having no loops or lookups, such a *shortcut* is several times quicker than the general path.
 Only numbered names enter the text. Keys and types are bound to those names, so nothing of the user's becomes code.
@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.compile.executable import Executable
+from tinyfn.core.compile.driver import OnHost
+from tinyfn.core.compile.on_devices import OnOneDevice
+from tinyfn.core.devices.storage import Placed
 from tinyfn.core.pytree import TreeDef
 from tinyfn.transforms.staging import Staged
 
-MISSED = object()  # The arguments have another signature, or are not plain arrays on the host.
+MISSED = object()  # The arguments have another signature, or are not where the code expects them.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _MOST_NODES = 2000  # Of the pytrees. With more, writing the code would take longer than a thousand calls.
 
@@ -26,6 +28,8 @@ def missing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class _Writer:
+    """For plain NumPy buffers on the host."""
+
     def __init__(self) -> None:
         self.names: dict[str, Any] = dict(Array=Array, ndarray=np.ndarray, MISSED=MISSED, new=object.__new__)
         self.lines: list[str] = []
@@ -42,13 +46,22 @@ class _Writer:
     def miss_if(self, condition: str) -> None:
         self.lines.append(f"if {condition}: return MISSED")
 
+    def buffer_in(self, storage: str) -> str:
+        """Writes the code that checks where the next argument is. Returns an expression for its buffer."""
+        self.miss_if(f"type({storage}) is not ndarray")
+        return storage
+
+    def constant(self, x: Array) -> str:
+        return self.bound(x._buffer)
+
+    def storage_of(self, buffer: str, aval: Aval) -> str:
+        return buffer
+
     def take_apart(self, variable: str, structure: TreeDef, avals: Iterator[Aval]) -> list[str]:
         """Writes the code that checks and flattens the tree in `variable`. Returns the names of its leaves' buffers."""
         if structure.is_leaf():
             self.miss_if(f"type({variable}) is not Array or {variable}._aval != {self.bound(next(avals))}")
-            buffer = self.assigned(f"{variable}._buffer")
-            self.miss_if(f"type({buffer}) is not ndarray")
-            return [buffer]
+            return [self.buffer_in(self.assigned(f"{variable}._buffer"))]
         kind, children = structure.type, structure.children()
         if kind not in (dict, list, type(None)) and structure.kind.name not in ("TUPLE", "NAMEDTUPLE"):
             raise NotImplementedError("a registered class takes itself apart")
@@ -76,20 +89,46 @@ class _Writer:
         return self.assigned(f"[{listed}]" if structure.type is list else f"({listed})")
 
 
-def shortcut(structure: TreeDef, avals: Sequence[Aval], staged: Staged, code: Executable) -> Shortcut:
+class _DeviceWriter(_Writer):
+    """For blocks in the memory of one device."""
+
+    def __init__(self, compiled: OnOneDevice) -> None:
+        super().__init__()
+        self.compiled, self.commitments = compiled, iter(compiled.commitments)
+        self.names.update(Placed=Placed, here=compiled.sharding, new_tuple=tuple.__new__)
+
+    def buffer_in(self, storage: str) -> str:
+        self.miss_if(f"type({storage}) is not Placed")
+        self.lines.append(f"sharding, _, blocks, committed = {storage}")
+        self.miss_if(f"committed != {next(self.commitments)} or (sharding is not here and sharding != here)")
+        return self.assigned("blocks[0]")
+
+    def constant(self, x: Array) -> str:
+        return self.bound(self.compiled.block(x))
+
+    def storage_of(self, buffer: str, aval: Aval) -> str:
+        return f"new_tuple(Placed, (here, {self.bound(aval.shape)}, ({buffer},), {self.compiled.committed}))"
+
+
+def shortcut(
+    structure: TreeDef, avals: Sequence[Aval], staged: Staged, compiled: OnHost | OnOneDevice
+) -> Shortcut:
     """`structure` is that of `(args, kwargs)`, and nothing is donated."""
     if structure.num_nodes + staged.structure.num_nodes > _MOST_NODES:
         return missing
-    out, remaining = _Writer(), iter(avals)
+    out = _Writer() if isinstance(compiled, OnHost) else _DeviceWriter(compiled)
+    code, remaining = compiled.native, iter(avals)
     try:
         buffers = out.take_apart("args", structure.child(0), remaining)
         buffers += out.take_apart("kwargs", structure.child(1), remaining)
-        buffers += [out.bound(x._buffer) for x in staged.captured]
+        buffers += map(out.constant, staged.captured)
         buffers += [out.assigned(f"{out.bound(allocate)}()") for allocate in code.allocators]
         out.lines.append(f"{out.bound(code.launch)}([{', '.join(buffers)}], None)")
         results = [out.assigned("new(Array)") for _ in staged.avals]
         for x, aval, place in zip(results, staged.avals, code.places):
-            out.lines.append(f"{x}._aval = {out.bound(aval)}; {x}._buffer = {buffers[place]}")
+            out.lines.append(
+                f"{x}._aval = {out.bound(aval)}; {x}._buffer = {out.storage_of(buffers[place], aval)}"
+            )
         out.lines.append(f"return {out.put_together(staged.structure, iter(results))}")
     except (NotImplementedError, RecursionError):
         return missing

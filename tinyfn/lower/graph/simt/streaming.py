@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tinyfn.ir import build, dtypes
@@ -224,7 +225,8 @@ def _sums(body: Body, thin: set[UOp], target: Target) -> Mapping[UOp, _Sum]:
         thin = thin - stored
 
 
-class _Outside(NamedTuple):
+@dataclass
+class _Outside:
     """The complement of a set of nodes."""
 
     inside: Container[UOp]

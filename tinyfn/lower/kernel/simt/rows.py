@@ -39,7 +39,7 @@ def in_passes(statements: Statements) -> list[Statements]:
 
 def held_between(
     passes: Sequence[Statements], grid: Grid, row: Sequence[UOp], own: Sequence[UOp]
-) -> Sequence[Statements]:
+) -> list[Statements]:
     """The passes, with each element that a later one needs again kept in registers, as far as they go.
 
     `row` are the ranges along the row, and `own` those that count a thread's part of it.
@@ -53,7 +53,7 @@ def held_between(
             if x not in held and (len(held) + 1) * points(own) <= _REGISTERS:
                 held[x] = grid.scratch(x.dtype, points(own))
         born.update(dict.fromkeys(filter(_can_be_held, fresh), number))
-    at, done = position_in(own), []
+    at, done = position_in(own), list[Statements]()
     for number, statements in enumerate(passes):
         saves = [store(array, at, x) for x, array in held.items() if born[x] == number]
         loads = {x: load(array, at) for x, array in held.items() if born[x] < number}
