@@ -109,9 +109,10 @@ class Pool:
 class Block:
     """A dense array in a GPU's memory. `Pool.allocator` makes them."""
 
-    __slots__ = ("kind", "memory", "__weakref__")
+    __slots__ = ("kind", "memory", "export", "__weakref__")
     kind: tuple[Pool, Shape, np.dtype[Any], int]
     memory: Memory
+    export: object  # If another library has it: what tells when that one is done.
 
     @property
     def pool(self) -> Pool:

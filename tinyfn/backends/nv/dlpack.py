@@ -35,7 +35,7 @@ class _Loan:
         # The callback runs no Python code, since a KeyboardInterrupt in a finaliser is dropped. `next` takes
         # the dead reference as its default. The block keeps the reference, which must outlive the loan.
         give_back = functools.partial(next, map(block.pool.returned.add, (block,)))
-        vars(block)["loan"] = weakref.ref(self, give_back)
+        block.export = weakref.ref(self, give_back)
 
 
 def driver_of(gpu: object) -> StreamDriver:
