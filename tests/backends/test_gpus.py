@@ -159,7 +159,7 @@ def test_memory_that_a_dead_cycle_gave_back_can_be_used():
 
 
 def test_a_scan_does_not_wait_for_the_host(calls):
-    w, rows = rand(0, 64, 64) / 8, rand(1, 12, 1024, 64)
+    w, rows = rand(0, 64, 64) / 8, rand(1, 12, 2048, 64)
     last, sums = fn.jit(lambda: lax.scan(lambda h, row: (fnp.tanh(h @ w + row), h.sum()), rows[0], rows))()
     assert not calls["download"] + calls["synchronize"] and calls["replay"] == len(rows) - 1
     expected = [wide(rows[0])]
@@ -257,3 +257,18 @@ def test_host_operations_run_between_kernels(calls):
     found = fn.jit(lambda x: 2 * fnp.linalg.eigvals(x + 1).real.sort())(f32([1, 2], [2, 8]))
     assert calls["download"] and found.device == fn.devices()[0]
     close(found, 2 * np.linalg.eigvalsh([[2, 3], [3, 9]]))
+
+
+def test_a_finaliser_in_a_cycle_still_finds_its_array():
+    seen = []
+
+    class Logger:
+        def __del__(self):
+            others = [fnp.full(1000, 7.0) + k for k in range(8)]
+            seen.append((np.asarray(self.x), others))
+
+    logger = Logger()
+    logger.x, logger.itself = fnp.ones(1000) * 2, logger
+    del logger
+    gc.collect()
+    same(seen[0][0], np.full(1000, 2, np.float32))

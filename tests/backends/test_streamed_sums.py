@@ -86,6 +86,15 @@ def test_float32_terms_stay_float32_beside_a_bfloat16_factor():
     np.testing.assert_allclose(fn.jit(f)(x, y, v), expected, atol=2e-6 * abs(expected).max())
 
 
+def test_an_infinite_term_or_factor_gives_infinity():
+    x, y, v = np.round(normal(0, 300, 16)), np.round(normal(1, 270, 16)), normal(2, 270, 16, dtype="bfloat16")
+    v[3, 2] = np.inf
+    f = lambda x, y, v: (1 / abs(x @ y.T + 7)) @ abs(v).astype("float32")
+    assert streamed_sums(f, x, y, v) == 1
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(fn.jit(f)(x, y, v), f(np.float64(x), y, v), rtol=1e-5)
+
+
 def test_distances_are_reduced_along_both_sides():
     x, y = np.round(normal(0, 300, 10) * 3), np.round(normal(1, 257, 10) * 3)
     x[7, 3] = np.nan

@@ -9,7 +9,7 @@ import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax, nn
 from tinyfn.backends.gpu.backend import GpuBackend
-from tinyfn.backends.gpu.script import Batch, Repeat
+from tinyfn.backends.gpu.script import Batch, LibraryCall, Repeat
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import toposort
@@ -79,11 +79,23 @@ def test_a_small_scan_is_one_launch(gpu):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-def test_a_small_while_loop_does_not_wait_for_the_host(gpu):
+def test_a_small_while_loop_takes_few_launches_a_step_and_can_be_interrupted(gpu):
     def relaxed(x):
         return lax.while_loop(lambda x: abs(x).max() > 1e-3, lambda x: (fnp.roll(x, 1) - x) / 3, x)
 
-    assert launch_count(gpu, relaxed, like((2000,))) == 1
+    (loop,) = [
+        x for x in lowered(gpu, relaxed, like((2000,))).after("source").actions if isinstance(x, Repeat)
+    ]
+    assert loop.is_gated and sum(len(batch.launches) for batch in loop.actions) <= 4
+
+
+def test_bfloat16_goes_to_a_library_only_where_there_is_a_matrix_unit_for_it():
+    compiler = importlib.import_module("tinyfn.backends.nv.compiler").Compiler
+    body = traced(lambda a: a @ a, like((4096, 4096), "bfloat16"))
+    scripts = [
+        compile(body, GpuBackend(compiler(x, 40, ("gemm",)))).after("source") for x in ("sm_75", "sm_90")
+    ]
+    assert [any(isinstance(x, LibraryCall) for x in each.actions) for each in scripts] == [False, True]
 
 
 def written_out(q, k, v, mask):

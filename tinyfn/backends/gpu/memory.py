@@ -30,8 +30,8 @@ def _rounded(nbytes: int) -> int:
 class Pool:
     """Reuses a GPU's memory. Work runs in order, so a dead array's memory is reusable even with work pending.
 
-    A weak reference to a block gives its memory back. The callback is C code, as a Python one would drop a
-    KeyboardInterrupt.
+    A weak reference to a block's token gives its memory back. The callback is C code, as a Python one would drop a
+    KeyboardInterrupt. One to the block itself would be called too soon in a cycle, before finalisers that may read it.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -46,7 +46,7 @@ class Pool:
     def _allocator(self, shape: Shape, dtype: np.dtype[Any]) -> Callable[[], Block]:
         """A function that makes such blocks. Every result of every call comes through it."""
         kind = self, shape, dtype, math.prod(shape) * dtype.itemsize
-        nbytes, ref = _rounded(kind[-1]), weakref.ref
+        nbytes, ref, new_token = _rounded(kind[-1]), weakref.ref, np.empty(()).view
         idle = self.idle.setdefault(nbytes, [])
 
         def allocate() -> Block:
@@ -56,7 +56,8 @@ class Pool:
             except IndexError:
                 memory = None
             block.kind, block.memory = kind, (memory := memory or self._more(nbytes, shape))
-            memory.loan = ref(block, memory.give_back)
+            block.token = token = new_token()
+            memory.loan = ref(token, memory.give_back)
             return block
 
         return allocate
@@ -109,9 +110,10 @@ class Pool:
 class Block:
     """A dense array in a GPU's memory. `Pool.allocator` makes them."""
 
-    __slots__ = ("kind", "memory", "export", "__weakref__")
+    __slots__ = ("kind", "memory", "token", "export")
     kind: tuple[Pool, Shape, np.dtype[Any], int]
     memory: Memory
+    token: object  # A NumPy array, as the cycle collector does not track those.
     export: object  # If another library has it: what tells when that one is done.
 
     @property

@@ -1,7 +1,8 @@
 """Joins a GPU's small steps into one launch, in which a single group of threads runs them with barriers between.
 
 A small kernel takes less time than its launch. And the host has to launch every step of a loop, and to wait for the
-condition of a `while` or a branch, unless the whole of it is inside one kernel.
+index of a branch, unless the whole of it is inside one kernel. A `while` stays with the host, since it may never end,
+and Ctrl-C cannot stop a kernel.
 
 Work is counted in *turns*. A turn is what one group does of a plain kernel: about a third of the time of a launch.
 """
@@ -17,8 +18,17 @@ from tinyfn.lower.target import Target
 
 _LAUNCH, _HOST_ROUND = 4, 32  # In turns: a launch, and the host's part in a branch or in a step of a loop.
 _FLOPS_PER_TURN = 1 << 18
+_LONGEST = 1 << 18  # Steps in one launch: about a second, after which a display may reset its GPU.
 _MOST_BUFFERS = 200  # A kernel takes only so many arguments,
 _MOST_STEPS = 48  # and a vendor's compiler is slow on a very long one.
+
+
+def _length(step: Step) -> float:
+    """How many steps running it may take. It is infinite too for a loop that is one launch already."""
+    if isinstance(step, Loop) and (step.condition or step.threads > 1):
+        return float("inf")
+    inner = max([sum(map(_length, steps)) for steps in step_lists(step)], default=1)
+    return inner * step.length if isinstance(step, Loop) else inner
 
 
 def _gain(step: Step) -> float:
@@ -27,7 +37,7 @@ def _gain(step: Step) -> float:
         return _LAUNCH - max(step.kernel.parts, cost_of([step]).flops / _FLOPS_PER_TURN)
     if isinstance(step, Copy):
         return _LAUNCH - step.source.size / (4 * GROUP_SIZE)
-    if not isinstance(step, Loop | Branch) or (isinstance(step, Loop) and step.threads > 1):
+    if not isinstance(step, Loop | Branch) or _length(step) > _LONGEST:
         return -float("inf")
     gain = _HOST_ROUND + min(sum(map(_gain, steps)) for steps in step_lists(step))
     # A loop that loses does so at every step.

@@ -33,12 +33,15 @@ _ROOM_FOR_SQUARES = 48 << 10  # With less shared memory, a tile has half as many
 
 
 def _in_bfloat16(x: UOp) -> list[UOp]:
-    """Three pieces whose sum is exactly the float32 `x`. Times an infinite factor, a piece that is 0 gives NaN."""
-    pieces = []
+    """Three pieces whose sum is the float32 `x`.
+
+    A piece of 0 would give NaN with an infinite factor, so one that is not needed is a negligible part of `x` instead.
+    """
+    pieces, rest = [], x
     for _ in range(3):
-        bits = build.bitcast(x, dtypes.uint32)
+        bits = build.bitcast(build.where(abs(rest) > 0, rest, x * 2.0**-36) if pieces else x, dtypes.uint32)
         pieces.append(build.bitcast(build.cast(bits >> 16, dtypes.uint16), dtypes.bfloat16))
-        x = build.where(abs(x) < float("inf"), x - build.bitcast(bits & 0xFFFF0000, x.dtype), 0)
+        rest = rest - build.bitcast(build.bitcast(rest, dtypes.uint32) & 0xFFFF0000, x.dtype)
     return pieces
 
 
