@@ -264,8 +264,11 @@ def _check_windows(rng, numbers, dtype):
     costs = []
     for n in (1, 10):
         extents, sizes = [4_000 * n, 40][:rank], [100 * n, 3][:rank]
-        lowered = Lowered(program(Staged, direct), *(like(shape, dtype) for shape in shapes(extents, sizes)))
-        costs.append((lowered.work(), lowered.temporary_bytes + 4 * np.prod(shapes(extents, sizes)[0])))
+        operands = [like(shape, dtype) for shape in shapes(extents, sizes)]
+        lowered = Lowered(program(Staged, direct), *operands)
+        # Whether blocks spare the layer's result from being stored depends on the divisors of its extents.
+        needed = 4 * (operands[0].size + fn.eval_shape(direct, *operands).size)
+        costs.append((lowered.work(), lowered.temporary_bytes + needed))
     (work, memory), (more_work, more_memory) = costs
     assert more_work <= 100 * SLACK * work and more_memory <= 10 * SLACK * memory, costs
 
