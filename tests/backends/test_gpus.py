@@ -186,7 +186,8 @@ def test_a_large_while_loop_seldom_waits_for_the_host(steps, calls):
     for _ in range(2):
         calls.clear()
         found, counts = g(x, steps)
-        assert calls["download"] <= 2 * (steps.bit_length() + 1)
+        waits = steps.bit_length() if PROCESSOR.backend.target.simt.nests_barriers else steps
+        assert calls["download"] <= 2 * (waits + 1)
         expected = x
         for _ in range(2):
             a, b = expected, -expected

@@ -70,7 +70,7 @@ def test_top_k_takes_few_launches(shape, k, gpu):
     assert launch_count(gpu, lambda x: lax.top_k(x, k), like(shape)) <= 10
 
 
-@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("gpu", ["nv", "amd", "metal"])
 def test_a_small_scan_is_one_launch(gpu):
     def rnn(w, h, xs):
         return lax.scan(lambda h, x: (fnp.tanh(h @ w + x), h.sum()), h, xs)
@@ -78,7 +78,7 @@ def test_a_small_scan_is_one_launch(gpu):
     assert launch_count(gpu, rnn, like((64, 64)), like((16, 64)), like((1000, 16, 64))) == 1
 
 
-@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("gpu", ["nv", "amd", "metal"])
 def test_a_small_while_loop_takes_few_launches_a_step_and_can_be_interrupted(gpu):
     def relaxed(x):
         return lax.while_loop(lambda x: abs(x).max() > 1e-3, lambda x: (fnp.roll(x, 1) - x) / 3, x)

@@ -27,6 +27,7 @@ class Simt(NamedTuple):
     atomic_bytes: int = 8  # The widest compare-and-swap.
     shuffles: bool = True  # Without them, a warp is only the threads whose accesses to memory are combined.
     copies_in_background: bool = False  # From global to shared memory, without passing through registers.
+    nests_barriers: bool = True  # Whether whole kernels, barriers and all, may go in a loop or a branch.
     routines: tuple[str, ...] = ()  # The names of the `Routine`s that its vendor's libraries run on it.
     sums_across: bool = False  # Whether the library that links such devices also adds up their arrays.
 

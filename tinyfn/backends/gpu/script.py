@@ -115,7 +115,9 @@ class Script:
     """
 
     def __init__(self, program: Program, compiler: Compiler) -> None:
-        self._gated = set() if program.timed else set(filter(_can_be_gated, _on_host(program.steps)))
+        assert compiler.target.simt
+        may_gate = compiler.target.simt.nests_barriers and not program.timed
+        self._gated = set(filter(_can_be_gated, _on_host(program.steps))) if may_gate else set()
         self.source = Source(compiler.target, len(program.external) + 1 if self._gated else None)
         self._arena, self._calls_library = Arena(program, compiler.target), False
         self._compiler = compiler

@@ -58,6 +58,9 @@ def _buffers(steps: Sequence[Step]) -> set[Buffer]:
 
 
 def in_few_launches(steps: Sequence[Step], target: Target) -> list[Step]:
+    assert target.simt
+    if not target.simt.nests_barriers:
+        return list(steps)
     done, run = list[Step](), list[Step]()
     inside: list[Step] = []  # The steps of `run`, at any depth.
 
