@@ -273,3 +273,12 @@ def test_a_finaliser_in_a_cycle_still_finds_its_array():
     del logger
     gc.collect()
     same(seen[0][0], np.full(1000, 2, np.float32))
+
+
+def test_donating_a_scalar_leaves_its_equals_alone():
+    grow, x, y = (
+        fn.jit(lambda x: x + 1, donate_argnums=0),
+        fnp.asarray(np.float32(5)),
+        fnp.asarray(np.float32(5)),
+    )
+    same([y * 1, grow(x), y * 1, fnp.ones(()) * np.float32(5)], np.float32([5, 6, 5, 5]).tolist())

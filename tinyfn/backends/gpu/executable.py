@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import struct
 from collections.abc import Sequence
 from typing import Any, cast
@@ -22,7 +21,6 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 
 _MOST_PENDING = 1024  # A long loop is submitted in pieces, so that the GPU starts on it early.
 _MOST_AHEAD = 32  # The steps of a gated loop that are queued before the host reads its condition again.
-_memory_of, _address_of = operator.attrgetter("memory"), operator.attrgetter("address")
 
 
 class _Instance:
@@ -174,9 +172,11 @@ class Loaded:
         except IndexError:
             instance = _Instance(self._pool, self._code, self._functions, self._callbacks)
         table, driver = instance.table.memory, instance.driver
-        memories = [table, *map(_memory_of, buffers), arena.memory]
+        memories = [table, *[block.memory for block in buffers], arena.memory]
         if memories != instance.memories:
-            instance.first_slots[: len(buffers) + 1] = [*map(_address_of, memories[1:])]
+            struct.pack_into(
+                f"<{len(buffers) + 1}Q", instance.first_slots.data, 0, *[x.address for x in memories[1:]]
+            )
             driver.upload(table, 0, instance.first_slots)
             instance.memories = memories
         if instance.whole:

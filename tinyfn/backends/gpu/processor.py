@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -15,17 +15,28 @@ from tinyfn.backends.gpu.script import GpuCode
 from tinyfn.ir.args import HostFunction, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
 
+_MOST_SCALARS = 256
+
 
 class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.pool = driver, Pool(driver)
         self.name, self.backend = driver.name, GpuBackend(driver.compiler)
+        self._scalars: dict[Hashable, Block] = {}
 
     def upload(self, data: NDArray) -> Block:
+        """Equal scalars share a block, so that `x * 2` in a Python loop copies nothing."""
+        if data.ndim:
+            return self._uploaded(data)
+        if (block := self._scalars.get(key := (data.dtype, data.tobytes()))) is None:
+            if len(self._scalars) >= _MOST_SCALARS:
+                self._scalars.clear()
+            block = self._scalars[key] = self._uploaded(data)
+        return block
+
+    def _uploaded(self, data: NDArray) -> Block:
         block = self.pool.allocator(data.shape, data.dtype)()
-        if data.size and not timeline.recording:
-            self.driver.upload(block.memory, 0, data)
-        elif data.size:
+        if data.size:
             with timeline.on_host("copy", f"upload {data.nbytes} bytes"):
                 self.driver.upload(block.memory, 0, data)
         return block
@@ -69,5 +80,6 @@ class Gpu:
         self.driver.synchronize()
 
     def release(self) -> None:
+        self._scalars.clear()
         if any(self.pool.idle.values()) or self.pool.returned:
             self.pool.clear()

@@ -99,9 +99,10 @@ class _DeviceWriter(_Writer):
 
     def buffer_in(self, storage: str) -> str:
         self.miss_if(f"type({storage}) is not Placed")
-        self.lines.append(f"sharding, _, blocks, committed = {storage}")
-        self.miss_if(f"committed != {next(self.commitments)} or (sharding is not here and sharding != here)")
-        return self.assigned("blocks[0]")
+        # Fields by position, which is quicker than by name: the sharding, the shape, the blocks, the commitment.
+        is_elsewhere = f"{storage}[0] is not here and {storage}[0] != here"
+        self.miss_if(f"{'not ' * next(self.commitments)}{storage}[3] or {is_elsewhere}")
+        return self.assigned(f"{storage}[2][0]")
 
     def constant(self, x: Array) -> str:
         return self.bound(self.compiled.block(x))

@@ -37,7 +37,7 @@ def _in_bfloat16(x: UOp) -> list[UOp]:
 
     A piece of 0 would give NaN with an infinite factor, so one that is not needed is a negligible part of `x` instead.
     """
-    pieces, rest = [], x
+    pieces, rest = list[UOp](), x
     for _ in range(3):
         bits = build.bitcast(build.where(abs(rest) > 0, rest, x * 2.0**-36) if pieces else x, dtypes.uint32)
         pieces.append(build.bitcast(build.cast(bits >> 16, dtypes.uint16), dtypes.bfloat16))
