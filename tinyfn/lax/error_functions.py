@@ -35,7 +35,9 @@ def _upper_tail(x: UOp) -> UOp:
     x = x.apply(Op.MIN, 10.5 if single else 28)
     head = build.bitcast(bits_of(x) & -(1 << (12 if single else 27)), x.dtype)
     scaled = polynomial((x - 4) / (x + 4), fit.ERFC_32 if single else fit.ERFC_64) / (1 + 2 * x)
-    return scaled * exp((head - x) * (head + x)) * exp(-head * head)
+    rest = (head - x) * (head + x)  # Under 0.09, or 3e-5 in float64, so a short series gives its exponential.
+    series = [1 / math.factorial(k) for k in range(6 if single else 4)]
+    return scaled * polynomial(rest, series) * exp(-head * head)
 
 
 def _erf_formula(x: UOp) -> UOp:

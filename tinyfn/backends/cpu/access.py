@@ -9,6 +9,10 @@ from tinyfn.backends.cpu.writer import Value, Writer, constants, element_type, i
 from tinyfn.ir.dtypes import DType
 from tinyfn.lower.kernel.simd.schedule import SHUFFLED_STRIDE
 
+_FEW_LANES = (
+    16  # So many loads at known distances are quicker than a gather, which many chips take apart anyway.
+)
+
 
 class Offset(NamedTuple):
     """`sum(value * weight for value, weight in terms) + constant + stride * lane`."""
@@ -103,6 +107,12 @@ class Access:
             value = emit(f"load {vector(element, width)}, {pointer}, {align}", width, pointer)
             if width > 1 and places != list(range(count)):
                 value = out.shuffle(value, places + [width] * (count - len(places)))
+        elif mask is None and not self.scattered and count <= _FEW_LANES:
+            value = Value("zeroinitializer", element, count)
+            for lane in range(self.lanes.live):
+                pointer = out.offset(self.first, element, integer(lane * self.stride))
+                one = emit(f"load {element}, {pointer}, {align}", 1, pointer)
+                value = emit(f"insertelement {value}, {one}, i32 {lane}", count, value, one)
         elif self.stride == 1 and not self.scattered:
             # With one condition for all lanes, the load is no wider than the live ones. If a whole register of it
             # were dead, LLVM for AVX2 could read that register's memory with no mask at all. A mask that differs

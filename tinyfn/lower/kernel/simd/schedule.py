@@ -37,6 +37,7 @@ _FREE = {
 }
 _LONG_ROW, _MOST_TOTALS = 256, 8192  # In elements. The totals stay in the first level of cache.
 _STREAMS = 8  # So many rows can be read side by side, with the prefetcher following each.
+_LONG_CHAIN = 32  # A core does not look far enough ahead to overlap such a step with the next by itself.
 _WORTH_MORE_CODE = 1e6  # Cycles. Below this, compiling a wider step takes longer than hundreds of calls save.
 _LATENCY = 4  # Of a step that waits for the one before.
 _SUM_REGISTERS = 4  # So many partial sums hide that latency.
@@ -80,6 +81,14 @@ def _has_usual_order(nest: Nest, vector: UOp | None, lanes: int) -> bool:
     if not later or max(later) < lanes <= along.arg.extent:
         return vector is along
     return vector not in nest.serial
+
+
+def _longest_chain(nodes: Sequence[UOp]) -> int:
+    """Of operations that wait for each other."""
+    lengths: dict[UOp, int] = {}
+    for node in nodes:
+        lengths[node] = SLOW.get(node.op, 1) + max([lengths.get(x, 0) for x in node.src], default=0)
+    return max(lengths.values(), default=0)
 
 
 def choose(nest: Nest, target: Target) -> Schedule:
@@ -129,11 +138,14 @@ def choose(nest: Nest, target: Target) -> Schedule:
         best = best if best.cycles * _WORTH_REORDERING < usual_best.cycles else usual_best
     if best.vector is None:
         return best
-    # Several registers a step hide the latency of a sum, and spare a short range its loop.
+    # Several registers a step hide the latency of a sum or of a long formula, and spare a short range its loop.
     extent, weight = best.vector.arg.extent, sum(SLOW.get(node.op, 1) for node in work)
     several = 2 if extent == 2 * best.lanes else 1
-    if any(x.op is Op.THREEFRY for x in work) and best.cycles > _WORTH_MORE_CODE:  # One long chain of steps.
-        several = target.registers // 8 if extent >= 16 * best.lanes else several
+    if best.cycles > _WORTH_MORE_CODE and extent >= 8 * best.lanes and _longest_chain(work) >= _LONG_CHAIN:
+        is_hash = (
+            any(x.op is Op.THREEFRY for x in work) and extent >= 16 * best.lanes
+        )  # It needs few registers.
+        several = max(target.registers // 8, 2) if is_hash else 2
     if any(x.op is KernelOp.ACCUMULATE for x in nest.inner):
         fitting = [
             n
