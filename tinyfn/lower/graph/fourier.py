@@ -190,6 +190,10 @@ def _transform(x: Sequence[UOp], length: int, frequencies: int, parts: int, targ
     Both are lists of parts, each with a second axis of size 1.
     """
     stage_cost = _STAGE_COST if x[0].shape[3] >= ADJACENT_LINES else _STAGE_COST_IF_NARROW
+    if (
+        1 < target.lanes < ADJACENT_LINES
+    ):  # Short vectors make arithmetic dearer, and a small radix still fills them.
+        stage_cost //= 2
     rough = _rough_part(length)
     if rough == length > 1:
         return _by_convolution(x, length, frequencies, parts, target)

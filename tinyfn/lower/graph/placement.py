@@ -33,6 +33,7 @@ _WORK_WORTH_THREADS = 1 << 18  # In element operations: several times the cost o
 _WORK_WORTH_SKIPPING = 2048  # A branch that costs a member this much is worth chunks small enough to skip it.
 _SHORT_AXIS = 8  # Moving data along a last axis shorter than this wastes most of a vector.
 _UNVECTORISED = 4  # How many times slower an operation is then, or if it reads from scattered places.
+_LONG_BLOCK = 1024  # Of a lookup, in elements.
 _TILED_PRODUCT = 256  # A product with this many results runs in register tiles, which want the members first.
 _VALUES_IN_CACHE = 32  # A chunk's largest value should fit in the cache this many times over.
 _THREAD_VALUES = 64  # The size of a value that a GPU's thread holds in registers,
@@ -95,7 +96,8 @@ def _cost(body: Body, mapped: Flags) -> _Cost:
             waste_last += multiplications // 8 if node.size >= _TILED_PRODUCT else 0
         elif node.op in (Op.GATHER, Op.SCATTER, Op.CALL):
             starts = node.src[2:] if node.op is Op.SCATTER else node.src[1:]
-            waste_last += 0 if varies.isdisjoint(starts) else _UNVECTORISED * size
+            if not varies.isdisjoint(starts):  # A long block is transposed before and after, too.
+                waste_last += _UNVECTORISED * size * (3 if size >= _LONG_BLOCK * starts[0].size else 1)
     return total.plus(
         _Cost(work, max([x.size for x in varies], default=1), False, False, waste_first, waste_last)
     )

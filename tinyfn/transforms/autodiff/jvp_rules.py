@@ -98,16 +98,39 @@ def _reduce(out: UOp, tangents: Tangents) -> UOp:
     return build.reduce(d * winners, Op.ADD, axes) / build.reduce(winners, Op.ADD, axes)
 
 
+def _running_product(x: UOp, d: UOp, out: UOp, axis: int) -> UOp:
+    """The tangent of `out`, the running product of `x`, with no division.
+
+    The product rule joins neighbours in pairs. That problem is half as long, and gives every second result.
+    """
+    length = x.shape[axis]
+    if length == 1:
+        return d
+    half = (*x.shape[:axis], -(-length // 2), *x.shape[axis + 1 :])
+    halves = [(*half[: axis + 1], n, *half[axis + 1 :]) for n in (1, 2)]
+
+    def pairs(y: UOp, filler: int) -> list[UOp]:
+        y = build.reshape(build.pad_axis(y, filler, axis, 0, length % 2), halves[1])
+        return [build.reshape(build.shrink_axis(y, axis + 1, k, 1), half) for k in (0, 1)]
+
+    (x0, x1), (d0, d1), (_, out1) = pairs(x, 1), pairs(d, 0), pairs(out, 1)
+    second = _running_product(x0 * x1, d0 * x1 + x0 * d1, out1, axis)
+    first = _shifted(second, 0, axis, 1, False) * x0 + _shifted(out1, 1, axis, 1, False) * d0
+    first = where(build.iota(dtypes.int32, half, axis) > 0, first, d0)  # 0 times an infinite x is no term.
+    both = build.concat([build.reshape(y, halves[0]) for y in (first, second)], axis + 1)
+    return build.shrink_axis(
+        build.reshape(both, (*half[:axis], 2 * half[axis], *half[axis + 1 :])), axis, 0, length
+    )
+
+
 def _cumulate(out: UOp, tangents: Tangents) -> UOp:
     (x,), (d,), (combiner, axis, reverse) = out.src, tangents, out.arg
     assert d is not None
     if combiner is Op.ADD or not x.size:
         return build.cumulate(d, Op.ADD, axis, reverse)
-    if combiner is Op.MUL:  # The product rule, over spans that double.
-        for power in range((x.shape[axis] - 1).bit_length()):
-            earlier = _shifted(x, 1, axis, 1 << power, reverse)
-            x, d = x * earlier, d * earlier + _shifted(d, 0, axis, 1 << power, reverse) * x
-        return d
+    if combiner is Op.MUL:
+        turned = (lambda y: build.flip(y, (axis,))) if reverse else (lambda y: y)
+        return turned(_running_product(turned(x), turned(d), turned(out), axis))
     positions = where(x.eq(out), build.iota(dtypes.int32, x.shape, axis), x.shape[axis] - 1 if reverse else 0)
     return build.take_along(d, build.cumulate(positions, Op.MIN if reverse else Op.MAX, axis, reverse), axis)
 
