@@ -167,10 +167,12 @@ class StreamDriver(ABC):
         """An event after all the work so far. A stream that waits for it is unaffected by its destruction."""
         with self.current():
             event = checked(self.api.create_event, EVENT_WITHOUT_TIMING)
-            try:
+        try:
+            with self.current():
                 checked(self.api.record_event, event, self.stream)
-                yield event
-            finally:
+            yield event
+        finally:
+            with self.current():  # After an interrupt, another GPU may still be the current one.
                 checked(self.api.destroy_event, event)
 
     def _wait_for(self, peer: StreamDriver) -> None:
@@ -179,7 +181,7 @@ class StreamDriver(ABC):
 
     def precede(self, stream: int) -> None:
         """Makes another library's stream on this GPU wait for all the work so far."""
-        with self._event() as event:
+        with self._event() as event, self.current():
             checked(self.api.wait_for_event, stream, event, 0)
 
     def _release_after(self, owner: object, release: Binding, handle: Any, kept: bytes = b"") -> None:
