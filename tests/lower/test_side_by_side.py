@@ -30,7 +30,7 @@ def passed_round(*xs):
 @pytest.mark.parametrize("steps", [1, 3])
 @pytest.mark.parametrize("step", [updates, passed_round])
 def test_many_small_updates(step, steps, threads):
-    xs = [rand(k, 9000 + k) for k in range(24)]
+    xs = [rand(k, 560 * HOST.target(1).lanes + k) for k in range(24)]  # Each too small for two threads.
     body = traced(lambda xs: lax.fori_loop(0, steps, lambda _, xs: step(*xs), xs), xs)
     program = compile(body, CpuBackend(HOST, HOST.target(threads))).program
     assert step is passed_round or any(isinstance(each, SideBySide) for each in all_steps(program.steps))
