@@ -5,8 +5,7 @@ from __future__ import annotations
 import struct
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,16 +86,18 @@ class MetalDriver:
     def _copy_bytes(self) -> Function:
         return self.load((self.compiler.prelude + COPY_SOURCE).encode(), ["copy_bytes"])[0]
 
-    @contextmanager
-    def _commands(self) -> Iterator[Any]:
-        """A command buffer, committed on leaving. It keeps alive the buffers and pipelines that it uses."""
+    def _commit(self, fill: Callable[[Any], None]) -> None:
+        """Queues a command buffer, which keeps alive the buffers and pipelines that it uses.
+
+        This is no context manager, since Ctrl-C on entering or leaving one would leave the lock held.
+        """
         with self._lock, objc.autorelease_pool():
             while self._pending and self._pending[0].status() >= Metal.MTLCommandBufferStatusCompleted:
                 self._retire()
             commands = self._queue.commandBuffer()
             if commands is None:
                 raise RuntimeError(f"Metal could not make a command buffer on {self.name}")
-            yield commands
+            fill(commands)
             commands.commit()
             self._pending.append(commands)
 
@@ -143,12 +144,15 @@ class MetalDriver:
             groups = -(-size // COPY_THREADS)
             self.submit([Dispatch(self._copy_bytes, groups, COPY_THREADS, span)], [memory, source])
         else:
-            with self._commands() as commands:
+
+            def fill(commands: Any) -> None:
                 blit = commands.blitCommandEncoder()
                 blit.copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size_(
                     source.handle, start, memory.handle, offset, size
                 )
                 blit.endEncoding()
+
+            self._commit(fill)
 
     def load(self, code: bytes, names: Sequence[str]) -> Sequence[Function]:
         with objc.autorelease_pool():
@@ -171,7 +175,8 @@ class MetalDriver:
 
     def submit(self, work: Sequence[Dispatch | list[Dispatch]], memories: Sequence[Memory]) -> None:
         buffers = [memory.handle for memory in memories]
-        with self._commands() as commands:
+
+        def fill(commands: Any) -> None:
             encoder = commands.computeCommandEncoder()  # It runs its dispatches one after another.
             try:
                 if buffers:
@@ -182,6 +187,8 @@ class MetalDriver:
                         self._encode(encoder, dispatch)
             finally:
                 encoder.endEncoding()
+
+        self._commit(fill)
 
     def _encode(self, encoder: Any, dispatch: Dispatch) -> None:
         pipeline, most_threads = dispatch.function
