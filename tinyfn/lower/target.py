@@ -31,6 +31,9 @@ class Simt(NamedTuple):
     routines: tuple[str, ...] = ()  # The names of the `Routine`s that its vendor's libraries run on it.
     sums_across: bool = False  # Whether the library that links such devices also adds up their arrays.
 
+    def unit_for(self, dtype: DType) -> MatrixUnit | None:
+        return next((unit for unit in self.matrix_units if unit.dtype is dtype), None)
+
 
 class Knobs(NamedTuple):
     """The choices of a schedule that a timed search may vary. Zero leaves one to the cost model."""

@@ -9,9 +9,8 @@ from tinyfn.backends.cpu.writer import Value, Writer, constants, element_type, i
 from tinyfn.ir.dtypes import DType
 from tinyfn.lower.kernel.simd.schedule import SHUFFLED_STRIDE
 
-_FEW_LANES = (
-    16  # So many loads at known distances are quicker than a gather, which many chips take apart anyway.
-)
+# So many loads at known distances are quicker than a gather, which many chips take apart anyway.
+_FEW_LANES = 16
 
 
 class Offset(NamedTuple):

@@ -34,9 +34,8 @@ class _Instance:
         self.first_slots = np.zeros(code.given_slots, np.uint64)  # As the host last uploaded them.
         # All the work of a program that is one batch, once that is in its final form.
         self.whole: list[Any] | None = None
-        self.addresses: dict[
-            int, int
-        ] = {}  # The host's copy of all its slots, if a library needs real addresses.
+        # The host's copy of all the slots, if a library needs real addresses.
+        self.addresses: dict[int, int] = {}
         self.work: dict[Batch, list[Any]] = {}
         self.pending: list[Any] = []
         self.memories: list[Memory] = []  # The table, the external buffers, and last the arena.

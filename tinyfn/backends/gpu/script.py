@@ -38,9 +38,8 @@ class Place(NamedTuple):
 class Batch:
     launches: list[tuple[Function, list[int]]] = field(default_factory=list)  # With their argument words.
     step: Step | None = None  # In a timed program, each step has its own batch.
-    moves: list[dict[int, Place]] = field(
-        default_factory=list
-    )  # What its launches do to the slots, in order.
+    # What its launches do to the slots, in order.
+    moves: list[dict[int, Place]] = field(default_factory=list)
 
 
 class ArenaValue(NamedTuple):

@@ -143,7 +143,7 @@ def _releasing(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
 
 class OnDevices:
     def __init__(self, body: Body, place: Located) -> None:
-        mesh, self._committed, commitments, processors, options = place
+        mesh, self.committed, commitments, processors, options = place
         local, self._donated = mesh.local_devices, options.donated
         self._shapes = [x.shape for x in body.results]
         self._executables = executables(body, processors, options)
@@ -213,7 +213,7 @@ class OnDevices:
             results = self._team.run(process.job.begin(self._partners, tasks))
         else:
             results = self._team.run(tasks)
-        return [Placed(*each, self._committed) for each in zip(self._outputs, self._shapes, zip(*results))]
+        return [Placed(*each, self.committed) for each in zip(self._outputs, self._shapes, zip(*results))]
 
 
 class OnOneDevice(OnDevices):
@@ -221,11 +221,8 @@ class OnOneDevice(OnDevices):
 
     def __init__(self, body: Body, place: Located) -> None:
         super().__init__(body, place)
-        (self.native,), self.sharding, self.committed = (
-            self._executables,
-            sharding_of(place.mesh, ()),
-            self._committed,
-        )
+        (self.native,) = self._executables
+        self.sharding = sharding_of(place.mesh, ())
         self.commitments = [each is not None for each in place.commitments]
         self._upload = place.processors[0].upload if place.mesh.local_devices[0] == first_device() else None
 

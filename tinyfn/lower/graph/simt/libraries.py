@@ -36,7 +36,7 @@ def library_product(node: UOp, a: UOp, b: UOp, arg: GridProduct, target: Target)
     loops = arg.rows, arg.columns, arg.depth
     if "gemm" not in target.simt.routines or not a.dtype.is_float or a.dtype.itemsize < 2:
         return None
-    if a.dtype.is_narrow_float and not any(unit.dtype is a.dtype for unit in target.simt.matrix_units):
+    if a.dtype.is_narrow_float and not target.simt.unit_for(a.dtype):
         return None
     if len(arg.batch) > 1 or any(len(each) != 1 for each in loops) or node.dtype.itemsize < 4:
         return None

@@ -33,7 +33,7 @@ def operand_views(a: UOp, b: UOp, target: Target) -> tuple[View, View]:
     left, right = map(before_cast, (a, b))
     narrow = left.base.dtype
     if narrow.is_float:
-        has_unit = any(unit.dtype is narrow for unit in target.simt.matrix_units)
+        has_unit = target.simt.unit_for(narrow) is not None
         suits = a.dtype is dtypes.float32 and (has_unit or narrow is dtypes.bfloat16)  # It widens by a shift.
     else:
         suits = narrow.is_integer and a.dtype.is_integer and narrow.itemsize < a.dtype.itemsize

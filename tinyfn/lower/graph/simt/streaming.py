@@ -172,7 +172,7 @@ def _product(node: UOp, streamed: Container[UOp], target: Target) -> _Sum:
     # A matrix unit takes 16-bit factors as they are, and float32 terms in bfloat16 pieces.
     view = before_cast(y)
     narrow = view.base.dtype
-    has_unit = narrow.is_narrow_float and any(unit.dtype is narrow for unit in target.simt.matrix_units)
+    has_unit = narrow.is_narrow_float and target.simt.unit_for(narrow) is not None
     if has_unit and x.op is Op.CAST and x.src[0].dtype is narrow:
         x = x.src[0]
     elif not has_unit or narrow is not dtypes.bfloat16:

@@ -29,7 +29,7 @@ def sum_dtype(result: DType) -> DType:
 def unit_for(operands: DType, result: DType, coarse: bool, simt: Simt) -> MatrixUnit | None:
     if sum_dtype(result) not in (dtypes.float32, dtypes.int32) or (operands is dtypes.float32 and not coarse):
         return None
-    return next((unit for unit in simt.matrix_units if unit.dtype is operands), None)
+    return simt.unit_for(operands)
 
 
 def fewest_columns(unit: MatrixUnit | None, simt: Simt) -> int:
