@@ -11,6 +11,9 @@ import tinyfn as fn
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.compile import executable
+from tinyfn.ir import dtypes
+from tinyfn.ir.args import Routine, Type
+from tinyfn.lower.graph.simt.libraries import is_for_library
 
 pytestmark = pytest.mark.skipif(
     not ON_GPU or not PROCESSOR.backend.target.simt.routines,
@@ -76,6 +79,12 @@ def test_products_in_a_loop_follow_its_rows_and_carries(called):
     assert len(called) == 30
 
 
+@pytest.mark.parametrize("count", [65535, 65536])
+def test_a_product_of_too_long_a_stack_is_generated(count):
+    x = fn.ShapeDtypeStruct((count, 128, 128), "float32")
+    assert ("gemm" in fn.jit(fnp.matmul).lower(x, x).as_text("fuse")) == (count == 65535)
+
+
 def test_a_product_with_unaligned_rows_is_generated(called):
     a = normal(0, 257, 257)
     assert_close(fn.jit(lambda a: a @ a)(a), np.float64(a) @ a, 2e-6)
@@ -109,6 +118,25 @@ def test_decompositions(dtype, called):
     for pair in zip(fn.tree.leaves(found), fn.tree.leaves(expected), strict=True):
         assert_close(*pair, tolerance)
     assert {x.name for x in called} == {"potrf", "getrf", "trsm", "geqrf", "orgqr", "syevd", "gesdd"}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "fitting", "too_large"),
+    [
+        ("gesdd", "S", (16383, 16383), (16384, 16384)),
+        ("gesdd", "A", (46340, 10), (46341, 10)),
+        ("syevd", "VL", (26754, 26754), (26755, 26755)),
+        ("potrf", "U", (46340, 46340), (46341, 46341)),
+        ("geqrf", "", (2**25 - 1, 64), (2**25, 64)),
+    ],
+)
+def test_cusolver_gets_nothing_that_it_cannot_count(name, flags, fitting, too_large):
+    fits, overflows = (
+        Routine(name, flags, dtypes.float32, m, n, 0, (Type((n, m), dtypes.float32),))
+        for m, n in (fitting, too_large)
+    )
+    assert is_for_library(fits, PROCESSOR.backend.target)
+    assert not is_for_library(overflows, PROCESSOR.backend.target)
 
 
 def test_a_failed_cholesky_is_nan_and_waits_for_nothing(monkeypatch):

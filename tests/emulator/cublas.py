@@ -36,6 +36,7 @@ _TRANSA, _TRANSB, _BATCH_COUNT, _BATCH_OFFSET, _MOST_WORKSPACE, _REDUCTIONS, _AL
     5,
 )
 _WANTED_WORKSPACE, _ALGORITHM = 1024, 0x51
+_LONGEST_STACK = 65535
 _HEURISTIC = struct.Struct("QQ48xQi")  # An algorithm with its alignment, its workspace, a status.
 
 
@@ -111,6 +112,9 @@ class CublasLt:
         types, wanted = [self._get(x).given[0] for x in (a, b, c, d)], self._get(wishes).values
         require((*self._get(how).given, types[0], types[3]) in _COMBINATIONS, Result.NOT_SUPPORTED)
         require(types[0] == types[1] and types[2] == types[3] and most >= 1, Result.INVALID_VALUE)
+        counts = {self._get(x).values.get(_BATCH_COUNT, 1) for x in (a, b, c, d)}
+        require(len(counts) == 1, Result.INVALID_VALUE)
+        require(max(counts) <= _LONGEST_STACK, Result.NOT_SUPPORTED)
         alignment = max(wanted.get(_ALIGNMENT_OF_A + k, 256) for k in range(4))
         workspace = min(_WANTED_WORKSPACE, wanted.get(_MOST_WORKSPACE, 0))
         ctypes.memmove(out, _HEURISTIC.pack(_ALGORITHM, alignment, workspace, 0), _HEURISTIC.size)
@@ -135,9 +139,8 @@ class CublasLt:
         require(
             cuda.heaps[cuda.device].holds(workspace, nbytes) and (c, of_c) == (d, of_d), Result.INVALID_VALUE
         )
-        scalars = [
-            np.frombuffer(ctypes.string_at(x, 8), _DTYPES[description.given[1]])[0] for x in (alpha, beta)
-        ]
+        scalar = np.dtype(_DTYPES[description.given[1]])
+        scalars = [np.frombuffer(ctypes.string_at(x, scalar.itemsize), scalar)[0] for x in (alpha, beta)]
         require(scalars == [1, 0], Result.NOT_SUPPORTED)
         stacks = [self._stack(*each, alignment) for each in ((a, of_a), (b, of_b), (d, of_d))]
         require(len(set(map(len, stacks))) == 1, Result.INVALID_VALUE)

@@ -1,6 +1,6 @@
 """Stands in for cuSOLVER's dense routines and cuBLAS's triangular solve, under nvmath-python. SciPy does the work.
 
-The parameters are those of cusolverDn.h and cublas_api.h. A workspace must be as large as the routine asked for.
+The parameters are those of cusolverDn.h and cublas_api.h. A workspace must be what the same problem asked for.
 """
 
 import ctypes
@@ -13,16 +13,30 @@ import numpy as np
 
 from emulator.cublas import Result, matrices
 from emulator.library import Int, Word, provide, put_int, require
-from emulator.streams import Streams
+from emulator.streams import Stream, Streams
 
 Letter = Annotated[bytes, ctypes.c_char]
 _DTYPES = {"S": np.float32, "D": np.float64, "C": np.complex64, "Z": np.complex128}
-_WORKSPACE = 777  # Elements, for any problem.
+_MOST_ELEMENTS = 2**31 - 1
 
 
 @dataclass
 class Handle:
     stream: int = 0
+
+
+class SolverHandle(Handle):
+    pass
+
+
+class BlasHandle(Handle):
+    pass
+
+
+def _workspace(m: int, n: int, *others: int) -> int:
+    """In elements. Each argument counts, so that a query about another problem gets another answer."""
+    require(m * n <= _MOST_ELEMENTS, Result.INVALID_VALUE)
+    return 777 + sum(weight * x for weight, x in enumerate((m, n, *others), 1))
 
 
 class Routines:
@@ -38,18 +52,42 @@ class Routines:
     def _vector(self, address: int, size: int, dtype: Any) -> np.ndarray:
         return matrices(self._cuda, address, dtype, size, 1, size)[:, 0]
 
+    def _stream(self, own: int, kind: type[Handle]) -> Stream:
+        return self._cuda._stream(self._cuda._get(own, kind).stream)
+
     def _queue(
-        self, own: int, name: str, work: tuple[int, int], status: int, run: Callable[[Any], int]
+        self, own: int, name: str, work: tuple[int, int, int], status: int, run: Callable[[Any], int]
     ) -> None:
-        """`run` is given SciPy's routine of that name, and returns the status."""
-        require(work[1] >= _WORKSPACE, Result.INVALID_VALUE)
+        """`work` is an address, its size and the size wanted. `run` takes SciPy's routine, and gives the status."""
+        require(work[1] == work[2], Result.INVALID_VALUE)
         scratch, out = self._vector(work[0], work[1], self._dtype), self._vector(status, 1, np.int32)
 
         def queued() -> None:
             scratch[...] = np.nan
             out[...] = run(getattr(importlib.import_module("scipy.linalg.lapack"), self._letter + name))
 
-        self._cuda._stream(self._cuda._get(own, Handle).stream).add(queued)
+        self._stream(own, SolverHandle).add(queued)
+
+    def potrf_size(self, own: Word, upper: Int, n: Int, a: Word, lda: Int, out: Word) -> None:
+        put_int(out, _workspace(n, n, lda, upper))
+
+    def getrf_size(self, own: Word, m: Int, n: Int, a: Word, lda: Int, out: Word) -> None:
+        put_int(out, _workspace(m, n, lda))
+
+    geqrf_size = getrf_size
+
+    def orgqr_size(self, own: Word, m: Int, n: Int, k: Int, a: Word, lda: Int, tau: Word, out: Word) -> None:
+        put_int(out, _workspace(m, n, lda, k))
+
+    def syevd_size(
+        self, own: Word, job: Int, upper: Int, n: Int, a: Word, lda: Int, w: Word, out: Word
+    ) -> None:
+        put_int(out, _workspace(n, n, lda, job, upper))
+
+    def gesvd_size(self, own: Word, m: Int, n: Int, out: Word) -> None:
+        # The real one has been reported right at 18,900 square, and wrong with no error at 19,000.
+        require(n <= 18900, Result.INVALID_VALUE)
+        put_int(out, _workspace(m, n))
 
     def potrf(
         self, own: Word, upper: Int, n: Int, a: Word, lda: Int, work: Word, size: Int, status: Word
@@ -63,7 +101,7 @@ class Routines:
             )  # It may serve as workspace.
             return info
 
-        self._queue(own, "potrf", (work, size), status, run)
+        self._queue(own, "potrf", (work, size, _workspace(n, n, lda, upper)), status, run)
 
     def getrf(
         self, own: Word, m: Int, n: Int, a: Word, lda: Int, work: Word, pivots: Word, status: Word
@@ -75,7 +113,8 @@ class Routines:
             rows[...] = from_zero + 1
             return info
 
-        self._queue(own, "getrf", (work, _WORKSPACE), status, run)
+        size = _workspace(m, n, lda)  # It is not passed.
+        self._queue(own, "getrf", (work, size, size), status, run)
 
     def geqrf(
         self, own: Word, m: Int, n: Int, a: Word, lda: Int, tau: Word, work: Word, size: Int, status: Word
@@ -86,7 +125,7 @@ class Routines:
             x[...], scales[...], _, info = routine(x)
             return info
 
-        self._queue(own, "geqrf", (work, size), status, run)
+        self._queue(own, "geqrf", (work, size, _workspace(m, n, lda)), status, run)
 
     def orgqr(
         self,
@@ -108,7 +147,8 @@ class Routines:
             x[...], _, info = routine(x, scales)
             return info
 
-        self._queue(own, "ungqr" if self._dtype.kind == "c" else "orgqr", (work, size), status, run)
+        name = "ungqr" if self._dtype.kind == "c" else "orgqr"
+        self._queue(own, name, (work, size, _workspace(m, n, lda, k)), status, run)
 
     def syevd(
         self,
@@ -130,13 +170,15 @@ class Routines:
             x[...] = vectors if job else np.nan
             return info
 
-        self._queue(own, "heevd" if self._dtype.kind == "c" else "syevd", (work, size), status, run)
+        name = "heevd" if self._dtype.kind == "c" else "syevd"
+        self._queue(own, name, (work, size, _workspace(n, n, lda, job, upper)), status, run)
 
     def gesvd(
         self, own: Word, job: Letter, other_job: Letter, m: Int, n: Int, a: Word, lda: Int, s: Word, u: Word, ldu: Int,
         vh: Word, ldv: Int, work: Word, size: Int, unconverged: Word, status: Word,
     ) -> None:  # fmt: skip
         require(job == other_job and job in b"ASN" and ldu >= m >= n and ldv >= n, Result.INVALID_VALUE)
+        require(job != b"A" or m * m <= _MOST_ELEMENTS, Result.INVALID_VALUE)
         x, values = self._matrix(a, m, n, lda), self._vector(s, n, self._real)
         sides = [(u, m, m if job == b"A" else n, ldu), (vh, n, n, ldv)] if job != b"N" else []
         vectors = [self._matrix(*each) for each in sides]
@@ -147,7 +189,7 @@ class Routines:
                 out[...] = found
             return info
 
-        self._queue(own, "gesvd", (work, size), status, run)
+        self._queue(own, "gesvd", (work, size, _workspace(m, n)), status, run)
 
     def trsm(
         self, own: Word, right: Int, upper: Int, trans: Int, unit: Int, m: Int, n: Int, alpha: Word, a: Word, lda: Int,
@@ -163,42 +205,31 @@ class Routines:
             routine = getattr(importlib.import_module("scipy.linalg.blas"), f"{self._letter}trsm")
             x[...] = routine(scale, triangle, x, side=right, lower=not upper, trans_a=trans, diag=unit)
 
-        self._cuda._stream(self._cuda._get(own, Handle).stream).add(queued)
-
-
-def _size_after_3(a: Word, b: Word, c: Word, out: Word) -> None:
-    put_int(out, _WORKSPACE)
-
-
-def _size_after_5(a: Word, b: Word, c: Word, d: Word, e: Word, out: Word) -> None:
-    put_int(out, _WORKSPACE)
-
-
-def _size_after_7(a: Word, b: Word, c: Word, d: Word, e: Word, f: Word, g: Word, out: Word) -> None:
-    put_int(out, _WORKSPACE)
+        self._stream(own, BlasHandle).add(queued)
 
 
 def install(cuda: Streams) -> None:
-    def create(out: Word) -> None:
-        cuda._new(out, Handle())
+    def of_handles(kind: type[Handle], *names: str) -> dict[str, Any]:
+        def create(out: Word) -> None:
+            cuda._new(out, kind())
 
-    def set_stream(own: Word, stream: Word) -> None:
-        cuda._get(own, Handle).stream = stream
+        def set_stream(own: Word, stream: Word) -> None:
+            cuda._get(own, kind).stream = stream
+
+        return dict(zip(names, (create, set_stream)))
 
     def version(out: Word) -> None:
         put_int(out, 12000)
 
-    solver: dict[str, Any] = {"GetVersion": version, "DnCreate": create, "DnSetStream": set_stream}
-    blas: dict[str, Any] = {"Create_v2": create, "SetStream_v2": set_stream}
-    sizes = dict.fromkeys(("potrf", "getrf", "geqrf"), _size_after_5)
+    solver = {"GetVersion": version, **of_handles(SolverHandle, "DnCreate", "DnSetStream")}
+    blas = of_handles(BlasHandle, "Create_v2", "SetStream_v2")
     for letter in _DTYPES:
         routines = Routines(cuda, letter)
         blas[f"{letter}trsm_v2"] = routines.trsm
-        for name, size in (
-            sizes | {"orgqr": _size_after_7, "syevd": _size_after_7, "gesvd": _size_after_3}
-        ).items():
+        for name in ("potrf", "getrf", "geqrf", "orgqr", "syevd", "gesvd"):
             spelt = {"orgqr": "ungqr", "syevd": "heevd"}.get(name, name) if letter in "CZ" else name
-            solver |= {f"Dn{letter}{spelt}": getattr(routines, name), f"Dn{letter}{spelt}_bufferSize": size}
+            solver[f"Dn{letter}{spelt}"] = getattr(routines, name)
+            solver[f"Dn{letter}{spelt}_bufferSize"] = getattr(routines, f"{name}_size")
     provide("libcublas.so.13", {f"cublas{name}": function for name, function in blas.items()})
     provide("libcusolver.so.12", {f"cusolver{name}": function for name, function in solver.items()})
     for name in ("libcusparse.so.12", "libnvJitLink.so.13"):  # The bindings load these with cuSOLVER.

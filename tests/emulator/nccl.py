@@ -168,6 +168,8 @@ class Nccl:
         nbytes, heap = terms[0].nbytes, cuda.heaps[cuda.device]
         require(heap.holds(source, terms.nbytes if scatters else nbytes), Result.INVALID_ARGUMENT)
         require(heap.holds(to, nbytes), Result.INVALID_ARGUMENT)
+        is_apart = to + nbytes <= source or source + (terms.nbytes if scatters else nbytes) <= to
+        require(is_apart or to == source + scatters * own.rank * nbytes, Result.INVALID_ARGUMENT)
         cuda.thread.group = [
             Transfer(
                 sending, own.next_message(sending, peer), address, nbytes, stream, process == os.getpid()

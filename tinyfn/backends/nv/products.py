@@ -62,7 +62,7 @@ class Products:
             lt.matmul_algo_get_heuristic(*question, 1, choice.ptr, ctypes.addressof(count))
         finally:
             lt.matmul_preference_destroy(preference)
-        if not count.value:
+        if not count.value or choice.state:  # The query may succeed and still mark its result as invalid.
             raise RuntimeError(
                 "cuBLASLt has no algorithm for a product. Uninstall nvmath-python to do without it."
             )

@@ -23,7 +23,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 _LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
 _IN_BLAS = ("trsm", "trsv")
-_MOST_ELEMENTS = 2**31 - 1  # LAPACK counts in 32 bits.
+MOST_ELEMENTS = 2**31 - 1  # LAPACK counts in 32 bits, and so does cuSOLVER.
 
 
 class Signature(NamedTuple):
@@ -135,11 +135,16 @@ def _wanted_sizes(symbol: str, arguments: Sequence[Any]) -> list[int]:
     return [math.ceil(float(x[0].real) * (1 + 2**-22)) for x in answers]
 
 
-@functools.lru_cache(maxsize=1024)
-def signature(routine: Routine) -> Signature:
+def largest_count(routine: Routine) -> int:
+    """The elements of the first operand, or a bound on those of the workspace if that is more."""
     # The divide-and-conquer routines have a workspace of several square matrices.
     squares = 8 if routine.name == "gesdd" else 3 if routine.name == "syevd" else 1
-    if max(routine.m * routine.n, squares * min(routine.m, routine.n) ** 2) > _MOST_ELEMENTS:
+    return max(routine.m * routine.n, squares * min(routine.m, routine.n) ** 2)
+
+
+@functools.lru_cache(maxsize=1024)
+def signature(routine: Routine) -> Signature:
+    if largest_count(routine) > MOST_ELEMENTS:
         raise ValueError(
             f"a matrix of {routine.m:,} by {routine.n:,} is too large for LAPACK's {routine.name}, "
             "which counts its elements and its workspace in 32 bits."

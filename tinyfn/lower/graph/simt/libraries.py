@@ -7,7 +7,7 @@ from collections import Counter
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import GridProduct, Routine, Type
 from tinyfn.ir.body import Body
-from tinyfn.ir.eval.lapack import stack_size
+from tinyfn.ir.eval.lapack import MOST_ELEMENTS, largest_count, stack_size
 from tinyfn.ir.nested import multi_result
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import rebuild
@@ -17,14 +17,23 @@ from tinyfn.lower.target import Target
 ALIGNMENT = 16  # Of each matrix of a product, and of its rows.
 _PRODUCT_PER_CORE = 1 << 24  # Multiply-adds. With fewer, the call takes the host longer than the GPU.
 _SHORTEST_SIDE = 128
+_LONGEST_STACK = 65535  # cuBLASLt does not always support more.
 _ELIMINATIONS = ("trsm", "potrf", "getrf")
 # Generated eliminations take a whole stack at once, in launches for each row. A library takes one matrix a call.
 _ROWS_PER_CALL = 16
 
 
+def _overflows(routine: Routine) -> bool:
+    """Whether cuSOLVER would have to count beyond 32 bits. It may then give a wrong answer with no error."""
+    if routine.name in ("gemm", "trsm"):
+        return False
+    left_vectors = routine.m**2 if (routine.name, routine.flags) == ("gesdd", "A") else 0
+    return max(largest_count(routine), left_vectors) > MOST_ELEMENTS
+
+
 def is_for_library(routine: Routine, target: Target) -> bool:
     assert target.simt
-    if routine.name not in target.simt.routines:
+    if routine.name not in target.simt.routines or _overflows(routine):
         return False
     rows = routine.n if routine.name == "trsm" else min(routine.m, routine.n)
     return routine.name not in _ELIMINATIONS or stack_size(routine) * _ROWS_PER_CALL <= rows
@@ -44,6 +53,8 @@ def library_product(node: UOp, a: UOp, b: UOp, arg: GridProduct, target: Target)
     m, n, k = sides = columns.extent, rows.extent, depth.extent  # By columns, the product is b @ a.
     count = node.size // (m * n)
     if count * m * n * k < target.simt.cores * _PRODUCT_PER_CORE or min(sides) < _SHORTEST_SIDE:
+        return None
+    if count > _LONGEST_STACK:
         return None
     flags = [{(1, m): "N", (k, 1): "T"}.get((columns.rhs, depth.rhs))]
     flags += [{(1, k): "N", (n, 1): "T"}.get((depth.lhs, rows.lhs))]
