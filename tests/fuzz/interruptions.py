@@ -168,7 +168,9 @@ class Hook:
             if event == "return" and frame is self._emulating[thread]:
                 del self._emulating[thread]
             return
-        if event == "call" and code.co_filename.startswith(_EMULATOR):
+        # Python drops an exception in the collector's callbacks. Those are other libraries', such as JAX's.
+        is_collecting = any(getattr(each, "__code__", None) is code for each in gc.callbacks)
+        if event == "call" and (is_collecting or code.co_filename.startswith(_EMULATOR)):
             self._emulating[thread] = frame
             return
         if event == "call":
