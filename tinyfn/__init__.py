@@ -77,7 +77,7 @@ host_id, host_ids, host_count = process_index, process_indices, process_count
 # Imported when they are first used. Those that most programs use are not among them, to keep first calls short.
 _SUBMODULES = [
     "ad_checkpoint", "checkpoint_policies", "custom_batching", "custom_derivatives", "debug", "distributed",
-    "dtypes", "errors", "example_libraries", "experimental",
+    "dtypes", "errors", "example_libraries", "experimental", "export",
     "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "stages",
     "test_util", "typing",
 ]  # fmt: skip

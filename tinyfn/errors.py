@@ -8,9 +8,11 @@ from tinyfn.core.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
+from tinyfn.ir.askers import InconclusiveDimensionOperation
 
 __all__ = [
     "ConcretizationTypeError",
+    "InconclusiveDimensionOperation",
     "NonConcreteBooleanIndexError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",

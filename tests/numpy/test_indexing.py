@@ -113,7 +113,7 @@ def test_a_64_bit_index_does_not_wrap_into_bounds():
         (lambda x, i: x[..., ...], IndexError, "one ellipsis"),
         (lambda x, i: x[1.0], TypeError, "must be made of integers"),
         (lambda x, i: x[x], TypeError, "integers or booleans"),
-        (lambda x, i: x[x > 0], NonConcreteBooleanIndexError, "traced mask"),
+        (lambda x, i: x[i > 0], NonConcreteBooleanIndexError, "traced boolean scalar"),
         (lambda x, i: x[i:], IndexError, "dynamic_slice"),
         (lambda x, i: x[np.ones(5, bool)], IndexError, "does not match"),
         (lambda x, i: x.at[0].set(x), ValueError, "cannot broadcast"),

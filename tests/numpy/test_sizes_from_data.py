@@ -8,11 +8,7 @@ import tinyfn as fn
 import tinyfn.numpy as fnp
 
 NEED_A_SIZE = {
-    "nonzero": (fnp.nonzero, "size="),
-    "unique": (fnp.unique, "size="),
     "bincount": (fnp.bincount, "length="),
-    "extract": (lambda x: fnp.extract(x, x), "size="),
-    "intersect1d": (lambda x: fnp.intersect1d(x, x), "size="),
     "roots": (fnp.roots, "outside jit"),
 }
 

@@ -38,7 +38,6 @@ MISTAKES = {
     "float under grad": (lambda j: j.grad(lambda x: float(x) * x)(1.0), ["derivative", "stop_gradient"]),
     "range": (lambda j: j.jit(lambda n: range(n))(3), ["int32[]", "index or size"]),
     "numpy": (lambda j: j.jit(lambda x: np.sin(x))(V), ["float32[3]", "NumPy", "tinyfn.numpy"]),
-    "mask": (lambda j: j.jit(lambda x: x[x > 0])(V), ["where"]),
     "leak": (leak, ["float32[3]", "jit of append", "must return"]),
     "assignment": (lambda j: j.jit(lambda x: x.__setitem__(0, 1))(V), [".at[i].set"]),
     "shapes": (lambda j: j.jit(lambda x, m: x + m[0])(V, M), ["(3,)", "(5,)"]),

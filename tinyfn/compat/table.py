@@ -20,6 +20,8 @@ _CORE = (
     | _from("core.placement", "get_aval=typeof typeof shaped_abstractify=typeof")
     | _from("core.trace", "Tracer ensure_compile_time_eval eval_context=ensure_compile_time_eval")
     | _from("transforms.jaxprs", "ClosedJaxpr Jaxpr JaxprEqn Literal Var eval_jaxpr")
+    | _from("ir.sizes", "max_dim=maximum min_dim=minimum")
+    | _from("errors", "InconclusiveDimensionOperation")
     | _from("compat.primitives", "Primitive")
     | _from("compat.declined", "Effect")
     | _from("compat.tracing", "Atom OpaqueTraceState find_top_trace get_opaque_trace_state trace_state_clean")
@@ -59,6 +61,7 @@ PROVIDED: dict[str, _Names] = {
     ),
     "jax.experimental.pjit": _from("compat.deprecated", "pjit"),
     "jax.experimental.shard_map": _from("compat.deprecated", "shard_map"),
+    "jax.export": {},
     "jax.extend": {},
     "jax.extend.backend": _from("compat.clients", "backends get_backend")
     | _from("core.devices", "get_default_device=current_device"),
@@ -129,7 +132,7 @@ DECLINED = {
     "jax.experimental.rnn": "Write the recurrence with lax.scan.",
     "jax._src.cudnn": "Use nn.dot_product_attention.",
     "jax.experimental.jax2tf": "To hand over the weights, use tinyfn.save, which writes safetensors.",
-    "jax.export": "Call the function from Python, and store its arrays with tinyfn.save.",
+    "jax.export.*": "Call the function from Python, and store its arrays with tinyfn.save.",
     "jax.ffi": "To call foreign code, use pure_callback.",
     "jax.extend.ifrt_programs": _XLA,
     "jax.extend.mlir": _XLA,

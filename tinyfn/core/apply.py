@@ -18,6 +18,7 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import Nested, has_user_code, multi_result
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.passes.windows import has_large_windows
+from tinyfn.ir.sizes import inconclusive, is_dynamic
 from tinyfn.ir.uop import UOp
 
 
@@ -77,6 +78,8 @@ def _eager(build: Callable[..., UOp], *key: Any) -> _Eager:
     args = [node(x) if type(x) is Aval else [*map(node, x)] if type(x) is _Avals else x for x in key]
     result = build(*args)
     body = Body(inputs, [result])
+    if sizes := [n for x in body.nodes for n in x.shape if is_dynamic(n)]:
+        raise inconclusive("to make an array outside any trace", *sizes)
     needs_driver = body.ops & {*NESTED, Op.CALL, Op.SHARD, Op.COLLECTIVE} or has_large_windows(body)
     avals = [Aval(*result.type, weak) for weak in (False, True)]
     return _Eager(body, avals, None if needs_driver else one_result(body))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
@@ -28,6 +27,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import as_size
 
 
 class Aval(NamedTuple):
@@ -387,7 +387,7 @@ class ArrayType:
     def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, but got None.")
-        self.shape: Shape = tuple(map(operator.index, shape))
+        self.shape: Shape = tuple(map(as_size, shape))
         self.dtype = public_dtype(exact_dtype(dtype))
         self.weak_type = weak_type
         self._sharding = (

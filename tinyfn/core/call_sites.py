@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -17,10 +16,10 @@ from typing import Any, NamedTuple
 
 from tinyfn.core.config import settings
 from tinyfn.ir import origins
+from tinyfn.ir.askers import PACKAGE, is_own
 from tinyfn.ir.assigning import Assigned, Override
 from tinyfn.ir.origins import Origin, Origins
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRANSFORMS = ("tinyfn.transforms", "tinyfn.lax.control_flow", "tinyfn.tools")
 _TRANSFORMS_ALONE = (
     "tinyfn.transforms.jit",
@@ -56,15 +55,11 @@ _current = _Current()
 promotion_checks: list[Callable[[Any, Sequence[Any], dict[str, Any]], None]] = []
 
 
-def is_own(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
-
-
 def users_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that is not tinyfn's own, and how many calls it is from the caller of this function."""
     frame: FrameType | None = sys._getframe(1)
     depth = 0
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -13,10 +13,12 @@ from tinyfn.core.devices import current_device, is_on_host
 from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.devices.storage import from_host
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, join
-from tinyfn.core.trace import Tracer
+from tinyfn.core.trace import Tracer, owner
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import Dim, inconclusive
+from tinyfn.ir.uop import const
 
 # Run-time type checkers such as beartype read this, and refuse `np.ndarray[Any, Any]`.
 ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
@@ -65,7 +67,11 @@ def on_current_device(buffer: NDArray, dtype: DType) -> Array:
 
 
 def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
-    """A Python scalar as a constant of `dtype`."""
+    """A Python scalar as a constant of `dtype`, or a dynamic size as a traced value."""
+    if type(value) is Dim:
+        if owner(()) is None:
+            raise inconclusive(f"the value of {value}", value)
+        return apply(const, value, dtype, weak=weak)
     if dtype.is_integer:
         # A number that fits 32 bits wraps into a narrower type.
         lowest = -(1 << max(dtype.bits, 32) - 1)
@@ -75,13 +81,16 @@ def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
     return Literal(value, dtype, weak)
 
 
+Dim.__jax_array__ = lambda size: scalar(size, default_dtype(int), weak=True)
+
+
 def aval_of(x: Any, caller: str = "tinyfn") -> Aval:
     """The type of an array-like value or a ShapeDtypeStruct, without copying any data."""
     if isinstance(x, Array | ArrayType):
         return x._aval
     if isinstance(x, np.ndarray):
         return Aval(x.shape, canonical(exact_dtype(x.dtype)))
-    return as_array(x, caller)._aval
+    return Aval((), default_dtype(int), True) if type(x) is Dim else as_array(x, caller)._aval
 
 
 def convert(x: Array, dtype: DType, weak: bool = False) -> Array:

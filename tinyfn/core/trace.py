@@ -29,8 +29,10 @@ from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.nested import results_of
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
+from tinyfn.ir.passes.binding import sizes_of, with_sizes_bound
 from tinyfn.ir.passes.externals import hides_externals, hoist_externals
 from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.sizes import Symbol, inconclusive, symbols_in
 from tinyfn.ir.uop import UOp, toposort
 
 # Among a trace's captured arrays, this stands for whichever effect came last before the body runs.
@@ -66,6 +68,9 @@ class Tracer(Array):
             )
         value = trace.resolve(self._node)
         if value is None:
+            leaves = [x for x in toposort([self._node]) if not x.src and x.op is not Op.CONST]
+            if leaves and all(x.op is Op.SIZE for x in leaves):
+                raise inconclusive(f"it {use}", *(x.arg.value for x in leaves))
             raise error(
                 f"{trace.describe(self)} cannot be used {use}: its value is not known while tracing. "
                 "Use tinyfn.numpy functions, where or lax.cond on it, or make the argument that it "
@@ -158,6 +163,9 @@ class Trace(Assigning):
         self.values: dict[UOp, Array] = {}  # The nodes whose values are known, as arrays outside this trace.
         self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
         self.ordinals = 0  # Counts the nodes with a custom reverse rule: see `Nested.ordinal`.
+        self.sizes: dict[
+            UOp, Symbol
+        ] = {}  # The sizes that it counts at run time, by the node with the count.
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
@@ -210,7 +218,27 @@ class Trace(Assigning):
         """The nodes of `outputs`, and then the last effect if there was one."""
         if self.parent is None:
             self.deferred.settle()
-        return [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
+        results = [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
+        if not self.sizes:
+            return results
+        for x in results:
+            if own := [size for size in self.sizes.values() if size in symbols_in(x.shape)]:
+                raise TypeError(
+                    f"{self.name} returns a {x.type}, but the size {own.pop()} depends on data inside it, so it may "
+                    "differ from one member, step or branch to the next. Reduce over that axis first, pass size= to "
+                    "nonzero, or use where(mask, x, y)."
+                )
+        with origins.recording(self.origins):
+            return with_sizes_bound(results, {size: count for count, size in self.sizes.items()})
+
+    def own_size(self, count: UOp, size: Symbol) -> None:
+        """From now on the trace takes every operation, as one that has no operand may still use the size."""
+        self.sizes[count] = size
+        trace = stack.top
+        while trace is not None and trace is not self.parent:
+            if trace.stager is None or trace.stager.depth < self.depth:
+                trace.stager = self
+            trace = trace.parent
 
     def record(self, node: UOp, weak: bool) -> Tracer:
         table, inner = self.origins, origins.active.table  # The table of the call that made the node.
@@ -234,6 +262,8 @@ class Trace(Assigning):
             return None
         needed = toposort([node], self.values)
         if self.staging and any(map(axes_of, needed)):  # A collective needs the other members of its axis.
+            return None
+        if self.sizes and not all(sizes_of(x).isdisjoint(self.sizes.values()) for x in needed):
             return None
         # Every result of a node is kept, so that nothing is computed a second time.
         fresh = [x for n in needed for x in (results_of(n) if n.dtype is dtypes.void else [n])]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
 
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # Until a body is padded, a size may also be a Dim: see `ir/sizes.py`.
 Axes = tuple[int, ...]
 
 

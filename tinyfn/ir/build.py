@@ -9,6 +9,7 @@ from tinyfn.ir import args, dtypes
 from tinyfn.ir.args import Axes, Padding, Shape, Slice, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import COMPARISONS, VIEWS, Op
+from tinyfn.ir.sizes import is_dynamic, maximum
 from tinyfn.ir.uop import UOp, const
 
 # Leaves and elementwise operations
@@ -80,6 +81,8 @@ def clamp(x: UOp, low: UOp | Scalar, high: UOp | Scalar) -> UOp:
 def cast(x: UOp, dtype: DType) -> UOp:
     if x.dtype is dtype:
         return x
+    if x.op is Op.SIZE and x.dtype is dtypes.int32:  # A size may have more bits than its first dtype.
+        return UOp(Op.SIZE, dtype, (), x.arg)
     if x.op is Op.CAST and x.src[0].dtype is dtype and x.dtype is wide(dtype):
         return x.src[0]
     if x.dtype.is_complex and not dtype.is_complex:
@@ -190,6 +193,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
                 raise BroadcastError(
                     f"{name} got incompatible shapes for broadcasting: {', '.join(map(str, shapes))}. "
                     "Counted from the last axis, sizes must be equal or 1."
+                    + " A dynamic size is equal only to itself."
+                    * is_dynamic(extent, result[axis])
                 )
     return tuple(result)
 
@@ -204,7 +209,7 @@ def shrink_axis(x: UOp, axis: int, start: int, size: int, step: int = 1) -> UOp:
 
 
 def flip(x: UOp, axes: Axes) -> UOp:
-    axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] not in (0, 1)))
     return _move(Op.FLIP, x, axes) if axes else x
 
 
@@ -215,11 +220,17 @@ def window(x: UOp, axis: int, size: int, stride: int = 1, dilation: int = 1) -> 
 def pad(x: UOp, value: UOp | Scalar, paddings: Sequence[tuple[int, int, int]]) -> UOp:
     """Each axis has (low, high, interior). A negative low or high removes elements."""
     value = value if isinstance(value, UOp) else const(value, x.dtype)
-    growth = tuple([Padding(max(low, 0), max(high, 0), interior) for low, high, interior in paddings])
+    growth = tuple([Padding(maximum(low, 0), maximum(high, 0), gap) for low, high, gap in paddings])
     padded = UOp(Op.PAD, x.dtype, (x, value), growth)
-    cuts = [(max(-low, 0), max(-high, 0)) for low, high, _ in paddings]
+    cuts = [(grown.low - low, grown.high - high) for grown, (low, high, _) in zip(growth, paddings)]
     slices = [Slice(low, extent - low - high) for (low, high), extent in zip(cuts, padded.shape)]
     return shrink(x if padded.shape == x.shape else padded, slices)
+
+
+def extend(x: UOp, paddings: Sequence[Padding]) -> UOp:
+    """`pad` with zeros, where no padding is negative. So nothing need be asked about a dynamic one."""
+    padded = UOp(Op.PAD, x.dtype, (x, const(0, x.dtype)), tuple(paddings))
+    return x if padded.shape == x.shape else padded
 
 
 def pad_axis(x: UOp, value: UOp | Scalar, axis: int, low: int, high: int, interior: int = 0) -> UOp:
@@ -246,7 +257,11 @@ def reduce(x: UOp, combiner: Op, axes: Iterable[int]) -> UOp:
 
 
 def cumulate(x: UOp, combiner: Op, axis: int, reverse: bool = False) -> UOp:
-    return UOp(Op.CUMULATE, x.dtype, (x,), args.Cumulate(combiner, axis, reverse)) if x.shape[axis] > 1 else x
+    return (
+        UOp(Op.CUMULATE, x.dtype, (x,), args.Cumulate(combiner, axis, reverse))
+        if x.shape[axis] not in (0, 1)
+        else x
+    )
 
 
 def contract(
@@ -268,7 +283,7 @@ def scatter(
     x: UOp, updates: UOp, starts: Sequence[UOp], axes: Axes, combiner: Op | None, unique: bool = False
 ) -> UOp:
     """See `args.Scatter`."""
-    arg = args.Scatter(axes, combiner, unique or starts[0].size <= 1)
+    arg = args.Scatter(axes, combiner, unique or starts[0].size in (0, 1))
     return UOp(Op.SCATTER, x.dtype, (x, updates, *starts), arg)
 
 
@@ -279,7 +294,7 @@ def take_along(x: UOp, positions: UOp, axis: int) -> UOp:
 
 
 def sort(x: UOp, axis: int) -> UOp:
-    return UOp(Op.SORT, x.dtype, (x,), axis) if x.shape[axis] > 1 else x
+    return UOp(Op.SORT, x.dtype, (x,), axis) if x.shape[axis] not in (0, 1) else x
 
 
 def least(x: UOp, axis: int, kept: int) -> UOp:

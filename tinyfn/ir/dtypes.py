@@ -7,6 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tinyfn.ir.sizes import typical
+
 Scalar = bool | int | float | complex
 
 
@@ -91,7 +93,7 @@ def named(name: str) -> DType:
 
 def counting(count: int) -> DType:
     """The integer type for positions among `count` elements."""
-    return int32 if count < 2**31 else int64
+    return int32 if typical(count) < 2**31 else int64
 
 
 bool_ = DType("bool", "bool", np.bool_)

@@ -1,6 +1,6 @@
-"""The arguments of the nodes that apply bodies: FUNCTION, MAP, SCAN, WHILE and COND.
+"""The arguments of the nodes that apply bodies: FUNCTION, MAP, SCAN, WHILE, COND and SIZED.
 
-All five have one layout. Source k feeds parameter k of every body, and each input and output has a role. So one rule
+All six have one layout. Source k feeds parameter k of every body, and each input and output has a role. So one rule
 for each transform covers them all. What is particular to an op is in its own subclass of `Nested`.
 """
 
@@ -18,6 +18,7 @@ from tinyfn.ir.body import Body, cached_property, per_body
 from tinyfn.ir.flags import Flags
 from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.rewrite import rebuild
+from tinyfn.ir.sizes import Size, Symbol, largest, maximum
 from tinyfn.ir.uop import UOp
 
 
@@ -42,7 +43,7 @@ BatchingRule = Callable[[int, NamedAxis | None, Flags], Batched]
 
 @dataclass(frozen=True)
 class Nested:
-    """The layout that the five ops share."""
+    """The layout that the six ops share."""
 
     op: ClassVar[Op]
     bodies: tuple[Body, ...]
@@ -52,12 +53,19 @@ class Nested:
     # is not linear. Each such application has its own ordinal, which keeps it apart from the others.
     ordinal: int = field(default=0, kw_only=True)
 
-    # Defaults for the fields that only some subclasses have, so that a pass can read them from any of the five.
+    # Defaults for the fields that only some subclasses have, so that a pass can read them from any of the six.
     length = 1
     reverse = False
     kind = RangeKind.SERIAL
     axis = None  # type: NamedAxis | None
     rule = None  # type: Any
+    sizes = ()  # type: tuple[Symbol, ...]
+    bounds = ()  # type: tuple[Size, ...]
+
+    @property
+    def controls(self) -> int:
+        """How many of the first inputs the node needs itself, whether or not a body reads them."""
+        return 1 if self.op in (Op.COND, Op.WHILE) else len(self.sizes)
 
     @property
     def body(self) -> Body:
@@ -160,6 +168,24 @@ class Cond(Nested):
         return Cond(bodies, (Role.WHOLE,) * len(bodies[0].params), (Role.WHOLE,) * len(bodies[0].results))
 
 
+@dataclass(frozen=True)
+class Sized(Nested):
+    """The scope of some dynamic sizes. Seen from outside, its inputs and outputs are padded to the `bounds`."""
+
+    op = Op.SIZED
+    sizes: tuple[Symbol, ...] = field()
+    bounds: tuple[Size, ...] = field()
+
+    @staticmethod
+    def of(body: Body, sizes: tuple[Symbol, ...], bounds: tuple[Size, ...]) -> Sized:
+        roles = (Role.WHOLE,) * len(body.params), (Role.WHOLE,) * len(body.results)
+        return Sized((body,), *roles, sizes, bounds)
+
+    def outer_type(self, x: UOp, role: Role) -> Type:
+        bounds = dict(zip(self.sizes, self.bounds))
+        return Type(tuple([n if (m := largest(n, bounds)) == n else maximum(m, 0) for n in x.shape]), x.dtype)
+
+
 def multi_result(arg: Nested | Callback | Routine | Exchange, sources: Iterable[UOp]) -> list[UOp]:
     """Builds a nested node or a CALL, and returns a GET for each of its results."""
     return results_of(UOp(arg.op if isinstance(arg, Nested) else Op.CALL, dtypes.void, tuple(sources), arg))
@@ -241,8 +267,11 @@ def has_user_code(body: Body, op: Op) -> bool:
 
 @per_body
 def has_batching_rules(body: Body) -> bool:
-    """Whether there is, at any depth, a FUNCTION with its own rule for `vmap`."""
+    """Whether there is, at any depth, a FUNCTION with its own rule for `vmap`.
+
+    One inside a SIZED node does not count: the members' sizes may differ, so their values cannot be stacked for it.
+    """
     if Op.FUNCTION not in body.ops:
         return False
-    is_here = any(node.op is Op.FUNCTION and node.arg.batching_rule for node in body.nodes)
-    return is_here or any(map(has_batching_rules, body.inner))
+    nested = [node.arg for node in body.nodes if node.op in NESTED and node.op is not Op.SIZED]
+    return any(arg.batching_rule or any(map(has_batching_rules, arg.bodies)) for arg in nested)

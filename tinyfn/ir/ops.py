@@ -2,7 +2,8 @@
 
 Each op's comment names its sources in order, says what it computes, and gives its argument, whose type is in
 `ir/args.py`. `ir/eval` implements them with NumPy, and is the reference wherever a comment leaves a doubt. It lacks
-only EXTERNAL, COLLECTIVE and SHARD, which are removed before a body runs, and PRODUCT, which only lowering makes.
+only EXTERNAL, COLLECTIVE, SHARD, SIZE and SIZED, which are removed before a body runs, and PRODUCT, which only
+lowering makes.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ class Op(Opcode):
     PARAM: Op  # A numbered argument of the enclosing body. In a kernel, a buffer. (Param)
     CONST: Op  # One value, repeated over a shape. (Const)
     IOTA: Op  # The vector 0, 1, 2, ... (Its length)
+    SIZE: Op  # A dynamic size as a number, repeated over a shape. (Const, whose value is a Dim)
     EXTERNAL: Op  # A value from outside the body, which becomes a PARAM before lowering. (External)
 
     # Elementwise functions of one source, x.
@@ -129,6 +131,7 @@ class Op(Opcode):
     SCAN: Op  # Applies its body to each row in turn, with values carried from step to step.
     WHILE: Op  # Applies its body for as long as the first carried value is true.
     COND: Op  # Applies the one of its bodies that its first source numbers.
+    SIZED: Op  # Applies its body once. Its first sources are the values of dynamic sizes that the body uses.
 
     # *operands: calls code outside the graph, which is Python, LAPACK or an exchange between devices.
     # (Callback, Routine or Exchange)
@@ -153,4 +156,4 @@ ELEMENTWISE = frozenset({Op.NEG, Op.SUB, Op.DIV, Op.REM, Op.WHERE, Op.STOP_GRADI
 )
 VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SHRINK, Op.FLIP, Op.WINDOW})
 LOOPS = frozenset({Op.MAP, Op.SCAN, Op.WHILE})
-NESTED = LOOPS | {Op.FUNCTION, Op.COND}
+NESTED = LOOPS | {Op.FUNCTION, Op.COND, Op.SIZED}

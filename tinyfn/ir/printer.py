@@ -63,7 +63,9 @@ def format_body(body: Body) -> str:
     names = {x: f"p{number}" for number, x in enumerate(body.params)}
     lines: list[str] = []
     for node in body.nodes:
-        if node.op is Op.CONST:
+        if node.op is Op.SIZE:
+            names[node] = f"({node.arg.value})"
+        elif node.op is Op.CONST:
             names[node] = format_constant(node)
         elif node.op is Op.GET:
             names[node] = f"{names[node.src[0]]}.{node.arg}"

@@ -10,6 +10,7 @@ from tinyfn.ir import args
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import ELEMENTWISE, Op, Opcode
+from tinyfn.ir.sizes import are_equal, has_negative, is_dynamic, maximum, surely_less
 
 
 class Operand(Protocol):
@@ -33,7 +34,7 @@ def _elementwise(src: Sources, arg: None) -> Shape:
 
 
 def _reshape(src: Sources, shape: Shape) -> Shape:
-    if math.prod(shape) != src[0].size or (shape and min(shape) < 0):
+    if not are_equal(math.prod(shape), src[0].size) or has_negative(shape):
         raise TypeError(
             f"cannot reshape an array of shape {src[0].shape} (size {src[0].size}) "
             f"into shape {shape} (size {math.prod(shape)})."
@@ -49,13 +50,15 @@ def _permute(src: Sources, order: args.Axes) -> Shape:
 
 
 def _expand(src: Sources, arg: args.Expand) -> Shape:
-    if tuple([arg.shape[axis] for axis in arg.axes]) != src[0].shape or (arg.shape and min(arg.shape) < 0):
+    if tuple([arg.shape[axis] for axis in arg.axes]) != src[0].shape or has_negative(arg.shape):
         raise TypeError(f"cannot broadcast shape {src[0].shape} to {arg.shape} along axes {arg.axes}.")
     return arg.shape
 
 
 def _shrink(src: Sources, slices: tuple[args.Slice, ...]) -> Shape:
     for extent, (start, size, step) in zip(src[0].shape, slices, strict=True):
+        if is_dynamic(extent, start, size):  # Whoever made the slice has fitted it.
+            continue
         if size < 0 or step < 1 or (size and not 0 <= start <= start + (size - 1) * step < extent):
             raise TypeError(f"slice: {slices} does not lie inside shape {src[0].shape}.")
     return tuple([part.size for part in slices])
@@ -63,10 +66,14 @@ def _shrink(src: Sources, slices: tuple[args.Slice, ...]) -> Shape:
 
 def _window(src: Sources, arg: args.Window) -> Shape:
     shape = src[0].shape
-    if min(arg.size, arg.stride, arg.dilation) < 1:
+    if surely_less(arg.size, 1) or min(arg.stride, arg.dilation) < 1:
         raise TypeError(f"a window's size, stride and dilation must be positive, got {arg}.")
-    count = max(0, (shape[arg.axis] - (arg.size - 1) * arg.dilation - 1) // arg.stride + 1)
+    count = maximum(shape[arg.axis] - (arg.size - 1) * arg.dilation - 1 + arg.stride, 0) // arg.stride
     return shape[: arg.axis] + (count, arg.size) + shape[arg.axis + 1 :]
+
+
+def padded_size(size: int, low: int, high: int, interior: int) -> int:
+    return low + size + high + (interior and maximum(size - 1, 0) * interior)
 
 
 def _pad(src: Sources, paddings: tuple[args.Padding, ...]) -> Shape:
@@ -76,7 +83,7 @@ def _pad(src: Sources, paddings: tuple[args.Padding, ...]) -> Shape:
             f"pad needs a scalar and one padding per axis of shape {x.shape}, "
             f"got a value of shape {value.shape} and {len(paddings)} paddings."
         )
-    return tuple([p.low + n + max(n - 1, 0) * p.interior + p.high for n, p in zip(x.shape, paddings)])
+    return tuple([padded_size(n, *padding) for n, padding in zip(x.shape, paddings)])
 
 
 def _concat(src: Sources, axis: int) -> Shape:
@@ -112,7 +119,7 @@ def _fft(src: Sources, arg: args.Fourier) -> Shape:
 
 def _check_blocks(name: str, shape: Shape, axes: args.Axes, sizes: Shape, starts: Sources) -> None:
     fits = len(sizes) == len(shape) and all(
-        0 <= size <= extent if axis in axes else size == extent
+        not (surely_less(size, 0) or surely_less(extent, size)) if axis in axes else size == extent
         for axis, (size, extent) in enumerate(zip(sizes, shape))
     )
     if not fits:
@@ -145,7 +152,7 @@ def _collective(src: Sources, arg: args.Collective) -> Shape:
 # An operation that is not listed has the shape ().
 SHAPE_RULES: dict[Opcode, Callable[[Sources, Any], Shape]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys((Op.PARAM, Op.CONST, Op.EXTERNAL, Op.PRODUCT), lambda src, arg: arg.shape),
+    **dict.fromkeys((Op.PARAM, Op.CONST, Op.SIZE, Op.EXTERNAL, Op.PRODUCT), lambda src, arg: arg.shape),
     **dict.fromkeys((Op.FLIP, Op.CUMULATE, Op.SORT, Op.BARRIER, Op.SHARD), lambda src, arg: src[0].shape),
     Op.IOTA: lambda src, extent: (extent,),
     Op.RESHAPE: _reshape,

@@ -14,10 +14,15 @@ from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import COMPARISONS, Op, Opcode
 from tinyfn.ir.shapes import SHAPE_RULES
+from tinyfn.ir.sizes import Dim, is_dynamic
 
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
 _float_bits = struct.Struct("dd").pack
+
+
+def _is_too_large(shape: Shape) -> bool:
+    return math.prod([n for n in shape if n and not is_dynamic(n)]) > _MOST_ELEMENTS
 
 
 def _operator(op: Op) -> Callable[[UOp, UOp | Scalar], UOp]:
@@ -52,8 +57,8 @@ class UOp:
         node = object.__new__(cls)
         node.op, node.dtype, node.src, node.arg, node.key = op, dtype, src, arg, key
         shape = node.shape = rule(src, arg) if (rule := SHAPE_RULES.get(op)) else ()
-        node.size = math.prod(shape)
-        if not 0 < node.size <= _MOST_ELEMENTS and math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        size = node.size = math.prod(shape)
+        if (type(size) is not int or not 0 < size <= _MOST_ELEMENTS) and _is_too_large(shape):
             raise ValueError(f"an array of shape {shape} is too large: it may have at most 2**56 elements.")
         return _TABLE.add(node, code)
 
@@ -121,6 +126,8 @@ class UOp:
 
 
 def const(value: Scalar, dtype: DType, shape: Shape = ()) -> UOp:
+    if type(value) is Dim:
+        return UOp(Op.SIZE, dtype, (), Const(value, shape))
     return UOp(Op.CONST, dtype, (), Const(dtype.round(value), shape))
 
 

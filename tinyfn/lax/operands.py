@@ -11,6 +11,7 @@ from tinyfn.core.convert import as_array, promote
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.sizes import as_size, has_negative
 
 
 class Kinds(NamedTuple):
@@ -63,11 +64,16 @@ def integers(values: Iterable[Any]) -> tuple[int, ...]:
     return tuple([operator.index(value) for value in values])
 
 
+def as_sizes(values: Iterable[Any]) -> tuple[int, ...]:
+    """As `integers`, but dynamic sizes may be among them."""
+    return tuple([value if type(value) is int else as_size(value) for value in values])
+
+
 def as_shape(name: str, shape: Any) -> Shape:
     """A size or a sequence of sizes as a shape."""
     is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
-    sizes = integers(shape if is_sequence else [shape])
-    if min(sizes, default=0) < 0:
+    sizes = as_sizes(shape if is_sequence else [shape])
+    if has_negative(sizes):
         raise TypeError(f"{name}: sizes cannot be negative, got {sizes}.")
     return sizes
 

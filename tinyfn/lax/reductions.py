@@ -14,9 +14,15 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.requirements import chosen
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes
+
+
+def _reduced(x: UOp, combiner: Op, axes: Axes) -> UOp:
+    result = build.reduce(x, combiner, axes)
+    return chosen(result, x.shape, axes, combiner.name.lower()) if combiner in (Op.MAX, Op.MIN) else result
 
 
 def _reduce(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axes: Iterable[int]) -> Array:
@@ -24,9 +30,7 @@ def _reduce(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axes: Ite
     axes = distinct_axes(name, axes, x.ndim)
     if combiner in (Op.MAX, Op.MIN) and any(not x.shape[axis] for axis in axes):
         raise ValueError(f"{name}: axes {axes} of shape {x.shape} hold no element to choose.")
-    return apply(
-        build.reduce, x, combiner, axes, weak=x._aval.weak and combiner not in (Op.AND, Op.OR, Op.XOR)
-    )
+    return apply(_reduced, x, combiner, axes, weak=x._aval.weak and combiner not in (Op.AND, Op.OR, Op.XOR))
 
 
 @placing
@@ -67,7 +71,7 @@ def reduce_xor(operand: ArrayLike, axes: Iterable[int]) -> Array:
 
 def positions(x: UOp, axes: Axes) -> UOp:
     """The row-major position of each element within `axes`."""
-    dtype = dtypes.int32 if x.size < 2**31 else dtypes.int64
+    dtype = dtypes.counting(x.size)
     position = build.iota(dtype, x.shape, axes[0])
     for axis in axes[1:]:
         position = position * x.shape[axis] + build.iota(dtype, x.shape, axis)
@@ -82,7 +86,8 @@ def first_extreme(x: UOp, combiner: Op, axes: Axes) -> UOp:
 
 
 def _extreme_position(x: UOp, combiner: Op, axis: int, dtype: DType) -> UOp:
-    return build.cast(first_extreme(x, combiner, (axis,)), dtype)
+    position = build.cast(first_extreme(x, combiner, (axis,)), dtype)
+    return chosen(position, x.shape, (axis,), f"arg{combiner.name.lower()}")
 
 
 def _position(name: str, combiner: Op, operand: ArrayLike, axis: int, index_dtype: Any) -> Array:

@@ -12,6 +12,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.sizes import bits_for
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of, real_and_imag
 from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked
@@ -50,7 +51,7 @@ def _order(ranks: Sequence[UOp], axis: int) -> UOp:
     Each pass sorts as many ranks as fit into one integer above a position, beginning with the last.
     """
     shape = ranks[0].shape
-    position_bits = max(shape[axis] - 1, 1).bit_length()
+    position_bits = max(bits_for(shape[axis] - 1), 1)
     digits: list[UOp] = []
     for rank in ranks:
         wide = rank.dtype.bits == 64
@@ -122,7 +123,7 @@ def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: in
     keys = [checked("sort", NUMBER_OR_BOOL, x) for x in arrays[:num_keys]]
     first = keys[0]
     axis, dtype = normalize_axis(dimension, first.ndim, "sort"), first._aval.dtype
-    if first.shape[axis] < 2 or not first.size:
+    if first.shape[axis] == 1 or not first.size:
         return tuple(arrays)
     if len(arrays) == 1 and dtype.is_float:
         return (_sort_floats(first, axis),)

@@ -32,6 +32,7 @@ from tinyfn.lower.kernel.schedule import kernel_of
 from tinyfn.lower.memory.order import in_order
 from tinyfn.lower.memory.outputs import Outputs, assign_outputs
 from tinyfn.lower.memory.planner import plan
+from tinyfn.lower.padding.bodies import padded
 from tinyfn.lower.partition.per_device import partition
 from tinyfn.lower.program import Kernels, Program
 from tinyfn.lower.target import Target
@@ -40,6 +41,7 @@ from tinyfn.lower.target import Target
 STAGES: dict[str, Callable[[Any, Compilation], Any]] = {
     # From the traced body to one of plain data. The key of the cache is taken after "number".
     "checks": lambda body, c: with_checks(body, c.options.faults),
+    "pad": lambda body, c: padded(body),
     "number": lambda body, c: c.numbering(body),
     "strip": lambda body, c: without_rules(body),
     # From body to body. From "partition" on, it is the function of one device's part of the data.

@@ -20,6 +20,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, is_dynamic, maximum, typical
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.movement import stacked
@@ -133,7 +134,7 @@ def _bound(x: Any) -> Any:
 
 def _progression(dtype: DType, count: int, start: int, step: int) -> UOp:
     """Computed in integers, which are exact where `dtype` might not be."""
-    fits = max(abs(start), abs(start + count * step)) < 2**31
+    fits = max(abs(typical(start)), abs(typical(start + count * step))) < 2**31
     positions = build.iota(dtype if dtype.is_integer else dtypes.int32 if fits else dtypes.int64, (count,), 0)
     scaled = positions if step == 1 else positions * step
     return build.cast(scaled + start if start else scaled, dtype)
@@ -156,6 +157,10 @@ def arange(
     stride = 1 if step is None else _bound(step)
     if stride == 0:
         raise ZeroDivisionError("arange: step must not be zero.")
+    if is_dynamic(first, last):
+        first, last, stride = as_size(first), as_size(last), operator.index(stride)
+        distance = maximum(last - first if stride > 0 else first - last, 0)
+        return apply(_progression, result, (distance + abs(stride) - 1) // abs(stride), first, stride)
     if isinstance(first, int) and isinstance(stride, int) and not isinstance(last, complex):
         whole = math.ceil(last) if stride > 0 else math.floor(last)
         return apply(_progression, result, len(range(first, whole, stride)), first, stride)

@@ -9,12 +9,17 @@ import numpy as np
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import from_numpy
+from tinyfn.core.counted_sizes import number_true
 from tinyfn.core.errors import NonConcreteBooleanIndexError
 from tinyfn.core.trace import known
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape, Slice
+from tinyfn.ir.askers import InconclusiveDimensionOperation
+from tinyfn.ir.sizes import MOST_DYNAMIC, is_at_most, is_dynamic
 from tinyfn.lax.positions import saturated
+from tinyfn.lax.spans import span_of
 from tinyfn.numpy.conversion import asarray
+from tinyfn.numpy.masks import coordinates, flat_positions
 
 
 class Plan(NamedTuple):
@@ -53,7 +58,7 @@ def _converted(item: Any) -> Any:
 
 
 def _item(item: Any) -> Any:
-    """One entry of an index as None, Ellipsis, a slice, an int, an integer Array or a NumPy mask."""
+    """One entry of an index as None, Ellipsis, a slice, an int, an integer Array, or a mask: NumPy's if it is known."""
     if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
         return item
     if not isinstance(item, Array):
@@ -63,12 +68,15 @@ def _item(item: Any) -> Any:
     if not item._aval.dtype.is_bool:
         raise TypeError(f"an index array must hold integers or booleans, got {item._aval}. Use astype(int).")
     mask = known(item)
-    if mask is None:
+    if mask is None and not item.ndim:
         raise NonConcreteBooleanIndexError(
-            f"a traced mask, {item._aval}, cannot be an index: its values would decide the result's shape. "
-            "Use where(mask, x, y), or nonzero(mask, size=...)."
+            "a traced boolean scalar cannot be an index. Use where(flag, x, y), or x[None][flag[None]]."
         )
-    return np.asarray(mask)
+    return item if mask is None else np.asarray(mask)
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is np.ndarray or (isinstance(item, Array) and item._aval.dtype.is_bool)
 
 
 def index_array(indices: Any) -> Array:
@@ -78,9 +86,11 @@ def index_array(indices: Any) -> Array:
     return asarray(array, int) if is_empty_list and array._aval.dtype.is_float else array
 
 
-def _span(item: slice, extent: int) -> range:
+def _span(item: slice, extent: int) -> tuple[Slice, bool]:
     try:
-        return range(extent)[item]
+        return span_of(item, extent)
+    except InconclusiveDimensionOperation:
+        raise
     except TypeError as error:
         raise IndexError(
             f"the bounds of a slice must be integers known while tracing, got {item}. "
@@ -89,7 +99,7 @@ def _span(item: slice, extent: int) -> range:
 
 
 def _axes_used(item: Any) -> int:
-    return 0 if item is None or item is Ellipsis else item.ndim if type(item) is np.ndarray else 1
+    return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
 def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[Array]]:
@@ -119,23 +129,22 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
             slices += [Slice(0, n) for n in shape[axis : axis + spare]]
             sizes += shape[axis : axis + spare]
         elif type(item) is slice:
-            span = _span(item, shape[axis])
-            if span.step < 0:
-                span = span[::-1]
-                flipped.append(axis)
-            slices.append(Slice(span.start if span else 0, len(span), span.step if len(span) > 1 else 1))
-            sizes.append(len(span))
+            span, is_backward = _span(item, shape[axis])
+            flipped += [axis] * is_backward
+            slices.append(span)
+            sizes.append(span.size)
         else:
             advanced.append((place, axis, len(sizes)))
-            if type(item) is int and -shape[axis] * wrap <= item < shape[axis]:
-                slices.append(Slice(item % shape[axis], 1))
+            if type(item) is int and _is_inside(item, shape[axis], wrap):
+                slices.append(Slice(item if item >= 0 else item + shape[axis], 1))
                 continue
-            if type(item) is np.ndarray:
+            if _is_mask(item):
                 batch, found = _from_mask(item, shape, axis)
             else:
-                item = asarray(max(-shape[axis] - 1, min(item, shape[axis]))) if type(item) is int else item
+                reach = MOST_DYNAMIC if is_dynamic(shape[axis]) else shape[axis]
+                item = asarray(max(-reach - 1, min(item, reach))) if type(item) is int else item
                 batch, found = item.shape, [item]
-                unique = unique and item.size <= 1
+                unique = unique and item.size in (0, 1)
             batches.append(batch)
             arrays.update(enumerate(found, axis))
             slices += [Slice(0, n) for n in shape[axis : axis + len(found)]]
@@ -151,9 +160,19 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
     return plan, [*arrays.values()]
 
 
-def _from_mask(mask: np.ndarray[Any, Any], shape: Shape, axis: int) -> tuple[Shape, list[Array]]:
+def _is_inside(index: int, extent: int, wrap: bool) -> bool:
+    """Of a dynamic axis this takes only the two ends. Any other element would add a guard, and so is looked up."""
+    if is_dynamic(extent):
+        return index in (0, -wrap) and bool(is_at_most(1, extent))
+    return -extent * wrap <= index < extent
+
+
+def _from_mask(mask: Any, shape: Shape, axis: int) -> tuple[Shape, list[Array]]:
     if any(size not in (0, extent) for size, extent in zip(mask.shape, shape[axis:])):
         raise IndexError(f"a mask of shape {mask.shape} does not match shape {shape} from axis {axis} on.")
+    if isinstance(mask, Array):
+        count = number_true(mask)
+        return (count,), coordinates(flat_positions(mask, count), mask.shape)
     return (int(np.count_nonzero(mask)),), [from_numpy(x) for x in mask.nonzero()] if mask.ndim else []
 
 

@@ -17,6 +17,8 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.scatters import as_replacement
+from tinyfn.ir.requirements import looked_up
+from tinyfn.ir.sizes import is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.indexed import ON_BOOLEANS, default_fill
 from tinyfn.numpy.conversion import as_element, asarray
@@ -58,8 +60,8 @@ def to_fill(fill_value: Any, dtype: DType) -> Array:
 def position(index: UOp, extent: int, wrap: bool) -> UOp:
     """An index in a dtype that holds `extent`, with negative values counted from the end if `wrap`."""
     signed = index.dtype.is_signed
-    if extent > index.dtype.highest.real or index.dtype.itemsize < 4:
-        index = build.cast(index, dtypes.int32 if extent < 2**31 else dtypes.int64)
+    if typical(extent) > index.dtype.highest.real or index.dtype.itemsize < 4:
+        index = build.cast(index, dtypes.counting(extent))
     source = index.src[0] if index.op in (Op.RESHAPE, Op.EXPAND) else index
     if not (wrap and signed) or source.op is Op.IOTA:
         return index
@@ -85,6 +87,8 @@ def _read(x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | No
     extents = [x.shape[axis] for axis in plan.axes]
     starts = [build.broadcast(position(i, n, wrap), plan.batch) for i, n in zip(indices, extents)]
     blocks = build.gather(x, starts, plan.axes, plan.sizes)
+    if fill is None and is_dynamic(*extents) and (not plan.unique or not is_dynamic(*plan.batch)):
+        blocks = looked_up(blocks, math.prod(plan.batch), math.prod(extents))
     if fill is not None:
         inside, *others = map(within, starts, extents)
         for other in others:
@@ -131,14 +135,14 @@ def _write(
     starts: dict[int, UOp] = {}
     given = dict(zip(plan.axes, indices))
     for axis, (part, extent) in enumerate(zip(plan.slices, x.shape)):
-        dtype = dtypes.int32 if extent < 2**31 else dtypes.int64
+        dtype = dtypes.counting(extent)
         if axis in given:
             start = position(given[axis], extent, wrap)
             start = build.clamp(start, 0, extent - 1) if clip else start
             starts[axis] = build.expand(build.broadcast(start, batch), outer, tuple(range(rank)))
         elif axis in strided:
             starts[axis] = build.iota(dtype, outer, rank + strided.index(axis)) * part.step + part.start
-        elif part.size < extent:
+        elif part.size != extent:
             starts[axis] = const(part.start, dtype, outer)
     if not starts:
         return values if combiner is None else x.apply(combiner, values)

@@ -16,6 +16,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import are_equal, surely_less
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.operands import Axis, along, to_axes, to_shape, to_sizes
@@ -55,7 +56,7 @@ def reshape(
     a, sizes = as_array(a, "reshape"), to_sizes("reshape", shape)
     if -1 in sizes:
         rest = -math.prod(sizes)
-        if sizes.count(-1) > 1 or rest <= 0 or a.size % rest:
+        if sizes.count(-1) > 1 or surely_less(rest, 1) or not are_equal(a.size % rest, 0):
             raise TypeError(f"cannot reshape an array of shape {a.shape} (size {a.size}) into shape {sizes}.")
         sizes = tuple([a.size // rest if n == -1 else n for n in sizes])
     if order == "F":
@@ -81,7 +82,9 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
         raise ValueError(
             f"squeeze: only axes of size 1 can be removed, but got axis {axis} of shape {a.shape}."
         )
-    return reshaped(a, tuple([n for each, n in enumerate(a.shape) if n != 1 or each not in axes]))
+    return reshaped(
+        a, tuple([n for each, n in enumerate(a.shape) if each not in axes or not are_equal(n, 1)])
+    )
 
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:

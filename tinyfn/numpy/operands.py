@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, has_negative
 
 Axis = int | Sequence[int] | None
 DTypeLike = Any  # Whatever `numpy.dtype` accepts, or the dtype of a random key.
@@ -161,14 +161,14 @@ def to_sizes(caller: str, sizes: Any) -> Shape:
     several = isinstance(sizes, tuple | list | range) or np.ndim(sizes) > 0
     each = sizes if several else (sizes,)
     try:
-        return tuple(map(operator.index, each))
+        return tuple(map(as_size, each))
     except TypeError as error:
         raise type(error)(f"{caller} needs integers known while tracing, got {sizes!r}: {error}") from None
 
 
 def to_shape(caller: str, shape: Any) -> Shape:
     sizes = to_sizes(caller, shape)
-    if sizes and min(sizes) < 0:
+    if has_negative(sizes):
         raise TypeError(f"{caller}: the shape {sizes} has a negative size.")
     return sizes
 

@@ -8,12 +8,14 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.requirements import chosen
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.indexed import ON_BOOLEANS
 from tinyfn.lax.reductions import running
@@ -40,6 +42,7 @@ def _kept(shape: Shape, axes: Axes) -> Shape:
 def _reduced(
     x: UOp, combiner: Op, axes: Axes, dtype: DType, keepdims: bool, where: UOp | None, initial: UOp | None
 ) -> UOp:
+    is_extreme = combiner in (Op.MAX, Op.MIN)
     if dtype.is_bool:
         combiner = ON_BOOLEANS.get(combiner, combiner)
     x = build.cast(x, wide_dtype(dtype) if combiner in (Op.ADD, Op.MUL) else dtype)
@@ -48,6 +51,8 @@ def _reduced(
     result = build.reduce(x, combiner, axes)
     if initial is not None:
         result = build.elementwise(combiner, build.cast(initial, x.dtype), result)
+    elif is_extreme:
+        result = chosen(result, x.shape, axes, combiner.name.lower())
     result = build.cast(result, dtype)
     return build.reshape(result, _kept(x.shape, axes)) if keepdims else result
 
@@ -189,7 +194,8 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Ar
 def count_along(x: Array, axes: Axes, keepdims: bool, where: Maybe) -> Any:
     """How many elements each result is made from, in the real dtype that goes with `x`."""
     if where is None:
-        return float(math.prod([x.shape[axis] for axis in axes]))
+        count = math.prod([x.shape[axis] for axis in axes])
+        return scalar(count, default_dtype(float), weak=True) if is_dynamic(count) else float(count)
     dtype = dtypes.REAL_PART.get(x._aval.dtype, x._aval.dtype)
     return convert(sum(broadcast_to(where, x.shape), axes, keepdims=keepdims), dtype)
 

@@ -1,8 +1,7 @@
-"""Finding and counting elements. Where the data decides a result's size, `size=` makes the call traceable."""
+"""Finding and counting elements. Where the data decides a result's size, `size=` makes that static."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,22 +9,23 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.config import settings
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
+from tinyfn.core.counted_sizes import number_true
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, has_negative
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.positions import saturated
 from tinyfn.numpy.arithmetic import maximum
 from tinyfn.numpy.conversion import as_element
-from tinyfn.numpy.creation import arange, full, zeros
-from tinyfn.numpy.flat_indices import unravel_index
+from tinyfn.numpy.creation import arange, zeros
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import atleast_1d, moveaxis, ndim
+from tinyfn.numpy.masks import coordinates, flat_positions
 from tinyfn.numpy.operands import along, numeric, reject_out, widened_integer
-from tinyfn.numpy.reductions import cumsum
 from tinyfn.numpy.selection import where
 
 _METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
@@ -42,21 +42,19 @@ def concrete(x: Array, caller: str, option: str | None = "size") -> Any:
 
 
 def static_size(size: Any, caller: str, option: str = "size") -> int:
-    size = operator.index(concrete(size, caller, option) if isinstance(size, Array) else size)
-    if size < 0:
+    size = as_size(concrete(size, caller, option) if isinstance(size, Array) else size)
+    if has_negative([size]):
         raise ValueError(f"{caller}: {option} must not be negative, but got {size}.")
     return size
 
 
 def true_positions(mask: Array, size: int | None, caller: str, fill: int = 0) -> tuple[Array, Array]:
-    """The first `size` positions where a vector is true, padded with `fill`; and which of them are real."""
-    count = mask.sum()
-    size = static_size(count if size is None else size, caller)
-    slots = where(mask, cumsum(mask) - 1, size)
-    positions = full(size, fill, int)
-    if size and mask.size:
-        positions = positions.at[slots].set(arange(mask.size), mode="drop")
-    return positions, arange(size) < count
+    """The first `size` positions where a vector is true, padded with `fill`; and which of them are real.
+
+    Without a `size` it gives them all.
+    """
+    size = number_true(mask) if size is None else static_size(size, caller)
+    return flat_positions(mask, size, fill), arange(size) < mask.sum()
 
 
 def _has_more_digits(x: Array, real: DType) -> bool:
@@ -175,13 +173,13 @@ def nonzero(
     if not a.ndim:
         raise ValueError("nonzero needs at least one axis. For a scalar, use nonzero(atleast_1d(a)).")
     flat, real = true_positions((a != 0).ravel(), size, "nonzero")
-    coordinates = unravel_index(flat, a.shape) if a.ndim > 1 and a.size else (flat,) * a.ndim
+    indices = tuple(coordinates(flat, a.shape)) if a.size else (flat,) * a.ndim
     if fill_value is None:
-        return coordinates
+        return indices
     fills = fill_value if isinstance(fill_value, Sequence) else (fill_value,) * a.ndim
     if len(fills) != a.ndim or any(map(ndim, fills)):
         raise ValueError(f"nonzero: fill_value must be a scalar or {a.ndim} of them, but got {fill_value}.")
-    return tuple([where(real, x, fill) for x, fill in zip(coordinates, fills)])
+    return tuple([where(real, x, fill) for x, fill in zip(indices, fills)])
 
 
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:

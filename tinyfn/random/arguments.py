@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.sizes import as_size, has_negative
 
 ShapeLike = int | Sequence[int]
 
@@ -23,8 +23,8 @@ def to_shape(shape: Any, caller: str) -> Shape:
     sizes = shape if isinstance(shape, Sequence) or getattr(shape, "shape", ()) != () else (shape,)
     if not all(hasattr(size, "__index__") for size in sizes):
         raise TypeError(f"{caller} needs a shape of integers, but got {shape!r}.")
-    result = tuple([operator.index(size) for size in sizes])
-    if any(size < 0 for size in result):
+    result = tuple(map(as_size, sizes))
+    if has_negative(result):
         raise TypeError(f"{caller}: the shape {result} has a negative size.")
     return result
 
@@ -35,7 +35,7 @@ def static_size(size: Any, name: str, caller: str) -> int:
         raise ConcretizationTypeError(
             f"{caller}: {name} decides a shape, so it cannot be traced. Make it static."
         )
-    return operator.index(size)
+    return as_size(size)
 
 
 def sample_shape(caller: str, shape: ShapeLike | None, *parameter_shapes: Shape) -> Shape:

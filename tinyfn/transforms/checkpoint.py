@@ -42,7 +42,7 @@ def checkpoint(
         if stack.top is None:
             results, outline = flatten_sorted(call(*structure.unflatten(leaves)))
             return outline.unflatten(results)
-        staged = stage("checkpoint", call, structure, [x._aval for x in leaves])
+        staged = stage("checkpoint", call, structure, [x._aval for x in leaves], is_call=True)
         return staged.apply(leaves, Checkpoint(policy))
 
     return recomputed

@@ -13,6 +13,7 @@ from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, ArrayType, Aval, Placeholder, ShapeDtypeStruct
 from tinyfn.core.compile import driver
 from tinyfn.core.convert import as_array, aval_of
+from tinyfn.core.counted_sizes import in_static_shapes
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
 from tinyfn.ir import origins
@@ -64,14 +65,25 @@ def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], Tree
 
 
 def stage(
-    transform: str, fun: AnyFunction, structure: TreeDef, avals: Sequence[Aval], peek: _Peek | None = None
+    transform: str,
+    fun: AnyFunction,
+    structure: TreeDef,
+    avals: Sequence[Aval],
+    peek: _Peek | None = None,
+    *,
+    is_call: bool = False,
 ) -> Staged:
-    """Traces `fun` on positional arguments with this structure and these types of leaves."""
+    """Traces `fun` on positional arguments with this structure and these types of leaves.
+
+    If the result `is_call`ed for and no more, as by `jit`, its sizes may depend on data.
+    """
     with Trace(transform, fun) as trace:
         if peek is not None:
             trace.peek = lambda param: peek(param.arg.number)
         result = fun(*with_sorted_keys(structure).unflatten([trace.argument(aval) for aval in avals]))
         outputs, out_structure = flatten_arrays(result, trace.name, "result")
+        if is_call and trace.sizes and (padded := in_static_shapes(trace, outputs, out_structure)):
+            outputs, out_structure = flatten(padded)
         results = trace.finish(outputs)
     body, lines = Body(trace.params, results), trace.origins if trace.origins.complete else None
     return Staged(body, trace.captured, out_structure, [x._aval for x in outputs], lines)
@@ -79,7 +91,8 @@ def stage(
 
 def stage_call(transform: str, function: AnyFunction, structure: TreeDef, avals: Sequence[Aval]) -> Staged:
     """Like `stage`, for a call with keyword arguments. `structure` is that of `(args, kwargs)`."""
-    return stage(transform, wraps(function)(lambda args, kwargs: function(*args, **kwargs)), structure, avals)
+    call = wraps(function)(lambda args, kwargs: function(*args, **kwargs))
+    return stage(transform, call, structure, avals, is_call=True)
 
 
 def wraps(function: Callable[..., Any]) -> Callable[[F], F]:
@@ -146,10 +159,14 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
     leaves, structure = flatten((args, kwargs))
 
-    @wraps(fun)
-    def function(*args: Any, **kwargs: Any) -> Any:  # A type among the results stands for itself.
-        results, outline = flatten(fun(*args, **kwargs))
-        return outline.unflatten([Placeholder(x._aval) if isinstance(x, ArrayType) else x for x in results])
-
-    staged = stage_call("eval_shape", function, structure, [abstract(x, "eval_shape") for x in leaves])
-    return staged.structure.unflatten(map(ShapeDtypeStruct._of, staged.avals))
+    avals = [abstract(x, "eval_shape") for x in leaves]
+    with Trace("eval_shape", wraps(fun)(lambda: None)) as trace:
+        given: Any = with_sorted_keys(structure).unflatten(map(trace.argument, avals))
+        results, outline = flatten(fun(*given[0], **given[1]))
+        # A type among the results stands for itself.
+        result = outline.unflatten([Placeholder(x._aval) if isinstance(x, ArrayType) else x for x in results])
+        outputs, outline = flatten_arrays(result, trace.name, "result")
+        for x in outputs:
+            trace.lift(x)  # It raises at a tracer that has escaped from another transform.
+        trace.finish(())
+    return outline.unflatten([ShapeDtypeStruct._of(x._aval) for x in outputs])

@@ -21,10 +21,11 @@ from tinyfn.ir import build
 from tinyfn.ir.args import NamedAxis, RangeKind
 from tinyfn.ir.body import Body
 from tinyfn.ir.collectives import meshes_of
-from tinyfn.ir.flags import pick
+from tinyfn.ir.flags import pick, unpick
 from tinyfn.ir.nested import Function, Map, Role, has_batching_rules, multi_result
 from tinyfn.ir.passes.batching import push, varying
 from tinyfn.ir.passes.externals import with_externals_last
+from tinyfn.ir.sizes import as_size, is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint
 from tinyfn.transforms.staging import argument_names, wraps
@@ -79,8 +80,8 @@ def vmap(
         places = broadcast_prefix(out_axes, out_structure, "vmap: out_axes")
         body = Body(trace.params, results)
         is_mapped = tuple(k < len(stacks) for k in range(len(body.params)))
-        for number, (x, place) in enumerate(zip(outputs, places)):
-            if place is None and inside[number] and x._node in varying(body, is_mapped, named, size):
+        for number, (node, place) in enumerate(zip(unpick(results[: sum(inside)], inside), places)):
+            if place is None and node and node in varying(body, is_mapped, named, size):
                 name = leaf_names(out_structure, "result")[number]
                 raise ValueError(f"vmap: out_axes is None for {name}, but it differs between members.")
         arg = _map(body, len(stacks), sum(inside), size, batch_size, named)
@@ -158,7 +159,7 @@ def _stacks(
     """The mapped leaves with the members' axis first, and how many members there are."""
     stacks = []
     # For each size that was seen: the number, shape and axis of the first leaf that has it.
-    sizes: dict[int, Any] = {} if axis_size is None else {axis_size.__index__(): None}
+    sizes: dict[int, Any] = {} if axis_size is None else {as_size(axis_size): None}
     for number, (leaf, axis) in enumerate(zip(leaves, axes)):
         if axis is None:
             continue
@@ -180,7 +181,8 @@ def _stacks(
 
 def _map(body: Body, mapped: int, stacked: int, size: int, block: int | None, axis: NamedAxis | None) -> Map:
     """The body's first `mapped` parameters and first `stacked` results differ between members."""
-    if block is not None and block < size:  # Reverse mode would otherwise keep every member's residuals.
+    if block is not None and (is_dynamic(size) or block < size):
+        # Reverse mode would otherwise keep every member's residuals.
         body = Body(body.params, multi_result(Function.of(body, rule=Checkpoint()), body.params))
     else:
         block = None

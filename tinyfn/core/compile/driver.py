@@ -35,6 +35,7 @@ from tinyfn.ir.passes.liveness import drop_dead
 from tinyfn.ir.passes.strip import without_rules
 from tinyfn.ir.passes.windows import has_large_windows
 from tinyfn.ir.uop import UOp
+from tinyfn.lower.padding.bodies import padded
 from tinyfn.lower.pipeline import Options
 
 Compiled = Callable[[Sequence[Array]], list[Storage]]  # It deletes the operands that are donated.
@@ -204,7 +205,7 @@ def _raise_if_nan(message: str, tree: Any) -> None:
 
 def _run(body: Body, operands: Sequence[Array], last: list[Any] | None = None) -> list[Storage]:
     """On one CPU device, NumPy does the work. Anywhere else, the body is a cached program, noted in `last`."""
-    where = placement_of(operands)
+    body, where = padded(body), placement_of(operands)
     if not meshes_of(body):
         if where is None:
             return _evaluated(body, [x._buffer for x in operands])

@@ -106,7 +106,7 @@ def spread_members(
         return mapped, tuple([x in found for x in pushed.results])
 
     def reach(body: Body, flags: Flags) -> list[bool]:
-        diverges = node.op in (Op.COND, Op.WHILE) and flags[0]
+        diverges = any(flags[: node.arg.controls])
         found = varying(body, flags, None if named == node.arg.axis else named, size)
         return [x.dtype is not dtypes.token and (diverges or x in found) for x in body.results]
 
@@ -217,7 +217,10 @@ class _Pusher:
                 return bundle(self.push_by_rule(node, src, flags))
             if node not in self.mapped:  # Otherwise it holds a collective over these members.
                 return node.with_src(src)
-        if self.how.differentiable and node in self.mapped and self.must_stay_mapped(node, flags):
+        is_ragged = node.op is Op.SIZED and any(flags[: node.arg.controls])
+        if is_ragged or (
+            self.how.differentiable and node in self.mapped and self.must_stay_mapped(node, flags)
+        ):
             return bundle(self.as_map(node, src, flags))
         if node.op in NESTED and (node in self.mapped or self.active is not None):
             return bundle(self.push_nested(node, flags))

@@ -94,7 +94,7 @@ def _gather(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
     starts = axis.all_mapped(starts, mapped[1:])
     if mapped[0]:
         starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
-        axes, sizes = (*axis.all_shifted(axes), axis.position(x)), axis.insert(sizes, min(axis.size, 1))
+        axes, sizes = (*axis.all_shifted(axes), axis.position(x)), axis.insert(sizes, int(axis.size != 0))
     blocks = build.gather(x, starts, axes, sizes)
     return axis.take_from(build.reshape(blocks, starts[0].shape + node.arg.sizes), axis.position(starts[0]))
 
@@ -108,7 +108,7 @@ def _scatter(axis: Axis, node: UOp, src: Sources, mapped: Flags) -> UOp:
         return build.scatter(x, updates, src[2:], axis.all_shifted(axes), combiner, unique)
     starts = axis.all_mapped(src[2:], mapped[2:])
     starts.append(build.iota(dtypes.int32, starts[0].shape, axis.position(starts[0])))
-    sizes = axis.insert(node.src[1].shape[rank:], min(axis.size, 1))
+    sizes = axis.insert(node.src[1].shape[rank:], int(axis.size != 0))
     updates = build.reshape(axis.move_to(updates, axis.position(starts[0])), starts[0].shape + sizes)
     return build.scatter(x, updates, starts, (*axis.all_shifted(axes), axis.position(x)), combiner, unique)
 

@@ -149,10 +149,11 @@ class _Checker:
 
     def nested(self, node: UOp, src: tuple[UOp, ...], origin: Origin | None) -> UOp:
         arg: Nested = node.arg
-        own: tuple[str, ...] = () if node.op is Op.COND else ("step",)
+        own: tuple[str, ...] = () if node.op in (Op.COND, Op.SIZED) else ("step",)
         if node.op is Op.MAP:
             own = ("device" if arg.axis and arg.axis.mesh else "member",)
         counters, use = self.counters + own, origins.joined(self.use, origins.use_of(node))
+        origin = self.outside if node.op is Op.SIZED else origin  # It stands for no call of the user's.
         with origins.inside(node):
             bodies = [_Checker(body, self.faults, counters, use, origin).checked() for body in arg.bodies]
         if all(new.results == old.results for new, old in zip(bodies, arg.bodies)):

@@ -38,7 +38,7 @@ def _pushed(_: UOp, node: UOp) -> UOp:
 @per_body
 def with_batching_rules_run(body: Body) -> Body:
     """The same function, in which no vmap holds a batching rule. What the rules closed over is there as EXTERNALs."""
-    if Op.MAP not in body.ops or not has_batching_rules(body):
+    if Op.MAP not in body.ops or not (has_batching_rules(body) or Op.SIZED in body.ops):
         return body
     return rewrite_everywhere(body, {Op.MAP}, _pushed)
 
@@ -46,7 +46,11 @@ def with_batching_rules_run(body: Body) -> Body:
 def _pushed_if_plain(_: UOp, node: UOp) -> UOp:
     """A map over code with no control flow is always pushed, so it may as well be now."""
     arg = node.arg
-    if arg.kind is not RangeKind.OUTER or arg.block or not arg.body.ops.isdisjoint({*LOOPS, Op.COND}):
+    if (
+        arg.kind is not RangeKind.OUTER
+        or arg.block
+        or not arg.body.ops.isdisjoint({*LOOPS, Op.COND, Op.SIZED})
+    ):
         return node
     return bundle(push(arg, node.src, differentiable=True))
 

@@ -42,8 +42,7 @@ def live_positions(node: UOp, taken: set[int]) -> tuple[Flags, Flags]:
     while True:
         used = [_needs(body, tuple(outputs)).nodes for body in arg.bodies]
         inputs = [any(x in nodes for nodes in used) for x in arg.body.params]
-        if node.op is Op.WHILE or node.op is Op.COND:
-            inputs[0] = True
+        inputs[: arg.controls] = [True] * arg.controls
         late = [o for i, o in arg.carries if inputs[i] and not outputs[o]]
         if not late:
             break

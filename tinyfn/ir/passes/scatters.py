@@ -12,6 +12,7 @@ import math
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import bits_for, is_dynamic, minimum, typical
 from tinyfn.ir.uop import UOp, const
 
 
@@ -21,7 +22,9 @@ def block_sizes(node: UOp) -> Shape:
 
 def last_start(start: UOp, room: int) -> int:
     """`room`, the last start at which a block fits, or the highest value of the dtype of `start` if that is less."""
-    return min(room, int(start.dtype.highest.real))
+    if is_dynamic(room) and start.dtype.bits >= 32:
+        return room
+    return minimum(room, int(start.dtype.highest.real))
 
 
 def blocks_that_fit(node: UOp) -> UOp:
@@ -76,7 +79,7 @@ def _last_by_pairs(places: UOp, numbers: UOp, count: int) -> UOp:
 
 
 def _last_by_sorting(places: UOp, numbers: UOp, count: int) -> UOp:
-    bits = numbers.size.bit_length()
+    bits = bits_for(numbers.size)
     keys = build.sort(build.cast(places, dtypes.int64) << bits | build.cast(numbers, dtypes.int64), 0)
     in_order, owners = keys >> bits, build.cast(keys & (1 << bits) - 1, numbers.dtype)
     ends_run = in_order.ne(build.pad_axis(in_order, -1, 0, -1, 1))
@@ -88,13 +91,13 @@ def _last_by_sorting(places: UOp, numbers: UOp, count: int) -> UOp:
 def _last_writers(node: UOp) -> UOp:
     """For each cell, the number of the last one that lands in the same place. It is -1 for a dropped cell."""
     places, count = _places(node)
-    cells = places.size
+    cells = typical(places.size)
     costs = {  # Three ways to find them, each with the number of elements that it touches.
-        _last_by_table: count + cells,
-        _last_by_pairs: cells * cells,
+        _last_by_table: typical(count) + cells,
+        _last_by_pairs: math.inf if is_dynamic(places.size) else cells * cells,
         _last_by_sorting: 4 * cells * cells.bit_length() ** 2,
     }
-    numbers = build.iota(dtypes.counting(cells), (cells,), 0)
+    numbers = build.iota(dtypes.counting(cells), places.shape, 0)
     return build.where(places < count, min(costs, key=costs.__getitem__)(places, numbers, count), -1)
 
 

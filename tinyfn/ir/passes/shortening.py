@@ -14,6 +14,7 @@ from tinyfn.ir.args import Gather
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.scatters import at_blocks, idle_updates, last_start
 from tinyfn.ir.passes.updates import is_small_part, is_small_update
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp, const
 
 _LONGEST_CHAIN = 8  # The most nodes that one rewrite looks through. A limit keeps the passes linear.
@@ -56,7 +57,11 @@ def _as_one_lookup(node: UOp) -> UOp | None:
     """A lookup in a block that was itself looked up, as one lookup in the array that holds the block."""
     view = node.src[0]
     block = view.src[0] if view.op is Op.RESHAPE else view
-    if block.op is not Op.GATHER or block.src[1].ndim:
+    if (
+        block.op is not Op.GATHER
+        or block.src[1].ndim
+        or is_dynamic(*block.src[0].shape, *block.shape, *node.shape)
+    ):
         return None
     if [n for n in block.shape if n > 1] != [n for n in view.shape if n > 1]:
         return None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tinyfn.ir import build
 from tinyfn.ir.ops import VIEWS, Op
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 
 # The argument of an ADD that the compiler made. Its terms may be added in any order, which a user's may not.
@@ -52,11 +53,13 @@ def add_up(terms: Sequence[UOp]) -> UOp:
 
 
 def _padded_axis(term: UOp) -> int | None:
-    """If `term` is a PAD with zeros at the ends of just one axis: that axis."""
+    """If `term` is a PAD with zeros at the ends of just one static axis: that axis."""
     if term.op is not Op.PAD or not is_zero(term.src[1]):
         return None
     axes = [axis for axis, padding in enumerate(term.arg) if any(padding)]
-    return axes[0] if len(axes) == 1 and not term.arg[axes[0]].interior else None
+    if len(axes) != 1 or term.arg[axes[0]].interior or is_dynamic(term.shape[axes[0]], *term.arg[axes[0]]):
+        return None
+    return axes[0]
 
 
 def _side_by_side(pieces: list[UOp], axis: int) -> list[UOp]:

@@ -14,6 +14,7 @@ from tinyfn.ir.flags import omit
 from tinyfn.ir.nested import Nested, Role, multi_result
 from tinyfn.ir.ops import NESTED, VIEWS, Op
 from tinyfn.ir.passes.sums import is_any_order_sum, is_zero
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp
 
 _FEW_ELEMENTS = 64  # A few vector instructions rewrite so small an array whole.
@@ -23,6 +24,7 @@ _MOST_MOVES = 16  # A value that is moved more often counts as dense, which keep
 
 def is_small_part(part: int, whole: int) -> bool:
     """Whether touching `part` elements in place beats a pass over all `whole` of them."""
+    part, whole = typical(part), typical(whole)
     return whole > _FEW_ELEMENTS and 0 < part * _SMALL_SHARE <= whole
 
 
@@ -145,16 +147,16 @@ def elements_touched(node: UOp) -> int:
     A while loop counts as one step.
     """
     if node.op in NESTED:
-        return node.arg.length * max(map(all_elements_touched, node.arg.bodies))
+        return typical(node.arg.length) * max(map(all_elements_touched, node.arg.bodies))
     if not node.src or node.op in VIEWS or node.op in (Op.GET, Op.BARRIER):
         return 0
     if is_any_order_sum(node) or (node.op is Op.WHERE and node.src[0].op is Op.EXPAND):
         return 0  # Its operands have been counted, and may be mostly zero.
     if node.op is Op.PAD or node.op is Op.CONCAT:
-        return sum(x.size for x in node.src if not is_zero(x))
+        return typical(sum(x.size for x in node.src if not is_zero(x)))
     if node.op is Op.GATHER:
-        return node.size
-    return node.src[1].size if node.op is Op.SCATTER else max(x.size for x in (node, *node.src))
+        return typical(node.size)
+    return max(typical(x.size) for x in (node.src[1:2] if node.op is Op.SCATTER else (node, *node.src)))
 
 
 @per_body

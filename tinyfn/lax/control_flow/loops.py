@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from tinyfn.core.trace import TOKEN, Tracer, known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.nested import Role, Scan, While
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, has_negative, maximum
 from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
@@ -98,8 +98,8 @@ def _loop(
 
 def _count(name: str, value: Any) -> int:
     """An option that must be known while tracing, and cannot be negative."""
-    count = operator.index(value.item() if isinstance(value, Array) else value)
-    if count < 0:
+    count = as_size(value.item() if isinstance(value, Array) else value)
+    if has_negative([count]):
         raise ValueError(f"{name} cannot be negative, but is {count}.")
     return count
 
@@ -229,7 +229,7 @@ def fori_loop(
         )
     carry = _Carry("fori_loop", init_val)
     one = Literal(1, start._aval.dtype, True)
-    static = [x.__index__() for x in (lower, upper) if not isinstance(x, Tracer)]
+    static = [as_size(x) for x in (lower, upper) if not isinstance(x, Tracer)]
     if settings.disable_jit and known(start) is not None and known(stop) is not None:
         state = carry.structure.unflatten(carry.leaves)
         for i in range(start, stop):
@@ -248,7 +248,9 @@ def fori_loop(
 
     if len(static) == 2:
         staged = carry.stage(step, [start._aval], [])
-        results = _loop(Scan, staged, [start, *carry.leaves], [], length=max(static[1] - static[0], 0))[1:]
+        results = _loop(Scan, staged, [start, *carry.leaves], [], length=maximum(static[1] - static[0], 0))[
+            1:
+        ]
     else:
         staged = carry.stage(step_and_test, [Aval((), dtypes.bool_), start._aval], [])
         results = _loop(While, staged, [start < stop, start, *carry.leaves], [])[2:]

@@ -17,6 +17,7 @@ from tinyfn.ir.nested import Cond, Nested, Role, Scan, multi_result
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.liveness import live_positions
 from tinyfn.ir.passes.updates import all_elements_touched, is_small_part
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp, const
 
 _COUNTER = Type((), dtypes.int64)
@@ -57,7 +58,7 @@ def in_chunks(node: UOp, is_linear: Flags) -> tuple[Nested, UOp]:
     assert is_counted(arg), "separation leaves only counted loops among the linear nodes"
     steps = build.where(node.src[0], node.src[1].apply(Op.MAX, 1), 0)
     needed, _ = live_positions(node, set(pick(range(len(is_linear)), is_linear)))
-    carried = sum(node.src[i].size for i, o in arg.carries if needed[i] and not is_linear[o])
+    carried = typical(sum(node.src[i].size for i, o in arg.carries if needed[i] and not is_linear[o]))
     touched = all_elements_touched(arg.body)
     if not is_small_part(touched, carried):
         return arg, steps

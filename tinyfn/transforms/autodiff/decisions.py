@@ -15,6 +15,7 @@ from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.nested import Nested, Role, bundle, has_user_code, multi_result
 from tinyfn.ir.ops import COMPARISONS, NESTED, Op
 from tinyfn.ir.rewrite import rebuild
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff.counted_loops import counting, is_counted, repeated
 
@@ -33,9 +34,9 @@ def with_decisions(body: Body) -> Decided | None:
     """
     if has_user_code(body, Op.CALL):
         return None
-    room = _FREE_BYTES + sum(x.type.nbytes for x in body.params)
+    room = _FREE_BYTES + typical(sum(x.type.nbytes for x in body.params))
     for in_loops in (True, False):
-        if 0 < sum(x.type.nbytes for x in _decisions(body, in_loops)) <= room:
+        if 0 < typical(sum(x.type.nbytes for x in _decisions(body, in_loops))) <= room:
             return Decided(_recording(body, in_loops), _replaying(body, in_loops))
     return None
 
@@ -50,7 +51,7 @@ def _decides(node: UOp, in_loops: bool) -> bool:
         return False
     if node.op is Op.WHILE:
         return not is_counted(node.arg)
-    is_entered = in_loops or node.op is Op.FUNCTION
+    is_entered = in_loops or node.op in (Op.FUNCTION, Op.SIZED)
     return node.op is Op.COND or (is_entered and bool(_decisions(node.arg.body, in_loops)))
 
 

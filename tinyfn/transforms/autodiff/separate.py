@@ -15,6 +15,7 @@ from tinyfn.ir.nested import Nested, Role, bundle, may_not_return, multi_result,
 from tinyfn.ir.ops import ELEMENTWISE, NESTED, TRANSCENDENTAL, VIEWS, Op
 from tinyfn.ir.passes.updates import is_small_part
 from tinyfn.ir.rewrite import substitute
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.counted_loops import counting, is_counted, repeated
 from tinyfn.transforms.rules import Checkpoint, Linear, Primitive
@@ -93,7 +94,9 @@ def residuals_of(roots: Sequence[UOp], linear: set[UOp], free: Iterable[UOp] = (
             base[node] = set()
         elif _is_cheap(node) and not _is_small_slice(node):
             bases = {found for x in node.src if x not in costless for found in base.get(x, [x])}
-            if len(bases) <= _MOST_BASES and sum(x.type.nbytes for x in bases) <= node.type.nbytes:
+            if len(bases) <= _MOST_BASES and typical(sum(x.type.nbytes for x in bases)) <= typical(
+                node.type.nbytes
+            ):
                 base[node] = bases
     needed, kept = set(roots), []
     for node in reversed(nodes):
@@ -148,10 +151,10 @@ def _split(node: UOp, inputs: Flags, outputs: Flags) -> tuple[Sequence[UOp], Seq
     # What is hoisted is computed once, for both loops, so that they see the same bits.
     outside = substitute(hoisted, dict(zip(arg.body.params, node.src)))
 
-    # A checkpoint recomputes from its inputs, and a branch needs its index.
+    # A checkpoint recomputes from its inputs, a branch needs its index, and a SIZED node its sizes.
     used = {x for each in kept for x in each}
     taken = [
-        flag or (ok and (x in used or rule is not None or (node.op is Op.COND and i == 0)))
+        flag or (ok and (x in used or rule is not None or i < arg.controls))
         for i, (x, flag, ok) in enumerate(zip(arg.body.params, inputs, readable))
     ]
     common = [*pick(arg.body.params, taken), *hoisted]

@@ -102,7 +102,7 @@ def _transpose_nested(node: UOp, flags: Sequence[bool], cotangents: Tangents, pe
             flowing = rule.transposed(node.src, rounded, peek)
         return [ct and build.widened(ct) for ct in flowing]
     inputs, outputs = spread_linearity(node.arg, flags)
-    if node.op in (Op.COND, Op.WHILE) and inputs[0]:
+    if any(inputs[: node.arg.controls]):
         raise _not_linear(node)
     arg, steps = in_chunks(node, outputs) if node.op is Op.WHILE else (node.arg, None)
 

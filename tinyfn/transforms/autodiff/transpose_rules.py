@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, collectives, dtypes
-from tinyfn.ir.args import Slice
+from tinyfn.ir.args import Padding, Slice
 from tinyfn.ir.build import elementwise, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes import scatters
+from tinyfn.ir.shapes import padded_size
 from tinyfn.ir.uop import UOp, const
 
 
@@ -20,8 +21,10 @@ def _shrink(ct: UOp, node: UOp, k: int) -> UOp:
     x = node.src[0]
     if not ct.size:
         return build.zeros(x)
-    gaps = [(s.start, n - s.start - (s.size - 1) * s.step - 1, s.step - 1) for s, n in zip(node.arg, x.shape)]
-    return build.pad(ct, 0, gaps)
+    ends = [padded_size(s.size, s.start, 0, s.step - 1) for s in node.arg]
+    return build.extend(
+        ct, [Padding(s.start, n - end, s.step - 1) for s, n, end in zip(node.arg, x.shape, ends)]
+    )
 
 
 def _pad(ct: UOp, node: UOp, k: int) -> UOp:

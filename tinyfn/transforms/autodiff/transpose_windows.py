@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Slice, Window
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
 
 # Up to this many positions along an axis, and in a whole window, each is its own term. They fuse into one pass.
@@ -33,7 +34,7 @@ def transpose_windows(node: UOp, terms: Sequence[UOp]) -> tuple[UOp, list[UOp]]:
     if not node.size:
         return x, []
     # From here on, the k-th of `windows` has the axes `axis + k` and `axis + k + 1` of a term.
-    overlaps = node.size > _OVERLAP_WORTH_CONVOLVING * x.size
+    overlaps = typical(node.size) > _OVERLAP_WORTH_CONVOLVING * typical(x.size)
     if overlaps and not _can_unroll(windows):
         terms = [_as_product_with_ones(term, windows) for term in terms]
     convolved = [term for term in terms if overlaps and _is_outer_product(term, windows)]
@@ -50,7 +51,7 @@ def _is_plain_padding(x: UOp) -> bool:
     """Whether `x` is an array with a constant around it."""
     if x.op is not Op.PAD or any(padding.interior for padding in x.arg):
         return False
-    return x.src[0].size > 0 and x.src[1].op is Op.CONST
+    return x.src[0].size != 0 and x.src[1].op is Op.CONST
 
 
 def _span(window: Window) -> int:
@@ -61,6 +62,8 @@ def _span(window: Window) -> int:
 
 
 def _can_unroll(windows: Sequence[Window]) -> bool:
+    if is_dynamic(*(window.size for window in windows)):
+        return False
     overlapping = [window.size for window in windows if _span(window) > window.stride]
     return max(overlapping, default=0) <= _UNROLLED_ALONG_AXIS and math.prod(overlapping) <= _UNROLLED_IN_ALL
 
@@ -99,7 +102,7 @@ def _scattered(ct: UOp, windows: Sequence[Window], shape: tuple[int, ...]) -> UO
     batch = tuple([ct.shape[axis] for axis in leading])
     sizes, starts = list(shape), []
     for k, (axis, size, stride, dilation) in enumerate(windows):
-        dtype, first = dtypes.int32 if shape[axis] < 2**31 else dtypes.int64, leading.index(axis + k)
+        dtype, first = dtypes.counting(shape[axis]), leading.index(axis + k)
         start = build.iota(dtype, batch, first) * stride
         starts.append(start + build.iota(dtype, batch, first + 1) * dilation if dilation > 1 else start)
         sizes[axis] = 1 if dilation > 1 else size
@@ -168,7 +171,7 @@ def _convolved(term: UOp, windows: Sequence[Window], wanted: Sequence[Slice]) ->
     for k, window in enumerate(windows):
         first = window.axis + k
         steps = dict(zip(out[first : first + 2], (window.stride, window.dilation)))
-        long, short = sorted(steps, key=lambda label: -extents[label])
+        long, short = sorted(steps, key=lambda label: (-is_dynamic(extents[label]), -typical(extents[label])))
         signal, kernel = (1, 0) if long in factors[1].labels else (0, 1)
         factors[signal], factors[kernel], phases = _along_axis(
             factors[signal], factors[kernel], (long, short), (steps[long], steps[short]), wanted[window.axis]

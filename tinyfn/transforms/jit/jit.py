@@ -11,7 +11,7 @@ from typing import Any
 
 from tinyfn.backends import timeline
 from tinyfn.core import call_sites
-from tinyfn.core.array import Array, ArrayType, Placeholder
+from tinyfn.core.array import Array, ArrayType, Aval, Placeholder
 from tinyfn.core.compile import autotuning, driver
 from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import MeshMismatch
@@ -21,15 +21,18 @@ from tinyfn.core.devices import Device, local_devices
 from tinyfn.core.devices.mesh import scope
 from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.pytree import flatten
-from tinyfn.core.trace import TOKEN, Tracer, stack
+from tinyfn.core.resizing import extended
+from tinyfn.core.trace import stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
 from tinyfn.ir.assigning import collecting_rarely
-from tinyfn.ir.body import cached_property
 from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
+from tinyfn.ir.sizes import Dim, Scope, symbols_in
 from tinyfn.transforms.jit.calls import Call
+from tinyfn.transforms.jit.dynamic import DynamicShapes, Pattern, Symbolic
+from tinyfn.transforms.jit.entries import Entry, Variant
 from tinyfn.transforms.jit.layouts import with_shardings
 from tinyfn.transforms.jit.lowered import (
     Lowered,
@@ -43,39 +46,12 @@ from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
 from tinyfn.transforms.jit.trace_cache import Traces, traces_of
-from tinyfn.transforms.staging import AnyFunction, Staged, argument_names, eval_shape, stage_call, wraps
-
-
-class _Entry:
-    """A function traced for one signature."""
-
-    def __init__(self, staged: Staged) -> None:
-        # An entry that closed over traced values is good only while their traces are open.
-        self.tracers = [x for x in staged.captured if type(x) is Tracer]
-        # The entry has its own handles, so that deleting or donating a captured array does not break later calls.
-        self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
-        self.compiled: dict[_Variant, driver.Compiled] = {}
-        self.calls = 0
-        # The user's custom rules were traced for the derivatives that were open then. Under other derivatives the
-        # function is traced again, and those entries are kept in `under_others`.
-        self.derivatives = stack.top.derivatives if stack.top else ()
-        self.under_others: dict[tuple[bool, ...], _Entry] = {}
-        self.shortcuts: dict[driver.Compiled, Shortcut] = {}
-
-    @cached_property
-    def runnable(self) -> Staged:
-        with collecting_rarely():
-            return self.staged.runnable()
-
-    def suits(self, derivatives: tuple[bool, ...]) -> bool:
-        return derivatives in ((), self.derivatives) or not has_user_code(self.staged.body, Op.FUNCTION)
-
+from tinyfn.transforms.staging import AnyFunction, argument_names, eval_shape, stage_call, wraps
 
 # The settings and the scope of a recent call, and the generated fast path for its signature.
 _Recent = tuple[Any, Any, Shortcut]
-# What one trace is compiled anew for: where the operands are, which are donated, and the seconds of autotuning.
-_Variant = tuple[driver.Placement, tuple[int, ...], float]
 _CALLS_BEFORE_SHORTCUT = 3
+_MOST_REGIONS = 64  # Of a function's traces in the same named sizes, which differ in their guards.
 _HAVE_SHORTCUTS = (driver.OnHost, driver.OnOneDevice)
 # Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
 _ALL: set[weakref.ref[Jitted]] = set()
@@ -91,15 +67,16 @@ class Jitted:
         donated: Selection,
         tuning: float,
         device: Device | None = None,
+        dynamic: DynamicShapes | None = None,
     ) -> None:
         if isinstance(fun, types.FunctionType):  # What other decorators have attached to it.
             vars(self).update({name: x for name, x in vars(fun).items() if not hasattr(Jitted, name)})
         wraps(fun)(self)
         self._fun, self._static, self._donated, self._tuning = fun, static, donated, tuning
-        self._traces: Traces[_Entry] = traces_of(fun)
+        self._traces: Traces[Any] = traces_of(fun)  # An Entry, or a list of Symbolic, for each key.
         self._entries = self._traces.entries
-        self._device = device
-        self._is_plain = static.is_empty and donated.is_empty and device is None
+        self._device, self._dynamic = device, dynamic
+        self._is_plain = static.is_empty and donated.is_empty and device is None and dynamic is None
         self._recent: _Recent = (None, None, missing)
         _ALL.add(weakref.ref(self, _ALL.discard))
 
@@ -113,7 +90,7 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
-        return Jitted, (self._fun, self._static, self._donated, self._tuning, self._device)
+        return Jitted, (self._fun, self._static, self._donated, self._tuning, self._device, self._dynamic)
 
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
@@ -144,6 +121,11 @@ class Jitted:
         modes = (*settings.for_tracing, Tools.used and call_sites.needs_lines())
         avals = tuple([x._aval for x in arrays])
         key = (structure, avals, fixed, modes, scope.now)
+        if (
+            self._dynamic
+            and (result := self._call_padded(function, Signature(*key), arrays, args, kwargs)) is not MISSED
+        ):
+            return result
         entry = self._entries.get(key)
         if stack.top is not None:  # Inside another transform, the call becomes a FUNCTION node.
             if entry is not None and not entry.suits(stack.top.derivatives):
@@ -155,6 +137,18 @@ class Jitted:
         if entry is None or entry.tracers:
             with collecting_rarely():
                 entry = self._trace(function, Signature(*key))
+        compiled, operands = self._code_for(entry, arrays, donated, args, kwargs)
+        entry.calls += 1
+        if entry.calls > _CALLS_BEFORE_SHORTCUT and self._is_plain and isinstance(compiled, _HAVE_SHORTCUTS):
+            if compiled not in entry.shortcuts:
+                entry.shortcuts[compiled] = shortcut(structure, avals, entry.runnable, compiled)
+            self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
+        return entry.staged.structure.unflatten(map(Array, entry.staged.avals, compiled(operands)))
+
+    def _code_for(
+        self, entry: Entry, arrays: list[Array], donated: tuple[int, ...], args: Any, kwargs: Any
+    ) -> tuple[driver.Compiled, list[Array]]:
+        """The code for the devices that the arrays are on, and all its operands."""
         operands = arrays + entry.runnable.captured
         if self._device is None:
             where = driver.placement_of(operands)
@@ -164,28 +158,73 @@ class Jitted:
         variant = (where, donated, self._tuning)
         if (compiled := entry.compiled.get(variant)) is None:
             compiled = entry.compiled[variant] = self._compile(entry, variant, args, kwargs)
-        entry.calls += 1
-        if entry.calls > _CALLS_BEFORE_SHORTCUT and self._is_plain and isinstance(compiled, _HAVE_SHORTCUTS):
-            if compiled not in entry.shortcuts:
-                entry.shortcuts[compiled] = shortcut(structure, avals, entry.runnable, compiled)
-            self._recent = settings.for_running, scope.now, entry.shortcuts[compiled]
-        return entry.staged.structure.unflatten(map(Array, entry.staged.avals, compiled(operands)))
+        return compiled, operands
 
-    def _trace(self, function: AnyFunction, key: Signature) -> _Entry:
+    def _call_padded(
+        self, function: AnyFunction, exact: Signature, arrays: list[Array], args: Any, kwargs: Any
+    ) -> Any:
+        """The path for `dynamic_shapes`. It returns MISSED if the call should be traced in its own shapes."""
+        assert self._dynamic
+        if stack.top is not None and (stack.top.stager or symbols_in(exact.avals)):
+            return MISSED  # The trace around it decides which sizes are dynamic.
+        pattern, sizes = self._dynamic.matched(exact.structure, exact.avals)
+        if not sizes or (symbolic := self._symbolic(function, exact, pattern, sizes)) is None:
+            return MISSED
+        entry = symbolic.padded(sizes)
+        given = [*map(extended, arrays, (x.shape for x in entry.staged.body.params)), *symbolic.counts(sizes)]
+        if stack.top is not None:
+            return symbolic.result(entry.staged.apply(given), sizes)
+        donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
+        compiled, operands = self._code_for(entry, given, donated, args, kwargs)
+        results = [*map(Array, entry.staged.avals, compiled(operands))]
+        for number in donated:
+            arrays[number].delete()
+        return symbolic.result(results, sizes)
+
+    def _symbolic(
+        self, function: AnyFunction, exact: Signature, pattern: Pattern, sizes: dict[str, int]
+    ) -> Symbolic | None:
+        """A trace whose guards these sizes pass. None if the function tests for just these sizes."""
+        key = exact._replace(avals=pattern.avals(exact.avals))
+        known: list[Symbolic] = self._entries.get(key, [])
+        for symbolic in known:
+            if symbolic.serves(sizes):
+                return symbolic
+        if any(x.is_singled_out(sizes) for x in known):
+            return None
+        names = Scope(least=0, hints=sizes)
+        try:
+            with collecting_rarely():
+                entry = self._traced(function, key, pattern.avals(exact.avals, names))
+                symbolic = Symbolic(entry, names)
+        except Exception:
+            if names.admits(sizes):
+                raise
+            return None  # The function was told that a size differs from a number, which it does not.
+        self._remember(key, [symbolic, *(x for x in known[:_MOST_REGIONS] if not x.entry.tracers)], entry)
+        return symbolic if names.admits(sizes) else None
+
+    def _traced(self, function: AnyFunction, key: Signature, avals: Sequence[Aval]) -> Entry:
         if settings.explain_cache_misses and key not in self._entries:
             explain_tracing(self._fun, [Signature(*each) for each in list(self._entries)], key)
         function = function if function is self._fun else wraps(self._fun)(function)
         table = Origins(complete=True) if call_sites.needs_lines() else None
         with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
-            entry = _Entry(stage_call("jit", function, key.structure, key.avals))
+            return Entry(stage_call("jit", function, key.structure, avals))
+
+    def _remember(self, key: Signature, value: Entry | list[Symbolic], entry: Entry) -> None:
+        holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+        self._traces.add(key, value, weakly_held(key.static), holds_python)
+
+    def _trace(self, function: AnyFunction, key: Signature) -> Entry:
+        entry = self._traced(function, key, key.avals)
         if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry
         else:
-            holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
-            self._traces.add(key, entry, weakly_held(key.static), holds_python)
+            self._remember(key, entry, entry)
         return entry
 
-    def _compile(self, entry: _Entry, variant: _Variant, args: Any, kwargs: Any) -> driver.Compiled:
+    def _compile(self, entry: Entry, variant: Variant, args: Any, kwargs: Any) -> driver.Compiled:
         if settings.explain_cache_misses and entry.compiled:
             names = argument_names(self._fun, args, kwargs)
             explain_compiling(self._fun, [*entry.compiled][-1], variant, names)
@@ -272,7 +311,7 @@ class Jitted:
 def _as_argument(leaf: Any, name: str = "") -> Array:
     if isinstance(leaf, ArrayType) and stack.top is not None:  # Enough for `eval_shape` and `lower`.
         return Placeholder(leaf._aval)
-    if hasattr(leaf, "__jax_array__"):
+    if hasattr(leaf, "__jax_array__") and type(leaf) is not Dim:
         raise ValueError(
             f"jit's argument {name} is a {type(leaf).__name__}, which the function would see as a bare array. "
             "Convert it with tinyfn.numpy.array, or register its class as a pytree."
@@ -313,6 +352,7 @@ def jit(
     inline: bool = False,
     compiler_options: dict[str, Any] | None = None,
     autotune: bool | float = False,
+    dynamic_shapes: Any = None,
 ) -> Any:
     """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
 
@@ -321,6 +361,9 @@ def jit(
     positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
     anything: every argument is kept, and the compiler decides which inner `jit`s to inline.
     `autotune` times other schedules for each kernel, for 30 seconds at most or for as many as it gives.
+
+    `dynamic_shapes` names the axes whose sizes vary from call to call, as in `("batch, time, _", None)`. It is a
+    prefix of the positional arguments. One trace then serves every size, and a few compiled programs do.
 
     `device`, or the first device of `backend`, is where the function runs, and its arguments are moved there.
     Inside another transform, it runs where that one does. `compiler_options` are XLA's, so they must be empty.
@@ -335,10 +378,11 @@ def jit(
         donated = Selection("donate", fun, donate_argnums, donate_argnames)
         if both := static.numbers & donated.numbers or static.names & donated.names:
             raise ValueError(f"jit: the arguments {both} cannot be both static and donated.")
+        dynamic = None if dynamic_shapes is None else DynamicShapes(fun, dynamic_shapes)
         if in_shardings is not None or out_shardings is not None:
             fun = with_shardings(fun, static, in_shardings, out_shardings)
         seconds = autotuning.DEFAULT_SECONDS if autotune is True else autotune
-        return Jitted(fun, static, donated, seconds, device)
+        return Jitted(fun, static, donated, seconds, device, dynamic)
 
     return decorate if fun is None else decorate(fun)
 

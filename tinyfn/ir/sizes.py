@@ -1,0 +1,468 @@
+"""Dynamic sizes: a `Dim` is a polynomial in sizes that are not known while tracing.
+
+Until `lower/padding` has run, any size that is annotated `int` may be a Dim. So a Dim does what an int does wherever
+it can. A question about one gets the answer that follows from its bounds. If none does, it depends on who asks:
+
+              tinyfn's own code                          the user's code
+    a < b     the answer for this call, under a guard    a traced boolean, which `if` refuses
+    a == b    False, unless they are one polynomial      False, under a guard
+
+A *guard* is a condition on the named sizes that a trace relies on. A call that breaks one is traced again. tinyfn's
+`==` and `bool` need no guard, because it uses them only to pick a shortcut, and the general way is right at every size.
+Nothing can guard a size that is counted at run time, so there a question raises.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tinyfn.ir.askers import InconclusiveDimensionOperation, is_users_question, unknown
+
+Size = Any  # An int or a Dim.
+MOST_DYNAMIC = 2**31 - 1  # Elements in an array of dynamic shape, so that int32 can count them.
+_SERIALS = itertools.count()
+_TYPICAL = 256  # What a cost model takes a named size to be.
+_PROOF_STEPS = 3
+
+
+class Scope:
+    """Named sizes that belong together, and what is known of them."""
+
+    def __init__(self, least: int, hints: Mapping[str, int] | None = None) -> None:
+        self.least = least  # Of every size.
+        self.hints = hints  # While a call is being traced, the sizes that it has.
+        self.symbols: dict[str, Symbol] = {}
+        # The guards, or what the user has promised.
+        self.not_negative: dict[Dim, None] = {}
+        self.not_zero: dict[Dim, None] = {}
+
+    def size(self, name: str) -> Dim:
+        if name not in self.symbols:
+            self.symbols[name] = Symbol(name, self)
+        return self.symbols[name].dim
+
+    def values(self, sizes: Mapping[str, int]) -> dict[Symbol, int]:
+        return {symbol: sizes[name] for name, symbol in self.symbols.items()}
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether every guard holds."""
+        values = self.values(sizes)
+        is_in_order = all(evaluated(x, values) >= 0 for x in self.not_negative)
+        return is_in_order and all(evaluated(x, values) for x in self.not_zero)
+
+
+class Symbol:
+    """A size that has a name in a `scope`, or else one that is counted at run time, and is at most `bound`."""
+
+    def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
+        self.name, self.scope, self.bound = name, scope, bound
+        self.key = ("", next(_SERIALS))
+
+    @property
+    def dim(self) -> Dim:
+        return Dim({(self,): 1})
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Applied(NamedTuple):
+    """A factor that is no polynomial. Like a Symbol it is never negative, and nor are its operands, but for max's."""
+
+    function: str  # "floordiv", "mod", "min" or "max".
+    a: Size
+    b: Size
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.function, _key(self.a), _key(self.b)
+
+    def __repr__(self) -> str:
+        return f"{self.function}({self.a}, {self.b})"
+
+
+Term = tuple[Symbol | Applied, ...]  # A product of factors, in the order of their keys.
+
+
+def _terms(size: Size) -> Mapping[Term, int]:
+    return size.terms if type(size) is Dim else {(): size} if size else {}
+
+
+def _key(size: Size) -> tuple[Any, ...]:
+    return tuple(sorted([(tuple([x.key for x in term]), k) for term, k in _terms(size).items()]))
+
+
+def _polynomial(terms: Iterable[tuple[Iterable[Symbol | Applied], int]]) -> Size:
+    """The sum of the terms, which is an int if no symbol is left."""
+    sums: Counter[Term] = Counter()
+    for factors, coefficient in terms:
+        sums[tuple(sorted(factors, key=lambda x: x.key))] += coefficient
+    kept = {term: k for term, k in sums.items() if k}
+    return Dim(kept) if any(kept) else kept.get((), 0)
+
+
+def _add(a: Size, b: Size) -> Size:
+    return _polynomial([*_terms(a).items(), *_terms(b).items()])
+
+
+def _multiply(a: Size, b: Size) -> Size:
+    return _polynomial([(s + t, j * k) for s, j in _terms(a).items() for t, k in _terms(b).items()])
+
+
+def _power(a: Size, b: Size) -> Size:
+    return math.prod([a] * b) if type(b) is int and b >= 0 else _as_value(a) ** b
+
+
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b`, if that is a polynomial. This is long division, by the terms of the highest degree."""
+
+    def leading(size: Size) -> tuple[Term, int]:
+        return max(_terms(size).items(), key=lambda item: (len(item[0]), [x.key for x in item[0]]))
+
+    (divisor, scale), quotient = leading(b), 0
+    while _terms(a):
+        term, coefficient = leading(a)
+        if coefficient % scale or Counter(divisor) - Counter(term):
+            return None
+        part = _polynomial([((Counter(term) - Counter(divisor)).elements(), coefficient // scale)])
+        quotient, a = quotient + part, a - part * b
+    return quotient
+
+
+def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
+    if type(b) is not int:
+        if (quotient := exact_quotient(a, b)) is not None:
+            return quotient, 0
+        if not (_holds(a) and _holds(b)):
+            raise inconclusive(f"the signs of {a} and {b}", a, b)
+        return Dim({(Applied("floordiv", a, b),): 1}), Dim({(Applied("mod", a, b),): 1})
+    if b < 0:
+        quotient, remainder = _divmod(-a, -b)
+        return quotient, -remainder
+    whole, rest = (_polynomial([(term, divmod(k, b)[n]) for term, k in _terms(a).items()]) for n in (0, 1))
+    if _interval(rest)[1] < b:
+        return whole, rest
+    return whole + Dim({(Applied("floordiv", rest, b),): 1}), Dim({(Applied("mod", rest, b),): 1})
+
+
+def _as_value(size: Size) -> Any:
+    return size.__jax_array__() if type(size) is Dim else size
+
+
+def _operators(exact: Callable[[Size, Size], Any] | None, on_values: Callable[[Any, Any], Any]) -> Any:
+    """An operator and its reflection. Two sizes give `exact`. Beside any other number, a size is a traced value."""
+
+    def method(swap: bool) -> Callable[[Dim, Any], Any]:
+        def apply(self: Dim, other: Any) -> Any:
+            if exact and isinstance(other, Dim | int | np.integer):
+                other = other if type(other) is Dim else int(other)
+                return exact(other, self) if swap else exact(self, other)
+            if not isinstance(other, Dim | int | float | complex | np.generic | np.ndarray):
+                return NotImplemented
+            return on_values(other, _as_value(self)) if swap else on_values(_as_value(self), other)
+
+        return apply
+
+    return method(False), method(True)
+
+
+def _at_least(a: Size, b: Size) -> Any:
+    if not is_users_question():
+        return _decided(a - b, f"{a} >= {b}")
+    if _holds(a - b) or _holds(b - a - 1) or _is_about_emptiness(a - b):
+        return _decided(a - b, f"{a} >= {b}")
+    return _as_value(a - b) >= 0
+
+
+class Dim:
+    """A size that is not known while tracing. `terms` has the coefficient of each product of factors."""
+
+    __slots__ = ("terms", "key", "_hash")
+    __jax_array__: ClassVar[Callable[[Dim], Any]]  # It as a traced integer. `core/convert.py` defines this.
+    __array_priority__ = 1000  # NumPy's operators defer to ours.
+
+    def __init__(self, terms: Mapping[Term, int]) -> None:
+        self.terms = terms
+        self.key = _key(self)
+        self._hash = hash(self.key)
+
+    __add__, __radd__ = _operators(_add, operator.add)
+    __sub__, __rsub__ = _operators(lambda a, b: _add(a, -b), operator.sub)
+    __mul__, __rmul__ = _operators(_multiply, operator.mul)
+    __pow__, __rpow__ = _operators(_power, operator.pow)
+    __truediv__, __rtruediv__ = _operators(None, operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators(lambda a, b: _divmod(a, b)[0], operator.floordiv)
+    __mod__, __rmod__ = _operators(lambda a, b: _divmod(a, b)[1], operator.mod)
+    __divmod__, __rdivmod__ = _operators(_divmod, divmod)
+    __ge__, __le__ = _operators(_at_least, operator.ge)
+    __gt__, __lt__ = _operators(lambda a, b: _at_least(a, b + 1), operator.gt)
+
+    def __neg__(self) -> Size:
+        return _multiply(self, -1)
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Size:
+        return self if _decided(self, f"{self} >= 0") else -self
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is Dim and self.key == other.key:
+            return True
+        if not isinstance(other, Dim | int | float | np.integer | np.floating):
+            return NotImplemented
+        if not is_users_question() or (type(other) is not Dim and other % 1 != 0):
+            return False
+        difference = self - (other if type(other) is Dim else int(other))
+        if _holds(difference - 1) or _holds(-difference - 1):
+            return False
+        if scope := _hinted(difference):
+            scope.not_zero[difference] = None
+            return False
+        # The sizes of `export.symbolic_shape` never run, and are unequal, as JAX's are.
+        is_abstract = all(x.scope and x.scope.least for x in symbols_in(difference))
+        return False if is_abstract else _as_value(difference) == 0
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else not equal if type(equal) is bool else ~equal
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        raise inconclusive(f"{self} as a Python number", self)
+
+    __int__ = __float__ = __index__
+
+    def __getattr__(self, name: str) -> Any:
+        """NumPy applies a function such as `sqrt` to an object by calling its method of that name."""
+        if isinstance(getattr(np, name, None), np.ufunc) or name == "bit_length":
+            return self.__index__
+        raise AttributeError(f"the dynamic size has no attribute {name!r}.")
+
+    def __deepcopy__(self, memo: Any) -> Dim:
+        return self
+
+    def __repr__(self) -> str:
+        shown = []
+        for term, k in sorted(self.terms.items(), key=lambda item: (-len(item[0]), str(item[0]))):
+            powers = [f"{x}^{n}" if n > 1 else str(x) for x, n in Counter(term).items()]
+            factors = powers if abs(k) == 1 and term else [str(abs(k)), *powers]
+            shown.append(f"{'-' if k < 0 else '+'} {'*'.join(factors)}")
+        return " ".join(shown).removeprefix("+ ")
+
+
+def as_size(value: Any) -> int:
+    """`operator.index`, but a dynamic size stays as it is."""
+    return value if type(value) is Dim else operator.index(value)  # type: ignore[return-value]
+
+
+def is_dynamic(*sizes: Size) -> bool:
+    return Dim in map(type, sizes)
+
+
+def symbols_in(*values: Any) -> frozenset[Symbol]:
+    """Those of sizes, and of nested tuples that hold some."""
+    found: set[Symbol] = set()
+    for value in values:
+        if type(value) is Dim:
+            for factor in itertools.chain(*value.terms):
+                found.update([factor] if isinstance(factor, Symbol) else symbols_in(factor))
+        elif isinstance(value, tuple):
+            found.update(symbols_in(*value))
+    return frozenset(found)
+
+
+def inconclusive(need: str, *sizes: Size) -> InconclusiveDimensionOperation:
+    symbols = sorted(symbols_in(*sizes), key=lambda x: x.key)
+    return unknown(need, [x.name for x in symbols if x.scope], [x.name for x in symbols if not x.scope])
+
+
+# Values and bounds
+
+
+def _applied(function: str, a: Size, b: Size) -> Size:
+    if function in ("min", "max"):
+        return (minimum if function == "min" else maximum)(a, b)
+    return divmod(a, b or 1)[function == "mod"]
+
+
+def evaluated(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    """`size` with `values` in the place of those symbols."""
+
+    def factor(x: Symbol | Applied) -> Size:
+        if isinstance(x, Symbol):
+            return values[x] if x in values else x.dim
+        return _applied(x.function, evaluated(x.a, values), evaluated(x.b, values))
+
+    return (
+        sum([k * math.prod(map(factor, term)) for term, k in size.terms.items()])
+        if is_dynamic(size)
+        else size
+    )
+
+
+def largest(size: Size, bounds: Mapping[Symbol, Size]) -> Size:
+    """At least the most that `size` can be, when each symbol of `bounds` is anywhere from 0 to its bound."""
+
+    def varies(x: Symbol | Applied) -> bool:
+        return not symbols_in(Dim({(x,): 1})).isdisjoint(bounds)
+
+    def factor(x: Symbol | Applied) -> Size:
+        if not varies(x):
+            return Dim({(x,): 1})
+        if isinstance(x, Symbol):
+            return bounds[x]
+        a, b = largest(x.a, bounds), largest(x.b, bounds)
+        if x.function == "floordiv":
+            return a if is_dynamic(x.b) else a // b
+        return _applied(x.function, a, b) if x.function != "mod" else b if is_dynamic(x.b) else b - 1
+
+    terms = _terms(size).items()
+    return sum([k * math.prod(map(factor, term)) for term, k in terms if k > 0 or not any(map(varies, term))])
+
+
+def typical(size: Size) -> int:
+    """A number that stands for `size` in a cost model. Comparing the size itself would add a guard."""
+    if type(size) is not Dim:
+        return size
+    return evaluated(size, {x: _TYPICAL if x.scope else typical(x.bound) for x in symbols_in(size)})
+
+
+def bits_for(size: Size) -> int:
+    """`size.bit_length()`, or for a dynamic size as many bits as it may need."""
+    return int(min(_interval(size)[1], MOST_DYNAMIC)).bit_length() if is_dynamic(size) else size.bit_length()
+
+
+def _factor_interval(x: Symbol | Applied) -> tuple[float, float]:
+    if isinstance(x, Symbol):
+        return (x.scope.least, math.inf) if x.scope else (0, _interval(x.bound)[1])
+    (a, most_a), (b, most_b) = _interval(x.a), _interval(x.b)
+    if x.function == "max":
+        return max(a, b, 0), max(most_a, most_b)
+    if x.function == "min":
+        return max(min(a, b), 0), min(most_a, most_b)
+    if x.function == "mod":
+        return 0, min(most_a, max(most_b - 1, 0))
+    return max(a, 0) // max(most_b, 1), most_a if most_a == math.inf else most_a // max(b, 1)
+
+
+def _interval(size: Size) -> tuple[float, float]:
+    low = high = 0.0
+    for term, k in _terms(size).items():
+        intervals = list(map(_factor_interval, term))
+        ends = [k * math.prod(x[n] for x in intervals) if all(x[n] for x in intervals) else 0 for n in (0, 1)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+# Questions
+
+
+def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
+    """Whether `size >= 0` can be proved. Each step replaces the size by one that is no larger."""
+    low, high = _interval(size)
+    if low >= 0 or high < 0 or not steps:
+        return low >= 0
+    holds = functools.partial(_holds, steps=steps - 1)
+    for scope in {x.scope for x in symbols_in(size) if x.scope}:
+        for fact in scope.not_negative:
+            scales = {-(-size.terms.get(term, 0) // k) for term, k in fact.terms.items() if term}
+            if any(holds(size - scale * fact) for scale in scales if scale > 0):
+                return True
+    for term, k in size.terms.items():
+        for place, x in enumerate(term):
+            scale = _polynomial([(term[:place] + term[place + 1 :], k)])
+            rest = size - _polynomial([(term, k)])
+            if isinstance(x, Symbol):
+                found = k < 0 and x.scope is None and holds(rest + scale * x.bound)
+            elif x.function == "floordiv":
+                found = not is_dynamic(x.b) and holds(x.b * rest + scale * (x.a - (x.b - 1) * (k > 0)))
+            elif x.function == "mod":
+                found = k < 0 and holds(rest + scale * x.a)
+            else:
+                combine = any if (x.function == "max") == (k > 0) else all
+                found = combine(holds(rest + scale * each) for each in (x.a, x.b))
+            if found:
+                return True
+    return False
+
+
+def _hinted(size: Size) -> Scope | None:
+    """The scope of all the size's symbols, if that can take guards."""
+    scope, *others = {x.scope for x in symbols_in(size)}
+    return scope if scope and scope.hints is not None and not others else None
+
+
+def _is_about_emptiness(size: Size) -> bool:
+    """Whether the sign of `size` is known unless a named size is 0."""
+    if not _hinted(size):
+        return False
+    shifted = evaluated(size, {x: Scope(1).size(x.name) for x in symbols_in(size)})
+    return _holds(shifted) or _holds(-shifted - 1)
+
+
+def _answer(size: Size) -> bool | None:
+    """Whether `size >= 0`, under a guard if need be. None if nothing can tell."""
+    if (holds := _holds(size)) or _holds(-size - 1):
+        return holds
+    if not (scope := _hinted(size)):
+        return None
+    holds = evaluated(size, scope.values(scope.hints or {})) >= 0
+    scope.not_negative[size if holds else -size - 1] = None
+    return holds
+
+
+def _decided(size: Size, question: str) -> bool:
+    if (answer := _answer(size)) is None:
+        raise inconclusive(f"to know whether {question}", size)
+    return answer
+
+
+def is_at_most(a: Size, b: Size) -> bool | None:
+    """`a <= b`, under a guard if need be. None if nothing can tell."""
+    return _answer(b - a) if is_dynamic(a, b) else a <= b
+
+
+def surely_less(a: Size, b: Size) -> bool:
+    """Whether `a < b` at every size. It adds no guard."""
+    return _holds(b - a - 1) if is_dynamic(a, b) else a < b
+
+
+def has_negative(shape: Iterable[Size]) -> bool:
+    """Whether a size is below 0. One that is counted at run time is given the benefit of the doubt."""
+    for n in shape:
+        if n < 0 if type(n) is int else is_at_most(0, n) is False:
+            return True
+    return False
+
+
+def are_equal(a: Size, b: Size) -> bool:
+    """`a == b` where the result depends on it, and so under a guard if need be."""
+    return a == b or (is_dynamic(a, b) and _decided(a - b, f"{a} == {b}") and _decided(b - a, f"{a} == {b}"))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    """The larger of two sizes, of which at least one is never negative. Where they may be equal, `a` is preferred."""
+    if (first := is_at_most(b, a)) is None and not _holds(b - a):
+        return Dim({(Applied("max", *sorted((a, b), key=_key)),): 1})
+    return a if first else b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    """The smaller of two sizes that are never negative. Where they may be equal, `a` is preferred."""
+    if (first := is_at_most(a, b)) is None and not _holds(a - b):
+        return Dim({(Applied("min", *sorted((a, b), key=_key)),): 1})
+    return a if first else b

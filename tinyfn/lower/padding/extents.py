@@ -1,0 +1,100 @@
+"""What a dynamic size becomes: an *extent*, which is a number that it cannot exceed, and a scalar with its value.
+
+An array's elements fill the first corner of its padded extents. The rest is *padding*, which may hold anything.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Shape, Slice, Type
+from tinyfn.ir.dtypes import DType, Scalar
+from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import Applied, Size, Symbol, is_dynamic, largest
+from tinyfn.ir.uop import UOp, const
+
+_OPS = {"floordiv": Op.DIV, "mod": Op.REM, "min": Op.MIN, "max": Op.MAX}
+
+
+class Extents(NamedTuple):
+    """The dynamic sizes that are in scope in one body."""
+
+    bounds: Mapping[Symbol, int]
+    values: Mapping[Symbol, UOp]
+
+    def of(self, size: Size) -> int:
+        return max(largest(size, self.bounds), 1) if is_dynamic(size) else size
+
+    def shape(self, shape: Shape) -> Shape:
+        return tuple(map(self.of, shape))
+
+    def type(self, x: UOp | Type) -> Type:
+        return Type(self.shape(x.shape), x.dtype)
+
+    def value(self, size: Size, dtype: DType, shape: Shape = ()) -> UOp:
+        """`size` at run time, repeated over `shape`."""
+        return build.broadcast(build.cast(self._integer(size), dtype), shape)
+
+    def _integer(self, size: Size) -> UOp:
+        if not is_dynamic(size):
+            return const(size, dtypes.int64)
+        terms = []
+        for term, coefficient in size.terms.items():
+            factors = [
+                *map(self._factor, term),
+                *[self._integer(coefficient)] * (coefficient != 1 or not term),
+            ]
+            terms.append(functools.reduce(UOp.__mul__, factors))
+        return functools.reduce(UOp.__add__, terms)
+
+    def _factor(self, x: Symbol | Applied) -> UOp:
+        if isinstance(x, Symbol):
+            return build.cast(self.values[x], dtypes.int64)
+        return self._integer(x.a).apply(_OPS[x.function], self._integer(x.b))
+
+    def positions(self, size: Size, reach: int = 0) -> UOp:
+        """0, 1, 2 and so on along an axis of this size, in a dtype that also holds `reach`."""
+        return build.iota(dtypes.counting(max(self.of(size), reach)), (self.of(size),), 0)
+
+    def like(self, x: UOp, size: Size) -> UOp:
+        return self.value(size, x.dtype, x.shape)
+
+    def is_real(self, padded: Shape, shape: Shape, axes: Iterable[int]) -> UOp | None:
+        """Which elements are not padding along `axes`. None if none of those is dynamic."""
+        flags = []
+        for axis in (axis for axis in axes if is_dynamic(shape[axis])):
+            positions = build.iota(dtypes.counting(padded[axis]), (padded[axis],), 0)
+            flags.append(build.expand(positions < self.like(positions, shape[axis]), padded, (axis,)))
+        return functools.reduce(UOp.__and__, flags) if flags else None
+
+    def masked(self, x: UOp, shape: Shape, axes: Iterable[int], fill: UOp | Scalar) -> UOp:
+        """`x`, whose true shape is `shape`, with `fill` in its padding along `axes`."""
+        real = self.is_real(x.shape, shape, axes)
+        return x if real is None else build.where(real, x, fill)
+
+
+def filler(dtype: DType) -> UOp:
+    """What new padding holds. Nothing relies on it, and the fuzzer puts NaN here."""
+    return const(0, dtype)
+
+
+def fitted(x: UOp, shape: Shape, fill: UOp | None = None) -> UOp:
+    """`x` with the ends of its axes cut off or padded, to give `shape`."""
+    x = build.shrink(x, [Slice(0, min(old, new)) for old, new in zip(x.shape, shape, strict=True)])
+    return build.pad(x, fill or filler(x.dtype), [(0, new - old, 0) for old, new in zip(x.shape, shape)])
+
+
+def fitted_along(x: UOp, axis: int, extent: int) -> UOp:
+    return fitted(x, (*x.shape[:axis], extent, *x.shape[axis + 1 :]))
+
+
+def taken(x: UOp, axis: int, positions: UOp) -> UOp:
+    """The slices of `x` at a vector of `positions` along `axis`. One that is out of range gives padding."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    blocks = build.gather(
+        fitted_along(x, axis, max(x.shape[axis], 1)), [positions], (axis,), (*before, 1, *after)
+    )
+    return build.moveaxis(build.reshape(blocks, (positions.size, *before, *after)), 0, axis)
