@@ -13,9 +13,10 @@ from tinyfn.core.placement import placing
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.sizes import are_equal, maximum
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import rev, transpose
-from tinyfn.lax.operands import NUMBER_OR_BOOL, distinct_axes, integers, matched
+from tinyfn.lax.operands import NUMBER_OR_BOOL, as_sizes, distinct_axes, integers, matched
 from tinyfn.lax.products import PrecisionLike, apply_product, dot_general, factors
 from tinyfn.lax.windows import Padding, Slide, dilated, slides, windowed
 
@@ -161,8 +162,8 @@ def conv_general_dilated(
     if (
         min(by_feature, by_batch) != 1
         or features != inputs * by_feature
-        or outputs % groups
-        or batch % by_batch
+        or not are_equal(outputs % groups, 0)
+        or not are_equal(batch % by_batch, 0)
     ):
         raise ValueError(
             f"{name}: the input has batch {batch} and {features} features, and the kernel maps {inputs} "
@@ -215,7 +216,7 @@ def _transposed_pads(reach: int, stride: int, padding: str | Sequence[int]) -> t
         raise ValueError(
             f"conv_transpose: unknown padding {padding!r}. Use 'SAME', 'VALID' or (low, high) pairs."
         )
-    total = reach + stride - 2 + (max(reach - stride, 0) if padding == "VALID" else 0)
+    total = reach + stride - 2 + (maximum(reach - stride, 0) if padding == "VALID" else 0)
     low = reach - 1 if padding == "VALID" or stride >= reach else (total + 1) // 2
     return low, total - low
 
@@ -318,7 +319,7 @@ def conv_shape_tuple(
     batch_group_count: int = 1,
 ) -> Shape:
     """The shape of a convolution's result, in the layouts NC... and OI..."""
-    shape = integers(lhs_shape[2:])
+    shape = as_sizes(lhs_shape[2:])
     moves = slides("conv_shape_tuple", shape, rhs_shape[2:], strides, pads, None, None)
     return (lhs_shape[0] // batch_group_count, rhs_shape[0], *map(Slide.windows_along, moves, shape))
 

@@ -16,7 +16,9 @@ from tinyfn.core.trace import Trace, Tracer
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import COMBINERS, Op
+from tinyfn.ir.sizes import is_dynamic, typical
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.control_flow import associative_scan
 from tinyfn.lax.movement import concatenate, reshape, transpose
 from tinyfn.lax.operands import ANY, distinct_axes, matched
 from tinyfn.lax.reductions import first_extreme, positions
@@ -87,6 +89,8 @@ def _fold(
     rows = [reshape(transpose(x, [*axes, *kept]), (count, width)) for x in arrays]
     firsts = [apply(build.broadcast, start, (1, width), weak=start._aval.weak) for start in starts]
     rows = [concatenate(pair, 0) for pair in zip(firsts, rows)]
+    if is_dynamic(count):
+        rows = [slice_in_dim(x, count, None) for x in associative_scan(vmap(vmap(on_scalars)), rows)]
     while (count := len(rows[0])) > 1:
         even = count - count % 2
         halves = ([slice_in_dim(x, first, even, 2) for x in rows] for first in (0, 1))
@@ -130,7 +134,7 @@ def _pool(x: UOp, combiner: Op, moves: _Moves) -> UOp:
 def _overlap_much(shape: Shape, moves: _Moves) -> bool:
     """Whether the windows together are so much larger than the array that nothing of their size may be made."""
     sizes = [move.windows_along(n) * move.size if move else n for move, n in zip(moves, shape)]
-    return math.prod(sizes) > _MOST_OVERLAP * math.prod(shape)
+    return typical(math.prod(sizes)) > _MOST_OVERLAP * typical(math.prod(shape))
 
 
 def _at_positions(x: UOp, position: UOp, moves: _Moves) -> UOp:
@@ -232,7 +236,9 @@ def reduce_window(
     )
     moves = tuple([None if move == Slide() else move for move in every])
     combiner = _combiner("reduce_window", computation, arrays, structure)
-    if combiner in (None, Op.MUL) and _overlap_much(x.shape, moves):  # A product's derivative stores windows.
+    is_static = not any(move and is_dynamic(n, *move) for move, n in zip(moves, x.shape))
+    # A product's derivative stores windows.
+    if combiner in (None, Op.MUL) and is_static and _overlap_much(x.shape, moves):
         return _fold_by_doubling(computation, arrays, starts, structure, moves)
     if combiner is None:
         windows = [apply(windowed, x, start, moves, weak=x._aval.weak) for x, start in zip(arrays, starts)]

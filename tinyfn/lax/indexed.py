@@ -15,6 +15,8 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
+from tinyfn.ir.requirements import requiring
+from tinyfn.ir.sizes import is_dynamic, minimum
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.elementwise import neg, rem
@@ -26,10 +28,12 @@ from tinyfn.lax.operands import (
     NUMBER_OR_BOOL,
     ORDERED,
     Kinds,
+    as_sizes,
     checked,
     distinct_axes,
     integers,
     matched,
+    provided,
 )
 from tinyfn.lax.positions import as_positions, at_least_32_bits
 
@@ -111,7 +115,7 @@ def _starts(shape: Shape, indices: UOp, layout: _Layout, sizes: Shape) -> dict[i
     """The starts of the blocks by axis, in rising order. There is at least one."""
     grid = indices.shape[:-1]
     indices = build.cast(indices, dtypes.int32) if indices.dtype.bits < 32 else indices
-    starts = {axis: const(0, dtypes.int32, grid) for axis in range(len(shape)) if sizes[axis] < shape[axis]}
+    starts = {axis: const(0, dtypes.int32, grid) for axis in range(len(shape)) if sizes[axis] != shape[axis]}
     for component, axis in enumerate(layout.start_index_map):
         starts[axis] = build.reshape(build.shrink_axis(indices, len(grid), component, 1), grid)
     for axis, index_axis in zip(layout.operand_batching_dims, layout.start_indices_batching_dims):
@@ -154,16 +158,18 @@ def gather(
 ) -> Array:
     """One block of `slice_sizes` for each start in `start_indices`. By default, starts are clipped."""
     x, indices = as_array(operand, "gather"), as_positions("gather", start_indices)
-    layout, sizes = _layout("gather", dimension_numbers, x, indices), integers(slice_sizes)
+    layout, sizes = _layout("gather", dimension_numbers, x, indices), as_sizes(slice_sizes)
     kept, dtype = _kept_axes(layout, x.ndim), x._aval.dtype
+
+    def problem() -> str:
+        return f"gather: slice_sizes {sizes} must fit in shape {x.shape}, and be 1 on collapsed and batching axes."
+
     if len(sizes) != x.ndim or not all(
-        0 <= size <= extent and (axis in kept or size == min(extent, 1))
+        axis in kept or size == 1 or size == extent == 0
         for axis, (size, extent) in enumerate(zip(sizes, x.shape))
     ):
-        raise TypeError(
-            f"gather: slice_sizes {sizes} must fit in shape {x.shape}, and be 1 on collapsed and "
-            "batching axes."
-        )
+        raise TypeError(problem())
+    x = provided(x, zip((0,) * x.ndim + sizes, sizes + x.shape), TypeError, problem)
     fills = mode is not None and GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
     fill = (
         scalar(default_fill(dtype), dtype) if fill_value is None else convert_element_type(fill_value, dtype)
@@ -192,6 +198,13 @@ def _scatter(
     inner = dict(zip(_kept_axes(layout, x.ndim), updates.shape[len(grid) :]))
     shape = x.shape or (1,)
     sizes = tuple([inner.get(axis, 1) for axis in range(len(shape))])
+    for size, extent in zip(sizes, shape):
+        if is_dynamic(size, extent) and size not in (1, extent):
+            # An empty operand takes blocks of any size, and so does a scatter of nothing.
+            needed = size * minimum(1, x.size * updates.size)
+            x = requiring(
+                x, needed, extent, TypeError, f"scatter: blocks of shape {sizes} do not fit shape {shape}."
+            )
     starts = _starts(shape, indices, layout, sizes)
     for axis in layout.start_index_map if clips else ():
         starts[axis] = build.clamp(starts[axis], 0, shape[axis] - sizes[axis])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,10 @@ from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.ir import build
 from tinyfn.ir.args import Shape
+from tinyfn.ir.shapes import padded_size
+from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import ANY, as_shape, distinct_axes, integers, matched
+from tinyfn.lax.operands import ANY, as_shape, as_sizes, distinct_axes, integers, matched, provided
 
 
 @placing
@@ -47,7 +50,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Removes `dimensions`, which must have size 1."""
     x = as_array(array, "squeeze")
     axes = distinct_axes("squeeze", (normalize_axis(axis, x.ndim, "squeeze") for axis in dimensions), x.ndim)
-    if any(x.shape[axis] != 1 for axis in axes):
+    if not all(are_equal(x.shape[axis], 1) for axis in axes):
         raise ValueError(f"squeeze: axes {axes} of shape {x.shape} do not all have size 1.")
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
@@ -149,14 +152,16 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
 def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Sequence[int]]) -> Array:
     """Pads each axis by `(low, high, interior)`: before, after and between elements. Negative ends crop."""
     x, value = matched("pad", ANY, operand, padding_value)
-    config = tuple(map(integers, padding_config))
-    if len(config) != x.ndim or any(len(each) != 3 or each[2] < 0 for each in config):
+    config = tuple(map(as_sizes, padding_config))
+    if len(config) != x.ndim or any(len(each) != 3 or operator.index(each[2]) < 0 for each in config):
         raise ValueError(
             f"pad needs (low, high, interior) with interior >= 0 for each axis of shape {x.shape}, "
             f"got {config}."
         )
-    if any(low + high + n + max(n - 1, 0) * gap < 0 for n, (low, high, gap) in zip(x.shape, config)):
-        raise ValueError(f"pad: {config} removes more elements than shape {x.shape} has.")
+    left = [(0, padded_size(n, *each)) for n, each in zip(x.shape, config)]
+    x = provided(
+        x, left, ValueError, lambda: f"pad: {config} removes more elements than shape {x.shape} has."
+    )
     return apply(build.pad, x, value, config, weak=x._aval.weak)
 
 
@@ -191,10 +196,14 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
     """Cuts `operand` along `axis` into pieces of the given `sizes`."""
-    x, sizes = as_array(operand, "split"), integers(sizes)
+    x, sizes = as_array(operand, "split"), as_sizes(sizes)
     axis = normalize_axis(axis, x.ndim, "split")
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ValueError(f"split: sizes {sizes} must be non-negative and add up to {x.shape[axis]}.")
+
+    def problem() -> str:
+        return f"split: sizes {sizes} must be non-negative and add up to {x.shape[axis]}."
+
+    total, extent = sum(sizes), x.shape[axis]
+    x = provided(x, [(total, extent), (extent, total), *[(0, n) for n in sizes]], ValueError, problem)
     starts = itertools.accumulate(sizes, initial=0)
     return [apply(build.shrink_axis, x, axis, start, n, weak=x._aval.weak) for start, n in zip(starts, sizes)]
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, promote
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.sizes import as_size, has_negative
+from tinyfn.ir.requirements import requiring
+from tinyfn.ir.sizes import as_size, has_negative, is_at_most
 
 
 class Kinds(NamedTuple):
@@ -76,6 +78,18 @@ def as_shape(name: str, shape: Any) -> Shape:
     if has_negative(sizes):
         raise TypeError(f"{name}: sizes cannot be negative, got {sizes}.")
     return sizes
+
+
+def provided(
+    x: Array, pairs: Iterable[tuple[int, int]], error: type[Exception], message: Callable[[], str]
+) -> Array:
+    """`x`, provided that `a <= b` for each pair of sizes. If tracing cannot tell, the program raises when it runs."""
+    for a, b in pairs:
+        if (holds := is_at_most(a, b)) is None:
+            x = apply(requiring, x, a, b, error, message(), weak=x._aval.weak)
+        elif not holds:
+            raise error(message())
+    return x
 
 
 def distinct_axes(name: str, axes: Iterable[Any], ndim: int, error: type[Exception] = ValueError) -> Axes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape, Slice
+from tinyfn.ir.sizes import as_size, has_negative, is_dynamic
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.movement import expand_dims, squeeze, unstack
-from tinyfn.lax.operands import ANY, integers, matched
+from tinyfn.lax.operands import ANY, as_sizes, integers, matched, provided
 from tinyfn.lax.positions import as_positions, saturated
 
 Starts = Sequence[ArrayLike] | Array
@@ -28,17 +28,20 @@ def slice(
     strides: Sequence[int] | None = None,
 ) -> Array:
     """`operand[start:limit:stride]` along every axis. The bounds must lie inside the array."""
-    x, starts, limits = as_array(operand, "slice"), integers(start_indices), integers(limit_indices)
+    x, starts, limits = as_array(operand, "slice"), as_sizes(start_indices), as_sizes(limit_indices)
     steps = (1,) * x.ndim if strides is None else integers(strides)
     bounds = list(zip(starts, limits, steps))
-    if not len(starts) == len(limits) == len(steps) == x.ndim or not all(
-        0 <= start <= limit <= extent and step > 0 for (start, limit, step), extent in zip(bounds, x.shape)
-    ):
-        raise TypeError(
+
+    def problem() -> str:
+        return (
             f"slice needs 0 <= start <= limit <= size and stride > 0 for each axis of shape {x.shape}, "
             f"got starts {starts}, limits {limits} and strides {steps}."
         )
-    slices = tuple([Slice(start, len(range(start, limit, step)), step) for start, limit, step in bounds])
+
+    if not len(starts) == len(limits) == len(steps) == x.ndim or min(steps, default=1) < 1:
+        raise TypeError(problem())
+    x = provided(x, zip((0,) * x.ndim + starts + limits, starts + limits + x.shape), TypeError, problem)
+    slices = tuple([Slice(start, (limit - start + step - 1) // step, step) for start, limit, step in bounds])
     return apply(build.shrink, x, slices, weak=x._aval.weak)
 
 
@@ -53,30 +56,45 @@ def slice_in_dim(
     x = as_array(operand, "slice_in_dim")
     axis = normalize_axis(axis, x.ndim, "slice_in_dim")
     extent = x.shape[axis]
-    bounds = integers(
+    bounds = as_sizes(
         [start_index if start_index is not None else 0, extent if limit_index is None else limit_index]
     )
-    start, limit = (bound + extent if bound < 0 else bound for bound in bounds)
+    start, limit = (bound + extent if has_negative([bound]) else bound for bound in bounds)
     starts, strides = _replaced([0] * x.ndim, axis, start), _replaced([1] * x.ndim, axis, stride)
     return slice(x, starts, _replaced(x.shape, axis, limit), strides)
 
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The slice at a fixed `index` along `axis`."""
-    x, index = as_array(operand, "index_in_dim"), operator.index(index)
+    x, index = as_array(operand, "index_in_dim"), as_size(index)
     extent = x.shape[normalize_axis(axis, x.ndim, "index_in_dim")]
-    if not -extent <= index < extent:
-        raise IndexError(f"index_in_dim: index {index} is outside axis {axis} of shape {x.shape}.")
-    piece = slice_in_dim(x, index % extent, index % extent + 1, 1, axis)
+    at = index + extent if has_negative([index]) else index
+    inside = (0, at), (at + 1, extent)
+    x = provided(
+        x,
+        inside,
+        IndexError,
+        lambda: f"index_in_dim: index {index} is outside axis {axis} of shape {x.shape}.",
+    )
+    piece = apply(build.shrink_axis, x, axis % x.ndim, at, 1, weak=x._aval.weak)
     return piece if keepdims else squeeze(piece, (axis,))
+
+
+def _holding(name: str, x: Array, sizes: Shape) -> Array:
+    """`x`, provided that a block of `sizes` fits in it."""
+
+    def problem() -> str:
+        return f"{name}: a block of shape {sizes} does not fit in shape {x.shape}."
+
+    if len(sizes) != x.ndim:
+        raise TypeError(problem())
+    return provided(x, zip((0,) * x.ndim + sizes, sizes + x.shape), TypeError, problem)
 
 
 def _locate(
     name: str, shape: Shape, sizes: Shape, start_indices: Starts, allow_negative: _Negative
 ) -> tuple[list[Array], tuple[int | None, ...], tuple[bool, ...]]:
     """The computed starts; each axis's fixed start, or None; and which computed starts count from the end."""
-    if len(sizes) != len(shape) or not all(0 <= size <= extent for size, extent in zip(sizes, shape)):
-        raise TypeError(f"{name}: a block of shape {sizes} does not fit in shape {shape}.")
     given = start_indices if isinstance(start_indices, Sequence) else unstack(saturated(start_indices))
     wraps = [allow_negative] * len(shape) if isinstance(allow_negative, bool) else allow_negative
     if not len(given) == len(wraps) == len(shape):
@@ -89,7 +107,7 @@ def _locate(
             raise TypeError(f"{name}: each start must be a scalar, but one has shape {start.shape}.")
         if size == extent or not size:
             fixed.append(0)
-        elif type(start) is Literal and not call_sites.needs_lines():
+        elif type(start) is Literal and not call_sites.needs_lines() and not is_dynamic(size, extent):
             # Checks must see a start as it was written.
             value = int(start)
             fixed.append(min(max(value + extent if wrap and value < 0 else value, 0), extent - size))
@@ -123,7 +141,8 @@ def dynamic_slice(
     allow_negative_indices: _Negative = True,
 ) -> Array:
     """The block of `slice_sizes` at `start_indices`, which may be traced. They are moved so that it fits."""
-    x, sizes = as_array(operand, "dynamic_slice"), integers(slice_sizes)
+    x, sizes = as_array(operand, "dynamic_slice"), as_sizes(slice_sizes)
+    x = _holding("dynamic_slice", x, sizes)
     place = _locate("dynamic_slice", x.shape, sizes, start_indices, allow_negative_indices)
     return apply(_read, x, sizes, *place, weak=x._aval.weak)
 
@@ -133,7 +152,7 @@ def _write(
 ) -> UOp:
     if not block.size or block.shape == x.shape:
         return block if block.size else x
-    axes = tuple([axis for axis in range(x.ndim) if block.shape[axis] < x.shape[axis]])
+    axes = tuple([axis for axis in range(x.ndim) if block.shape[axis] != x.shape[axis]])
     remaining, starts = zip(computed, wraps), []
     for axis in axes:
         if (at := fixed[axis]) is None:
@@ -151,6 +170,7 @@ def dynamic_update_slice(
 ) -> Array:
     """`operand` with `update` written at `start_indices`, which are moved so that it fits."""
     x, block = matched("dynamic_update_slice", ANY, operand, update)
+    x = _holding("dynamic_update_slice", x, block.shape)
     place = _locate("dynamic_update_slice", x.shape, block.shape, start_indices, allow_negative_indices)
     return apply(_write, x, block, *place, weak=x._aval.weak)
 

@@ -12,10 +12,10 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.sizes import bits_for
+from tinyfn.ir.sizes import as_size, bits_for, is_dynamic, surely_less
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import bits_of, real_and_imag
-from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked
+from tinyfn.lax.operands import FLOAT, NUMBER_OR_BOOL, ORDERED, checked, provided
 from tinyfn.transforms.custom.functions import custom_jvp
 
 _MOST_SELECTED = 256  # Beyond this, selecting does no less work than sorting.
@@ -145,7 +145,7 @@ def _extreme_positions(x: UOp, count: int, axis: int, largest: bool) -> UOp:
     """Every NaN is largest, as in `sort`. Its sign depends on the instruction that made it."""
     ranks = _ranks(_nan_last(x) if x.dtype.is_float else x)
     ranks = ~ranks if largest else ranks
-    if x.dtype.bits > 32 or not x.size or not 0 < count <= _MOST_SELECTED:
+    if x.dtype.bits > 32 or not x.size or is_dynamic(count) or not 0 < count <= _MOST_SELECTED:
         return build.shrink_axis(_order([ranks], axis), axis, 0, count)
     ranks = build.cast(build.moveaxis(ranks, axis, x.ndim - 1), dtypes.uint64)
     keys = build.least(ranks << 32 | build.iota(dtypes.uint64, ranks.shape, x.ndim - 1), x.ndim - 1, count)
@@ -153,10 +153,14 @@ def _extreme_positions(x: UOp, count: int, axis: int, largest: bool) -> UOp:
 
 
 def _extremes(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
-    k, axis = operator.index(k), normalize_axis(axis, x.ndim, name)
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"{name}: k={k} must be from 0 to the size of axis {axis} of shape {x.shape}.")
-    if x.shape[axis] > 2**31:
+    k, axis = as_size(k), normalize_axis(axis, x.ndim, name)
+    x = provided(
+        x,
+        [(0, k), (k, x.shape[axis])],
+        ValueError,
+        lambda: f"{name}: k={k} must be from 0 to the size of axis {axis} of shape {x.shape}.",
+    )
+    if surely_less(2**31, x.shape[axis]):
         raise ValueError(f"{name}: int32 cannot hold the positions along axis {axis} of shape {x.shape}.")
     positions = apply(_extreme_positions, x, k, axis, largest)
     values = _take(x, positions, axis) if x.size else apply(build.shrink_axis, x, axis, 0, k)

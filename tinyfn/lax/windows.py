@@ -8,8 +8,11 @@ from typing import NamedTuple
 from tinyfn.ir import build
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import Scalar
+from tinyfn.ir.requirements import requiring
+from tinyfn.ir.shapes import padded_size
+from tinyfn.ir.sizes import has_negative, is_dynamic, maximum, surely_less
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import integers
+from tinyfn.lax.operands import as_sizes, integers
 
 Padding = str | Sequence[Sequence[int]]
 
@@ -27,11 +30,20 @@ class Slide(NamedTuple):
     def windows_along(self, extent: int) -> int:
         """How many windows there are along an axis of `extent` elements."""
         room = dilated(extent, self.spread) + self.low + self.high - dilated(self.size, self.dilation)
-        return max(room // self.stride + 1, 0)
+        return maximum(room + self.stride, 0) // self.stride
 
 
 def dilated(size: int, dilation: int) -> int:
-    return max((size - 1) * dilation + 1, 0)
+    return padded_size(size, 0, 0, dilation - 1)
+
+
+def _same_padding(extent: int, size: int, stride: int) -> int:
+    """How much padding gives a window for every `stride` elements.
+
+    Only a window shorter than the stride can need less than none. Asking of a longer one would guard a remainder.
+    """
+    needed = ((extent + stride - 1) // stride - 1) * stride + size - extent
+    return needed if surely_less(stride - 1, size) else maximum(0, needed)
 
 
 def padtype_to_pads(
@@ -44,8 +56,10 @@ def padtype_to_pads(
             f"unknown padding {padding!r}. Use 'VALID', 'SAME', 'SAME_LOWER' or (low, high) pairs."
         )
     pads = []
-    for extent, size, stride in zip(*map(integers, (in_shape, window_shape, window_strides)), strict=True):
-        total = 0 if kind == "VALID" else max((-(-extent // stride) - 1) * stride + size - extent, 0)
+    for extent, size, stride in zip(
+        as_sizes(in_shape), as_sizes(window_shape), integers(window_strides), strict=True
+    ):
+        total = 0 if kind == "VALID" else _same_padding(extent, size, stride)
         low = (total + (kind == "SAME_LOWER")) // 2
         pads.append((low, total - low))
     return pads
@@ -61,11 +75,9 @@ def slides(
     dilations: Sequence[int] | None,
 ) -> tuple[Slide, ...]:
     """A user's description of windows over `shape`, checked. None stands for ones."""
-    given = [
-        (1,) * len(shape) if each is None else integers(each) for each in (sizes, strides, spreads, dilations)
-    ]
-    sizes, strides, spreads, dilations = given
-    if any(len(each) != len(shape) or min(each, default=1) < 1 for each in given):
+    steps = [(1,) * len(shape) if each is None else integers(each) for each in (strides, spreads, dilations)]
+    sizes, strides, spreads, dilations = given = as_sizes(sizes), *steps
+    if any(len(each) != len(shape) or has_negative([n - 1 for n in each]) for each in given):
         raise TypeError(
             f"{name} needs a positive window size, stride and dilation for each axis of {shape}, got sizes "
             f"{sizes}, strides {strides}, and dilations {spreads} of the operand and {dilations} of the "
@@ -75,7 +87,7 @@ def slides(
         padding = padtype_to_pads(shape, list(map(dilated, sizes, dilations)), strides, padding)
     if len(padding) != len(shape) or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in padding):
         raise ValueError(f"{name} needs a (low, high) padding for each axis of {shape}, got {padding}.")
-    lows, highs = integers(pair[0] for pair in padding), integers(pair[1] for pair in padding)
+    lows, highs = as_sizes(pair[0] for pair in padding), as_sizes(pair[1] for pair in padding)
     return tuple(map(Slide, sizes, strides, lows, highs, spreads, dilations))
 
 
@@ -89,6 +101,10 @@ def windowed(x: UOp, fill: UOp | Scalar, moves: Sequence[Slide | None]) -> UOp:
     x = padded(x, fill, moves)
     for axis, move in reversed(list(enumerate(moves))):
         if move:
+            if is_dynamic(move.size):
+                x = requiring(
+                    x, 1, move.size, TypeError, f"a window's size must be positive, but {move.size} is 0."
+                )
             x = build.window(x, axis, move.size, move.stride, move.dilation)
     return x
 
@@ -102,7 +118,7 @@ def reduce_window_shape_tuple(
     window_dilation: Sequence[int] | None = None,
 ) -> Shape:
     """The shape of what `reduce_window` returns."""
-    shape = integers(operand_shape)
+    shape = as_sizes(operand_shape)
     moves = slides(
         "reduce_window", shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
     )
