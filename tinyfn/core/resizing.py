@@ -16,6 +16,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
 from tinyfn.ir.args import Padding, Shape, Slice, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 
 _MOST_COPIES = (
@@ -79,7 +80,8 @@ def trimmed(x: Array, shape: Shape) -> Array:
     """The first corner of `x`."""
     if x.shape == shape:
         return x
-    return apply(_corner, x, shape, weak=x._aval.weak) if isinstance(x, Tracer) else _stored(x, shape)
+    is_traced = isinstance(x, Tracer) or is_dynamic(*shape)
+    return apply(_corner, x, shape, weak=x._aval.weak) if is_traced else _stored(x, shape)
 
 
 def extended(x: Array, shape: Shape) -> Array:
