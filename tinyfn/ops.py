@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from tinyfn.core.placement import placing
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, has_negative
 from tinyfn.lax.indexed import ON_BOOLEANS, Mode
 from tinyfn.lax.positions import as_positions, at_least_32_bits
 
@@ -32,13 +32,13 @@ def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
     try:
         if num_segments is None:
             return max(int(lax.reduce_max(ids, range(ids.ndim))) + 1, 0) if ids.size else 0
-        count = operator.index(num_segments)
+        count = as_size(num_segments)
     except (ConcretizationTypeError, TracerIntegerConversionError):
         raise ConcretizationTypeError(
             f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced "
-            "value. Pass num_segments as a Python int."
+            "value. Pass num_segments as a Python int, or as the size of an axis."
         ) from None
-    if count < 0:
+    if has_negative([count]):
         raise ValueError(f"{name}: num_segments cannot be negative, got {count}.")
     return count
 
@@ -64,12 +64,12 @@ def _segments(
     shape, places = (_segment_count(name, ids, num_segments), *row), lax.expand_dims(ids, (-1,))
     if bucket_size is not None and bucket_size < 1:
         raise ValueError(f"{name}: bucket_size must be positive, got {bucket_size}.")
-    bucket_size = bucket_size if ids.size > 1 else None
+    bucket_size = None if ids.size in (0, 1) else bucket_size
     if bucket_size is not None:  # Each bucket of rows gets its own totals, which keeps every sum short.
         places = at_least_32_bits(places)
         buckets = lax.div(lax.broadcasted_iota(places.dtype, places.shape, 0), bucket_size)
         places = lax.concatenate([buckets, places], ids.ndim)
-        shape = (-(-len(ids) // bucket_size), *shape)
+        shape = ((ids.shape[0] + bucket_size - 1) // bucket_size, *shape)
         x = convert(x, dtypes.float32) if dtype.is_narrow_float else x
     indexed = tuple(range(places.shape[-1]))
     numbers = lax.ScatterDimensionNumbers(tuple(range(ids.ndim, x.ndim)), indexed, indexed)

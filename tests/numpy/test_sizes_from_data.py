@@ -7,17 +7,16 @@ from library.rows import ints
 import tinyfn as fn
 import tinyfn.numpy as fnp
 
-NEED_A_SIZE = {
-    "bincount": (fnp.bincount, "length="),
-    "roots": (fnp.roots, "outside jit"),
-}
+
+def test_under_jit_bincount_asks_for_a_length():
+    with pytest.raises(fn.errors.ConcretizationTypeError, match=r"bincount.*length="):
+        fn.jit(fnp.bincount)(fnp.arange(4))
 
 
-@pytest.mark.parametrize("name", NEED_A_SIZE)
-def test_under_jit_the_error_says_what_to_do(name):
-    function, advice = NEED_A_SIZE[name]
-    with pytest.raises(fn.errors.ConcretizationTypeError, match=f"{name}.*{advice}"):
-        fn.jit(function)(fnp.arange(4))
+@pytest.mark.parametrize("p", [[0, 0, 1, -3, 2], [0, 1, -3, 2, 0], [1, 0, 0, 0, -16], [0] * 5])
+def test_under_jit_roots_strips_leading_zeros(p):
+    found, expected = fn.jit(fnp.roots)(fnp.array(p)), np.roots(p)
+    np.testing.assert_allclose(np.sort(np.round(found, 4)), np.sort(np.round(expected, 4)), atol=1e-4)
 
 
 def test_grad_alone_needs_no_size():

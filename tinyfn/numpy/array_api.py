@@ -19,7 +19,7 @@ class NamespaceInfo:
     """The standard's inspection interface."""
 
     def capabilities(self) -> dict[str, Any]:
-        """Shapes that depend on values work eagerly, but are not claimed, as they cannot be traced."""
+        """Shapes that depend on values work eagerly and under jit, but are not claimed, as vmap cannot batch them."""
         return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
 
     def default_device(self) -> devices.Device:

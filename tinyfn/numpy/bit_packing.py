@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.ir.sizes import maximum
 from tinyfn.numpy.creation import arange
 from tinyfn.numpy.manipulation import moveaxis
 from tinyfn.numpy.padding import pad
@@ -26,8 +27,9 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     if a._aval.dtype.is_inexact:
         raise TypeError(f"packbits needs booleans or integers, but got {a.dtype}.")
     bits = _axis_last((a != 0).astype("uint8"), axis, "packbits")
-    bits = pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % 8)])
-    octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
+    count = (bits.shape[-1] + 7) // 8
+    bits = pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, 8 * count - bits.shape[-1])])
+    octets = bits.reshape(*bits.shape[:-1], count, 8)
     return moveaxis((octets << _bit_numbers(bitorder, "packbits")).sum(-1, dtype="uint8"), -1, axis or 0)
 
 
@@ -40,5 +42,5 @@ def unpackbits(
         raise TypeError(f"unpackbits needs uint8, but got {a.dtype}.")
     a = _axis_last(a, axis, "unpackbits")
     bits = (a[..., None] >> _bit_numbers(bitorder, "unpackbits") & 1).reshape(*a.shape[:-1], 8 * a.shape[-1])
-    missing = max((count or 0) - bits.shape[-1], 0)
+    missing = maximum(bits.shape[-1], 0 if count is None else count) - bits.shape[-1]
     return moveaxis(pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, missing)])[..., :count], -1, axis or 0)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import string
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp
 from tinyfn.lax import dot_general
 from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
+from tinyfn.numpy.diagonals import along_diagonal
 from tinyfn.numpy.operands import DTypeLike, reject_out
 from tinyfn.numpy.products import contracted, with_mixed_float8, working_dtype
 
@@ -113,12 +115,16 @@ def _best_path(inputs: tuple[Axes, ...], output: Axes, shapes: tuple[Shape, ...]
     return tuple(map(tuple, path))
 
 
+def _typical(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
+    return tuple([tuple(map(typical, shape)) for shape in shapes])
+
+
 def _path(inputs: tuple[Axes, ...], output: Axes, shapes: tuple[Shape, ...], optimize: Any) -> Path:
     if isinstance(optimize, list | tuple):
         return tuple([tuple(step) for step in optimize if step != "einsum_path"])
     if len(inputs) <= 2 or optimize is False:
         return (tuple(range(len(inputs))),)
-    return _best_path(inputs, output, shapes, "optimal" if optimize is True else optimize)
+    return _best_path(inputs, output, _typical(shapes), "optimal" if optimize is True else optimize)
 
 
 def _distinct(x: UOp, labels: Axes) -> tuple[UOp, Axes]:
@@ -127,10 +133,7 @@ def _distinct(x: UOp, labels: Axes) -> tuple[UOp, Axes]:
         axes = [axis for axis, each in enumerate(labels) if each == label]
         if len(axes) > 1:
             n, others = x.shape[axes[0]], [axis for axis in range(x.ndim) if axis not in axes]
-            flat = build.reshape(
-                build.permute(x, (*others, *axes)), (*[x.shape[a] for a in others], n ** len(axes))
-            )
-            x = build.shrink_axis(flat, len(others), 0, n, sum(n**power for power in range(len(axes))))
+            x = along_diagonal(build.permute(x, (*others, *axes)), (0,) * len(axes), n)
             labels = (*[labels[axis] for axis in others], label)
     return x, labels
 
@@ -268,4 +271,4 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
     equation = ",".join(map(_text, terms)) + ("" if output is None else f"->{_text(output)}")
     if isinstance(optimize, bool):
         optimize = "optimal" if optimize else [tuple(range(len(given)))]
-    return _planner().contract_path(equation, *map(np.shape, given), shapes=True, optimize=optimize)
+    return _planner().contract_path(equation, *_typical(map(np.shape, given)), shapes=True, optimize=optimize)

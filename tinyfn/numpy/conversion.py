@@ -22,6 +22,7 @@ from tinyfn.core.tracebacks import warn
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.dlpack import ON_NVIDIA, gpu_copy
@@ -177,7 +178,9 @@ def view(x: Array, dtype: DTypeLike = None, type: None = None) -> Array:
     target = source if dtype is None else to_dtype(dtype)
     if source is target:
         return x
-    if source.itemsize != target.itemsize and (not x.ndim or x.shape[-1] * source.itemsize % target.itemsize):
+    if source.itemsize != target.itemsize and not (
+        x.ndim and are_equal(x.shape[-1] * source.itemsize % target.itemsize, 0)
+    ):
         raise ValueError(f"view: the last axis of {x._aval} does not hold a whole number of {target}.")
     shape = x.shape and x.shape[:-1] + (x.shape[-1] * source.itemsize // target.itemsize,)
     if source.is_complex:

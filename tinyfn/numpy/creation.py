@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +19,8 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, is_dynamic, maximum, typical
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.sizes import as_size, has_negative, inconclusive, is_dynamic, maximum, surely_less, typical
+from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.conversion import asarray, astype
@@ -150,15 +149,20 @@ def arange(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Array:
-    """The numbers from `start` up to but without `stop`, `step` apart. All three must be static."""
+    """The numbers from `start` up to but without `stop`, `step` apart.
+
+    None may be a traced value. With a whole `step`, the two ends may be dynamic sizes.
+    """
     given = [x for x in (start, stop, step) if x is not None]
     result = join(aval_of(x, "arange")[1:] for x in given)[0] if dtype is None else to_dtype(dtype)
     first, last = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
     stride = 1 if step is None else _bound(step)
     if stride == 0:
         raise ZeroDivisionError("arange: step must not be zero.")
-    if is_dynamic(first, last):
-        first, last, stride = as_size(first), as_size(last), operator.index(stride)
+    if is_dynamic(first, last, stride):
+        if any(isinstance(x, complex) or (isinstance(x, float) and x % 1) for x in (first, last, stride)):
+            raise inconclusive("whole numbers as its other arguments", first, last, stride)
+        first, last, stride = *(x if is_dynamic(x) else int(x) for x in (first, last)), int(stride)
         distance = maximum(last - first if stride > 0 else first - last, 0)
         return apply(_progression, result, (distance + abs(stride) - 1) // abs(stride), first, stride)
     if isinstance(first, int) and isinstance(stride, int) and not isinstance(last, complex):
@@ -191,9 +195,9 @@ def with_ends(points: UOp, start: UOp, stop: UOp, endpoint: bool) -> UOp:
 
 def _spaced(start: UOp, stop: UOp, num: int, endpoint: bool) -> UOp:
     start, stop = (build.broadcast(end, (num, *end.shape)) for end in broadcast_together(start, stop))
-    steps = num - endpoint
-    if steps < 1:
+    if surely_less(num - endpoint, 1):
         return start
+    steps = maximum(num - endpoint, 1)
     if start.dtype.is_complex:
         points = complex_math.of_parts(
             lambda a, b, c, d: (_real_points(a, c, steps), _real_points(b, d, steps)), start, stop
@@ -223,8 +227,8 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` also their spacing."""
-    num = operator.index(num)
-    if num < 0:
+    num = as_size(num)
+    if has_negative([num]):
         raise ValueError(f"linspace: num must not be negative, got {num}.")
     start, stop, result = to_ends("linspace", start, stop, dtype)
     points = apply(_spaced, start, stop, num, bool(endpoint))
@@ -233,13 +237,19 @@ def linspace(
     if not retstep:
         return points
     steps = num - bool(endpoint)
-    step = (stop - start) / steps if steps > 0 else Literal(math.nan, start._aval.dtype, False)
+    if surely_less(steps, 1):
+        return points, Literal(math.nan, inexact_dtype(result), False)
+    step = (stop - start) / maximum(steps, 1)
+    if is_dynamic(steps):
+        step = apply(build.where, as_array(steps) > 0, step, math.nan)
     return points, convert(step, inexact_dtype(result))
 
 
 def band(shape: Shape, op: Op, k: int | UOp) -> UOp:
     """Compares, over the last two axes, each element's column minus `k` with its row."""
     rows, columns = (build.iota(dtypes.int32, shape[-2:], axis) for axis in (0, 1))
+    if not isinstance(k, UOp) and k and is_dynamic(k, *shape[-2:]):
+        k = const(k, dtypes.counting(abs(typical(k))))
     if isinstance(k, UOp):
         k = k if k.dtype.bits >= 32 else build.cast(k, dtypes.int32)
         k = build.clamp(k, -shape[-2] if k.dtype.is_signed else 0, shape[-1])
@@ -252,7 +262,7 @@ def band(shape: Shape, op: Op, k: int | UOp) -> UOp:
 def to_offset(caller: str, k: Any) -> int | Array:
     """Which diagonal, for `band`."""
     if not isinstance(k, Array):
-        return operator.index(k)
+        return as_size(k)
     if k.ndim or not k._aval.dtype.is_integer:
         raise ValueError(f"{caller}: k must be one integer, got {k._aval}.")
     return k
@@ -295,7 +305,7 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
         axes[:2] = axes[1::-1]
     grids = []
     for x, axis in zip(vectors, axes):
-        shape = tuple([1 if sparse and other != axes[axis] else len(vectors[other]) for other in axes])
+        shape = tuple([1 if sparse and other != axes[axis] else vectors[other].size for other in axes])
         grids.append(apply(build.expand, x, shape, (axis,), weak=x._aval.weak))
     return grids
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import as_size, has_negative, is_dynamic, maximum, minimum
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy import reductions
 from tinyfn.numpy.creation import arange, band, to_offset
@@ -40,20 +44,37 @@ def triu(m: ArrayLike, k: int = 0) -> Array:
     return apply(_triangle, m, to_offset("triu", k), False, weak=m._aval.weak)
 
 
+def along_diagonal(x: UOp, corner: Shape, length: int) -> UOp:
+    """`length` elements from `corner`, a position in the last axes of `x`, each one further along all of those.
+
+    They are a strided slice of the flattened axes. A stride must be static, so with dynamic sizes they are gathered.
+    """
+    rank = x.ndim - len(corner)
+    batch, extents = x.shape[:rank], x.shape[rank:]
+    if length and is_dynamic(*extents, *corner):
+        positions = build.iota(dtypes.int32, (length,), 0)
+        starts = [positions + first if first else positions for first in corner]
+        found = build.gather(x, starts, tuple(range(rank, x.ndim)), batch + (1,) * len(corner))
+        return build.moveaxis(build.reshape(found, (length, *batch)), 0, rank)
+    strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    start, step = (sum(map(operator.mul, corner, strides)), sum(strides)) if length else (0, 1)
+    return build.shrink_axis(build.reshape(x, (*batch, math.prod(extents))), rank, start, length, step)
+
+
+def _corner(k: int) -> Shape:
+    """The row and the column at which diagonal `k` starts."""
+    return maximum(-k, 0), maximum(k, 0)
+
+
 def _diagonal(x: UOp, k: int) -> UOp:
-    """A strided slice of the flattened matrices."""
-    *batch, rows, columns = x.shape
-    length = max(0, min(rows + min(k, 0), columns - max(k, 0)))
-    start = (k if k > 0 else -k * columns) if length else 0
-    return build.shrink_axis(
-        build.reshape(x, (*batch, rows * columns)), len(batch), start, length, columns + 1
-    )
+    (row, column), (rows, columns) = _corner(k), x.shape[-2:]
+    return along_diagonal(x, (row, column), minimum(maximum(rows - row, 0), maximum(columns - column, 0)))
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The elements `[i, i + offset]` over two axes, which become the last axis of the result."""
     a = moveaxis(_matrices("diagonal", a), (axis1, axis2), (-2, -1))
-    return apply(_diagonal, a, operator.index(offset))
+    return apply(_diagonal, a, as_size(offset))
 
 
 def trace(
@@ -73,8 +94,8 @@ def trace(
 
 
 def _on_diagonal(v: UOp, k: int) -> UOp:
-    n = v.size + abs(k)
-    columns = build.pad_axis(v, 0, 0, max(k, 0), max(-k, 0))
+    row, column = _corner(k)
+    n, columns = v.size + row + column, build.pad_axis(v, 0, 0, column, row)
     return build.where(band((n, n), Op.EQ, k), columns, 0)
 
 
@@ -83,7 +104,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     v = as_array(v, "diag")
     if v.ndim not in (1, 2):
         raise ValueError(f"diag needs a vector or a matrix, got shape {v.shape}.")
-    return diagonal(v, k) if v.ndim == 2 else apply(_on_diagonal, v, operator.index(k))
+    return diagonal(v, k) if v.ndim == 2 else apply(_on_diagonal, v, as_size(k))
 
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
@@ -99,21 +120,23 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
     a = _matrices("fill_diagonal", a)
     if a.ndim > 2 and len(set(a.shape)) > 1:
         raise ValueError(f"fill_diagonal: beyond two axes, all must have one size, got shape {a.shape}.")
-    if not ravel(val).size:
+    count = functools.reduce(minimum, a.shape) * minimum(1, ravel(val).size)
+    if not count:
         return a
-    positions = arange(min(a.shape), dtype=dtypes.int32)
+    positions = arange(count, dtype=dtypes.int32)
     return a.at[(positions,) * a.ndim].set(resize(val, positions.shape), unique_indices=True)
 
 
 def _powers(x: UOp, count: int, increasing: bool) -> UOp:
-    copies = build.expand(x, (x.size, max(count - 1, 0)), (0,))
-    powers = build.pad_axis(build.cumulate(copies, Op.MUL, 1), 1, 1, min(count, 1), 0)
+    copies = build.expand(x, (x.size, maximum(count - 1, 0)), (0,))
+    powers = build.pad_axis(build.cumulate(copies, Op.MUL, 1), 1, 1, minimum(1, count), 0)
+    powers = build.shrink_axis(powers, 1, 0, count)
     return powers if increasing else build.flip(powers, (1,))
 
 
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The Vandermonde matrix: its columns are the first `N` powers of `x`, by default the highest first."""
     x = numeric("vander", x)
-    if x.ndim != 1 or (N is not None and N < 0):
+    if x.ndim != 1 or (N is not None and has_negative([N])):
         raise ValueError(f"vander needs a vector and N >= 0, got shape {x.shape} and N={N}.")
-    return apply(_powers, x, len(x) if N is None else operator.index(N), bool(increasing), weak=x._aval.weak)
+    return apply(_powers, x, x.size if N is None else as_size(N), bool(increasing), weak=x._aval.weak)

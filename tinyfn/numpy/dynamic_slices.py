@@ -12,6 +12,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array
 from tinyfn.ir.args import Shape
+from tinyfn.ir.sizes import as_size, has_negative, maximum
+from tinyfn.numpy.operands import required
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,8 @@ def ds(start: Any, size: int | None = None, stride: int | None = None) -> slice 
     if start is None and size is None and stride is None:
         return slice(None)
     start, size = (0, start) if size is None else (start, size)
-    size, stride = operator.index(size), 1 if stride is None else operator.index(stride)
-    if size < 0 or stride < 1:
+    size, stride = as_size(size), 1 if stride is None else operator.index(stride)
+    if has_negative([size]) or stride < 1:
         raise ValueError(f"ds needs a size from 0 up and a stride from 1 up, but got {size} and {stride}.")
     return Slice(start, size, stride)
 
@@ -67,10 +69,11 @@ def first_window(shape: Shape, index: Any, wrap: bool) -> Window | None:
     axis = sum(map(_axes_used, before))
     if type(Ellipsis) in types[:place]:
         axis = len(shape) - 1 - sum(map(_axes_used, after))
-    length = max((item.size - 1) * item.stride + 1, 0)
-    if not 0 <= axis < len(shape) or length > shape[axis]:
-        raise IndexError(f"{item} does not fit axis {axis} of an array of shape {shape}.")
-    start = as_array(item.start, "ds")
+    length = maximum((item.size - 1) * item.stride + 1, 0)
+    message = f"a ds that spans {length} elements does not fit axis {axis} of an array of shape {shape}."
+    if not 0 <= axis < len(shape):
+        raise IndexError(message)
+    start = required(as_array(item.start, "ds"), length, shape[axis], IndexError, message)
     if start.ndim or not start._aval.dtype.is_integer:
         raise TypeError(f"ds needs one integer as its start, but got {start._aval}.")
     start = start.astype(int) if start.itemsize < 4 else start

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.trace import known
+from tinyfn.ir.sizes import as_size, is_dynamic
 from tinyfn.lax.positions import at_least_32_bits, saturated
 from tinyfn.numpy import arithmetic, manipulation
 from tinyfn.numpy.arithmetic import clip
@@ -27,7 +27,7 @@ def ravel_multi_index(
     dtype: Any = None,
 ) -> Array:
     """Flat positions from coordinates. `mode` is "clip", "wrap", "ignore", or (outside jit) "raise"."""
-    coordinates, dims = [as_array(x, "ravel_multi_index") for x in multi_index], [*map(operator.index, dims)]
+    coordinates, dims = [as_array(x, "ravel_multi_index") for x in multi_index], [*map(as_size, dims)]
     if len(coordinates) != len(dims):
         raise ValueError(f"ravel_multi_index got {len(coordinates)} coordinates for the shape {dims}.")
     if mode not in ("raise", "clip", "wrap", "ignore") or order not in ("C", "F"):
@@ -38,7 +38,7 @@ def ravel_multi_index(
     if not all(x._aval.dtype.is_integer for x in coordinates):
         raise TypeError(f"ravel_multi_index needs integers, but got {[x._aval for x in coordinates]}.")
     flat = zeros((), int if dtype is None else dtype)
-    if math.prod(dims) - 1 > flat._aval.dtype.highest.real:
+    if math.prod([n for n in dims if not is_dynamic(n)]) - 1 > flat._aval.dtype.highest.real:
         raise ValueError(
             f"ravel_multi_index: {flat.dtype} cannot hold every position in the shape {dims}. "
             "Pass a wider dtype, with enable_x64 for 64 bits."
@@ -66,7 +66,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     sizes = list(shape) if isinstance(shape, Sequence) or manipulation.ndim(shape) else [shape]
     if any(map(manipulation.ndim, sizes)):
         raise ValueError(f"unravel_index: shape must be a size or a sequence of sizes, but got {shape}.")
-    sizes = [n if isinstance(n, Array) else operator.index(n) for n in sizes]
+    sizes = [n if isinstance(n, Array) else as_size(n) for n in sizes]
     rest = at_least_32_bits(given)
     coordinates: list[Array] = []
     for n in reversed(sizes):

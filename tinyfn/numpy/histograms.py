@@ -9,6 +9,7 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir import sizes
 from tinyfn.numpy.arithmetic import maximum
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.creation import linspace, meshgrid, zeros
@@ -19,6 +20,14 @@ from tinyfn.numpy.manipulation import ndim
 from tinyfn.numpy.operands import as_inexact, as_wide, widened
 from tinyfn.numpy.searching import searchsorted, static_size
 from tinyfn.numpy.selection import where
+
+
+def _range_of(a: Array) -> tuple[ArrayLike, ArrayLike]:
+    """The least and the largest element, or 0 and 1 if there are none."""
+    if not sizes.is_dynamic(a.size):
+        return (a.min(), a.max()) if a.size else (0, 1)
+    low, high = a.min(initial=a._aval.dtype.highest), a.max(initial=a._aval.dtype.lowest)
+    return where(a.size, low, 0), where(a.size, high, 1)
 
 
 def histogram_bin_edges(
@@ -32,8 +41,7 @@ def histogram_bin_edges(
         )
     if not isinstance(bins, int) and asarray(bins).ndim == 1:
         return asarray(bins, a.dtype)
-    if range is None:
-        range = (a.min(), a.max()) if a.size else (0, 1)
+    range = _range_of(a) if range is None else range
     if len(range) != 2:
         raise ValueError(f"the range of a histogram is a pair (low, high), but got {range}.")
     low, high = (asarray(end, a.dtype) for end in range)
@@ -52,7 +60,7 @@ def _weighted(caller: str, data: ArrayLike, weights: ArrayLike | None) -> tuple[
 
 def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, density: bool | None) -> Array:
     """The total weight in each bin. The last bin of an axis includes its upper edge."""
-    shape = tuple([len(each) - 1 for each in edges])
+    shape = tuple([sizes.maximum(each.size - 1, 0) for each in edges])
     cell: Any = 0
     inside: Any = True
     for x, each, n in zip(columns, edges, shape):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
+from tinyfn.ir.sizes import as_size, is_dynamic
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.creation import arange, linspace, meshgrid, ones
+from tinyfn.numpy.creation import arange, linspace, meshgrid, ones, tri
 from tinyfn.numpy.joining import concatenate, stack
 from tinyfn.numpy.manipulation import expand_dims
 from tinyfn.numpy.searching import nonzero, static_size
@@ -91,7 +91,7 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
         raise ValueError(f"ix_ needs vectors, but got shapes {[x.shape for x in vectors]}.")
     if any(x.dtype == bool for x in vectors):
         raise NotImplementedError("ix_ does not support boolean vectors. Pass flatnonzero(mask).")
-    shapes = [[len(x) if axis == n else 1 for axis in range(len(vectors))] for n, x in enumerate(vectors)]
+    shapes = [[x.size if axis == n else 1 for axis in range(len(vectors))] for n, x in enumerate(vectors)]
     return tuple([(x if x.size else x.astype(int)).reshape(shape) for x, shape in zip(vectors, shapes)])
 
 
@@ -108,19 +108,23 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(shape[0], len(shape))
 
 
-def _triangle(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Array, Array]:
-    rows, columns = find(operator.index(n), operator.index(k), None if m is None else operator.index(m))
+def _triangle(n: int, k: int, m: int | None, lower: bool) -> tuple[Array, Array]:
+    n, k, m = as_size(n), as_size(k), as_size(n if m is None else m)
+    if is_dynamic(n, k, m):
+        rows, columns = nonzero(tri(n, m, k, bool) if lower else ~tri(n, m, k - 1, bool))
+        return rows, columns
+    rows, columns = (np.tril_indices if lower else np.triu_indices)(n, k, m)  # type: ignore[assignment]
     return asarray(rows), asarray(columns)
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The rows and columns on and below diagonal `k` of an `n` by `m` matrix."""
-    return _triangle(np.tril_indices, n, k, m)
+    return _triangle(n, k, m, lower=True)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The rows and columns on and above diagonal `k` of an `n` by `m` matrix."""
-    return _triangle(np.triu_indices, n, k, m)
+    return _triangle(n, k, m, lower=False)
 
 
 def _matrix_shape(arr: ArrayLike, caller: str) -> tuple[int, ...]:

@@ -80,15 +80,25 @@ def _batch_moved(x: UOp, first: int, second: int) -> UOp:
     return build.permute(x, (*range(first, both), *range(first), *range(both, x.ndim)))
 
 
-def _read(x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | None) -> UOp:
+def or_if_empty(found: UOp, among: int, if_empty: UOp) -> UOp:
+    """`found`, which was looked up `among` so many places; or the scalar `if_empty`, if there are none."""
+    return build.where(const(among, dtypes.int32) > 0, found, if_empty)
+
+
+def _read(
+    x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | None, if_empty: UOp | None
+) -> UOp:
     x = build.flip(build.shrink(x, plan.slices), plan.flipped)
     if not indices:
         return build.reshape(x, plan.shape)
     extents = [x.shape[axis] for axis in plan.axes]
     starts = [build.broadcast(position(i, n, wrap), plan.batch) for i, n in zip(indices, extents)]
     blocks = build.gather(x, starts, plan.axes, plan.sizes)
-    if fill is None and is_dynamic(*extents) and (not plan.unique or not is_dynamic(*plan.batch)):
-        blocks = looked_up(blocks, math.prod(plan.batch), math.prod(extents))
+    if fill is None and is_dynamic(*extents):
+        if if_empty is not None:
+            blocks = or_if_empty(blocks, math.prod(extents), if_empty)
+        elif not plan.unique or not is_dynamic(*plan.batch):
+            blocks = looked_up(blocks, math.prod(plan.batch), math.prod(extents))
     if fill is not None:
         inside, *others = map(within, starts, extents)
         for other in others:
@@ -97,22 +107,29 @@ def _read(x: UOp, indices: Sequence[UOp], plan: Plan, wrap: bool, fill: UOp | No
     return build.reshape(_batch_moved(blocks, len(plan.batch), plan.position), plan.shape)
 
 
-def read(x: Array, index: Any, fill: Array | None = None, wrap: bool = True) -> Array:
-    """`x[index]`. Out of bounds it gives `fill`, or without one the nearest element."""
+def read(
+    x: Array, index: Any, fill: Array | None = None, wrap: bool = True, if_empty: int | None = None
+) -> Array:
+    """`x[index]`. Out of bounds it gives `fill`, or without one the nearest element.
+
+    If `x` is empty there is no nearest element. It then gives `if_empty`, or without that raises.
+    """
     shape, dtype, weak = x._aval
     if window := first_window(shape, index, wrap):
-        found = read(window.of(x), window.inner, fill, wrap)
+        found = read(window.of(x), window.inner, fill, wrap, if_empty)
         if fill is None:
             return found
         return lax.select(window.fits, found, broadcast_to(convert(fill, dtype, weak), found.shape))
     plan, indices = plan_index(shape, index, wrap)
     if 0 in plan.shape:
         return zeros(Aval(plan.shape, dtype, weak))
+    last_resort = None if if_empty is None else Literal(if_empty, dtype, False)
     if 0 in shape:
+        fill = last_resort if fill is None else fill
         if fill is None:
             raise IndexError(f"an array of shape {shape} has no elements to index.")
         return broadcast_to(convert(fill, dtype, weak), plan.shape)
-    return apply(_read, x, indices, plan, wrap, fill, weak=weak)
+    return apply(_read, x, indices, plan, wrap, fill, last_resort if is_dynamic(*shape) else None, weak=weak)
 
 
 def _write(
@@ -328,7 +345,7 @@ class Selection:
         return self._update(x, convert(changed, x._aval.dtype, x._aval.weak), None, **options)
 
     def _selected(self, x: Array, options: dict[str, Any]) -> Array:
-        return read(x, self.index, wrap=options.get("wrap_negative_indices", True))
+        return read(x, self.index, wrap=options.get("wrap_negative_indices", True), if_empty=1)
 
     def _combined(self, values: Array, combiner: Op, options: dict[str, Any]) -> Array:
         """`values` for the selection, where those of an element that is selected repeatedly are combined."""

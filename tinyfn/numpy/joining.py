@@ -13,11 +13,13 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
 from tinyfn.ir import build
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import stacked
+from tinyfn.lax.spans import span_of
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.manipulation import atleast_1d, atleast_2d, atleast_3d, moveaxis, ndim, ravel, reshaped
-from tinyfn.numpy.operands import DTypeLike, reject_out, to_sizes
+from tinyfn.numpy.operands import DTypeLike, reject_out, required, to_sizes
 
 Arrays = Sequence[ArrayLike] | Array | np.ndarray[Any, Any]
 
@@ -44,6 +46,8 @@ def concatenate(arrays: Arrays, axis: int | None = 0, dtype: DTypeLike = None) -
         count, *sizes = whole.shape
         sizes[axis] *= count
         return reshaped(moveaxis(whole, 0, axis), tuple(sizes))
+    if isinstance(arrays, Array) and axis is None and is_dynamic(*arrays.shape):
+        return ravel(asarray(arrays, dtype))
     parts = _parts("concatenate", arrays, dtype)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
@@ -130,16 +134,16 @@ def _split(caller: str, x: ArrayLike, where: Any, axis: int) -> list[Array]:
     axis = normalize_axis(axis, x.ndim, caller)
     n = x.shape[axis]
     if isinstance(where, list | tuple) or np.ndim(where):
-        cuts = [0, *to_sizes(caller, where), n]
+        cuts = itertools.pairwise([None, *to_sizes(caller, where), None])
+        starts, sizes, _ = zip(*[span_of(slice(*ends), n)[0] for ends in cuts])
     else:
-        count = operator.index(where)
-        if count < 1 or (n % count and caller != "array_split"):
-            raise ValueError(
-                f"{caller}: size {n} has no {count} equal parts. array_split allows unequal ones."
-            )
-        cuts = [i * (n // count) + min(i, n % count) for i in range(count + 1)]
-    spans = [range(n)[start:stop] for start, stop in itertools.pairwise(cuts)]
-    return [apply(build.shrink_axis, x, axis, span.start, len(span), weak=x._aval.weak) for span in spans]
+        count, is_even = operator.index(where), caller != "array_split"
+        if left_over := 1 if count < 1 else is_even and n % count:
+            message = f"{caller}: size {n} has no {count} equal parts. array_split allows unequal ones."
+            x = required(x, left_over, 0, ValueError, message)
+        sizes = tuple([(n if is_even else n + count - 1 - i) // count for i in range(count)])
+        starts = tuple(itertools.accumulate(sizes, initial=0))
+    return [apply(build.shrink_axis, x, axis, *span, weak=x._aval.weak) for span in zip(starts, sizes)]
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:

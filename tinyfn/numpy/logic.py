@@ -8,8 +8,10 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
+from tinyfn.core.resizing import trimmed
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import are_equal, is_dynamic, minimum
 from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.arithmetic import absolute, imag, real
 from tinyfn.numpy.conversion import asarray, astype
@@ -237,13 +239,28 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and elements."""
     a1, a2 = asarray(a1), asarray(a2)
     if a1.shape != a2.shape:
-        return asarray(False)
+        differing = [(n, m) for n, m in zip(a1.shape, a2.shape) if n != m]
+        if a1.ndim != a2.ndim or not all(is_dynamic(n, m) for n, m in differing):
+            return asarray(False)
+        # Dynamic sizes may turn out equal, so they are compared as values, and the arrays where they overlap.
+        overlap = tuple(map(minimum, a1.shape, a2.shape))
+        same = array_equal(trimmed(a1, overlap), trimmed(a2, overlap), equal_nan)
+        return same & (asarray([n - m for n, m in differing]) == 0).all()
     return ((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2).all()
 
 
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and are then equal."""
     a1, a2 = asarray(a1), asarray(a2)
-    if any(n != m and 1 not in (n, m) for n, m in zip(a1.shape[::-1], a2.shape[::-1])):
-        return asarray(False)
-    return (a1 == a2).all()
+    first, second = list(a1.shape), list(a2.shape)
+    for axis in range(-min(a1.ndim, a2.ndim), 0):
+        n, m = first[axis], second[axis]
+        if 1 in (n, m):
+            continue
+        if are_equal(n, m):
+            second[axis] = n
+        elif are_equal(n, 1) or are_equal(m, 1):
+            (first if are_equal(n, 1) else second)[axis] = 1
+        else:
+            return asarray(False)
+    return (trimmed(a1, tuple(first)) == trimmed(a2, tuple(second))).all()

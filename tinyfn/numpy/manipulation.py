@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,14 +11,15 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
 from tinyfn.core.placement import placing
+from tinyfn.core.resizing import trimmed
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import are_equal, surely_less
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.sizes import are_equal, as_size, has_negative, is_dynamic, surely_less, typical
+from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.operands import Axis, along, to_axes, to_shape, to_sizes
+from tinyfn.numpy.operands import Axis, along, required, to_axes, to_shape, to_sizes
 
 
 def reshaped(a: Array, shape: Shape) -> Array:
@@ -56,8 +56,12 @@ def reshape(
     a, sizes = as_array(a, "reshape"), to_sizes("reshape", shape)
     if -1 in sizes:
         rest = -math.prod(sizes)
-        if sizes.count(-1) > 1 or surely_less(rest, 1) or not are_equal(a.size % rest, 0):
-            raise TypeError(f"cannot reshape an array of shape {a.shape} (size {a.size}) into shape {sizes}.")
+        is_valid = sizes.count(-1) == 1 and not surely_less(rest, 1)
+        if left_over := a.size % rest if is_valid else 1:
+            message = f"cannot reshape an array of shape {a.shape} (size {a.size}) into shape {sizes}."
+            # Only a dynamic size passes this check. Flattened, it can be stated as a multiple of `rest`.
+            flat = ravel(required(a, left_over, 0, TypeError, message), order)
+            a = trimmed(flat, (a.size // rest * rest,))
         sizes = tuple([a.size // rest if n == -1 else n for n in sizes])
     if order == "F":
         return transpose(reshaped(transpose(a), sizes[::-1]))
@@ -78,7 +82,7 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     """Removes axes of size 1: those given, or all."""
     a = as_array(a, "squeeze")
     axes = to_axes("squeeze", axis, a.ndim)
-    if axis is not None and any(a.shape[each] != 1 for each in axes):
+    if axis is not None and not all(are_equal(a.shape[each], 1) for each in axes):
         raise ValueError(
             f"squeeze: only axes of size 1 can be removed, but got axis {axis} of shape {a.shape}."
         )
@@ -230,7 +234,9 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
 
 def _rolled(x: UOp, shift: int | UOp, axis: int) -> UOp:
     n = x.shape[axis]
-    if isinstance(shift, int):
+    if not isinstance(shift, UOp) and is_dynamic(n, shift):
+        shift = const(shift, dtypes.counting(abs(typical(shift))))
+    if not isinstance(shift, UOp):
         cut = -shift % n
         parts = [build.shrink_axis(x, axis, cut, n - cut), build.shrink_axis(x, axis, 0, cut)]
         return build.concat(parts, axis) if cut else x
@@ -253,9 +259,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
         if isinstance(by, Tracer) and (by.ndim or not by._aval.dtype.is_integer):
             raise TypeError(f"roll: each shift must be one integer, got {by._aval}.")
         if a.size:
-            a = apply(
-                _rolled, a, by if isinstance(by, Tracer) else operator.index(by), position, weak=a.weak_type
-            )
+            a = apply(_rolled, a, by if isinstance(by, Tracer) else as_size(by), position, weak=a.weak_type)
     return a
 
 
@@ -267,12 +271,21 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     return lax.tile(A, (1,) * (rank - len(counts)) + counts)
 
 
+def _cycled(flat: UOp, count: int) -> UOp:
+    """`count` elements of `flat` over and over. A zero is put behind them, which is read only if there are none."""
+    positions = build.iota(dtypes.counting(count), (count,), 0)
+    positions = positions.apply(Op.REM, positions.like(flat.size).apply(Op.MAX, 1))
+    return build.reshape(build.gather(build.pad_axis(flat, 0, 0, 0, 1), [positions], (0,), (1,)), (count,))
+
+
 def resize(a: ArrayLike, new_shape: Any) -> Array:
     """An array of `new_shape`, filled with the elements of `a` over and over, or with zeros if none."""
     flat, sizes = along("resize", a, None)[0], to_sizes("resize", new_shape)
-    if min(sizes, default=0) < 0:
+    if has_negative(sizes):
         raise ValueError(f"resize: the shape {sizes} has a negative size.")
     if not flat.size:
         return broadcast_to(asarray(0, flat.dtype), sizes)
     count = math.prod(sizes)
+    if is_dynamic(count, flat.size):
+        return reshaped(apply(_cycled, flat, count, weak=flat._aval.weak), sizes)
     return reshaped(tile(flat, -(-count // flat.size))[:count], sizes)

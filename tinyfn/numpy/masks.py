@@ -11,6 +11,7 @@ from tinyfn.ir import build
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp, const
 
 
@@ -28,7 +29,9 @@ def flat_positions(mask: Array, size: int, fill: int = 0) -> Array:
 
 
 def _coordinate(flat: UOp, shape: Shape, axis: int) -> UOp:
-    rows = flat / math.prod(shape[axis + 1 :]) if shape[axis + 1 :] else flat
+    stride = math.prod(shape[axis + 1 :])
+    divisor = flat.like(stride).apply(Op.MAX, 1) if is_dynamic(stride) else stride
+    rows = flat / divisor if shape[axis + 1 :] else flat
     return rows.apply(Op.REM, shape[axis]) if axis else rows
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array, Literal
-from tinyfn.core.convert import ArrayLike, convert
+from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike, convert, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes
@@ -54,8 +54,8 @@ def average(
     axes = to_axes("average", axis, a.ndim)
     if weights is None:
         result = reductions.mean(a, axes, keepdims=keepdims)
-        total: Array = Literal(count_along(a, axes, keepdims, None), result._aval.dtype, False)
-        return (result, broadcast_to(total, result.shape)) if returned else result
+        count = math.prod([a.shape[each] for each in axes])
+        return (result, broadcast_to(scalar(count, result._aval.dtype), result.shape)) if returned else result
     (a, weights), dtype = as_wide("average", a, weights)
     if weights.shape != a.shape:
         if axis is None or weights.shape != tuple([a.shape[each] for each in axes]):

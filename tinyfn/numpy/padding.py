@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +15,13 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.ir import build
+from tinyfn.ir.sizes import has_negative, is_dynamic, maximum, minimum
 from tinyfn.numpy import reductions
-from tinyfn.numpy.conversion import as_element, astype
-from tinyfn.numpy.creation import linspace
+from tinyfn.numpy.conversion import as_element, asarray, astype
+from tinyfn.numpy.creation import arange, linspace
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis, reshaped, tile
-from tinyfn.numpy.operands import to_sizes, widened
+from tinyfn.numpy.operands import required, to_sizes, widened
 from tinyfn.numpy.selection import where
 from tinyfn.transforms.vmap import vmap
 
@@ -46,7 +48,7 @@ def _widths(pad_width: Any, ndim: int) -> list[Pair]:
         given = {normalize_axis(axis, ndim, "pad"): width for axis, width in pad_width.items()}
         pad_width = [_pairs("pad_width", given.get(axis, 0), 1)[0] for axis in range(ndim)]
     widths: list[Any] = [to_sizes("pad", pair) for pair in _pairs("pad_width", pad_width, ndim)]
-    if any(min(pair) < 0 for pair in widths):
+    if any(map(has_negative, widths)):
         raise ValueError(f"pad: widths must not be negative, got {pad_width}. lax.pad can remove elements.")
     return widths
 
@@ -78,11 +80,29 @@ def _edge(x: Array, width: int, option: None) -> Array:
 
 
 def _wrap(x: Array, width: int, option: None) -> Array:
+    if is_dynamic(width, x.shape[0]):
+        return x[arange(width) % x.shape[0]]
     return tile(x, (-(-width // len(x)),) + (1,) * (x.ndim - 1))[:width]
+
+
+def _mirror_by_lookup(skip: int, x: Array, width: int, reflect_type: str) -> Array:
+    """`_mirror` for dynamic sizes. The rows and their image make a period, and odd periods rise by a constant."""
+    n = x.shape[0]
+    period = asarray(2 * (n - skip)).clip(1)
+    laps, phase = divmod(n + arange(width), period)
+    rows = x[where(phase < n, phase, period - phase - (1 - skip))]
+    if reflect_type == "even":
+        return rows
+    rows, first, last = map(widened, (rows, x[0], x[-1]))
+    laps, phase = (reshaped(each, (width,) + (1,) * (x.ndim - 1)) for each in (laps, phase))
+    rows = where(phase < n, rows, 2 * last - rows)
+    return where(laps > 0, rows + 2 * astype(laps, rows.dtype) * (last - first), rows)
 
 
 def _mirror(skip: int, x: Array, width: int, reflect_type: str) -> Array:
     """A mirror stands on the last row, if `skip` is 1, or just beyond it. The image is mirrored in turn."""
+    if is_dynamic(width, x.shape[0]):
+        return _mirror_by_lookup(skip, x, width, reflect_type)
     skip = min(skip, len(x) - 1)
     count = -(-width // (len(x) - skip))
     if reflect_type == "even" and count == 1:
@@ -100,18 +120,26 @@ def _ramp(x: Array, width: int, end: Any) -> Array:
     return linspace(end, x[-1], width, endpoint=False, dtype=x.dtype)[::-1]
 
 
+def _rounded(value: Array, like: Array) -> Array:
+    return astype(value.round() if like._aval.dtype.is_integer else value, like.dtype)
+
+
 def _median(x: Array, axis: int) -> Array:
     ordered = lax.sort(x, dimension=axis)
-    half = len(x) // 2
-    middle = ordered[half] if len(x) % 2 else reductions.mean(ordered[half - 1 : half + 1], axis)
+    half, is_odd = divmod(x.shape[0], 2)
+    if is_dynamic(is_odd, half):
+        between = reductions.mean(ordered[half + arange(-1, 1)], axis)
+        middle = where(is_odd, ordered[half], _rounded(between, x))
+    else:
+        middle = ordered[half] if is_odd else reductions.mean(ordered[half - 1 : half + 1], axis)
     return where(ordered[-1] != ordered[-1], ordered[-1], middle)
 
 
 def _statistic(function: Callable[[Array, int], Array], x: Array, width: int, length: int | None) -> Array:
-    if length is not None and length < 1:
-        raise ValueError(f"pad: stat_length must be positive, got {length}.")
-    value = function(x if length is None else x[-length:], 0)
-    return _repeated(astype(value.round() if x._aval.dtype.is_integer else value, x.dtype), width)
+    if length is not None:
+        x = required(x, 1, length, ValueError, f"pad: stat_length must be positive, got {length}.")
+        x = x[maximum(x.shape[0] - length, 0) :]
+    return _repeated(_rounded(function(x, 0), x), width)
 
 
 # Each mode's extension, its one keyword, and that keyword's default.
@@ -155,6 +183,8 @@ def pad(
     """
     x = as_array(array, "pad")
     widths, (_, dtype, weak) = _widths(pad_width, x.ndim), x._aval
+    for width in filter(is_dynamic, itertools.chain(*widths)):
+        x = required(x, 0, width, ValueError, f"pad: widths must not be negative, got {pad_width}.")
     if callable(mode):
         return _by_function(x, widths, mode, kwargs)
     if mode not in _MODES:
@@ -170,9 +200,8 @@ def pad(
     for axis, ((low, high), (first, last)) in enumerate(zip(widths, _pairs(keyword or mode, option, x.ndim))):
         if not low + high:
             continue
-        if not x.shape[axis]:
-            raise ValueError(f"pad: mode {mode!r} cannot extend the empty axis {axis}. Use 'constant'.")
-        rows = moveaxis(x, axis, 0)
+        message = f"pad: mode {mode!r} cannot extend the empty axis {axis}. Use 'constant'."
+        rows = moveaxis(required(x, minimum(1, low + high), x.shape[axis], ValueError, message), axis, 0)
         before = [extend(rows[::-1], low, first)[::-1]] if low else []
         after = [extend(rows, high, last)] if high else []
         x = concatenate([moveaxis(part, 0, axis) for part in (*before, rows, *after)], axis, dtype)

@@ -11,39 +11,52 @@ from ml_dtypes import finfo
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
+from tinyfn.core.resizing import trimmed
+from tinyfn.core.trace import known
+from tinyfn.ir.sizes import are_equal, is_dynamic, maximum, surely_less
 from tinyfn.numpy import creation
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.creation import arange, eye, ones, ones_like
 from tinyfn.numpy.datatypes import promote_types
 from tinyfn.numpy.diagonals import vander
 from tinyfn.numpy.elementary import sqrt
+from tinyfn.numpy.indexing import read
 from tinyfn.numpy.joining import append
 from tinyfn.numpy.linalg import eigvals, inv, lstsq
 from tinyfn.numpy.manipulation import atleast_1d, broadcast_shapes, broadcast_to, roll
 from tinyfn.numpy.moments import unit_of
-from tinyfn.numpy.operands import as_inexact, as_wide, strong, widened
+from tinyfn.numpy.operands import as_inexact, as_wide, required, strong, widened
 from tinyfn.numpy.padding import pad
 from tinyfn.numpy.reductions import cumsum
-from tinyfn.numpy.searching import concrete
 from tinyfn.numpy.selection import where
 from tinyfn.numpy.signals import convolve
 from tinyfn.numpy.sorting import argsort
 
 
-def _without_leading_zeros(p: Array, caller: str, tolerance: float = 0) -> Array:
-    significant = concrete(~(abs(p) <= tolerance), caller, None)
-    return p[significant.index(True) if any(significant) else len(p) :]
+def _without_leading_zeros(p: Array, tolerance: float = 0) -> Array:
+    return p[cumsum(~(abs(p) <= tolerance)) > 0]
+
+
+def _length(p: Array) -> int:
+    """`len(p)`, which may be dynamic."""
+    return p.shape[0] if p.ndim else len(p)
+
+
+def _lengthened(p: Array, length: int) -> Array:
+    """The same polynomial, with leading zeros up to `length` coefficients."""
+    missing = length - _length(p)
+    return pad(p, [(missing, 0)] + [(0, 0)] * (p.ndim - 1)) if missing else p
 
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
     p, x = promote("polyval", p, x)
     dtype, shape = x.dtype, broadcast_shapes(p.shape[1:], x.shape)
-    if not len(p):
+    if not _length(p):
         return creation.zeros(shape, dtype)
     p, x = strong(widened(p)), widened(x)
-    y = broadcast_to(p[0], shape)
-    if len(p) > unroll:
+    y = broadcast_to(read(p, 0, if_empty=0), shape)
+    if is_dynamic(_length(p)) or len(p) > unroll:
         return lax.scan(lambda y, coefficient: (y * x + coefficient, None), y, p[1:])[0].astype(dtype)
     for coefficient in p[1:]:
         y = y * x + coefficient
@@ -52,8 +65,9 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
-    longer, shorter = sorted(promote("polyadd", a1, a2), key=len, reverse=True)
-    return longer + pad(shorter, [(len(longer) - len(shorter), 0)] + [(0, 0)] * (shorter.ndim - 1))
+    a, b = promote("polyadd", a1, a2)
+    length = maximum(_length(a), _length(b))
+    return _lengthened(a, length) + _lengthened(b, length)
 
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
@@ -63,29 +77,32 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
-    """The product of two polynomials. Trimming cannot be traced."""
+    """The product of two polynomials."""
     factors = as_inexact("polymul", a1, a2)
     if trim_leading_zeros:
-        factors = [_without_leading_zeros(p, "polymul") for p in factors]
-    a, b = (p if p.size else creation.zeros(1, p.dtype) for p in factors)
+        factors = [_without_leading_zeros(p) for p in factors]
+    a, b = (_lengthened(p, maximum(_length(p), 1)) if p.ndim else p for p in factors)
     return convolve(a, b)
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
     (rest, v), dtype = as_wide("polydiv", u, v)
-    quotient, order = creation.zeros(1, v.dtype), len(v) - 1
+    quotient, order = creation.zeros(1, v.dtype), maximum(_length(v) - 1, 0)
 
     def step(leading: Array, coefficient: Array) -> tuple[Array, Array]:
         leading = append(leading, coefficient)
         factor = leading[0] / v[0]
         return leading[1:] - factor * v[1:], factor
 
-    if len(rest) > order:
-        left_over, quotient = lax.scan(step, rest[:order], rest[order:])
-        rest = pad(left_over, (len(quotient), 0))
+    length = _length(rest)
+    if not surely_less(length, order + 1):
+        rest = _lengthened(rest, maximum(length, order + 1))
+        left_over, quotient = lax.scan(step, trimmed(rest[:order], (order,)), rest[order:])
+        rest = pad(left_over, (quotient.size, 0))
+        rest = trimmed(rest[maximum(order + 1 - length, 0) :], (length,))
     if trim_leading_zeros:
-        rest = _without_leading_zeros(rest, "polydiv", math.sqrt(finfo(dtype.storage).eps))
+        rest = _without_leading_zeros(rest, math.sqrt(finfo(dtype.storage).eps))
     return convert(quotient, dtype), convert(rest, dtype)
 
 
@@ -99,7 +116,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`-th derivative."""
     (p,), dtype = as_wide("polyder", p)
     for _ in range(_order(m, "polyder")):
-        p = p[:-1] * arange(len(p) - 1, 0, -1).astype(p.dtype)
+        p = p[:-1] * arange(_length(p) - 1, 0, -1).astype(p.dtype)
     return convert(p, dtype)
 
 
@@ -111,20 +128,20 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
             f"polyint: k must be a scalar or hold {m} constants, but has shape {constants.shape}."
         )
     for constant in broadcast_to(constants, (m,)):
-        p = append(p / arange(len(p), 0, -1).astype(p.dtype), constant)
+        p = append(p / arange(_length(p), 0, -1).astype(p.dtype), constant)
     return convert(p, dtype)
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a square matrix."""
     zeros = atleast_1d(as_inexact("poly", seq_of_zeros)[0])
-    if zeros.ndim > 1 and (zeros.shape != (len(zeros),) * 2 or not zeros.size):
+    if zeros.ndim > 1 and (zeros.shape != zeros.shape[:1] * 2 or not zeros.size):
         raise ValueError(f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}.")
     zeros = eigvals(zeros) if zeros.ndim == 2 else zeros
-    if not zeros.size:
+    if are_equal(zeros.size, 0):
         return ones((), zeros.dtype)
-    one = widened(eye(1, len(zeros) + 1, dtype=zeros.dtype)[0])
-    places = arange(len(one))
+    one = widened(eye(1, zeros.size + 1, dtype=zeros.dtype)[0])
+    places = arange(one.size)
 
     def times_factor(p: Array, root: tuple[Array, Array]) -> tuple[Array, None]:
         """Places that are not yet in use are skipped, since an infinite zero would make NaN of them."""
@@ -136,22 +153,26 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
-    """The complex roots. Without `strip_zeros` it can be traced, and each leading zero gives a NaN."""
+    """The complex roots. Without `strip_zeros` each leading zero gives a NaN, so values do not decide their number."""
     p = atleast_1d(as_inexact("roots", p)[0])
     if p.ndim != 1:
         raise ValueError(f"roots needs a vector of coefficients, but got shape {p.shape}.")
-    p = _without_leading_zeros(p, "roots") if strip_zeros and len(p) > 1 else p
-    degree = len(p) - 1
-    if degree < 1:
+    strips_first = strip_zeros and p.size not in (0, 1) and known(p) is not None
+    p = _without_leading_zeros(p) if strips_first else p
+    degree = maximum(p.size - 1, 0)
+    if not degree:
         return creation.zeros(0, promote_types(p.dtype, "complex64"))
     # Moving the leading zeros to the end adds as many roots at zero, which are then sorted last.
     leading = (cumsum(p != 0) == 0).sum()
     p = where(leading > degree, 1, roll(p, -leading))
     real = arange(degree) < degree - leading
-    found = eigvals((eye(degree, k=-1, dtype=p.dtype) * real[:, None]).at[0].set(-p[1:] / p[0]))
-    if strip_zeros:
+    found = eigvals(
+        (eye(degree, k=-1, dtype=p.dtype) * real[:, None]).at[0].set(-p[1:] / read(p, 0, if_empty=1))
+    )
+    if strips_first:
         return found
-    return where(real, found[argsort(found == 0)], complex(math.nan, math.nan))
+    found = found[argsort(found == 0)]
+    return found[real] if strip_zeros else where(real, found, complex(math.nan, math.nan))
 
 
 def polyfit(
@@ -176,7 +197,8 @@ def polyfit(
             f"polyfit needs x and w of shape (n,), and y of shape (n,) or (n, k), with n > 0; "
             f"got {x.shape}, {weights.shape} and {y.shape}."
         )
-    rcond = len(x) * float(finfo(x.dtype).eps) if rcond is None else rcond
+    x = required(x, 1, x.size, TypeError, "polyfit needs at least one point.")
+    rcond = x.size * float(finfo(x.dtype).eps) if rcond is None else rcond
     # Columns of equal length make a better conditioned system. They are found without squaring a large power.
     powers = vander(x, deg + 1) * weights[:, None]
     unit = unit_of(powers, (0,))[0]
@@ -193,8 +215,5 @@ def polyfit(
     spread = spread if y.ndim == 1 else spread[..., None]
     if cov == "unscaled":
         return fit, spread
-    if len(x) <= deg + 1:
-        raise ValueError(
-            f"polyfit: scaling the covariance takes more than {deg + 1} points. Pass cov='unscaled'."
-        )
-    return fit, spread * residuals / (len(x) - deg - 1)
+    message = f"polyfit: scaling the covariance takes more than {deg + 1} points. Pass cov='unscaled'."
+    return fit, required(spread, deg + 2, x.size, ValueError, message) * residuals / (x.size - deg - 1)

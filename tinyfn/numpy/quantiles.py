@@ -11,10 +11,12 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.args import Axes
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.numpy import arithmetic
 from tinyfn.numpy.arithmetic import floor, maximum, minimum
 from tinyfn.numpy.creation import full
 from tinyfn.numpy.datatypes import iscomplexobj
+from tinyfn.numpy.indexing import read
 from tinyfn.numpy.logic import isfinite, isnan
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis
 from tinyfn.numpy.operands import Axis, as_inexact, as_wide, to_axes, widened
@@ -68,7 +70,8 @@ def _quantile(
         result = _by_weight(rows, amounts, levels / whole)
     else:
         result = _by_rank(widened(sort(rows)), present, levels, whole, method)
-    result = where(present < (1 if caller.startswith("nan") else count), math.nan, result)
+    needed = 1 if caller.startswith("nan") else maximum(count, 1) if is_dynamic(count) else count
+    result = where(present < needed, math.nan, result)
     shape = tuple([1 if each in axes else n for each, n in enumerate(a.shape)]) if keepdims else kept
     return moveaxis(result, -1, 0).reshape(q.shape + shape).astype(a.dtype)
 
@@ -127,7 +130,7 @@ def _by_rank(ordered: Array, count: Array, levels: Array, whole: int, method: st
 def _by_weight(rows: Array, weights: Array, fractions: Array) -> Array:
     order = argsort(rows)
     reached = cumsum(take_along_axis(weights, order, -1), -1)[..., None, :]
-    short = (reached / reached[..., -1:] < fractions[:, None]) | (reached == 0)
+    short = (reached / read(reached, (..., -1, None), if_empty=1) < fractions[:, None]) | (reached == 0)
     ranks = minimum(short.sum(-1), rows.shape[-1] - 1)
     return take_along_axis(rows, take_along_axis(order, ranks, -1), -1)
 

@@ -1,21 +1,23 @@
-"""Finding and counting elements. Where the data decides a result's size, `size=` makes that static."""
+"""Finding and counting elements. A size that the data decides is counted at run time, unless `size=` fixes it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.config import settings
-from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote, scalar
 from tinyfn.core.counted_sizes import number_true
 from tinyfn.core.errors import ConcretizationTypeError
+from tinyfn.core.resizing import trimmed
 from tinyfn.core.trace import known
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, dtypes, sizes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative
+from tinyfn.ir.sizes import as_size, has_negative, is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.positions import saturated
@@ -25,19 +27,20 @@ from tinyfn.numpy.creation import arange, zeros
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import atleast_1d, moveaxis, ndim
 from tinyfn.numpy.masks import coordinates, flat_positions
-from tinyfn.numpy.operands import along, numeric, reject_out, widened_integer
+from tinyfn.numpy.operands import along, numeric, reject_out, required, widened_integer
 from tinyfn.numpy.selection import where
 
 _METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
 _FEW = 16  # Comparing with this many elements in vector lanes is faster than gathering four of them.
 
 
-def concrete(x: Array, caller: str, option: str | None = "size") -> Any:
+def concrete(x: Array, caller: str, option: str) -> Any:
     """The contents of `x` as Python values, which a result's shape depends on."""
     value = known(x)
     if value is None:
-        way_out = f"Pass a static {option}=." if option else "Call it outside jit and vmap."
-        raise ConcretizationTypeError(f"{caller}: the result's shape depends on a traced value. {way_out}")
+        raise ConcretizationTypeError(
+            f"{caller}: the result's shape depends on a traced value. Pass a static {option}=."
+        )
     return value.tolist()
 
 
@@ -101,23 +104,43 @@ def searchsorted(
     if a.ndim != 1:
         raise ValueError(f"searchsorted needs a sorted vector, but got shape {a.shape}.")
     a = a if sorter is None else a[as_array(sorter, "searchsorted")]
-    return apply(_search, a, v, side == "right", method == "compare_all" or len(a) <= _FEW)
+    compare_all = method == "compare_all" or typical(a.size) <= _FEW
+    if is_dynamic(a.size) and not compare_all:
+        return _search_in_loop(lax.stop_gradient(a), lax.stop_gradient(v), side == "right")
+    return apply(_search, a, v, side == "right", compare_all)
+
+
+def _passed(element: UOp, v: UOp, right: bool) -> UOp:
+    return ~_sorts_before(v, element) if right else _sorts_before(element, v)
+
+
+def _advanced(a: UOp, v: UOp, position: UOp, step: UOp | int, right: bool) -> UOp:
+    """One round of a binary search: `position` moves on by `step` if `v` lies beyond all those elements."""
+    step = build.broadcast(step, v.shape) if isinstance(step, UOp) else step
+    element = build.reshape(build.gather(a, [position + (step - 1)], (0,), (1,)), v.shape)
+    return build.where(_passed(element, v, right), position + step, position)
+
+
+def _search_in_loop(a: Array, v: Array, right: bool) -> Array:
+    """`_search`, where the number of rounds is not known while tracing."""
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, span = state
+        return apply(_advanced, a, v, position, span - span // 2, right), span // 2
+
+    start = zeros(v.shape, dtypes.int32), scalar(a.size, dtypes.int32)
+    return lax.while_loop(lambda state: state[1] > 0, halve, start)[0]
 
 
 def _search(a: UOp, v: UOp, right: bool, compare_all: bool) -> UOp:
-    def passed(element: UOp, v: UOp) -> UOp:
-        return ~_sorts_before(v, element) if right else _sorts_before(element, v)
-
     if compare_all:
         shape = a.shape + v.shape
-        each = passed(build.expand(a, shape, (0,)), build.broadcast(v, shape))
+        each = _passed(build.expand(a, shape, (0,)), build.broadcast(v, shape), right)
         return build.reduce(build.cast(each, dtypes.int32), Op.ADD, [0])
     # The answer lies in [position, position + span]. The span shrinks alike for every element.
     position, span = const(0, dtypes.int32, v.shape), a.size
     while span:
-        step = (span + 1) // 2
-        element = build.reshape(build.gather(a, [position + (step - 1)], (0,), (1,)), v.shape)
-        position, span = build.where(passed(element, v), position + step, position), span // 2
+        position, span = _advanced(a, v, position, (span + 1) // 2, right), span // 2
     return position
 
 
@@ -159,16 +182,17 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
     bins = as_array(bins, "digitize")
     if bins.ndim != 1:
         raise ValueError(f"digitize needs a vector of bins, but got shape {bins.shape}.")
-    rising = ~apply(_sorts_before, bins[-1:], bins[:1]).any()
+    first = bins[:1]
+    rising = ~apply(_sorts_before, trimmed(bins[-1:], first.shape), first).any()
     ascending = where(rising, bins, bins[::-1])
     found = searchsorted(ascending, x, "left" if right else "right", method=method or "scan")
-    return where(rising, found, len(bins) - found)
+    return where(rising, found, bins.size - found)
 
 
 def nonzero(
     a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | Sequence[ArrayLike] | None = None
 ) -> tuple[Array, ...]:
-    """The coordinates of the nonzero elements, one array per axis, cut or padded to `size`."""
+    """The coordinates of the nonzero elements, one array per axis. With `size`, they are cut or padded to it."""
     a = as_array(a, "nonzero")
     if not a.ndim:
         raise ValueError("nonzero needs at least one axis. For a scalar, use nonzero(atleast_1d(a)).")
@@ -211,7 +235,7 @@ def bincount(
     x = maximum(x, 0)
     if length is None:
         needed = concrete(x.max(), "bincount", "length") + 1 if x.size else 0
-        length = max(needed, static_size(minlength, "bincount", "minlength"))
+        length = sizes.maximum(needed, static_size(minlength, "bincount", "minlength"))
     amounts = convert(amounts, widened_integer(amounts._aval.dtype))
     totals = zeros(static_size(length, "bincount", "length"), amounts.dtype)
     return totals.at[x].add(amounts, mode="drop") if totals.size else totals
@@ -226,7 +250,7 @@ def compress(
     fill_value: ArrayLike = 0,
     out: None = None,
 ) -> Array:
-    """The slices along `axis` where the vector `condition` holds, cut or padded to `size`."""
+    """The slices along `axis` where the vector `condition` holds. With `size`, they are cut or padded to it."""
     reject_out("compress", out)
     return _compress("compress", as_array(condition, "compress"), a, axis, size, fill_value)
 
@@ -238,10 +262,12 @@ def _compress(
     if mask.ndim != 1:
         raise ValueError(f"{caller} needs a vector as its condition, but got shape {mask.shape}.")
     n = a.shape[axis]
-    if size is None and len(mask) > n and concrete(mask[n:].any(), caller):
-        raise ValueError(f"{caller}: the condition is true past the end of an axis of size {n}.")
-    if size is not None and not 0 <= size <= n:
-        raise ValueError(f"{caller}: size must be between 0 and {n}, but got {size}.")
+    if size is not None:
+        message = f"{caller}: size must be between 0 and {n}, but got {size}."
+        a = required(required(a, 0, size, ValueError, message), size, n, ValueError, message)
+    elif not sizes.surely_less(mask.size, n + 1):
+        message = f"{caller}: the condition is true past the end of an axis of size {n}."
+        a = required(a, number_true(mask[n:]), 0, ValueError, message)
     positions, real = true_positions(mask[:n], size, caller)
     chosen = moveaxis(a, axis, -1)[..., positions]
     if size is not None:

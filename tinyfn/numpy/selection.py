@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,15 +13,18 @@ from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote, zeros
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placing
+from tinyfn.core.resizing import trimmed
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
+from tinyfn.ir.requirements import looked_up
+from tinyfn.ir.sizes import as_size, is_dynamic, maximum, minimum
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.positions import at_least_32_bits
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.creation import arange
 from tinyfn.numpy.index_plan import index_array
-from tinyfn.numpy.indexing import position, read, to_fill, to_mode, within
+from tinyfn.numpy.indexing import or_if_empty, position, read, to_fill, to_mode, within
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import (
     broadcast_arrays,
@@ -33,7 +35,7 @@ from tinyfn.numpy.manipulation import (
     reshaped,
     resize,
 )
-from tinyfn.numpy.operands import along, pair, reject_out, truth
+from tinyfn.numpy.operands import along, pair, reject_out, required, truth
 from tinyfn.transforms.vmap import vmap
 
 
@@ -104,7 +106,8 @@ def _whole_numbers(caller: str, values: Any) -> Array:
 
 def _integers(caller: str, indices: Any, modulo: int | None = None) -> Array:
     """With `modulo`, the indices wrap around. NumPy's do so before they are narrowed to 32 bits."""
-    if modulo and isinstance(indices, np.ndarray | np.integer) and indices.dtype in (np.int64, np.uint64):
+    is_long = isinstance(indices, np.ndarray | np.integer) and indices.dtype in (np.int64, np.uint64)
+    if is_long and modulo and not is_dynamic(modulo):
         indices = indices % modulo
     wide = at_least_32_bits(_whole_numbers(caller, indices))
     return wide % modulo if modulo else wide
@@ -130,6 +133,8 @@ def take(
     if not a.shape[axis] and indices.size:
         raise IndexError(f"take: axis {axis} of shape {a.shape} has no elements to take.")
     fill = to_fill(fill_value, a._aval.dtype) if mode in (None, "fill") else None
+    if fill is not None and is_dynamic(a.shape[axis]):
+        a = apply(looked_up, a, indices.size, a.shape[axis], weak=a._aval.weak)
     return read(a, (slice(None),) * axis + (indices,), fill, wrap=fill is not None)
 
 
@@ -184,6 +189,8 @@ def take_along_axis(
         return broadcast_to(convert(to_fill(fill_value, dtype), dtype, weak), shape)
     (arr, _), (indices, axis) = _essential(arr, axis, shape), _essential(indices, axis, shape)
     taken = apply(_taken_along, arr, indices, axis, wrap_negative_indices is not False, fill, weak=weak)
+    if fill is None and is_dynamic(arr.shape[axis]):
+        taken = apply(or_if_empty, taken, arr.shape[axis], to_fill(fill_value, dtype), weak=weak)
     return reshaped(taken, shape)
 
 
@@ -224,6 +231,7 @@ def put(
         raise error(f"put: mode must be None, 'clip' or 'wrap', got {mode!r}.")
     if not (a.size and values.size):
         return a
+    indices = trimmed(indices, (indices.size * minimum(1, values.size),))
     flat = (
         ravel(a)
         .at[indices]
@@ -236,10 +244,10 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     """`arr` with `vals`, in order and repeated as needed, where `mask` holds. Needs `inplace=False`."""
     require_copy("place", inplace)
     arr, mask, values = as_array(arr, "place"), ravel(truth("place", mask)), ravel(vals)
-    if mask.size != arr.size or not values.size:
-        raise ValueError(
-            f"place needs some values and a mask of size {arr.size}, got {values.size} and {mask.size}."
-        )
+    message = f"place needs some values and a mask of size {arr.size}, got {values.size} and {mask.size}."
+    if mask.size != arr.size:
+        raise ValueError(message)
+    values = required(values, 1, values.size, ValueError, message)
     chosen = astype(values, arr.dtype)[(mask.cumsum() - 1) % values.size]
     return reshaped(where(mask, chosen, ravel(arr)), arr.shape)
 
@@ -247,7 +255,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     """Each element comes from the choice that `a` numbers there. Under `jit`, use mode "clip" or "wrap"."""
     reject_out("choose", out)
-    count = len(choices)
+    count = choices.shape[0] if isinstance(choices, Array) and choices.ndim else len(choices)
     which = _integers("choose", a, count if mode == "wrap" else None)
     if mode == "raise":
         outside = ((which < 0) | (which >= count)).any()
@@ -257,8 +265,14 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
             )
     elif mode not in ("clip", "wrap"):
         raise ValueError(f"choose: mode must be 'raise', 'clip' or 'wrap', got {mode!r}.")
-    which, *options = broadcast_arrays(which, *choices)
-    return take_along_axis(stack(options), which[None], 0, "clip", wrap_negative_indices=False)[0]
+    if is_dynamic(count):
+        choices = required(choices, 1, count, ValueError, "choose needs at least one choice.")
+        which = broadcast_to(which, broadcast_shapes(which.shape, choices.shape[1:]))
+        options = reshaped(choices, (count,) + (1,) * (which.ndim + 1 - choices.ndim) + choices.shape[1:])
+    else:
+        which, *each = broadcast_arrays(which, *choices)
+        options = stack(each)
+    return take_along_axis(options, which[None], 0, "clip", wrap_negative_indices=False)[0]
 
 
 def _repeated(x: UOp, count: int, axis: int) -> UOp:
@@ -282,6 +296,9 @@ def repeat(
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
     """
     a, axis = along("repeat", a if ndim(a) else ravel(a), axis)
+    if is_dynamic(repeats) and total_repeat_length is None:
+        a = required(a, 0, repeats, ValueError, f"repeat: counts must not be negative, got {repeats}.")
+        return apply(_repeated, a, maximum(repeats, 0), axis, weak=a._aval.weak)
     n, counts = a.shape[axis], _whole_numbers("repeat", repeats)
     if counts.shape not in ((), (1,), (n,)):
         raise ValueError(f"repeat: {n} slices need one count or {n}, got shape {counts.shape}.")
@@ -293,9 +310,9 @@ def repeat(
         if static.size == 1:
             return apply(_repeated, a, int(static.item()), axis, weak=a._aval.weak)
         total_repeat_length = int(static.sum())
-    length = operator.index(total_repeat_length)
+    length = as_size(total_repeat_length)
     if not n:
         return zeros(a._aval._replace(shape=a.shape[:axis] + (length,) + a.shape[axis + 1 :]))
     ends = broadcast_to(counts, (n,)).cumsum(dtype=int)[:-1]
     sources = zeros(Aval((length,), dtypes.int32)).at[ends].add(1).cumsum()
-    return read(a, (slice(None),) * axis + (sources,), wrap=False)
+    return read(a, (slice(None),) * axis + (sources,), wrap=False, if_empty=0)

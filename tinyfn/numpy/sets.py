@@ -1,4 +1,4 @@
-"""Distinct elements, and arrays as sets. With `size=`, each function can be traced."""
+"""Distinct elements, and arrays as sets. A result's size is counted at run time, unless `size=` fixes it."""
 
 from __future__ import annotations
 
@@ -9,17 +9,21 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, promote
 from tinyfn.core.promotion import join
+from tinyfn.core.resizing import trimmed
+from tinyfn.ir.sizes import is_dynamic, minimum, typical
 from tinyfn.numpy.conversion import as_element
 from tinyfn.numpy.creation import arange, full, ones, zeros
 from tinyfn.numpy.datatypes import iscomplexobj
 from tinyfn.numpy.editing import diff
+from tinyfn.numpy.indexing import read
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.logic import isnan
 from tinyfn.numpy.manipulation import moveaxis, roll
+from tinyfn.numpy.operands import required
 from tinyfn.numpy.reductions import cumsum
-from tinyfn.numpy.searching import comparable, equal_exactly, searchsorted, true_positions
+from tinyfn.numpy.searching import comparable, equal_exactly, searchsorted, static_size, true_positions
 from tinyfn.numpy.selection import where
-from tinyfn.numpy.sorting import argsort, lexsort, sort
+from tinyfn.numpy.sorting import argsort, lexsort, order_by_each, sort
 
 _FEW = 64  # Up to here, comparing with every candidate is faster than sorting them and searching.
 
@@ -44,14 +48,15 @@ class UniqueInverseResult(NamedTuple):
 def _selected(caller: str, x: Array, mask: Array, size: int | None, fill_value: ArrayLike | None) -> Array:
     """The rows of `x` where `mask` holds. The padding is by default the first of them, or else zero."""
     positions, real = true_positions(mask, size, caller)
-    if not len(x):
+    if not x.shape[0]:
         return full(real.shape + x.shape[1:], 0 if fill_value is None else fill_value, x.dtype)
-    rows = x[positions]
+    rows = read(x, positions, if_empty=0)
     if size is None:
         return rows
     real = real.reshape(real.shape + (1,) * (x.ndim - 1))
-    fill = where(real[:1], rows[:1], 0) if fill_value is None else fill_value
-    return where(real, rows, as_element(fill, x._aval.dtype))
+    if fill_value is None:
+        fill_value = where(read(real, 0, if_empty=0), read(rows, 0, if_empty=0), 0)
+    return where(real, rows, as_element(fill_value, x._aval.dtype))
 
 
 def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
@@ -60,7 +65,8 @@ def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
     differs = later != earlier
     if equal_nan and ordered._aval.dtype.is_inexact:
         differs = differs & ~(isnan(later) & isnan(earlier))
-    return concatenate([ones(min(len(ordered), 1), bool), differs.any(tuple(range(1, ordered.ndim)))])
+    first, others = ones(minimum(1, ordered.shape[0]), bool), differs.any(tuple(range(1, ordered.ndim)))
+    return trimmed(concatenate([first, others]), ordered.shape[:1])
 
 
 def unique(
@@ -82,15 +88,17 @@ def unique(
     """
     ar = as_array(ar, "unique")
     rows = ar.ravel() if axis is None else moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
-    n = len(rows)
-    if not n and size and fill_value is None:
-        raise ValueError(
-            f"unique: an empty array has no element to pad to size={size} with. Pass fill_value."
-        )
+    n = rows.shape[0]
+    if size is not None and fill_value is None:
+        message = f"unique: an empty array has no element to pad to size={size} with. Pass fill_value."
+        rows = required(rows, minimum(1, static_size(size, "unique")), n, ValueError, message)
     keys = rows.reshape(n, math.prod(rows.shape[1:]))
     if iscomplexobj(keys):  # All NaNs must sort together, whichever part they are in.
         keys = where(isnan(keys), math.nan, keys)
-    order = lexsort(keys.T[::-1]) if keys.size else arange(n)
+    if is_dynamic(keys.shape[1]):
+        order = order_by_each(keys.T[::-1], 0)
+    else:
+        order = lexsort(keys.T[::-1]) if keys.size else arange(n)
     ordered = rows[order]
     starts = _run_starts(ordered, equal_nan)
     values = _selected("unique", ordered, starts, size, fill_value)
@@ -101,7 +109,7 @@ def unique(
         inverse = zeros(n, int).at[order].set(cumsum(starts) - 1, unique_indices=True)
         results.append(inverse.reshape(ar.shape) if axis is None else inverse)
     if return_counts:
-        results.append(diff(true_positions(starts, len(values) + 1, "unique", fill=n)[0]))
+        results.append(diff(true_positions(starts, values.shape[0] + 1, "unique", fill=n)[0]))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -149,11 +157,12 @@ def isin(
         raise ValueError(
             f"isin: method must be 'auto', 'compare_all', 'binary_search' or 'sort', got {method!r}."
         )
-    if method == "compare_all" or min(candidates.size, element.size) <= _FEW:
+    if method == "compare_all" or min(typical(candidates.size), typical(element.size)) <= _FEW:
         found = equal_exactly(element[..., None], candidates.ravel()).any(-1)
     else:
         candidates = sort(candidates, None)
-        found = equal_exactly(candidates[searchsorted(candidates, element)], element)
+        found = equal_exactly(read(candidates, searchsorted(candidates, element), if_empty=0), element)
+        found = found & (as_array(candidates.size) > 0) if is_dynamic(candidates.size) else found
     return ~found if invert else found
 
 
@@ -185,9 +194,9 @@ def intersect1d(
     if not return_indices:
         return values
     other = argsort(b)
-    partners = other[searchsorted(b[other], ordered)] if b.size else order
+    partners = read(other, searchsorted(b[other], ordered), if_empty=0)
     return values, *[
-        _selected("intersect1d", x, common, size, len(of)) for x, of in ((order, a), (partners, b))
+        _selected("intersect1d", x, common, size, of.size) for x, of in ((order, a), (partners, b))
     ]
 
 

@@ -12,8 +12,9 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.resizing import trimmed
 from tinyfn.core.trace import Tracer
-from tinyfn.ir import build, dtypes
+from tinyfn.ir import build, dtypes, sizes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.products import check_precision
@@ -26,7 +27,7 @@ from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.logic import isfinite, isinf, isnan
 from tinyfn.numpy.manipulation import expand_dims, moveaxis, ndim, shape
 from tinyfn.numpy.offsets import difference, has_long_integers
-from tinyfn.numpy.operands import as_inexact, as_wide, wide_dtype
+from tinyfn.numpy.operands import as_inexact, as_wide, required, wide_dtype
 from tinyfn.numpy.reductions import cumsum
 from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.selection import where
@@ -36,17 +37,17 @@ from tinyfn.numpy.sorting import argsort
 def _signals(caller: str, a: ArrayLike, v: ArrayLike, mode: str, precision: Any, dtype: Any) -> list[Array]:
     check_precision(precision)
     signals = as_inexact(caller, a, v)
-    if any(x.ndim != 1 or not x.size for x in signals):
-        raise ValueError(
-            f"{caller} needs two non-empty vectors, but got shapes {[x.shape for x in signals]}."
-        )
+    message = f"{caller} needs two non-empty vectors, but got shapes {[x.shape for x in signals]}."
+    if any(x.ndim != 1 for x in signals):
+        raise ValueError(message)
+    signals = [required(x, 1, x.size, ValueError, message) for x in signals]
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
     return signals if dtype is None else [x.astype(dtype) for x in signals]
 
 
 def _slide(signal: UOp, kernel: UOp, mode: str, masked: bool) -> UOp:
-    reach = kernel.size - 1
+    reach = sizes.maximum(kernel.size - 1, 0)
     low, high = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
 
     def windows(x: UOp) -> UOp:
@@ -74,6 +75,29 @@ def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     return plain() if finite else masked()
 
 
+def _have_known_order(a: Array, v: Array) -> bool:
+    """Whether tracing can tell, under a guard if need be, that neither is empty and which is longer."""
+    return all(sizes.is_at_most(*pair) is not None for pair in [(1, a.size), (1, v.size), (v.size, a.size)])
+
+
+def _in_either_order(a: Array, v: Array, mode: str, correlating: bool) -> Array:
+    """The convolution of two vectors, where only the running program knows which is longer.
+
+    The full one is the same either way, and the other modes are parts of it. Where "same" has no exact middle,
+    `correlate` takes the later part if `a` is the shorter.
+    """
+    longer, shorter = sorted([a, v], key=lambda x: sizes.typical(x.size), reverse=True)
+    full = _sliding_products(longer, shorter[::-1], "full")
+    most, reach = sizes.maximum(a.size, v.size), sizes.maximum(sizes.minimum(a.size, v.size) - 1, 0)
+    later = sizes.minimum(1, most - a.size) if correlating else 0
+    start, size = {
+        "full": (0, a.size + v.size - 1),
+        "same": ((reach + later) // 2, most),
+        "valid": (reach, most - reach),
+    }[mode]
+    return apply(build.shrink_axis, full, 0, start, sizes.maximum(size, 0))
+
+
 def convolve(
     a: ArrayLike,
     v: ArrayLike,
@@ -83,9 +107,10 @@ def convolve(
     preferred_element_type: Any = None,
 ) -> Array:
     """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps."""
-    longer, shorter = sorted(
-        _signals("convolve", a, v, mode, precision, preferred_element_type), key=len, reverse=True
-    )
+    a, v = _signals("convolve", a, v, mode, precision, preferred_element_type)
+    if not _have_known_order(a, v):
+        return _in_either_order(a, v, mode, correlating=False)
+    longer, shorter = (a, v) if a.size >= v.size else (v, a)
     return _sliding_products(longer, shorter[::-1], mode)
 
 
@@ -99,7 +124,9 @@ def correlate(
 ) -> Array:
     """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
     a, v = _signals("correlate", a, v, mode, precision, preferred_element_type)
-    if len(a) >= len(v):
+    if not _have_known_order(a, v):
+        return _in_either_order(a, v.conj()[::-1], mode, correlating=True)
+    if a.size >= v.size:
         return _sliding_products(a, v.conj(), mode)
     return _sliding_products(v.conj(), a, mode)[::-1]
 
@@ -150,6 +177,7 @@ def interp(
         raise ValueError(
             f"interp needs a real x, and non-empty vectors of one size; got {xp._aval} and {fp._aval}."
         )
+    xp = required(xp, 1, xp.size, ValueError, "interp needs at least one point, but xp is empty.")
     if any(isinstance(end, str) and end != "extrapolate" for end in (left, right)):
         raise ValueError(
             f"interp: left and right are numbers or 'extrapolate', but got {left!r} and {right!r}."
@@ -171,7 +199,7 @@ def interp(
         if period is None and not isinstance(value, str)
     ]
     start = searchsorted(xp[1:-1], x, "right")
-    end = minimum(start + 1, len(xp) - 1)
+    end = minimum(start + 1, xp.size - 1)
     for beyond, at, _ in outside:
         x = where(beyond, at, x)
     y = between(fp[start], fp[end], _fraction_past(x, xp[start], xp[end]))
@@ -214,18 +242,20 @@ def _steps(x: Array, dtype: DType, span: int = 1) -> Array:
 
 
 def _slopes(f: Array, spacing: Array, dtype: DType) -> Array:
-    if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
-        raise ValueError(
-            f"gradient needs at least 2 samples along an axis, and one spacing or a coordinate for each; "
-            f"got {f.shape[-1]} samples and a spacing of shape {spacing.shape}."
-        )
+    message = (
+        f"gradient needs at least 2 samples along an axis, and one spacing or a coordinate for each; "
+        f"got {f.shape[-1]} samples and a spacing of shape {spacing.shape}."
+    )
+    if spacing.shape not in ((), f.shape[-1:]):
+        raise ValueError(message)
+    f = required(f, 2, f.shape[-1], ValueError, message)
     widths = _steps(spacing, dtype) if spacing.ndim else convert(spacing, dtype)
     secants = _steps(f, dtype) / widths
     if spacing.ndim:  # The nearer neighbour counts for more, which makes it exact for parabolas.
         inner = (secants[..., :-1] * widths[1:] + secants[..., 1:] * widths[:-1]) / (widths[1:] + widths[:-1])
     else:
         inner = _steps(f, dtype, 2) * 0.5 / widths
-    return concatenate([secants[..., :1], inner, secants[..., -1:]], -1)
+    return trimmed(concatenate([secants[..., :1], inner, secants[..., -1:]], -1), f.shape)
 
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
@@ -258,5 +288,5 @@ def unwrap(
     turns += (wrapped > half) | ((wrapped == half) & (jumps < 0))
     # Whole turns are summed, since rounded corrections would drift.
     turns = cumsum(where(abs(jumps) < (half if discont is None else discont), 0, turns), -1)
-    unwrapped = concatenate([p[..., :1], p[..., 1:] - turns * period], -1)
+    unwrapped = trimmed(concatenate([p[..., :1], p[..., 1:] - turns * period], -1), p.shape)
     return convert(moveaxis(unwrapped, -1, axis), dtype)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from tinyfn import lax
+from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.resizing import trimmed
+from tinyfn.ir import build
+from tinyfn.ir.sizes import MOST_DYNAMIC, as_size, has_negative, is_dynamic, maximum
 from tinyfn.numpy.creation import zeros
 from tinyfn.numpy.datatypes import promote_types
 from tinyfn.numpy.joining import concatenate, split
 from tinyfn.numpy.manipulation import flip
+from tinyfn.numpy.operands import required
 
 
 def _with_axis(
@@ -54,10 +58,11 @@ def argsort(
     """The positions that sort `a` along `axis`. Ties keep their order, also when descending."""
     a, axis = _with_axis("argsort", a, axis, kind, order)
     positions = lax.broadcasted_iota(int if dtype is None else dtype, a.shape, axis)
-    if not positions._aval.dtype.is_integer or a.shape[axis] - 1 > positions._aval.dtype.highest.real:
-        raise ValueError(
-            f"argsort: dtype must be an integer that holds {a.shape[axis]} positions, got {dtype}."
-        )
+    n, integer = a.shape[axis], positions._aval.dtype
+    room = int(integer.highest.real) + 1 if integer.is_integer else -1
+    if not (is_dynamic(n) and room > MOST_DYNAMIC):
+        message = f"argsort: dtype must be an integer that holds {n} positions, got {dtype}."
+        positions = required(positions, n, room, ValueError, message)
     if not descending:
         return lax.sort((a, positions), axis, stable)[1]
     return lax.rev(lax.sort((lax.rev(a, (axis,)), lax.rev(positions, (axis,))), axis, stable)[1], (axis,))
@@ -69,8 +74,20 @@ def sort_complex(a: ArrayLike) -> Array:
     return result.astype(promote_types(result.dtype, "complex64"))
 
 
+def order_by_each(keys: Array, axis: int) -> Array:
+    """`lexsort` of a dynamic number of keys, as a stable sort by each in turn. `axis` is that of one key."""
+
+    def refined(order: Array, key: Array) -> tuple[Array, None]:
+        return lax.sort((apply(build.take_along, key, order, axis), order), axis)[1], None
+
+    return lax.scan(refined, lax.broadcasted_iota(int, keys.shape[1:], axis), lax.stop_gradient(keys))[0]
+
+
 def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     """The positions that sort by the last of `keys`, with ties broken by the one before it, and so on."""
+    if isinstance(keys, Array) and keys.ndim > 1 and is_dynamic(keys.shape[0]):
+        keys = required(keys, 1, keys.shape[0], TypeError, "lexsort needs at least one key.")
+        return order_by_each(keys, normalize_axis(axis, keys.ndim - 1, "lexsort"))
     arrays = [as_array(key, "lexsort") for key in keys]  # type: ignore[union-attr]
     if not arrays:
         raise TypeError("lexsort needs at least one key.")
@@ -84,21 +101,22 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
 
 
 def _split_after(caller: str, x: Array, kth: int, axis: int) -> list[Array]:
-    n = x.shape[axis]
-    if not -n <= operator.index(kth) < n:
-        raise ValueError(f"{caller}: kth={kth} is out of bounds for an axis of size {n}.")
-    return split(x, [kth % n + 1], axis)
+    n, kth = x.shape[axis], as_size(kth)
+    message = f"{caller}: kth={kth} is out of bounds for an axis of size {n}."
+    count = kth + 1 + (n if has_negative([kth]) else 0)
+    x = required(required(x, 1, count, ValueError, message), count, n, ValueError, message)
+    return split(x, [maximum(count, 0)], axis)
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """Puts the element of rank `kth` in place, with smaller ones before it and larger ones after."""
     a, axis = _with_axis("partition", a, axis)
     low, high = _split_after("partition", sort(a, axis), kth, axis)
-    return concatenate([low, flip(high, axis)], axis)
+    return trimmed(concatenate([low, flip(high, axis)], axis), a.shape)
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The positions that partition `a` around its element of rank `kth`."""
     a, axis = _with_axis("argpartition", a, axis)
     low, high = _split_after("argpartition", argsort(a, axis, dtype="int32"), kth, axis)
-    return concatenate([low, sort(high, axis)], axis)
+    return trimmed(concatenate([low, sort(high, axis)], axis), a.shape)

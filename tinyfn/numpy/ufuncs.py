@@ -15,16 +15,18 @@ from tinyfn.core.array import Array
 from tinyfn.core.call_sites import call_in_scope
 from tinyfn.core.config import Tools
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.resizing import trimmed
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import minimum
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.creation import arange, full
-from tinyfn.numpy.indexing import write
+from tinyfn.numpy.indexing import read, write
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, to_axes, truth, widened
+from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, required, to_axes, truth, widened
 from tinyfn.transforms.staging import eval_shape
 from tinyfn.transforms.vmap import vmap
 
@@ -138,9 +140,12 @@ class ufunc:
             return reshaped(moveaxis(broadcast_to(x, a.shape), axes, range(len(axes))), (count, *rest))
 
         initial = self.identity if initial is None else initial
-        if initial is None and (where is not None or not count):
-            raise ValueError(f"{caller} has no identity, so `where` or an empty axis needs `initial`.")
         xs = rows(self._carried(a))
+        if initial is None:
+            message = f"{caller} has no identity, so `where` or an empty axis needs `initial`."
+            if where is not None:
+                raise ValueError(message)
+            xs = required(xs, 1, count, ValueError, message)
         mask = None if where is None else rows(reductions.to_mask(caller, where))
         first, xs = (xs[0], xs[1:]) if initial is None else (full(rest, initial, xs.dtype), xs)
 
@@ -173,8 +178,9 @@ class ufunc:
         xs = moveaxis(self._carried(a), axis, 0)
         if self._associative:
             xs = lax.associative_scan(self, xs)
-        elif len(xs) > 1:
-            xs = concatenate([xs[:1], lax.scan(lambda total, x: (self(total, x),) * 2, xs[0], xs[1:])[1]])
+        elif xs.shape[0] not in (0, 1):
+            _, later = lax.scan(lambda total, x: (self(total, x),) * 2, read(xs, 0, if_empty=1), xs[1:])
+            xs = trimmed(concatenate([xs[:1], later]), xs.shape)
         return astype(moveaxis(xs, 0, axis), a.dtype)
 
     @hiding_frames
@@ -186,13 +192,14 @@ class ufunc:
         if starts.ndim != 1:
             raise ValueError(f"{self.__name__}.reduceat: indices must be a vector, got shape {starts.shape}.")
         xs, starts = moveaxis(self._carried(a), axis, 0), astype(starts, int)
-        stops = concatenate([starts[1:], full(min(len(starts), 1), len(xs), starts.dtype)])
+        last = full(minimum(1, starts.size), xs.shape[0], starts.dtype)
+        stops = trimmed(concatenate([starts[1:], last]), starts.shape)
         low, high = (expand_dims(bound, range(1, a.ndim)) for bound in (starts, stops))
 
         def step(i: Array, totals: Array) -> Array:
             return apply(build.where, (low < i) & (i < high), self(totals, xs[i]), totals)
 
-        return astype(moveaxis(lax.fori_loop(0, len(xs), step, xs[starts]), 0, axis), a.dtype)
+        return astype(moveaxis(lax.fori_loop(0, xs.shape[0], step, xs[starts]), 0, axis), a.dtype)
 
     @hiding_frames
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:

@@ -7,6 +7,7 @@ import math
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.sizes import maximum
 from tinyfn.numpy import arithmetic
 from tinyfn.numpy.creation import arange
 from tinyfn.numpy.datatypes import result_type
@@ -17,8 +18,8 @@ from tinyfn.numpy.selection import where
 
 def _across(caller: str, size: int) -> Array:
     """Points from -1 to 1. A single one lies in the middle."""
-    size = static_size(size if isinstance(size, Array) else max(size, 0), caller, "M")
-    return (2 * arange(size, dtype=float) - (size - 1)) / max(size - 1, 1)
+    size = static_size(size if isinstance(size, Array) else maximum(size, 0), caller, "M")
+    return (2 * arange(size, dtype=float) - (size - 1)) / maximum(size - 1, 1)
 
 
 def bartlett(M: int) -> Array:
