@@ -50,7 +50,7 @@ check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal, opencl, or emulated-nv and so on.
-# KIND is decisions, growth, interruptions or routines, for programs of that kind alone.
+# KIND is decisions, dynamic, growth, interruptions or routines, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
 fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)

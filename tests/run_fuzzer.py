@@ -14,7 +14,7 @@ import traceback
 from typing import NamedTuple
 
 import conftest  # noqa: F401  (It has every stage verified.)
-from fuzz import decisions, growth, interruptions, routines
+from fuzz import decisions, dynamic, growth, interruptions, routines
 from fuzz.cases import Case, shrunk
 from native import ON_GPU
 
@@ -23,7 +23,13 @@ PATIENCE = 120  # Seconds, after which a case counts as a hang.
 MOST_SHRUNK = 20
 SPAWN = multiprocessing.get_context("spawn")
 # Programs written on the public API. Each kind has one seed in every ONE_OF_EACH_IN, and is not shrunk.
-KINDS = {"decisions": decisions, "growth": growth, "interruptions": interruptions, "routines": routines}
+KINDS = {
+    "decisions": decisions,
+    "growth": growth,
+    "interruptions": interruptions,
+    "routines": routines,
+    "dynamic": dynamic,
+}
 ONE_OF_EACH_IN = 20
 
 

@@ -3,7 +3,7 @@
 import pytest
 from native import ON_GPU
 
-from fuzz import decisions, growth, routines
+from fuzz import decisions, dynamic, growth, routines
 
 SEEDS = range(6 if ON_GPU else 60)  # An emulated GPU compiles each kernel with g++.
 
@@ -21,3 +21,8 @@ def test_cost_grows_no_faster_than_the_job(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_transforms_and_decompositions_agree_with_numpy(seed):
     routines.check(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_dynamic_sizes_give_what_static_ones_do(seed):
+    dynamic.check(seed)

@@ -218,7 +218,11 @@ class Trace(Assigning):
         """The nodes of `outputs`, and then the last effect if there was one."""
         if self.parent is None:
             self.deferred.settle()
-        results = [self.lift(x) for x in (outputs if self.token is TOKEN else [*outputs, self.token])]
+        return self.closed([*outputs] if self.token is TOKEN else [*outputs, self.token])
+
+    def closed(self, outputs: Iterable[Array]) -> list[UOp]:
+        """The nodes of `outputs`, in a graph in which each size that the trace has counted has its scope."""
+        results = [*map(self.lift, outputs)]
         if not self.sizes:
             return results
         for x in results:

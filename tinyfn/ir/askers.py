@@ -9,6 +9,7 @@ from types import FrameType
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SIZES = os.path.join(PACKAGE, "ir", "sizes.py")
+_NO_LIBRARY = ("tinyfn.ir", "tinyfn.lower", "tinyfn.core", "tinyfn.transforms")
 
 
 class InconclusiveDimensionOperation(TypeError):
@@ -32,7 +33,7 @@ def _users_call() -> tuple[str, str]:
     frame, called = sys._getframe(1), ""
     while frame.f_back and is_own(frame):
         module, name = frame.f_globals["__name__"], frame.f_code.co_name
-        if not module.startswith(("tinyfn.ir", "tinyfn.core")) and name[0] not in "<_" and name != "operator":
+        if not module.startswith(_NO_LIBRARY) and name[0] not in "<_" and name != "operator":
             called = "indexing" if name == "read" else name
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}", called

@@ -65,6 +65,7 @@ class Symbol:
     def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
         self.name, self.scope, self.bound = name, scope, bound
         self.key = ("", next(_SERIALS))
+        self.extremes: dict[Any, Size] = {}  # See `_extreme`.
 
     @property
     def dim(self) -> Dim:
@@ -454,15 +455,23 @@ def are_equal(a: Size, b: Size) -> bool:
     return a == b or (is_dynamic(a, b) and _decided(a - b, f"{a} == {b}") and _decided(b - a, f"{a} == {b}"))
 
 
+def _extreme(function: str, a: Size, b: Size) -> Size:
+    """Later guards could settle it in another way. But a shape must not change, so the first answer is kept."""
+    answers = max(symbols_in(a, b), key=lambda x: x.key).extremes
+    if (key := (function, _key(a), _key(b))) not in answers:
+        low, high = (a, b) if function == "min" else (b, a)
+        if (is_first := is_at_most(low, high)) is None and not _holds(low - high):
+            answers[key] = Dim({(Applied(function, *sorted((a, b), key=_key)),): 1})
+        else:
+            answers[key] = a if is_first else b
+    return answers[key]
+
+
 def maximum(a: Size, b: Size) -> Size:
     """The larger of two sizes, of which at least one is never negative. Where they may be equal, `a` is preferred."""
-    if (first := is_at_most(b, a)) is None and not _holds(b - a):
-        return Dim({(Applied("max", *sorted((a, b), key=_key)),): 1})
-    return a if first else b
+    return _extreme("max", a, b) if is_dynamic(a, b) else max(a, b)
 
 
 def minimum(a: Size, b: Size) -> Size:
     """The smaller of two sizes that are never negative. Where they may be equal, `a` is preferred."""
-    if (first := is_at_most(a, b)) is None and not _holds(a - b):
-        return Dim({(Applied("min", *sorted((a, b), key=_key)),): 1})
-    return a if first else b
+    return _extreme("min", a, b) if is_dynamic(a, b) else min(a, b)

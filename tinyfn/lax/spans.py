@@ -17,6 +17,8 @@ def _rising(start: Size, stop: Size, step: int, extent: Size) -> Slice:
 
 def span_of(item: slice, extent: int) -> tuple[Slice, bool]:
     """The selected elements in rising order, and whether the slice runs through them backward."""
+    if is_dynamic(item.start, item.stop) and extent == 0:
+        return Slice(0, 0), False
     if is_dynamic(extent, item.start, item.stop):
         start, stop = (None if end is None else as_size(end) for end in (item.start, item.stop))
         step = range(1)[:: None if item.step is None else operator.index(item.step)].step

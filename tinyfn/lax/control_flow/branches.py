@@ -68,7 +68,7 @@ def _branch(caller: str, index: Array, branches: dict[str, Branch], operands: Se
         _check_agree(caller, list(branches), outputs)
         has_effects = any(token is not TOKEN for token in tokens)
         results = [
-            [*map(trace.lift, arrays + [token] * has_effects)] for (arrays, _), token in zip(outputs, tokens)
+            trace.closed(arrays + [token] * has_effects) for (arrays, _), token in zip(outputs, tokens)
         ]
     # As in JAX, the first branch decides, which for `cond` is the false one. A check that returns its operand
     # unless it raises then leaves that weak.

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.linalg import chirp
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes.scatters import block_sizes
 from tinyfn.ir.sizes import Size, inconclusive, is_dynamic, largest
@@ -77,12 +78,16 @@ def _concat(sizes: Extents, node: UOp, src: Sources) -> UOp:
 
 
 def _with_identity(sizes: Extents, node: UOp, x: UOp, axes: Sequence[int]) -> UOp:
-    masked = sizes.masked(x, node.src[0].shape, axes, build.identity(node.arg.combiner, node.dtype))
-    return node.with_src((masked,))
+    return sizes.masked(x, node.src[0].shape, axes, build.identity(node.arg.combiner, node.dtype))
+
+
+def _reduce(sizes: Extents, node: UOp, src: Sources) -> UOp:
+    return node.with_src((_with_identity(sizes, node, src[0], node.arg.axes),))
 
 
 def _cumulate(sizes: Extents, node: UOp, src: Sources) -> UOp:
-    return _with_identity(sizes, node, src[0], [node.arg.axis] * node.arg.reverse)
+    """Going forward, it meets the padding only after every element."""
+    return build.cumulate(_with_identity(sizes, node, src[0], [node.arg.axis] * node.arg.reverse), *node.arg)
 
 
 def _contract(sizes: Extents, node: UOp, src: Sources) -> UOp:
@@ -103,9 +108,11 @@ def _least(sizes: Extents, node: UOp, src: Sources) -> UOp:
 
 
 def _fft(sizes: Extents, node: UOp, src: Sources) -> UOp:
-    if is_dynamic(node.arg.length):
-        raise inconclusive("the length of an FFT", node.arg.length)
-    return node.with_src(src)
+    axis, length = node.arg.axis, node.arg.length
+    if not is_dynamic(length):
+        return node.with_src(src)
+    x = sizes.masked(src[0], node.src[0].shape, [axis], 0)
+    return chirp.transformed(x, node.arg, sizes.value(length, dtypes.int64), sizes.of(node.shape[axis]))
 
 
 def _signed(start: UOp, reach: int) -> UOp:
@@ -178,7 +185,7 @@ RULES: dict[Op, Callable[[Extents, UOp, Sources], UOp]] = {
     Op.CONCAT: _concat,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
-    Op.REDUCE: lambda sizes, node, src: _with_identity(sizes, node, src[0], node.arg.axes),
+    Op.REDUCE: _reduce,
     Op.CUMULATE: _cumulate,
     Op.CONTRACT: _contract,
     Op.SORT: lambda sizes, node, src: build.sort(
