@@ -21,8 +21,9 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import is_dynamic, minimum, surely_less, typical
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.operands import NUMBER_OR_BOOL, REAL, as_shape, checked
+from tinyfn.lax.operands import NUMBER_OR_BOOL, REAL, as_shape, checked, provided
 from tinyfn.lax.products import check_precision
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
@@ -104,7 +105,7 @@ def _taps(old: int, new: int, method: ResizeMethod, antialias: bool) -> tuple[ND
 def _mix(x: UOp, sources: UOp, weights: UOp, axis: int) -> UOp:
     """With `axis` moved first, each tap is a contiguous row to copy."""
     moved = build.moveaxis(x, axis, 0)
-    width = x.size // x.shape[axis]
+    width = math.prod(moved.shape[1:])
     rows = build.gather(build.reshape(moved, (x.shape[axis], width)), [sources], (0,), (1, width))
     rows = build.reshape(rows, (*sources.shape, width))
     shares = build.expand(weights, rows.shape, (0, 1))
@@ -123,6 +124,11 @@ def _nearest(x: UOp, axis: int, new: int) -> UOp:
     return build.reshape(picked, (*before, new, *after))
 
 
+def _growth(x: Array, sizes: Sequence[int], axis: int) -> float:
+    """Resampling the axes in this order is cheapest, as it shrinks first."""
+    return typical(sizes[axis]) / max(typical(x.shape[axis]), 1)
+
+
 def resize(
     image: ArrayLike,
     shape: Sequence[int],
@@ -132,7 +138,7 @@ def resize(
 ) -> Array:
     """`image` resampled to `shape`, which lists every axis, batch and channels too.
 
-        resize(images, (len(images), 64, 64, 3), "bilinear")
+        resize(images, (images.shape[0], 64, 64, 3), "bilinear")
 
     With `antialias`, shrinking widens the kernel so that every old pixel counts. Only "nearest" keeps an
     integer dtype.
@@ -146,14 +152,25 @@ def resize(
     x = x if nearest else convert(x, inexact_dtype(x._aval.dtype), x.weak_type)
     if 0 in sizes:
         return lax.empty(sizes, x.dtype)
-    if not x.size:
-        raise ValueError(f"resize: an image of shape {x.shape} has no pixels to fill shape {sizes} from.")
-    dtype = x._aval.dtype
+    changed, dtype = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]], x._aval.dtype
+    x = provided(
+        x,
+        [
+            (minimum(1, math.prod(sizes)), x.shape[axis])
+            for axis in changed
+            if not surely_less(0, x.shape[axis])
+        ],
+        ValueError,
+        lambda: f"resize: an image of shape {x.shape} has no pixels to fill shape {sizes} from.",
+    )
     x = convert(x, dtypes.float32) if dtype.is_narrow_float and not nearest else x
-    changed = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]]
-    for axis in sorted(changed, key=lambda axis: sizes[axis] / x.shape[axis]):  # Shrinking first is cheaper.
+    for axis in sorted(changed, key=lambda axis: _growth(x, sizes, axis)):
         if nearest:
             x = apply(_nearest, x, axis, sizes[axis], weak=x.weak_type)
+        elif is_dynamic(sizes[axis], x.shape[axis]):
+            new, old = (fnp.maximum(fnp.asarray(n, x.real.dtype), 1) for n in (sizes[axis], x.shape[axis]))
+            lines = fnp.moveaxis(x, axis, 0)
+            x = fnp.moveaxis(_warped(lines, sizes[axis], new / old, 0, method, antialias, precision), 0, axis)
         else:
             sources, weights = _taps(x.shape[axis], sizes[axis], method, antialias)
             x = apply(_mix, x, from_numpy(sources, dtypes.int32), from_numpy(weights, x._aval.dtype), axis)
@@ -161,17 +178,17 @@ def resize(
 
 
 def _warped(
-    x: Array, new: int, scale: Array, shift: Array, method: ResizeMethod, antialias: bool, precision: Any
+    x: Array, new: int, scale: Array, shift: ArrayLike, method: ResizeMethod, antialias: bool, precision: Any
 ) -> Array:
     """Resamples the first axis. Unlike in `resize`, the weights are traced, and so have derivatives."""
-    old, width = len(x), abs(1 / scale)
+    old, width = x.shape[0], abs(1 / scale)
     centres = (fnp.arange(new, dtype=scale.dtype) + 0.5 - shift) / scale - 0.5
     is_area = method is ResizeMethod.AREA
     repeats_edges = method is ResizeMethod.CUBIC_PYTORCH and not antialias
     stretch = fnp.maximum(width, 1) if antialias else 1
     reach = (width + 1) / 2 if is_area else _KERNELS[method][1] * stretch
     # Where the kernel's reach is not known yet, every old pixel is a tap.
-    is_dense = not repeats_edges and (isinstance(reach, Tracer) or not 2 * reach < old)
+    is_dense = not repeats_edges and (isinstance(reach, Tracer) or not 2 * reach < typical(old))
     if is_dense:
         sources = fnp.arange(old)[:, None]
     else:
@@ -233,7 +250,7 @@ def scale_and_translate(
         return lax.full(sizes, 0, dtype.storage)
     x = convert(x, dtypes.float32 if dtype.is_narrow_float else dtype)
     scales, shifts = scales.astype(x.real.dtype), shifts.astype(x.real.dtype)
-    for k, axis in sorted(enumerate(axes), key=lambda pair: sizes[pair[1]] / x.shape[pair[1]]):
+    for k, axis in sorted(enumerate(axes), key=lambda pair: _growth(x, sizes, pair[1])):
         moved = _warped(
             fnp.moveaxis(x, axis, 0), sizes[axis], scales[k], shifts[k], method, antialias, precision
         )

@@ -21,6 +21,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.operands import as_shape
 
@@ -56,16 +57,20 @@ def _interleaved(parts: Sequence[UOp], axis: int) -> UOp:
 
 def _split_axis(shape: Shape) -> int:
     """Along this axis, neighbours share a block of Threefry: the first of even size, or else the longest."""
-    return next((axis for axis, size in enumerate(shape) if size % 2 == 0), shape.index(max(shape)))
+    if len(shape) == 1:
+        return 0
+    even = next((axis for axis, size in enumerate(shape) if are_equal(size % 2, 0)), None)
+    return shape.index(max(shape)) if even is None else even
 
 
 def _block_shape(shape: Shape, dtype: DType, is_philox: bool) -> Shape:
     if is_philox:
-        return (-(-math.prod(shape) // (2 if dtype.bits == 64 else 4)),)
+        per_block = 2 if dtype.bits == 64 else 4
+        return ((math.prod(shape) + per_block - 1) // per_block,)
     if dtype.bits == 64:
         return shape
     axis = _split_axis(shape)
-    return (*shape[:axis], -(-shape[axis] // 2), *shape[axis + 1 :])
+    return (*shape[:axis], (shape[axis] + 1) // 2, *shape[axis + 1 :])
 
 
 def _philox(key: UOp, first: UOp, counters: UOp) -> list[UOp]:

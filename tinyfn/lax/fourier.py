@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import operator
 from collections.abc import Sequence
 
 from tinyfn.core.apply import apply
@@ -12,7 +11,9 @@ from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
+from tinyfn.ir.sizes import has_negative
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.operands import as_sizes
 
 
 class FftType(enum.IntEnum):
@@ -30,9 +31,9 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
     if isinstance(fft_type, str) and fft_type.upper() not in FftType.__members__:
         raise ValueError(f"fft: unknown fft_type {fft_type!r}. Use one of {', '.join(FftType.__members__)}.")
     kind = FftType[fft_type.upper()] if isinstance(fft_type, str) else FftType(fft_type)
-    lengths = tuple(map(operator.index, fft_lengths))
+    lengths = as_sizes(fft_lengths)
     expected = _halved(lengths) if lengths and kind is FftType.IRFFT else lengths
-    if lengths and (x.shape[-len(lengths) :] != expected or min(lengths) < 0):
+    if lengths and (x.shape[-len(lengths) :] != expected or has_negative(lengths)):
         raise ValueError(
             f"fft: an {kind.name} of lengths {lengths} needs a shape that ends in {expected}, but got {x.shape}."
         )

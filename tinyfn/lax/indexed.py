@@ -16,7 +16,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
 from tinyfn.ir.requirements import requiring
-from tinyfn.ir.sizes import is_dynamic, minimum
+from tinyfn.ir.sizes import is_at_most, is_dynamic, minimum
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.elementwise import neg, rem
@@ -201,6 +201,8 @@ def _scatter(
     for size, extent in zip(sizes, shape):
         if is_dynamic(size, extent) and size not in (1, extent):
             # An empty operand takes blocks of any size, and so does a scatter of nothing.
+            if is_at_most(x.size * updates.size, 0):
+                return x
             needed = size * minimum(1, x.size * updates.size)
             x = requiring(
                 x, needed, extent, TypeError, f"scatter: blocks of shape {sizes} do not fit shape {shape}."

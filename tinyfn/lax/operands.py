@@ -80,6 +80,11 @@ def as_shape(name: str, shape: Any) -> Shape:
     return sizes
 
 
+def is_empty(x: Array) -> bool:
+    """Whether `x` has no elements, under a guard if need be. A size that is counted at run time may still be 0."""
+    return is_at_most(x.size, 0) is True
+
+
 def provided(
     x: Array, pairs: Iterable[tuple[int, int]], error: type[Exception], message: Callable[[], str]
 ) -> Array:

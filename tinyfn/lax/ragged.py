@@ -15,6 +15,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape, Type
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import MOST_DYNAMIC, is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.movement import broadcast, transpose
@@ -59,9 +60,10 @@ class _Tiles(NamedTuple):
 def _tiles(count: int, sizes: UOp, unit: int) -> _Tiles:
     """For `count` rows. A group has `unit` times as many as its size says."""
     (groups,) = sizes.shape
-    height = max(count // groups, 1)
-    most = min(count // unit, int(sizes.dtype.highest.real))
-    sizes = build.cast(build.clamp(sizes, 0, most), dtypes.int32) * unit
+    height, most = max(typical(count) // max(typical(groups), 1), 1), count // unit
+    limit = min(MOST_DYNAMIC if is_dynamic(most) else most, int(sizes.dtype.highest.real))
+    sizes = build.cast(build.clamp(sizes, 0, limit), dtypes.int32)
+    sizes = (sizes.apply(Op.MIN, most) if is_dynamic(most) else sizes) * unit
     ends = build.clamp(build.cumulate(sizes, Op.ADD, 0), 0, count)
     starts = build.pad_axis(build.shrink_axis(ends, 0, 0, groups - 1), 0, 0, 1, 0)
     tile_counts = build.elementwise(Op.DIV, ends - starts + (height - 1), const(height, dtypes.int32))

@@ -11,6 +11,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir.sizes import Dim, are_equal, is_dynamic
 from tinyfn.nn.normalization import softmax
 from tinyfn.numerics.exponentials import logsumexp
 
@@ -26,7 +27,11 @@ def _four_axes(x: ArrayLike, name: str) -> Array:
 
 def _check(query: Array, key: Array, value: Array) -> None:
     batch, _, heads, width = query.shape
-    if value.shape != key.shape or (key.shape[0], key.shape[3]) != (batch, width) or heads % key.shape[2]:
+    if (
+        value.shape != key.shape
+        or (key.shape[0], key.shape[3]) != (batch, width)
+        or not are_equal(heads % key.shape[2], 0)
+    ):
         raise ValueError(
             f"{_CALLER} needs a query of shape (B, T, N, H), and a key and a value of shape (B, S, K, H) "
             f"where K divides N, but got {query.shape}, {key.shape} and {value.shape}."
@@ -91,7 +96,10 @@ def dot_product_attention(
     wide = fnp.promote_types(query.dtype, fnp.float32)
     query = query.reshape(batch, targets, groups, heads // groups, width)
     scores = fnp.einsum("btkgh,bskh->bkgts", query, key, preferred_element_type=wide)
-    scores = scores * (1 / math.sqrt(width or 1) if scale is None else scale)
+    if scale is None and is_dynamic(width):
+        scores = scores * lax.rsqrt(fnp.maximum(fnp.asarray(width, scores.dtype), 1))
+    else:
+        scores = scores * (1 / math.sqrt(width or 1) if scale is None else scale)
 
     target, source = fnp.arange(targets)[:, None], fnp.arange(sources)
     allowed = [source <= target] if is_causal else []
@@ -106,7 +114,9 @@ def dot_product_attention(
                 f"{_CALLER}: mask must be boolean, but is {allowed[-1].dtype}. Pass numbers as bias."
             )
     if local_window_size is not None:
-        left, right = (local_window_size,) * 2 if isinstance(local_window_size, int) else local_window_size
+        left, right = (
+            (local_window_size,) * 2 if isinstance(local_window_size, int | Dim) else local_window_size
+        )
         allowed += [source >= target - left, source <= target + right]
     if key_value_seq_lengths is not None:
         allowed.append(source < _lengths(key_value_seq_lengths, "key_value_seq_lengths", batch))

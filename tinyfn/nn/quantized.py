@@ -83,7 +83,7 @@ def _rounded(x: Array, dtype: Any) -> Array:
 def _quantized(x: Array, config: BlockScaleConfig, global_scale: Array) -> Array:
     """What is left of `x` in the format, with blocks along the last axis. The last block may be short."""
     *outer, size = x.shape
-    count = -(-size // config.block_size)
+    count = (size + config.block_size - 1) // config.block_size
     padded = fnp.pad(x, [(0, 0), (0, 0), (0, count * config.block_size - size)])
     blocks = padded.reshape(*outer, count, config.block_size)
     scales = abs(blocks).max(-1, keepdims=True) / _largest(config.data_type)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,8 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir.args import Shape
+from tinyfn.ir.sizes import Dim, has_negative
+from tinyfn.lax.operands import as_sizes
 from tinyfn.numerics.arguments import inexact, like
 from tinyfn.numpy.operands import widened
 
@@ -22,12 +23,12 @@ Padding = str | int | Sequence[int | tuple[int, int]]
 
 def _repeated(value: Any, count: int) -> tuple[Any, ...]:
     """The items of a sequence, or else `count` copies of a number."""
-    return (value,) * count if isinstance(value, numbers.Number) else tuple(value)
+    return (value,) * count if isinstance(value, numbers.Number | Dim) else tuple(value)
 
 
 def _per_axis(value: PerAxis, rank: int, name: str, caller: str) -> Shape:
-    values = tuple(map(operator.index, _repeated(value, rank)))
-    if len(values) != rank or any(each < 1 for each in values):
+    values = as_sizes(_repeated(value, rank))
+    if len(values) != rank or has_negative([each - 1 for each in values]):
         raise ValueError(f"{caller}: {name}={value} must be one positive integer, or {rank} of them.")
     return values
 
@@ -140,5 +141,5 @@ def avg_pool(
 
     sums = window_sums(widened(x))
     if count_include_pad:
-        return like(sums / int(math.prod(window_shape)), x)
+        return like(sums / math.prod(as_sizes(window_shape)), x)
     return like(sums / window_sums(fnp.ones((*x.shape[-len(window_shape) - 1 : -1], 1), sums.dtype)), x)

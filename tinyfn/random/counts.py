@@ -158,6 +158,6 @@ def multinomial(
         count = binomial(key, left, share)
         return fnp.where(is_rarer, left - count, count), fnp.where(is_rarer, count, fnp.floor(left) - count)
 
-    rows = split(single_key(key, caller), len(p)), shares, p <= later
+    rows = split(single_key(key, caller), p.shape[0]), shares, p <= later
     _, counts = lax.scan(take_share, fnp.broadcast_to(n, shape[:-1]), rows, unroll=unroll)
     return convert(fnp.moveaxis(counts, 0, -1), float_dtype(dtype, caller))

@@ -15,7 +15,9 @@ from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.sizes import Dim, is_at_most, is_dynamic, minimum, surely_less
+from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.operands import provided
 from tinyfn.random.arguments import (
     ShapeLike,
     integer_dtype,
@@ -85,8 +87,14 @@ def geometric(
 def _shuffled(key: UOp, x: UOp, axis: int) -> UOp:
     """Sorts by random words, repeatedly until size^3 is below the number of outcomes, so ties are rare."""
     positions = build.iota(dtypes.uint64, x.shape, axis)
-    for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
+    for done in range(3 if is_dynamic(x.size) else 6):  # That many suffice for the largest array.
+        most = int((2**32 - 1) ** (done / 3))
+        is_done = is_at_most(x.size, most) if done else surely_less(x.size, 2)
+        if is_done:
+            break
         words = build.cast(random_bits(subkey(key, 1), x.shape, dtypes.uint32), dtypes.uint64)
+        if is_done is None:  # Equal words keep the order.
+            words = build.where(const(x.size, dtypes.int32) > most, words, 0)
         order = build.cast(build.sort(words << 32 | positions, axis), dtypes.int32)
         key, x = subkey(key, 0), build.take_along(x, order, axis)
     return x
@@ -94,13 +102,13 @@ def _shuffled(key: UOp, x: UOp, axis: int) -> UOp:
 
 def _count(x: Any, caller: str) -> int:
     """A scalar that stands for the range up to it. It is not made an array, which a trace would hide."""
-    if not isinstance(x, int) and not as_array(x, caller)._aval.dtype.is_integer:
+    if not isinstance(x, int | Dim) and not as_array(x, caller)._aval.dtype.is_integer:
         raise TypeError(f"{caller} needs an integer or an array with at least one axis, but got {x!r}.")
     return static_size(x, "the number of items", caller)
 
 
 def _is_scalar(x: Any) -> bool:
-    return isinstance(x, int | float) or getattr(x, "ndim", None) == 0
+    return isinstance(x, int | float | Dim) or getattr(x, "ndim", None) == 0
 
 
 @placing
@@ -133,12 +141,24 @@ def choice(
     size = _count(a, caller) if pool is None else pool.shape[normalize_axis(axis, pool.ndim, caller)]
     draws = math.prod(shape)
     is_precise(mode, caller)
-    if draws and size <= 0:
-        raise ValueError(f"{caller} cannot draw from {size} items.")
-    if not replace and draws > size:
-        raise ValueError(f"{caller} cannot draw {draws} of {size} items with replace=False.")
+    key = single_key(key, caller)
+    if draws not in (0, size):
+        key = provided(
+            key, [(minimum(1, draws), size)], ValueError, lambda: f"{caller} cannot draw from {size} items."
+        )
+    if not replace:
+        key = provided(
+            key,
+            [(draws, size)],
+            ValueError,
+            lambda: f"{caller} cannot draw {draws} of {size} items with replace=False.",
+        )
     if p is None or not draws:
-        chosen = randint(key, shape, 0, size) if replace else permutation(key, size)[:draws].reshape(shape)
+        chosen = (
+            randint(key, shape, 0, size)
+            if replace
+            else lax.slice(permutation(key, size), [0], [draws]).reshape(shape)
+        )
     else:
         chosen = _weighted(key, as_array(p, caller), size, shape, replace, mode)
     return convert(chosen, default_dtype(int)) if pool is None else fnp.take(pool, chosen, axis, mode="clip")
@@ -184,7 +204,7 @@ def categorical(
         noise = gumbel_for(logits, key, (*shape[:axis], classes, *shape[axis:]), mode)
         return fnp.argmax(noise + logits, axis)
     draws = math.prod(shape[:leading])
-    if draws > classes:
+    if is_at_most(draws, classes) is False:
         raise ValueError(f"{caller} cannot draw {draws} of {classes} classes with replace=False.")
     noisy = fnp.moveaxis(logits + gumbel_for(logits, key, logits.shape, mode), axis, -1)
     return fnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape)

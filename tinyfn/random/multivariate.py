@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import tinyfn.numpy as fnp
@@ -10,6 +9,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
+from tinyfn.ir.sizes import as_size
 from tinyfn.lax import linalg
 from tinyfn.numerics.arguments import inexact
 from tinyfn.numerics.exponentials import log_softmax
@@ -74,7 +74,7 @@ def orthogonal(
     out_sharding: Any = None,
 ) -> Array:
     """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
-    n, m = operator.index(n), operator.index(n if m is None else m)
+    n, m = as_size(n), as_size(n if m is None else m)
     dtype = float_dtype(None, "random.orthogonal") if dtype is None else to_dtype(dtype)
     shape = (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m))
     q, r = fnp.linalg.qr(normal(key, shape, working_dtype(dtype)))

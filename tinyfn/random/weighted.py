@@ -10,6 +10,7 @@ import math
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import bits_for
 from tinyfn.ir.uop import UOp, const
 from tinyfn.random.uniforms import fixed_point_unit, high_product
 
@@ -26,7 +27,7 @@ def weighted_positions(key: UOp, weights: UOp, shape: Shape) -> UOp:
     target = total - build.cast(high_product(fraction, build.cast(total, dtypes.uint64)), dtypes.int64)
     # A binary search for the first total that reaches the target.
     position = const(0, dtypes.int32, fraction.shape)
-    for power in reversed(range((size - 1).bit_length())):
+    for power in reversed(range(bits_for(size - 1))):
         ahead = position + (size - 1 - position).apply(Op.MIN, 1 << power)
         position = build.where(build.take_along(totals, ahead - 1, 0) < target, ahead, position)
     return build.reshape(position, shape)

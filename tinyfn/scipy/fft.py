@@ -13,6 +13,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import has_negative, is_dynamic
 from tinyfn.numpy.operands import as_inexact, to_axes, to_sizes, widened
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
@@ -20,8 +21,18 @@ __all__ = ["dct", "dctn", "idct", "idctn"]
 _Sizes = Sequence[int] | None
 
 
-def _factors(n: int, norm: str | None) -> NDArray:
+def _factors(n: int, norm: str | None, like: Array) -> Array | NDArray:
     """What turns each frequency of the signal padded to `2 n` into its cosine's coefficient."""
+    if is_dynamic(n):
+        k, size = fnp.arange(n, dtype=like.dtype), fnp.asarray(n, like.dtype)
+        scale = (
+            fnp.sqrt(fnp.where(k == 0, 1, 2) / size)
+            if norm == "ortho"
+            else 1 / size
+            if norm == "forward"
+            else 2
+        )
+        return scale * fnp.exp(-0.5j * math.pi * k / size)
     scales = np.full(n, {"ortho": math.sqrt(2 / n), "forward": 1 / n}.get(norm or "", 2.0))
     if norm == "ortho":
         scales[0] /= math.sqrt(2)
@@ -30,12 +41,14 @@ def _factors(n: int, norm: str | None) -> NDArray:
 
 def _forward(x: Array, n: int, norm: str | None) -> Array:
     spectrum = fnp.fft.rfft(x[..., :n], 2 * n)[..., :n]
-    return (spectrum * fnp.asarray(_factors(n, norm), spectrum.dtype)).real
+    return (spectrum * fnp.asarray(_factors(n, norm, x), spectrum.dtype)).real
 
 
 def _inverse(y: Array, n: int, norm: str | None) -> Array:
     y = y[..., :n]
-    factors = fnp.asarray(2 / _factors(n, norm)[: y.shape[-1]], fnp.result_type(y, 1j))
+    factors, dtype = 2 / _factors(n, norm, y), fnp.result_type(y, 1j)
+    factors = fnp.asarray(factors, dtype) if is_dynamic(y.shape[-1]) else factors
+    factors = fnp.asarray(factors[: y.shape[-1]], dtype)
     return fnp.fft.irfft(y * factors, 2 * n)[..., :n]
 
 
@@ -51,7 +64,7 @@ def _transform(
         return lax.complex(*(_transform(caller, one, part, type, s, axes, norm) for part in (y.real, y.imag)))
     along = to_axes(caller, range(-len(s), 0) if axes is None and s is not None else axes, y.ndim)
     sizes = [y.shape[axis] for axis in along] if s is None else to_sizes(caller, s)
-    if len(sizes) != len(along) or min(sizes, default=1) < 1:
+    if len(sizes) != len(along) or has_negative([n - 1 for n in sizes]):
         raise ValueError(f"{caller} needs a positive length for each of the axes {along}, but got {sizes}.")
     for axis, n in zip(along, sizes):
         y = fnp.moveaxis(one(fnp.moveaxis(y, axis, -1), n, norm), -1, axis)

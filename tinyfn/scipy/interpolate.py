@@ -14,6 +14,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.ir.sizes import are_equal, is_dynamic, maximum
 from tinyfn.numerics.arguments import floating
 from tinyfn.numpy.operands import as_inexact, widened
 from tinyfn.tree_util import register_pytree_node_class
@@ -42,11 +43,14 @@ def _check_order(axis: int, ticks: Array) -> None:
 
 def _cell(ticks: Array, x: Array) -> tuple[Array, Array, Array]:
     """The indices of the ticks below and above `x`, and how far it is between them, from 0 to 1."""
-    last, falls = len(ticks) - 1, ticks[0] > ticks[-1]
+    last, falls = ticks.size - 1, ticks[0] > ticks[-1]
     rising = fnp.where(falls, ticks[::-1], ticks)
-    below = fnp.clip(fnp.searchsorted(rising, x) - 1, 0, max(last - 1, 0))
+    below = fnp.clip(fnp.searchsorted(rising, x) - 1, 0, maximum(last - 1, 0))
     above = fnp.minimum(below + 1, last)
-    share = (x - rising[below]) / (rising[above] - rising[below]) if last else fnp.zeros_like(x)
+    gap = rising[above] - rising[below]
+    if is_dynamic(last):  # There may be only one tick.
+        x, gap = fnp.where(above > below, x, rising[below]), fnp.where(above > below, gap, 1)
+    share = (x - rising[below]) / gap if last else fnp.zeros_like(x)
     return fnp.where(falls, last - below, below), fnp.where(falls, last - above, above), share
 
 
@@ -100,7 +104,7 @@ class RegularGridInterpolator:
             xi = xi[0]
         if isinstance(xi, tuple):
             xi = fnp.stack(fnp.broadcast_arrays(*map(fnp.asarray, xi)), axis=-1)
-        elif (xi := fnp.asarray(xi)).ndim < 2 and xi.size % rank == 0:
+        elif (xi := fnp.asarray(xi)).ndim < 2 and are_equal(xi.size % rank, 0):
             xi = xi.reshape((xi.size // rank, rank) if xi.ndim else (1,))
         if xi.shape[-1:] != (rank,):
             raise ValueError(

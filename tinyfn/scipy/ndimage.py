@@ -10,6 +10,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.ir.sizes import maximum
 from tinyfn.numpy.operands import floating, widened
 
 __all__ = ["map_coordinates"]
@@ -25,7 +26,7 @@ _EDGES: dict[str, Callable[[Array, int], Array]] = {
     "constant": lambda index, n: fnp.clip(index, 0, n - 1),
     "nearest": lambda index, n: fnp.clip(index, 0, n - 1),
     "wrap": lambda index, n: index % n,
-    "mirror": lambda index, n: _folded(index, max(2 * n - 2, 1), 2 * n - 2),
+    "mirror": lambda index, n: _folded(index, maximum(2 * n - 2, 1), 2 * n - 2),
     "reflect": lambda index, n: _folded(index, 2 * n, 2 * n - 1),
 }
 
@@ -34,7 +35,7 @@ def _nearby(place: Array, n: int, mode: str) -> Array:
     """A place that reads the same value, and whose index fits in 32 bits."""
     if mode in ("constant", "nearest"):
         return fnp.where(place < -2, -2, fnp.where(place > n + 1, n + 1, place))
-    return fnp.fmod(place, max({"wrap": n, "mirror": 2 * n - 2, "reflect": 2 * n}[mode], 1))
+    return fnp.fmod(place, maximum({"wrap": n, "mirror": 2 * n - 2, "reflect": 2 * n}[mode], 1))
 
 
 def map_coordinates(

@@ -85,7 +85,7 @@ def _first_inverse(gradient: Array) -> Array:
     """The identity, unless a step of minus the gradient is out of the line search's reach of a unit one."""
     size = abs(lax.stop_gradient(gradient)).max(initial=0)
     extreme = (size > _FAR) | ((size < 1 / _FAR) & (size > 0))
-    return fnp.eye(len(gradient), dtype=gradient.dtype) / fnp.where(extreme, size, 1)
+    return fnp.eye(gradient.size, dtype=gradient.dtype) / fnp.where(extreme, size, 1)
 
 
 def _bfgs(
@@ -175,7 +175,7 @@ def minimize(
         raise TypeError(f"minimize: args must be a tuple, but is {type(args).__name__}.")
     gtol = 1e-5 if tol is None else tol
     chosen: dict[str, Any] = {
-        "maxiter": 200 * len(x),
+        "maxiter": 200 * x.shape[0],
         "norm": math.inf,
         "gtol": gtol,
         "line_search_maxiter": 30,

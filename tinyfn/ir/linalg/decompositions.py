@@ -2,7 +2,7 @@
 
 Generated code fuses with the loop around it, and vectorises across a stack. LAPACK has a cost for each call, but does
 less arithmetic. It holds a matrix by columns, hence the transposes. A decomposition that fails gives NaN, as does one
-of a matrix that is not finite.
+of a matrix that is not finite. A matrix of dynamic size always goes to LAPACK.
 """
 
 from __future__ import annotations
@@ -17,9 +17,20 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Routine, Shape, Type
 from tinyfn.ir.build import where
 from tinyfn.ir.linalg import elimination, householder, jacobi
-from tinyfn.ir.linalg.steps import all_finite, band, identity, in_order, offsets, or_nan, spread, transposed
+from tinyfn.ir.linalg.steps import (
+    all_finite,
+    band,
+    identity,
+    in_order,
+    offsets,
+    or_nan,
+    shorter_side,
+    spread,
+    transposed,
+)
 from tinyfn.ir.nested import multi_result
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp, const
 
 # The largest sizes for which code is generated.
@@ -28,6 +39,15 @@ REFLECTED = 32 * 32  # In elements.
 ROTATED = 8
 # Up to this size, factoring anew for each member of a vmap over the right-hand side costs little.
 JOINED = 16
+
+
+def _up_to(limit: int, *sizes: int) -> bool:
+    return not is_dynamic(*sizes) and max(sizes) <= limit
+
+
+def _unless_empty(a: UOp, x: UOp, otherwise: UOp) -> UOp:
+    """A routine writes no results for a matrix that turns out to be empty."""
+    return where(const(a.size, dtypes.int32) > 0, x, otherwise) if is_dynamic(a.size) else x
 
 
 def _call(name: str, flags: str, operands: Sequence[UOp], *made: Type, k: int = 0) -> list[UOp]:
@@ -41,11 +61,12 @@ def _call(name: str, flags: str, operands: Sequence[UOp], *made: Type, k: int = 
 
 def _iterated(name: str, flags: str, a: UOp, *made: Type, k: int = 0) -> list[UOp]:
     """For a routine that may never end on a matrix that is not finite. It is given zeros in place of one."""
+    if_empty = [transposed(a), *(identity(*x) if len(x.shape) == 2 else build.zeros(x) for x in made)]
     if not a.size:
-        return [transposed(a), *(identity(*x) if len(x.shape) == 2 else build.zeros(x) for x in made)]
+        return if_empty
     finite = all_finite(a)
     *values, succeeded = _call(name, flags, [where(finite, transposed(a), 0)], *made, k=k)
-    return [or_nan(finite & succeeded, x) for x in values]
+    return [_unless_empty(a, or_nan(finite & succeeded, x), y) for x, y in zip(values, if_empty)]
 
 
 def _real(a: UOp, shape: Shape) -> Type:
@@ -62,7 +83,7 @@ def _scaled(a: UOp, factors: UOp) -> UOp:
 
 def solve_triangle(a: UOp, b: UOp, *, lower: bool, unit: bool) -> list[UOp]:
     """Solves `a @ x = b`, reading one triangle of `a`."""
-    if a.shape[0] <= ELIMINATED:
+    if _up_to(ELIMINATED, a.shape[0]):
         return elimination.solve_triangle(a, b, lower=lower, unit=unit)
     # Read by columns, all three are transposed, so `a` is on the right and has the other triangle.
     flags = ("U" if lower else "L") + "N" + ("U" if unit else "N")
@@ -71,7 +92,7 @@ def solve_triangle(a: UOp, b: UOp, *, lower: bool, unit: bool) -> list[UOp]:
 
 def cholesky(a: UOp) -> list[UOp]:
     """The lower factor, from the lower triangle."""
-    if a.shape[0] <= ELIMINATED:
+    if _up_to(ELIMINATED, a.shape[0]):
         return elimination.cholesky(a)
     # Read by columns, that triangle is the upper.
     return [elimination.lower_factor(*_call("potrf", "U", [a]))]
@@ -79,7 +100,7 @@ def cholesky(a: UOp) -> list[UOp]:
 
 def lu(a: UOp) -> Sequence[UOp]:
     """Both factors in one matrix, the row that each step swapped in, and the final order of the rows."""
-    if min(a.shape) <= ELIMINATED:
+    if not is_dynamic(*a.shape) and min(a.shape) <= ELIMINATED:
         return elimination.lu(a)
     # OpenBLAS takes a subnormal pivot for zero. That matters in a column that is tiny throughout, so such a column is
     # scaled up by a power of two, which scales only the same column of U.
@@ -89,7 +110,9 @@ def lu(a: UOp) -> Sequence[UOp]:
     up, down = (
         spread(where(is_tiny, const(2.0**k, sizes.dtype, is_tiny.shape), 1), columns, 0) for k in (64, -64)
     )
-    factors, from_one, _ = _call("getrf", "", [_scaled(columns, up)], Type((min(a.shape),), dtypes.int32))
+    factors, from_one, _ = _call(
+        "getrf", "", [_scaled(columns, up)], Type((shorter_side(a.shape),), dtypes.int32)
+    )
     factors = where(offsets(factors, 1) <= offsets(factors, 0), _scaled(factors, down), factors)
     pivots = from_one - 1
     return transposed(factors), pivots, *elimination.order_after_swaps(pivots, a.shape[0])
@@ -97,7 +120,7 @@ def lu(a: UOp) -> Sequence[UOp]:
 
 def solve(a: UOp, b: UOp) -> list[UOp]:
     """Solves `a @ x = b` with partial pivoting."""
-    if a.shape[0] <= JOINED and b.shape[1] <= elimination.UNBLOCKED:
+    if _up_to(JOINED, a.shape[0]) and _up_to(elimination.UNBLOCKED, b.shape[1]):
         return elimination.solve(a, b)
     factors, _, order = lu(a)
     (forward,) = solve_triangle(factors, in_order(b, order), lower=True, unit=True)
@@ -109,21 +132,21 @@ def solve(a: UOp, b: UOp) -> list[UOp]:
 
 def packed_qr(a: UOp) -> Sequence[UOp]:
     """By columns, `r` with the reflectors below its diagonal, and then the reflectors' scales."""
-    if a.size <= REFLECTED:
+    if _up_to(REFLECTED, a.size):
         results = householder.factored(transposed(a))
     else:
-        results = _call("geqrf", "", [transposed(a)], Type((min(a.shape),), a.dtype))[:2]
+        results = _call("geqrf", "", [transposed(a)], Type((shorter_side(a.shape),), a.dtype))[:2]
     return [or_nan(all_finite(a), x) for x in results]
 
 
 def qr(a: UOp, *, full: bool) -> list[UOp]:
     (m, n), (packed, taus) = a.shape, packed_qr(a)
-    count = m if full else min(m, n)
-    if m * count <= REFLECTED or not n:
+    count = m if full else shorter_side(a.shape)
+    if (_up_to(REFLECTED, m * count) and not is_dynamic(n)) or not a.size:
         columns = householder.orthonormal(packed, taus, count)
     else:
         reflectors = build.pad_axis(packed, 0, 0, 0, count - n)
-        columns = _call("orgqr", "", [reflectors, taus], k=min(m, n))[0]
+        columns = _call("orgqr", "", [reflectors, taus], k=taus.size)[0]
     r = band(transposed(packed), 0, 0, count)
     return [
         or_nan(all_finite(a), x) for x in (transposed(columns), where(offsets(r, 0) <= offsets(r, 1), r, 0))
@@ -136,7 +159,10 @@ def column_pivots(a: UOp) -> list[UOp]:
     if not a.size:
         return [build.iota(dtypes.int32, (n,), 0)]
     columns = where(all_finite(a), transposed(a), 0)
-    return [_call("geqp3", "", [columns], Type((n,), dtypes.int32), Type((min(a.shape),), a.dtype))[1] - 1]
+    from_one = _call(
+        "geqp3", "", [columns], Type((n,), dtypes.int32), Type((shorter_side(a.shape),), a.dtype)
+    )[1]
+    return [_unless_empty(a, from_one - 1, build.iota(dtypes.int32, (n,), 0))]
 
 
 # Eigenvalues and singular values
@@ -147,7 +173,7 @@ def eigh(a: UOp, *, vectors: bool, lapack: bool = False) -> list[UOp]:
 
     With `lapack`, the size does not matter. Jacobi's rotations may give a vector the other sign.
     """
-    if 0 < a.shape[0] <= ROTATED and not lapack:
+    if a.size and _up_to(ROTATED, a.shape[0]) and not lapack:
         return jacobi.eigh(a)[: 1 + vectors]
     columns, values = _iterated("syevd", "VL" if vectors else "NL", a, _real(a, a.shape[:1]))
     return [values, transposed(columns)] if vectors else [values]
@@ -155,8 +181,8 @@ def eigh(a: UOp, *, vectors: bool, lapack: bool = False) -> list[UOp]:
 
 def svd(a: UOp, *, vectors: bool, full: bool = False, lapack: bool = False) -> list[UOp]:
     """`u`, `s` and `vh`, or only `s`. `lapack` is as for `eigh`."""
-    (m, n), least = a.shape, min(a.shape)
-    if 0 < least <= ROTATED and max(m, n) <= 4 * ROTATED and not lapack:
+    (m, n), least = a.shape, shorter_side(a.shape)
+    if _up_to(4 * ROTATED, m, n) and 0 < least <= ROTATED and not lapack:
         return jacobi.svd(a, full) if vectors else jacobi.svd(a, False)[1:2]
     left, right = (m, n) if full else (least, least) if vectors else (0, 0)
     made = _real(a, (least,)), Type((left, m), a.dtype), Type((n, right), a.dtype)

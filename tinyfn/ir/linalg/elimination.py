@@ -29,6 +29,7 @@ from tinyfn.ir.linalg.steps import (
     with_band,
 )
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import Dim
 from tinyfn.ir.uop import UOp, const
 
 UNROLLED = 4  # Every unrolled step is a kernel to compile, so only this many are.
@@ -207,7 +208,10 @@ def order_after_swaps(pivots: UOp, size: int) -> Sequence[UOp]:
 
     count = pivots.shape[0]
     return repeat(
-        swap, range(count), [build.iota(dtypes.int32, (size,), 0)], [build.reshape(pivots, (count,))]
+        swap,
+        count if isinstance(count, Dim) else range(count),
+        [build.iota(dtypes.int32, (size,), 0)],
+        [build.reshape(pivots, (count,))],
     )
 
 

@@ -63,7 +63,7 @@ def factored(columns: UOp) -> Sequence[UOp]:
             where(offsets(taus, 0, k).eq(0), tau, taus),
         ]
 
-    steps = min(columns.shape)
+    steps = min(columns.shape) if columns.size else 0
     return repeat(
         clear, range(steps), [columns, const(0, columns.dtype, (steps,))], unroll=steps <= _UNROLLED
     )

@@ -12,6 +12,7 @@ from tinyfn.ir.body import Body
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.nested import Map, Role, Scan, multi_result
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import Dim, as_size, is_dynamic, minimum
 from tinyfn.ir.uop import UOp, const
 
 Position = UOp | int  # A scalar int32 node inside a loop, and a number where the loop is unrolled.
@@ -20,22 +21,25 @@ Step = Callable[..., Sequence[UOp]]
 
 def repeat(
     step: Step,
-    positions: range,
+    positions: range | Dim,
     carries: Sequence[UOp],
     shared: Sequence[UOp] = (),
     *,
     reverse: bool = False,
     unroll: bool = False,
 ) -> Sequence[UOp]:
-    """Does `carries = step(k, *carries, *shared)` for each k of `positions`."""
-    if unroll or not positions:
+    """Does `carries = step(k, *carries, *shared)` for each k of `positions`, or below a dynamic size."""
+    if isinstance(positions, Dim):
+        counter = build.iota(dtypes.int32, (as_size(positions),), 0)
+    elif unroll or not positions:
         for k in reversed(positions) if reverse else positions:
             carries = step(k, *carries, *shared)
         return carries
-    counter = build.iota(dtypes.int32, (len(positions),), 0) * positions.step + positions.start
+    else:
+        counter = build.iota(dtypes.int32, (len(positions),), 0) * positions.step + positions.start
     roles = (Role.CARRY,) * len(carries)
     body = Body.of(step, [Type((), dtypes.int32), *carries, *shared])
-    arg = Scan((body,), (Role.SLICE, *roles, *[Role.WHOLE] * len(shared)), roles, len(positions), reverse)
+    arg = Scan((body,), (Role.SLICE, *roles, *[Role.WHOLE] * len(shared)), roles, counter.size, reverse)
     return multi_result(arg, [counter, *carries, *shared])
 
 
@@ -84,9 +88,21 @@ def filled(k: Position, like: UOp) -> UOp:
     return const(k, dtypes.int32, like.shape) if isinstance(k, int) else build.broadcast(k, like.shape)
 
 
+def shorter_side(shape: Shape) -> int:
+    """Of the last two axes. A square matrix counts as tall, and so shares a trace with those."""
+    return 0 if 0 in shape[-2:] else minimum(shape[-1], shape[-2])
+
+
 def diagonal(x: UOp) -> UOp:
-    n = x.shape[0]
-    return build.shrink_axis(build.reshape(x, (n * n,)), 0, 0, n, n + 1)
+    """Of the last two axes."""
+    (*batch, m, n), count = x.shape, shorter_side(x.shape)
+    if not is_dynamic(n) or not count:
+        return build.shrink_axis(
+            build.reshape(x, (*batch, m * n)), len(batch), 0, count, n + 1 if count else 1
+        )
+    at = build.iota(dtypes.int32, (count,), 0)
+    entries = build.gather(x, [at, at], (x.ndim - 2, x.ndim - 1), (*batch, 1, 1))
+    return build.moveaxis(build.reshape(entries, (count, *batch)), 0, len(batch))
 
 
 def product(a: UOp, b: UOp) -> UOp:

@@ -9,6 +9,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.ir import dtypes
 from tinyfn.ir.linalg import decompositions, elimination
+from tinyfn.ir.linalg.steps import shorter_side
 from tinyfn.lax.creation import broadcasted_iota
 from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg.matrices import (
@@ -116,7 +117,7 @@ def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     x = as_matrices(x, "lu")
     if not x.size:
         order = broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
-        return x, order[..., : min(x.shape[-2:])], order
+        return x, order[..., : shorter_side(x.shape)], order
     factors, pivots, order = on_stacks(decompositions.lu, stop_gradient(x))
     return _factors_of(x, factors, order), pivots, order
 
@@ -131,16 +132,16 @@ def _factors_of(a: Array, factors: Array, order: Array) -> Array:
 def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     factors, order = _factors_of(*primals), primals[2]
     (m, n), da = factors.shape[-2:], rows_in_order(tangents[0], order)
-    k = min(m, n)
+    k = shorter_side(factors.shape)
     corner = factors[..., :k, :k]
     left, right = lower_part(corner, -1) + identity_like(corner), upper_part(corner)
     change = triangular_solve(right, _solve_triangle(True, True, left, da[..., :k, :k]))
     below, above = lower_part(change, -1), upper_part(change)
     tangent = left @ below + above @ right
-    if m > k:  # The rows under the square corner times `right` are those of `a`.
+    if m != k:  # The rows under the square corner times `right` are those of `a`.
         rest = triangular_solve(right, da[..., k:, :]) - factors[..., k:, :] @ above
         tangent = concatenate([tangent, rest], da.ndim - 2)
-    if n > k:  # And `left` times the columns beside it.
+    if n != k:  # And `left` times the columns beside it.
         rest = _solve_triangle(True, True, left, da[..., k:]) - below @ factors[..., k:]
         tangent = concatenate([tangent, rest], da.ndim - 1)
     return factors, tangent

@@ -19,6 +19,7 @@ from tinyfn.ir.args import Axes
 from tinyfn.ir.build import each_part, parts_of
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
+from tinyfn.ir.sizes import typical
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.control_flow import cond
 from tinyfn.lax.formulas import bits_of
@@ -66,7 +67,7 @@ def _length(axes: Axes | None, squares_fit: bool, parts: list[Array]) -> Array:
     size = apply(_plain_length, parts, axes)
     if squares_fit:
         return size
-    if not isinstance(size, Tracer) or sum(x.size for x in parts) <= _SHORT * size.size:
+    if not isinstance(size, Tracer) or typical(sum(x.size for x in parts)) <= _SHORT * typical(size.size):
         return apply(_rescaled_length, parts, axes)
     return cond(apply(_all_in_range, size), lambda: size, lambda: apply(_rescaled_length, parts, axes, size))
 
@@ -101,7 +102,12 @@ def _plain_length(parts: Sequence[UOp], axes: Axes | None) -> UOp:
 
 def _rescaled_length(parts: Sequence[UOp], axes: Axes | None, plain: UOp | None = None) -> UOp:
     """Where the plain length is out of range, the elements are scaled by a power of two that brings it back."""
-    if plain is None and axes and len(axes) == 1 and all(0 < x.shape[axes[0]] <= _FEW for x in parts):
+    if (
+        plain is None
+        and axes
+        and len(axes) == 1
+        and all(x.shape[axes[0]] in range(1, _FEW + 1) for x in parts)
+    ):
         parts, axes = [y for x in parts for y in _coordinates(x, axes[0])], ()
     total = _sum_of_squares(parts, axes) if plain is None else plain
     small = total < _of_range(total.dtype, _LEAST_EXACT * (2 if plain is None else 1))

@@ -9,6 +9,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, promote
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
+from tinyfn.ir.linalg.steps import diagonal
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import broadcast_together
 
@@ -110,12 +111,7 @@ def _identity_like(x: UOp) -> UOp:
 
 
 def diagonal_of(x: Array) -> Array:
-    return apply(_diagonal_of, x)
-
-
-def _diagonal_of(x: UOp) -> UOp:
-    *batch, m, n = x.shape
-    return build.shrink_axis(build.reshape(x, (*batch, m * n)), len(batch), 0, min(m, n), n + 1)
+    return apply(diagonal, x)
 
 
 def resized(x: Array, m: int, n: int) -> Array:

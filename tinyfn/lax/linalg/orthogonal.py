@@ -8,6 +8,7 @@ from typing import Any
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.linalg import decompositions
+from tinyfn.ir.linalg.steps import shorter_side
 from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg.direct import solve, triangular_solve
 from tinyfn.lax.linalg.matrices import (
@@ -33,7 +34,7 @@ def qr(
     """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of their columns."""
     x = as_matrices(x, "qr")
     unsupported("qr", use_magma=use_magma)
-    full = bool(full_matrices) and x.shape[-2] > x.shape[-1]
+    full = bool(full_matrices) and x.shape[-2] != shorter_side(x.shape)
     if not pivoting:
         return tuple(_qr(full, x))
     (order,) = on_stacks(decompositions.column_pivots, stop_gradient(x))
@@ -53,14 +54,14 @@ def _qr(full: bool, a: Array) -> list[Array]:
 @_qr.defjvp
 def _qr_jvp(full: bool, primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
     results, (da,) = _qr(full, *primals), tangents
-    k = min(da.shape[-2:])
+    k = shorter_side(da.shape)
     q, r = results[0][..., :k], results[1][..., :k, :]
     scaled = triangular_solve(r[..., :k], da[..., :k])
     change = adjoint(q) @ scaled
     below = lower_part(change, -1)
     rotation = below - adjoint(below) + diagonal_part(change - hermitian_part(change))
     dq, dr = q @ (rotation - change) + scaled, (change - rotation) @ r[..., :k]
-    if da.shape[-1] > k:
+    if da.shape[-1] != k:
         dr = concatenate([dr, adjoint(q) @ da[..., k:] - rotation @ r[..., k:]], da.ndim - 1)
     if full:
         dq = concatenate([dq, _extra_columns_change(q, dq)], da.ndim - 1)

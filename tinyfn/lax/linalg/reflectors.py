@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir.linalg.steps import shorter_side
+from tinyfn.ir.sizes import maximum
 from tinyfn.lax.control_flow import scan
 from tinyfn.lax.creation import full, iota
 from tinyfn.lax.linalg.lengths import length
@@ -69,7 +71,7 @@ def ormqr(
     if (
         not taus.ndim
         or not a.shape[:-2] == taus.shape[:-1] == c.shape[:-2]
-        or taus.shape[-1] > min(a.shape[-2:])
+        or taus.shape[-1] > shorter_side(a.shape)
         or c.shape[-2 if left else -1] != a.shape[-2]
     ):
         raise ValueError(
@@ -104,7 +106,7 @@ def hessenberg(a: ArrayLike) -> tuple[Array, Array]:
     a = as_matrices(a, "hessenberg", square=True)
     n = a.shape[-1]
     if n < 2 or not a.size:
-        return a, full((*a.shape[:-2], max(n - 1, 0)), 0, a.dtype)
+        return a, full((*a.shape[:-2], maximum(n - 1, 0)), 0, a.dtype)
 
     def clear_column(a: Array, k: Array) -> tuple[Array, tuple[Array, Array]]:
         vector, tau, entry = _reflector(a[..., k], k + 1)

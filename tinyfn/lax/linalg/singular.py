@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.linalg import decompositions
+from tinyfn.ir.linalg.steps import shorter_side
 from tinyfn.lax.directives import stop_gradient
 from tinyfn.lax.linalg.direct import solve
 from tinyfn.lax.linalg.matrices import (
@@ -50,7 +51,7 @@ def svd(  # type: ignore[misc]
     """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
     x = as_matrices(x, "svd")
     unsupported("svd", algorithm=None if isinstance(algorithm, SvdAlgorithm) else algorithm)
-    whole_range(subset_by_index, min(x.shape[-2:]), "svd")
+    whole_range(subset_by_index, shorter_side(x.shape), "svd")
     if not compute_uv:
         return _singular_values(x)
     full = bool(full_matrices) and x.shape[-1] != x.shape[-2]
@@ -88,9 +89,9 @@ def _factor_tangents(factors: Sequence[Array], da: Array) -> list[Array]:
     # Only the difference of two vectors' phases counts, so `u` takes all of it.
     phases = diagonal_part(apart)
     du, dv = u @ (together + (apart + phases)), v @ (together - (apart - phases))
-    if da.shape[-2] > da.shape[-1]:
+    if da.shape[-2] != k:
         du = du + (da @ v - u @ change) * _reciprocal(across)
-    if da.shape[-2] < da.shape[-1]:
+    if da.shape[-1] != k:
         dv = dv + (adjoint(da) @ u - v @ adjoint(change)) * _reciprocal(across)
     return [du, shifts.real, adjoint(dv)]
 
@@ -140,7 +141,7 @@ def _isometry_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a, _, s, vh), da, q = primals, tangents[0], _isometry(*primals)
     stretch, change = hermitian_part(adjoint(q) @ a), adjoint(q) @ da
     dq = q @ _lyapunov(stretch, s, vh, change - adjoint(change))
-    if a.shape[-2] > a.shape[-1]:
+    if a.shape[-2] != a.shape[-1]:
         dq = dq + solve(stretch.mT, (da - q @ change).mT).mT
     return q, dq
 

@@ -24,7 +24,7 @@ from tinyfn.lax.linalg.matrices import (
 )
 from tinyfn.lax.linalg.stacks import on_stacks
 from tinyfn.lax.linalg.ties import shifts_and_turns
-from tinyfn.lax.operands import unsupported
+from tinyfn.lax.operands import is_empty, unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
 
 # Hermitian eigenproblems
@@ -118,7 +118,7 @@ def eig(
 
 def _largest_entries(x: Array, vectors: Array) -> Array:
     """From each column of `x`, the entry in the row where that column of `vectors` is largest."""
-    if not x.size:
+    if is_empty(x):
         return x
     rows = broadcasted_iota("int32", x.shape, x.ndim - 2)
     return (x * (rows == abs(vectors).argmax(-2, keepdims=True))).sum(-2, keepdims=True)

@@ -13,6 +13,7 @@ from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.linalg.lengths import length
 from tinyfn.lax.linalg.matrices import as_matrices, choose, lower_part, to_front, upper_part
 from tinyfn.lax.movement import concatenate, transpose
+from tinyfn.lax.operands import is_empty
 
 
 def tridiagonal_solve(
@@ -30,7 +31,7 @@ def tridiagonal_solve(
             f"tridiagonal_solve: for b {b._aval}, each diagonal must be {b.dtype}{list(b.shape[:-1])}, "
             f"but they are {[x._aval for x in bands]}."
         )
-    if not b.size:
+    if is_empty(b):
         return b
     last = b.ndim - 2
     dl, d, du = (x[..., None] for x in bands)
@@ -73,7 +74,7 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
         raise ValueError(
             f"cholesky_update needs a real matrix and a vector to match, got {r._aval} and {w._aval}."
         )
-    if not r.size:
+    if is_empty(r):
         return r
 
     def rotate(w: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.ir.sizes import as_size
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.creation import arange, zeros
 from tinyfn.numpy.datatypes import result_type
@@ -19,7 +19,7 @@ from tinyfn.numpy.selection import where
 def _count(caller: str, n: int) -> int:
     if isinstance(n, Sequence):
         raise ValueError(f"{caller}: n must be one integer, but got {n}.")
-    return operator.index(n)
+    return as_size(n)
 
 
 def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, device: Any) -> Array:
@@ -27,7 +27,7 @@ def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, devi
         raise ValueError(f"{caller}: d must be one spacing, but got {d}.")
     wanted = zeros((), float if dtype is None else dtype)
     wide = widened(wanted).dtype  # A count may not fit in 16 bits where a frequency does.
-    frequencies = asarray(cycles, wide, device=device) / (asarray(d, wide) * float(n))
+    frequencies = asarray(cycles, wide, device=device) / (asarray(d, wide) * (1.0 * n))
     return frequencies.astype(result_type(wanted, 1.0))
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 
+from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, scalar
+from tinyfn.ir.sizes import is_dynamic, maximum
 from tinyfn.lax import fourier
 from tinyfn.lax.fourier import FftType
+from tinyfn.lax.linalg.matrices import real_dtype
+from tinyfn.lax.operands import as_sizes, provided
 from tinyfn.numpy.arithmetic import conj
 from tinyfn.numpy.padding import pad
 
@@ -33,21 +36,29 @@ def _transform(caller: str, kind: FftType, a: ArrayLike, s: Sizes, axes: Sizes, 
         )
     if not axes:
         return fourier.fft(a, kind, ())
-    lengths = [a.shape[axis] for axis in axes] if s is None else list(map(operator.index, s))
+    lengths = [a.shape[axis] for axis in axes] if s is None else list(as_sizes(s))
     if kind is FftType.IRFFT and s is None:
-        lengths[-1] = 2 * max(lengths[-1] - 1, 0)
-    if s is not None and min(lengths) < 1:
-        raise ValueError(f"{caller}: the lengths of a transform must be positive, but they are {lengths}.")
+        lengths[-1] = 2 * maximum(lengths[-1] - 1, 0)
+    if s is not None:
+        a = provided(
+            a,
+            [(1, n) for n in lengths],
+            ValueError,
+            lambda: f"{caller}: the lengths of a transform must be positive, but they are {lengths}.",
+        )
     extents = dict(zip(axes, lengths))
     if kind is FftType.IRFFT:
         extents[axes[-1]] = lengths[-1] // 2 + 1
     needed = [extents.get(axis, n) for axis, n in enumerate(a.shape)]
-    if list(a.shape) != needed:
+    if is_dynamic(*a.shape, *needed):
+        a = lax.pad(a, a.dtype.type(0), [(0, want - have, 0) for want, have in zip(needed, a.shape)])
+    elif list(a.shape) != needed:
         a = a[tuple(map(slice, needed))]
         a = pad(a, [(0, want - have) for want, have in zip(needed, a.shape)])
     result = fourier.over_axes(a, kind, tuple(axes), tuple(lengths))
-    if (power := _NORM_POWERS[norm]) and min(lengths):
-        result = result * float(math.prod(lengths)) ** (power if kind.name.startswith("I") else -power)
+    if (power := _NORM_POWERS[norm]) and (count := math.prod(lengths)):
+        total = lax.max(scalar(count, real_dtype(result)), 1) if is_dynamic(count) else float(count)
+        result = result * total ** (power if kind.name.startswith("I") else -power)
     return result
 
 

@@ -18,6 +18,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.ir import build
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.matrices import (
@@ -28,6 +29,7 @@ from tinyfn.lax.linalg.matrices import (
     inverse_order,
     rows_in_order,
 )
+from tinyfn.lax.operands import is_empty
 from tinyfn.numpy import arithmetic, creation
 from tinyfn.numpy.arithmetic import maximum
 from tinyfn.numpy.conversion import array
@@ -49,6 +51,7 @@ from tinyfn.transforms.custom.functions import custom_jvp
 from tinyfn.transforms.jit.jit import jit
 
 _FRACTIONS_AT_ONCE = 64  # Each is at least a half, so the product of this many is a normal float32.
+_LONGEST_SIDE = 2**16  # No square matrix of dynamic size has more rows, as int32 counts its elements.
 _ROW_SPREAD = 30  # Rows within this many powers of two of the largest are eliminated as they are.
 
 
@@ -82,15 +85,16 @@ def _split(x: Array) -> tuple[Array, Array]:
     return _shifted(x, -exponent), exponent
 
 
-def _product(x: Array) -> tuple[Array, Array]:
-    """The product along the last axis, as a fraction and an exponent."""
-    fractions, exponents = _split(x)
-    if x.shape[-1] <= _FRACTIONS_AT_ONCE:
+def _product(x: Array, most: int = _LONGEST_SIDE) -> tuple[Array, Array]:
+    """The product along the last axis, as a fraction and an exponent. A dynamic size is at `most` that long."""
+    (fractions, exponents), n = _split(x), x.shape[-1]
+    if (most if is_dynamic(n) else n) <= _FRACTIONS_AT_ONCE:
         return fractions.prod(-1), exponents.sum(-1, "int32")
-    padding = [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _FRACTIONS_AT_ONCE)]
-    groups = -(-x.shape[-1] // _FRACTIONS_AT_ONCE)
+    groups = (n + _FRACTIONS_AT_ONCE - 1) // _FRACTIONS_AT_ONCE
+    padding = [(0, 0)] * (x.ndim - 1) + [(0, groups * _FRACTIONS_AT_ONCE - n)]
     padded = pad(fractions, padding, constant_values=1)
-    fraction, exponent = _product(padded.reshape(*x.shape[:-1], groups, _FRACTIONS_AT_ONCE).prod(-1))
+    partial = padded.reshape(*x.shape[:-1], groups, _FRACTIONS_AT_ONCE).prod(-1)
+    fraction, exponent = _product(partial, most // _FRACTIONS_AT_ONCE)
     return fraction, exponent + exponents.sum(-1, "int32")
 
 
@@ -177,7 +181,7 @@ def _cofactors(a: Array) -> Array:
 def _cofactors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The derivative of an elimination cancels terms as large as the condition number, and at worst is 0 / 0."""
     (a,), (da,) = primals, tangents
-    if not a.size:
+    if is_empty(a):
         return a, da
     pivots = abs(diagonal_of(direct.lu(lax.stop_gradient(a))[0]))
     nearly_singular = pivots.min(-1) <= float(finfo(a.dtype).eps) ** (1 / 3) * pivots.max(-1)
@@ -211,7 +215,7 @@ def _products_without_two(s: Array) -> Array:
 @jit
 def _by_elimination(a: Array) -> Array:
     """The cofactors. With `p @ a == l @ u`, the adjugate of `a` is that of `u` times `inv(l) @ p`, up to a sign."""
-    if not a.size:
+    if is_empty(a):
         return a
     even, lifts = _with_even_rows(a)
     factors, pivots, order = direct.lu(even)
@@ -232,7 +236,7 @@ def _by_elimination(a: Array) -> Array:
 
 def _split_rows(x: Array) -> tuple[Array, Array]:
     """Rows whose largest entry is a fraction, and an exponent for each."""
-    exponents = _exponent(abs(x).max(-1))
+    exponents = _exponent(abs(x).max(-1, initial=0 if is_dynamic(x.shape[-1]) else None))
     return _shifted(x, -exponents[..., None]), exponents
 
 
@@ -254,7 +258,7 @@ def _upper_adjugate(u: Array) -> tuple[Array, Array]:
         return rows, exponents, fraction, exponent + gained
 
     exponents = zeros(u.shape[:-1], "int32")
-    start = zeros_like(u), exponents, creation.ones(u.shape[:-2], u.dtype), exponents[..., 0]
+    start = zeros_like(u), exponents, creation.ones(u.shape[:-2], u.dtype), zeros(u.shape[:-2], "int32")
     return lax.fori_loop(0, u.shape[-1], border, start)[:2]
 
 

@@ -10,8 +10,9 @@ from ml_dtypes import finfo
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.sizes import is_dynamic, maximum, typical
 from tinyfn.lax.linalg.lengths import power_below
-from tinyfn.lax.linalg.matrices import adjoint, as_matrices, hermitian_part, identity_like
+from tinyfn.lax.linalg.matrices import adjoint, as_matrices, hermitian_part, identity_like, resized
 from tinyfn.lax.linalg.singular import factors_of
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.creation import zeros
@@ -24,7 +25,12 @@ from tinyfn.transforms.custom.functions import custom_jvp
 
 def _rounding(a: Array) -> float:
     """The error of a singular value, as a share of the largest."""
-    return max(a.shape[-2:]) * float(finfo(a.dtype).eps)
+    return maximum(*a.shape[-2:]) * float(finfo(a.dtype).eps)
+
+
+def _largest(s: Array) -> Array:
+    """The first singular value, along an axis that broadcasts with theirs."""
+    return s.max(-1, initial=0, keepdims=True) if is_dynamic(s.shape[-1]) else s[..., :1]
 
 
 def matrix_rank(
@@ -54,7 +60,7 @@ def pinv(
         return a.mT
     a = hermitian_part(a) if hermitian else a
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False, hermitian=hermitian)
-    cutoff = asarray(10 * _rounding(a) if rtol is None else rtol)[..., None] * s[..., :1]
+    cutoff = asarray(10 * _rounding(a) if rtol is None else rtol)[..., None] * _largest(s)
     return _pseudoinverse(a, (u, s, vh), s > cutoff)
 
 
@@ -70,13 +76,13 @@ def lstsq(
         raise TypeError(
             f"lstsq needs a matrix, and a vector or matrix, but got shapes {a.shape} and {b.shape}."
         )
-    if len(a) != len(b):
+    if a.shape[0] != b.shape[0]:
         raise ValueError(f"lstsq: a and b need equally many rows, but have shapes {a.shape} and {b.shape}.")
     (m, n), eps = a.shape, float(finfo(a.dtype).eps)
     columns = b[:, None] if b.ndim == 1 else b
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
     cutoff = _rounding(a) if rcond is None else where(rcond < 0, eps, rcond)
-    kept = (s > 0) & (s >= cutoff * s[:1])
+    kept = (s > 0) & (s >= cutoff * _largest(s))
     x = _shortest(a, columns, (u, s, vh), kept)
     rank, misfit = kept.sum(), columns - a @ x
     residuals = zeros(0) if numpy_resid and (m <= n or rank < n) else (misfit * misfit.conj()).real.sum(0)
@@ -86,9 +92,9 @@ def lstsq(
 def _pseudoinverse(a: Array, factors: Sequence[Array], kept: Array) -> Array:
     """It solves for the identity of the shorter side, so that nothing is as large as the longer one squared."""
     u, s, vh = factors
-    if a.shape[-2] > a.shape[-1]:
+    if typical(a.shape[-2]) > typical(a.shape[-1]):
         return _pseudoinverse(a.mT, (vh.mT, s, u.mT), kept).mT
-    return _shortest(a, identity_like(u), (u, s, vh), kept)
+    return _shortest(a, identity_like(resized(u, u.shape[-2], u.shape[-2])), (u, s, vh), kept)
 
 
 @custom_jvp
@@ -119,7 +125,7 @@ def _turn_of_the_kept_part(a: Array, da: Array, factors: Sequence[Array], kept: 
     Each kept vector mixes with each dropped one, the more the closer their singular values are.
     """
     s = factors[1]
-    truncated = (~kept & (s > _rounding(a) * s[..., :1])).any(-1)[..., None, None]
+    truncated = (~kept & (s > _rounding(a) * _largest(s))).any(-1)[..., None, None]
     u, s, vh = factors_of(where(truncated, a, lax.stop_gradient(a)), factors)
     ratio = where(kept, 0, s)[..., None, :] / where(kept, s, 1)[..., :, None] * kept[..., :, None]
     ratio = ratio + ratio.mT

@@ -12,6 +12,7 @@ from tinyfn.core.convert import ArrayLike, convert, normalize_axis
 from tinyfn.ir.args import Axes
 from tinyfn.lax.linalg.lengths import length
 from tinyfn.lax.linalg.matrices import as_matrices, real_dtype
+from tinyfn.lax.operands import provided
 from tinyfn.numpy.linalg.decompositions import svdvals
 from tinyfn.numpy.linalg.solving import inv
 from tinyfn.numpy.logic import isnan
@@ -91,8 +92,12 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 def cond(x: ArrayLike, p: Order | None = None) -> Array:
     """The norm of a matrix times that of its inverse; infinite if it is singular."""
     x = as_matrices(as_inexact("cond", x)[0], "cond", square=p not in (None, 2, -2))
-    if 0 in x.shape[-2:]:
-        raise ValueError(f"cond is not defined for empty matrices, but got shape {x.shape}.")
+    x = provided(
+        x,
+        [(1, n) for n in x.shape[-2:]],
+        ValueError,
+        lambda: f"cond is not defined for empty matrices, but got shape {x.shape}.",
+    )
     if p is None or p in (2, -2):
         s = svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]

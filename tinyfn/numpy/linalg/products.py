@@ -8,6 +8,7 @@ from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
+from tinyfn.ir.sizes import typical
 from tinyfn.numpy import diagonals, manipulation, products
 
 
@@ -90,7 +91,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
         or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}
     ):
         raise ValueError(f"multi_dot needs two or more matrices, but got shapes {[x.shape for x in chain]}.")
-    sizes = [len(x) for x in chain] + [chain[-1].shape[1] if chain[-1].ndim == 2 else 1]
+    sizes = [typical(x.shape[0]) for x in chain] + [typical(chain[-1].shape[1]) if chain[-1].ndim == 2 else 1]
     sizes[0] = sizes[0] if chain[0].ndim == 2 else 1
 
     @functools.cache

@@ -34,7 +34,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
         return solve(a, b[:, None])[..., 0]
     if a.ndim == 2 and b.ndim > 2 and b.shape[-2] == a.shape[-1]:  # One factorisation serves the whole stack.
         columns = moveaxis(b, -2, 0)
-        x = solve(a, columns.reshape(len(columns), math.prod(columns.shape[1:])))
+        x = solve(a, columns.reshape(columns.shape[0], math.prod(columns.shape[1:])))
         return moveaxis(x.reshape(columns.shape), 0, -2)
     return direct.solve(*broadcast_system("solve", as_matrices(a, "solve"), b))
 

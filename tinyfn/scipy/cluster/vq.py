@@ -29,7 +29,7 @@ def vq(obs: ArrayLike, code_book: ArrayLike, check_finite: bool = True) -> tuple
         obs.ndim not in (1, 2)
         or obs.ndim != code_book.ndim
         or obs.shape[1:] != code_book.shape[1:]
-        or not len(code_book)
+        or not code_book.shape[0]
     ):
         raise ValueError(
             "vq needs two vectors, or two matrices with equally long rows, and at least one code, "

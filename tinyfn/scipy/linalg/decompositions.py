@@ -7,6 +7,7 @@ from typing import Any
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.linalg.steps import shorter_side
 from tinyfn.lax.linalg import direct, orthogonal, singular, spectral
 from tinyfn.lax.linalg.matrices import (
     adjoint,
@@ -49,7 +50,7 @@ def lu(
 ) -> tuple[Array, ...]:
     """A permutation and triangular factors with `a == p @ l @ u`; with `permute_l`, `p @ l` and `u`."""
     factors, _, order = direct.lu(*as_inexact("lu", a))
-    k = min(factors.shape[-2:])
+    k = shorter_side(factors.shape)
     left, right = lower_part(factors[..., :k], -1), upper_part(factors[..., :k, :])
     left = left + identity_like(left)
     if permute_l:

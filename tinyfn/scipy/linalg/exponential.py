@@ -23,9 +23,11 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.core.devices import current_device, processor_of
 from tinyfn.ir.args import Callback
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.linalg.matrices import as_matrices
+from tinyfn.lax.operands import is_empty
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.transforms.autodiff.derivatives import jvp
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
@@ -40,7 +42,7 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | N
     """The matrix exponential. If `max_squarings` is given, it is NaN for a norm that needs more of them."""
     a = as_matrices(as_inexact("expm", A)[0], "expm", square=True)
     one = functools.partial(_exponential, triangular=upper_triangular, max_squarings=max_squarings)
-    return fnp.vectorize(one, signature="(n,n)->(n,n)")(a) if a.size else a
+    return fnp.vectorize(one, signature="(n,n)->(n,n)")(a) if not is_empty(a) else a
 
 
 def expm_frechet(A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True) -> Any:
@@ -84,15 +86,18 @@ def _exponential(a: Array, triangular: bool, max_squarings: int | None) -> Array
 
 def _halvings(xp: Any, a: Any) -> Any:
     """How often `a` must be halved to come within the approximant's reach, as a real number."""
-    sizes = abs(a)
-    mean = (sizes / len(a)).sum(0).max()  # The sum itself may overflow.
-    return xp.maximum(xp.log2(mean) + math.log2(len(a) / _APPROXIMANTS[sizes.itemsize][1]), 0)
+    sizes, n = abs(a), a.shape[0]
+    reach = _APPROXIMANTS[sizes.itemsize][1]
+    means = (sizes / n).sum(0)  # The sum itself may overflow.
+    if is_dynamic(n):
+        return xp.maximum(xp.log2(means.max(initial=0)) + xp.log2(n / reach), 0)
+    return xp.maximum(xp.log2(means.max()) + math.log2(n / reach), 0)
 
 
 def _approximant(xp: Any, solve: Any, a: Any) -> tuple[Any, Any]:
     degree = _APPROXIMANTS[a.real.itemsize][0]
     terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    identity = xp.eye(len(a), dtype=a.dtype)
+    identity = xp.eye(a.shape[0], dtype=a.dtype)
     powers = [identity, a @ a]
     while len(powers) <= degree // 2:
         powers.append(powers[-1] @ powers[1])
@@ -143,5 +148,10 @@ def _in_double_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _frechet(a: Array, direction: Array) -> Array:
     """The derivative is a corner of the exponential of a matrix of twice the size."""
-    unit = power_below(abs(direction).max())  # A large direction would only add squarings.
-    return _in_double(fnp.block([[a, direction / unit], [fnp.zeros_like(a), a]]))[: len(a), len(a) :] * unit
+    unit = power_below(
+        abs(direction).max(initial=0 if is_dynamic(a.size) else None)
+    )  # A large direction would only add squarings.
+    return (
+        _in_double(fnp.block([[a, direction / unit], [fnp.zeros_like(a), a]]))[: a.shape[0], a.shape[0] :]
+        * unit
+    )

@@ -11,6 +11,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.lax.linalg import reflectors, schur_form
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, complex_dtype, diagonal_of, upper_part
+from tinyfn.lax.operands import is_empty
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.triangular_functions import parlett
 
@@ -27,7 +28,7 @@ def hessenberg(
     h = upper_part(packed, -1)
     if not calc_q:
         return h
-    if not h.size:
+    if is_empty(h):
         return h, h
     # Moved right by a column, the reflectors lie where those of a QR decomposition do. The first does nothing.
     taus = fnp.pad(taus, [(0, 0)] * (taus.ndim - 1) + [(1, 0)])

@@ -13,7 +13,7 @@ from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.lax.linalg import direct
 from tinyfn.lax.linalg.matrices import adjoint, as_matrices, diagonal_of, identity_like, mirrored
 from tinyfn.lax.linalg.schur_form import complex_schur
-from tinyfn.lax.operands import unsupported
+from tinyfn.lax.operands import is_empty, unsupported
 from tinyfn.numpy.linalg.solving import broadcast_system
 from tinyfn.numpy.operands import as_inexact
 from tinyfn.scipy.linalg.decompositions import cholesky
@@ -167,7 +167,7 @@ def solve_sylvester(
 
 def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
     """With both matrices triangular, each column follows from the earlier ones by a triangular solve."""
-    if not c.size:
+    if is_empty(c):
         return c
     (s, u), (t, v) = complex_schur(a), complex_schur(b)
     given = adjoint(u) @ c @ v
@@ -175,7 +175,7 @@ def _bartels_stewart(a: Array, b: Array, c: Array, tol: float) -> Array:
     def next_column(j: Array, y: Array) -> Array:
         return y.at[:, j].set(solve_triangular(s + t[j, j] * identity_like(s), given[:, j] - y @ t[:, j]))
 
-    x = u @ lax.fori_loop(0, len(t), next_column, fnp.zeros_like(given)) @ adjoint(v)
+    x = u @ lax.fori_loop(0, t.shape[0], next_column, fnp.zeros_like(given)) @ adjoint(v)
     sums = abs(diagonal_of(s)[:, None] + diagonal_of(t))
     largest = (abs(diagonal_of(s))[:, None] + abs(diagonal_of(t))).max(initial=0)
     singular = (sums < tol * fnp.minimum(largest, 1)).any()

@@ -14,6 +14,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir import build
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.ir.sizes import as_size, is_dynamic, minimum
 from tinyfn.numpy.operands import as_inexact
 
 
@@ -39,6 +40,8 @@ def _antidiagonals(first: Array, rest: Array, width: int) -> Array:
     joined = fnp.concatenate([fnp.broadcast_to(x, batch + x.shape[-1:]) for x in (first, rest)], -1)
     if not first.size or not width:
         return fnp.zeros((*batch, first.shape[-1], width), joined.dtype)
+    if is_dynamic(width):  # A window cannot be empty.
+        return joined[..., fnp.arange(first.shape[-1])[:, None] + fnp.arange(width)]
     return apply(build.window, joined, len(batch), width)
 
 
@@ -82,7 +85,7 @@ def hadamard(n: int, dtype: Any = int) -> Array:
 
 def hilbert(n: int) -> Array:
     """The `n` by `n` matrix of `1 / (i + j + 1)`."""
-    k = fnp.arange(operator.index(n), dtype=float)
+    k = fnp.arange(as_size(n), dtype=float)
     return 1 / (k[:, None] + k + 1)
 
 
@@ -158,9 +161,9 @@ def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
 def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     """The matrix with `n` columns whose product with `v` is `convolve(a, v, mode)`."""
     a, n = fnp.asarray(a), _order("convolution_matrix", n, 1)
-    if not a.ndim or not a.shape[-1]:
+    if not a.ndim or a.shape[-1] < 1:
         raise ValueError(f"convolution_matrix needs at least one coefficient, but got shape {a.shape}.")
-    overlap = min(a.shape[-1], n) - 1
+    overlap = minimum(n, a.shape[-1]) - 1
     dropped = {"full": (0, 0), "same": (overlap // 2, overlap - overlap // 2), "valid": (overlap, overlap)}
     if mode not in dropped:
         raise ValueError(f"convolution_matrix: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
@@ -178,7 +181,7 @@ def fiedler(a: ArrayLike) -> Array:
 def fiedler_companion(a: ArrayLike) -> Array:
     """A matrix with five diagonals whose eigenvalues are the roots of the polynomial `a`, highest power first."""
     (a,) = as_inexact("fiedler_companion", fnp.atleast_1d(fnp.asarray(a)))
-    if not a.shape[-1]:
+    if a.shape[-1] < 1:
         raise ValueError(f"fiedler_companion needs at least one coefficient, but got shape {a.shape}.")
     j = fnp.arange(a.shape[-1] - 1)
     i, coefficients = j[:, None], -a[..., 1:] / a[..., :1]

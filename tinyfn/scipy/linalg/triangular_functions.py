@@ -14,6 +14,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.config import enable_x64
 from tinyfn.core.devices import current_device, processor_of
+from tinyfn.ir.sizes import maximum
 from tinyfn.lax.linalg.matrices import diagonal_of
 from tinyfn.transforms.jit.jit import jit
 
@@ -39,7 +40,7 @@ def _outwards(step: Callable[..., Any], diagonals: tuple[Array, ...]) -> tuple[A
         )
 
     start = filled(0, [0] * len(diagonals), diagonals)
-    return lax.fori_loop(1, max(n, 1), lambda d, matrices: filled(d, matrices, step(d, *matrices)), start)
+    return lax.fori_loop(1, maximum(n, 1), lambda d, matrices: filled(d, matrices, step(d, *matrices)), start)
 
 
 @jit

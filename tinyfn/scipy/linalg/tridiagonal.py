@@ -10,8 +10,10 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.sizes import are_equal, is_dynamic, maximum
 from tinyfn.lax.linalg import spectral
 from tinyfn.lax.linalg.lengths import power_below
+from tinyfn.lax.linalg.matrices import resized
 from tinyfn.numpy.operands import as_inexact, widened
 from tinyfn.transforms.autodiff.derivatives import jvp
 from tinyfn.transforms.custom.functions import custom_jvp
@@ -34,16 +36,16 @@ def eigh_tridiagonal(
     `select="i"` keeps the eigenvalues whose ranks lie in `select_range`, both ends included.
     """
     d, e = as_inexact("eigh_tridiagonal", d, e)
-    if d.ndim != 1 or e.shape != (max(len(d) - 1, 0),):
+    if d.ndim != 1 or e.ndim != 1 or not are_equal(e.size, maximum(d.size - 1, 0)):
         raise ValueError(f"eigh_tridiagonal needs shapes (n,) and (n - 1,), but got {d.shape} and {e.shape}.")
     if select not in ("a", "i"):
         raise NotImplementedError(f"eigh_tridiagonal does not support select={select!r}. Use 'a' or 'i'.")
-    first, last = (0, len(d) - 1) if select == "a" else select_range or (0, -1)
-    if select == "i" and not 0 <= first <= last < len(d):
+    first, last = (0, d.size - 1) if select == "a" else select_range or (0, -1)
+    if select == "i" and not 0 <= first <= last < d.size:
         raise ValueError(
-            f"eigh_tridiagonal: select_range={select_range} is not a range among {len(d)} ranks."
+            f"eigh_tridiagonal: select_range={select_range} is not a range among {d.size} ranks."
         )
-    if eigvals_only and len(d) > _DENSE:
+    if eigvals_only and not is_dynamic(d.size, e.size) and d.size > _DENSE:
         return _by_bisection(range(first, last + 1), widened(d), widened(e)).astype(d.real.dtype)
     if eigvals_only:
         return spectral.eigvalsh(_dense(d, e))[first : last + 1]
@@ -52,7 +54,7 @@ def eigh_tridiagonal(
 
 
 def _dense(d: Array, e: Array) -> Array:
-    below = fnp.diag(e, -1)[: len(d), : len(d)]
+    below = resized(fnp.diag(e, -1), d.size, d.size)
     return fnp.diag(d) + below + below.T.conj()
 
 

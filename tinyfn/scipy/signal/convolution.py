@@ -8,9 +8,11 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.ir.sizes import is_dynamic, maximum, minimum, typical
+from tinyfn.lax.operands import provided
 from tinyfn.numpy.operands import as_inexact, to_axes, widened
 
-_Part = list[range]  # For each axis, the positions of the full convolution that are wanted.
+_Part = list[slice]  # For each axis, the positions of the full convolution that are wanted.
 
 
 def _operands(caller: str, in1: ArrayLike, in2: ArrayLike) -> list[Array]:
@@ -23,18 +25,18 @@ def _operands(caller: str, in1: ArrayLike, in2: ArrayLike) -> list[Array]:
 def _part(caller: str, first: Sequence[int], second: Sequence[int], mode: str) -> _Part:
     sizes = list(zip(first, second))
     if mode == "full":
-        return [range(m + n - 1 if m and n else 0) for m, n in sizes]
+        return [slice(0, (m + n - 1) * minimum(1, m * n)) for m, n in sizes]
     if mode == "same":
-        return [range(max(n - 1, 0) // 2, max(n - 1, 0) // 2 + m) for m, n in sizes]
+        return [slice(maximum(n - 1, 0) // 2, maximum(n - 1, 0) // 2 + m) for m, n in sizes]
     if mode != "valid":
         raise ValueError(f"{caller}: mode must be 'full', 'same' or 'valid', but got {mode!r}.")
-    if any(m < n for m, n in sizes) and any(m > n for m, n in sizes):
+    if len(sizes) > 1 and any(m < n for m, n in sizes) and any(m > n for m, n in sizes):
         raise ValueError(f"{caller}: with mode='valid', one of {first} and {second} must fit in the other.")
-    return [range(min(m, n) - 1, max(m, n)) if m and n else range(0) for m, n in sizes]
+    return [slice(maximum(minimum(n, m) - 1, 0), maximum(m, n) * minimum(1, m * n)) for m, n in sizes]
 
 
 def _direct(a: Array, b: Array, part: _Part, precision: lax.PrecisionLike) -> Array:
-    signal, kernel = (a, b) if a.size >= b.size else (b, a)
+    signal, kernel = (a, b) if typical(a.size) >= typical(b.size) else (b, a)
     padding = [(k - 1 - kept.start, kept.stop - n) for kept, n, k in zip(part, signal.shape, kernel.shape)]
     return lax.conv_general_dilated(
         signal[None, None], fnp.flip(kernel)[None, None], (1,) * a.ndim, padding, precision=precision
@@ -50,26 +52,29 @@ def fftconvolve(
     a, b = widened(a), widened(b)
     first, second = (tuple(x.shape[axis] for axis in along) for x in (a, b))
     part = dict(zip(along, _part("fftconvolve", first, second, mode)))
-    sizes = [1 << (max(m, 1) + max(n, 1) - 2).bit_length() for m, n in zip(first, second)]
+    lengths = [maximum(m, 1) + maximum(n, 1) - 1 for m, n in zip(first, second)]
+    sizes = [n if is_dynamic(n) else 1 << (n - 1).bit_length() for n in lengths]
     forward, back = (fnp.fft.fftn, fnp.fft.ifftn) if fnp.iscomplexobj(a) else (fnp.fft.rfftn, fnp.fft.irfftn)
     full = back(forward(a, sizes, along) * forward(b, sizes, along), sizes, along) if along else a * b
-    return full[
-        tuple(slice(part[k].start, part[k].stop) if k in part else slice(None) for k in range(a.ndim))
-    ].astype(dtype)
+    return full[tuple(part.get(k, slice(None)) for k in range(a.ndim))].astype(dtype)
 
 
 def _convolve(caller: str, a: Array, b: Array, mode: str, method: str, precision: lax.PrecisionLike) -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ValueError(f"{caller}: method must be 'auto', 'direct' or 'fft', but got {method!r}.")
-    if not a.size or not b.size:
-        raise ValueError(f"{caller} needs arrays that are not empty, but got shapes {a.shape} and {b.shape}.")
+    a = provided(
+        a,
+        [(1, a.size), (1, b.size)],
+        ValueError,
+        lambda: f"{caller} needs arrays that are not empty, but got shapes {a.shape} and {b.shape}.",
+    )
     part = _part(caller, a.shape, b.shape, mode)
     if method == "fft":
         return fftconvolve(a, b, mode)
     if a.ndim != 1:
         return _direct(a, b, part, precision)
     if mode == "same":  # NumPy's "same" has the length of the longer operand, and SciPy's that of the first.
-        return fnp.convolve(a, b, precision=precision)[part[0].start : part[0].stop]
+        return lax.slice_in_dim(fnp.convolve(a, b, precision=precision), part[0].start, part[0].stop)
     return fnp.convolve(a, b, mode, precision=precision)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -14,6 +16,8 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import warn
+from tinyfn.ir.sizes import is_at_most, is_dynamic, maximum, minimum
+from tinyfn.lax.operands import provided
 from tinyfn.numpy.operands import as_inexact, to_axes, widened
 from tinyfn.scipy.signal.windows import named_window
 
@@ -39,10 +43,11 @@ def _without_mean(x: Array) -> Array:
 
 def _without_line(x: Array) -> Array:
     x, size = _without_mean(x), x.shape[-1]
-    if size < 2:
+    if size in (0, 1):
         return x
+    n: Any = fnp.maximum(fnp.asarray(size, x.real.dtype), 2) if is_dynamic(size) else size
     # A centred ramp is orthogonal to a constant, so each is projected out alone.
-    ramp = (fnp.arange(size, dtype=x.real.dtype) - (size - 1) / 2) * (12 / (size**3 - size)) ** 0.5
+    ramp = (fnp.arange(size, dtype=x.real.dtype) - (size - 1) / 2) * (12 / (n**3 - n)) ** 0.5
     return x - ramp * fnp.sum(x * ramp, axis=-1, keepdims=True)
 
 
@@ -63,9 +68,14 @@ def detrend(
     x = fnp.moveaxis(widened(data), axis, -1)
     if type in ("constant", "c") or not x.size:
         return fnp.moveaxis(_without_mean(x), -1, axis).astype(data.dtype)
-    breaks = sorted({0, x.shape[-1], *map(operator.index, np.ravel(bp))})
-    if breaks[0] < 0 or breaks[-1] > x.shape[-1]:
-        raise ValueError(f"detrend: the breakpoints must lie from 0 to {x.shape[-1]}, but bp={bp}.")
+    breaks, length = sorted({0, *map(operator.index, np.ravel(bp))}), x.shape[-1]
+    x = provided(
+        x,
+        [(0, breaks[0]), (breaks[-1] and breaks[-1] * minimum(1, x.size), length)],
+        ValueError,
+        lambda: f"detrend: the breakpoints must lie from 0 to {length}, but bp={bp}.",
+    )
+    breaks += [length] * (breaks[-1] != length)
     pieces = [_without_line(x[..., start:stop]) for start, stop in itertools.pairwise(breaks)]
     return fnp.moveaxis(fnp.concatenate(pieces, axis=-1), -1, axis).astype(data.dtype)
 
@@ -135,12 +145,16 @@ def _segments_of(
 ) -> _Segments:
     """Segments that fit in the last axis of `x`."""
     length = x.shape[-1]
-    if not length:
+    if is_at_most(length, 0):
         raise ValueError(f"{caller} needs a signal with at least one sample.")
     if _is_named(window):
         if nperseg is not None and nperseg > length:
             warn(f"{caller}: the signal has only {length} samples, so nperseg={nperseg} is cut to that.")
-        nperseg = min(_DEFAULT_SEGMENT if nperseg is None else nperseg, length)
+        nperseg = _DEFAULT_SEGMENT if nperseg is None else nperseg
+        if (
+            nperseg > length
+        ):  # A window is made while tracing, so guards narrow a dynamic length to one number.
+            nperseg = bisect.bisect_left(range(int(nperseg)), True, key=lambda size: size >= length)
     segments = _segments(caller, window, nperseg, noverlap, nfft, onesided and not fnp.iscomplexobj(x))
     if segments.size > length:
         raise ValueError(f"{caller}: the window has {segments.size} samples, but the signal only {length}.")
@@ -248,7 +262,10 @@ def _median_power(products: Array) -> Array:
     """The median over the segments, divided by that expected of as many exponential draws of mean 1."""
     if fnp.iscomplexobj(products):
         return _median_power(products.real) + 1j * _median_power(products.imag)
-    odd_count = (products.shape[-2] - 1) | 1
+    if is_dynamic(count := products.shape[-2]):
+        half = (count + 1) // 2
+        return fnp.median(products, axis=-2) / fnp.sum(1 / (half + fnp.arange(half, dtype=products.dtype)))
+    odd_count = (count - 1) | 1
     return fnp.median(products, axis=-2) / sum(1 / k for k in range(odd_count // 2 + 1, odd_count + 1))
 
 
@@ -277,7 +294,7 @@ def csd(
         raise ValueError(f"{caller}: average must be 'mean' or 'median', but got {average!r}.")
     given = as_inexact(caller, *(fnp.asarray(each) for each in (x, y) if each is not None))
     signals = [fnp.moveaxis(widened(each), axis, -1) for each in given]
-    length = max(each.shape[-1] for each in signals)
+    length = functools.reduce(maximum, [each.shape[-1] for each in signals])
     signals = [_pad(each, 0, length - each.shape[-1]) for each in signals]
     segments = _segments_of(caller, signals[0], window, nperseg, noverlap, nfft, return_onesided)
     z = [segments.transform(each, detrend) for each in signals]

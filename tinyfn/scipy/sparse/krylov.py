@@ -14,6 +14,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax, tree
 from tinyfn.core.array import Array
 from tinyfn.flatten_util import ravel_pytree
+from tinyfn.ir.sizes import maximum, minimum
 
 Product = Callable[[Any], Any]
 Unfinished = Callable[[Array, Any], Array]
@@ -111,7 +112,7 @@ def _shadow(residual: Any, count: Array) -> Any:
     """A unit vector: along the residual at first, and later turned from it in a way that no matrix expects."""
     flat, unravel = ravel_pytree(residual)
     places = fnp.arange(1, flat.size + 1, dtype=flat.real.dtype)
-    scatter = fnp.where(count > 0, fnp.sin(places * (places + count)), 0) / max(flat.size, 1) ** 0.5
+    scatter = fnp.where(count > 0, fnp.sin(places * (places + count)), 0) / maximum(flat.size, 1) ** 0.5
     shadow = flat / fnp.linalg.norm(flat) + scatter
     return unravel(shadow / fnp.linalg.norm(shadow))
 
@@ -146,7 +147,7 @@ def minimal_residuals(
 ) -> tuple[Any, Any]:
     """Saad and Schultz (1986), in rounds of `restart` directions."""
     flat, unravel = ravel_pytree(b)
-    count, eps = min(restart, flat.size), float(fnp.finfo(flat.dtype).eps)
+    count, eps = minimum(restart, flat.size), float(fnp.finfo(flat.dtype).eps)
 
     def normalised(v: Array, noise: Any) -> tuple[Array, Array]:
         length = fnp.linalg.norm(v)

@@ -12,6 +12,7 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.lax.linalg.lengths import power_below
+from tinyfn.lax.operands import is_empty
 from tinyfn.lax.solves import linear_solve
 from tinyfn.numpy.operands import as_inexact, strong, widened
 from tinyfn.scipy.sparse import krylov
@@ -52,7 +53,7 @@ def _solve(
             f"{caller}: x0 has shapes {tree.map(fnp.shape, x0)}, but b has {tree.map(fnp.shape, b)}."
         )
     given = b = tree.map(functools.partial(_promoted, caller), b, eval_shape(product, b))
-    if not any(x.size for x in tree.leaves(b)):
+    if all(map(is_empty, tree.leaves(b))):
         return b
     if not callable(A):  # A function may accept only the dtype that it was written for.
         b = tree.map(widened, b)

@@ -190,7 +190,7 @@ class Slerp(NamedTuple):
         if not isinstance(rotations, Rotation):
             raise TypeError(f"Slerp.init needs a Rotation, but got {type(rotations).__name__}.")
         times = _shaped("Slerp.init", times)
-        if times.ndim != 1 or len(times) < 2 or times.shape != rotations.quat.shape[:-1]:
+        if times.ndim != 1 or times.size < 2 or times.shape != rotations.quat.shape[:-1]:
             raise ValueError(
                 "Slerp.init needs a vector of two or more rotations and a time for each, but the rotations "
                 f"have shape {rotations.quat.shape[:-1]} and the times {times.shape}."
@@ -203,7 +203,7 @@ class Slerp(NamedTuple):
     def __call__(self, times: ArrayLike) -> Rotation:
         """The rotation at each of `times`."""
         times = _shaped("Slerp", times)
-        k = fnp.clip(fnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
+        k = fnp.clip(fnp.searchsorted(self.times, times) - 1, 0, self.timedelta.size - 1)
         share = (times - self.times[k]) / self.timedelta[k]
         return self.rotations[k] * Rotation.from_rotvec(self.rotvecs[k] * share[..., None])
 

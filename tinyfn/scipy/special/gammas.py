@@ -13,6 +13,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir.sizes import as_size
 from tinyfn.lax.gamma import zeta_series
 from tinyfn.numerics.arguments import floating, inexact, is_double, like, rounded_once
 from tinyfn.numerics.polynomials import polynomial
@@ -172,7 +173,7 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
 @rounded_once
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the gamma function of dimension `d`, which normalizes the Wishart density."""
-    (a,), d = floating("multigammaln", a), operator.index(d)
+    (a,), d = floating("multigammaln", a), as_size(d)
     terms = lax.lgamma(a[..., None] - fnp.arange(d, dtype=a.dtype) / 2)
     return fnp.sum(terms, axis=-1) + d * (d - 1) / 4 * math.log(math.pi)
 

@@ -12,14 +12,14 @@ from tinyfn.scipy.stats.arguments import excess_over_one, restricted
 def _wide_logpdf(caller: str, x: ArrayLike, alpha: ArrayLike) -> tuple[Array, Array]:
     """The result in at least 32 bits, and an array of the dtype to round it to."""
     x, alpha = floating(caller, x, alpha)
-    if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
+    if alpha.ndim != 1 or not x.ndim or alpha.size - x.shape[0] not in (0, 1):
         raise ValueError(
             f"{caller} needs alpha of shape (n,) and x of shape (n, ...) or (n - 1, ...), "
             f"but got {alpha.shape} and {x.shape}."
         )
     given, alpha = fnp.moveaxis(x, 0, -1), widened(alpha)
     x, excess = widened(given), excess_over_one(given)
-    if x.shape[-1] < len(alpha):
+    if x.shape[-1] != alpha.size:
         last = 1 - fnp.sum(x, axis=-1, keepdims=True)
         x = fnp.concatenate([x, fnp.where(last < 0, 0, last)], axis=-1)
         excess = fnp.where(last[..., 0] >= 0, 0, excess)
@@ -28,7 +28,7 @@ def _wide_logpdf(caller: str, x: ArrayLike, alpha: ArrayLike) -> tuple[Array, Ar
     shape = fnp.sum(alpha)
     total = fnp.where(shape < 1, 1, shape)
     terms = log_gamma_density(alpha, total * fnp.where(inside[..., None], x, 1))
-    value = fnp.sum(terms, axis=-1) - log_gamma_density(shape, total) + (len(alpha) - 1) * fnp.log(total)
+    value = fnp.sum(terms, axis=-1) - log_gamma_density(shape, total) + (alpha.size - 1) * fnp.log(total)
     value = value + total * fnp.where(inside, excess, 0)
     return restricted(value, excess, inside, fnp.all(alpha > 0)), given
 

@@ -10,6 +10,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax, random
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.operands import provided
 from tinyfn.numerics.arguments import floating
 from tinyfn.numerics.exponentials import logsumexp
 from tinyfn.numpy.operands import strong, to_shape, widened
@@ -38,7 +39,7 @@ def _log_mixture(centres: Array, weights: Array, covariance: Array, points: Arra
         for x in (centres, fnp.where(is_infinite, origin, points))
     )
     squares = fnp.sum(fnp.square(points[:, :, None] - centres[:, None, :]), axis=0)
-    log_volume = fnp.sum(fnp.log(fnp.diagonal(root))) + len(root) / 2 * math.log(2 * math.pi)
+    log_volume = fnp.sum(fnp.log(fnp.diagonal(root))) + root.shape[0] / 2 * math.log(2 * math.pi)
     log_density = logsumexp(-0.5 * squares, axis=1, b=weights) - log_volume
     return log_density - fnp.where(fnp.any(is_infinite, axis=0), math.inf, 0)
 
@@ -62,11 +63,17 @@ class gaussian_kde:
 
     def __init__(self, dataset: ArrayLike, bw_method: _Bandwidth = None, weights: ArrayLike | None = None):
         data = fnp.atleast_2d(_real("gaussian_kde", dataset))
-        if data.ndim != 2 or not 0 < data.shape[0] <= data.shape[1] or data.size < 2:
-            raise ValueError(
+
+        def problem() -> str:
+            return (
                 "gaussian_kde needs a dataset of shape (dimensions, samples), with several samples and no "
                 f"fewer than dimensions, but got {data.shape}. If each row is a sample, transpose it."
             )
+
+        if data.ndim != 2:
+            raise ValueError(problem())
+        dimensions, samples = data.shape
+        data = provided(data, [(1, dimensions), (dimensions, samples), (2, samples)], ValueError, problem)
         shares = fnp.ones_like(data[0]) if weights is None else _real("gaussian_kde", weights)
         if shares.shape != data.shape[1:]:
             raise ValueError(f"gaussian_kde: weights must have shape {data.shape[1:]}, not {shares.shape}.")

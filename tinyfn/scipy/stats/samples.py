@@ -10,6 +10,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.trace import Tracer
+from tinyfn.ir.sizes import is_at_most, is_dynamic
 from tinyfn.numpy.operands import along, as_inexact, widened
 
 _RANKINGS = ("average", "min", "max", "dense", "ordinal")
@@ -58,9 +59,12 @@ def mode(
     a = fnp.atleast_1d(_sample("stats.mode", a, nan_policy))
     x, position = along("stats.mode", a, axis)
     x = fnp.sort(fnp.moveaxis(x, position, -1))
-    if x.shape[-1]:
+    if not is_at_most(x.shape[-1], 0):
         _, start, stop = _runs(x)
         counts = fnp.where(fnp.isnan(x), 0, stop - start) if nan_policy == "omit" else stop - start
+        if is_dynamic(x.shape[-1]) and x._aval.dtype.is_inexact:  # What is chosen if there is nothing else.
+            last = [(0, 0, 0)] * (x.ndim - 1) + [(0, 1, 0)]
+            x, counts = lax.pad(x, math.nan, last), lax.pad(counts, 0, last)
         best = fnp.argmax(counts, axis=-1, keepdims=True)
         value, count = (fnp.take_along_axis(each, best, axis=-1)[..., 0] for each in (x, counts))
     else:
