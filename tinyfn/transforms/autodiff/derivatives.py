@@ -16,6 +16,7 @@ from tinyfn.core.trace import Tracer, only_differentiating, stack
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir.flags import merge, omit, pick, unpick
 from tinyfn.ir.origins import Origins
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms import staging
 from tinyfn.transforms.autodiff.linearization import DerivativeTrace, EagerJvpTrace, LinearMap, MaybeArrays
@@ -25,8 +26,10 @@ from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, with_r
 
 
 def zero_tangent(aval: Aval) -> Any:
-    """Zeros; for an integer, a NumPy array of `float0`, which holds nothing."""
-    return zeros(aval) if aval.dtype.is_inexact else np.zeros(aval.shape, float0)
+    """Zeros; for an integer, a NumPy array of `float0`, which holds nothing. NumPy gets 0 for a dynamic size."""
+    if aval.dtype.is_inexact:
+        return zeros(aval)
+    return np.zeros([0 if is_dynamic(n) else n for n in aval.shape], float0)
 
 
 def tangent_tree(leaves: MaybeArrays, avals: Sequence[Aval], tree: TreeDef, zero: Any = zero_tangent) -> Any:

@@ -10,6 +10,7 @@ from tinyfn.ir.build import elementwise, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.passes import scatters
 from tinyfn.ir.shapes import padded_size
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp, const
 
 
@@ -53,14 +54,16 @@ def _fft(ct: UOp, node: UOp, k: int) -> UOp:
     if not real:
         return node.with_src((ct,))
 
-    def conjugate_times(z: UOp, alone: float, paired: float) -> UOp:
+    def conjugate_times(z: UOp, alone: UOp | float, paired: UOp | float) -> UOp:
         a, b = build.parts_of(z)
         weight = where(build.is_paired(z.shape, axis, length), a.like(paired), alone)
         return elementwise(Op.COMPLEX, a * weight, -b * weight)
 
+    part = dtypes.REAL_PART.get(ct.dtype, ct.dtype)
+    n = const(length, part).apply(Op.MAX, 1) if is_dynamic(length) else length
     if inverse:
-        return conjugate_times(build.fft(ct, axis, length, real=True), 1 / length, 2 / length)
-    return build.fft(conjugate_times(ct, length, length / 2), axis, length, inverse=True, real=True)
+        return conjugate_times(build.fft(ct, axis, length, real=True), 1 / n, 2 / n)
+    return build.fft(conjugate_times(ct, n, n / 2), axis, length, inverse=True, real=True)
 
 
 def _gather(ct: UOp, node: UOp, k: int) -> UOp:
