@@ -138,6 +138,9 @@ def _write(
     """Unit-step slices are the extents of SCATTER's blocks. A strided one is one more index array."""
     sizes, rank = plan.sizes, len(plan.batch) if indices else 0
     batch, before, after = plan.batch[:rank], sizes[: plan.position], sizes[plan.position :]
+    if combiner is Op.MUL and is_dynamic(among := math.prod([x.shape[axis] for axis in plan.axes])):
+        # A factor's derivative reads the element nearest to its index, and an empty axis has none.
+        values = or_if_empty(values, among, const(1, values.dtype))
     values = build.reshape(build.broadcast(values, plan.shape), before + batch + after)
     values = build.reshape(_batch_moved(values, len(before), rank), batch + sizes)
     values = build.flip(values, tuple([rank + axis for axis in plan.flipped]))
