@@ -10,6 +10,7 @@ from tinyfn.backends.gpu.driver import Compiler
 from tinyfn.backends.gpu.source import Function, Source
 from tinyfn.backends.gpu.statements import OFFSET_BITS
 from tinyfn.ir.args import Callback, Exchange, Routine, Type
+from tinyfn.ir.eval import lapack
 from tinyfn.lower.graph.simt.libraries import is_for_library
 from tinyfn.lower.memory.arena import Arena
 from tinyfn.lower.program import (
@@ -224,6 +225,10 @@ class Script:
                 places, self._calls_library = list(map(self._place, step.buffers)), True
                 actions.append(LibraryCall(step.host, places, step if self.timed else None))
             elif isinstance(step, HostCall):
+                if isinstance(step.host, Routine):
+                    lapack.signature(
+                        step.host
+                    )  # It refuses a matrix that is too large, before anything runs.
                 operands = [self._copied_to_arena(actions, *x) for x in zip(step.buffers, step.operands)]
                 written = step.buffers[len(operands) :]
                 results = list(map(self._arena_value, written, step.host.results))
