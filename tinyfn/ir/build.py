@@ -9,7 +9,7 @@ from tinyfn.ir import args, dtypes
 from tinyfn.ir.args import Axes, Padding, Shape, Slice, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import COMPARISONS, VIEWS, Op
-from tinyfn.ir.sizes import is_dynamic, maximum
+from tinyfn.ir.sizes import is_dynamic, maximum, typical
 from tinyfn.ir.uop import UOp, const
 
 # Leaves and elementwise operations
@@ -102,7 +102,7 @@ def widened(x: UOp) -> UOp:
     chain = [x]
     while chain[-1].op in VIEWS:
         chain.append(chain[-1].src[0])
-    smallest = min(range(len(chain)), key=lambda k: chain[k].size)
+    smallest = min(range(len(chain)), key=lambda k: typical(chain[k].size))
     x = chain[smallest]
     x = const(x.arg.value, dtypes.float32, x.shape) if x.op is Op.CONST else cast(x, dtypes.float32)
     for view in reversed(chain[:smallest]):

@@ -83,14 +83,22 @@ def _shifted_and_added(ct: UOp, window: Window, extent: int) -> UOp:
     def merged(x: UOp) -> UOp:
         return build.reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
+    def placed(x: UOp, low: int, high: int, interior: int = 0) -> UOp:
+        if not is_dynamic(extent):
+            return build.pad_axis(x, 0, axis, low, high, interior)
+        # The sign of `high` depends on a remainder, and there may be no window. So pad by more than enough, and cut.
+        return build.shrink_axis(
+            build.pad_axis(x, 0, axis, low, _span(window) + stride, interior), axis, 0, extent
+        )
+
     if _span(window) <= stride:
         apart = build.pad_axis(ct, 0, axis + 1, 0, stride - _span(window), dilation - 1)
-        return build.pad_axis(merged(apart), 0, axis, 0, extent - count * stride)
+        return placed(merged(apart), 0, extent - count * stride)
     terms = []
     for position in range(size):
         low, column = position * dilation, merged(build.shrink_axis(ct, axis + 1, position, 1))
         high = extent - low - (count - 1) * stride - 1
-        terms.append(build.pad_axis(column, 0, axis, low, high, stride - 1))
+        terms.append(placed(column, low, high, stride - 1))
     return functools.reduce(UOp.__add__, terms)
 
 
