@@ -12,7 +12,7 @@ from tinyfn.lax.collectives import AxisName, all_gather, all_to_all, axis_index,
 from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.elementwise import select
 from tinyfn.lax.movement import broadcast_in_dim, stack
-from tinyfn.lax.operands import INTEGER, NUMBER, checked
+from tinyfn.lax.operands import INTEGER, NUMBER, checked, is_empty
 from tinyfn.tree_util import tree_map
 
 
@@ -66,14 +66,14 @@ def ragged_all_to_all(
             f"{name}: the offsets and sizes must be vectors of one length, a multiple of the {len(everyones)} "
             f"members, but have shapes {[v.shape for v in vectors]}."
         )
-    if not (count and x.size and out.size):
+    if not count or is_empty(x) or is_empty(out):
         return out
     starts, _, places, sizes = (v.astype("int32") for v in vectors)
     starts, places = all_to_all(stack([starts, places]), split_axis=1, concat_axis=1, tiled=True, **over)
     # How far each row of the output lies into each slice that arrives.
-    depths = iota("int32", len(out))[:, None] - places
+    depths = iota("int32", out.shape[0])[:, None] - places
     is_inside = (depths >= 0) & (depths < sizes)
     entry = is_inside.argmax(1)
-    rows = (iota("int32", len(out)) + (starts - places)[entry]).clip(0, len(x) - 1)
+    rows = (iota("int32", out.shape[0]) + (starts - places)[entry]).clip(0, x.shape[0] - 1)
     arrived = everyones[entry // (count // len(everyones)), rows]
     return select(broadcast_in_dim(is_inside.any(1), out.shape, (0,)), arrived, out)

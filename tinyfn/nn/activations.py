@@ -21,7 +21,7 @@ from tinyfn.ir.build import clamp, where
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.formulas import widened
-from tinyfn.lax.operands import FLOAT
+from tinyfn.lax.operands import FLOAT, provided
 from tinyfn.lax.smooth import smooth
 from tinyfn.numerics.arguments import inexact, rounded_once
 
@@ -282,9 +282,14 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
     x = as_array(x, "nn.glu")
-    if x.shape[normalize_axis(axis, x.ndim, "nn.glu")] % 2:
-        raise ValueError(f"nn.glu halves axis {axis}, but its size in shape {x.shape} is odd.")
-    value, gate = fnp.split(x, 2, axis)
+    size = x.shape[normalize_axis(axis, x.ndim, "nn.glu")]
+    x = provided(
+        x,
+        [(size % 2, 0)],
+        ValueError,
+        lambda: f"nn.glu halves axis {axis}, but its size in shape {x.shape} is odd.",
+    )
+    value, gate = (lax.slice_in_dim(x, start, start + size // 2, axis=axis) for start in (0, size // 2))
     return value * sigmoid(gate)
 
 
