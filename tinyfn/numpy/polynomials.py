@@ -135,9 +135,11 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with these roots, or the characteristic polynomial of a square matrix."""
     zeros = atleast_1d(as_inexact("poly", seq_of_zeros)[0])
-    if zeros.ndim > 1 and (zeros.shape != zeros.shape[:1] * 2 or not zeros.size):
-        raise ValueError(f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}.")
-    zeros = eigvals(zeros) if zeros.ndim == 2 else zeros
+    if zeros.ndim > 1:
+        message = f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}."
+        if zeros.shape != zeros.shape[:1] * 2:
+            raise ValueError(message)
+        zeros = eigvals(required(zeros, 1, zeros.shape[0], ValueError, message))
     if are_equal(zeros.size, 0):
         return ones((), zeros.dtype)
     one = widened(eye(1, zeros.size + 1, dtype=zeros.dtype)[0])
