@@ -20,6 +20,7 @@ from tinyfn.lax.linalg.matrices import (
     inverse_order,
     lower_part,
     mirrored,
+    resized,
     rows_in_order,
     upper_part,
 )
@@ -139,11 +140,11 @@ def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     below, above = lower_part(change, -1), upper_part(change)
     tangent = left @ below + above @ right
     if m != k:  # The rows under the square corner times `right` are those of `a`.
-        rest = triangular_solve(right, da[..., k:, :]) - factors[..., k:, :] @ above
+        rest = triangular_solve(right, da[..., k:, :k]) - factors[..., k:, :k] @ above
         tangent = concatenate([tangent, rest], da.ndim - 2)
     if n != k:  # And `left` times the columns beside it.
-        rest = _solve_triangle(True, True, left, da[..., k:]) - below @ factors[..., k:]
-        tangent = concatenate([tangent, rest], da.ndim - 1)
+        rest = _solve_triangle(True, True, left, da[..., :k, k:]) - below @ factors[..., :k, k:]
+        tangent = concatenate([tangent, resized(rest, m, n - k)], da.ndim - 1)
     return factors, tangent
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir.linalg import decompositions
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.lax import elementwise
 from tinyfn.lax.creation import broadcasted_iota
 from tinyfn.lax.elementwise import sqrt
@@ -20,6 +21,7 @@ from tinyfn.lax.linalg.matrices import (
     hermitian_part,
     identity_like,
     mirrored,
+    resized,
     whole_range,
 )
 from tinyfn.lax.linalg.stacks import on_stacks
@@ -121,7 +123,9 @@ def _largest_entries(x: Array, vectors: Array) -> Array:
     if is_empty(x):
         return x
     rows = broadcasted_iota("int32", x.shape, x.ndim - 2)
-    return (x * (rows == abs(vectors).argmax(-2, keepdims=True))).sum(-2, keepdims=True)
+    sizes, n = abs(vectors), x.shape[-1]
+    sizes = resized(sizes, n + 1, n) if is_dynamic(n) else sizes  # So that there is a row to choose.
+    return (x * (rows == sizes.argmax(-2, keepdims=True))).sum(-2, keepdims=True)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))

@@ -8,11 +8,12 @@ import numpy as np
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.ir.sizes import surely_less
 from tinyfn.lax.control_flow import scan
 from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.linalg.lengths import length
-from tinyfn.lax.linalg.matrices import as_matrices, choose, lower_part, to_front, upper_part
-from tinyfn.lax.movement import concatenate, transpose
+from tinyfn.lax.linalg.matrices import as_matrices, choose, lower_part, resized, to_front, upper_part
+from tinyfn.lax.movement import concatenate, pad, transpose
 from tinyfn.lax.operands import is_empty
 
 
@@ -33,7 +34,13 @@ def tridiagonal_solve(
         )
     if is_empty(b):
         return b
-    last = b.ndim - 2
+    (n, width), last = b.shape[-2:], b.ndim - 2
+    if not surely_less(0, n):  # There may be no equation to start from, so one is added whose solution is 0.
+        bands[2] = choose(iota("int32", n) < n - 1, bands[2], 0)
+        ends = [(0, 0, 0)] * last + [(0, 1, 0)]
+        dl, d, du = (pad(x, fill, ends) for x, fill in zip(bands, (0, 1, 0)))
+        x = tridiagonal_solve(dl, d, du, resized(b, n + 1, width), perturb_singular=perturb_singular)
+        return resized(x, n, width)
     dl, d, du = (x[..., None] for x in bands)
     rows = to_front(concatenate([dl, d, du.at[..., -1, :].set(0), b], last + 1), -2)
 
