@@ -23,7 +23,7 @@ MOST_GROWTH = 2  # How many steps of a program may multiply its size.
 
 def small(x):
     """From -3 to 3, with a slope of 1."""
-    return x - lax.stop_gradient(7 * fnp.floor((x + 3.5) / 7))
+    return x - 7 * fnp.rint(x / 7)
 
 
 def along(axis, index):
@@ -59,12 +59,14 @@ class Steps:
 
     def data(self, shape):
         """Random numbers, or a pattern. Either way it has a derivative in the shared weight."""
-        if self.rng.random() < 0.3:
-            whole = fn.random.bits(fn.random.key(self.rng.randrange(99)), shape) % 7
+        if self.rng.random() < 0.15:
+            whole = (fn.random.bits(fn.random.key(self.rng.randrange(99)), shape) >> 28).astype(np.float32)
         else:
-            terms = [lax.broadcasted_iota(int, shape, a) * self.rng.randrange(7) for a in range(len(shape))]
-            whole = sum(terms, fnp.full(shape, self.rng.randrange(7))) % 7
-        return small(whole.astype(np.float32) + self.weight)
+            terms = [
+                lax.broadcasted_iota(np.float32, shape, a) * self.rng.randrange(7) for a in range(len(shape))
+            ]
+            whole = sum(terms[1:], terms[0]) if terms else 2
+        return small(whole + self.weight)
 
     def size(self):
         n = self.rng.choice(self.sizes)
@@ -276,7 +278,7 @@ class Steps:
 def checksum(x):
     """It depends on every element's place."""
     flat = x.ravel()
-    return small((flat * (fnp.arange(flat.size) % 3 + 1)).sum())
+    return small((flat * (lax.rem(fnp.arange(flat.size), 3) + 1)).sum())
 
 
 def _gradient(f):

@@ -118,12 +118,8 @@ def _fft(src: Sources, arg: args.Fourier) -> Shape:
 
 
 def _check_blocks(name: str, shape: Shape, axes: args.Axes, sizes: Shape, starts: Sources) -> None:
-    def is_inside(size: int, extent: int) -> bool:
-        """A dynamic axis may be empty, whether or not a guard says so. One element always fits its padded extent."""
-        return (size == 1 and is_dynamic(extent)) or (is_dynamic(size, extent) or 0 <= size <= extent)
-
     fits = len(sizes) == len(shape) and all(
-        is_inside(size, extent) if axis in axes else size == extent
+        is_dynamic(size, extent) or 0 <= size <= extent if axis in axes else size == extent
         for axis, (size, extent) in enumerate(zip(sizes, shape))
     )
     if not fits:

@@ -65,7 +65,9 @@ class Symbol:
     def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
         self.name, self.scope, self.bound = name, scope, bound
         self.key = ("", next(_SERIALS))
-        self.extremes: dict[Any, Size] = {}  # See `_extreme`.
+        # What is known of the sizes in which this is the newest symbol, by their keys.
+        self.array_sizes: set[Any] = set()  # See `note_array_sizes`.
+        self.minima: dict[Any, Size] = {}  # See `minimum`.
 
     @property
     def dim(self) -> Dim:
@@ -76,9 +78,9 @@ class Symbol:
 
 
 class Applied(NamedTuple):
-    """A factor that is no polynomial. Like a Symbol it is never negative, and nor are its operands, but for max's."""
+    """A factor that is no polynomial. Like a Symbol it is never negative, and nor are its operands."""
 
-    function: str  # "floordiv", "mod", "min" or "max".
+    function: str  # "floordiv", "mod" or "min". A maximum is a sum less a minimum.
     a: Size
     b: Size
 
@@ -98,7 +100,7 @@ def _terms(size: Size) -> Mapping[Term, int]:
 
 
 def _key(size: Size) -> tuple[Any, ...]:
-    return tuple(sorted([(tuple([x.key for x in term]), k) for term, k in _terms(size).items()]))
+    return size.key if type(size) is Dim else (((), size),)
 
 
 def _polynomial(terms: Iterable[tuple[Iterable[Symbol | Applied], int]]) -> Size:
@@ -176,11 +178,9 @@ def _operators(exact: Callable[[Size, Size], Any] | None, on_values: Callable[[A
 
 
 def _at_least(a: Size, b: Size) -> Any:
-    if not is_users_question():
-        return _decided(a - b, f"{a} >= {b}")
-    if _holds(a - b) or _holds(b - a - 1) or _is_about_emptiness(a - b):
-        return _decided(a - b, f"{a} >= {b}")
-    return _as_value(a - b) >= 0
+    if is_users_question() and not (_holds(a - b) or _holds(b - a - 1) or _is_about_emptiness(a - b)):
+        return _as_value(a - b) >= 0
+    return _decided(b, a)
 
 
 class Dim:
@@ -192,7 +192,7 @@ class Dim:
 
     def __init__(self, terms: Mapping[Term, int]) -> None:
         self.terms = terms
-        self.key = _key(self)
+        self.key = tuple(sorted([(tuple([x.key for x in term]), k) for term, k in terms.items()]))
         self._hash = hash(self.key)
 
     __add__, __radd__ = _operators(_add, operator.add)
@@ -213,7 +213,7 @@ class Dim:
         return self
 
     def __abs__(self) -> Size:
-        return self if _decided(self, f"{self} >= 0") else -self
+        return self if _decided(0, self) else -self
 
     def __hash__(self) -> int:
         return self._hash
@@ -295,9 +295,7 @@ def inconclusive(need: str, *sizes: Size) -> InconclusiveDimensionOperation:
 
 
 def _applied(function: str, a: Size, b: Size) -> Size:
-    if function in ("min", "max"):
-        return (minimum if function == "min" else maximum)(a, b)
-    return divmod(a, b or 1)[function == "mod"]
+    return minimum(a, b) if function == "min" else divmod(a, b or 1)[function == "mod"]
 
 
 def evaluated(size: Size, values: Mapping[Symbol, Size]) -> Size:
@@ -351,8 +349,6 @@ def _factor_interval(x: Symbol | Applied) -> tuple[float, float]:
     if isinstance(x, Symbol):
         return (x.scope.least, math.inf) if x.scope else (0, _interval(x.bound)[1])
     (a, most_a), (b, most_b) = _interval(x.a), _interval(x.b)
-    if x.function == "max":
-        return max(a, b, 0), max(most_a, most_b)
     if x.function == "min":
         return max(min(a, b), 0), min(most_a, most_b)
     if x.function == "mod":
@@ -372,17 +368,32 @@ def _interval(size: Size) -> tuple[float, float]:
 # Questions
 
 
+def _newest(*sizes: Size) -> Symbol:
+    return max(symbols_in(*sizes), key=lambda x: x.key)
+
+
+def note_array_sizes(*sizes: Size) -> None:
+    """An array has these sizes, so they are not negative. That may be hard to prove again from their formulas."""
+    for size in filter(is_dynamic, sizes):
+        _newest(size).array_sizes.add(size.key)
+
+
 def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
     """Whether `size >= 0` can be proved. Each step replaces the size by one that is no larger."""
     low, high = _interval(size)
     if low >= 0 or high < 0 or not steps:
         return low >= 0
+    if size.key in _newest(size).array_sizes:
+        return True
     holds = functools.partial(_holds, steps=steps - 1)
     for scope in {x.scope for x in symbols_in(size) if x.scope}:
         for fact in scope.not_negative:
             scales = {-(-size.terms.get(term, 0) // k) for term, k in fact.terms.items() if term}
             if any(holds(size - scale * fact) for scale in scales if scale > 0):
                 return True
+    if shared := functools.reduce(operator.and_, map(Counter, size.terms)):  # No factor is negative.
+        if _holds(exact_quotient(size, _polynomial([(shared.elements(), 1)])), steps):
+            return True
     for term, k in size.terms.items():
         for place, x in enumerate(term):
             scale = _polynomial([(term[:place] + term[place + 1 :], k)])
@@ -390,12 +401,13 @@ def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
             if isinstance(x, Symbol):
                 found = k < 0 and x.scope is None and holds(rest + scale * x.bound)
             elif x.function == "floordiv":
-                found = not is_dynamic(x.b) and holds(x.b * rest + scale * (x.a - (x.b - 1) * (k > 0)))
+                # Rounding takes at most (b - 1) / b from the quotient, and a whole number above -1 is at least 0.
+                slack = (x.b - 1) * (1 - scale if k > 0 else 1)
+                found = not is_dynamic(x.b) and holds(x.b * rest + scale * x.a + slack)
             elif x.function == "mod":
                 found = k < 0 and holds(rest + scale * x.a)
             else:
-                combine = any if (x.function == "max") == (k > 0) else all
-                found = combine(holds(rest + scale * each) for each in (x.a, x.b))
+                found = (all if k > 0 else any)(holds(rest + scale * each) for each in (x.a, x.b))
             if found:
                 return True
     return False
@@ -426,15 +438,15 @@ def _answer(size: Size) -> bool | None:
     return holds
 
 
-def _decided(size: Size, question: str) -> bool:
-    if (answer := _answer(size)) is None:
-        raise inconclusive(f"to know whether {question}", size)
-    return answer
-
-
 def is_at_most(a: Size, b: Size) -> bool | None:
     """`a <= b`, under a guard if need be. None if nothing can tell."""
     return _answer(b - a) if is_dynamic(a, b) else a <= b
+
+
+def _decided(a: Size, b: Size) -> bool:
+    if (answer := is_at_most(a, b)) is None:
+        raise inconclusive(f"to know whether {a} <= {b}", a, b)
+    return answer
 
 
 def surely_less(a: Size, b: Size) -> bool:
@@ -452,26 +464,29 @@ def has_negative(shape: Iterable[Size]) -> bool:
 
 def are_equal(a: Size, b: Size) -> bool:
     """`a == b` where the result depends on it, and so under a guard if need be."""
-    return a == b or (is_dynamic(a, b) and _decided(a - b, f"{a} == {b}") and _decided(b - a, f"{a} == {b}"))
+    return a == b or (is_dynamic(a, b) and _decided(b, a) and _decided(a, b))
 
 
-def _extreme(function: str, a: Size, b: Size) -> Size:
-    """Later guards could settle it in another way. But a shape must not change, so the first answer is kept."""
-    answers = max(symbols_in(a, b), key=lambda x: x.key).extremes
-    if (key := (function, _key(a), _key(b))) not in answers:
-        low, high = (a, b) if function == "min" else (b, a)
-        if (is_first := is_at_most(low, high)) is None and not _holds(low - high):
-            answers[key] = Dim({(Applied(function, *sorted((a, b), key=_key)),): 1})
+def minimum(a: Size, b: Size) -> Size:
+    """The smaller of two sizes. If a guard picks one, it is `a` where they are equal.
+
+    Later guards could settle it in another way. But a shape must not change, so the first answer is kept.
+    """
+    if not is_dynamic(a, b):
+        return min(a, b)
+    answers, key = _newest(a, b).minima, (_key(a), _key(b))
+    if key not in answers:
+        if (is_first := is_at_most(a, b)) is None and not _holds(a - b):
+            # Only what differs goes inside, so that the sizes of `x[:1]` and `x[1:]` add up to that of `x`.
+            more, less = (
+                _polynomial([(t, k) for t, k in _terms(d).items() if k > 0]) for d in (a - b, b - a)
+            )
+            answers[key] = a - more + Dim({(Applied("min", *sorted((more, less), key=_key)),): 1})
         else:
             answers[key] = a if is_first else b
     return answers[key]
 
 
 def maximum(a: Size, b: Size) -> Size:
-    """The larger of two sizes, of which at least one is never negative. Where they may be equal, `a` is preferred."""
-    return _extreme("max", a, b) if is_dynamic(a, b) else max(a, b)
-
-
-def minimum(a: Size, b: Size) -> Size:
-    """The smaller of two sizes that are never negative. Where they may be equal, `a` is preferred."""
-    return _extreme("min", a, b) if is_dynamic(a, b) else min(a, b)
+    """The larger of two sizes. If a guard picks one, it is `a` where they are equal."""
+    return a + b - minimum(b, a) if is_dynamic(a, b) else max(a, b)

@@ -14,15 +14,18 @@ from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import COMPARISONS, Op, Opcode
 from tinyfn.ir.shapes import SHAPE_RULES
-from tinyfn.ir.sizes import Dim, is_dynamic
+from tinyfn.ir.sizes import Dim, is_dynamic, note_array_sizes
 
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
 _float_bits = struct.Struct("dd").pack
 
 
-def _is_too_large(shape: Shape) -> bool:
-    return math.prod([n for n in shape if n and not is_dynamic(n)]) > _MOST_ELEMENTS
+def _check_unusual(shape: Shape) -> None:
+    """For a shape that is empty, huge or dynamic."""
+    if math.prod([n for n in shape if n and not is_dynamic(n)]) > _MOST_ELEMENTS:
+        raise ValueError(f"an array of shape {shape} is too large: it may have at most 2**56 elements.")
+    note_array_sizes(*shape, math.prod(shape))
 
 
 def _operator(op: Op) -> Callable[[UOp, UOp | Scalar], UOp]:
@@ -58,8 +61,8 @@ class UOp:
         node.op, node.dtype, node.src, node.arg, node.key = op, dtype, src, arg, key
         shape = node.shape = rule(src, arg) if (rule := SHAPE_RULES.get(op)) else ()
         size = node.size = math.prod(shape)
-        if (type(size) is not int or not 0 < size <= _MOST_ELEMENTS) and _is_too_large(shape):
-            raise ValueError(f"an array of shape {shape} is too large: it may have at most 2**56 elements.")
+        if type(size) is not int or not 0 < size <= _MOST_ELEMENTS:
+            _check_unusual(shape)
         return _TABLE.add(node, code)
 
     def __repr__(self) -> str:

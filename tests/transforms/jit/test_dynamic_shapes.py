@@ -64,6 +64,7 @@ FUNCTIONS = {
     "flip": lambda x: x[::-1] * fnp.arange(x.shape[0])[:, None],
     "concatenate": lambda x: fnp.concatenate([x, 2 * x]).cumsum(0),
     "flatten": lambda x: x.T.reshape(-1),
+    "products": lambda x: (x.cumprod(0), x.prod(0)),
     "sort": lambda x: fnp.sort(x, 0),
     "scale": lambda x: x * (x.shape[0] + 1) ** -0.5 + x.size / 4,
     "random": lambda x: x * fn.random.normal(fn.random.key(1), x.T.shape).T,

@@ -42,6 +42,15 @@ def test_one_mask_gives_one_size_in_every_trace_inside():
     close(fn.jit(f)(X, X + 1), ((X + 3) * (X + 1))[X > 0])
 
 
+def test_slices_of_a_selection_fit_together():
+    def f(lib, x):
+        y = x[x > 0]
+        return lib.concatenate([y[2:], y[:2]]) - y, y[-1:] - y[:1], y[1:] - y[:-1], y[::2]
+
+    for count in (0, 1, 2, 20):
+        fn.tree.map(close, fn.jit(lambda x: f(fnp, x))(X[:count]), f(np, X[:count]))
+
+
 def positive_loss(x):
     return fnp.log(fn.nn.relu(x[x > 0])).mean()
 

@@ -6,10 +6,13 @@ import math
 from collections.abc import Callable
 
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.body import Body
 from tinyfn.ir.build import where
 from tinyfn.ir.math import complex_math
+from tinyfn.ir.nested import Role, Scan, multi_result
 from tinyfn.ir.ops import VIEWS, Op
-from tinyfn.ir.uop import UOp
+from tinyfn.ir.sizes import is_dynamic
+from tinyfn.ir.uop import UOp, const
 from tinyfn.transforms.rules import Tangents
 
 
@@ -98,12 +101,24 @@ def _reduce(out: UOp, tangents: Tangents) -> UOp:
     return build.reduce(d * winners, Op.ADD, axes) / build.reduce(winners, Op.ADD, axes)
 
 
+def _running_product_in_turn(x: UOp, d: UOp, out: UOp, axis: int) -> UOp:
+    """As `_running_product`, with a step of the product rule for each element."""
+    factors = where(build.iota(dtypes.int32, x.shape, axis) > 0, x, 1)  # 0 times an infinite x is no term.
+    rows = [build.moveaxis(y, axis, 0) for y in (factors, d * _shifted(out, 1, axis, 1, False))]
+    start = const(0, x.dtype, rows[0].shape[1:])
+    step = Body.of(lambda total, factor, term: [total * factor + term] * 2, [start] * 3)
+    scan = Scan((step,), (Role.CARRY, Role.SLICE, Role.SLICE), (Role.CARRY, Role.SLICE), x.shape[axis])
+    return build.moveaxis(multi_result(scan, [start, *rows])[1], 0, axis)
+
+
 def _running_product(x: UOp, d: UOp, out: UOp, axis: int) -> UOp:
     """The tangent of `out`, the running product of `x`, with no division.
 
     The product rule joins neighbours in pairs. That problem is half as long, and gives every second result.
     """
     length = x.shape[axis]
+    if is_dynamic(length):
+        return _running_product_in_turn(x, d, out, axis)
     if length == 1:
         return d
     half = (*x.shape[:axis], -(-length // 2), *x.shape[axis + 1 :])
