@@ -210,6 +210,9 @@ def _scatter(
     starts = _starts(shape, indices, layout, sizes)
     for axis in layout.start_index_map if clips else ():
         starts[axis] = build.clamp(starts[axis], 0, shape[axis] - sizes[axis])
+    if combiner is Op.MUL and is_dynamic(x.size):
+        # A factor's derivative reads the element nearest to its index, and an empty operand has none.
+        updates = build.where(const(x.size, dtypes.int32) > 0, updates, 1)
     blocks, places = build.reshape(updates, grid + sizes), list(starts.values())
     written = build.scatter(
         build.reshape(x, shape), blocks, places, tuple(starts), combiner, unique and not clips
