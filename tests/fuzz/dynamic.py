@@ -333,7 +333,7 @@ def check(seed):
     is_checked = rng.random() < 0.05
     with (
         poisoned_padding(rng.random() < 0.5),
-        mock.patch.object(dynamic, "_FREE_ELEMENTS", rng.choice([0, dynamic._FREE_ELEMENTS])),
+        mock.patch.object(dynamic, "_FREE_WORK", rng.choice([0, dynamic._FREE_WORK])),
     ):
         for _ in range(rng.choice([1, 1, 1, 2])):
             sizes = {name: rng.choice(SIZES[: 11 if len(axes) > 2 else None]) for name in "nm"}

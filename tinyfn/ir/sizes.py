@@ -27,7 +27,7 @@ import numpy as np
 from tinyfn.ir.askers import InconclusiveDimensionOperation, is_users_question, unknown
 
 Size = Any  # An int or a Dim.
-MOST_DYNAMIC = 2**31 - 1  # Elements in an array of dynamic shape, so that int32 can count them.
+MOST_DYNAMIC = 2**31 - 1  # The longest that a dynamic axis may be, so that int32 can count them.
 _SERIALS = itertools.count()
 _TYPICAL = 256  # What a cost model takes a named size to be.
 _PROOF_STEPS = 3
@@ -203,6 +203,11 @@ class Dim:
     __floordiv__, __rfloordiv__ = _operators(lambda a, b: _divmod(a, b)[0], operator.floordiv)
     __mod__, __rmod__ = _operators(lambda a, b: _divmod(a, b)[1], operator.mod)
     __divmod__, __rdivmod__ = _operators(_divmod, divmod)
+    __lshift__, __rlshift__ = _operators(lambda a, b: a * 2**b, operator.lshift)
+    __rshift__, __rrshift__ = _operators(lambda a, b: a // 2**b, operator.rshift)
+    __and__, __rand__ = _operators(None, operator.and_)
+    __or__, __ror__ = _operators(None, operator.or_)
+    __xor__, __rxor__ = _operators(None, operator.xor)
     __ge__, __le__ = _operators(_at_least, operator.ge)
     __gt__, __lt__ = _operators(lambda a, b: _at_least(a, b + 1), operator.gt)
 
@@ -211,6 +216,8 @@ class Dim:
 
     def __pos__(self) -> Size:
         return self
+
+    __round__ = __floor__ = __ceil__ = __trunc__ = __pos__
 
     def __abs__(self) -> Size:
         return self if _decided(0, self) else -self
@@ -391,9 +398,9 @@ def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
             scales = {-(-size.terms.get(term, 0) // k) for term, k in fact.terms.items() if term}
             if any(holds(size - scale * fact) for scale in scales if scale > 0):
                 return True
-    if shared := functools.reduce(operator.and_, map(Counter, size.terms)):  # No factor is negative.
-        if _holds(exact_quotient(size, _polynomial([(shared.elements(), 1)])), steps):
-            return True
+    shared: Counter[Any] = functools.reduce(operator.and_, map(Counter, size.terms))  # No factor is negative.
+    if shared and _holds(exact_quotient(size, _polynomial([(shared.elements(), 1)])), steps):
+        return True
     for term, k in size.terms.items():
         for place, x in enumerate(term):
             scale = _polynomial([(term[:place] + term[place + 1 :], k)])

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
+from tinyfn.core.convert import as_array
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import TOKEN
@@ -16,6 +17,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Callback, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.flags import merge, omit, pick
+from tinyfn.ir.sizes import is_dynamic
 from tinyfn.transforms.snapshots import as_of_now, copied
 from tinyfn.transforms.staging import abstract, flatten_arrays
 
@@ -102,6 +104,7 @@ def io_callback(
 def effect(callback: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Calls `callback` each time the program gets here, after every earlier effect."""
     leaves, structure = flatten_sorted((args, kwargs))
+    leaves = [as_array(x) if is_dynamic(x) else x for x in leaves]
     is_array = [isinstance(x, Array) for x in leaves]
     avals, others = [x._aval for x in pick(leaves, is_array)], [*map(copied, omit(leaves, is_array))]
     callback = as_of_now(callback)

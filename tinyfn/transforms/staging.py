@@ -75,7 +75,8 @@ def stage(
 ) -> Staged:
     """Traces `fun` on positional arguments with this structure and these types of leaves.
 
-    If the result `is_call`ed for and no more, as by `jit`, its sizes may depend on data.
+    With `is_call`, the body will only be applied once for each call, as `jit`'s is. The sizes of its result may then
+    depend on data.
     """
     with Trace(transform, fun) as trace:
         if peek is not None:
@@ -89,10 +90,12 @@ def stage(
     return Staged(body, trace.captured, out_structure, [x._aval for x in outputs], lines)
 
 
-def stage_call(transform: str, function: AnyFunction, structure: TreeDef, avals: Sequence[Aval]) -> Staged:
+def stage_call(
+    transform: str, function: AnyFunction, structure: TreeDef, avals: Sequence[Aval], *, is_call: bool = False
+) -> Staged:
     """Like `stage`, for a call with keyword arguments. `structure` is that of `(args, kwargs)`."""
     call = wraps(function)(lambda args, kwargs: function(*args, **kwargs))
-    return stage(transform, call, structure, avals, is_call=True)
+    return stage(transform, call, structure, avals, is_call=is_call)
 
 
 def wraps(function: Callable[..., Any]) -> Callable[[F], F]:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,7 +67,7 @@ FUNCTIONS = {
     "flatten": lambda x: x.T.reshape(-1),
     "products": lambda x: (x.cumprod(0), x.prod(0)),
     "sort": lambda x: fnp.sort(x, 0),
-    "scale": lambda x: x * (x.shape[0] + 1) ** -0.5 + x.size / 4,
+    "scale": lambda x: x * (x.shape[0] + 1) ** -0.5 + x.size / 4 + (x.size >> 3) + (x.shape[0] & 1),
     "random": lambda x: x * fn.random.normal(fn.random.key(1), x.T.shape).T,
     "scan": lambda x: lax.scan(lambda h, row: (fnp.tanh(h @ W + row), h), fnp.zeros(4), x, reverse=True),
     "fori_loop": lambda x: lax.fori_loop(0, x.shape[0], lambda i, y: y * 0.5 + x.mean() * i, 1.0),
@@ -110,7 +111,7 @@ def test_a_large_array_is_padded_by_less_than_half(monkeypatch):
     )
     f = fn.jit(fnp.sum, dynamic_shapes=("n, _",))
     for n in range(1, 20):
-        f(np.ones((n, 5000), np.float32))
+        f(np.ones((n, 50_000), np.float32))
         assert n <= extents[-1] < 1.5 * n
 
 
@@ -245,12 +246,12 @@ def test_a_callback_sees_no_padding():
     seen = []
 
     def f(x):
-        fn.debug.callback(lambda y: seen.append(y.shape), x)
+        fn.debug.callback(lambda y, n: seen.append((y.shape, int(n))), x, x.size)
         lax.map(lambda row: fn.debug.callback(lambda y: seen.append("step"), row), x)
         fn.vmap(lambda row: fn.debug.callback(lambda y: seen.append("member"), row))(x)
 
     fn.jit(f, dynamic_shapes=("n, _",))(np.ones((3, 2)))
-    assert seen == [(3, 2), *["step"] * 3, *["member"] * 3]
+    assert seen == [((3, 2), 6), *["step"] * 3, *["member"] * 3]
 
 
 def test_donation_deletes_a_padded_argument():
@@ -309,3 +310,23 @@ def test_the_tools_show_a_dynamic_program(tmp_path):
     with fn.profiler.trace(tmp_path) as profile:
         f(x)
     assert "test_dynamic_shapes.py" in profile.table()
+
+
+def test_an_axis_that_int32_cannot_count_is_refused():
+    f = fn.jit(lambda x: (x[:, None] * x).ravel().argmax(), dynamic_shapes=("n",))
+    with pytest.raises(ValueError, match=r"n\^2 would be padded to 2,415,919,104"):
+        f(np.ones(47_000, np.float32))
+
+
+def test_costly_members_are_not_padded_coarsely():
+    members = []
+    f = fn.jit(fn.vmap(lambda x: fnp.sin(x * fnp.arange(1e5)).sum()), dynamic_shapes=("n",))
+    with mock.patch.object(fn.transforms.jit.jit, "trimmed", lambda x, shape: members.append(len(x)) or x):
+        f(np.ones(9))
+    assert members == [12]
+
+
+def test_a_size_from_elsewhere_is_refused():
+    (n,) = fn.export.symbolic_shape("n")
+    with pytest.raises(TypeError, match="the size n has no value here"):
+        fn.jit(lambda x: x * n)(1.0)

@@ -51,8 +51,8 @@ def _bind_some(roots: Sequence[UOp], counts: Mapping[Symbol, UOp]) -> tuple[list
     for node in nodes:
         for size in sizes_of(node):
             users[size].append(node)
-    left, stretches, taken, in_bounds = dict(counts), {}, set[int](), set[Symbol]()
-    for size in reversed(counts):
+    left, stretches, taken, in_bounds = dict(counts), dict[Symbol, range](), set[int](), set[Symbol]()
+    for size in reversed([*counts]):
         stretch = range(place[users[size][0]], place[users[size][-1]] + 1) if users[size] else range(0)
         if size in in_bounds or not taken.isdisjoint(stretch):
             break

@@ -26,8 +26,13 @@ _Bounds = tuple[tuple[Symbol, int], ...]
 @per_body
 def padded(body: Body) -> Body:
     """The same function, in which every shape is static. Its own parameters and results have static shapes already."""
-    if Op.SIZED not in body.ops:
+    if body.ops.isdisjoint((Op.SIZED, Op.SIZE)) and not is_dynamic(*[x.size for x in body.nodes]):
         return body
+    if stray := free_sizes(body):
+        raise TypeError(
+            f"the size {next(iter(stray))} has no value here, so the function cannot be compiled. A symbolic size "
+            "serves only eval_shape, or the call of jit whose dynamic_shapes named it."
+        )
     return _padded(rewrite_everywhere(drop_dead(without_rules(body)), {Op.MAP}, _pushed_if_summing), ())
 
 
@@ -60,13 +65,11 @@ def _padded(body: Body, bounds: _Bounds) -> Body:
     fresh = params(map(sizes.type, body.params))
 
     def make(node: UOp, src: tuple[UOp, ...]) -> UOp:
-        if missing := (needed := sizes_of(node)).difference(sizes.bounds):
-            raise TypeError(f"the dynamic size {next(iter(missing))} was used outside its function.")
         if node.op is Op.SIZED:
             return bundle(_opened(sizes, node.arg, src))
         if node.op in NESTED:
             return bundle(_nested(sizes, node, src))
-        if not needed or node.op is Op.GET:
+        if node.op is Op.GET or not sizes_of(node):
             return node.with_src(src)
         if node.op is Op.CALL:
             return bundle(called(sizes, node, src))

@@ -13,7 +13,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape, Slice, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import Applied, Size, Symbol, is_dynamic, largest
+from tinyfn.ir.sizes import MOST_DYNAMIC, Applied, Size, Symbol, is_dynamic, largest
 from tinyfn.ir.uop import UOp, const
 
 _OPS = {"floordiv": Op.DIV, "mod": Op.REM, "min": Op.MIN, "max": Op.MAX}
@@ -26,7 +26,14 @@ class Extents(NamedTuple):
     values: Mapping[Symbol, UOp]
 
     def of(self, size: Size) -> int:
-        return max(largest(size, self.bounds), 1) if is_dynamic(size) else size
+        if not is_dynamic(size):
+            return size
+        if (extent := largest(size, self.bounds)) > MOST_DYNAMIC:
+            raise ValueError(
+                f"the dynamic size {size} would be padded to {extent:,}, but may be at most {MOST_DYNAMIC:,}. "
+                "Use a static shape."
+            )
+        return max(extent, 1)
 
     def shape(self, shape: Shape) -> Shape:
         return tuple(map(self.of, shape))

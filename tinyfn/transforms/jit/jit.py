@@ -20,8 +20,8 @@ from tinyfn.core.convert import as_array
 from tinyfn.core.devices import Device, local_devices
 from tinyfn.core.devices.mesh import scope
 from tinyfn.core.devices.shardings import SingleDeviceSharding
-from tinyfn.core.pytree import flatten
-from tinyfn.core.resizing import extended
+from tinyfn.core.pytree import TreeDef, flatten
+from tinyfn.core.resizing import extended, trimmed
 from tinyfn.core.trace import stack
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
 from tinyfn.ir import origins
@@ -31,7 +31,7 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.sizes import Dim, Scope, symbols_in
 from tinyfn.transforms.jit.calls import Call
-from tinyfn.transforms.jit.dynamic import DynamicShapes, Pattern, Symbolic
+from tinyfn.transforms.jit.dynamic import Plan, Symbolic
 from tinyfn.transforms.jit.entries import Entry, Variant
 from tinyfn.transforms.jit.layouts import with_shardings
 from tinyfn.transforms.jit.lowered import (
@@ -42,6 +42,7 @@ from tinyfn.transforms.jit.lowered import (
     reject_compiler_options,
     trace_completely,
 )
+from tinyfn.transforms.jit.patterns import DynamicShapes, Match
 from tinyfn.transforms.jit.selections import Names, Numbers, Selection
 from tinyfn.transforms.jit.shortcuts import MISSED, Shortcut, missing, shortcut
 from tinyfn.transforms.jit.signatures import Signature, explain_compiling, explain_tracing, typed, weakly_held
@@ -167,42 +168,44 @@ class Jitted:
         assert self._dynamic
         if stack.top is not None and (stack.top.stager or symbols_in(exact.avals)):
             return MISSED  # The trace around it decides which sizes are dynamic.
-        pattern, sizes = self._dynamic.matched(exact.structure, exact.avals)
-        if not sizes or (symbolic := self._symbolic(function, exact, pattern, sizes)) is None:
+        match = self._dynamic.match(exact.structure, exact.avals)
+        if not match.sizes or (found := self._symbolic(function, exact, match)) is None:
             return MISSED
-        entry = symbolic.padded(sizes)
-        given = [*map(extended, arrays, (x.shape for x in entry.staged.body.params)), *symbolic.counts(sizes)]
+        structure, plan = found
+        given = [*map(extended, arrays, plan.padded), *plan.counts]
         if stack.top is not None:
-            return symbolic.result(entry.staged.apply(given), sizes)
-        donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
-        compiled, operands = self._code_for(entry, given, donated, args, kwargs)
-        results = [*map(Array, entry.staged.avals, compiled(operands))]
-        for number in donated:
-            arrays[number].delete()
-        return symbolic.result(results, sizes)
+            results = plan.entry.staged.apply(given)
+        else:
+            donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
+            compiled, operands = self._code_for(plan.entry, given, donated, args, kwargs)
+            results = map(Array, plan.entry.staged.avals, compiled(operands))
+            for number in donated:
+                arrays[number].delete()
+        return structure.unflatten(map(trimmed, results, plan.results))
 
-    def _symbolic(
-        self, function: AnyFunction, exact: Signature, pattern: Pattern, sizes: dict[str, int]
-    ) -> Symbolic | None:
-        """A trace whose guards these sizes pass. None if the function tests for just these sizes."""
-        key = exact._replace(avals=pattern.avals(exact.avals))
+    def _symbolic(self, function: AnyFunction, exact: Signature, match: Match) -> tuple[TreeDef, Plan] | None:
+        """The result's structure and the plan, from a trace whose guards the sizes pass.
+
+        None if the function tests for just these sizes.
+        """
+        key, sizes = exact._replace(avals=match.avals), match.sizes
         known: list[Symbolic] = self._entries.get(key, [])
         for symbolic in known:
-            if symbolic.serves(sizes):
-                return symbolic
+            if plan := symbolic.plan(sizes):
+                return symbolic.entry.staged.structure, plan
         if any(x.is_singled_out(sizes) for x in known):
             return None
         names = Scope(least=0, hints=sizes)
         try:
             with collecting_rarely():
-                entry = self._traced(function, key, pattern.avals(exact.avals, names))
+                entry = self._traced(function, key, match.pattern.avals(exact.avals, names))
                 symbolic = Symbolic(entry, names)
         except Exception:
             if names.admits(sizes):
                 raise
             return None  # The function was told that a size differs from a number, which it does not.
         self._remember(key, [symbolic, *(x for x in known[:_MOST_REGIONS] if not x.entry.tracers)], entry)
-        return symbolic if names.admits(sizes) else None
+        return (entry.staged.structure, plan) if (plan := symbolic.plan(sizes)) else None
 
     def _traced(self, function: AnyFunction, key: Signature, avals: Sequence[Aval]) -> Entry:
         if settings.explain_cache_misses and key not in self._entries:
@@ -210,7 +213,7 @@ class Jitted:
         function = function if function is self._fun else wraps(self._fun)(function)
         table = Origins(complete=True) if call_sites.needs_lines() else None
         with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
-            return Entry(stage_call("jit", function, key.structure, avals))
+            return Entry(stage_call("jit", function, key.structure, avals, is_call=True))
 
     def _remember(self, key: Signature, value: Entry | list[Symbolic], entry: Entry) -> None:
         holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))

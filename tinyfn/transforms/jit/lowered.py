@@ -69,7 +69,7 @@ def trace_completely(function: Callable[..., Any], args: Sequence[Any], kwargs: 
     Tools.used = True
     avals = [abstract(x, "jit") for x in leaves]
     with origins.recording(Origins(complete=True)):
-        whole = stage_call("jit", function, structure, avals)
+        whole = stage_call("jit", function, structure, avals, is_call=True)
         staged = whole.runnable()
     commitments = tuple(map(_commitment, (*leaves, *staged.captured)))
     return Graph(staged, structure, commitments, ClosedJaxpr._of(whole, avals))
