@@ -14,7 +14,7 @@ from tinyfn.core.placement import placing
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative
+from tinyfn.ir.sizes import as_size, is_valid_shape
 from tinyfn.lax.indexed import ON_BOOLEANS, Mode
 from tinyfn.lax.positions import as_positions, at_least_32_bits
 
@@ -38,7 +38,7 @@ def _segment_count(name: str, ids: Array, num_segments: int | None) -> int:
             f"{name}: the number of segments fixes the result's shape, so it cannot come from a traced "
             "value. Pass num_segments as a Python int, or as the size of an axis."
         ) from None
-    if has_negative([count]):
+    if not is_valid_shape([count]):
         raise ValueError(f"{name}: num_segments cannot be negative, got {count}.")
     return count
 

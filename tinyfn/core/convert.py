@@ -14,7 +14,7 @@ from tinyfn.core.devices.shardings import SingleDeviceSharding
 from tinyfn.core.devices.storage import from_host
 from tinyfn.core.promotion import FLOAT0, canonical, default_dtype, exact_dtype, join
 from tinyfn.core.trace import Tracer, owner
-from tinyfn.ir import build
+from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.sizes import Dim, inconclusive
@@ -82,6 +82,7 @@ def scalar(value: Any, dtype: DType, weak: bool = False) -> Array:
 
 
 Dim.__jax_array__ = lambda size: scalar(size, default_dtype(int), weak=True)
+Dim.widened = lambda size: scalar(size, dtypes.int64)
 
 
 def aval_of(x: Any, caller: str = "tinyfn") -> Aval:

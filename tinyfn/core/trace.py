@@ -153,6 +153,8 @@ class Trace(Assigning):
         # The custom rules that are being traced at their calls, each with the number of derivatives outside it.
         self.rules: tuple[tuple[Any, int], ...] = self.parent.rules if self.parent else ()
         self.deferred: Deferred = self.parent.deferred if self.parent else Deferred()
+        # What jitted functions have traced in dynamic sizes. Those end with the outermost trace, and so does this.
+        self.sized_calls: dict[Any, Any] = self.parent.sized_calls if self.parent else {}
         # Inside `ensure_compile_time_eval`, an operation with no traced operand runs at once.
         self.evaluates: bool = not staging and self.parent is not None and self.parent.evaluates
         self._keeps_from: int = self.parent._keeps_from if self.parent else -1  # See `keep_scalars`.

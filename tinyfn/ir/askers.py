@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import site
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -26,6 +28,19 @@ def is_users_question() -> bool:
     while frame.f_back and frame.f_code.co_filename == _SIZES:
         frame = frame.f_back
     return not is_own(frame)
+
+
+def is_hashed_by_a_library() -> bool:
+    """Whether the code that is hashing a size is tinyfn's, Python's, or that of an installed package."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name == "__hash__":
+        frame = frame.f_back
+    return frame.f_code.co_filename.startswith(_libraries())
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return PACKAGE, os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()
 
 
 def _users_call() -> tuple[str, str]:

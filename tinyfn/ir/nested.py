@@ -267,11 +267,8 @@ def has_user_code(body: Body, op: Op) -> bool:
 
 @per_body
 def has_batching_rules(body: Body) -> bool:
-    """Whether there is, at any depth, a FUNCTION with its own rule for `vmap`.
-
-    One inside a SIZED node does not count: the members' sizes may differ, so their values cannot be stacked for it.
-    """
+    """Whether there is, at any depth, a FUNCTION with its own rule for `vmap`."""
     if Op.FUNCTION not in body.ops:
         return False
-    nested = [node.arg for node in body.nodes if node.op in NESTED and node.op is not Op.SIZED]
-    return any(arg.batching_rule or any(map(has_batching_rules, arg.bodies)) for arg in nested)
+    is_here = any(node.op is Op.FUNCTION and node.arg.batching_rule for node in body.nodes)
+    return is_here or any(map(has_batching_rules, body.inner))

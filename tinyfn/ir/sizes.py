@@ -9,7 +9,8 @@ it can. A question about one gets the answer that follows from its bounds. If no
 
 A *guard* is a condition on the named sizes that a trace relies on. A call that breaks one is traced again. tinyfn's
 `==` and `bool` need no guard, because it uses them only to pick a shortcut, and the general way is right at every size.
-Nothing can guard a size that is counted at run time, so there a question raises.
+Where the result depends on equality, it calls `are_equal`. Nothing can guard a size that is counted at run time, so
+there a question raises.
 """
 
 from __future__ import annotations
@@ -18,19 +19,26 @@ import functools
 import itertools
 import math
 import operator
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tinyfn.ir.askers import InconclusiveDimensionOperation, is_users_question, unknown
+from tinyfn.ir.askers import (
+    InconclusiveDimensionOperation,
+    is_hashed_by_a_library,
+    is_users_question,
+    unknown,
+)
 
 Size = Any  # An int or a Dim.
 MOST_DYNAMIC = 2**31 - 1  # The longest that a dynamic axis may be, so that int32 can count them.
 _SERIALS = itertools.count()
 _TYPICAL = 256  # What a cost model takes a named size to be.
 _PROOF_STEPS = 3
+_LONGEST_TEXT = 200
 
 
 class Scope:
@@ -64,32 +72,53 @@ class Symbol:
 
     def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
         self.name, self.scope, self.bound = name, scope, bound
-        self.key = ("", next(_SERIALS))
+        self.key = next(_SERIALS)
+        self.interval = (scope.least, math.inf) if scope else (0, _interval(bound)[1])
         # What is known of the sizes in which this is the newest symbol, by their keys.
         self.array_sizes: set[Any] = set()  # See `note_array_sizes`.
+        self.applied: dict[Any, Applied] = {}  # See `_factor`.
         self.minima: dict[Any, Size] = {}  # See `minimum`.
 
     @property
     def dim(self) -> Dim:
         return Dim({(self,): 1})
 
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset([self])
+
     def __repr__(self) -> str:
         return self.name
 
 
-class Applied(NamedTuple):
-    """A factor that is no polynomial. Like a Symbol it is never negative, and nor are its operands."""
+class Applied:
+    """A factor that is no polynomial. Like a Symbol it is never negative, and nor are its operands.
 
-    function: str  # "floordiv", "mod" or "min". A maximum is a sum less a minimum.
-    a: Size
-    b: Size
+    Each may hold an earlier one several times. So all that is asked of it often is worked out once.
+    """
 
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return self.function, _key(self.a), _key(self.b)
+    def __init__(self, function: str, a: Size, b: Size) -> None:
+        """`function` is "floordiv", "mod" or "min". A maximum is a sum less a minimum."""
+        self.function, self.a, self.b = function, a, b
+        self.key, self.symbols = next(_SERIALS), symbols_in(a, b)
+        self._text = f"{function}({textwrap.shorten(f'{a}, {b}', _LONGEST_TEXT, placeholder=' ...')})"
+        (a, most_a), (b, most_b) = _interval(a), _interval(b)
+        self.interval: tuple[float, float]
+        if function == "min":
+            self.interval = max(min(a, b), 0), min(most_a, most_b)
+        elif function == "mod":
+            self.interval = 0, min(most_a, max(most_b - 1, 0))
+        else:
+            self.interval = max(a, 0) // max(most_b, 1), most_a if most_a == math.inf else most_a // max(b, 1)
 
     def __repr__(self) -> str:
-        return f"{self.function}({self.a}, {self.b})"
+        return self._text
+
+
+def _factor(function: str, a: Size, b: Size) -> Dim:
+    """The one Applied that there is for these operands, as a size."""
+    made, key = _newest(a, b).applied, (function, _key(a), _key(b))
+    return Dim({(made.get(key) or made.setdefault(key, Applied(function, a, b)),): 1})
 
 
 Term = tuple[Symbol | Applied, ...]  # A product of factors, in the order of their keys.
@@ -121,7 +150,9 @@ def _multiply(a: Size, b: Size) -> Size:
 
 
 def _power(a: Size, b: Size) -> Size:
-    return math.prod([a] * b) if type(b) is int and b >= 0 else _as_value(a) ** b
+    if type(b) is int:
+        return math.prod([a] * b) if b >= 0 else _as_value(a) ** float(b)
+    return _as_value(a) ** _as_value(b)
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
@@ -144,16 +175,18 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
     if type(b) is not int:
         if (quotient := exact_quotient(a, b)) is not None:
             return quotient, 0
+        if is_users_question() and is_at_most(1, b) is False:
+            raise ZeroDivisionError(f"division by the size {b}, which is 0.")
         if not (_holds(a) and _holds(b)):
             raise inconclusive(f"the signs of {a} and {b}", a, b)
-        return Dim({(Applied("floordiv", a, b),): 1}), Dim({(Applied("mod", a, b),): 1})
+        return _factor("floordiv", a, b), _factor("mod", a, b)
     if b < 0:
         quotient, remainder = _divmod(-a, -b)
         return quotient, -remainder
     whole, rest = (_polynomial([(term, divmod(k, b)[n]) for term, k in _terms(a).items()]) for n in (0, 1))
     if _interval(rest)[1] < b:
         return whole, rest
-    return whole + Dim({(Applied("floordiv", rest, b),): 1}), Dim({(Applied("mod", rest, b),): 1})
+    return whole + _factor("floordiv", rest, b), _factor("mod", rest, b)
 
 
 def _as_value(size: Size) -> Any:
@@ -179,7 +212,7 @@ def _operators(exact: Callable[[Size, Size], Any] | None, on_values: Callable[[A
 
 def _at_least(a: Size, b: Size) -> Any:
     if is_users_question() and not (_holds(a - b) or _holds(b - a - 1) or _is_about_emptiness(a - b)):
-        return _as_value(a - b) >= 0
+        return (a - b).widened() >= 0
     return _decided(b, a)
 
 
@@ -188,6 +221,7 @@ class Dim:
 
     __slots__ = ("terms", "key", "_hash")
     __jax_array__: ClassVar[Callable[[Dim], Any]]  # It as a traced integer. `core/convert.py` defines this.
+    widened: ClassVar[Callable[[Dim], Any]]  # Likewise in 64 bits, where a comparison cannot overflow.
     __array_priority__ = 1000  # NumPy's operators defer to ours.
 
     def __init__(self, terms: Mapping[Term, int]) -> None:
@@ -223,6 +257,9 @@ class Dim:
         return self if _decided(0, self) else -self
 
     def __hash__(self) -> int:
+        """A lookup in a table of numbers would miss, with no question to guard. Libraries only collect sizes."""
+        if not is_hashed_by_a_library() and not _is_abstract(self):
+            raise inconclusive(f"{self} as a key of a set or a dict", self)
         return self._hash
 
     def __eq__(self, other: Any) -> Any:
@@ -236,11 +273,12 @@ class Dim:
         if _holds(difference - 1) or _holds(-difference - 1):
             return False
         if scope := _hinted(difference):
+            # A test such as `n % 8 == 0` holds for many sizes, so they share a trace.
+            if type(other) is not Dim and any(isinstance(x, Applied) for term in self.terms for x in term):
+                return _decided(0, difference) and _decided(difference, 0)
             scope.not_zero[difference] = None
             return False
-        # The sizes of `export.symbolic_shape` never run, and are unequal, as JAX's are.
-        is_abstract = all(x.scope and x.scope.least for x in symbols_in(difference))
-        return False if is_abstract else _as_value(difference) == 0
+        return False if _is_abstract(difference) else difference.widened() == 0
 
     def __ne__(self, other: Any) -> Any:
         equal = self.__eq__(other)
@@ -259,6 +297,9 @@ class Dim:
         if isinstance(getattr(np, name, None), np.ufunc) or name == "bit_length":
             return self.__index__
         raise AttributeError(f"the dynamic size has no attribute {name!r}.")
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
 
     def __deepcopy__(self, memo: Any) -> Dim:
         return self
@@ -286,8 +327,7 @@ def symbols_in(*values: Any) -> frozenset[Symbol]:
     found: set[Symbol] = set()
     for value in values:
         if type(value) is Dim:
-            for factor in itertools.chain(*value.terms):
-                found.update([factor] if isinstance(factor, Symbol) else symbols_in(factor))
+            found.update(*(factor.symbols for term in value.terms for factor in term))
         elif isinstance(value, tuple):
             found.update(symbols_in(*value))
     return frozenset(found)
@@ -308,36 +348,40 @@ def _applied(function: str, a: Size, b: Size) -> Size:
 def evaluated(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """`size` with `values` in the place of those symbols."""
 
+    @functools.cache
     def factor(x: Symbol | Applied) -> Size:
         if isinstance(x, Symbol):
             return values[x] if x in values else x.dim
-        return _applied(x.function, evaluated(x.a, values), evaluated(x.b, values))
+        return _applied(x.function, whole(x.a), whole(x.b))
 
-    return (
-        sum([k * math.prod(map(factor, term)) for term, k in size.terms.items()])
-        if is_dynamic(size)
-        else size
-    )
+    def whole(size: Size) -> Size:
+        return sum([k * math.prod(map(factor, term)) for term, k in _terms(size).items()])
+
+    return whole(size) if is_dynamic(size) else size
 
 
 def largest(size: Size, bounds: Mapping[Symbol, Size]) -> Size:
     """At least the most that `size` can be, when each symbol of `bounds` is anywhere from 0 to its bound."""
 
     def varies(x: Symbol | Applied) -> bool:
-        return not symbols_in(Dim({(x,): 1})).isdisjoint(bounds)
+        return not x.symbols.isdisjoint(bounds)
 
+    @functools.cache
     def factor(x: Symbol | Applied) -> Size:
         if not varies(x):
             return Dim({(x,): 1})
         if isinstance(x, Symbol):
             return bounds[x]
-        a, b = largest(x.a, bounds), largest(x.b, bounds)
+        a, b = whole(x.a), whole(x.b)
         if x.function == "floordiv":
             return a if is_dynamic(x.b) else a // b
-        return _applied(x.function, a, b) if x.function != "mod" else b if is_dynamic(x.b) else b - 1
+        return minimum(a, b) if x.function == "min" else b if is_dynamic(x.b) else b - 1
 
-    terms = _terms(size).items()
-    return sum([k * math.prod(map(factor, term)) for term, k in terms if k > 0 or not any(map(varies, term))])
+    def whole(size: Size) -> Size:
+        terms = [(term, k) for term, k in _terms(size).items() if k > 0 or not any(map(varies, term))]
+        return sum([k * math.prod(map(factor, term)) for term, k in terms])
+
+    return whole(size) if is_dynamic(size) else size
 
 
 def typical(size: Size) -> int:
@@ -352,21 +396,10 @@ def bits_for(size: Size) -> int:
     return int(min(_interval(size)[1], MOST_DYNAMIC)).bit_length() if is_dynamic(size) else size.bit_length()
 
 
-def _factor_interval(x: Symbol | Applied) -> tuple[float, float]:
-    if isinstance(x, Symbol):
-        return (x.scope.least, math.inf) if x.scope else (0, _interval(x.bound)[1])
-    (a, most_a), (b, most_b) = _interval(x.a), _interval(x.b)
-    if x.function == "min":
-        return max(min(a, b), 0), min(most_a, most_b)
-    if x.function == "mod":
-        return 0, min(most_a, max(most_b - 1, 0))
-    return max(a, 0) // max(most_b, 1), most_a if most_a == math.inf else most_a // max(b, 1)
-
-
 def _interval(size: Size) -> tuple[float, float]:
     low = high = 0.0
     for term, k in _terms(size).items():
-        intervals = list(map(_factor_interval, term))
+        intervals = [x.interval for x in term]
         ends = [k * math.prod(x[n] for x in intervals) if all(x[n] for x in intervals) else 0 for n in (0, 1)]
         low, high = low + min(ends), high + max(ends)
     return low, high
@@ -420,6 +453,11 @@ def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
     return False
 
 
+def _is_abstract(size: Size) -> bool:
+    """Whether it comes from `export.symbolic_shape`. Such sizes never run, and are unequal, as JAX's are."""
+    return all(x.scope and x.scope.least for x in symbols_in(size))
+
+
 def _hinted(size: Size) -> Scope | None:
     """The scope of all the size's symbols, if that can take guards."""
     scope, *others = {x.scope for x in symbols_in(size)}
@@ -462,11 +500,16 @@ def surely_less(a: Size, b: Size) -> bool:
 
 
 def has_negative(shape: Iterable[Size]) -> bool:
-    """Whether a size is below 0. One that is counted at run time is given the benefit of the doubt."""
+    """Whether a size is below 0. If nothing can tell, it says no, and the caller must have it checked at run time."""
     for n in shape:
         if n < 0 if type(n) is int else is_at_most(0, n) is False:
             return True
     return False
+
+
+def is_valid_shape(shape: Iterable[Size]) -> bool:
+    """Whether no size is below 0. If nothing can tell, it raises."""
+    return all([n >= 0 if type(n) is int else _decided(0, n) for n in shape])
 
 
 def are_equal(a: Size, b: Size) -> bool:
@@ -488,7 +531,7 @@ def minimum(a: Size, b: Size) -> Size:
             more, less = (
                 _polynomial([(t, k) for t, k in _terms(d).items() if k > 0]) for d in (a - b, b - a)
             )
-            answers[key] = a - more + Dim({(Applied("min", *sorted((more, less), key=_key)),): 1})
+            answers[key] = a - more + _factor("min", *sorted((more, less), key=_key))
         else:
             answers[key] = a if is_first else b
     return answers[key]

@@ -13,7 +13,7 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.requirements import requiring
-from tinyfn.ir.sizes import as_size, has_negative, is_at_most
+from tinyfn.ir.sizes import as_size, is_at_most, is_valid_shape
 
 
 class Kinds(NamedTuple):
@@ -75,7 +75,7 @@ def as_shape(name: str, shape: Any) -> Shape:
     """A size or a sequence of sizes as a shape."""
     is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
     sizes = as_sizes(shape if is_sequence else [shape])
-    if has_negative(sizes):
+    if not is_valid_shape(sizes):
         raise TypeError(f"{name}: sizes cannot be negative, got {sizes}.")
     return sizes
 

@@ -12,7 +12,7 @@ def _rising(start: Size, stop: Size, step: int, extent: Size) -> Slice:
     """An end is clamped only where that changes the count, so that `x[1:]` and `x[:-1]` get the same size."""
     first = 0 if start is None else start if start >= 0 else maximum(start + extent, 0)
     end = extent if stop is None else minimum(stop, extent) if stop >= 0 else stop + extent
-    return Slice(first, (maximum(end - first, 0) + step - 1) // step, step)
+    return Slice(first, maximum((end - first + step - 1) // step, 0), step)
 
 
 def span_of(item: slice, extent: int) -> tuple[Slice, bool]:

@@ -11,7 +11,7 @@ from tinyfn.core.convert import normalize_axis
 from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.sizes import has_negative
+from tinyfn.ir.sizes import is_valid_shape
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.positions import saturated
 from tinyfn.random.arguments import static_size
@@ -27,7 +27,7 @@ def _one_hot(x: UOp, classes: int, axis: int, dtype: DType) -> UOp:
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """A new `axis` that is 1 at position `x` and 0 elsewhere. An `x` out of range gives all zeros."""
     x, classes = fnp.asarray(saturated(x)), static_size(num_classes, "num_classes", "nn.one_hot")
-    if has_negative([classes]):
+    if not is_valid_shape([classes]):
         raise ValueError(f"nn.one_hot: num_classes={classes} is negative.")
     result = default_dtype(float) if dtype is None else to_dtype(dtype)
     return apply(_one_hot, x, classes, normalize_axis(axis, x.ndim + 1, "nn.one_hot"), result)

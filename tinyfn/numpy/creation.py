@@ -19,7 +19,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative, inconclusive, is_dynamic, maximum, surely_less, typical
+from tinyfn.ir.sizes import as_size, inconclusive, is_dynamic, is_valid_shape, maximum, surely_less, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.movement import stacked
@@ -228,7 +228,7 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` also their spacing."""
     num = as_size(num)
-    if has_negative([num]):
+    if not is_valid_shape([num]):
         raise ValueError(f"linspace: num must not be negative, got {num}.")
     start, stop, result = to_ends("linspace", start, stop, dtype)
     points = apply(_spaced, start, stop, num, bool(endpoint))

@@ -12,7 +12,7 @@ from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative, is_dynamic, maximum, minimum
+from tinyfn.ir.sizes import as_size, is_dynamic, is_valid_shape, maximum, minimum
 from tinyfn.ir.uop import UOp
 from tinyfn.numpy import reductions
 from tinyfn.numpy.creation import arange, band, to_offset
@@ -137,6 +137,6 @@ def _powers(x: UOp, count: int, increasing: bool) -> UOp:
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The Vandermonde matrix: its columns are the first `N` powers of `x`, by default the highest first."""
     x = numeric("vander", x)
-    if x.ndim != 1 or (N is not None and has_negative([N])):
+    if x.ndim != 1 or (N is not None and not is_valid_shape([N])):
         raise ValueError(f"vander needs a vector and N >= 0, got shape {x.shape} and N={N}.")
     return apply(_powers, x, x.size if N is None else as_size(N), bool(increasing), weak=x._aval.weak)

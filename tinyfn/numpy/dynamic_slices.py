@@ -12,7 +12,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array
 from tinyfn.ir.args import Shape
-from tinyfn.ir.sizes import as_size, has_negative, maximum
+from tinyfn.ir.sizes import as_size, is_valid_shape, maximum
 from tinyfn.numpy.operands import required
 
 
@@ -34,7 +34,7 @@ def ds(start: Any, size: int | None = None, stride: int | None = None) -> slice 
         return slice(None)
     start, size = (0, start) if size is None else (start, size)
     size, stride = as_size(size), 1 if stride is None else operator.index(stride)
-    if has_negative([size]) or stride < 1:
+    if not is_valid_shape([size]) or stride < 1:
         raise ValueError(f"ds needs a size from 0 up and a stride from 1 up, but got {size} and {stride}.")
     return Slice(start, size, stride)
 

@@ -16,7 +16,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import are_equal, as_size, has_negative, is_dynamic, surely_less, typical
+from tinyfn.ir.sizes import are_equal, as_size, is_dynamic, is_valid_shape, surely_less, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.numpy.conversion import asarray
 from tinyfn.numpy.operands import Axis, along, required, to_axes, to_shape, to_sizes
@@ -281,7 +281,7 @@ def _cycled(flat: UOp, count: int) -> UOp:
 def resize(a: ArrayLike, new_shape: Any) -> Array:
     """An array of `new_shape`, filled with the elements of `a` over and over, or with zeros if none."""
     flat, sizes = along("resize", a, None)[0], to_sizes("resize", new_shape)
-    if has_negative(sizes):
+    if not is_valid_shape(sizes):
         raise ValueError(f"resize: the shape {sizes} has a negative size.")
     if not flat.size:
         return broadcast_to(asarray(0, flat.dtype), sizes)

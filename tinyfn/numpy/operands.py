@@ -16,7 +16,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.requirements import requiring
-from tinyfn.ir.sizes import Size, as_size, has_negative, is_at_most
+from tinyfn.ir.sizes import Size, as_size, is_at_most, is_valid_shape
 
 Axis = int | Sequence[int] | None
 DTypeLike = Any  # Whatever `numpy.dtype` accepts, or the dtype of a random key.
@@ -169,7 +169,7 @@ def to_sizes(caller: str, sizes: Any) -> Shape:
 
 def to_shape(caller: str, shape: Any) -> Shape:
     sizes = to_sizes(caller, shape)
-    if has_negative(sizes):
+    if not is_valid_shape(sizes):
         raise TypeError(f"{caller}: the shape {sizes} has a negative size.")
     return sizes
 

@@ -15,7 +15,7 @@ from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.ir import build
-from tinyfn.ir.sizes import has_negative, is_dynamic, maximum, minimum
+from tinyfn.ir.sizes import is_dynamic, is_valid_shape, maximum, minimum
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import as_element, asarray, astype
 from tinyfn.numpy.creation import arange, linspace
@@ -48,7 +48,7 @@ def _widths(pad_width: Any, ndim: int) -> list[Pair]:
         given = {normalize_axis(axis, ndim, "pad"): width for axis, width in pad_width.items()}
         pad_width = [_pairs("pad_width", given.get(axis, 0), 1)[0] for axis in range(ndim)]
     widths: list[Any] = [to_sizes("pad", pair) for pair in _pairs("pad_width", pad_width, ndim)]
-    if any(map(has_negative, widths)):
+    if not all(map(is_valid_shape, widths)):
         raise ValueError(f"pad: widths must not be negative, got {pad_width}. lax.pad can remove elements.")
     return widths
 

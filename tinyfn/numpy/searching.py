@@ -17,7 +17,7 @@ from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes, sizes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative, is_dynamic, typical
+from tinyfn.ir.sizes import as_size, is_dynamic, is_valid_shape, typical
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.positions import saturated
@@ -46,7 +46,7 @@ def concrete(x: Array, caller: str, option: str) -> Any:
 
 def static_size(size: Any, caller: str, option: str = "size") -> int:
     size = as_size(concrete(size, caller, option) if isinstance(size, Array) else size)
-    if has_negative([size]):
+    if not is_valid_shape([size]):
         raise ValueError(f"{caller}: {option} must not be negative, but got {size}.")
     return size
 

@@ -13,7 +13,7 @@ from tinyfn.core.trace import known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.sizes import as_size, has_negative
+from tinyfn.ir.sizes import as_size, is_valid_shape
 
 ShapeLike = int | Sequence[int]
 
@@ -24,7 +24,7 @@ def to_shape(shape: Any, caller: str) -> Shape:
     if not all(hasattr(size, "__index__") for size in sizes):
         raise TypeError(f"{caller} needs a shape of integers, but got {shape!r}.")
     result = tuple(map(as_size, sizes))
-    if has_negative(result):
+    if not is_valid_shape(result):
         raise TypeError(f"{caller}: the shape {result} has a negative size.")
     return result
 

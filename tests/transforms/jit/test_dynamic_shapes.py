@@ -148,12 +148,14 @@ def test_a_size_may_be_an_expression():
         (lambda x: -x if x.shape[0] == 2 else x, 2),
         (lambda x: x if x.size else x + 1, 2),
         (lambda x: x[:, None].squeeze(), 3),
+        (lambda x: fnp.pad(x, (0, 1)) if x.size % 2 else x, 2),
+        (lambda x: x * (-1) ** x.size * (1 << x.size) * (x.size + 1) ** -1, 1),
     ],
 )
 def test_a_size_at_which_python_goes_another_way_is_traced_again(function, traces):
     f = Counted(function, ("n",))
     for n in [5, 0, 1, 2, 3, 4, 8, 9, 12] * 2:
-        same(f(rand(n, n)), function(fnp.asarray(rand(n, n))))
+        close(f(rand(n, n)), function(fnp.asarray(rand(n, n))))
     assert f.traces == traces
 
 
@@ -188,6 +190,7 @@ def test_what_a_static_shape_refuses_is_refused(function, error):
     [
         lambda x: x if x.shape[0] > 5 else -x,
         lambda x: x / len(x),
+        lambda x: x * {3: 7.0}.get(x.shape[0], 1.0),
         lambda x: [row for row in x],
         lambda x: x / np.sqrt(x.shape[0]),
         lambda x: x * float(x.shape[0] / 2),
@@ -330,3 +333,23 @@ def test_a_size_from_elsewhere_is_refused():
     (n,) = fn.export.symbolic_shape("n")
     with pytest.raises(TypeError, match="the size n has no value here"):
         fn.jit(lambda x: x * n)(1.0)
+
+
+def test_a_comparison_of_sizes_does_not_overflow():
+    f = fn.jit(lambda x: fnp.stack([x.size**2 > 10**6, x.size < 2**32]), dynamic_shapes=("n",))
+    assert f(np.ones(50_000)).tolist() == [True, True]
+
+
+def test_a_batching_rule_is_run_or_refused():
+    xs = rand(0, 3, 5)
+    close(fn.vmap(fn.jit(less_the_mean, dynamic_shapes=("n",)))(xs), xs - xs.mean(0))
+    with pytest.raises(TypeError, match="its own batching rule"):
+        fn.vmap(lambda x: less_the_mean(x[x > 0]).sum())(xs)
+
+
+def test_an_inner_function_keeps_no_trace_in_sizes_that_are_gone():
+    traces = []
+    inner = fn.jit(lambda x: traces.append(None) or x + 1)
+    for _ in range(3):
+        close(fn.jit(lambda x: inner(inner(x)), dynamic_shapes=("n",))(np.ones(3)), np.full(3, 3))
+    assert len(traces) == 3 and not inner._entries

@@ -45,7 +45,8 @@ def test_one_mask_gives_one_size_in_every_trace_inside():
 def test_slices_of_a_selection_fit_together():
     def f(lib, x):
         y = x[x > 0]
-        return lib.concatenate([y[2:], y[:2]]) - y, y[-1:] - y[:1], y[1:] - y[:-1], y[::2]
+        even = y.size // 2 * 2
+        return lib.concatenate([y[2:], y[:2]]) - y, y[-1:] - y[:1], y[1:] - y[:-1], y[0:even:2] + y[1:even:2]
 
     for count in (0, 1, 2, 20):
         fn.tree.map(close, fn.jit(lambda x: f(fnp, x))(X[:count]), f(np, X[:count]))
@@ -93,7 +94,10 @@ def test_an_empty_selection_raises_when_it_runs(function, error):
     same(guarded(fnp.array([9.0, 0.0])), np.array([0, function(X[X > 0])], np.float32))
 
 
-@pytest.mark.parametrize("question", [lambda y: y.size == 0, lambda y: y.shape[0] > 2, lambda y: y.size, len])
+@pytest.mark.parametrize(
+    "question",
+    [lambda y: y.size == 0, lambda y: y.shape[0] > 2, lambda y: y.size, len, lambda y: fnp.ones(y.size - 3)],
+)
 def test_python_cannot_ask_for_the_count(question):
     with pytest.raises(InconclusiveDimensionOperation, match=r"count@test_masks.py.*pass size="):
         fn.jit(lambda x: x if question(x[x > 0]) else -x)(X)
@@ -111,3 +115,14 @@ def test_many_masks_in_a_row_do_not_nest():
 
     body = fn.make_ir(f)(X).staged.body
     assert len(body.inner) == 300 and not any(inner.inner for inner in all_bodies(body)[1:])
+
+
+def test_a_long_chain_of_slices():
+    def f(x):
+        x = x[x > 0]
+        for _ in range(16):
+            x = x[1:-1][::2]
+        return x
+
+    x = rand(0, 1 << 19)
+    same(fn.jit(f)(x), f(x))

@@ -218,6 +218,11 @@ class _Pusher:
             if node not in self.mapped:  # Otherwise it holds a collective over these members.
                 return node.with_src(src)
         is_ragged = node.op is Op.SIZED and any(flags[: node.arg.controls])
+        if is_ragged and has_batching_rules(node.arg.body):
+            raise TypeError(
+                "vmap: a function with its own batching rule needs all members at once, but it is called amid work on "
+                f"the size {node.arg.sizes[0]}, which differs between them. Use where(mask, x, y) in place of the mask."
+            )
         if is_ragged or (
             self.how.differentiable and node in self.mapped and self.must_stay_mapped(node, flags)
         ):

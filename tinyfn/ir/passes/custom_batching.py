@@ -38,7 +38,7 @@ def _pushed(_: UOp, node: UOp) -> UOp:
 @per_body
 def with_batching_rules_run(body: Body) -> Body:
     """The same function, in which no vmap holds a batching rule. What the rules closed over is there as EXTERNALs."""
-    if Op.MAP not in body.ops or not (has_batching_rules(body) or Op.SIZED in body.ops):
+    if Op.MAP not in body.ops or not has_batching_rules(body):
         return body
     return rewrite_everywhere(body, {Op.MAP}, _pushed)
 

@@ -16,7 +16,7 @@ from tinyfn.core.trace import TOKEN, Tracer, known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.nested import Role, Scan, While
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, has_negative, maximum
+from tinyfn.ir.sizes import as_size, is_valid_shape, maximum
 from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
@@ -99,7 +99,7 @@ def _loop(
 def _count(name: str, value: Any) -> int:
     """An option that must be known while tracing, and cannot be negative."""
     count = as_size(value.item() if isinstance(value, Array) else value)
-    if has_negative([count]):
+    if not is_valid_shape([count]):
         raise ValueError(f"{name} cannot be negative, but is {count}.")
     return count
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape, Slice, Type
@@ -16,14 +15,15 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import MOST_DYNAMIC, Applied, Size, Symbol, is_dynamic, largest
 from tinyfn.ir.uop import UOp, const
 
-_OPS = {"floordiv": Op.DIV, "mod": Op.REM, "min": Op.MIN, "max": Op.MAX}
+_OPS = {"floordiv": Op.DIV, "mod": Op.REM, "min": Op.MIN}
 
 
-class Extents(NamedTuple):
-    """The dynamic sizes that are in scope in one body."""
+class Extents:
+    """The dynamic sizes that are in scope in one body. Their `values` are int64 scalars."""
 
-    bounds: Mapping[Symbol, int]
-    values: Mapping[Symbol, UOp]
+    def __init__(self, bounds: Mapping[Symbol, int], values: Mapping[Symbol, UOp]) -> None:
+        self.bounds, self.values = bounds, values
+        self._factors: dict[Symbol | Applied, UOp] = {x: value for x, value in values.items()}
 
     def of(self, size: Size) -> int:
         if not is_dynamic(size):
@@ -58,9 +58,10 @@ class Extents(NamedTuple):
         return functools.reduce(UOp.__add__, terms)
 
     def _factor(self, x: Symbol | Applied) -> UOp:
-        if isinstance(x, Symbol):
-            return build.cast(self.values[x], dtypes.int64)
-        return self._integer(x.a).apply(_OPS[x.function], self._integer(x.b))
+        if x not in self._factors:
+            assert isinstance(x, Applied)
+            self._factors[x] = self._integer(x.a).apply(_OPS[x.function], self._integer(x.b))
+        return self._factors[x]
 
     def positions(self, size: Size, reach: int = 0) -> UOp:
         """0, 1, 2 and so on along an axis of this size, in a dtype that also holds `reach`."""

@@ -129,15 +129,19 @@ class Jitted:
             return result
         entry = self._entries.get(key)
         if stack.top is not None:  # Inside another transform, the call becomes a FUNCTION node.
+            traces = self._traces
+            if entry is None and symbols_in(avals, fixed):
+                traces = stack.top.sized_calls.setdefault(traces, Traces(None))
+                entry = traces.entries.get(key)
             if entry is not None and not entry.suits(stack.top.derivatives):
                 entry = entry.under_others.get(stack.top.derivatives)
             if entry is None or not all(x._trace.is_open for x in entry.tracers):
-                entry = self._trace(function, Signature(*key))
+                entry = self._trace(function, Signature(*key), traces)
             return entry.staged.apply(arrays)
         donated = () if self._donated.is_empty else self._donated_leaves(args, kwargs)
         if entry is None or entry.tracers:
             with collecting_rarely():
-                entry = self._trace(function, Signature(*key))
+                entry = self._trace(function, Signature(*key), self._traces)
         compiled, operands = self._code_for(entry, arrays, donated, args, kwargs)
         entry.calls += 1
         if entry.calls > _CALLS_BEFORE_SHORTCUT and self._is_plain and isinstance(compiled, _HAVE_SHORTCUTS):
@@ -204,7 +208,9 @@ class Jitted:
             if names.admits(sizes):
                 raise
             return None  # The function was told that a size differs from a number, which it does not.
-        self._remember(key, [symbolic, *(x for x in known[:_MOST_REGIONS] if not x.entry.tracers)], entry)
+        _remember(
+            self._traces, key, [symbolic, *(x for x in known[:_MOST_REGIONS] if not x.entry.tracers)], entry
+        )
         return (entry.staged.structure, plan) if (plan := symbolic.plan(sizes)) else None
 
     def _traced(self, function: AnyFunction, key: Signature, avals: Sequence[Aval]) -> Entry:
@@ -215,16 +221,12 @@ class Jitted:
         with timeline.on_host("trace", f"trace {self}"), origins.recording(table or origins.active.table):
             return Entry(stage_call("jit", function, key.structure, avals, is_call=True))
 
-    def _remember(self, key: Signature, value: Entry | list[Symbolic], entry: Entry) -> None:
-        holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
-        self._traces.add(key, value, weakly_held(key.static), holds_python)
-
-    def _trace(self, function: AnyFunction, key: Signature) -> Entry:
+    def _trace(self, function: AnyFunction, key: Signature, traces: Traces[Any]) -> Entry:
         entry = self._traced(function, key, key.avals)
-        if (first := self._entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
+        if (first := traces.entries.get(key)) and not first.tracers and not first.suits(entry.derivatives):
             first.under_others[entry.derivatives] = entry
         else:
-            self._remember(key, entry, entry)
+            _remember(traces, key, entry, entry)
         return entry
 
     def _compile(self, entry: Entry, variant: Variant, args: Any, kwargs: Any) -> driver.Compiled:
@@ -309,6 +311,11 @@ class Jitted:
         """Forgets every trace of this function."""
         self._entries.clear()
         self._recent = (None, None, missing)
+
+
+def _remember(traces: Traces[Any], key: Signature, value: Entry | list[Symbolic], entry: Entry) -> None:
+    holds_python = any(has_user_code(entry.staged.body, op) for op in (Op.CALL, Op.FUNCTION))
+    traces.add(key, value, weakly_held(key.static), holds_python)
 
 
 def _as_argument(leaf: Any, name: str = "") -> Array:
