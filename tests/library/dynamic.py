@@ -8,7 +8,16 @@ import warnings
 from collections import Counter
 
 import numpy as np
-from library.harness import _assert_close, _caller, _is_inexact, _is_traced, _map, _to_array, _to_numpy
+from library.harness import (
+    TOLERANCES,
+    _assert_close,
+    _caller,
+    _is_inexact,
+    _is_traced,
+    _map,
+    _to_array,
+    _to_numpy,
+)
 from library.rows import all_rows
 from poison import poisoned_padding
 
@@ -89,16 +98,17 @@ def _compare(function, dynamic, arrays, row, what):
         expected = function(*arrays)
     except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         try:
-            if not any(
-                y.size for y in dynamic(*arrays)[0]
-            ):  # Nothing of an empty result is computed, or checked.
+            # Nothing of an empty result is computed, or checked.
+            if not any(y.size for y in dynamic(*arrays)[0]):
                 return
         except (TypeError, ValueError, IndexError, ZeroDivisionError):
             return
         raise AssertionError(f"{what}: it has a result, where a static shape raises: {error}") from None
     for is_gradient, found, wanted in zip((False, True), dynamic(*arrays), expected):
         for got, want in zip(found, wanted, strict=True):
-            _assert_close(_to_numpy(tinyfn, got), _to_numpy(tinyfn, want), row, what, is_gradient)
+            # Both sides round, and a cut of the row's data may be worse conditioned than the whole.
+            tolerant = row.but(tol=max(row.tol or 0, 2 * TOLERANCES.get(str(want.dtype), 0)))
+            _assert_close(_to_numpy(tinyfn, got), _to_numpy(tinyfn, want), tolerant, what, is_gradient)
 
 
 def _named(function, inputs, axes, traces):
@@ -135,16 +145,16 @@ def _attempt(row, function, inputs, axes, is_masked):
     def at(size):
         return (lambda *_: jitted(np.arange(length) < size, *whole)) if is_masked else jitted
 
+    in_one = None
     try:
         at(length)(*whole)
+        for size in sorted({length, length - 1, min(length, 2), 1, 0}, reverse=True):
+            _compare(function, at(size), _cut(inputs, axes, size), row, f"axes {axes} at size {size}")
+            in_one = len(traces) <= 1 if size > 2 or in_one is None else in_one
     except Exception as error:
         if not _is_refusal(error, "count" if is_masked else NAME):
             raise
         return REFUSED, str(error)
-    in_one = None
-    for size in sorted({length, length - 1, min(length, 2), 1, 0}, reverse=True):
-        _compare(function, at(size), _cut(inputs, axes, size), row, f"axes {axes} at size {size}")
-        in_one = len(traces) <= 1 if size > 2 or in_one is None else in_one
     return RIGHT if in_one else RETRACED, ""
 
 

@@ -80,6 +80,14 @@ class Extents:
 
     def masked(self, x: UOp, shape: Shape, axes: Iterable[int], fill: UOp | Scalar) -> UOp:
         """`x`, whose true shape is `shape`, with `fill` in its padding along `axes`."""
+        axes = [axis for axis in axes if is_dynamic(shape[axis])]
+        if x.op is Op.WINDOW and {x.arg.axis, x.arg.axis + 1}.isdisjoint(axes):  # It stays a view.
+            at, under = x.arg.axis, x.src[0]
+            shape, axes = (
+                (*shape[:at], under.shape[at], *shape[at + 2 :]),
+                [axis - (axis > at) for axis in axes],
+            )
+            return x.with_src((self.masked(under, shape, axes, fill),))
         real = self.is_real(x.shape, shape, axes)
         return x if real is None else build.where(real, x, fill)
 

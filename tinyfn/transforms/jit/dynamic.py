@@ -15,19 +15,29 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.nested import Sized, multi_result
 from tinyfn.ir.ops import NESTED, Op
-from tinyfn.ir.sizes import Scope, Size, evaluated, is_dynamic, largest
+from tinyfn.ir.sizes import Scope, Size, Symbol, evaluated, is_dynamic, largest
 from tinyfn.transforms.jit.entries import Entry
 
 _FREE_WORK = 1 << 16  # So many operations on elements take about as long as a call does.
+_HEAVY_WORK = 1 << 28  # With so many, a tenth less padding repays a compilation in a few hundred calls.
 _WHILE_STEPS = 1000  # A guess, on the high side.
 _MOST_PLANS = 4096
 _COUNT = Aval((), dtypes.int64)
 
 
-def bound_for(size: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. On average, a sixth of it is padding."""
-    step = 1 << max((size - 1).bit_length() - 2, 0)
+def _rounded_up(size: int, digits: int) -> int:
+    """To the next number with so many leading binary digits. With two, those are 1, 2, 3, 4, 6, 8, 12 and so on."""
+    step = 1 << max((size - 1).bit_length() - digits, 0)
     return max(-(-size // step) * step, 1)
+
+
+def _bounds(values: Mapping[Symbol, int], work: Size) -> tuple[int, ...]:
+    """What to pad the sizes to. The more the padding would cost, the more programs it is worth compiling."""
+    bounds = tuple([1 << -(-max((n - 1).bit_length(), 1) // 3) * 3 for n in values.values()])  # Powers of 8.
+    for digits, most_work in ((2, _FREE_WORK), (3, _HEAVY_WORK)):
+        if largest(work, dict(zip(values, bounds))) > most_work:
+            bounds = tuple([_rounded_up(n, digits) for n in values.values()])
+    return bounds
 
 
 @per_body
@@ -84,10 +94,7 @@ class Symbolic:
 
     def _new_plan(self, sizes: Mapping[str, int]) -> Plan:
         staged, values = self.entry.staged, self.scope.values(sizes)
-        # While padding costs next to nothing, sizes share the next power of 8.
-        bounds = tuple([1 << -(-max((n - 1).bit_length(), 1) // 3) * 3 for n in values.values()])
-        if largest(_work(staged.body), dict(zip(values, bounds))) > _FREE_WORK:
-            bounds = tuple(map(bound_for, values.values()))
+        bounds = _bounds(values, _work(staged.body))
         entry = self._by_bounds[bounds] = self._by_bounds.get(bounds) or self._padded(bounds)
         counts = [Array(_COUNT, np.array(n, np.int64)) for n in values.values()]
         results = [tuple([evaluated(n, values) for n in aval.shape]) for aval in staged.avals]
