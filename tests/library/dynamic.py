@@ -106,9 +106,17 @@ def _compare(function, dynamic, arrays, row, what):
         raise AssertionError(f"{what}: it has a result, where a static shape raises: {error}") from None
     for is_gradient, found, wanted in zip((False, True), dynamic(*arrays), expected):
         for got, want in zip(found, wanted, strict=True):
-            # Both sides round, and a cut of the row's data may be worse conditioned than the whole.
-            tolerant = row.but(tol=max(row.tol or 0, 2 * TOLERANCES.get(str(want.dtype), 0)))
-            _assert_close(_to_numpy(tinyfn, got), _to_numpy(tinyfn, want), tolerant, what, is_gradient)
+            got, want = _to_numpy(tinyfn, got), _to_numpy(tinyfn, want)
+            # Both sides round, and an element's error goes with the largest, as in the inverse of a matrix.
+            tol = max(row.tol or 0, 2 * TOLERANCES.get(str(want.dtype), 0))
+            scale = (
+                float(np.abs(want[np.isfinite(want)]).max(initial=1))
+                if tol and row.name.count("linalg")
+                else 1
+            )
+            _assert_close(
+                got, want, row.but(tol=tol, atol=max(row.atol or 0, tol * scale)), what, is_gradient
+            )
 
 
 def _named(function, inputs, axes, traces):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def _stored(x: Array, shape: Shape) -> Array:
     blocks = [
         _block(processor_of(d), block, type) for d, block in zip(sharding.mesh.local_devices, storage.blocks)
     ]
-    return Array(aval, storage._replace(shape=shape, blocks=blocks))
+    return Array(aval, replace(storage, shape=shape, blocks=blocks))
 
 
 def trimmed(x: Array, shape: Shape) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from tinyfn.ir.args import Routine
@@ -18,6 +18,10 @@ class Memory:
     handle: Any = None  # The vendor's own object, if it has one.
     give_back: Any = None  # These two are for its pool.
     loan: Any = None
+    word: bytes = field(init=False)  # The address, as a table of them holds it.
+
+    def __post_init__(self) -> None:
+        self.word = self.address.to_bytes(8, "little")
 
 
 class Dispatch(NamedTuple):

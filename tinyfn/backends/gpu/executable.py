@@ -32,6 +32,7 @@ class _Instance:
         self.pool, self.driver, self.functions, self.callbacks = pool, pool.driver, functions, callbacks
         self.table = pool.allocator((code.slots,), np.dtype(np.uint64))()
         self.first_slots = np.zeros(code.given_slots, np.uint64)  # As the host last uploaded them.
+        self.first_bytes = self.first_slots.data.cast("B")
         # All the work of a program that is one batch, once that is in its final form.
         self.whole: list[Any] | None = None
         # The host's copy of all the slots, if a library needs real addresses.
@@ -173,9 +174,8 @@ class Loaded:
         table, driver = instance.table.memory, instance.driver
         memories = [table, *[block.memory for block in buffers], arena.memory]
         if memories != instance.memories:
-            struct.pack_into(
-                f"<{len(buffers) + 1}Q", instance.first_slots.data, 0, *[x.address for x in memories[1:]]
-            )
+            words = b"".join([x.word for x in memories[1:]])
+            instance.first_bytes[: len(words)] = words
             driver.upload(table, 0, instance.first_slots)
             instance.memories = memories
         if instance.whole:

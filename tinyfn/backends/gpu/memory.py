@@ -55,7 +55,8 @@ class Pool:
                 memory = idle.pop()
             except IndexError:
                 memory = None
-            block.kind, block.memory = kind, (memory := memory or self._more(nbytes, shape))
+            block.memory = memory = memory or self._more(nbytes, shape)
+            block.kind = kind
             block.token = token = new_token()
             memory.loan = ref(token, memory.give_back)
             return block

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,7 +138,7 @@ def _run(device: str, code: Executable, reserved: Reserved, exchanger: Exchanger
 def _releasing(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
     """`storage` without its blocks, if they are `blocks`. A donated block with another reference would be copied."""
     if isinstance(storage, Placed) and [*map(id, storage.blocks)] == [*map(id, blocks)]:
-        return storage._replace(blocks=())
+        return replace(storage, blocks=())
     return storage
 
 
@@ -195,7 +196,7 @@ class OnDevices:
         except BaseException:
             for number, storage in kept.items():
                 if isinstance(storage, Placed) and not storage.blocks:
-                    storage = storage._replace(blocks=[each[number] for each in buffers])
+                    storage = replace(storage, blocks=[each[number] for each in buffers])
                 operands[number]._buffer = storage
             raise
 
@@ -253,8 +254,8 @@ class OnOneDevice(OnDevices):
         results = self.native(
             self._after_donating(operands, buffers) if self._donated else self.native.reserve(buffers)
         )
-        new, sharding, committed = tuple.__new__, self.sharding, self.committed
-        return [new(Placed, (sharding, shape, (x,), committed)) for shape, x in zip(self._shapes, results)]
+        sharding, committed = self.sharding, self.committed
+        return [Placed(sharding, shape, (x,), committed) for shape, x in zip(self._shapes, results)]
 
     def _after_donating(self, operands: Sequence[Array], buffers: list[Buffer]) -> Reserved:
         """Deletes the donated operands, and allocates. If that fails, the caller gets their values back."""

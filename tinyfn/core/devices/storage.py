@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval.numpy_ops import NDArray
 
 
-class Placed(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Placed:
+    """Arrays share these, so none is changed once it is made."""
+
     sharding: Sharding
     shape: Shape
     blocks: Sequence[Buffer]  # One for each of this process's devices, in the order of the mesh.
@@ -34,7 +37,7 @@ def _key(index: tuple[slice, ...]) -> tuple[int | None, ...]:
 def to_host(storage: Storage) -> NDArray:
     if not isinstance(storage, Placed):
         return storage
-    sharding, shape, blocks, _ = storage
+    sharding, shape, blocks = storage.sharding, storage.shape, storage.blocks
     if sharding.is_fully_replicated:
         return processor_of(sharding.mesh.local_devices[0]).download(blocks[0])
     indices = sharding.addressable_devices_indices_map(shape)
@@ -82,7 +85,7 @@ def copied(storage: Storage) -> Storage:
     if not isinstance(storage, Placed):
         return storage.copy()
     devices = storage.sharding.mesh.local_devices
-    return storage._replace(blocks=[processor_of(d).clone(x) for d, x in zip(devices, storage.blocks)])
+    return replace(storage, blocks=[processor_of(d).clone(x) for d, x in zip(devices, storage.blocks)])
 
 
 def wait_for(storage: Storage | None) -> None:

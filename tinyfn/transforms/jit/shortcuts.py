@@ -95,20 +95,22 @@ class _DeviceWriter(_Writer):
     def __init__(self, compiled: OnOneDevice) -> None:
         super().__init__()
         self.compiled, self.commitments = compiled, iter(compiled.commitments)
-        self.names.update(Placed=Placed, here=compiled.sharding, new_tuple=tuple.__new__)
+        self.names.update(Placed=Placed, here=compiled.sharding)
 
     def buffer_in(self, storage: str) -> str:
         self.miss_if(f"type({storage}) is not Placed")
-        # Fields by position, which is quicker than by name: the sharding, the shape, the blocks, the commitment.
-        is_elsewhere = f"{storage}[0] is not here and {storage}[0] != here"
-        self.miss_if(f"{'not ' * next(self.commitments)}{storage}[3] or {is_elsewhere}")
-        return self.assigned(f"{storage}[2][0]")
+        is_elsewhere = f"{storage}.sharding is not here and {storage}.sharding != here"
+        self.miss_if(f"{'not ' * next(self.commitments)}{storage}.committed or {is_elsewhere}")
+        return self.assigned(f"{storage}.blocks[0]")
 
     def constant(self, x: Array) -> str:
         return self.bound(self.compiled.block(x))
 
     def storage_of(self, buffer: str, aval: Aval) -> str:
-        return f"new_tuple(Placed, (here, {self.bound(aval.shape)}, ({buffer},), {self.compiled.committed}))"
+        x, shape = self.assigned("new(Placed)"), self.bound(aval.shape)
+        self.lines.append(f"{x}.sharding = here; {x}.shape = {shape}; {x}.blocks = ({buffer},)")
+        self.lines.append(f"{x}.committed = {self.compiled.committed}")
+        return x
 
 
 def shortcut(
