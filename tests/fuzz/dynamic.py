@@ -10,6 +10,7 @@ import random
 from unittest import mock
 
 import numpy as np
+from native import all_cold
 from poison import poisoned_padding
 
 import tinyfn as fn
@@ -305,6 +306,7 @@ def _same(f):
 
 def _assert_equal(found, expected, what):
     for got, want in zip(fn.tree.leaves(found), fn.tree.leaves(expected), strict=True):
+        got, want = np.asarray(got), np.asarray(want)
         assert (got.shape, got.dtype) == (want.shape, want.dtype), what
         scale = float(abs(want).max(initial=0))  # A derivative may outgrow a float's digits.
         np.testing.assert_allclose(got, want, rtol=0, atol=scale * 1e-5, err_msg=what)
@@ -333,13 +335,17 @@ def check(seed):
     is_checked = rng.random() < 0.05
     with (
         poisoned_padding(rng.random() < 0.5),
+        all_cold()
+        if rng.random() < 0.7
+        else contextlib.nullcontext(),  # It compiles in a quarter of the time.
         mock.patch.object(dynamic, "_FREE_WORK", rng.choice([0, dynamic._FREE_WORK])),
     ):
         for _ in range(rng.choice([1, 1, 1, 2])):
             sizes = {name: rng.choice(SIZES[: 11 if len(axes) > 2 else None]) for name in "nm"}
             shape = [sizes[axis] if axis in sizes else int(axis) for axis in axes]
-            given = fnp.asarray(numbers.integers(-3, 4, shape), np.float32), fnp.float32(rng.randint(-3, 3))
-            expected = outside(inside(function(plain=True)))(*given)
+            given = numbers.integers(-3, 4, shape).astype(np.float32), np.float32(rng.randint(-3, 3))
+            with fn.default_device(fn.devices("cpu")[0]):
+                expected = outside(inside(function(plain=True)))(*map(fnp.asarray, given))
             what = f"{outside.__name__} of jit of {inside.__name__} of {log} on {axes} = {shape}"
             try:
                 with fn.debug_nans() if is_checked else contextlib.nullcontext():
