@@ -32,12 +32,12 @@ from tinyfn.ir.askers import (
     is_users_question,
     unknown,
 )
+from tinyfn.ir.proofs import holds, interval, newest
 
 Size = Any  # An int or a Dim.
 MOST_DYNAMIC = 2**31 - 1  # The longest that a dynamic axis may be, so that int32 can count them.
 _SERIALS = itertools.count()
 _TYPICAL = 256  # What a cost model takes a named size to be.
-_PROOF_STEPS = 3
 _LONGEST_TEXT = 200
 
 
@@ -70,12 +70,14 @@ class Scope:
 class Symbol:
     """A size that has a name in a `scope`, or else one that is counted at run time, and is at most `bound`."""
 
+    function = ""  # It is no Applied.
+
     def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
         self.name, self.scope, self.bound = name, scope, bound
         self.key = next(_SERIALS)
-        self.interval = (scope.least, math.inf) if scope else (0, _interval(bound)[1])
+        self.interval = (scope.least, math.inf) if scope else (0, interval(bound)[1])
         # What is known of the sizes in which this is the newest symbol, by their keys.
-        self.array_sizes: set[Any] = set()  # See `note_array_sizes`.
+        self.array_sizes: set[Any] = set()  # See `proofs.note_array_sizes`.
         self.applied: dict[Any, Applied] = {}  # See `_factor`.
         self.minima: dict[Any, Size] = {}  # See `minimum`.
 
@@ -102,7 +104,7 @@ class Applied:
         self.function, self.a, self.b = function, a, b
         self.key, self.symbols = next(_SERIALS), symbols_in(a, b)
         self._text = f"{function}({textwrap.shorten(f'{a}, {b}', _LONGEST_TEXT, placeholder=' ...')})"
-        (a, most_a), (b, most_b) = _interval(a), _interval(b)
+        (a, most_a), (b, most_b) = interval(a), interval(b)
         self.interval: tuple[float, float]
         if function == "min":
             self.interval = max(min(a, b), 0), min(most_a, most_b)
@@ -111,14 +113,18 @@ class Applied:
         else:
             self.interval = max(a, 0) // max(most_b, 1), most_a if most_a == math.inf else most_a // max(b, 1)
 
+    @property
+    def dim(self) -> Dim:
+        return Dim({(self,): 1})
+
     def __repr__(self) -> str:
         return self._text
 
 
 def _factor(function: str, a: Size, b: Size) -> Dim:
     """The one Applied that there is for these operands, as a size."""
-    made, key = _newest(a, b).applied, (function, _key(a), _key(b))
-    return Dim({(made.get(key) or made.setdefault(key, Applied(function, a, b)),): 1})
+    made, key = newest(a, b).applied, (function, _key(a), _key(b))
+    return (made.get(key) or made.setdefault(key, Applied(function, a, b))).dim
 
 
 Term = tuple[Symbol | Applied, ...]  # A product of factors, in the order of their keys.
@@ -177,14 +183,14 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
             return quotient, 0
         if is_users_question() and is_at_most(1, b) is False:
             raise ZeroDivisionError(f"division by the size {b}, which is 0.")
-        if not (_holds(a) and _holds(b)):
+        if not (holds(a) and holds(b)):
             raise inconclusive(f"the signs of {a} and {b}", a, b)
         return _factor("floordiv", a, b), _factor("mod", a, b)
     if b < 0:
         quotient, remainder = _divmod(-a, -b)
         return quotient, -remainder
     whole, rest = (_polynomial([(term, divmod(k, b)[n]) for term, k in _terms(a).items()]) for n in (0, 1))
-    if _interval(rest)[1] < b:
+    if interval(rest)[1] < b:
         return whole, rest
     return whole + _factor("floordiv", rest, b), _factor("mod", rest, b)
 
@@ -211,7 +217,7 @@ def _operators(exact: Callable[[Size, Size], Any] | None, on_values: Callable[[A
 
 
 def _at_least(a: Size, b: Size) -> Any:
-    if is_users_question() and not (_holds(a - b) or _holds(b - a - 1) or _is_about_emptiness(a - b)):
+    if is_users_question() and not (holds(a - b) or holds(b - a - 1) or _is_about_emptiness(a - b)):
         return (a - b).widened() >= 0
     return _decided(b, a)
 
@@ -219,7 +225,7 @@ def _at_least(a: Size, b: Size) -> Any:
 class Dim:
     """A size that is not known while tracing. `terms` has the coefficient of each product of factors."""
 
-    __slots__ = ("terms", "key", "_hash")
+    __slots__ = ("terms", "key", "symbols", "_hash")
     __jax_array__: ClassVar[Callable[[Dim], Any]]  # It as a traced integer. `core/convert.py` defines this.
     widened: ClassVar[Callable[[Dim], Any]]  # Likewise in 64 bits, where a comparison cannot overflow.
     __array_priority__ = 1000  # NumPy's operators defer to ours.
@@ -228,6 +234,7 @@ class Dim:
         self.terms = terms
         self.key = tuple(sorted([(tuple([x.key for x in term]), k) for term, k in terms.items()]))
         self._hash = hash(self.key)
+        self.symbols: frozenset[Symbol] = frozenset().union(*[x.symbols for term in terms for x in term])
 
     __add__, __radd__ = _operators(_add, operator.add)
     __sub__, __rsub__ = _operators(lambda a, b: _add(a, -b), operator.sub)
@@ -270,7 +277,7 @@ class Dim:
         if not is_users_question() or (type(other) is not Dim and other % 1 != 0):
             return False
         difference = self - (other if type(other) is Dim else int(other))
-        if _holds(difference - 1) or _holds(-difference - 1):
+        if holds(difference - 1) or holds(-difference - 1):
             return False
         if scope := _hinted(difference):
             # A test such as `n % 8 == 0` holds for many sizes, so they share a trace.
@@ -327,7 +334,7 @@ def symbols_in(*values: Any) -> frozenset[Symbol]:
     found: set[Symbol] = set()
     for value in values:
         if type(value) is Dim:
-            found.update(*(factor.symbols for term in value.terms for factor in term))
+            found.update(value.symbols)
         elif isinstance(value, tuple):
             found.update(symbols_in(*value))
     return frozenset(found)
@@ -369,7 +376,7 @@ def largest(size: Size, bounds: Mapping[Symbol, Size]) -> Size:
     @functools.cache
     def factor(x: Symbol | Applied) -> Size:
         if not varies(x):
-            return Dim({(x,): 1})
+            return x.dim
         if isinstance(x, Symbol):
             return bounds[x]
         a, b = whole(x.a), whole(x.b)
@@ -393,64 +400,10 @@ def typical(size: Size) -> int:
 
 def bits_for(size: Size) -> int:
     """`size.bit_length()`, or for a dynamic size as many bits as it may need."""
-    return int(min(_interval(size)[1], MOST_DYNAMIC)).bit_length() if is_dynamic(size) else size.bit_length()
-
-
-def _interval(size: Size) -> tuple[float, float]:
-    low = high = 0.0
-    for term, k in _terms(size).items():
-        intervals = [x.interval for x in term]
-        ends = [k * math.prod(x[n] for x in intervals) if all(x[n] for x in intervals) else 0 for n in (0, 1)]
-        low, high = low + min(ends), high + max(ends)
-    return low, high
+    return int(min(interval(size)[1], MOST_DYNAMIC)).bit_length() if is_dynamic(size) else size.bit_length()
 
 
 # Questions
-
-
-def _newest(*sizes: Size) -> Symbol:
-    return max(symbols_in(*sizes), key=lambda x: x.key)
-
-
-def note_array_sizes(*sizes: Size) -> None:
-    """An array has these sizes, so they are not negative. That may be hard to prove again from their formulas."""
-    for size in filter(is_dynamic, sizes):
-        _newest(size).array_sizes.add(size.key)
-
-
-def _holds(size: Size, steps: int = _PROOF_STEPS) -> bool:
-    """Whether `size >= 0` can be proved. Each step replaces the size by one that is no larger."""
-    low, high = _interval(size)
-    if low >= 0 or high < 0 or not steps:
-        return low >= 0
-    if size.key in _newest(size).array_sizes:
-        return True
-    holds = functools.partial(_holds, steps=steps - 1)
-    for scope in {x.scope for x in symbols_in(size) if x.scope}:
-        for fact in scope.not_negative:
-            scales = {-(-size.terms.get(term, 0) // k) for term, k in fact.terms.items() if term}
-            if any(holds(size - scale * fact) for scale in scales if scale > 0):
-                return True
-    shared: Counter[Any] = functools.reduce(operator.and_, map(Counter, size.terms))  # No factor is negative.
-    if shared and _holds(exact_quotient(size, _polynomial([(shared.elements(), 1)])), steps):
-        return True
-    for term, k in size.terms.items():
-        for place, x in enumerate(term):
-            scale = _polynomial([(term[:place] + term[place + 1 :], k)])
-            rest = size - _polynomial([(term, k)])
-            if isinstance(x, Symbol):
-                found = k < 0 and x.scope is None and holds(rest + scale * x.bound)
-            elif x.function == "floordiv":
-                # Rounding takes at most (b - 1) / b from the quotient, and a whole number above -1 is at least 0.
-                slack = (x.b - 1) * (1 - scale if k > 0 else 1)
-                found = not is_dynamic(x.b) and holds(x.b * rest + scale * x.a + slack)
-            elif x.function == "mod":
-                found = k < 0 and holds(rest + scale * x.a)
-            else:
-                found = (all if k > 0 else any)(holds(rest + scale * each) for each in (x.a, x.b))
-            if found:
-                return True
-    return False
 
 
 def _is_abstract(size: Size) -> bool:
@@ -469,18 +422,18 @@ def _is_about_emptiness(size: Size) -> bool:
     if not _hinted(size):
         return False
     shifted = evaluated(size, {x: Scope(1).size(x.name) for x in symbols_in(size)})
-    return _holds(shifted) or _holds(-shifted - 1)
+    return holds(shifted) or holds(-shifted - 1)
 
 
 def _answer(size: Size) -> bool | None:
     """Whether `size >= 0`, under a guard if need be. None if nothing can tell."""
-    if (holds := _holds(size)) or _holds(-size - 1):
-        return holds
+    if (answer := holds(size)) or holds(-size - 1):
+        return answer
     if not (scope := _hinted(size)):
         return None
-    holds = evaluated(size, scope.values(scope.hints or {})) >= 0
-    scope.not_negative[size if holds else -size - 1] = None
-    return holds
+    answer = evaluated(size, scope.values(scope.hints or {})) >= 0
+    scope.not_negative[size if answer else -size - 1] = None
+    return answer
 
 
 def is_at_most(a: Size, b: Size) -> bool | None:
@@ -496,7 +449,7 @@ def _decided(a: Size, b: Size) -> bool:
 
 def surely_less(a: Size, b: Size) -> bool:
     """Whether `a < b` at every size. It adds no guard."""
-    return _holds(b - a - 1) if is_dynamic(a, b) else a < b
+    return holds(b - a - 1) if is_dynamic(a, b) else a < b
 
 
 def has_negative(shape: Iterable[Size]) -> bool:
@@ -524,9 +477,9 @@ def minimum(a: Size, b: Size) -> Size:
     """
     if not is_dynamic(a, b):
         return min(a, b)
-    answers, key = _newest(a, b).minima, (_key(a), _key(b))
+    answers, key = newest(a, b).minima, (_key(a), _key(b))
     if key not in answers:
-        if (is_first := is_at_most(a, b)) is None and not _holds(a - b):
+        if (is_first := is_at_most(a, b)) is None and not holds(a - b):
             # Only what differs goes inside, so that the sizes of `x[:1]` and `x[1:]` add up to that of `x`.
             more, less = (
                 _polynomial([(t, k) for t, k in _terms(d).items() if k > 0]) for d in (a - b, b - a)

@@ -13,8 +13,9 @@ from tinyfn.ir.args import Const, Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.interning import InternTable
 from tinyfn.ir.ops import COMPARISONS, Op, Opcode
+from tinyfn.ir.proofs import note_array_sizes
 from tinyfn.ir.shapes import SHAPE_RULES
-from tinyfn.ir.sizes import Dim, is_dynamic, note_array_sizes
+from tinyfn.ir.sizes import Dim, is_dynamic
 
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.

@@ -15,8 +15,8 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
-from tinyfn.ir.requirements import requiring
-from tinyfn.ir.sizes import Size, as_size, is_at_most, is_valid_shape
+from tinyfn.ir.sizes import Size, as_size, is_valid_shape
+from tinyfn.lax.operands import provided
 
 Axis = int | Sequence[int] | None
 DTypeLike = Any  # Whatever `numpy.dtype` accepts, or the dtype of a random key.
@@ -196,11 +196,7 @@ def along(caller: str, a: Any, axis: int | None) -> tuple[Array, int]:
 
 def required(x: Array, least: Size, size: Size, error: type[Exception], message: str) -> Array:
     """`x`, provided that `least <= size`. If a size is counted at run time, so is the check."""
-    if (holds := is_at_most(least, size)) is None:
-        return apply(requiring, x, least, size, error, message, weak=x._aval.weak)
-    if not holds:
-        raise error(message)
-    return x
+    return provided(x, [(least, size)], error, lambda: message)
 
 
 def reject_out(caller: str, out: Any) -> None:
