@@ -21,7 +21,7 @@ def test_asking_a_tracer_for_its_value_raises_the_matching_error():
         (float, 1.0, fn.errors.ConcretizationTypeError),
         (np.asarray, 1.0, fn.errors.TracerArrayConversionError),
         (lambda i: [1, 2][i], 1, fn.errors.TracerIntegerConversionError),
-        (lambda x: x[x > 0], f32(1, -1), fn.errors.NonConcreteBooleanIndexError),
+        (lambda x: x[x[0] > 0], f32(1, -1), fn.errors.NonConcreteBooleanIndexError),
     ]:
         with pytest.raises(error):
             fn.jit(misuse)(x)

@@ -185,7 +185,8 @@ def calls_made(function, *args):
 
     def count_calls(frame, event, argument):
         nonlocal count
-        count += 1
+        # A sweep of the interned nodes pays for what earlier tests left there.
+        count += frame.f_code.co_name != "_sweep"
 
     sys.setprofile(count_calls)
     try:

@@ -165,9 +165,8 @@ class Trace(Assigning):
         self.values: dict[UOp, Array] = {}  # The nodes whose values are known, as arrays outside this trace.
         self.peek: Callable[[UOp], Array | None] | None = None  # Finds an argument's value on demand.
         self.ordinals = 0  # Counts the nodes with a custom reverse rule: see `Nested.ordinal`.
-        self.sizes: dict[
-            UOp, Symbol
-        ] = {}  # The sizes that it counts at run time, by the node with the count.
+        # The sizes that it counts at run time, by the node with the count.
+        self.sizes: dict[UOp, Symbol] = {}
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:

@@ -226,9 +226,8 @@ class Script:
                 actions.append(LibraryCall(step.host, places, step if self.timed else None))
             elif isinstance(step, HostCall):
                 if isinstance(step.host, Routine):
-                    lapack.signature(
-                        step.host
-                    )  # It refuses a matrix that is too large, before anything runs.
+                    # This refuses a matrix that is too large, before anything runs.
+                    lapack.signature(step.host)
                 operands = [self._copied_to_arena(actions, *x) for x in zip(step.buffers, step.operands)]
                 written = step.buffers[len(operands) :]
                 results = list(map(self._arena_value, written, step.host.results))

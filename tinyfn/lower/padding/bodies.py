@@ -75,7 +75,7 @@ def _padded(body: Body, bounds: _Bounds) -> Body:
             return bundle(called(sizes, node, src))
         if 0 in node.shape:
             return build.zeros(sizes.type(node))
-        return RULES[node.op](sizes, node, src) if node.op in RULES else node.with_src(src)
+        return RULES[node.op](sizes, node, src)
 
     for old, new in zip(body.params, fresh):
         origins.inherit(new, old)
@@ -86,9 +86,8 @@ def _passed_in(sizes: Extents, arg: Nested) -> tuple[tuple[Body, ...], list[UOp]
     """The padded bodies of a nested node, and the values of the sizes that they take."""
     needed = frozenset().union(*map(free_sizes, arg.bodies))
     bounds = tuple([(symbol, bound) for symbol, bound in sizes.bounds.items() if symbol in needed])
-    return tuple([_padded(body, bounds) for body in arg.bodies]), [
-        sizes.values[symbol] for symbol, _ in bounds
-    ]
+    bodies = tuple([_padded(body, bounds) for body in arg.bodies])
+    return bodies, [sizes.values[symbol] for symbol, _ in bounds]
 
 
 def _opened(outer: Extents, arg: Nested, src: tuple[UOp, ...]) -> list[UOp]:

@@ -85,9 +85,8 @@ def _on_padding(sizes: Extents, node: UOp, src: Sequence[UOp]) -> list[UOp]:
 
 def called(sizes: Extents, node: UOp, src: Sequence[UOp]) -> list[UOp]:
     arg, padded = node.arg, tuple(map(sizes.type, node.arg.results))
-    if isinstance(arg, Routine) and not is_dynamic(
-        arg.m, arg.n, arg.k
-    ):  # The matrices of a stack are independent.
+    if isinstance(arg, Routine) and not is_dynamic(arg.m, arg.n, arg.k):
+        # The matrices of a stack are independent.
         return multi_result(arg._replace(results=padded), src)
     if isinstance(arg, Routine) and arg.name in _ON_PADDING:
         return _on_padding(sizes, node, src)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.linalg import chirp
-from tinyfn.ir.ops import Op
+from tinyfn.ir.ops import ELEMENTWISE, Op
 from tinyfn.ir.passes.scatters import block_sizes
 from tinyfn.ir.sizes import Size, inconclusive, is_dynamic, largest
 from tinyfn.ir.uop import UOp, const
@@ -18,6 +18,7 @@ from tinyfn.lower.padding.extents import Extents, fitted, fitted_along, taken
 from tinyfn.lower.padding.reshapes import reshaped
 
 Sources = tuple[UOp, ...]
+_BLIND = ELEMENTWISE | {Op.PERMUTE, Op.BARRIER, Op.COLLECTIVE}
 
 
 def _shrink(sizes: Extents, node: UOp, src: Sources) -> UOp:
@@ -171,8 +172,10 @@ def _shard(sizes: Extents, node: UOp, src: Sources) -> UOp:
     return node.with_src(src)
 
 
-# Each takes the sizes, the node, and its padded sources. An op that is not listed treats padding like any element.
+# Each takes the sizes, the node, and its padded sources.
 RULES: dict[Op, Callable[[Extents, UOp, Sources], UOp]] = {
+    # These treat padding like any element.
+    **dict.fromkeys(_BLIND, lambda sizes, node, src: node.with_src(src)),
     Op.CONST: lambda sizes, node, _: const(node.arg.value, node.dtype, sizes.shape(node.shape)),
     Op.SIZE: lambda sizes, node, _: sizes.value(node.arg.value, node.dtype, sizes.shape(node.shape)),
     Op.IOTA: lambda sizes, node, _: build.iota(node.dtype, sizes.shape(node.shape), 0),

@@ -148,9 +148,8 @@ def _in_double_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _frechet(a: Array, direction: Array) -> Array:
     """The derivative is a corner of the exponential of a matrix of twice the size."""
-    unit = power_below(
-        abs(direction).max(initial=0 if is_dynamic(a.size) else None)
-    )  # A large direction would only add squarings.
+    # A large direction would only add squarings.
+    unit = power_below(abs(direction).max(initial=0 if is_dynamic(a.size) else None))
     return (
         _in_double(fnp.block([[a, direction / unit], [fnp.zeros_like(a), a]]))[: a.shape[0], a.shape[0] :]
         * unit

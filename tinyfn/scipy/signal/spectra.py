@@ -151,9 +151,8 @@ def _segments_of(
         if nperseg is not None and nperseg > length:
             warn(f"{caller}: the signal has only {length} samples, so nperseg={nperseg} is cut to that.")
         nperseg = _DEFAULT_SEGMENT if nperseg is None else nperseg
-        if (
-            nperseg > length
-        ):  # A window is made while tracing, so guards narrow a dynamic length to one number.
+        # A window is made while tracing, so guards narrow a dynamic length to one number.
+        if nperseg > length:
             nperseg = bisect.bisect_left(range(int(nperseg)), True, key=lambda size: size >= length)
     segments = _segments(caller, window, nperseg, noverlap, nfft, onesided and not fnp.iscomplexobj(x))
     if segments.size > length:

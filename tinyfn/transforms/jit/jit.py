@@ -122,11 +122,10 @@ class Jitted:
         modes = (*settings.for_tracing, Tools.used and call_sites.needs_lines())
         avals = tuple([x._aval for x in arrays])
         key = (structure, avals, fixed, modes, scope.now)
-        if (
-            self._dynamic
-            and (result := self._call_padded(function, Signature(*key), arrays, args, kwargs)) is not MISSED
-        ):
-            return result
+        if self._dynamic:
+            result = self._call_padded(function, Signature(*key), arrays, args, kwargs)
+            if result is not MISSED:
+                return result
         entry = self._entries.get(key)
         if stack.top is not None:  # Inside another transform, the call becomes a FUNCTION node.
             traces = self._traces
