@@ -125,3 +125,35 @@ def test_no_more_threads_compile_at_once_than_may_run(threads, monkeypatch):
         print(len(set(batch.objects())), max(counts))
     """
     assert fresh_python(script) == ["20", str(threads)]
+
+
+def test_a_vector_on_the_stack_may_be_written_last_part_first():
+    """LLVM 22's SROA makes invalid IR of this, on which its code generator aborts."""
+    fresh_python(
+        '''
+        import ctypes, numpy as np
+        from tinyfn.backends.cpu import compiler
+        from tinyfn.backends.cpu.host import HOST
+
+        text = """
+        define internal void @join(ptr %x, ptr %y) alwaysinline {
+          %end = load <3 x float>, ptr %x, align 4
+          %third = getelementptr float, ptr %y, i64 2
+          store <3 x float> %end, ptr %third, align 4
+          %start = load <2 x float>, ptr %x, align 4
+          store <2 x float> %start, ptr %y, align 4
+          ret void
+        }
+        define void @joined(ptr %x) {
+          %y = alloca [20 x i8], align 64
+          call void @join(ptr %x, ptr %y)
+          %whole = load <5 x float>, ptr %y, align 4
+          store <5 x float> %whole, ptr %x, align 4
+          ret void
+        }
+        """
+        library, x = compiler.load([compiler.compile_text(text, HOST)], ["joined"], {}), np.arange(5, dtype="f")
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["joined"])(x.ctypes.data)
+        assert x.tolist() == [0, 1, 0, 1, 2]
+        '''
+    )

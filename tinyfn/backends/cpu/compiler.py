@@ -107,16 +107,35 @@ def _check_room(nbytes: int) -> None:
         raise MemoryError(f"cannot allocate {nbytes:,} bytes to compile and load a program.") from None
 
 
-def _inline(parsed: Any, generator: Any) -> None:
+def _parsed(context: Any, text: str) -> Any:
+    error = ctypes.c_char_p()
+    parsed = _unlocked("ParseAssembly")(context, text.encode(), error)
+    if error.value:
+        raise RuntimeError(f"LLVM cannot parse a module: {error.value.decode()}")
+    return parsed
+
+
+def _inlined(context: Any, text: str, generator: Any, to_registers: bool = True) -> Any:
     """Inlines a loop's small kernels, and moves the buffers between them from the stack to registers.
 
     No other pass over the IR is needed, since the renderer has hoisted, vectorised and unrolled.
     """
-    passes, module = llvm.create_new_module_pass_manager(), llvm.ModuleRef(parsed, None)
+    parsed, passes = _parsed(context, text), llvm.create_new_module_pass_manager()
+    module = llvm.ModuleRef(parsed, None)
     module._owned = True  # By the caller, so llvmlite must not free it.
     passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
+    if to_registers:
+        passes.add_sroa_pass()
     passes.run(module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options()))
+    try:
+        module.verify()
+    except RuntimeError:
+        # If a vector's parts are stored last part first, LLVM 22's SROA joins them before they are all computed.
+        # The code generator would then end the process.
+        if not to_registers:
+            raise
+        return _inlined(context, text, generator, to_registers=False)
+    return parsed
 
 
 def _emit(parsed: Any, generator: Any) -> bytes:
@@ -134,13 +153,9 @@ def _generate(module: Module, machine: Machine, slot: int = 0) -> bytes:
     """Compiles one module. It lets go of the GIL only once, while LLVM generates the code."""
     with _SLOTS[slot]:
         generator, header = _target_machine(machine, module.optimised, slot)
-        context, error = _unlocked("ContextCreate")(), ctypes.c_char_p()
+        context, text = _unlocked("ContextCreate")(), header + module.text
         try:
-            parsed = _unlocked("ParseAssembly")(context, (header + module.text).encode(), error)
-            if error.value:
-                raise RuntimeError(f"LLVM cannot parse a module: {error.value.decode()}")
-            if "alwaysinline" in module.text:
-                _inline(parsed, generator)
+            parsed = _inlined(context, text, generator) if "alwaysinline" in text else _parsed(context, text)
             return _emit(parsed, generator)
         finally:
             _unlocked("ContextDispose")(context)  # This frees its modules too.
