@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from tinyfn.ir.args import Slice
-from tinyfn.ir.sizes import Size, as_size, is_dynamic, maximum, minimum
+from tinyfn.ir.sizes import Dim, Size, as_size, maximum, minimum
 
 
 def _rising(start: Size, stop: Size, step: int, extent: Size) -> Slice:
@@ -17,9 +17,9 @@ def _rising(start: Size, stop: Size, step: int, extent: Size) -> Slice:
 
 def span_of(item: slice, extent: int) -> tuple[Slice, bool]:
     """The selected elements in rising order, and whether the slice runs through them backward."""
-    if is_dynamic(item.start, item.stop) and extent == 0:
-        return Slice(0, 0), False
-    if is_dynamic(extent, item.start, item.stop):
+    if Dim in (type(extent), type(item.start), type(item.stop)):
+        if extent == 0:
+            return Slice(0, 0), False
         start, stop = (None if end is None else as_size(end) for end in (item.start, item.stop))
         step = range(1)[:: None if item.step is None else operator.index(item.step)].step
         if step < 0:  # The same as a rising slice of the reversed axis.

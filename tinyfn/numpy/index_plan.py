@@ -15,7 +15,7 @@ from tinyfn.core.trace import known
 from tinyfn.ir import build
 from tinyfn.ir.args import Axes, Shape, Slice
 from tinyfn.ir.askers import InconclusiveDimensionOperation
-from tinyfn.ir.sizes import MOST_DYNAMIC, is_at_most, is_dynamic
+from tinyfn.ir.sizes import MOST_DYNAMIC, Dim, is_at_most, is_dynamic
 from tinyfn.lax.positions import saturated
 from tinyfn.lax.spans import span_of
 from tinyfn.numpy.conversion import asarray
@@ -99,6 +99,8 @@ def _span(item: slice, extent: int) -> tuple[Slice, bool]:
 
 
 def _axes_used(item: Any) -> int:
+    if type(item) in (int, slice):
+        return 1
     return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
@@ -130,7 +132,8 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
             sizes += shape[axis : axis + spare]
         elif type(item) is slice:
             span, is_backward = _span(item, shape[axis])
-            flipped += [axis] * is_backward
+            if is_backward:
+                flipped.append(axis)
             slices.append(span)
             sizes.append(span.size)
         else:
@@ -162,7 +165,7 @@ def plan_index(shape: Shape, index: Any, wrap: bool = True) -> tuple[Plan, list[
 
 def _is_inside(index: int, extent: int, wrap: bool) -> bool:
     """Of a dynamic axis this takes only the two ends. Any other element would add a guard, and so is looked up."""
-    if is_dynamic(extent):
+    if isinstance(extent, Dim):
         return index in (0, -wrap) and bool(is_at_most(1, extent))
     return -extent * wrap <= index < extent
 
