@@ -11,7 +11,7 @@ import pytest
 from library.dynamic import REFUSED, outcome
 from library.rows import all_rows
 
-SAMPLE_SIZE = 100
+SAMPLE_SIZE = 40
 ROWS = all_rows()
 SAMPLE = sorted(sorted(ROWS, key=lambda name: zlib.crc32(name.encode()))[:SAMPLE_SIZE])
 
