@@ -18,7 +18,7 @@ from tinyfn.core.trace import Trace, Tracer, stack
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import Size, Symbol, largest, symbols_in, typical
+from tinyfn.ir.sizes import Size, Symbol, largest, symbols_in
 from tinyfn.ir.uop import UOp
 
 
@@ -37,7 +37,7 @@ def _same(x: UOp) -> UOp:
 
 
 def _count(mask: UOp) -> UOp:
-    return build.reduce(build.cast(mask, dtypes.counting(typical(mask.size))), Op.ADD, range(mask.ndim))
+    return build.reduce(build.cast(mask, dtypes.counting(mask.size)), Op.ADD, range(mask.ndim))
 
 
 def _counted(x: Array, count: Callable[[UOp], UOp], bound: Size) -> Size:
@@ -110,5 +110,5 @@ def in_static_shapes(trace: Trace, leaves: Sequence[Array], structure: TreeDef) 
         bounds = {size: largest(bound, {symbol: symbol.bound}) for size, bound in bounds.items()}
     padded = [extended(x, tuple([bounds.get(n, n) for n in x.shape])) for x in leaves]
     axes = tuple([tuple([sizes.index(n) if n in bounds else None for n in x.shape]) for x in leaves])
-    counts = [scalar(size, dtypes.counting(typical(bounds[size]))) for size in sizes]
+    counts = [scalar(size, dtypes.counting(bounds[size])) for size in sizes]
     return _Padded([*padded, *counts], _Layout(structure, axes))

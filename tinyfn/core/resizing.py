@@ -15,18 +15,13 @@ from tinyfn.core.devices import processor_of
 from tinyfn.core.devices.storage import Placed
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import build
-from tinyfn.ir.args import Padding, Shape, Slice, Type
+from tinyfn.ir.args import Padding, Shape, Type
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.sizes import is_dynamic
 from tinyfn.ir.uop import UOp
 
-_MOST_COPIES = (
-    256  # With more runs of elements than this, a trip through the host is quicker than a copy for each.
-)
-
-
-def _corner(x: UOp, shape: Shape) -> UOp:
-    return build.shrink(x, [Slice(0, n) for n in shape])
+# With more runs of elements than this, a trip through the host is quicker than a copy for each.
+_MOST_COPIES = 256
 
 
 def _extended(x: UOp, shape: Shape) -> UOp:
@@ -82,7 +77,7 @@ def trimmed(x: Array, shape: Shape) -> Array:
     if x.shape == shape:
         return x
     is_traced = isinstance(x, Tracer) or is_dynamic(*shape)
-    return apply(_corner, x, shape, weak=x._aval.weak) if is_traced else _stored(x, shape)
+    return apply(build.corner, x, shape, weak=x._aval.weak) if is_traced else _stored(x, shape)
 
 
 def extended(x: Array, shape: Shape) -> Array:

@@ -204,6 +204,11 @@ def shrink(x: UOp, slices: Sequence[Slice]) -> UOp:
     return x if slices == tuple([(0, n, 1) for n in x.shape]) else _move(Op.SHRINK, x, slices)
 
 
+def corner(x: UOp, shape: Iterable[int]) -> UOp:
+    """The first elements of `x` along each axis, as many as `shape` says."""
+    return shrink(x, [Slice(0, n) for n in shape])
+
+
 def shrink_axis(x: UOp, axis: int, start: int, size: int, step: int = 1) -> UOp:
     return shrink(x, [Slice(start, size, step) if a == axis else Slice(0, n) for a, n in enumerate(x.shape)])
 
@@ -285,6 +290,13 @@ def scatter(
     """See `args.Scatter`."""
     arg = args.Scatter(axes, combiner, unique or starts[0].size in (0, 1))
     return UOp(Op.SCATTER, x.dtype, (x, updates, *starts), arg)
+
+
+def take(x: UOp, positions: UOp, axis: int) -> UOp:
+    """The slices of `x` at a vector of `positions` along `axis`. They are clamped, as GATHER's starts are."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    blocks = gather(x, [positions], (axis,), (*before, 1, *after))
+    return moveaxis(reshape(blocks, (positions.size, *before, *after)), 0, axis)
 
 
 def take_along(x: UOp, positions: UOp, axis: int) -> UOp:

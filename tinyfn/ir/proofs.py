@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-Size = Any
+Size = Any  # An int or a Dim.
 _STEPS = 3
 
 

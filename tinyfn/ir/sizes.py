@@ -32,9 +32,8 @@ from tinyfn.ir.askers import (
     is_users_question,
     unknown,
 )
-from tinyfn.ir.proofs import holds, interval, newest
+from tinyfn.ir.proofs import Size, holds, interval, newest
 
-Size = Any  # An int or a Dim.
 MOST_DYNAMIC = 2**31 - 1  # The longest that a dynamic axis may be, so that int32 can count them.
 _SERIALS = itertools.count()
 _TYPICAL = 256  # What a cost model takes a named size to be.

@@ -11,7 +11,6 @@ import functools
 from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Slice
 from tinyfn.ir.build import conjugate, where
 from tinyfn.ir.linalg.steps import (
     Position,
@@ -47,10 +46,6 @@ def _padded_with_identity(a: UOp) -> UOp:
     return a if a.shape[0] == n else where((offsets(a, 0) >= n) & offsets(a, 0).eq(offsets(a, 1)), 1, a)
 
 
-def _corner(x: UOp, shape: Sequence[int]) -> UOp:
-    return build.shrink(x, [Slice(0, n) for n in shape])
-
-
 # Triangular solves
 
 
@@ -68,7 +63,7 @@ def solve_triangle(a: UOp, b: UOp, *, lower: bool, unit: bool) -> list[UOp]:
 
     shared = [_padded_with_identity(a), _padded(b, (0,))]
     (x,) = repeat(solve_panel, range(0, n, PANEL), [build.zeros(shared[1])], shared, reverse=not lower)
-    return [_corner(x, b.shape)]
+    return [build.corner(x, b.shape)]
 
 
 def _substitute(a: UOp, b: UOp, lower: bool, unit: bool, unroll: bool = False) -> UOp:
@@ -96,7 +91,7 @@ def cholesky(a: UOp) -> list[UOp]:
         factor = _cholesky_unblocked(a, unroll=n <= UNROLLED)
     else:
         (factor,) = repeat(_cholesky_panel, range(0, n, PANEL), [_padded_with_identity(a)])
-        factor = _corner(factor, a.shape)
+        factor = build.corner(factor, a.shape)
     return [lower_factor(factor, const(True, dtypes.bool_))]
 
 
@@ -146,7 +141,7 @@ def lu(a: UOp) -> Sequence[UOp]:
     padded = _padded(a, (0, 1))  # Zeros are never chosen as pivots, and eliminate nothing.
     order = build.iota(dtypes.int32, padded.shape[:1], 0)
     factors, pivots, order = repeat(_lu_panel, range(0, steps, PANEL), [padded, order, order])
-    return _corner(factors, a.shape), _corner(pivots, [steps]), _corner(order, [m])
+    return build.corner(factors, a.shape), build.corner(pivots, [steps]), build.corner(order, [m])
 
 
 def _lu_unblocked(a: UOp, first: Position, unroll: bool = False) -> Sequence[UOp]:

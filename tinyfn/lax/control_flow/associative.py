@@ -26,8 +26,7 @@ def _interleave(even: UOp, odd: UOp, axis: int, length: int) -> UOp:
     if is_dynamic(count):
         positions = build.iota(dtypes.int32, (length,), 0)
         sources = (positions >> 1) + (positions & 1) * even.shape[axis]
-        rows = build.gather(build.concat([even, odd], axis), [sources], (axis,), (*before, 1, *after))
-        return build.moveaxis(build.reshape(rows, (positions.size, *before, *after)), 0, axis)
+        return build.take(build.concat([even, odd], axis), sources, axis)
     columns = [
         build.reshape(build.shrink_axis(x, axis, 0, count), (*before, count, 1, *after)) for x in (even, odd)
     ]

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable, Mapping
 
 from tinyfn.ir import build, dtypes
-from tinyfn.ir.args import Shape, Slice, Type
+from tinyfn.ir.args import Shape, Type
 from tinyfn.ir.dtypes import DType, Scalar
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import MOST_DYNAMIC, Applied, Size, Symbol, is_dynamic, largest
@@ -99,7 +99,7 @@ def filler(dtype: DType) -> UOp:
 
 def fitted(x: UOp, shape: Shape, fill: UOp | None = None) -> UOp:
     """`x` with the ends of its axes cut off or padded, to give `shape`."""
-    x = build.shrink(x, [Slice(0, min(old, new)) for old, new in zip(x.shape, shape, strict=True)])
+    x = build.corner(x, [min(old, new) for old, new in zip(x.shape, shape, strict=True)])
     return build.pad(x, fill or filler(x.dtype), [(0, new - old, 0) for old, new in zip(x.shape, shape)])
 
 
@@ -109,8 +109,4 @@ def fitted_along(x: UOp, axis: int, extent: int) -> UOp:
 
 def taken(x: UOp, axis: int, positions: UOp) -> UOp:
     """The slices of `x` at a vector of `positions` along `axis`. One that is out of range gives padding."""
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    blocks = build.gather(
-        fitted_along(x, axis, max(x.shape[axis], 1)), [positions], (axis,), (*before, 1, *after)
-    )
-    return build.moveaxis(build.reshape(blocks, (positions.size, *before, *after)), 0, axis)
+    return build.take(fitted_along(x, axis, max(x.shape[axis], 1)), positions, axis)
