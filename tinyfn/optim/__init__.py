@@ -1,9 +1,11 @@
 """Gradient-based optimisers with Optax's interface.
 
+```python
 optimizer = optim.chain(optim.clip_by_global_norm(1.0), optim.adamw(1e-3))
 state = optimizer.init(params)
 updates, state = optimizer.update(gradients, state, params)
 params = optim.apply_updates(params, updates)
+```
 """
 
 from tinyfn.optim.optimizers import adam, adamw, sgd
@@ -19,6 +21,7 @@ from tinyfn.optim.schedules import (
 )
 from tinyfn.optim.transformations import (
     GradientTransformation,
+    OptState,
     add_decayed_weights,
     apply_updates,
     chain,
@@ -32,6 +35,7 @@ from tinyfn.optim.transformations import (
 
 __all__ = [
     "GradientTransformation",
+    "OptState",
     "apply_updates",
     "chain",
     "adam",

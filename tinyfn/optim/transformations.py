@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import tinyfn.numpy as fnp
 from tinyfn import tree
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.numpy.operands import widened
-from tinyfn.optim.schedules import Schedule
+from tinyfn.optim.schedules import Real, Schedule
+
+Tree = TypeVar("Tree")
+OptState = tuple[Any, ...] | Any
+"""What an optimiser remembers between steps. Those here keep a tuple, and one of your own may keep any pytree."""
+
+
+class _Update(Protocol):
+    def __call__(self, updates: Tree, state: Any, /, params: Any = None) -> tuple[Tree, OptState]: ...
 
 
 class GradientTransformation(NamedTuple):
-    """`init(params)` makes a state, and `update(updates, state, params=None)` returns the next of both."""
+    """An optimiser, or one step of one, as a pair of pure functions.
 
-    init: Callable[[Any], Any]
-    update: Callable[..., tuple[Any, Any]]
+    `init(params)` makes the first state. `update(gradients, state, params=None)` returns the updates, which are a
+    pytree like the gradients, and the next state. Give the updates to `apply_updates`. Only weight decay needs
+    `params`.
+    """
+
+    init: Callable[[Any], OptState]
+    update: _Update
 
 
 # Saved checkpoints hold these states, so their names and fields are a file format.
@@ -52,7 +66,7 @@ def _widened(x: ArrayLike) -> Array:
     return widened(as_array(x))
 
 
-def _zeros(params: Any, dtype: Any = None) -> Any:
+def _zeros(params: Any, dtype: DTypeLike | None = None) -> Any:
     """The start of a running sum. By default it has at least 32 bits, since one of 16 stalls short of its limit."""
     return tree.map(lambda p: fnp.zeros_like(p, _widened(p).dtype if dtype is None else dtype), params)
 
@@ -69,13 +83,29 @@ def _stateless(function: Callable[[Any, Any], Any]) -> GradientTransformation:
     return GradientTransformation(lambda params: EmptyState(), update)
 
 
-def apply_updates(params: Any, updates: Any) -> Any:
-    """Adds `updates` to `params`, whose dtypes are kept."""
+def apply_updates(params: Tree, updates: Any) -> Tree:
+    """The parameters after one step: `params + updates`, leaf by leaf. Each leaf keeps its dtype.
+
+    Examples:
+        >>> from tinyfn import optim
+        >>> optim.apply_updates({"w": fnp.ones(2)}, {"w": fnp.array([0.5, -0.5])})
+        {'w': Array([1.5, 0.5], dtype=float32)}
+    """
     return tree.map(lambda p, update: _like(fnp.add(p, update), p), params, updates)
 
 
 def chain(*args: GradientTransformation) -> GradientTransformation:
-    """Applies the transformations in order. Its state is the tuple of theirs."""
+    """One transformation that passes the updates through each of `args` in order.
+
+    Its state is the tuple of their states.
+
+    Examples:
+        >>> from tinyfn import optim
+        >>> optimizer = optim.chain(optim.clip(1.0), optim.sgd(0.5))
+        >>> updates, state = optimizer.update(fnp.array([0.5, 100.0]), optimizer.init(fnp.zeros(2)))
+        >>> updates
+        Array([-0.25, -0.5 ], dtype=float32)
+    """
 
     def update(updates: Any, state: tuple[Any, ...], params: Any = None) -> tuple[Any, tuple[Any, ...]]:
         if len(state) != len(args):
@@ -101,12 +131,15 @@ def _plus(x: ArrayLike, factor: ArrayLike, y: ArrayLike) -> Array:
 
 
 def scale(step_size: ArrayLike) -> GradientTransformation:
-    """Multiplies the updates by `step_size`."""
+    """Multiplies the updates by `step_size`. The sign is kept, so to descend it must be negative."""
     return _stateless(lambda updates, params: _scaled(step_size, updates))
 
 
 def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTransformation:
-    """Multiplies the updates by minus the learning rate, which may be a schedule."""
+    """Multiplies the updates by minus `learning_rate`, which turns a gradient into a step downhill.
+
+    For a schedule, the state counts the steps, and the first update uses the value at 0.
+    """
     if not callable(learning_rate):
         return scale(-as_array(learning_rate, "scale_by_learning_rate"))
 
@@ -119,13 +152,23 @@ def scale_by_learning_rate(learning_rate: ArrayLike | Schedule) -> GradientTrans
     return GradientTransformation(lambda params: ScaleByScheduleState(fnp.zeros((), "int32")), update)
 
 
-def clip(max_delta: float) -> GradientTransformation:
+def clip(max_delta: Real) -> GradientTransformation:
     """Limits each element of the updates to the range from `-max_delta` to `max_delta`."""
     return _stateless(lambda updates, params: tree.map(lambda g: fnp.clip(g, -max_delta, max_delta), updates))
 
 
-def clip_by_global_norm(max_norm: float) -> GradientTransformation:
-    """Shrinks the updates, taken as one vector, to the length `max_norm` if they are longer."""
+def clip_by_global_norm(max_norm: Real) -> GradientTransformation:
+    """Shrinks the updates, taken as one vector, to the length `max_norm` if they are longer.
+
+    All leaves shrink by one factor, so the direction is kept. Put it before the optimiser in a `chain`, where it
+    acts on the gradients.
+
+    Examples:
+        >>> from tinyfn import optim
+        >>> clip, gradients = optim.clip_by_global_norm(2.5), [fnp.array([3.0]), fnp.array([4.0])]
+        >>> clip.update(gradients, clip.init(gradients))[0]
+        [Array([1.5], dtype=float32), Array([2.], dtype=float32)]
+    """
 
     def clipped(updates: Any, params: Any) -> Any:
         norm = tree.norm(updates)
@@ -135,9 +178,10 @@ def clip_by_global_norm(max_norm: float) -> GradientTransformation:
 
 
 def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> GradientTransformation:
-    """Adds `weight_decay` times the parameters.
+    """Adds `weight_decay` times the parameters to the updates, so `update` must be given `params`.
 
-    `mask` picks which: a prefix of the parameters' tree that holds bools, or a function that makes one.
+    `mask` picks the parameters that decay, which by default are all. It is a pytree of Python bools, in which one
+    bool may stand for a whole subtree, or a function that makes such a pytree from the parameters.
     """
 
     def decayed(updates: Any, params: Any) -> Any:
@@ -149,10 +193,13 @@ def add_decayed_weights(weight_decay: ArrayLike = 0.0, mask: Any = None) -> Grad
     return _stateless(decayed)
 
 
-def trace(decay: float, nesterov: bool = False, accumulator_dtype: Any = None) -> GradientTransformation:
-    """Momentum: replaces the updates by their sum so far, in which old ones fade by `decay` each step.
+def trace(
+    decay: Real, nesterov: bool = False, accumulator_dtype: DTypeLike | None = None
+) -> GradientTransformation:
+    """Momentum: replaces the updates by their running sum, `total = updates + decay * total`.
 
-    For 16-bit parameters, the sum is kept in float32 unless `accumulator_dtype` is given.
+    With `nesterov` it looks one step ahead, and gives `updates + decay * total` with the new total. The sum is
+    stored as `accumulator_dtype`. By default that is the parameters' dtype, but unlike in Optax at least float32.
     """
 
     def update(updates: Any, state: TraceState, params: Any = None) -> tuple[Any, TraceState]:
@@ -173,17 +220,17 @@ def _squared_size(x: Array) -> Array:
 
 
 def scale_by_adam(
-    b1: float = 0.9,
-    b2: float = 0.999,
-    eps: float = 1e-8,
+    b1: Real = 0.9,
+    b2: Real = 0.999,
+    eps: Real = 1e-8,
     eps_root: float = 0.0,
-    mu_dtype: Any = None,
+    mu_dtype: DTypeLike | None = None,
     *,
     nesterov: bool = False,
 ) -> GradientTransformation:
     """Replaces the updates by their running mean over their running root mean square (Kingma and Ba, 2015).
 
-    For 16-bit parameters, the mean square is kept in float32, and so is the mean unless `mu_dtype` is given.
+    This is `adam`, which describes the arguments, without the learning rate and its minus sign.
     """
 
     def init(params: Any) -> ScaleByAdamState:
