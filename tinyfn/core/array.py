@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex, TypedDict, Unpack
 
 import numpy as np
 
 from tinyfn.core import errors
+from tinyfn.core.array_annotations import DTypeLike, Placement
 from tinyfn.core.devices import Device, first_device
 from tinyfn.core.devices.shardings import (
     ElementOrder,
@@ -45,12 +45,24 @@ class Aval(NamedTuple):
         return f"{'~' if self.weak else ''}{self.type}"
 
 
-class Array:
-    """An immutable n-dimensional array. Make one with `tinyfn.numpy.array` or its relatives."""
+if TYPE_CHECKING:
+    from tinyfn.core.array_methods import ArrayMethods
+
+    _Methods = ArrayMethods["Array"]
+else:  # The operators and NumPy's methods are attached by `tinyfn.numpy.methods`.
+    _Methods = object
+
+
+class Array(_Methods):
+    """An immutable n-dimensional array. Make one with `tinyfn.numpy.array` or its relatives.
+
+    It has NumPy's operators, indexing and methods. In place of assigning to an element, use `at`. Inside a
+    transform such as `jit`, a function's arguments are Arrays whose contents are not yet known.
+    """
 
     __slots__ = ("_aval", "_buffer", "__weakref__")
-    __hash__ = None  # type: ignore[assignment]  # `==` is elementwise, so arrays cannot be keys.
-    __array_priority__ = 100  # NumPy's operators defer to ours.
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]  # `==` is elementwise, so arrays cannot be keys.
+    __array_priority__: ClassVar[int] = 100  # NumPy's operators defer to ours.
     _buffer: Storage | None  # Dense and aligned. None once deleted.
 
     def __init__(self, aval: Aval, buffer: Storage) -> None:
@@ -59,14 +71,17 @@ class Array:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._aval.shape
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements, as a NumPy dtype. Random keys have a dtype of their own."""
         return public_dtype(self._aval.dtype)
 
     @property
     def weak_type(self) -> bool:
+        """Whether it came from Python scalars alone, and so takes the dtype of an array that it meets."""
         return self._aval.weak
 
     @property
@@ -76,22 +91,27 @@ class Array:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._aval.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._aval.shape)
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all of the elements."""
         return self.size * self.itemsize
 
     @property
     def sharding(self) -> Sharding:
+        """Which devices hold the array, and which block of it each has."""
         if isinstance(self._buffer, Placed):
             return self._buffer.sharding
         return SingleDeviceSharding(first_device())
@@ -102,11 +122,12 @@ class Array:
         return Format(ElementOrder(tuple(range(self.ndim)), ()), self.sharding)
 
     @property
-    def device(self) -> Any:
+    def device(self) -> Device | Any:
         """The device that holds the array, or its sharding if several do."""
         return next(iter(self.devices())) if self.sharding.num_devices == 1 else self.sharding
 
     def devices(self) -> set[Device]:
+        """The devices that hold any of the array."""
         return self.sharding.device_set
 
     @property
@@ -116,10 +137,12 @@ class Array:
 
     @property
     def is_fully_addressable(self) -> bool:
+        """Whether all of its devices belong to this process."""
         return self.sharding.is_fully_addressable
 
     @property
     def is_fully_replicated(self) -> bool:
+        """Whether each of its devices holds the whole array."""
         return self.sharding.is_fully_replicated
 
     @property
@@ -148,6 +171,7 @@ class Array:
         ]
 
     def addressable_data(self, index: int) -> Array:
+        """The block on one of this process's devices, by its position in `addressable_shards`."""
         return self.addressable_shards[index].data
 
     def block_until_ready(self) -> Array:
@@ -181,6 +205,7 @@ class Array:
         self._buffer = None
 
     def is_deleted(self) -> bool:
+        """Whether it was deleted, or donated to a jitted function."""
         return self._buffer is None
 
     def _stored(self) -> Storage:
@@ -233,15 +258,18 @@ class Array:
         return value
 
     def item(self, *args: int) -> Any:
+        """The only element as a Python scalar, or the one at a flat position or at coordinates. Not under `jit`."""
         return self._read(errors.ConcretizationTypeError, "with item()").item(*args)
 
     def tolist(self) -> Any:
+        """The elements as nested lists of Python scalars; one scalar if there are no axes. Not under `jit`."""
         return self._read(errors.ConcretizationTypeError, "with tolist()").tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
+        """The elements' bytes: row by row, or with `order="F"` column by column. Not under `jit`."""
         return self._read(errors.ConcretizationTypeError, "with tobytes()").tobytes(order)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+    def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> NDArray:
         data = self._read(errors.TracerArrayConversionError, "as a NumPy array")
         if self._aval.dtype is not FLOAT0:  # Which has no memory to protect.
             data = read_only(data, self._aval.dtype)
@@ -285,55 +313,6 @@ class Array:
         shape = f", shape={self.shape}" if not self.size else ""
         weak = ", weak_type=True" if self.weak_type else ""
         return f"Array({text}{shape}, dtype={self._aval.dtype}{weak})"
-
-    # The operators and NumPy's methods are defined above core, by `tinyfn.numpy.methods`. These are their types.
-    if TYPE_CHECKING:
-
-        def _operator(self, other: Any, /) -> Array: ...
-        def _method(self, *args: Any, **kwargs: Any) -> Array: ...
-
-        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _operator
-        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _operator
-        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __lt__ = __le__ = __gt__ = __ge__ = _operator
-        __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __getitem__ = _operator
-        __eq__ = __ne__ = _operator  # type: ignore[assignment]
-        __neg__ = __pos__ = __abs__ = __invert__ = __round__ = _method
-        all = any = argmax = argmin = argpartition = argsort = choose = compress = conj = conjugate = _method
-        copy = cumprod = cumsum = diagonal = dot = flatten = max = mean = min = prod = ptp = ravel = _method
-        repeat = round = searchsorted = sort = squeeze = std = sum = swapaxes = take = trace = var = _method
-        at: _Indexer
-        T: Array
-        mT: Array
-        real: Array
-        imag: Array
-
-        def __divmod__(self, other: Any, /) -> tuple[Array, Array]: ...
-        def __rdivmod__(self, other: Any, /) -> tuple[Array, Array]: ...
-        def __iter__(self) -> Iterator[Array]: ...
-        def __contains__(self, value: Any) -> bool: ...
-        def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType: ...
-        def __dlpack__(self, **options: Any) -> Any: ...
-        def __dlpack_device__(self) -> tuple[int, int]: ...
-        def astype(self, dtype: Any, copy: bool = False, device: Any = None) -> Array: ...
-        def byteswap(self) -> Array: ...
-        def view(self, dtype: Any = None, type: None = None) -> Array: ...
-        def reshape(self, *shape: Any, order: str = "C", out_sharding: None = None) -> Array: ...
-        def transpose(self, *axes: Any) -> Array: ...
-        def clip(self, min: Any = None, max: Any = None, out: None = None) -> Array: ...
-        def nonzero(self, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]: ...
-        def to_device(self, device: Any, *, stream: None = None) -> Array: ...
-
-
-class _Indexer(Protocol):
-    """The type of `x.at`."""
-
-    def __getitem__(self, index: Any) -> _Selection: ...
-
-
-class _Selection(Protocol):
-    """The type of `x.at[index]`, whose methods (`get`, `set`, `add` and so on) each return an array."""
-
-    def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
 
 class Shard(NamedTuple):
@@ -381,15 +360,29 @@ class Placeholder(Array):
         return self
 
 
+class _Fields(TypedDict, total=False):
+    shape: Iterable[SupportsIndex]
+    dtype: DTypeLike
+    sharding: Placement | None
+    weak_type: bool
+
+
 class ArrayType:
     """What ShapeDtypeStruct and ShapedArray share. Libraries tell them apart, so neither derives from the other."""
 
-    def __init__(self, shape: Any, dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
+    def __init__(
+        self,
+        shape: Iterable[SupportsIndex],
+        dtype: DTypeLike,
+        *,
+        sharding: Placement | None = None,
+        weak_type: bool = False,
+    ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, but got None.")
         self.shape: Shape = tuple(map(as_size, shape))
-        self.dtype = public_dtype(exact_dtype(dtype))
-        self.weak_type = weak_type
+        self.dtype: np.dtype[Any] = public_dtype(exact_dtype(dtype))
+        self.weak_type: bool = weak_type
         self._sharding = (
             None if is_unspecified(sharding) else to_sharding(sharding, "ShapeDtypeStruct: sharding")
         )
@@ -397,9 +390,11 @@ class ArrayType:
             spec = self._sharding.spec
             raise ValueError(f"ShapeDtypeStruct: the shape {self.shape} has too few axes for {spec}.")
 
-    def update(self, **changes: Any) -> Self:
+    def update(self, **changes: Unpack[_Fields]) -> Self:
         """A copy with another `shape`, `dtype`, `sharding` or `weak_type`."""
-        fields = dict(shape=self.shape, dtype=self.dtype, sharding=self._sharding, weak_type=self.weak_type)
+        fields = _Fields(
+            shape=self.shape, dtype=self.dtype, sharding=self._sharding, weak_type=self.weak_type
+        )
         return type(self)(**fields | changes)
 
     @classmethod
@@ -411,16 +406,18 @@ class ArrayType:
         return Aval(self.shape, canonical(exact_dtype(self.dtype)), self.weak_type)
 
     @property
-    def sharding(self) -> Any:
-        """None if it was given none."""
+    def sharding(self) -> Sharding | None:
+        """How the array is laid out over devices, or None if that was not given."""
         return self._sharding
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def __len__(self) -> int:
@@ -436,10 +433,20 @@ class ArrayType:
 
 
 class ShapeDtypeStruct(ArrayType):
-    """The shape and dtype of an array, without its contents."""
+    """The shape and dtype of an array, without its contents.
+
+    `eval_shape` and `jit(f).lower` take one in place of an array, and `pure_callback` to describe a result.
+    `sharding` says how the array is laid out over devices. `weak_type` marks one that promotes as a Python
+    scalar does.
+
+    Examples:
+        >>> tinyfn.eval_shape(fnp.transpose, tinyfn.ShapeDtypeStruct((2, 3), fnp.float32))
+        ShapeDtypeStruct(shape=(3, 2), dtype=float32)
+    """
 
     @property
     def format(self) -> Format:
+        """Its sharding, with no order of elements."""
         return Format(None, self._sharding)
 
     @classmethod
@@ -471,7 +478,14 @@ class AbstractValue:
 class ShapedArray(ArrayType, AbstractValue):
     """The type of a value, as `typeof` gives it. Unlike a ShapeDtypeStruct, it always has a sharding."""
 
-    def __init__(self, shape: Any, dtype: Any, weak_type: bool = False, *, sharding: Any = None) -> None:
+    def __init__(
+        self,
+        shape: Iterable[SupportsIndex],
+        dtype: DTypeLike,
+        weak_type: bool = False,
+        *,
+        sharding: Placement | None = None,
+    ) -> None:
         super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
 
     @property
@@ -485,16 +499,19 @@ class ShapedArray(ArrayType, AbstractValue):
         return self if self._aval.dtype.is_inexact else self.update(dtype=float0, weak_type=False)
 
     def strip_weak_type(self) -> ShapedArray:
+        """The same type, but not weak."""
         return self.update(weak_type=False)
 
     def str_short(self, short_dtypes: bool = False) -> str:
+        """The dtype and shape as a short string. `short_dtypes` has no effect."""
         return str(self._aval.type)
 
     def __eq__(self, other: object) -> bool:
         """The sharding does not count: layouts are chosen when compiling, and a traced value has none."""
         return isinstance(other, ShapedArray) and self._aval == other._aval
 
-    __hash__ = ArrayType.__hash__
+    def __hash__(self) -> int:
+        return super().__hash__()
 
     def __repr__(self) -> str:
         return f"ShapedArray({self._aval.type}{', weak_type=True' if self.weak_type else ''})"

@@ -4,12 +4,16 @@
 # fmt: off
 # isort: off
 import sys as _sys
+import typing as _typing
 
-from ml_dtypes import finfo, iinfo
+if _typing.TYPE_CHECKING:  # Those of ml_dtypes extend NumPy's to more dtypes, but have no annotations.
+    from numpy import finfo, iinfo
+else:
+    from ml_dtypes import finfo, iinfo
 from numpy import (
     array_repr, array_str, can_cast, character, complexfloating, dtype, e, euler_gamma, flexible, floating,
-    generic, get_printoptions, inexact, inf, integer, iterable, nan, newaxis, number, object_, pi,
-    printoptions, save, savez, set_printoptions, signedinteger, unsignedinteger,
+    generic, get_printoptions, index_exp, inexact, inf, integer, iterable, nan, newaxis, number, object_, pi,
+    printoptions, s_, save, savez, set_printoptions, signedinteger, unsignedinteger,
 )
 from numpy.exceptions import ComplexWarning
 
@@ -28,8 +32,8 @@ from tinyfn.numpy.conversion import (
     array, asarray, astype, copy, from_dlpack, frombuffer, fromfile, fromiter, fromstring, load,
 )
 from tinyfn.numpy.creation import (
-    arange, empty, empty_like, eye, fromfunction, full, full_like, identity, indices, linspace, meshgrid, ones,
-    ones_like, tri, zeros, zeros_like,
+    arange, empty, empty_like, eye, fromfunction, full, full_like, identity, indices, meshgrid, ones, ones_like,
+    tri, zeros, zeros_like,
 )
 from tinyfn.numpy.datatypes import (
     bfloat16, bool_, cdouble, complex64, complex128, complex_, csingle, double, float8_e4m3fn, float8_e5m2,
@@ -53,14 +57,13 @@ from tinyfn.numpy.floats import (
 from tinyfn.numpy.functional import apply_along_axis, apply_over_axes, vectorize
 from tinyfn.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from tinyfn.numpy.index_tricks import (
-    c_, diag_indices, diag_indices_from, index_exp, ix_, mask_indices, mgrid, ogrid, r_, s_, tril_indices,
-    tril_indices_from, triu_indices, triu_indices_from,
+    c_, diag_indices, diag_indices_from, ix_, mask_indices, mgrid, ogrid, r_, tril_indices, tril_indices_from,
+    triu_indices, triu_indices_from,
 )
 from tinyfn.numpy.joining import (
     append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack, split,
     stack, unstack, vsplit, vstack,
 )
-from tinyfn.numpy.log_scales import geomspace, logspace
 from tinyfn.numpy.logic import (
     allclose, array_equal, array_equiv, bitwise_and, bitwise_count, bitwise_invert, bitwise_left_shift,
     bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor, equal, greater, greater_equal, invert, isclose,
@@ -89,6 +92,7 @@ from tinyfn.numpy.reductions import (
     all, amax, amin, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum,
     max, mean, min, prod, ptp, sum,
 )
+from tinyfn.numpy.scales import geomspace, linspace, logspace
 from tinyfn.numpy.searching import (
     argwhere, bincount, compress, digitize, extract, flatnonzero, nonzero, searchsorted,
 )

@@ -30,7 +30,7 @@ from tinyfn.numpy.operands import (
     unary,
     wrong_dtype,
 )
-from tinyfn.numpy.ufuncs import binary_ufunc, ufunc
+from tinyfn.numpy.ufuncs import binary_ufunc, unary_ufunc
 
 
 def _combine(caller: str, op: Op, on_booleans: Op | None, x: Any, y: Any) -> Array:
@@ -50,36 +50,65 @@ def aligned(caller: str, x: UOp, y: UOp) -> tuple[UOp, UOp]:
 
 @binary_ufunc(0, Op.ADD)
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x + y`. For booleans, `x | y`."""
+    """`x + y`, elementwise. For booleans, `x | y`.
+
+    The operands broadcast, and are promoted to one dtype. It is a `ufunc`, so it also has `reduce`, `outer` and
+    more.
+
+    Examples:
+        >>> fnp.add(fnp.arange(3), 10)
+        Array([10, 11, 12], dtype=int32)
+    """
     return _combine("add", Op.ADD, Op.OR, x, y)
 
 
 @binary_ufunc()
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x - y`."""
+    """`x - y`, elementwise. Booleans are refused: use `logical_xor`."""
     return _combine("subtract", Op.SUB, None, x, y)
 
 
 @binary_ufunc(1, Op.MUL)
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x * y`. For booleans, `x & y`."""
+    """`x * y`, elementwise. For booleans, `x & y`."""
     return _combine("multiply", Op.MUL, Op.AND, x, y)
 
 
 @binary_ufunc(None, Op.MAX)
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """The larger of each pair, or NaN if either is. A tie shares the gradient."""
+    """The larger of each pair, or NaN if either is. A tie shares the gradient.
+
+    For the largest element of one array, use `max`.
+
+    Examples:
+        >>> fnp.maximum(fnp.array([-2, 0, 3]), 1)
+        Array([1, 1, 3], dtype=int32)
+    """
     return _combine("maximum", Op.MAX, Op.OR, x, y)
 
 
 @binary_ufunc(None, Op.MIN)
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
+    """The smaller of each pair, or NaN if either is. A tie shares the gradient.
+
+    For the smallest element of one array, use `min`.
+
+    Examples:
+        >>> fnp.minimum(fnp.array([-2, 0, 3]), 1)
+        Array([-2,  0,  1], dtype=int32)
+    """
     return _combine("minimum", Op.MIN, Op.AND, x, y)
 
 
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
-    """Limits each element to `[min, max]`. Either bound may be None; if they cross, `max` wins."""
+    """Limits each element to `[min, max]`. Either bound may be None; if they cross, `max` wins.
+
+    Examples:
+        >>> fnp.clip(fnp.arange(5), 1, 3)
+        Array([1, 1, 2, 3, 3], dtype=int32)
+        >>> fnp.clip(fnp.arange(5), max=2)
+        Array([0, 1, 2, 2, 2], dtype=int32)
+    """
     result = as_array(arr, "clip")
     if any(as_array(x, "clip")._aval.dtype.is_complex for x in (result, min, max) if x is not None):
         raise ValueError("clip: complex numbers have no order. Clip the real and imaginary parts.")
@@ -151,12 +180,20 @@ def _divided(caller: str, builder: Any, x: Any, y: Any) -> Array:
 
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 // x2`, rounded down as in Python."""
+    """`x1 // x2`, rounded down as in Python.
+
+    An integer divided by zero does not raise.
+    """
     return _divided("floor_divide", _floor_divide, x1, x2)
 
 
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 % x2`, with the sign of `x2` as in Python. An integer modulo 0 is 0."""
+    """`x1 % x2`, with the sign of `x2` as in Python. An integer modulo 0 is 0.
+
+    Examples:
+        >>> fnp.remainder(fnp.array([7, -7]), 3)
+        Array([1, 2], dtype=int32)
+    """
     return _divided("remainder", _remainder, x1, x2)
 
 
@@ -186,7 +223,14 @@ def _integer_power(x: UOp, y: UOp) -> UOp:
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 ** x2`. An exponent that is a Python integer becomes multiplications."""
+    """`x1 ** x2`. An exponent that is a Python integer becomes multiplications.
+
+    So `x ** 2` is as fast and as accurate as `x * x`. A negative real to a fractional power is NaN.
+
+    Examples:
+        >>> fnp.power(fnp.arange(4), 3)
+        Array([ 0,  1,  8, 27], dtype=int32)
+    """
     if isinstance(x2, int | np.integer):
         return lax.integer_pow(numeric("power", x1), int(x2))
     base, exponent, dtype, weak = numeric_pair("power", x1, x2)
@@ -211,19 +255,22 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def square(x: ArrayLike, /) -> Array:
-    """`x * x`."""
+    """`x * x`, elementwise. Booleans become integers.
+
+    Examples:
+        >>> fnp.square(fnp.array([-3, 4]))
+        Array([ 9, 16], dtype=int32)
+    """
     return lax.integer_pow(numeric("square", x), 2)
 
 
-def _negative(x: ArrayLike, /) -> Array:
+@unary_ufunc
+def negative(x: ArrayLike, /) -> Array:
     """`-x`. Unsigned integers wrap."""
     x = number("negative", x)
     if x._aval.dtype.is_bool:
         raise wrong_dtype("negative", dtypes.bool_, "To negate booleans, use ~.")
     return Literal(-x._value, *x._aval[1:]) if type(x) is Literal else unary(Op.NEG, x)
-
-
-negative = ufunc(_negative, 1, 1, name="negative")
 
 
 def positive(x: ArrayLike, /) -> Array:
@@ -232,7 +279,12 @@ def positive(x: ArrayLike, /) -> Array:
 
 
 def absolute(x: ArrayLike, /) -> Array:
-    """`|x|`. That of a complex number is real."""
+    """The magnitude `|x|` of each element. That of a complex number is real.
+
+    Examples:
+        >>> fnp.abs(fnp.array([-1.5, 2.0]))
+        Array([1.5, 2. ], dtype=float32)
+    """
     x = number("absolute", x)
     dtype = x._aval.dtype
     return lax.abs(x) if dtype.is_complex else x if dtype.is_bool or dtype.is_unsigned else unary(Op.ABS, x)
@@ -242,12 +294,19 @@ abs = absolute
 
 
 def fabs(x: ArrayLike, /) -> Array:
-    """`|x|` as a float."""
+    """`|x|` as a float. Unlike `abs`, it converts integers, and refuses complex numbers."""
     return unary(Op.ABS, floating("fabs", x))
 
 
 def sign(x: ArrayLike, /) -> Array:
-    """-1, 0 or 1, and NaN for NaN. For a complex number, `x / |x|`."""
+    """-1, 0 or 1, and NaN for NaN. For a complex number, `x / |x|`.
+
+    Unlike in JAX, the derivative at a complex number is that of this quotient.
+
+    Examples:
+        >>> fnp.sign(fnp.array([-4, 0, 9]))
+        Array([-1,  0,  1], dtype=int32)
+    """
     return lax.sign(number("sign", x))
 
 
@@ -257,7 +316,12 @@ def _rounded(caller: str, op: Op, x: ArrayLike) -> Array:
 
 
 def floor(x: ArrayLike, /) -> Array:
-    """Rounds down. Integers keep their dtype."""
+    """Rounds down. Integers keep their dtype.
+
+    Examples:
+        >>> fnp.floor(fnp.array([-1.5, 1.5]))
+        Array([-2.,  1.], dtype=float32)
+    """
     return _rounded("floor", Op.FLOOR, x)
 
 
@@ -300,7 +364,15 @@ def _to_decimals(x: UOp, decimals: int) -> UOp:
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
-    """Rounds to `decimals` places; ties go to the even neighbour."""
+    """Rounds to `decimals` places; ties go to the even neighbour.
+
+    A negative `decimals` rounds to tens, hundreds and so on, and needs floats. Integers are otherwise
+    unchanged.
+
+    Examples:
+        >>> fnp.round(fnp.array([0.5, 1.5, 2.6]))
+        Array([0., 2., 3.], dtype=float32)
+    """
     reject_out("round", out)
     a, decimals = number("round", a), operator.index(decimals)
     if a._aval.dtype.is_inexact:
@@ -319,14 +391,17 @@ def _fraction(x: UOp) -> UOp:
 
 
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
-    """The fractional and the whole part, both with the sign of `x`."""
+    """The fractional and the whole part, both with the sign of `x`.
+
+    An infinity has a fractional part of zero.
+    """
     reject_out("modf", out)
     x = floating("modf", x)
     return apply(_fraction, x, weak=x._aval.weak), trunc(x)
 
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The greatest common divisor of integers."""
+    """The greatest common divisor of each pair of integers. It is never negative, and that of two zeros is 0."""
     x1, x2, dtype, weak = pair("gcd", x1, x2)
     if not dtype.is_integer:
         raise ValueError(f"gcd and lcm need integers, got {dtype}.")
@@ -342,7 +417,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 
 
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The least common multiple of integers."""
+    """The least common multiple of each pair of integers, or 0 if either is 0."""
     divisor = gcd(x1, x2)
     return multiply(absolute(x1), floor_divide(absolute(x2), divisor + (divisor == 0)))
 

@@ -22,7 +22,11 @@ def _axis_last(a: Array, axis: int | None, caller: str) -> Array:
 
 
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
-    """Packs each eight elements along `axis` into a uint8, with a bit set for each that is nonzero."""
+    """Packs each eight elements along `axis` into a uint8, with a bit set for each that is nonzero.
+
+    Without an `axis`, the array is flattened. With `bitorder="big"` the first element is the highest bit, and
+    with "little" the lowest. The last byte is filled up with zeros.
+    """
     a = as_array(a, "packbits")
     if a._aval.dtype.is_inexact:
         raise TypeError(f"packbits needs booleans or integers, but got {a.dtype}.")
@@ -36,7 +40,10 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:
-    """The bits of a uint8 array along `axis`: the first `count`, or all but the last `-count`."""
+    """The bits of a uint8 array along `axis`: the first `count`, or all but the last `-count`.
+
+    It undoes `packbits`, with the same `axis` and `bitorder`. A `count` beyond the last bit adds zeros.
+    """
     a = as_array(a, "unpackbits")
     if a.dtype != "uint8":
         raise TypeError(f"unpackbits needs uint8, but got {a.dtype}.")

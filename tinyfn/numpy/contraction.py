@@ -7,13 +7,15 @@ import importlib
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array, convert, promote
+from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import build, dtypes
@@ -25,13 +27,20 @@ from tinyfn.ir.uop import UOp
 from tinyfn.lax import dot_general
 from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.diagonals import along_diagonal
-from tinyfn.numpy.operands import DTypeLike, reject_out
+from tinyfn.numpy.operands import reject_out
 from tinyfn.numpy.products import contracted, with_mixed_float8, working_dtype
+
+if TYPE_CHECKING:
+    from opt_einsum.contract import PathInfo
 
 Term = tuple[Any, ...]  # Labels, and at most one Ellipsis.
 Path = tuple[Axes, ...]  # Each step takes these operands out of the list, and appends their product.
 Labelled = tuple[Array, Axes]  # An operand, and a label for each of its axes.
 Dot = Callable[..., Any]
+Labels = Sequence[int | EllipsisType]
+Strategy = (
+    bool | str | Sequence[str | Sequence[int]] | Callable[..., object]
+)  # The last is one of opt_einsum's.
 
 
 def _term(text: str) -> Term:
@@ -228,21 +237,38 @@ def _einsum_by(
 
 @placing
 def einsum(
-    subscripts: Any,
+    subscripts: str | ArrayLike,
     /,
-    *operands: Any,
+    *operands: ArrayLike | Labels,
     out: None = None,
-    optimize: Any = "auto",
+    optimize: Strategy = "auto",
     precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike = None,
+    preferred_element_type: DTypeLike | None = None,
     _dot_general: Dot = dot_general,
-    out_sharding: Any = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Multiplies the operands and sums over the labels that the result lacks: `einsum("ij,jk->ik", a, b)`.
+    """Multiplies the operands, and sums over the labels that the result lacks.
 
-    Operands may also alternate with lists of integer labels. Three or more are contracted pairwise, in
-    the order that opt_einsum's strategy `optimize` finds, or along a path from `einsum_path`.
-    `_dot_general` replaces `lax.dot_general` for each pair, for example by a quantised product.
+    `subscripts` has a letter for each axis of each operand, and those of the result after `->`. Without an
+    arrow, the result has the letters that occur once, in alphabetical order. `...` stands for any other axes,
+    which broadcast. A letter that is repeated in one operand takes a diagonal. In place of a string, each
+    operand may be followed by a list of integer labels.
+
+    Args:
+        optimize: The order in which three or more operands are contracted, pair by pair: a strategy of
+            opt_einsum, a path from `einsum_path`, True for the cheapest, or False for left to right.
+        precision: As for `matmul`.
+        preferred_element_type: The dtype of the result. If it is wider than the operands', the sums are made in
+            it.
+        _dot_general: Replaces `lax.dot_general` for each pair, for example by a quantised product.
+        out_sharding: How the result is laid out over devices.
+
+    Examples:
+        >>> a = fnp.array([[1, 2], [3, 4]])
+        >>> fnp.einsum("ij,j->i", a, fnp.array([10, 1]))
+        Array([12, 34], dtype=int32)
+        >>> fnp.einsum("ii", a)
+        Array(5, dtype=int32)
     """
     reject_out("einsum", out)
     check_precision(precision)
@@ -265,8 +291,15 @@ def einsum(
     return convert(_einsum_by(dot, arrays, inputs, labels, path), dtype, weak)
 
 
-def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Axes], Any]:
-    """The order in which `einsum` would contract the operands, and a printable report of its cost."""
+def einsum_path(
+    subscripts: str | ArrayLike, /, *operands: ArrayLike | Labels, optimize: Strategy = "auto"
+) -> tuple[list[Axes], PathInfo]:
+    """The order in which `einsum` would contract the operands, and a printable report of its cost.
+
+    Only the operands' shapes are read. The order is a list of steps, and can be passed to `einsum` as
+    `optimize`. Each step names the positions of the operands that it replaces with their product, which goes
+    last.
+    """
     given, terms, output = _terms(subscripts, operands)
     equation = ",".join(map(_text, terms)) + ("" if output is None else f"->{_text(output)}")
     if isinstance(optimize, bool):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 import optree
@@ -13,7 +13,8 @@ from tinyfn import lax
 from tinyfn.backends.dlpack import host_view
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
-from tinyfn.core.convert import as_array, aval_of, convert, from_numpy, on_current_device, scalar
+from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, on_current_device, scalar
 from tinyfn.core.devices.storage import copied
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import canonical, default_dtype, join, to_dtype
@@ -26,7 +27,9 @@ from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.dlpack import ON_NVIDIA, gpu_copy
-from tinyfn.numpy.operands import DTypeLike
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
@@ -122,15 +125,33 @@ def _copied(x: Array) -> Array:
 @placing
 def array(
     object: Any,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     copy: bool | None = True,
     order: str | None = "K",
     ndmin: int = 0,
     *,
-    device: Any = None,
-    out_sharding: Any = None,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """An array from a scalar, another array, or nested lists of them, with at least `ndmin` axes."""
+    """An array from a scalar, another array, or nested lists of them.
+
+    Without a `dtype`, it is inferred from the data, and 64-bit types become 32-bit unless `enable_x64` is on. A
+    Python scalar alone gives a weak array, which takes the dtype of any array that it meets.
+
+    Args:
+        copy: Whether an Array that needs no conversion gets a buffer of its own. Other data is always copied.
+        order: Only None, "K" and "C" are accepted, as arrays are always row-major.
+        ndmin: The least number of axes. Missing ones are added in front, with size 1.
+        device: The device or sharding to put the result on.
+        out_sharding: How the result is laid out over devices.
+
+    Examples:
+        >>> fnp.array([[1, 2], [3, 4]])
+        Array([[1, 2],
+               [3, 4]], dtype=int32)
+        >>> fnp.array([1, 2], dtype=fnp.float16)
+        Array([1., 2.], dtype=float16)
+    """
     if order not in (None, "K", "C"):
         raise NotImplementedError(f"array: order={order!r} is not supported; arrays are always row-major.")
     x = _from_anything(object, None if dtype is None else to_dtype(dtype))
@@ -144,33 +165,51 @@ def array(
 @placing
 def asarray(
     a: Any,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     order: str | None = None,
     *,
     copy: bool | None = None,
-    device: Any = None,
-    out_sharding: Any = None,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Like `array`, but an Array of the right dtype is returned as it is."""
+    """Like `array`, but an Array of the right dtype is returned as it is.
+
+    NumPy's data is always copied, so changing it later does not change the result. `copy=True` copies an Array
+    too, and `copy=False` raises if a copy is needed.
+
+    Examples:
+        >>> fnp.asarray(np.array([0.5, 2.0]))
+        Array([0.5, 2. ], dtype=float32)
+    """
     if copy is False and not (isinstance(a, Array) and (dtype is None or to_dtype(dtype) is a._aval.dtype)):
         raise ValueError(f"asarray: this {type(a).__name__} must be copied, but copy=False. Use copy=None.")
     return array(a, dtype, copy, order)
 
 
-def copy(a: Any, order: str | None = None) -> Array:
+def copy(a: ArrayLike, order: str | None = None) -> Array:
     """An equal array with its own buffer, which survives the donation or deletion of `a`."""
     return array(as_array(a, "copy"), order=order)
 
 
 @placing
-def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
-    """`x` converted to `dtype`. Floats become integers by truncation, and saturate."""
+def astype(
+    x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: Placement | None = None
+) -> Array:
+    """`x` converted to `dtype`. Floats become integers by truncation, and saturate.
+
+    A `dtype` of None is the default float. With `copy`, the result has its own buffer even if the dtype is
+    unchanged. Converting complex numbers to real ones drops the imaginary part, with a warning.
+
+    Examples:
+        >>> fnp.astype(fnp.array([-1.7, 2.9, 300.0]), fnp.int8)
+        Array([ -1,   2, 127], dtype=int8)
+    """
     x = as_array(x, "astype")
     result = _cast(x, to_dtype(float if dtype is None else dtype))
     return _copied(result) if copy and result._buffer is x._buffer else result
 
 
-def view(x: Array, dtype: DTypeLike = None, type: None = None) -> Array:
+def view(x: Array, dtype: DTypeLike | None = None, type: None = None) -> Array:
     """The same bytes as another dtype. The last axis grows or shrinks to fit."""
     if type is not None:
         raise NotImplementedError("view: `type` is not supported.")
@@ -187,7 +226,7 @@ def view(x: Array, dtype: DTypeLike = None, type: None = None) -> Array:
         x = apply(stacked, [x.real, x.imag], x.ndim)
     elif source.is_bool:
         x = convert(x, dtypes.uint8)
-    part = dtypes.uint8 if target.is_bool else dtypes.REAL_PART.get(target, target)
+    part: Any = dtypes.uint8 if target.is_bool else dtypes.REAL_PART.get(target, target)
     if part.itemsize > x.itemsize:
         ratio = part.itemsize // x.itemsize
         x = x.reshape(x.size // ratio, ratio)
@@ -212,8 +251,12 @@ def _from_gpu(source: Any) -> Array:
     return convert(x if strides is None else apply(_strided, x, shape, strides, first), canonical(dtype))
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """An array from any object that speaks DLPack. Another library's data is copied, as it may change."""
+def from_dlpack(x: Any, /, *, device: Placement | None = None, copy: bool | None = None) -> Array:
+    """An array from any object that speaks DLPack. Another library's data is copied, as it may change.
+
+    So `copy=False` raises, unless `x` is an Array. A tensor on an NVIDIA GPU stays there, unless `device` is
+    given.
+    """
     if not isinstance(x, Array) and hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in ON_NVIDIA:
         if copy is False:
             raise ValueError(
@@ -223,28 +266,60 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(x if isinstance(x, Array) else host_view(x), copy=copy, device=device)
 
 
-def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
-    """A vector of `count` items, read from a bytes-like object from byte `offset` on."""
+def frombuffer(buffer: Any, dtype: npt.DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector of `count` items, read from a bytes-like object from byte `offset` on.
+
+    A `count` of -1 reads to the end. The data is copied.
+    """
     return from_numpy(np.frombuffer(buffer, dtype, count, offset))
 
 
-def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
-    """A vector of the numbers written in `string`, with `sep` between them."""
+def fromstring(string: str, dtype: npt.DTypeLike = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers written in `string`, with `sep` between them.
+
+    It reads at most `count` of them, or all for -1.
+    """
     return from_numpy(np.fromstring(string, dtype, count, sep=sep))
 
 
-def fromfile(*args: Any, **kwargs: Any) -> Array:
+class _FileOptions(TypedDict, total=False):
+    file: Any
+    dtype: npt.DTypeLike
+    count: int
+    sep: str
+    offset: int
+
+
+def fromfile(*args: Any, **kwargs: Unpack[_FileOptions]) -> Array:
     """`numpy.fromfile` as an Array. Under `jit` the file is read once, while tracing."""
     return from_numpy(np.fromfile(*args, **kwargs))
 
 
-def fromiter(*args: Any, **kwargs: Any) -> Array:
+class _IterOptions(TypedDict, total=False):
+    iter: Iterable[Any]
+    dtype: npt.DTypeLike
+    count: int
+
+
+def fromiter(*args: Any, **kwargs: Unpack[_IterOptions]) -> Array:
     """`numpy.fromiter` as an Array. Under `jit` the iterator is consumed once, while tracing."""
     return from_numpy(np.fromiter(*args, **kwargs))
 
 
-def load(file: Any, *args: Any, **kwargs: Any) -> Any:
-    """`numpy.load`, giving an Array where the file holds one array of numbers."""
+class _LoadOptions(TypedDict, total=False):
+    mmap_mode: Any
+    allow_pickle: bool
+    fix_imports: bool
+    encoding: Any
+    max_header_size: int
+
+
+def load(file: Any, *args: Any, **kwargs: Unpack[_LoadOptions]) -> Any:
+    """`numpy.load`, giving an Array where the file holds one array of numbers.
+
+    An `.npz` archive, or an array of anything else, is returned as NumPy gives it. The format has no name for
+    bfloat16, so untyped elements of two bytes are read as that.
+    """
     loaded = np.load(file, *args, **kwargs)
     if not isinstance(loaded, np.ndarray):
         return loaded

@@ -3,68 +3,118 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, overload
 
 import numpy as np
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ArrayType, Aval, Literal, ShapeDtypeStruct
-from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, normalize_axis, promote
+from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placed_like, placing
-from tinyfn.core.promotion import default_dtype, inexact_dtype, join, to_dtype
+from tinyfn.core.promotion import default_dtype, join, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import Op
-from tinyfn.ir.sizes import as_size, inconclusive, is_dynamic, is_valid_shape, maximum, surely_less, typical
+from tinyfn.ir.sizes import as_size, inconclusive, is_dynamic, maximum, typical
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.formulas import broadcast_together
 from tinyfn.lax.movement import stacked
 from tinyfn.numpy.conversion import asarray, astype
-from tinyfn.numpy.manipulation import broadcast_to, moveaxis
-from tinyfn.numpy.operands import DTypeLike, to_shape, unary, wide_dtype
+from tinyfn.numpy.manipulation import broadcast_to
+from tinyfn.numpy.operands import ArrayOrList, to_shape
 from tinyfn.transforms.vmap import vmap
 
 
-def _float_unless(dtype: DTypeLike) -> DType:
+class Shaped(Protocol):
+    """Anything that describes an array, such as a ShapeDtypeStruct."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+def _float_unless(dtype: DTypeLike | None) -> DType:
     return default_dtype(float) if dtype is None else to_dtype(dtype)
 
 
-def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike) -> Array:
+def _constant(caller: str, value: int, shape: Any, dtype: DTypeLike | None) -> Array:
     return apply(build.broadcast, Literal(value, _float_unless(dtype), False), to_shape(caller, shape))
 
 
 @placing
-def zeros(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
-    """An array of zeros; floats by default."""
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
+) -> Array:
+    """An array of zeros, of the default float dtype unless `dtype` is given.
+
+    `shape` is a size or a sequence of sizes, which must not be traced values. `device` or `out_sharding` says
+    where the array is put.
+
+    Examples:
+        >>> fnp.zeros((2, 3))
+        Array([[0., 0., 0.],
+               [0., 0., 0.]], dtype=float32)
+    """
     return _constant("zeros", 0, shape, dtype)
 
 
 @placing
-def ones(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
-    """An array of ones; floats by default."""
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
+) -> Array:
+    """An array of ones. The arguments are those of `zeros`.
+
+    Examples:
+        >>> fnp.ones(3, fnp.int32)
+        Array([1, 1, 1], dtype=int32)
+    """
     return _constant("ones", 1, shape, dtype)
 
 
 @placing
-def empty(shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: Any = None) -> Array:
-    """An array whose contents should not be relied on."""
+def empty(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
+) -> Array:
+    """An array whose contents should not be relied on. It takes the arguments of `zeros`, and is no faster."""
     return _constant("empty", 0, shape, dtype)
 
 
 @placing
 def full(
-    shape: Any,
-    fill_value: ArrayLike,
-    dtype: DTypeLike = None,
+    shape: ShapeLike,
+    fill_value: ArrayOrList,
+    dtype: DTypeLike | None = None,
     *,
-    device: Any = None,
-    out_sharding: Any = None,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """`fill_value`, broadcast to `shape`."""
+    """`fill_value`, broadcast to `shape`.
+
+    Without a `dtype`, it has that of `fill_value`, and so is weak for a Python number.
+
+    Examples:
+        >>> fnp.full((2, 2), 7, fnp.int32)
+        Array([[7, 7],
+               [7, 7]], dtype=int32)
+    """
     value = asarray(fill_value) if dtype is None else _converted(fill_value, to_dtype(dtype))
     return broadcast_to(value, to_shape("full", shape))
 
@@ -73,7 +123,7 @@ def _converted(value: Any, dtype: DType) -> Array:
     return astype(value, dtype) if type(value) is float and dtype.is_integer else asarray(value, dtype)
 
 
-def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any) -> Array:
+def _like(caller: str, a: Any, value: Any, dtype: DTypeLike | None, shape: Any) -> Array:
     if not isinstance(a, Array | np.ndarray | np.generic | ArrayType) and hasattr(a, "shape"):
         a = ShapeDtypeStruct(a.shape, a.dtype)
     model = aval_of(a, caller)
@@ -88,37 +138,66 @@ def _like(caller: str, a: Any, value: Any, dtype: DTypeLike, shape: Any) -> Arra
 
 @placing
 def zeros_like(
-    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+    a: ArrayLike | Shaped,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
+    *,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Zeros with the shape and dtype of `a`, unless others are given."""
+    """Zeros with the shape and dtype of `a`, unless others are given.
+
+    `a` may be anything with a shape and a dtype. If it is committed to devices, and the shape is its own, the
+    result is laid out as it is.
+
+    Examples:
+        >>> fnp.zeros_like(fnp.array([4, 5]))
+        Array([0, 0], dtype=int32)
+    """
     return _like("zeros_like", a, 0, dtype, shape)
 
 
 @placing
 def ones_like(
-    a: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+    a: ArrayLike | Shaped,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
+    *,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Ones with the shape and dtype of `a`, unless others are given."""
+    """Ones with the shape, dtype and placement of `a`, unless others are given. See `zeros_like`.
+
+    Examples:
+        >>> fnp.ones_like(fnp.array([4.0, 5.0]))
+        Array([1., 1.], dtype=float32)
+    """
     return _like("ones_like", a, 1, dtype, shape)
 
 
 @placing
-def empty_like(prototype: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None) -> Array:
+def empty_like(
+    prototype: ArrayLike | Shaped,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
+    *,
+    device: Placement | None = None,
+) -> Array:
     """`empty`, with the shape and dtype of `prototype` unless others are given."""
     return _like("empty_like", prototype, 0, dtype, shape)
 
 
 @placing
 def full_like(
-    a: Any,
-    fill_value: ArrayLike,
-    dtype: DTypeLike = None,
-    shape: Any = None,
+    a: ArrayLike | Shaped,
+    fill_value: ArrayOrList,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
     *,
-    device: Any = None,
-    out_sharding: Any = None,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """`fill_value` with the shape and dtype of `a`, unless others are given."""
+    """`fill_value` with the shape, dtype and placement of `a`, unless others are given. See `zeros_like`."""
     return _like("full_like", a, fill_value, dtype, shape)
 
 
@@ -144,14 +223,21 @@ def arange(
     start: ArrayLike,
     stop: ArrayLike | None = None,
     step: ArrayLike | None = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     *,
-    device: Any = None,
-    out_sharding: Any = None,
+    device: Placement | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """The numbers from `start` up to but without `stop`, `step` apart.
+    """The numbers from `start` up to but without `stop`, `step` apart. `arange(n)` counts from 0.
 
-    None may be a traced value. With a whole `step`, the two ends may be dynamic sizes.
+    The arguments decide the result's size, so they must not be traced values. With a whole `step`, the two ends
+    may be dynamic sizes. With a fractional one, rounding can add or drop an element: prefer `linspace`.
+
+    Examples:
+        >>> fnp.arange(4)
+        Array([0, 1, 2, 3], dtype=int32)
+        >>> fnp.arange(1, 0, -0.25)
+        Array([1.  , 0.75, 0.5 , 0.25], dtype=float32)
     """
     given = [x for x in (start, stop, step) if x is not None]
     result = join(aval_of(x, "arange")[1:] for x in given)[0] if dtype is None else to_dtype(dtype)
@@ -171,78 +257,6 @@ def arange(
     # NumPy takes the step from the first two elements, once they are rounded to the dtype that it is given.
     exact = np.result_type(np.float64, first, last, stride) if result.is_inexact else result.storage
     return from_numpy(np.arange(first, last, stride, dtype=exact), result)
-
-
-def _real_points(start: UOp, stop: UOp, steps: int) -> UOp:
-    """`start + (stop - start) * i / steps` for each `i` along the first axis. The points never turn back.
-
-    The whole part of a step is multiplied apart from the rest, so whole steps are exact, and ten steps from 0 to 1
-    give the floats nearest to the tenths. Ends whose distance overflows are halved first.
-    """
-    scale = build.where(abs(stop - start) < math.inf, start.like(1), 0.5)
-    distance = stop * scale - start * scale
-    whole = complex_math.signed(abs(distance / steps).apply(Op.FLOOR), distance)
-    i = build.iota(start.dtype, start.shape, 0)
-    return (start * scale + (whole * i + (distance - whole * steps) * i / steps)) / scale
-
-
-def with_ends(points: UOp, start: UOp, stop: UOp, endpoint: bool) -> UOp:
-    """The first and last of `points` are replaced, since they may be off by rounding."""
-    i = build.iota(dtypes.int32, points.shape, 0)
-    points = build.where(i.eq(points.shape[0] - 1), stop, points) if endpoint else points
-    return build.where(i.eq(0), start, points)
-
-
-def _spaced(start: UOp, stop: UOp, num: int, endpoint: bool) -> UOp:
-    start, stop = (build.broadcast(end, (num, *end.shape)) for end in broadcast_together(start, stop))
-    if surely_less(num - endpoint, 1):
-        return start
-    steps = maximum(num - endpoint, 1)
-    if start.dtype.is_complex:
-        points = complex_math.of_parts(
-            lambda a, b, c, d: (_real_points(a, c, steps), _real_points(b, d, steps)), start, stop
-        )
-    else:
-        points = _real_points(start, stop, steps)
-    return with_ends(points, start, stop, endpoint)
-
-
-def to_ends(caller: str, start: Any, stop: Any, dtype: DTypeLike) -> tuple[Array, Array, DType]:
-    """Both ends in the dtype to compute in, and the result's dtype."""
-    result = inexact_dtype(promote(caller, start, stop)[0]._aval.dtype) if dtype is None else to_dtype(dtype)
-    working = wide_dtype(inexact_dtype(result))
-    return asarray(start, working), asarray(stop, working), result
-
-
-@placing
-def linspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: DTypeLike = None,
-    axis: int = 0,
-    *,
-    device: Any = None,
-) -> Any:
-    """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` also their spacing."""
-    num = as_size(num)
-    if not is_valid_shape([num]):
-        raise ValueError(f"linspace: num must not be negative, got {num}.")
-    start, stop, result = to_ends("linspace", start, stop, dtype)
-    points = apply(_spaced, start, stop, num, bool(endpoint))
-    points = moveaxis(points, 0, normalize_axis(axis, points.ndim, "linspace"))
-    points = convert(unary(Op.FLOOR, points) if result.is_integer else points, result)
-    if not retstep:
-        return points
-    steps = num - bool(endpoint)
-    if surely_less(steps, 1):
-        return points, Literal(math.nan, inexact_dtype(result), False)
-    step = (stop - start) / maximum(steps, 1)
-    if is_dynamic(steps):
-        step = apply(build.where, as_array(steps) > 0, step, math.nan)
-    return points, convert(step, inexact_dtype(result))
 
 
 def band(shape: Shape, op: Op, k: int | UOp) -> UOp:
@@ -268,31 +282,56 @@ def to_offset(caller: str, k: Any) -> int | Array:
     return k
 
 
-def _banded(caller: str, op: Op, N: int, M: int | None, k: Any, dtype: DTypeLike) -> Array:
+def _banded(caller: str, op: Op, N: int, M: int | None, k: Any, dtype: DTypeLike | None) -> Array:
     shape = to_shape(caller, (N, N if M is None else M))
     return convert(apply(band, shape, op, to_offset(caller, k)), _float_unless(dtype))
 
 
 @placing
 def eye(
-    N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None, *, device: Any = None
+    N: int,
+    M: int | None = None,
+    k: ArrayLike = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Placement | None = None,
 ) -> Array:
-    """An `N` by `M` matrix with ones on diagonal `k` and zeros elsewhere."""
+    """An `N` by `M` matrix with ones on diagonal `k` and zeros elsewhere.
+
+    `M` is `N` by default. Diagonal 0 is the main one, and a positive `k` lies above it. `k` may be traced.
+
+    Examples:
+        >>> fnp.eye(2, 3, k=1)
+        Array([[0., 1., 0.],
+               [0., 0., 1.]], dtype=float32)
+    """
     return _banded("eye", Op.EQ, N, M, k, dtype)
 
 
-def identity(n: int, dtype: DTypeLike = None) -> Array:
+def identity(n: int, dtype: DTypeLike | None = None) -> Array:
     """The `n` by `n` identity matrix."""
     return _banded("identity", Op.EQ, n, n, 0, dtype)
 
 
-def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Array:
-    """An `N` by `M` matrix with ones on and below diagonal `k`."""
+def tri(N: int, M: int | None = None, k: int | Array = 0, dtype: DTypeLike | None = None) -> Array:
+    """An `N` by `M` matrix with ones on and below diagonal `k`.
+
+    `M` is `N` by default. Diagonal 0 is the main one, and a positive `k` lies above it.
+    """
     return _banded("tri", Op.LE, N, M, k, dtype)
 
 
 def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
-    """Coordinate grids from vectors. With "xy" the first two axes are swapped; with "ij" they are not."""
+    """The coordinates of every point of the grid that some vectors span, as one array for each vector.
+
+    With `indexing="ij"`, vector `n` runs along axis `n`. With the default "xy", the first two axes are swapped,
+    as for an image. With `sparse`, each result has size 1 on all other axes, and they broadcast to the grid.
+
+    Examples:
+        >>> x, y = fnp.meshgrid(fnp.array([1, 2, 3]), fnp.array([7, 8]))
+        >>> x.tolist(), y.tolist()
+        ([[1, 2, 3], [1, 2, 3]], [[7, 7, 7], [8, 8, 8]])
+    """
     if not copy:
         raise ValueError("meshgrid: copy=False is not supported, as arrays have no views.")
     if indexing not in ("xy", "ij"):
@@ -310,16 +349,39 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
     return grids
 
 
-def indices(dimensions: Any, dtype: DTypeLike = None, sparse: bool = False) -> Any:
-    """Each element's position along each axis of a grid: stacked, or a `sparse` tuple that broadcasts."""
+@overload
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike | None = None, sparse: typing.Literal[False] = False
+) -> Array: ...
+@overload
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike | None = None, *, sparse: typing.Literal[True]
+) -> list[Array]: ...
+@overload
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike | None = None, sparse: bool = False
+) -> Array | list[Array]: ...
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike | None = None, sparse: bool = False
+) -> Array | list[Array]:
+    """Each element's position along each axis of a grid of shape `dimensions`.
+
+    The result has shape `(len(dimensions), *dimensions)`. With `sparse` it is instead a list of arrays that
+    broadcast to the grid, where JAX gives a tuple.
+    """
     shape = to_shape("indices", dimensions)
     result = default_dtype(int) if dtype is None else to_dtype(dtype)
     grids = meshgrid(*[arange(n, dtype=result) for n in shape], sparse=sparse, indexing="ij")
     return grids if sparse else apply(stacked, list(grids), 0) if grids else zeros(0, result)
 
 
-def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any) -> Any:
-    """The array whose element at `(i, j, ...)` is `function(i, j, ...)`."""
+def fromfunction(
+    function: Callable[..., Any], shape: ShapeLike, *, dtype: DTypeLike = float, **kwargs: Any
+) -> Array:
+    """The array whose element at `(i, j, ...)` is `function(i, j, ..., **kwargs)`.
+
+    `function` gets scalars of `dtype`, and is mapped with `vmap`, so it must be traceable.
+    """
     shape = to_shape("fromfunction", shape)
 
     def mapped(*positions: Array) -> Any:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, overload
 
 import ml_dtypes
 import numpy as np
 
 from tinyfn.core.array import Array, ArrayType
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.config import enable_x64
-from tinyfn.core.convert import aval_of
+from tinyfn.core.convert import ArrayLike, aval_of
 from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join, public_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.dtypes import DType, prng_key
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.operands import DTypeLike
 
 
 class ScalarType(type):
@@ -43,23 +43,31 @@ def _scalar_type(dtype: DType) -> ScalarType:
     return ScalarType(dtype.name, (), {"dtype": dtype.storage, "__module__": "tinyfn.numpy", "__doc__": doc})
 
 
-bool_ = _scalar_type(dtypes.bool_)
-int8 = _scalar_type(dtypes.int8)
-int16 = _scalar_type(dtypes.int16)
-int32 = _scalar_type(dtypes.int32)
-int64 = int_ = _scalar_type(dtypes.int64)
-uint8 = _scalar_type(dtypes.uint8)
-uint16 = _scalar_type(dtypes.uint16)
-uint32 = _scalar_type(dtypes.uint32)
-uint64 = uint = _scalar_type(dtypes.uint64)
-float8_e4m3fn = _scalar_type(dtypes.float8_e4m3fn)
-float8_e5m2 = _scalar_type(dtypes.float8_e5m2)
-bfloat16 = _scalar_type(dtypes.bfloat16)
-float16 = _scalar_type(dtypes.float16)
-float32 = single = _scalar_type(dtypes.float32)
-float64 = double = float_ = _scalar_type(dtypes.float64)
-complex64 = csingle = _scalar_type(dtypes.complex64)
-complex128 = cdouble = complex_ = _scalar_type(dtypes.complex128)
+bool_: ScalarType = _scalar_type(dtypes.bool_)
+int8: ScalarType = _scalar_type(dtypes.int8)
+int16: ScalarType = _scalar_type(dtypes.int16)
+int32: ScalarType = _scalar_type(dtypes.int32)
+int64: ScalarType = _scalar_type(dtypes.int64)
+int_ = int64
+uint8: ScalarType = _scalar_type(dtypes.uint8)
+uint16: ScalarType = _scalar_type(dtypes.uint16)
+uint32: ScalarType = _scalar_type(dtypes.uint32)
+uint64: ScalarType = _scalar_type(dtypes.uint64)
+uint = uint64
+float8_e4m3fn: ScalarType = _scalar_type(dtypes.float8_e4m3fn)
+float8_e5m2: ScalarType = _scalar_type(dtypes.float8_e5m2)
+bfloat16: ScalarType = _scalar_type(dtypes.bfloat16)
+float16: ScalarType = _scalar_type(dtypes.float16)
+float32: ScalarType = _scalar_type(dtypes.float32)
+single = float32
+float64: ScalarType = _scalar_type(dtypes.float64)
+double = float64
+float_ = float64
+complex64: ScalarType = _scalar_type(dtypes.complex64)
+csingle = complex64
+complex128: ScalarType = _scalar_type(dtypes.complex128)
+cdouble = complex128
+complex_ = complex128
 
 
 class _NameOnly(ScalarType):
@@ -76,29 +84,36 @@ def _name_only(name: str) -> ScalarType:
     return _NameOnly(name, (), {"dtype": dtype, "__module__": "tinyfn.numpy", "__doc__": doc})
 
 
-float4_e2m1fn = _name_only("float4_e2m1fn")
-float6_e2m3fn = _name_only("float6_e2m3fn")
-float6_e3m2fn = _name_only("float6_e3m2fn")
-float8_e3m4 = _name_only("float8_e3m4")
-float8_e4m3 = _name_only("float8_e4m3")
-float8_e4m3b11fnuz = _name_only("float8_e4m3b11fnuz")
-float8_e4m3fnuz = _name_only("float8_e4m3fnuz")
-float8_e5m2fnuz = _name_only("float8_e5m2fnuz")
-float8_e8m0fnu = _name_only("float8_e8m0fnu")
-int2 = _name_only("int2")
-int4 = _name_only("int4")
-uint2 = _name_only("uint2")
-uint4 = _name_only("uint4")
+float4_e2m1fn: ScalarType = _name_only("float4_e2m1fn")
+float6_e2m3fn: ScalarType = _name_only("float6_e2m3fn")
+float6_e3m2fn: ScalarType = _name_only("float6_e3m2fn")
+float8_e3m4: ScalarType = _name_only("float8_e3m4")
+float8_e4m3: ScalarType = _name_only("float8_e4m3")
+float8_e4m3b11fnuz: ScalarType = _name_only("float8_e4m3b11fnuz")
+float8_e4m3fnuz: ScalarType = _name_only("float8_e4m3fnuz")
+float8_e5m2fnuz: ScalarType = _name_only("float8_e5m2fnuz")
+float8_e8m0fnu: ScalarType = _name_only("float8_e8m0fnu")
+int2: ScalarType = _name_only("int2")
+int4: ScalarType = _name_only("int4")
+uint2: ScalarType = _name_only("uint2")
+uint4: ScalarType = _name_only("uint4")
 
 
-def _class_of(dtype: Any) -> type:
+def _class_of(dtype: Any) -> type[Any]:
     if dtype is dtypes.key:
         return prng_key
     return dtype if isinstance(dtype, type) and issubclass(dtype, np.generic) else np.dtype(dtype).type
 
 
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
-    """Whether dtype `arg1` is `arg2` or falls under it. Here bfloat16 and float8 count as floating."""
+    """Whether dtype `arg1` is `arg2` or falls under it. Here bfloat16 and float8 count as floating.
+
+    `arg2` is usually a category, such as `floating`, `integer` or `inexact`.
+
+    Examples:
+        >>> fnp.issubdtype(fnp.bfloat16, fnp.floating)
+        True
+    """
     kind, category = _class_of(arg1), _class_of(arg2)
     if kind is not category and kind.__module__ == "ml_dtypes":
         whole = np.unsignedinteger if kind.__name__.startswith("u") else np.signedinteger
@@ -117,8 +132,12 @@ _KINDS: dict[str, Any] = {
 }
 
 
-def isdtype(dtype: DTypeLike, kind: Any) -> bool:
-    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those."""
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
+    """Whether `dtype` is of `kind`, which is a dtype, the name of a category, or a tuple of those.
+
+    The names are "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating"
+    and "numeric".
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str) and kind not in _KINDS:
@@ -140,8 +159,26 @@ def type_of(x: Any) -> tuple[DType, bool]:
     return exact_dtype(getattr(x, "dtype", x) if not isinstance(x, type) else x), False
 
 
-def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
-    """The dtype that an operation on these arrays, scalars or dtypes gives."""
+@overload
+def result_type(
+    *args: ArrayLike | DTypeLike | None, return_weak_type_flag: Literal[False] = False
+) -> np.dtype[Any]: ...
+@overload
+def result_type(
+    *args: ArrayLike | DTypeLike | None, return_weak_type_flag: Literal[True]
+) -> tuple[np.dtype[Any], bool]: ...
+def result_type(
+    *args: ArrayLike | DTypeLike | None, return_weak_type_flag: bool = False
+) -> np.dtype[Any] | tuple[np.dtype[Any], bool]:
+    """The dtype that an operation on these arrays, scalars or dtypes gives.
+
+    Python numbers are weak: they take the dtype of the others, if it is of their kind. With
+    `return_weak_type_flag`, the result is a pair of the dtype and whether it is weak.
+
+    Examples:
+        >>> fnp.result_type(fnp.int8, 1000), fnp.result_type(fnp.int32, fnp.float16)
+        (dtype('int8'), dtype('float16'))
+    """
     if not args:
         raise ValueError("result_type needs at least one array or dtype.")
     types = {(canonical(dtype), weak) for dtype, weak in (type_of(float if x is None else x) for x in args)}
@@ -161,17 +198,18 @@ def promote_types(a: DTypeLike, b: DTypeLike) -> np.dtype[Any]:
     return wide if asked_for else canonicalize_dtype(wide, allow_extended_dtype=True)
 
 
-def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> Any:
+def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> np.dtype[Any]:
     """`dtype` as arrays hold it: 32 bits wide in place of 64, unless `enable_x64` is on."""
     if dtype is dtypes.key:
         if not allow_extended_dtype:
             raise ValueError(f"canonicalize_dtype got {dtype}; to allow it, pass allow_extended_dtype=True.")
-        return dtype
-    found = dtypes.FROM_NUMPY.get(np.dtype(dtype))
-    return np.dtype(dtype) if found is None else canonical(found).storage
+        return public_dtype(dtypes.key)
+    given = np.dtype(dtype)  # type: ignore[arg-type]
+    found = dtypes.FROM_NUMPY.get(given)
+    return given if found is None else canonical(found).storage
 
 
-def scalar_type_of(x: Any) -> type:
+def scalar_type_of(x: Any) -> type[bool | int | float | complex]:
     """The Python type, `bool`, `int`, `float` or `complex`, of the elements of `x`."""
     dtype, _ = type_of(x)
     if dtype is dtypes.key:

@@ -8,6 +8,7 @@ import operator
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
@@ -17,7 +18,7 @@ from tinyfn.ir.uop import UOp
 from tinyfn.numpy import reductions
 from tinyfn.numpy.creation import arange, band, to_offset
 from tinyfn.numpy.manipulation import moveaxis, ravel, resize
-from tinyfn.numpy.operands import DTypeLike, numeric, reject_out
+from tinyfn.numpy.operands import numeric, reject_out
 from tinyfn.numpy.selection import require_copy
 
 
@@ -32,14 +33,25 @@ def _triangle(x: UOp, k: int | UOp, lower: bool) -> UOp:
     return build.where(band(x.shape, Op.LE, k), x, 0) if lower else build.where(band(x.shape, Op.LT, k), 0, x)
 
 
-def tril(m: ArrayLike, k: int = 0) -> Array:
-    """Zeroes the elements above diagonal `k` of each matrix."""
+def tril(m: ArrayLike, k: int | Array = 0) -> Array:
+    """Zeroes the elements above diagonal `k` of each matrix.
+
+    The matrices lie in the last two axes. Diagonal 0 is the main one, and a positive `k` lies above it.
+
+    Examples:
+        >>> fnp.tril(fnp.ones((2, 3), int))
+        Array([[1, 0, 0],
+               [1, 1, 0]], dtype=int32)
+    """
     m = _matrices("tril", m)
     return apply(_triangle, m, to_offset("tril", k), True, weak=m._aval.weak)
 
 
-def triu(m: ArrayLike, k: int = 0) -> Array:
-    """Zeroes the elements below diagonal `k` of each matrix."""
+def triu(m: ArrayLike, k: int | Array = 0) -> Array:
+    """Zeroes the elements below diagonal `k` of each matrix.
+
+    The matrices lie in the last two axes. Diagonal 0 is the main one, and a positive `k` lies above it.
+    """
     m = _matrices("triu", m)
     return apply(_triangle, m, to_offset("triu", k), False, weak=m._aval.weak)
 
@@ -82,10 +94,17 @@ def trace(
     offset: ArrayLike = 0,
     axis1: int = 0,
     axis2: int = 1,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
 ) -> Array:
-    """The sum of a diagonal."""
+    """The sum of the elements `[i, i + offset]` over `axis1` and `axis2`.
+
+    These are by default the first two axes; `linalg.trace` uses the last two. `offset` may be traced.
+
+    Examples:
+        >>> fnp.trace(fnp.array([[1, 2], [3, 4]]))
+        Array(5, dtype=int32)
+    """
     reject_out("trace", out)
     a, k = moveaxis(_matrices("trace", a), (axis1, axis2), (-2, -1)), to_offset("trace", offset)
     if isinstance(k, Array):
@@ -100,7 +119,15 @@ def _on_diagonal(v: UOp, k: int) -> UOp:
 
 
 def diag(v: ArrayLike, k: int = 0) -> Array:
-    """Diagonal `k` of a matrix; or, from a vector, the matrix that has it as diagonal `k`."""
+    """Diagonal `k` of a matrix; or, from a vector, the matrix that has it as diagonal `k`.
+
+    Diagonal 0 is the main one, and a positive `k` lies above it.
+
+    Examples:
+        >>> fnp.diag(fnp.array([1, 2]))
+        Array([[1, 0],
+               [0, 2]], dtype=int32)
+    """
     v = as_array(v, "diag")
     if v.ndim not in (1, 2):
         raise ValueError(f"diag needs a vector or a matrix, got shape {v.shape}.")
@@ -113,7 +140,10 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
 
 
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
-    """`a` with `val`, repeated as needed, at `[i, i, ...]`. Needs `inplace=False`."""
+    """`a` with `val`, repeated as needed, at `[i, i, ...]`. Needs `inplace=False`.
+
+    That is because arrays are immutable: the result is a new one. `wrap=True` is not supported.
+    """
     require_copy("fill_diagonal", inplace, NotImplementedError)
     if wrap:
         raise NotImplementedError("fill_diagonal: wrap=True is not supported.")

@@ -21,8 +21,8 @@ from tinyfn.ir import dtypes
 if TYPE_CHECKING:
     from tinyfn.backends.nv.dlpack import Borrowed
 
-HOST = (1, 0)
-ON_NVIDIA = (2, 13)  # Device memory, and managed memory.
+HOST: tuple[int, int] = (1, 0)
+ON_NVIDIA: tuple[int, ...] = (2, 13)  # Device memory, and managed memory.
 
 
 def _nvidia_device(x: Array) -> Device | None:

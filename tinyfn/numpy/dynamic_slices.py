@@ -10,7 +10,7 @@ import numpy as np
 
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir.args import Shape
 from tinyfn.ir.sizes import as_size, is_valid_shape, maximum
 from tinyfn.numpy.operands import required
@@ -25,15 +25,15 @@ class Slice:
     stride: int = 1
 
 
-def ds(start: Any, size: int | None = None, stride: int | None = None) -> slice | Slice:
+def ds(start: ArrayLike | None, size: int | None = None, stride: int | None = None) -> slice | Slice:
     """An index for `size` elements, `stride` apart, from a `start` that may be traced. `ds(n)` is the first n.
 
     If they would pass the end of the axis, a read moves them back inside it, and an update is dropped.
     """
     if start is None and size is None and stride is None:
         return slice(None)
-    start, size = (0, start) if size is None else (start, size)
-    size, stride = as_size(size), 1 if stride is None else operator.index(stride)
+    start, count = (0, start) if size is None else (start, size)
+    size, stride = as_size(count), 1 if stride is None else operator.index(stride)
     if not is_valid_shape([size]) or stride < 1:
         raise ValueError(f"ds needs a size from 0 up and a stride from 1 up, but got {size} and {stride}.")
     return Slice(start, size, stride)

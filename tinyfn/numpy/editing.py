@@ -20,7 +20,7 @@ from tinyfn.numpy.indexing import read
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis, ndim, ravel
 from tinyfn.numpy.masks import flat_positions
-from tinyfn.numpy.operands import Axis, along, required, to_axes, truth
+from tinyfn.numpy.operands import ArrayOrList, Axis, along, required, to_axes, truth
 from tinyfn.numpy.searching import searchsorted
 from tinyfn.numpy.selection import where
 
@@ -36,7 +36,15 @@ def diff(
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Array:
-    """Each element minus the one before it along `axis`, `n` times over. Booleans give `!=`."""
+    """Each element minus the one before it along `axis`, `n` times over. Booleans give `!=`.
+
+    Each round makes the axis one shorter. `prepend` and `append` are joined to its ends first; a scalar counts
+    as one slice.
+
+    Examples:
+        >>> fnp.diff(fnp.array([1, 4, 9, 16]))
+        Array([3, 5, 7], dtype=int32)
+    """
     a = as_array(a, "diff")
     if n < 0:
         raise ValueError(f"diff: n must not be negative, got {n}.")
@@ -99,9 +107,10 @@ def _delete_unknown(arr: Array, obj: Any, axis: int) -> Array:
 def delete(
     arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
 ) -> Array:
-    """`arr` without the slices that `obj` indexes.
+    """`arr` without the slices along `axis` that `obj` indexes. Without an axis, `arr` is flattened.
 
-    Traced positions give a size that is counted at run time, unless `assume_unique_indices` promises that they differ.
+    `obj` is an integer, a slice, integers or a boolean mask. Traced positions give a size that is counted at
+    run time, unless `assume_unique_indices` promises that they differ.
     """
     arr, axis = along("delete", arr, axis)
     n = arr.shape[axis]
@@ -123,8 +132,12 @@ def delete(
     return arr[_on(axis, np.delete(np.arange(n), obj))]
 
 
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
-    """`arr` with `values` inserted before the positions `obj`."""
+def insert(arr: ArrayLike, obj: Any, values: ArrayOrList, axis: int | None = None) -> Array:
+    """`arr` with `values` inserted along `axis`, before the positions `obj`. Without an axis, `arr` is flattened.
+
+    `obj` is an integer, a slice or a vector of integers, and counts in the original array. A position out of
+    bounds is moved to the nearer end. `values` are converted to the dtype of `arr`.
+    """
     arr, axis = along("insert", arr, axis)
     n = arr.shape[axis]
     if isinstance(obj, slice):
@@ -154,8 +167,12 @@ def _without_ends(x: Array, used: Array, ends: str, axis: int) -> Array:
     return x[_on(axis, first + arange(size_from(as_array(last - first).clip(0), n)))] if n else x
 
 
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
-    """Removes the all-zero slices at the front ("f") and back ("b") of each axis."""
+def trim_zeros(filt: ArrayOrList, trim: str = "fb", axis: Axis = None) -> Array:
+    """Removes the all-zero slices at the front ("f") and back ("b") of each axis.
+
+    `trim` is "f", "b" or "fb", and `axis` limits it to some axes. Under `jit`, the result has a size that is
+    counted at run time.
+    """
     x, ends = asarray(filt), trim.lower()
     if ends not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', got {trim!r}.")

@@ -26,7 +26,14 @@ from tinyfn.numpy.ufuncs import binary_ufunc
 
 
 def sqrt(x: ArrayLike, /) -> Array:
-    """The square root; NaN for a negative real."""
+    """The square root; NaN for a negative real.
+
+    Its slope at 0 is infinite. For a length whose gradient is 0 there, use `linalg.norm`.
+
+    Examples:
+        >>> fnp.sqrt(fnp.array([4, 9]))
+        Array([2., 3.], dtype=float32)
+    """
     return unary(Op.SQRT, inexact("sqrt", x))
 
 
@@ -36,7 +43,12 @@ def cbrt(x: ArrayLike, /) -> Array:
 
 
 def exp(x: ArrayLike, /) -> Array:
-    """`e ** x`."""
+    """The exponential `e ** x` of each element.
+
+    Examples:
+        >>> fnp.exp(fnp.array([0.0, -fnp.inf]))
+        Array([1., 0.], dtype=float32)
+    """
     return unary(Op.EXP, inexact("exp", x))
 
 
@@ -51,12 +63,24 @@ def expm1(x: ArrayLike, /) -> Array:
 
 
 def log(x: ArrayLike, /) -> Array:
-    """The natural logarithm."""
+    """The natural logarithm: -inf at 0, and NaN for a negative real.
+
+    For an argument near 1, `log1p` of its distance from 1 is more accurate.
+
+    Examples:
+        >>> fnp.log(fnp.array([1.0, 0.0, -1.0]))
+        Array([  0., -inf,  nan], dtype=float32)
+    """
     return unary(Op.LOG, inexact("log", x))
 
 
 def log1p(x: ArrayLike, /) -> Array:
-    """`log(1 + x)`, accurate near 0."""
+    """`log(1 + x)`, accurate near 0.
+
+    Examples:
+        >>> print(f"{fnp.log1p(1e-10):.1e}", fnp.log(1 + 1e-10))
+        1.0e-10 0.0
+    """
     return unary(Op.LOG1P, inexact("log1p", x))
 
 
@@ -116,7 +140,14 @@ def _principal(z: UOp, half_turn: float) -> UOp:
 
 @binary_ufunc(-math.inf, associative=True)
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`log(exp(x1) + exp(x2))`, without overflow."""
+    """`log(exp(x1) + exp(x2))`, without overflow.
+
+    It adds probabilities that are held as logarithms.
+
+    Examples:
+        >>> print(f"{fnp.logaddexp(1000.0, 1000.0):.2f}")
+        1000.69
+    """
     x1, x2, _, weak = inexact_pair("logaddexp", x1, x2)
     return apply(_log_of_sum, x1, x2, 1.0, weak=weak)
 
@@ -129,12 +160,22 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def sin(x: ArrayLike, /) -> Array:
-    """The sine of an angle in radians."""
+    """The sine of an angle in radians.
+
+    Examples:
+        >>> fnp.sin(fnp.array([0, fnp.pi / 2])).round(3)
+        Array([0., 1.], dtype=float32)
+    """
     return unary(Op.SIN, inexact("sin", x))
 
 
 def cos(x: ArrayLike, /) -> Array:
-    """The cosine of an angle in radians."""
+    """The cosine of an angle in radians.
+
+    Examples:
+        >>> fnp.cos(fnp.array([0, fnp.pi])).round(3)
+        Array([ 1., -1.], dtype=float32)
+    """
     return unary(Op.COS, inexact("cos", x))
 
 
@@ -144,12 +185,12 @@ def tan(x: ArrayLike, /) -> Array:
 
 
 def arcsin(x: ArrayLike, /) -> Array:
-    """The inverse sine, in [-pi/2, pi/2]."""
+    """The inverse sine, in [-pi/2, pi/2]; NaN for a real outside [-1, 1]."""
     return lax.asin(inexact("arcsin", x))
 
 
 def arccos(x: ArrayLike, /) -> Array:
-    """The inverse cosine, in [0, pi]."""
+    """The inverse cosine, in [0, pi]; NaN for a real outside [-1, 1]."""
     return lax.acos(inexact("arccos", x))
 
 
@@ -175,7 +216,12 @@ def cosh(x: ArrayLike, /) -> Array:
 
 
 def tanh(x: ArrayLike, /) -> Array:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent, which rises from -1 to 1.
+
+    Examples:
+        >>> fnp.tanh(fnp.array([-50.0, 0.0, 50.0]))
+        Array([-1.,  0.,  1.], dtype=float32)
+    """
     return unary(Op.TANH, inexact("tanh", x))
 
 
@@ -194,8 +240,13 @@ def arctanh(x: ArrayLike, /) -> Array:
     return lax.atanh(inexact("arctanh", x))
 
 
-asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
-asinh, acosh, atanh = arcsinh, arccosh, arctanh
+asin = arcsin
+acos = arccos
+atan = arctan
+atan2 = arctan2
+asinh = arcsinh
+acosh = arccosh
+atanh = arctanh
 
 
 def _direction(x: UOp, y: UOp) -> UOp:
@@ -284,7 +335,8 @@ def rad2deg(x: ArrayLike, /) -> Array:
     return apply(_scaled, x, 180 / math.pi, weak=x._aval.weak)
 
 
-radians, degrees = deg2rad, rad2deg
+radians = deg2rad
+degrees = rad2deg
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:

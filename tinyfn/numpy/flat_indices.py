@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.trace import known
@@ -24,9 +25,18 @@ def ravel_multi_index(
     mode: str = "raise",
     order: str = "C",
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """Flat positions from coordinates. `mode` is "clip", "wrap", "ignore", or (outside jit) "raise"."""
+    """The positions in a flattened array of shape `dims` that some coordinates name.
+
+    Args:
+        multi_index: An array of integers for each axis.
+        mode: What becomes of a coordinate out of bounds: "raise", "clip", "wrap", or "ignore" to use it as it
+            is. "raise" needs values, so pass another under `jit`.
+        order: "C" if the last axis varies fastest, and "F" if the first does.
+        dtype: That of the result, which must hold every position. Unlike in JAX, small integers do not
+            overflow.
+    """
     coordinates, dims = [as_array(x, "ravel_multi_index") for x in multi_index], [*map(as_size, dims)]
     if len(coordinates) != len(dims):
         raise ValueError(f"ravel_multi_index got {len(coordinates)} coordinates for the shape {dims}.")
@@ -61,6 +71,12 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """Coordinates from flat positions. Negative ones count from the end; those out of bounds are clipped.
 
     The result has the dtype of `indices` if that holds every coordinate of `shape`, and is otherwise wider.
+
+    JAX never widens it.
+
+    Examples:
+        >>> [int(i) for i in fnp.unravel_index(5, (2, 3))]
+        [1, 2]
     """
     given = as_array(saturated(indices), "unravel_index")
     sizes = list(shape) if isinstance(shape, Sequence) or manipulation.ndim(shape) else [shape]

@@ -140,7 +140,14 @@ def nan_to_num(
     posinf: ArrayLike | None = None,
     neginf: ArrayLike | None = None,
 ) -> Array:
-    """Replaces NaN and the infinities; by default with zero and the largest finite values."""
+    """Replaces NaN and the infinities; by default with zero and the largest finite values.
+
+    `nan`, `posinf` and `neginf` are the replacements. `copy` has no effect, as arrays are immutable.
+
+    Examples:
+        >>> fnp.nan_to_num(fnp.array([1.0, fnp.nan, fnp.inf]), posinf=9)
+        Array([1., 0., 9.], dtype=float32)
+    """
     # It is often mapped over a sampler's whole state.
     if isinstance(x, Array) and x._aval.dtype is dtypes.key:
         return x

@@ -6,7 +6,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tinyfn.core.array import Array
 from tinyfn.core.call_sites import is_users_call
@@ -17,6 +17,8 @@ from tinyfn.numpy.manipulation import broadcast_shapes, expand_dims, squeeze
 from tinyfn.numpy.strictness import check_ranks
 from tinyfn.transforms.vmap import vmap
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Core = tuple[str, ...]  # The names of an operand's trailing axes.
 
 _OPERAND = r"\((?:\w+(?:,\w+)*)?\)"
@@ -49,19 +51,27 @@ def _check_results(results: Any, cores: list[Core], sizes: dict[str, int]) -> No
 
 
 def vectorize(
-    pyfunc: Callable[..., Any], *, excluded: Collection[int | str] = frozenset(), signature: str | None = None
-) -> Callable[..., Any]:
+    pyfunc: Callable[P, R], *, excluded: Collection[int | str] = frozenset(), signature: str | None = None
+) -> Callable[P, R]:
     """Makes a function of scalars, or of the core axes in `signature`, broadcast over all other axes.
 
-        vectorize(dot, signature="(n),(n)->()")
+    It uses `vmap`, so `pyfunc` must be traceable, and runs as fast as batched code.
 
-    Arguments whose positions or names are in `excluded` are passed as they are.
+    Args:
+        excluded: The positions and names of arguments that are passed as they are. Only these may be keywords.
+        signature: Names the trailing axes that `pyfunc` itself takes and returns, as in "(m,n),(n)->(m)".
+
+    Examples:
+        >>> dots = fnp.vectorize(fnp.dot, signature="(n),(n)->()")
+        >>> dots(fnp.array([[1, 2], [3, 4]]), fnp.array([10, 1]))
+        Array([12, 34], dtype=int32)
     """
     if not all(isinstance(each, int | str) for each in excluded):
         raise TypeError(f"vectorize: excluded holds positions and names of arguments, but got {excluded!r}.")
     if any(isinstance(each, int) and each < 0 for each in excluded):
         raise ValueError(f"vectorize: the positions in excluded must not be negative, but got {excluded!r}.")
     inputs, outputs = (None, None) if signature is None else _parse(signature)
+    on_values: Callable[..., Any] = pyfunc
 
     @functools.wraps(pyfunc)
     def vectorized(*args: Any, **kwargs: Any) -> Any:
@@ -84,7 +94,7 @@ def vectorize(
 
         def on_cores(*values: Array) -> Any:
             given = dict(zip(cores, values))
-            results = pyfunc(*[given.get(n, x) for n, x in enumerate(args)], **kwargs)
+            results = on_values(*[given.get(n, x) for n, x in enumerate(args)], **kwargs)
             if outputs is not None:
                 _check_results(results, outputs, sizes)
             return results
@@ -101,9 +111,16 @@ def vectorize(
 
 
 def apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
+    func1d: Callable[Concatenate[Array, P], ArrayLike],
+    axis: int,
+    arr: ArrayLike,
+    *args: P.args,
+    **kwargs: P.kwargs,
 ) -> Array:
-    """Calls `func1d` on each vector along `axis`. The axes of its result take that axis's place."""
+    """Calls `func1d` on each vector along `axis`. The axes of its result take that axis's place.
+
+    The call is `func1d(vector, *args, **kwargs)`. It is mapped with `vmap`, so it must be traceable.
+    """
     arr = as_array(arr, "apply_along_axis")
     axis = normalize_axis(axis, arr.ndim, "apply_along_axis")
 

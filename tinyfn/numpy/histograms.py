@@ -12,12 +12,13 @@ from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir import sizes
 from tinyfn.numpy.arithmetic import maximum
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.creation import linspace, meshgrid, zeros
+from tinyfn.numpy.creation import meshgrid, zeros
 from tinyfn.numpy.editing import diff
 from tinyfn.numpy.floats import spacing
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import ndim
-from tinyfn.numpy.operands import as_inexact, as_wide, widened
+from tinyfn.numpy.operands import ArrayOrList, as_inexact, as_wide, widened
+from tinyfn.numpy.scales import linspace
 from tinyfn.numpy.searching import searchsorted, static_size
 from tinyfn.numpy.selection import where
 
@@ -31,9 +32,15 @@ def _range_of(a: Array) -> tuple[ArrayLike, ArrayLike]:
 
 
 def histogram_bin_edges(
-    a: ArrayLike, bins: Any = 10, range: Sequence[ArrayLike] | None = None, weights: ArrayLike | None = None
+    a: ArrayLike,
+    bins: ArrayOrList = 10,
+    range: Sequence[ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
-    """The edges that `histogram` uses: `bins` itself, or that many equal bins over `range` or the data."""
+    """The edges that `histogram` uses: `bins` itself, or that many equal bins over `range` or the data.
+
+    `weights` has no effect. Rules that choose the number of bins, such as "auto", are not supported.
+    """
     (a,) = as_inexact("histogram_bin_edges", a)
     if isinstance(bins, str):
         raise NotImplementedError(
@@ -78,12 +85,26 @@ def _tally(columns: Sequence[Array], edges: Sequence[Array], weights: Array, den
 
 def histogram(
     a: ArrayLike,
-    bins: Any = 10,
+    bins: ArrayOrList = 10,
     range: Sequence[ArrayLike] | None = None,
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array]:
-    """The count or total weight in each bin, or a density that integrates to one; and the edges."""
+    """How many elements of `a` fall in each bin, as floats, and the edges of the bins.
+
+    A bin includes its lower edge, and the last one also its upper edge. Elements outside all bins are left out.
+
+    Args:
+        bins: A number of equal bins, which must not be traced, or a rising vector of edges.
+        range: The `(low, high)` that equal bins cover. By default, that of the data.
+        weights: What each element adds to its bin, in place of 1.
+        density: Whether to scale the result so that it integrates to one.
+
+    Examples:
+        >>> counts, edges = fnp.histogram(fnp.array([0, 1, 1, 4]), bins=2)
+        >>> counts.tolist(), edges.tolist()
+        ([3.0, 1.0], [0.0, 2.0, 4.0])
+    """
     a, amounts = _weighted("histogram", a, weights)
     if weights is not None and amounts.shape != a.shape:
         raise ValueError(
@@ -100,7 +121,11 @@ def histogramdd(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:
-    """A histogram of the rows of `sample`, and the edges along each axis."""
+    """A histogram of the rows of `sample`, and the edges along each axis.
+
+    `sample` has a row for each point. `bins` is one number for all axes, or has a number or a vector of edges
+    for each. `range` has a pair or None for each axis. `weights` and `density` are as for `histogram`.
+    """
     sample, amounts = _weighted("histogramdd", sample, weights)
     if sample.ndim != 2 or (weights is not None and amounts.shape != sample.shape[:1]):
         raise ValueError(
@@ -124,7 +149,11 @@ def histogram2d(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
-    """A histogram of the points `(x, y)`, and the edges along each axis."""
+    """A histogram of the points `(x, y)`, and the edges along each axis.
+
+    `x` runs along axis 0 of the result. `bins` is a number or a vector of edges for both axes, or a pair of
+    those. The other arguments are as for `histogramdd`.
+    """
     if (isinstance(bins, Sequence) or ndim(bins)) and len(bins) != 2:
         bins = [bins, bins]
     totals, (x_edges, y_edges) = histogramdd(stack([x, y], 1), bins, range, weights, density)

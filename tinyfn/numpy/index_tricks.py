@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir.sizes import as_size, is_dynamic
 from tinyfn.numpy.conversion import asarray
-from tinyfn.numpy.creation import arange, linspace, meshgrid, ones, tri
+from tinyfn.numpy.creation import arange, meshgrid, ones, tri
 from tinyfn.numpy.joining import concatenate, stack
 from tinyfn.numpy.manipulation import expand_dims
+from tinyfn.numpy.scales import linspace
 from tinyfn.numpy.searching import nonzero, static_size
 
-s_ = np.s_
-index_exp = np.index_exp
+G = TypeVar("G")  # What a grid gives for several slices.
 
 
 def _points(span: slice) -> Array:
@@ -30,12 +30,16 @@ def _points(span: slice) -> Array:
     )
 
 
-class _Grid:
+class _Grid(Generic[G]):
     """Index it with slices, as `mgrid[0:3, 0:1:5j]`, to get the coordinates of a grid."""
 
     def __init__(self, sparse: bool) -> None:
         self._sparse = sparse
 
+    @overload
+    def __getitem__(self, key: slice) -> Array: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, ...]) -> G: ...
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
             return _points(key)
@@ -78,14 +82,28 @@ class _Joiner:
         return expand_dims(joined, int(form == "c")) if form in ("r", "c") and joined.ndim == 1 else joined
 
 
-mgrid = _Grid(sparse=False)
-ogrid = _Grid(sparse=True)
-r_ = _Joiner(0, 1, -1)
-c_ = _Joiner(-1, 2, 0)
+mgrid: _Grid[Array] = _Grid(sparse=False)
+"""Index it with a slice for each axis, as `mgrid[0:3, 0:1:5j]`, to get a grid's coordinates, stacked along axis 0.
+
+An imaginary step such as `5j` is a number of points, and then the stop is included.
+"""
+ogrid: _Grid[list[Array]] = _Grid(sparse=True)
+"""Like `mgrid`, but it gives a list of arrays that broadcast to the grid, each with one long axis."""
+r_: _Joiner = _Joiner(0, 1, -1)
+"""Index it with arrays, scalars and slices, as `r_[0, x, 1:4]`, to concatenate them along axis 0.
+
+A slice stands for its range of numbers, as in `mgrid`. A leading string "axis,rank,position" gives the axis to join
+along, the least rank of the parts, and where the axes of a smaller part start. "r" and "c" make a row or a column.
+"""
+c_: _Joiner = _Joiner(-1, 2, 0)
+"""Like `r_`, but it joins along the last axis, and takes vectors as columns."""
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
-    """Index vectors, shaped so that together they select their cross product."""
+    """Index vectors, shaped so that together they select their cross product.
+
+    So `x[ix_(rows, columns)]` is the submatrix with those rows and columns. Boolean vectors are refused.
+    """
     vectors = [as_array(x, "ix_") for x in args]
     if any(x.ndim != 1 for x in vectors):
         raise ValueError(f"ix_ needs vectors, but got shapes {[x.shape for x in vectors]}.")
@@ -147,7 +165,10 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
 
 
 def mask_indices(
-    n: int, mask_func: Callable[..., Array], k: int = 0, *, size: int | None = None
+    n: int, mask_func: Callable[[Array, int], ArrayLike], k: int = 0, *, size: int | None = None
 ) -> tuple[Array, ...]:
-    """The rows and columns of an `n` by `n` matrix that `mask_func(matrix, k)` keeps."""
+    """The rows and columns of an `n` by `n` matrix that `mask_func(matrix, k)` keeps.
+
+    `mask_func` is a function such as `triu`. `size` fixes the number of results, as for `nonzero`.
+    """
     return nonzero(mask_func(ones((n, n)), k), size=size)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
+from tinyfn.core.array_annotations import IndexMode, UpdateOptions
 from tinyfn.core.convert import ArrayLike, convert, zeros
 from tinyfn.core.tracebacks import hiding_frames, warn
 from tinyfn.ir import build, dtypes
@@ -25,7 +26,7 @@ from tinyfn.numpy.conversion import as_element, asarray
 from tinyfn.numpy.dynamic_slices import first_window
 from tinyfn.numpy.index_plan import Plan, plan_index
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
-from tinyfn.numpy.operands import inexact, numeric, pair, widened
+from tinyfn.numpy.operands import ArrayOrList, inexact, numeric, pair, widened
 
 _MODES = {
     "clip": "clip",
@@ -245,7 +246,7 @@ class Indexer:
     __slots__ = ("array",)
 
     def __init__(self, array: Array) -> None:
-        self.array = array
+        self.array: Array = array
 
     def __getitem__(self, index: Any) -> Selection:
         return Selection(self.array, index)
@@ -255,20 +256,13 @@ class Indexer:
 
 
 class Selection:
-    """`x.at[index]`. Its updates return a new array, and apply once for each time an element is indexed.
-
-    Every method takes these keywords:
-
-    - `mode`, for indices out of bounds: "clip" moves them to the nearest element; "drop" and "fill" skip
-      an update and make a read give `fill_value`. By default reads clip and updates are dropped.
-    - `wrap_negative_indices`: if False, negative indices are out of bounds.
-    - `unique_indices` and `indices_are_sorted`: promises that may allow faster code.
-    """
+    """`x.at[index]`. Its updates return a new array. `Array.at` explains their keywords."""
 
     __slots__ = ("array", "index")
 
     def __init__(self, array: Array, index: Any) -> None:
-        self.array, self.index = array, index
+        self.array: Array = array
+        self.index: Any = index
 
     def __repr__(self) -> str:
         return f"{self.array!r}.at[{self.index!r}]"
@@ -279,7 +273,7 @@ class Selection:
         *,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        mode: Any = None,
+        mode: IndexMode = None,
         fill_value: ArrayLike | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
@@ -297,60 +291,60 @@ class Selection:
         *,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        mode: Any = None,
+        mode: IndexMode = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
         return write(x, self.index, values, combiner, mode, unique_indices, wrap_negative_indices)
 
     @hiding_frames
-    def set(self, values: ArrayLike, **options: Any) -> Array:
+    def set(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] = values`."""
         return self._update(self.array, values, None, **options)
 
     @hiding_frames
-    def add(self, values: ArrayLike, **options: Any) -> Array:
+    def add(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] += values`."""
         return self._update(self.array, values, Op.ADD, **options)
 
     @hiding_frames
-    def subtract(self, values: ArrayLike, **options: Any) -> Array:
+    def subtract(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] -= values`."""
         _, promoted, _, _ = pair("subtract", self.array, _operand(values))
         return self._update(self.array, -promoted, Op.ADD, **options)
 
     @hiding_frames
-    def multiply(self, values: ArrayLike, **options: Any) -> Array:
+    def multiply(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] *= values`."""
         return self._update(self.array, values, Op.MUL, **options)
 
     mul = multiply
 
     @hiding_frames
-    def min(self, values: ArrayLike, **options: Any) -> Array:
+    def min(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] = minimum(x[index], values)`."""
         return self._update(self.array, values, Op.MIN, **options)
 
     @hiding_frames
-    def max(self, values: ArrayLike, **options: Any) -> Array:
+    def max(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] = maximum(x[index], values)`."""
         return self._update(self.array, values, Op.MAX, **options)
 
-    def _selects_once(self, options: dict[str, Any]) -> bool:
+    def _selects_once(self, options: UpdateOptions) -> bool:
         """Whether no element can be selected twice. Clipping may move distinct indices to one place."""
         is_promised = options.get("unique_indices") and to_mode(options.get("mode"), "drop") != "clip"
         return bool(is_promised) or plan_index(self.array.shape, self.index)[0].unique
 
-    def _changed(self, x: Array, change: Callable[[Array], Array], options: dict[str, Any]) -> Array:
+    def _changed(self, x: Array, change: Callable[[Array], Array], options: UpdateOptions) -> Array:
         """`x` with `change` applied to the selection alone, so that the other elements cannot make a NaN."""
         if not x.size:
             return x
         changed = asarray(change(self._selected(x, options)))
         return self._update(x, convert(changed, x._aval.dtype, x._aval.weak), None, **options)
 
-    def _selected(self, x: Array, options: dict[str, Any]) -> Array:
+    def _selected(self, x: Array, options: UpdateOptions) -> Array:
         return read(x, self.index, wrap=options.get("wrap_negative_indices", True), if_empty=1)
 
-    def _combined(self, values: Array, combiner: Op, options: dict[str, Any]) -> Array:
+    def _combined(self, values: Array, combiner: Op, options: UpdateOptions) -> Array:
         """`values` for the selection, where those of an element that is selected repeatedly are combined."""
         wrap, clip = (
             options.get("wrap_negative_indices", True),
@@ -363,7 +357,7 @@ class Selection:
         return apply(_totals, values, indices, plan, combiner, wrap, clip)
 
     def _by_product(
-        self, x: Array, function: Callable[[Array, Array], Array], values: Any, options: dict[str, Any]
+        self, x: Array, function: Callable[[Array, Array], Array], values: Any, options: UpdateOptions
     ) -> Array:
         """Applies `function` once to each selected element, with the product of the values that it meets."""
         factors = widened(pair("at", x, _operand(values))[1])
@@ -376,17 +370,17 @@ class Selection:
         return self._changed(x, change, options)
 
     @hiding_frames
-    def divide(self, values: ArrayLike, **options: Any) -> Array:
+    def divide(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] /= values`."""
         return self._by_product(inexact("divide", self.array), operator.truediv, values, options)
 
     @hiding_frames
-    def power(self, values: ArrayLike, **options: Any) -> Array:
+    def power(self, values: ArrayOrList, **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] **= values`."""
         return self._by_product(numeric("power", self.array), operator.pow, values, options)
 
     @hiding_frames
-    def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
+    def apply(self, func: Callable[[Array], Array], **options: Unpack[UpdateOptions]) -> Array:
         """As after `x[index] = func(x[index])`, for an elementwise `func`."""
         x = self.array
         if self._selects_once(options):

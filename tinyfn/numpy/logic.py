@@ -17,6 +17,7 @@ from tinyfn.numpy.arithmetic import absolute, imag, real
 from tinyfn.numpy.conversion import asarray, astype
 from tinyfn.numpy.offsets import integer_distance
 from tinyfn.numpy.operands import (
+    ArrayOrList,
     inexact,
     number,
     numeric,
@@ -80,7 +81,12 @@ def _logical(caller: str, op: Op, x: Any, y: Any) -> Array:
 
 @binary_ufunc(True, Op.AND)
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """Whether both are nonzero."""
+    """Whether both are nonzero, elementwise. Unlike Python's `and`, it works on traced values.
+
+    Examples:
+        >>> fnp.logical_and(fnp.array([0, 1, 2]), fnp.array([1, 0, 3]))
+        Array([False, False,  True], dtype=bool)
+    """
     return _logical("logical_and", Op.AND, x, y)
 
 
@@ -144,8 +150,10 @@ def invert(x: ArrayLike, /) -> Array:
     return unary(Op.NOT, x)
 
 
-bitwise_not = bitwise_invert = invert
-bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+bitwise_not = invert
+bitwise_invert = invert
+bitwise_left_shift = left_shift
+bitwise_right_shift = right_shift
 
 
 def bitwise_count(x: ArrayLike, /) -> Array:
@@ -171,7 +179,12 @@ def _is_special(x: UOp, kind: str) -> UOp:
 
 
 def isnan(x: ArrayLike, /) -> Array:
-    """Whether each element is NaN, in either part if it is complex."""
+    """Whether each element is NaN, in either part if it is complex.
+
+    Examples:
+        >>> fnp.isnan(fnp.array([1.0, fnp.nan, fnp.inf]))
+        Array([False,  True, False], dtype=bool)
+    """
     return apply(_is_special, number("isnan", x), "nan")
 
 
@@ -181,7 +194,12 @@ def isinf(x: ArrayLike, /) -> Array:
 
 
 def isfinite(x: ArrayLike, /) -> Array:
-    """Whether each element is neither infinite nor NaN."""
+    """Whether each element is neither infinite nor NaN.
+
+    Examples:
+        >>> fnp.isfinite(fnp.array([1.0, fnp.nan, fnp.inf]))
+        Array([ True, False, False], dtype=bool)
+    """
     return apply(_is_special, number("isfinite", x), "finite")
 
 
@@ -216,7 +234,14 @@ def isreal(x: ArrayLike) -> Array:
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
-    """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
+    """Whether `|a - b| <= atol + rtol * |b|`, elementwise.
+
+    An infinity is close only to itself. NaN is close to nothing, or with `equal_nan` to NaN.
+
+    Examples:
+        >>> fnp.isclose(fnp.array([1.0, 1.1]), 1.000001)
+        Array([ True, False], dtype=bool)
+    """
     if as_array(a, "isclose")._aval.dtype is dtypes.key:
         return equal(a, b)
     a, b, dtype, _ = pair("isclose", a, b)
@@ -231,12 +256,24 @@ def isclose(
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
-    """Whether `isclose` holds everywhere."""
+    """Whether `isclose` holds everywhere, as a boolean array with no axes.
+
+    The default `atol` is below the rounding error of most float32 results, so raise it to compare with zero.
+
+    Examples:
+        >>> fnp.allclose(fnp.array([1e-7, 1.0]), fnp.array([0.0, 1.0]), atol=1e-6)
+        Array(True, dtype=bool)
+    """
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
-def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
-    """Whether two arrays have the same shape and elements."""
+def array_equal(a1: ArrayOrList, a2: ArrayOrList, equal_nan: bool = False) -> Array:
+    """Whether two arrays have the same shape and elements. With `equal_nan`, NaN equals NaN.
+
+    Examples:
+        >>> fnp.array_equal(fnp.arange(2), fnp.array([0.0, 1.0]))
+        Array(True, dtype=bool)
+    """
     a1, a2 = asarray(a1), asarray(a2)
     if a1.shape != a2.shape:
         differing = [(n, m) for n, m in zip(a1.shape, a2.shape) if n != m]
@@ -249,7 +286,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     return ((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2).all()
 
 
-def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+def array_equiv(a1: ArrayOrList, a2: ArrayOrList) -> Array:
     """Whether two arrays broadcast together and are then equal."""
     a1, a2 = asarray(a1), asarray(a2)
     first, second = list(a1.shape), list(a2.shape)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.resizing import trimmed
@@ -50,9 +52,23 @@ def size(a: Any, axis: Axis = None) -> int:
 
 @placing
 def reshape(
-    a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None
+    a: ArrayLike,
+    shape: ShapeLike,
+    order: str = "C",
+    *,
+    copy: bool | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """The same elements in another shape. One size may be -1, and is then worked out."""
+    """The same elements in another shape. One size may be -1, and is then worked out.
+
+    With `order="C"` elements are read and placed with the last axis varying fastest, and with "F" the first.
+    `copy=True` gives the result its own buffer even if the shape is unchanged.
+
+    Examples:
+        >>> fnp.reshape(fnp.arange(6), (2, -1))
+        Array([[0, 1, 2],
+               [3, 4, 5]], dtype=int32)
+    """
     a, sizes = as_array(a, "reshape"), to_sizes("reshape", shape)
     if -1 in sizes:
         rest = -math.prod(sizes)
@@ -72,14 +88,24 @@ def reshape(
 
 
 @placing
-def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
-    """The elements as a vector."""
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Placement | None = None) -> Array:
+    """The elements as a vector: row by row, or with `order="F"` column by column.
+
+    Examples:
+        >>> fnp.ravel(fnp.array([[1, 2], [3, 4]]))
+        Array([1, 2, 3, 4], dtype=int32)
+    """
     a = as_array(a, "ravel")
     return reshape(a, a.size, order)
 
 
 def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
-    """Removes axes of size 1: those given, or all."""
+    """Removes axes of size 1: those given, or all.
+
+    Examples:
+        >>> fnp.squeeze(fnp.zeros((1, 3, 1)), 0).shape
+        (3, 1)
+    """
     a = as_array(a, "squeeze")
     axes = to_axes("squeeze", axis, a.ndim)
     if axis is not None and not all(are_equal(a.shape[each], 1) for each in axes):
@@ -92,7 +118,12 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
 
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
-    """Inserts axes of size 1, at these positions of the result."""
+    """Inserts axes of size 1, at these positions of the result.
+
+    Examples:
+        >>> fnp.expand_dims(fnp.zeros(3), (0, -1)).shape
+        (1, 3, 1)
+    """
     a, axes = as_array(a, "expand_dims"), to_sizes("expand_dims", axis)
     sizes = list(a.shape)
     for position in sorted(to_axes("expand_dims", axes, a.ndim + len(axes))):
@@ -112,23 +143,42 @@ def _at_least(caller: str, arrays: Sequence[ArrayLike], shapes: Sequence[Shape])
     return results[0] if len(results) == 1 else results
 
 
-def atleast_1d(*arys: ArrayLike) -> Any:
+@overload
+def atleast_1d(ary: ArrayLike, /) -> Array: ...
+@overload
+def atleast_1d(*arys: ArrayLike) -> list[Array]: ...
+def atleast_1d(*arys: ArrayLike) -> Array | list[Array]:
     """Each argument with at least one axis. Several come back as a list."""
     return _at_least("atleast_1d", arys, [(1,)])
 
 
-def atleast_2d(*arys: ArrayLike) -> Any:
+@overload
+def atleast_2d(ary: ArrayLike, /) -> Array: ...
+@overload
+def atleast_2d(*arys: ArrayLike) -> list[Array]: ...
+def atleast_2d(*arys: ArrayLike) -> Array | list[Array]:
     """Each argument with at least two axes: a vector becomes a row."""
     return _at_least("atleast_2d", arys, [(1, 1), (1, -1)])
 
 
-def atleast_3d(*arys: ArrayLike) -> Any:
+@overload
+def atleast_3d(ary: ArrayLike, /) -> Array: ...
+@overload
+def atleast_3d(*arys: ArrayLike) -> list[Array]: ...
+def atleast_3d(*arys: ArrayLike) -> Array | list[Array]:
     """Each argument with at least three axes: shape (n,) becomes (1, n, 1), and (m, n) becomes (m, n, 1)."""
     return _at_least("atleast_3d", arys, [(1, 1, 1), (1, -1, 1), (-1, -1, 1)])
 
 
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
-    """Puts the axes in the order `axes`, or reverses them."""
+    """Puts the axes in the order `axes`, or reverses them.
+
+    Axis `i` of the result is axis `axes[i]` of `a`.
+
+    Examples:
+        >>> fnp.transpose(fnp.zeros((2, 3, 4)), (1, 2, 0)).shape
+        (3, 4, 2)
+    """
     a = as_array(a, "transpose")
     if axes is None:
         return _permuted(a, range(a.ndim)[::-1])
@@ -149,7 +199,12 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
 
 
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
-    """Swaps two axes."""
+    """Swaps two axes.
+
+    Examples:
+        >>> fnp.swapaxes(fnp.zeros((2, 3, 4)), 0, -1).shape
+        (4, 3, 2)
+    """
     a = as_array(a, "swapaxes")
     first, second = (normalize_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
     order = list(range(a.ndim))
@@ -158,7 +213,12 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
 
 
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
-    """Moves axes to new positions. The others keep their order."""
+    """Moves the axes `source` to the positions `destination`. The others keep their order.
+
+    Examples:
+        >>> fnp.moveaxis(fnp.zeros((2, 3, 4)), 0, -1).shape
+        (3, 4, 2)
+    """
     a = as_array(a, "moveaxis")
     sources, destinations = to_axes("moveaxis", source, a.ndim), to_axes("moveaxis", destination, a.ndim)
     if len(sources) != len(destinations):
@@ -177,7 +237,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return moveaxis(a, axis, before - (before > axis))
 
 
-def broadcast_shapes(*shapes: Any) -> Shape:
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     sizes = [to_shape("broadcast_shapes", each) for each in shapes]
     try:
@@ -187,8 +247,14 @@ def broadcast_shapes(*shapes: Any) -> Shape:
 
 
 @placing
-def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
-    """Repeats `array` along new leading axes and along its axes of size 1."""
+def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: Placement | None = None) -> Array:
+    """Repeats `array` along new leading axes and along its axes of size 1.
+
+    Examples:
+        >>> fnp.broadcast_to(fnp.array([1, 2]), (2, 2))
+        Array([[1, 2],
+               [1, 2]], dtype=int32)
+    """
     x, sizes = as_array(array, "broadcast_to"), to_shape("broadcast_to", shape)
     if x.shape == sizes:
         return x
@@ -207,7 +273,13 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
 
 
 def flip(m: ArrayLike, axis: Axis = None) -> Array:
-    """Reverses the elements along some axes, or along all."""
+    """Reverses the elements along some axes, or along all.
+
+    Examples:
+        >>> fnp.flip(fnp.array([[1, 2], [3, 4]]), axis=1)
+        Array([[2, 1],
+               [4, 3]], dtype=int32)
+    """
     m = as_array(m, "flip")
     return apply(build.flip, m, to_axes("flip", axis, m.ndim), weak=m._aval.weak)
 
@@ -247,7 +319,15 @@ def _rolled(x: UOp, shift: int | UOp, axis: int) -> UOp:
 
 
 def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
-    """Shifts elements along axes; those that leave at one end come back at the other."""
+    """Shifts elements along axes; those that leave at one end come back at the other.
+
+    A positive `shift` moves them to higher positions. It may be traced, and may have an entry for each of
+    `axis`. Without an axis, the flattened array is shifted, and gets its shape back.
+
+    Examples:
+        >>> fnp.roll(fnp.arange(5), 2)
+        Array([3, 4, 0, 1, 2], dtype=int32)
+    """
     a = as_array(a, "roll")
     if axis is None:
         return reshaped(roll(ravel(a), shift, 0), a.shape)
@@ -263,8 +343,16 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
     return a
 
 
-def tile(A: ArrayLike, reps: Any) -> Array:
-    """Copies of `A` side by side, `reps` of them along each axis."""
+def tile(A: ArrayLike, reps: ShapeLike) -> Array:
+    """Copies of `A` side by side, `reps` of them along each axis.
+
+    The shape of `A` and `reps` are matched from the end, and the shorter gets leading ones. To repeat each
+    element where it stands, use `repeat`.
+
+    Examples:
+        >>> fnp.tile(fnp.array([1, 2]), 3)
+        Array([1, 2, 1, 2, 1, 2], dtype=int32)
+    """
     A, counts = as_array(A, "tile"), to_shape("tile", reps)
     rank = max(A.ndim, len(counts))
     A = reshaped(A, (1,) * (rank - A.ndim) + A.shape)
@@ -278,7 +366,7 @@ def _cycled(flat: UOp, count: int) -> UOp:
     return build.reshape(build.gather(build.pad_axis(flat, 0, 0, 0, 1), [positions], (0,), (1,)), (count,))
 
 
-def resize(a: ArrayLike, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
     """An array of `new_shape`, filled with the elements of `a` over and over, or with zeros if none."""
     flat, sizes = along("resize", a, None)[0], to_sizes("resize", new_shape)
     if not is_valid_shape(sizes):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_methods import ArrayMethods
 from tinyfn.core.call_sites import call_in_scope, promotion_checks
 from tinyfn.core.config import Tools
 from tinyfn.core.tracebacks import hide_frames, hiding_frames
@@ -63,12 +65,12 @@ def _operators(module: ModuleType, name: str) -> tuple[Callable[..., Array], Cal
 
 def _method(module: ModuleType, name: str) -> Callable[..., Array]:
     method = hiding_frames(getattr(module, name))
-    method.__name__, method.__doc__ = name, f"`tinyfn.numpy.{name}` of this array."
+    method.__name__ = name
     return method
 
 
 class _Methods:
-    """`install` copies these to Array, which declares their types."""
+    """`install` copies these to Array. `ArrayMethods` has their signatures and docstrings."""
 
     __add__, __radd__ = _operators(arithmetic, "add")
     __sub__, __rsub__ = _operators(arithmetic, "subtract")
@@ -129,10 +131,10 @@ class _Methods:
     trace = _method(diagonals, "trace")
     var = _method(moments, "var")
 
-    T = property(_method(manipulation, "transpose"), doc="The array with its axes reversed.")
-    mT = property(_method(manipulation, "matrix_transpose"), doc="The array with its last two axes swapped.")
-    real = property(_method(arithmetic, "real"), doc="The real part.")
-    imag = property(_method(arithmetic, "imag"), doc="The imaginary part.")
+    T = property(_method(manipulation, "transpose"))
+    mT = property(_method(manipulation, "matrix_transpose"))
+    real = property(_method(arithmetic, "real"))
+    imag = property(_method(arithmetic, "imag"))
 
     __getitem__ = hiding_frames(indexing.read)
 
@@ -160,22 +162,20 @@ class _Methods:
 
     @property
     def at(self: Any) -> indexing.Indexer:
-        """Indexed updates that return a new array: `x.at[i].set(y)`, `.add(y)`, `.max(y)` and so on."""
         return indexing.Indexer(self)
 
     @hiding_frames
-    def astype(self: Any, dtype: Any, copy: bool = False, device: Any = None) -> Array:
-        """The array converted to `dtype`."""
+    def astype(
+        self: Any, dtype: DTypeLike | None, copy: bool = False, device: Placement | None = None
+    ) -> Array:
         return conversion.astype(self, dtype, copy=copy, device=device)
 
     @hiding_frames
-    def view(self: Any, dtype: Any = None, type: None = None) -> Array:
-        """The same bytes as another dtype. The last axis grows or shrinks to fit."""
+    def view(self: Any, dtype: DTypeLike | None = None, type: None = None) -> Array:
         return conversion.view(self, dtype, type)
 
     @hiding_frames
     def byteswap(self: Any) -> Array:
-        """Each element with its bytes in reverse order. The two parts of a complex number keep their places."""
         size = self.itemsize // 2 if self._aval.dtype.is_complex else self.itemsize
         if size == 1:
             return conversion.copy(self)
@@ -183,20 +183,17 @@ class _Methods:
         return swapped.reshape(-1).view(self.dtype).reshape(self.shape)
 
     @hiding_frames
-    def reshape(self: Any, *shape: Any, order: str = "C", out_sharding: None = None) -> Array:
-        """The same elements in another shape, given as a tuple or as separate sizes."""
+    def reshape(self: Any, *shape: Any, order: str = "C", out_sharding: Placement | None = None) -> Array:
         return manipulation.reshape(
             self, shape[0] if len(shape) == 1 else shape, order, out_sharding=out_sharding
         )
 
     @hiding_frames
     def transpose(self: Any, *axes: Any) -> Array:
-        """The axes in another order, given as a tuple or one by one. By default they are reversed."""
         return manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     @hiding_frames
     def clip(self: Any, min: Any = None, max: Any = None, out: None = None) -> Array:
-        """The elements limited to `[min, max]`."""
         if out is not None:
             raise NotImplementedError(
                 "clip: `out` is not supported, as arrays are immutable. Use the result."
@@ -205,17 +202,14 @@ class _Methods:
 
     @hiding_frames
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Array:
-        """`tinyfn.numpy.compress(condition, self)`."""
         return searching.compress(condition, self, *args, **kwargs)
 
     @hiding_frames
     def nonzero(self: Any, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
-        """`tinyfn.numpy.nonzero` of this array."""
         return searching.nonzero(self, size=size, fill_value=fill_value)
 
     @hiding_frames
-    def to_device(self: Any, device: Any, *, stream: None = None) -> Array:
-        """The array on `device`."""
+    def to_device(self: Any, device: Placement | None, *, stream: None = None) -> Array:
         if stream is not None:
             raise NotImplementedError("to_device: `stream` is not supported.")
         return conversion.asarray(self, device=device)
@@ -232,4 +226,5 @@ def install(namespace: ModuleType) -> None:
     promotion_checks.append(strictness.check_call)
     for name, member in (vars(_Methods) | {"__array_namespace__": __array_namespace__}).items():
         if isinstance(member, FunctionType | property):
+            member.__doc__ = getattr(vars(ArrayMethods).get(name), "__doc__", None)
             setattr(Array, name, member)

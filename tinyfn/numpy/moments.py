@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, convert, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
@@ -20,8 +21,8 @@ from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import astype
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.offsets import shifted_floats
-from tinyfn.numpy.operands import Axis, DTypeLike, as_wide, number, reject_out, to_axes, wide_dtype
-from tinyfn.numpy.reductions import Maybe, count_along, to_mask
+from tinyfn.numpy.operands import Axis, as_wide, number, reject_out, to_axes, wide_dtype
+from tinyfn.numpy.reductions import count_along, to_mask
 
 
 def _unit(x: UOp, axes: Axes) -> UOp:
@@ -46,10 +47,46 @@ def unit_of(x: Array, axes: Axes) -> Array:
     return apply(_unit, x, tuple(sorted(axes)))
 
 
+@overload
 def average(
-    a: ArrayLike, axis: Axis = None, weights: Maybe = None, returned: bool = False, keepdims: bool = False
-) -> Any:
-    """The weighted mean along `axis`, and with `returned` also the sum of the weights."""
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: Literal[False] = False,
+    keepdims: bool = False,
+) -> Array: ...
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    *,
+    returned: Literal[True],
+    keepdims: bool = False,
+) -> tuple[Array, Array]: ...
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> Array | tuple[Array, Array]: ...
+def average(
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> Array | tuple[Array, Array]:
+    """The weighted mean along `axis`, and with `returned` also the sum of the weights.
+
+    `weights` has the shape of `a`, or that of the axes in `axis`. Without weights, it is `mean`.
+
+    Examples:
+        >>> fnp.average(fnp.array([1.0, 5.0]), weights=fnp.array([3.0, 1.0]))
+        Array(2., dtype=float32)
+    """
     a = number("average", a)
     axes = to_axes("average", axis, a.ndim)
     if weights is None:
@@ -80,7 +117,12 @@ def _degrees_lost(caller: str, ddof: Any, correction: float | None) -> Any:
 
 
 def _spread_operand(
-    caller: str, a: ArrayLike, axis: Axis, dtype: DTypeLike, where: Maybe, mean: Maybe
+    caller: str,
+    a: ArrayLike,
+    axis: Axis,
+    dtype: DTypeLike | None,
+    where: ArrayLike | None,
+    mean: ArrayLike | None,
 ) -> tuple[Array, Axes, DType]:
     """The data of `var` or `std` in the dtype to compute in, its axes, and the dtype of the result."""
     a = number(caller, a)
@@ -96,7 +138,7 @@ def _spread_operand(
     return shifted_floats(a, axes, working, None if where is None else to_mask(caller, where)), axes, result
 
 
-def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: Maybe) -> Array:
+def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: ArrayLike | None) -> Array:
     if where is not None:  # Masked first, so that what is left out cannot put NaN in a gradient.
         away = apply(build.where, to_mask("var", where), away, 0)
     squares = (away * away.conj()).real if away._aval.dtype.is_complex else away * away
@@ -113,16 +155,30 @@ def _mean_square(away: Array, axes: Axes, ddof: Any, keepdims: bool, where: Mayb
 def var(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
-    ddof: Any = 0,
+    ddof: ArrayLike = 0,
     keepdims: bool = False,
     *,
-    where: Maybe = None,
-    mean: Maybe = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
-    """The sum of squared distances from the mean, over the count minus `ddof` (or `correction`)."""
+    """The variance along `axis`: the sum of squared distances from the mean, over the count minus `ddof`.
+
+    Unlike in JAX, large integers such as timestamps are subtracted exactly before they become floats.
+
+    Args:
+        ddof: 0 for the variance of these elements, and 1 for an unbiased estimate of their population's.
+        keepdims: Whether the reduced axes stay, with size 1.
+        where: A boolean array that says which elements count.
+        mean: The mean, if it is already known, in the shape that `keepdims=True` gives.
+        correction: Another name for `ddof`.
+
+    Examples:
+        >>> fnp.var(fnp.array([1.0, 3.0])), fnp.var(fnp.array([1.0, 3.0]), ddof=1)
+        (Array(1., dtype=float32), Array(2., dtype=float32))
+    """
     reject_out("var", out)
     ddof = _degrees_lost("var", ddof, correction)
     a, axes, result = _spread_operand("var", a, axis, dtype, where, mean)
@@ -145,18 +201,22 @@ def _root(x: UOp) -> UOp:
 def std(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
-    ddof: Any = 0,
+    ddof: ArrayLike = 0,
     keepdims: bool = False,
     *,
-    where: Maybe = None,
-    mean: Maybe = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
     """The standard deviation: the square root of `var`, even where that is out of the dtype's range.
 
-    Constant data has a gradient of 0.
+    The arguments are those of `var`. Unlike in JAX, constant data has a gradient of 0.
+
+    Examples:
+        >>> fnp.std(fnp.array([1.0, 5.0]))
+        Array(2., dtype=float32)
     """
     reject_out("std", out)
     if dtype is not None and not to_dtype(dtype).is_inexact:

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import Scalar
 from tinyfn.ir.ops import Op
 from tinyfn.numpy import moments, reductions, selection
 from tinyfn.numpy.logic import isnan
-from tinyfn.numpy.operands import Axis, DTypeLike, number, reject_out
-from tinyfn.numpy.reductions import Maybe, to_mask
+from tinyfn.numpy.operands import Axis, number, reject_out
+from tinyfn.numpy.reductions import to_mask
 
 
 def _replaced(caller: str, a: ArrayLike, value: Scalar) -> Array:
@@ -22,18 +23,18 @@ def _replaced(caller: str, a: ArrayLike, value: Scalar) -> Array:
     return selection.where(isnan(a), value, a) if a._aval.dtype.is_inexact else a
 
 
-def _present(caller: str, a: ArrayLike, where: Maybe) -> Array:
+def _present(caller: str, a: ArrayLike, where: ArrayLike | None) -> Array:
     return ~isnan(a) if where is None else ~isnan(a) & to_mask(caller, where)
 
 
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """`sum`, with NaN taken as 0."""
     return reductions.sum(_replaced("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
@@ -42,11 +43,11 @@ def nansum(
 def nanprod(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """`prod`, with NaN taken as 1."""
     return reductions.prod(_replaced("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
@@ -59,8 +60,8 @@ def _extreme(
     axis: Axis,
     out: None,
     keepdims: bool,
-    initial: Maybe,
-    where: Maybe,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
 ) -> Array:
     reject_out(caller, out)
     a = number(caller, a)
@@ -76,10 +77,13 @@ def nanmax(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The largest element that is not NaN; NaN if there is none."""
+    """The largest element that is not NaN; NaN if there is none.
+
+    The arguments are those of `max`.
+    """
     return _extreme("nanmax", Op.MAX, a, axis, out, keepdims, initial, where)
 
 
@@ -88,10 +92,13 @@ def nanmin(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The smallest element that is not NaN; NaN if there is none."""
+    """The smallest element that is not NaN; NaN if there is none.
+
+    The arguments are those of `min`.
+    """
     return _extreme("nanmin", Op.MIN, a, axis, out, keepdims, initial, where)
 
 
@@ -117,48 +124,59 @@ def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims:
 def nanmean(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    where: Maybe = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The mean of the elements that are not NaN."""
+    """The mean of the elements that are not NaN.
+
+    The arguments are those of `mean`.
+
+    Examples:
+        >>> fnp.nanmean(fnp.array([1.0, fnp.nan, 3.0]))
+        Array(2., dtype=float32)
+    """
     return reductions.mean(a, axis, dtype, out, keepdims, where=_present("nanmean", a, where))
 
 
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
-    ddof: Any = 0,
+    ddof: ArrayLike = 0,
     keepdims: bool = False,
-    where: Maybe = None,
-    mean: Maybe = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
 ) -> Array:
-    """The variance of the elements that are not NaN."""
+    """`var` of the elements that are not NaN."""
     return moments.var(a, axis, dtype, out, ddof, keepdims, where=_present("nanvar", a, where), mean=mean)
 
 
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
-    ddof: Any = 0,
+    ddof: ArrayLike = 0,
     keepdims: bool = False,
-    where: Maybe = None,
-    mean: Maybe = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
 ) -> Array:
-    """The standard deviation of the elements that are not NaN."""
+    """`std` of the elements that are not NaN."""
     return moments.std(a, axis, dtype, out, ddof, keepdims, where=_present("nanstd", a, where), mean=mean)
 
 
-def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+def nancumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """`cumsum`, with NaN taken as 0."""
     return reductions.cumsum(_replaced("nancumsum", a, 0), axis, dtype, out)
 
 
-def nancumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+def nancumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Array:
     """`cumprod`, with NaN taken as 1."""
     return reductions.cumprod(_replaced("nancumprod", a, 1), axis, dtype, out)

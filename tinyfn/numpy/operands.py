@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
-from tinyfn.core.convert import as_array, convert, normalize_axis, promote
+from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.promotion import FLOAT0, default_dtype, inexact_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Axes, Shape
@@ -18,8 +18,10 @@ from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import Size, as_size, is_valid_shape
 from tinyfn.lax.operands import provided
 
-Axis = int | Sequence[int] | None
-DTypeLike = Any  # Whatever `numpy.dtype` accepts, or the dtype of a random key.
+Axis = (
+    SupportsIndex | Sequence[SupportsIndex] | None
+)  # As a user gives them. `Axes` are checked, and in a tuple.
+ArrayOrList = ArrayLike | Sequence[Any]  # For the few arguments that may also be nested lists.
 
 _SURELY_FITS = 2**31  # Larger Python integers take the slow path, which checks their range.
 

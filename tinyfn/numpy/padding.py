@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -18,14 +18,26 @@ from tinyfn.ir import build
 from tinyfn.ir.sizes import is_dynamic, is_valid_shape, maximum, minimum
 from tinyfn.numpy import reductions
 from tinyfn.numpy.conversion import as_element, asarray, astype
-from tinyfn.numpy.creation import arange, linspace
+from tinyfn.numpy.creation import arange
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_to, moveaxis, reshaped, tile
 from tinyfn.numpy.operands import required, to_sizes, widened
+from tinyfn.numpy.scales import linspace
 from tinyfn.numpy.selection import where
 from tinyfn.transforms.vmap import vmap
 
 Pair = tuple[Any, Any]
+PerSide = (
+    ArrayLike | Sequence[ArrayLike | Sequence[ArrayLike]]
+)  # One value, one pair, or a pair for each axis.
+Widths = PerSide | dict[int, Any]
+
+
+class _ModeOptions(TypedDict, total=False):
+    constant_values: PerSide
+    end_values: PerSide
+    reflect_type: str
+    stat_length: PerSide | None
 
 
 def _pairs(name: str, value: Any, ndim: int) -> list[Pair]:
@@ -171,15 +183,34 @@ def _by_function(
     return x
 
 
+@overload
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
+    array: ArrayLike, pad_width: Widths, mode: str = "constant", **kwargs: Unpack[_ModeOptions]
+) -> Array: ...
+@overload
+def pad(array: ArrayLike, pad_width: Widths, mode: Callable[..., Array], **kwargs: Any) -> Array: ...
+def pad(
+    array: ArrayLike, pad_width: Widths, mode: str | Callable[..., Array] = "constant", **kwargs: Any
 ) -> Array:
-    """Extends each axis at both ends. `pad_width` is a number, a pair, or a pair for each axis.
+    """Extends each axis at both ends.
 
-    The modes, with their keywords: "constant" (`constant_values`); "reflect" and "symmetric"
-    (`reflect_type`); "linear_ramp" (`end_values`); "maximum", "minimum", "mean" and "median"
-    (`stat_length`); "edge", "wrap" and "empty". A function gets each zero-padded line, its widths, its
-    axis and the keywords, and returns the line filled in.
+    `pad_width` is a number, a pair `(before, after)`, a pair for each axis, or a dict from axes to either of
+    the first two. It must not be traced. `mode` says what the new elements are, and some modes take a keyword:
+
+    - "constant": `constant_values`, by default 0. With "empty" they are unspecified.
+    - "edge": the nearest element. "wrap": the elements from the other end.
+    - "reflect" and "symmetric": a mirror image, without and with the edge element. `reflect_type="odd"` also
+      turns it upside down about that element.
+    - "linear_ramp": a straight line from the edge to `end_values`, by default 0.
+    - "maximum", "minimum", "mean" and "median": that of the nearest `stat_length` elements, or of all.
+    - A function: it gets each zero-padded line, its widths, its axis and the keywords, and returns the line
+      filled in.
+
+    Examples:
+        >>> fnp.pad(fnp.array([1, 2, 3]), (1, 2))
+        Array([0, 1, 2, 3, 0, 0], dtype=int32)
+        >>> fnp.pad(fnp.array([1, 2, 3]), 2, "reflect")
+        Array([3, 2, 1, 2, 3, 2, 1], dtype=int32)
     """
     x = as_array(array, "pad")
     widths, (_, dtype, weak) = _widths(pad_width, x.ndim), x._aval

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Literal, overload
 
 from ml_dtypes import finfo
 
@@ -49,7 +49,14 @@ def _lengthened(p: Array, length: int) -> Array:
 
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """The polynomial at `x`, by Horner's rule. More than `unroll` coefficients make a loop."""
+    """The polynomial with coefficients `p`, from the highest power down, at each of `x`.
+
+    It uses Horner's rule. More than `unroll` coefficients make a loop, which compiles faster.
+
+    Examples:
+        >>> fnp.polyval(fnp.array([1, 0, 5]), fnp.arange(3))
+        Array([5, 6, 9], dtype=int32)
+    """
     p, x = promote("polyval", p, x)
     dtype, shape = x.dtype, broadcast_shapes(p.shape[1:], x.shape)
     if not _length(p):
@@ -64,20 +71,23 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The sum of two polynomials."""
+    """The sum of two polynomials, whose coefficients run from the highest power down."""
     a, b = promote("polyadd", a1, a2)
     length = maximum(_length(a), _length(b))
     return _lengthened(a, length) + _lengthened(b, length)
 
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The difference of two polynomials."""
+    """The difference of two polynomials, whose coefficients run from the highest power down."""
     a, b = promote("polysub", a1, a2)
     return polyadd(a, -b)
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
-    """The product of two polynomials."""
+    """The product of two polynomials, whose coefficients run from the highest power down.
+
+    `trim_leading_zeros` drops those of each factor first, so the result's size depends on the values.
+    """
     factors = as_inexact("polymul", a1, a2)
     if trim_leading_zeros:
         factors = [_without_leading_zeros(p) for p in factors]
@@ -86,7 +96,11 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
-    """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
+    """The quotient and the remainder of two polynomials, whose coefficients run from the highest power down.
+
+    The remainder is as long as `u`, unless `trim_leading_zeros` drops its leading coefficients that are nearly
+    zero.
+    """
     (rest, v), dtype = as_wide("polydiv", u, v)
     quotient, order = creation.zeros(1, v.dtype), maximum(_length(v) - 1, 0)
 
@@ -113,7 +127,7 @@ def _order(m: int, caller: str) -> int:
 
 
 def polyder(p: ArrayLike, m: int = 1) -> Array:
-    """The `m`-th derivative."""
+    """The `m`-th derivative of a polynomial, whose coefficients run from the highest power down."""
     (p,), dtype = as_wide("polyder", p)
     for _ in range(_order(m, "polyder")):
         p = p[:-1] * arange(_length(p) - 1, 0, -1).astype(p.dtype)
@@ -121,7 +135,10 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
 
 
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
-    """The `m`-th antiderivative, with `k` as the constant of every integration, or of each in turn."""
+    """The `m`-th antiderivative of a polynomial, whose coefficients run from the highest power down.
+
+    `k` is the constant of every integration, or has one for each in turn. By default it is 0.
+    """
     (p, constants), dtype = as_wide("polyint", p, 0 if k is None else k)
     if constants.shape not in ((), (1,), (_order(m, "polyint"),)):
         raise ValueError(
@@ -133,7 +150,10 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:
-    """The monic polynomial with these roots, or the characteristic polynomial of a square matrix."""
+    """The monic polynomial with these roots, or the characteristic polynomial of a square matrix.
+
+    Its coefficients run from the highest power down.
+    """
     zeros = atleast_1d(as_inexact("poly", seq_of_zeros)[0])
     if zeros.ndim > 1:
         message = f"poly needs a vector or a non-empty square matrix, but got shape {zeros.shape}."
@@ -155,7 +175,11 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
-    """The complex roots. Without `strip_zeros` each leading zero gives a NaN, so values do not decide their number."""
+    """The complex roots of a polynomial, whose coefficients run from the highest power down.
+
+    Each leading zero means one root fewer. With `strip_zeros=False` it gives a NaN instead, so that the
+    result's size does not depend on the values.
+    """
     p = atleast_1d(as_inexact("roots", p)[0])
     if p.ndim != 1:
         raise ValueError(f"roots needs a vector of coefficients, but got shape {p.shape}.")
@@ -177,6 +201,17 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     return found[real] if strip_zeros else where(real, found, complex(math.nan, math.nan))
 
 
+@overload
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: Literal[False] = False,
+    w: ArrayLike | None = None,
+    cov: Literal[False] = False,
+) -> Array: ...
+@overload
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,
@@ -185,10 +220,27 @@ def polyfit(
     full: bool = False,
     w: ArrayLike | None = None,
     cov: bool | str = False,
-) -> Any:
-    """The least-squares polynomial of degree `deg` through `(x, y)`, with residuals weighted by `w`.
+) -> tuple[Array, ...]: ...
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> Array | tuple[Array, ...]:
+    """The coefficients, from the highest power down, of the least-squares polynomial through `(x, y)`.
 
-    `full` adds the residuals, rank, singular values and `rcond`; `cov` adds the coefficients' covariance.
+    Args:
+        y: A value for each of `x`, or a matrix with a column for each of several fits.
+        deg: The polynomial's degree.
+        rcond: Singular values below this share of the largest are ignored. By default, `len(x)` times the
+            dtype's epsilon.
+        full: Whether to return the coefficients, squared residuals, rank, singular values and `rcond`.
+        w: A factor for each point's residual, before it is squared.
+        cov: Whether to return the coefficients and their covariance, unless `full` is set. It is scaled by the
+            residuals' variance, except for "unscaled".
     """
     x, y = as_inexact("polyfit", x, y)
     weights = ones_like(x) if w is None else as_array(w, "polyfit")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike, Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
@@ -17,7 +18,7 @@ from tinyfn.lax.products import PrecisionLike, apply_product, check_precision
 from tinyfn.numpy.arithmetic import conjugate, multiply
 from tinyfn.numpy.joining import stack
 from tinyfn.numpy.manipulation import moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import DTypeLike, pair, reject_out, to_axes, to_sizes, widened, wrong_dtype
+from tinyfn.numpy.operands import pair, reject_out, to_axes, to_sizes, widened, wrong_dtype
 
 
 def working_dtype(operands: DType, result: DType) -> DType:
@@ -43,7 +44,7 @@ def with_mixed_float8(caller: str, operands: Sequence[Any]) -> Sequence[Any]:
 
 
 def _operands(
-    caller: str, a: Any, b: Any, precision: PrecisionLike, preferred: DTypeLike
+    caller: str, a: Any, b: Any, precision: PrecisionLike, preferred: DTypeLike | None
 ) -> tuple[Array, Array, DType, bool]:
     check_precision(precision)
     if preferred is not None:
@@ -82,10 +83,24 @@ def matmul(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """`a @ b`: matrix products over the last two axes, broadcast over the others."""
+    """`a @ b`: matrix products over the last two axes, broadcast over the others.
+
+    A vector is taken as a row on the left and as a column on the right, and the result lacks that axis.
+
+    Args:
+        precision: A `lax.Precision` or its name. "high" allows TF32 on a GPU. Otherwise, unlike in JAX, a
+            product always has the full precision of its dtype.
+        preferred_element_type: The dtype of the result. If it is wider than the operands', the sums are made in
+            it.
+        out_sharding: How the result is laid out over devices.
+
+    Examples:
+        >>> fnp.matmul(fnp.array([[1, 2], [3, 4]]), fnp.array([10, 1]))
+        Array([12, 34], dtype=int32)
+    """
     a, b, dtype, weak = _operands("matmul", a, b, precision, preferred_element_type)
     if not (a._aval.shape and b._aval.shape):
         raise ValueError(f"matmul does not take scalars, got shapes {a.shape} and {b.shape}. Use *.")
@@ -93,7 +108,13 @@ def matmul(
 
 
 def _summed_over(
-    caller: str, a: Any, b: Any, first: Any, second: Any, precision: PrecisionLike, preferred: DTypeLike
+    caller: str,
+    a: Any,
+    b: Any,
+    first: Any,
+    second: Any,
+    precision: PrecisionLike,
+    preferred: DTypeLike | None,
 ) -> Array:
     a, b, dtype, weak = _operands(caller, a, b, precision, preferred)
     first, second = to_sizes(caller, first), to_sizes(caller, second)
@@ -112,28 +133,50 @@ def dot(
     b: ArrayLike,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Sums over the last axis of `a` and the second to last (or only) axis of `b`. Scalars multiply."""
+    """Sums over the last axis of `a` and the second to last (or only) axis of `b`. Scalars multiply.
+
+    For vectors and matrices it is `matmul`, and it takes the same keywords. Further axes do not broadcast: the
+    result has those of `a`, and then those of `b`.
+
+    Examples:
+        >>> fnp.dot(fnp.array([1, 2, 3]), fnp.array([100, 10, 1]))
+        Array(123, dtype=int32)
+    """
     a, b = as_array(a, "dot"), as_array(b, "dot")
     first, second = (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else ((), ())
     return _summed_over("dot", a, b, first, second, precision, preferred_element_type)
 
 
 def inner(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """Sums over the last axis of each. Scalars multiply."""
+    """Sums products over the last axis of each array. Scalars multiply.
+
+    The result has the other axes of `a`, and then those of `b`. The keywords are as for `matmul`.
+    """
     a, b = as_array(a, "inner"), as_array(b, "inner")
     axis = -1 if a.ndim and b.ndim else ()
     return _summed_over("inner", a, b, axis, axis, precision, preferred_element_type)
 
 
 def vdot(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """The dot product of the flattened arrays, with `a` conjugated."""
+    """The dot product of the flattened arrays, with `a` conjugated.
+
+    The keywords are as for `matmul`.
+    """
     return _summed_over("vdot", ravel(conjugate(a)), ravel(b), 0, 0, precision, preferred_element_type)
 
 
@@ -144,10 +187,18 @@ def tensordot(
     axes: int | Sequence[Any] = 2,
     *,
     precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
-    """Sums over paired axes: a list for each operand, or the last `axes` of `a` and the first of `b`."""
+    """Sums products over pairs of axes. The result has the other axes of `a`, and then those of `b`.
+
+    `axes` is a pair of a list for `a` and a list for `b`. A number `n` pairs the last `n` axes of `a` with the
+    first `n` of `b`. The keywords are as for `matmul`.
+
+    Examples:
+        >>> fnp.tensordot(fnp.ones((2, 3, 4)), fnp.ones((3, 5)), ([1], [0])).shape
+        (2, 4, 5)
+    """
     a, b = as_array(a, "tensordot"), as_array(b, "tensordot")
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(a.ndim, b.ndim):
@@ -165,7 +216,7 @@ def vecdot(
     *,
     axis: int = -1,
     precision: PrecisionLike = None,
-    preferred_element_type: DTypeLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Dot products along `axis`, with `x1` conjugated, broadcast over the other axes."""
     x1, x2 = moveaxis(conjugate(x1), axis, -1), moveaxis(x2, axis, -1)
@@ -199,7 +250,15 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
-    """The matrix of every element of `a` times every element of `b`."""
+    """The matrix of every element of `a` times every element of `b`.
+
+    Both are flattened first.
+
+    Examples:
+        >>> fnp.outer(fnp.array([1, 2]), fnp.array([1, 10]))
+        Array([[ 1, 10],
+               [ 2, 20]], dtype=int32)
+    """
     reject_out("outer", out)
     return multiply(ravel(a)[:, None], ravel(b))
 
@@ -217,7 +276,11 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
-    """The cross product of vectors of size 3 or 2. For two of size 2, only its third component."""
+    """The cross product of vectors of size 3 or 2. For two of size 2, only its third component.
+
+    The vectors lie along `axisa` of `a`, `axisb` of `b` and `axisc` of the result. `axis` sets all three. The
+    other axes broadcast.
+    """
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b, dtype, weak = pair("cross", a, b)

@@ -146,7 +146,24 @@ def quantile(
     *,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """The values below which the fractions `q` of the data lie. `method` picks between neighbours."""
+    """The values below which the fractions `q` of the data lie, along `axis` or in the whole array.
+
+    Data with a NaN gives NaN. A level such as 0.29 means that decimal, and not the float nearest to it. Unlike
+    in JAX, a level that falls on an element gives that element even if its neighbour is infinite.
+
+    Args:
+        q: A level from 0 to 1, or a vector of them, which becomes the result's first axis.
+        overwrite_input: Must be False, as arrays are immutable.
+        method: What a level between two elements gives: "linear" interpolates, and "lower", "higher", "nearest"
+            and "midpoint" are as they say. "inverted_cdf" gives the first element at which the share `q` is
+            reached.
+        weights: How much each element counts, in the shape of `a` or of its axes `axis`. It needs
+            "inverted_cdf".
+
+    Examples:
+        >>> fnp.quantile(fnp.array([0.0, 10.0, 20.0]), fnp.array([0.25, 1.0]))
+        Array([ 5., 20.], dtype=float32)
+    """
     return _quantile("quantile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
@@ -176,7 +193,12 @@ def percentile(
     *,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """`quantile`, with `q` from 0 to 100."""
+    """`quantile`, with `q` from 0 to 100.
+
+    Examples:
+        >>> fnp.percentile(fnp.array([0.0, 10.0, 20.0]), 75)
+        Array(15., dtype=float32)
+    """
     return _quantile("percentile", a, q, axis, out, overwrite_input, method, keepdims, weights)
 
 
@@ -198,7 +220,12 @@ def nanpercentile(
 def median(
     a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
-    """The middle value, or the mean of the two middle ones."""
+    """The middle value along `axis`, or the mean of the two middle ones. Data with a NaN gives NaN.
+
+    Examples:
+        >>> fnp.median(fnp.array([9, 1, 2, 4]))
+        Array(3., dtype=float32)
+    """
     return _quantile("median", a, 0.5, axis, out, overwrite_input, "midpoint", keepdims)
 
 

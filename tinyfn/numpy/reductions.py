@@ -8,6 +8,7 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
@@ -22,7 +23,6 @@ from tinyfn.lax.reductions import running
 from tinyfn.numpy.manipulation import broadcast_to, reshaped
 from tinyfn.numpy.operands import (
     Axis,
-    DTypeLike,
     along,
     number,
     reject_out,
@@ -31,8 +31,6 @@ from tinyfn.numpy.operands import (
     wide_dtype,
     widened_integer,
 )
-
-Maybe = ArrayLike | None
 
 
 def _kept(shape: Shape, axes: Axes) -> Shape:
@@ -71,8 +69,8 @@ def reduce(
     axis: Axis,
     dtype: DType,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """Combines the elements along `axis` that `where` selects, and `initial`, in `dtype`."""
     shape = x._aval.shape
@@ -94,7 +92,7 @@ def reduce(
     return apply(_reduced, x, combiner, axes, dtype, bool(keepdims), where, initial)
 
 
-def _total_dtype(x: Array, dtype: DTypeLike, promote_integers: bool) -> DType:
+def _total_dtype(x: Array, dtype: DTypeLike | None, promote_integers: bool) -> DType:
     if dtype is not None:
         return to_dtype(dtype)
     if x._aval.dtype.is_inexact:
@@ -105,14 +103,34 @@ def _total_dtype(x: Array, dtype: DTypeLike, promote_integers: bool) -> DType:
 def sum(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
 ) -> Array:
-    """The sum along `axis`, or of everything. Booleans and small integers are widened first."""
+    """The sum along `axis`, or of everything.
+
+    Floats narrower than 32 bits are summed in float32, and rounded once.
+
+    Args:
+        axis: One axis, several, or None for all.
+        dtype: The dtype of the result, which the elements are converted to.
+        out: Must be None, as arrays are immutable.
+        keepdims: Whether the reduced axes stay, with size 1, so that the result broadcasts against `a`.
+        initial: A scalar that counts as one more element of each result.
+        where: A boolean array that says which elements count. It broadcasts to the shape of `a`.
+        promote_integers: Whether small integers are widened to the default size, if there is no `dtype`.
+            Booleans always are.
+
+    Examples:
+        >>> x = fnp.array([[1, 2], [3, 4]])
+        >>> fnp.sum(x, axis=0)
+        Array([4, 6], dtype=int32)
+        >>> fnp.sum(x, where=x > 1)
+        Array(9, dtype=int32)
+    """
     reject_out("sum", out)
     a = number("sum", a)
     return reduce("sum", Op.ADD, a, axis, _total_dtype(a, dtype, promote_integers), keepdims, initial, where)
@@ -121,14 +139,21 @@ def sum(
 def prod(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     promote_integers: bool = True,
 ) -> Array:
-    """The product along `axis`, or of everything. Booleans and small integers are widened first."""
+    """The product along `axis`, or of everything. Booleans and small integers are widened first.
+
+    The arguments are those of `sum`.
+
+    Examples:
+        >>> fnp.prod(fnp.array([2, 3, 4]))
+        Array(24, dtype=int32)
+    """
     reject_out("prod", out)
     a = number("prod", a)
     return reduce("prod", Op.MUL, a, axis, _total_dtype(a, dtype, promote_integers), keepdims, initial, where)
@@ -139,10 +164,18 @@ def max(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The largest element along `axis`, or NaN if there is one. Ties share the gradient."""
+    """The largest element along `axis`, or NaN if there is one. Ties share the gradient.
+
+    The arguments are as for `sum`, but `where` or an empty axis needs `initial`. To compare two arrays element
+    by element, use `maximum`.
+
+    Examples:
+        >>> fnp.max(fnp.array([[1, 5], [3, 2]]), axis=1)
+        Array([5, 3], dtype=int32)
+    """
     reject_out("max", out)
     a = number("max", a)
     return reduce("max", Op.MAX, a, axis, a._aval.dtype, keepdims, initial, where)
@@ -153,16 +186,25 @@ def min(
     axis: Axis = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Maybe = None,
-    where: Maybe = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The smallest element along `axis`, or NaN if there is one. Ties share the gradient."""
+    """The smallest element along `axis`, or NaN if there is one. Ties share the gradient.
+
+    The arguments are as for `sum`, but `where` or an empty axis needs `initial`. To compare two arrays element
+    by element, use `minimum`.
+
+    Examples:
+        >>> fnp.min(fnp.array([[1, 5], [3, 2]]), axis=1)
+        Array([1, 2], dtype=int32)
+    """
     reject_out("min", out)
     a = number("min", a)
     return reduce("min", Op.MIN, a, axis, a._aval.dtype, keepdims, initial, where)
 
 
-amax, amin = max, min
+amax = max
+amin = min
 
 
 def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Array:
@@ -171,17 +213,41 @@ def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = Fals
 
 
 def all(
-    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: Maybe = None
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """Whether every element along `axis` is nonzero."""
+    """Whether every element along `axis` is nonzero.
+
+    It is true of no elements. `axis`, `keepdims` and `where` are as for `sum`.
+
+    Examples:
+        >>> fnp.all(fnp.array([[1, 0], [2, 3]]), axis=1)
+        Array([False,  True], dtype=bool)
+    """
     reject_out("all", out)
     return reduce("all", Op.AND, number("all", a), axis, dtypes.bool_, keepdims, None, where)
 
 
 def any(
-    a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: Maybe = None
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """Whether some element along `axis` is nonzero."""
+    """Whether some element along `axis` is nonzero.
+
+    It is false of no elements. `axis`, `keepdims` and `where` are as for `sum`.
+
+    Examples:
+        >>> fnp.any(fnp.array([1, 2]) > 1)
+        Array(True, dtype=bool)
+    """
     reject_out("any", out)
     return reduce("any", Op.OR, number("any", a), axis, dtypes.bool_, keepdims, None, where)
 
@@ -191,7 +257,7 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Ar
     return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
 
 
-def count_along(x: Array, axes: Axes, keepdims: bool, where: Maybe) -> Any:
+def count_along(x: Array, axes: Axes, keepdims: bool, where: ArrayLike | None) -> Any:
     """How many elements each result is made from, in the real dtype that goes with `x`."""
     if where is None:
         count = math.prod([x.shape[axis] for axis in axes])
@@ -208,13 +274,20 @@ def _averaged(x: UOp, axes: Axes, dtype: DType, keepdims: bool) -> UOp:
 def mean(
     a: ArrayLike,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
     *,
-    where: Maybe = None,
+    where: ArrayLike | None = None,
 ) -> Array:
-    """The arithmetic mean along `axis`, or of everything."""
+    """The arithmetic mean along `axis`, or of everything.
+
+    Integers and booleans give a float, and no elements give NaN. The arguments are as for `sum`.
+
+    Examples:
+        >>> fnp.mean(fnp.array([[1, 2], [3, 5]]), axis=0)
+        Array([2. , 3.5], dtype=float32)
+    """
     reject_out("mean", out)
     a = number("mean", a)
     axes = to_axes("mean", axis, a.ndim)
@@ -240,12 +313,22 @@ def _position(
 
 
 def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
-    """The position of the first largest element, or of the first NaN. Without an axis, in `ravel(a)`."""
+    """The position of the first largest element, or of the first NaN. Without an axis, in `ravel(a)`.
+
+    Examples:
+        >>> fnp.argmax(fnp.array([[1, 7, 7], [9, 0, 2]]), axis=1)
+        Array([1, 0], dtype=int32)
+    """
     return _position("argmax", lax.argmax, a, axis, out, keepdims)
 
 
 def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
-    """The position of the first smallest element, or of the first NaN. Without an axis, in `ravel(a)`."""
+    """The position of the first smallest element, or of the first NaN. Without an axis, in `ravel(a)`.
+
+    Examples:
+        >>> fnp.argmin(fnp.array([4, 1, 1]))
+        Array(1, dtype=int32)
+    """
     return _position("argmin", lax.argmin, a, axis, out, keepdims)
 
 
@@ -257,26 +340,41 @@ def _running(x: UOp, combiner: Op, axis: int, dtype: DType, include_initial: boo
 
 
 def cumulate(
-    caller: str, combiner: Op, a: ArrayLike, axis: int | None, dtype: DTypeLike, include_initial: bool = False
+    caller: str,
+    combiner: Op,
+    a: ArrayLike,
+    axis: int | None,
+    dtype: DTypeLike | None,
+    include_initial: bool = False,
 ) -> Array:
     a, axis = along(caller, number(caller, a), axis)
     return apply(_running, a, combiner, axis, _total_dtype(a, dtype, False), include_initial)
 
 
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
-    """The running sum along `axis`, or of `ravel(a)`."""
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Array:
+    """The running sum along `axis`, or of `ravel(a)`.
+
+    Unlike `sum`, it does not widen small integers: for that, pass a `dtype`.
+
+    Examples:
+        >>> fnp.cumsum(fnp.array([1, 2, 3]))
+        Array([1, 3, 6], dtype=int32)
+    """
     reject_out("cumsum", out)
     return cumulate("cumsum", Op.ADD, a, axis, dtype)
 
 
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
-    """The running product along `axis`, or of `ravel(a)`."""
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Array:
+    """The running product along `axis`, or of `ravel(a)`.
+
+    Unlike `prod`, it does not widen small integers: for that, pass a `dtype`.
+    """
     reject_out("cumprod", out)
     return cumulate("cumprod", Op.MUL, a, axis, dtype)
 
 
 def _array_api_cumulate(
-    caller: str, combiner: Op, x: ArrayLike, axis: int | None, dtype: DTypeLike, initial: bool
+    caller: str, combiner: Op, x: ArrayLike, axis: int | None, dtype: DTypeLike | None, initial: bool
 ) -> Array:
     x = number(caller, x)
     if axis is None and x.ndim != 1:
@@ -286,14 +384,20 @@ def _array_api_cumulate(
 
 
 def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
-    """The running sum of the array API standard: small integers widen, and it may start with 0."""
+    """The running sum along `axis`, which only a vector may leave out. Small integers are widened.
+
+    With `include_initial` the result starts with 0, and is one longer.
+    """
     return _array_api_cumulate("cumulative_sum", Op.ADD, x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
-    """The running product of the array API standard, which may start with 1."""
+    """The running product along `axis`, which only a vector may leave out.
+
+    With `include_initial` the result starts with 1, and is one longer.
+    """
     return _array_api_cumulate("cumulative_prod", Op.MUL, x, axis, dtype, include_initial)

@@ -95,7 +95,20 @@ def comparable(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
 ) -> Array:
-    """Where each of `v` would go in the sorted vector `a`: before its equals, or after with "right"."""
+    """Where each of `v` would go in the sorted vector `a`: before its equals, or after with "right".
+
+    Unlike in JAX, large integers are compared with floats exactly.
+
+    Args:
+        side: "left" or "right".
+        sorter: The positions that sort `a`, if it is not sorted itself.
+        method: "compare_all" compares with every element, as is done for a short `a` in any case. "scan",
+            "scan_unrolled" and "sort" are all one binary search. The result is the same.
+
+    Examples:
+        >>> fnp.searchsorted(fnp.array([10, 20, 30]), fnp.array([5, 20, 25]))
+        Array([0, 1, 2], dtype=int32)
+    """
     a, v = comparable("searchsorted", a, v)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', but got {side!r}.")
@@ -178,7 +191,11 @@ def _sorts_before(x: UOp, y: UOp) -> UOp:
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
-    """The number of the bin that holds each of `x`. The edges `bins` may rise or fall."""
+    """The number of the bin that holds each of `x`. The edges `bins` may rise or fall.
+
+    For rising edges, it is the `i` with `bins[i - 1] <= x < bins[i]`: 0 below them all, and `len(bins)` above.
+    With `right`, a bin includes its upper edge and not its lower. `method` is as for `searchsorted`.
+    """
     bins = as_array(bins, "digitize")
     if bins.ndim != 1:
         raise ValueError(f"digitize needs a vector of bins, but got shape {bins.shape}.")
@@ -192,7 +209,17 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
 def nonzero(
     a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | Sequence[ArrayLike] | None = None
 ) -> tuple[Array, ...]:
-    """The coordinates of the nonzero elements, one array per axis. With `size`, they are cut or padded to it."""
+    """The coordinates of the nonzero elements, one array per axis. With `size`, they are cut or padded to it.
+
+    The padding is `fill_value`, one for all axes or one for each, and by default 0. Unlike in JAX, `size` is
+    optional under `jit`: without it, the size is counted at run time.
+
+    Examples:
+        >>> fnp.nonzero(fnp.array([0, 5, 0, 7]))
+        (Array([1, 3], dtype=int32),)
+        >>> fnp.nonzero(fnp.array([0, 5, 0, 7]), size=3, fill_value=-1)
+        (Array([ 1,  3, -1], dtype=int32),)
+    """
     a = as_array(a, "nonzero")
     if not a.ndim:
         raise ValueError("nonzero needs at least one axis. For a scalar, use nonzero(atleast_1d(a)).")
@@ -206,13 +233,23 @@ def nonzero(
     return tuple([where(real, x, fill) for x, fill in zip(indices, fills)])
 
 
-def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
-    """The positions of the nonzero elements in the flattened array."""
+def flatnonzero(
+    a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | Sequence[ArrayLike] | None = None
+) -> Array:
+    """The positions of the nonzero elements in the flattened array.
+
+    `size` and `fill_value` are as for `nonzero`.
+    """
     return nonzero(as_array(a, "flatnonzero").ravel(), size=size, fill_value=fill_value)[0]
 
 
-def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
-    """The coordinates of the nonzero elements, one row for each."""
+def argwhere(
+    a: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | Sequence[ArrayLike] | None = None
+) -> Array:
+    """The coordinates of the nonzero elements, one row for each.
+
+    `size` and `fill_value` are as for `nonzero`.
+    """
     a = as_array(a, "argwhere")
     return stack(nonzero(atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : a.ndim]
 
@@ -220,9 +257,15 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
 def bincount(
     x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
 ) -> Array:
-    """How often each integer occurs, or the sum of its weights.
+    """How often each integer from 0 up occurs in the vector `x`, or the sum of its `weights`.
 
-    Negative ones count as 0, and those from `length` on are dropped. Small integers are widened, as by `sum`.
+    The result reaches the largest of `x`, and is at least `minlength` long. Under `jit`, pass `length` to fix
+    its size; integers from there on are dropped. Negative ones count as 0. Unlike in JAX, small integer weights
+    are widened, as by `sum`.
+
+    Examples:
+        >>> fnp.bincount(fnp.array([0, 2, 2]), length=4)
+        Array([1, 0, 2, 0], dtype=int32)
     """
     x = as_array(saturated(x), "bincount")
     if x._aval.dtype.is_inexact:
@@ -250,7 +293,11 @@ def compress(
     fill_value: ArrayLike = 0,
     out: None = None,
 ) -> Array:
-    """The slices along `axis` where the vector `condition` holds. With `size`, they are cut or padded to it."""
+    """The slices along `axis` where the vector `condition` holds. With `size`, they are cut or padded to it.
+
+    The padding is `fill_value`. Without an axis, `a` is flattened. Under `jit` with no `size`, the size is
+    counted at run time.
+    """
     reject_out("compress", out)
     return _compress("compress", as_array(condition, "compress"), a, axis, size, fill_value)
 
@@ -278,5 +325,8 @@ def _compress(
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
 ) -> Array:
-    """The elements of `arr` where `condition` holds, with both flattened."""
+    """The elements of `arr` where `condition` holds, with both flattened.
+
+    `size` and `fill_value` are as for `compress`.
+    """
     return _compress("extract", as_array(condition, "extract").ravel(), arr, None, size, fill_value)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
+from tinyfn.core.array_annotations import IndexMode, Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote, zeros
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placing
@@ -35,10 +36,20 @@ from tinyfn.numpy.manipulation import (
     reshaped,
     resize,
 )
-from tinyfn.numpy.operands import along, pair, reject_out, required, truth
+from tinyfn.numpy.operands import ArrayOrList, along, pair, reject_out, required, truth
 from tinyfn.transforms.vmap import vmap
 
 
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
+def where(
+    condition: ArrayLike,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | Sequence[ArrayLike] | None = None,
+) -> tuple[Array, ...]: ...
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,
@@ -46,11 +57,18 @@ def where(
     /,
     *,
     size: int | None = None,
-    fill_value: Any = None,
-) -> Any:
+    fill_value: ArrayLike | Sequence[ArrayLike] | None = None,
+) -> Array | tuple[Array, ...]:
     """`x` where `condition` holds and `y` elsewhere. With only a condition, `nonzero(condition)`.
 
-    A NaN in the derivative of the side not taken still reaches the gradient, so guard its input too.
+    The three broadcast together, and both sides are computed. A NaN in the derivative of the side not taken
+    still reaches the gradient, so guard its input too: `where(x > 0, log(where(x > 0, x, 1)), 0)`. `size` and
+    `fill_value` are for `nonzero`.
+
+    Examples:
+        >>> x = fnp.array([-1, 2, -3])
+        >>> fnp.where(x > 0, x, 0)
+        Array([0, 2, 0], dtype=int32)
     """
     mask = truth("where", condition)
     if x is None and y is None:
@@ -73,10 +91,18 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
+def piecewise(
+    x: ArrayLike,
+    condlist: ArrayOrList,
+    funclist: Sequence[ArrayLike | Callable[..., ArrayLike]],
+    *args: Any,
+    **kw: Any,
+) -> Array:
     """Applies to each element the function, or constant, of the last condition that holds there.
 
     One extra function is for the elements that meet no condition; without it they become 0.
+
+    A function is called as `f(element, *args, **kw)`, and must be traceable. The result has the dtype of `x`.
     """
     x, conditions = as_array(x, "piecewise"), asarray(condlist, bool)
     if conditions.ndim == x.ndim:
@@ -115,7 +141,7 @@ def _integers(caller: str, indices: Any, modulo: int | None = None) -> Array:
 
 def take(
     a: ArrayLike,
-    indices: ArrayLike,
+    indices: ArrayOrList,
     axis: int | None = None,
     out: None = None,
     mode: str | None = None,
@@ -123,7 +149,20 @@ def take(
     indices_are_sorted: bool = False,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The slices at `indices` along `axis`. Out of bounds, `mode` is "fill" (default), "clip" or "wrap"."""
+    """The slices at `indices` along `axis`, which the axes of `indices` replace. Without one, `a` is flattened.
+
+    Args:
+        mode: What an index out of bounds gives. "fill", the default, gives `fill_value`, and counts negative
+            indices from the end. "clip" gives the nearest element, so the first for a negative index. "wrap"
+            takes the index modulo the size.
+        unique_indices: A promise that has no effect, as is `indices_are_sorted`.
+        fill_value: By default NaN for floats, the lowest value for signed integers, and the highest for other
+            dtypes.
+
+    Examples:
+        >>> fnp.take(fnp.array([10.0, 20.0, 30.0]), fnp.array([2, 0, 5]))
+        Array([30., 10., nan], dtype=float32)
+    """
     reject_out("take", out)
     a, axis = along("take", a, axis)
     indices = _integers("take", indices, a.shape[axis] if mode == "wrap" else None)
@@ -176,12 +215,22 @@ def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
     axis: int | None = -1,
-    mode: Any = None,
+    mode: IndexMode = None,
     fill_value: ArrayLike | None = None,
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
-    """Picks from each line along `axis` at that line's `indices`, such as those of `argsort`."""
+    """Picks from each line along `axis` at that line's `indices`, such as those of `argsort`.
+
+    `indices` has as many axes as `arr`, and the others broadcast. Out of bounds it gives `fill_value`, as
+    `take` does, or with `mode="clip"` the nearest element. With `wrap_negative_indices=False`, a negative index
+    is out of bounds.
+
+    Examples:
+        >>> fnp.take_along_axis(fnp.array([[1, 2], [3, 4]]), fnp.array([[1], [0]]), axis=1)
+        Array([[2],
+               [3]], dtype=int32)
+    """
     arr, indices, axis, shape = _lined_up("take_along_axis", arr, indices, axis)
     _, dtype, weak = arr._aval
     fill = to_fill(fill_value, dtype) if to_mode(mode, "drop") == "drop" else None
@@ -206,9 +255,12 @@ def put_along_axis(
     axis: int | None,
     inplace: bool = True,
     *,
-    mode: Any = None,
+    mode: IndexMode = None,
 ) -> Array:
-    """`arr` with `values` where `take_along_axis` would read. Needs `inplace=False`."""
+    """`arr` with `values` where `take_along_axis` would read. Needs `inplace=False`.
+
+    That is because arrays are immutable: the result is a new one. `mode` is as for `Array.at`.
+    """
     require_copy("put_along_axis", inplace)
     x, indices, axis, shape = _lined_up("put_along_axis", arr, indices, axis)
     if ndim(values):
@@ -220,9 +272,13 @@ def put_along_axis(
 
 
 def put(
-    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+    a: ArrayLike, ind: ArrayOrList, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Array:
-    """`a` with the values `v`, repeated as needed, at the flat positions `ind`. Needs `inplace=False`."""
+    """`a` with the values `v`, repeated as needed, at the flat positions `ind`. Needs `inplace=False`.
+
+    That is because arrays are immutable: the result is a new one. A position out of bounds is clipped, or with
+    `mode="wrap"` taken modulo the size. Negative ones count from the end, unless `mode` is "clip".
+    """
     require_copy("put", inplace)
     a, values = as_array(a, "put"), ravel(v)
     indices = ravel(_integers("put", ind, a.size if mode == "wrap" else None))
@@ -241,7 +297,10 @@ def put(
 
 
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
-    """`arr` with `vals`, in order and repeated as needed, where `mask` holds. Needs `inplace=False`."""
+    """`arr` with `vals`, in order and repeated as needed, where `mask` holds. Needs `inplace=False`.
+
+    That is because arrays are immutable: the result is a new one.
+    """
     require_copy("place", inplace)
     arr, mask, values = as_array(arr, "place"), ravel(truth("place", mask)), ravel(vals)
     message = f"place needs some values and a mask of size {arr.size}, got {values.size} and {mask.size}."
@@ -253,7 +312,11 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 
 
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
-    """Each element comes from the choice that `a` numbers there. Under `jit`, use mode "clip" or "wrap"."""
+    """Each element comes from the choice that `a` numbers there. Under `jit`, use mode "clip" or "wrap".
+
+    `a` and the `choices` broadcast together. `mode` is for a number that names no choice: "raise" needs its
+    value, "clip" takes the nearest choice, and "wrap" takes it modulo their count.
+    """
     reject_out("choose", out)
     count = choices.shape[0] if isinstance(choices, Array) and choices.ndim else len(choices)
     which = _integers("choose", a, count if mode == "wrap" else None)
@@ -285,15 +348,23 @@ def _repeated(x: UOp, count: int, axis: int) -> UOp:
 @placing
 def repeat(
     a: ArrayLike,
-    repeats: Any,
+    repeats: ArrayOrList,
     axis: int | None = None,
     *,
     total_repeat_length: int | None = None,
-    out_sharding: Any = None,
+    out_sharding: Placement | None = None,
 ) -> Array:
     """Repeats each slice along `axis`, by one count or by a count for each.
 
     Traced counts need `total_repeat_length`; the result is cut to it, or filled with the last slice.
+
+    Without an axis, `a` is flattened.
+
+    Examples:
+        >>> fnp.repeat(fnp.array([1, 2]), 2)
+        Array([1, 1, 2, 2], dtype=int32)
+        >>> fnp.repeat(fnp.array([1, 2]), fnp.array([3, 1]))
+        Array([1, 1, 1, 2], dtype=int32)
     """
     a, axis = along("repeat", a if ndim(a) else ravel(a), axis)
     if is_dynamic(repeats) and total_repeat_length is None:

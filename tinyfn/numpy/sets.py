@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, overload
 
 from tinyfn import lax
 from tinyfn.core.array import Array
@@ -29,6 +29,8 @@ _FEW = 64  # Up to here, comparing with every candidate is faster than sorting t
 
 
 class UniqueAllResult(NamedTuple):
+    """The result of `unique_all`. `indices` says where each value first occurs."""
+
     values: Array
     indices: Array
     inverse_indices: Array
@@ -36,11 +38,15 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """The result of `unique_counts`."""
+
     values: Array
     counts: Array
 
 
 class UniqueInverseResult(NamedTuple):
+    """The result of `unique_inverse`. `values[inverse_indices]` is the input."""
+
     values: Array
     inverse_indices: Array
 
@@ -69,6 +75,20 @@ def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
     return trimmed(concatenate([first, others]), ordered.shape[:1])
 
 
+@overload
+def unique(
+    ar: ArrayLike,
+    return_index: Literal[False] = False,
+    return_inverse: Literal[False] = False,
+    return_counts: Literal[False] = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: bool = True,
+) -> Array: ...
+@overload
 def unique(
     ar: ArrayLike,
     return_index: bool = False,
@@ -80,11 +100,36 @@ def unique(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
     sorted: bool = True,
-) -> Any:
-    """The distinct elements, or slices along `axis`, always in sorted order.
+) -> tuple[Array, ...]: ...
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: bool = True,
+) -> Array | tuple[Array, ...]:
+    """The distinct elements, or slices along `axis`, in sorted order.
 
-    On request it also gives where each first occurs, which of them each input is, and how often each occurs.
-    The padding up to `size` is `fill_value`, or else the smallest element.
+    If any of the three flags is set, the result is a tuple of the values and what they ask for, in this order.
+
+    Args:
+        return_index: Adds where each value first occurs.
+        return_inverse: Adds, for each input, its position among the values.
+        return_counts: Adds how often each value occurs.
+        equal_nan: Whether all NaNs count as one value.
+        size: Cuts or pads the values to this many. Unlike in JAX it is optional under `jit`: without it, the
+            size is counted at run time.
+        fill_value: The padding. By default, the smallest value.
+        sorted: Has no effect, as the result is always sorted.
+
+    Examples:
+        >>> fnp.unique(fnp.array([3, 1, 3]), return_counts=True)
+        (Array([1, 3], dtype=int32), Array([1, 2], dtype=int32))
     """
     ar = as_array(ar, "unique")
     rows = ar.ravel() if axis is None else moveaxis(ar, normalize_axis(axis, ar.ndim, "unique"), 0)
@@ -114,7 +159,10 @@ def unique(
 
 
 def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None) -> Array:
-    """The sorted distinct elements. Every NaN is distinct."""
+    """The sorted distinct elements. Every NaN is distinct.
+
+    `size` and `fill_value` are as for `unique`.
+    """
     return unique(x, equal_nan=False, size=size, fill_value=fill_value)
 
 
@@ -151,7 +199,15 @@ def isin(
     *,
     method: str = "auto",
 ) -> Array:
-    """Whether each of `element` equals any of `test_elements`."""
+    """Whether each of `element` equals any of `test_elements`, or with `invert` none of them.
+
+    `method="compare_all"` compares every pair. The other methods sort and search, if both arrays are large.
+    `assume_unique` has no effect. Unlike in JAX, large integers are compared with floats exactly.
+
+    Examples:
+        >>> fnp.isin(fnp.arange(4), fnp.array([1, 3]))
+        Array([False,  True, False,  True], dtype=bool)
+    """
     element, candidates = comparable("isin", element, test_elements)
     if method not in ("auto", "compare_all", "binary_search", "sort"):
         raise ValueError(
@@ -169,12 +225,26 @@ def isin(
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
-    """The sorted values that are in either array."""
+    """The sorted values that are in either array.
+
+    `size` and `fill_value` are as for `unique`.
+    """
     return unique(
         concatenate([x.ravel() for x in promote("union1d", ar1, ar2)]), size=size, fill_value=fill_value
     )
 
 
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: Literal[False] = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array: ...
+@overload
 def intersect1d(
     ar1: ArrayLike,
     ar2: ArrayLike,
@@ -183,8 +253,20 @@ def intersect1d(
     *,
     size: int | None = None,
     fill_value: ArrayLike | None = None,
-) -> Any:
-    """The sorted values that are in both arrays; with `return_indices`, also their first places in each."""
+) -> tuple[Array, ...]: ...
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array | tuple[Array, ...]:
+    """The sorted values that are in both arrays; with `return_indices`, also their first places in each.
+
+    `size` and `fill_value` are as for `unique`. `assume_unique` has no effect.
+    """
     a, b = (x.ravel() for x in comparable("intersect1d", ar1, ar2))
     order = argsort(a)
     ordered = a[order]
@@ -208,7 +290,11 @@ def setdiff1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The distinct values of `ar1` that are not in `ar2`: sorted, unless `assume_unique`."""
+    """The distinct values of `ar1` that are not in `ar2`: sorted, unless `assume_unique`.
+
+    `assume_unique` promises that `ar1` has no repeats. With `size`, the result is cut to it, or padded with
+    `fill_value`, which is 0 by default.
+    """
     a = as_array(ar1, "setdiff1d").ravel()
     fill_value = 0 if fill_value is None else fill_value
     a = a if assume_unique else sort(a)
@@ -224,7 +310,10 @@ def setxor1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The sorted values that are in exactly one of the arrays."""
+    """The sorted values that are in exactly one of the arrays.
+
+    `assume_unique` promises that neither has repeats. `size` and `fill_value` are as for `unique`.
+    """
     parts = [x.ravel() for x in promote("setxor1d", ar1, ar2)]
     if assume_unique:
         ordered = sort(concatenate(parts))

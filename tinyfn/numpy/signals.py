@@ -10,6 +10,7 @@ from typing import Any
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.core.resizing import trimmed
@@ -17,7 +18,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir import build, dtypes, sizes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.products import check_precision
+from tinyfn.lax.products import PrecisionLike, check_precision
 from tinyfn.numpy import arithmetic
 from tinyfn.numpy.arithmetic import minimum
 from tinyfn.numpy.conversion import asarray
@@ -103,10 +104,19 @@ def convolve(
     v: ArrayLike,
     mode: str = "full",
     *,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """The convolution of two vectors: at every overlap, centred on the longer, or at complete overlaps."""
+    """The convolution of two vectors, as floats.
+
+    `mode="full"` gives every overlap, "same" the middle part that is as long as the longer vector, and "valid"
+    only complete overlaps. `preferred_element_type` is the dtype to compute in. Unlike in JAX, a NaN reaches
+    only the results that it is a term of.
+
+    Examples:
+        >>> fnp.convolve(fnp.array([1, 2, 3]), fnp.array([1, 1]))
+        Array([1., 3., 5., 3.], dtype=float32)
+    """
     a, v = _signals("convolve", a, v, mode, precision, preferred_element_type)
     if not _have_known_order(a, v):
         return _in_either_order(a, v, mode, correlating=False)
@@ -119,8 +129,8 @@ def correlate(
     v: ArrayLike,
     mode: str = "valid",
     *,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """The inner product of `v`, conjugated, with `a` at each shift. `mode` is as for `convolve`."""
     a, v = _signals("correlate", a, v, mode, precision, preferred_element_type)
@@ -169,6 +179,12 @@ def interp(
     """The broken line through the points `(xp, fp)`, at `x`. `xp` must rise, unless there is a `period`.
 
     Outside `xp` it is `left` and `right`: by default the end values, and the end segments for "extrapolate".
+
+    With a `period`, `x` and `xp` are taken modulo it, and `left` and `right` are ignored.
+
+    Examples:
+        >>> fnp.interp(fnp.array([0.5, 9.0]), fnp.array([0.0, 1.0]), fnp.array([10.0, 20.0]))
+        Array([15., 20.], dtype=float32)
     """
     (floats, position_dtype), ((fp,), value_dtype) = as_wide("interp", x, xp), as_wide("interp", fp)
     common = promote("interp", x, xp)
@@ -211,10 +227,13 @@ def interp(
 
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: int | Sequence[int] | None = None, edge_order: int | None = None
-) -> Any:
+) -> Array | Any:
     """Finite-difference slopes along each of `axis`: central inside, and one-sided at the ends.
 
     `varargs` holds one spacing for all axes, or a spacing or a vector of coordinates for each.
+
+    The result is an array for one axis, and a list for several. `edge_order` can only be 1. To differentiate a
+    function, use `tinyfn.grad`.
     """
     (f, *spacings), dtype = (
         [as_array(x, "gradient") for x in (f, *varargs)],

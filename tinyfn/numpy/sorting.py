@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn import lax
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
@@ -39,7 +40,15 @@ def sort(
     stable: bool = True,
     descending: bool = False,
 ) -> Array:
-    """The elements in order along `axis`, or flattened if it is None."""
+    """The elements in order along `axis`, or flattened if it is None.
+
+    NaN counts as the largest, and complex numbers are ordered by their real parts first. `stable` keeps equal
+    elements in order. `kind` and `order` must be None.
+
+    Examples:
+        >>> fnp.sort(fnp.array([2, 3, 1]), descending=True)
+        Array([3, 2, 1], dtype=int32)
+    """
     a, axis = _with_axis("sort", a, axis, kind, order)
     result = lax.sort(a, axis, stable)
     return lax.rev(result, (axis,)) if descending else result
@@ -53,9 +62,17 @@ def argsort(
     order: None = None,
     stable: bool = True,
     descending: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """The positions that sort `a` along `axis`. Ties keep their order, also when descending."""
+    """The positions that sort `a` along `axis`. Ties keep their order, also when descending.
+
+    The arguments are those of `sort`. `dtype` is that of the positions. Unlike in JAX, one that is too small to
+    hold them raises.
+
+    Examples:
+        >>> fnp.argsort(fnp.array([30, 10, 20]))
+        Array([1, 2, 0], dtype=int32)
+    """
     a, axis = _with_axis("argsort", a, axis, kind, order)
     positions = lax.broadcasted_iota(int if dtype is None else dtype, a.shape, axis)
     n, integer = a.shape[axis], positions._aval.dtype
@@ -109,14 +126,20 @@ def _split_after(caller: str, x: Array, kth: int, axis: int) -> list[Array]:
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
-    """Puts the element of rank `kth` in place, with smaller ones before it and larger ones after."""
+    """Puts the element of rank `kth` in place, with smaller ones before it and larger ones after.
+
+    `kth` counts from 0, and must not be traced. This costs a whole sort; for the few largest, use `lax.top_k`.
+    """
     a, axis = _with_axis("partition", a, axis)
     low, high = _split_after("partition", sort(a, axis), kth, axis)
     return trimmed(concatenate([low, flip(high, axis)], axis), a.shape)
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
-    """The positions that partition `a` around its element of rank `kth`."""
+    """The positions that partition `a` around its element of rank `kth`.
+
+    See `partition`.
+    """
     a, axis = _with_axis("argpartition", a, axis)
     low, high = _split_after("argpartition", argsort(a, axis, dtype="int32"), kth, axis)
     return trimmed(concatenate([low, sort(high, axis)], axis), a.shape)

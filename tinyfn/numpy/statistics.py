@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.dtypes import DType
@@ -47,11 +48,13 @@ def cov(
     ddof: int | None = None,
     fweights: ArrayLike | None = None,
     aweights: ArrayLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """The covariance matrix of the rows of `m` and `y`, or of their columns without `rowvar`.
 
     `fweights` counts how often each observation occurred, and `aweights` says how much it matters.
+
+    The sums are divided by the number of observations minus `ddof`, which by default is 1, or 0 with `bias`.
     """
     data, result = _variables("cov", m, y, rowvar, dtype)
     count = data.shape[1]
@@ -74,8 +77,13 @@ def cov(
     return _covariance(data, weights, freedom, (data * (weights / total)).sum(1, keepdims=True), result)
 
 
-def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
-    """Pearson's correlation between each pair of variables, laid out as for `cov`."""
+def corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike | None = None
+) -> Array:
+    """Pearson's correlation between each pair of variables, laid out as for `cov`.
+
+    A variable is a row of `x` or `y`, or without `rowvar` a column.
+    """
     data, result = _variables("corrcoef", x, y, rowvar, dtype)
     c = cov(data / unit_of(data, (1,)))
     if not c.ndim:

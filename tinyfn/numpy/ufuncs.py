@@ -7,11 +7,12 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.call_sites import call_in_scope
 from tinyfn.core.config import Tools
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
@@ -26,7 +27,7 @@ from tinyfn.numpy.creation import arange, full
 from tinyfn.numpy.indexing import read, write
 from tinyfn.numpy.joining import concatenate
 from tinyfn.numpy.manipulation import broadcast_arrays, broadcast_to, expand_dims, moveaxis, ravel, reshaped
-from tinyfn.numpy.operands import Axis, DTypeLike, reject_out, required, to_axes, truth, widened
+from tinyfn.numpy.operands import ArrayOrList, Axis, reject_out, required, to_axes, truth, widened
 from tinyfn.transforms.staging import eval_shape
 from tinyfn.transforms.vmap import vmap
 
@@ -39,9 +40,11 @@ class _Definition(NamedTuple):
 
 
 class ufunc:
-    """An elementwise function. One of two arguments has `reduce`, `accumulate`, `outer` and more.
+    """An elementwise function, such as `add`. One of two arguments has `reduce`, `accumulate`, `outer` and more.
 
-    Those are single operations where the function is one of the IR's combiners. Otherwise they combine
+    To make your own, use `frompyfunc`.
+
+    The methods are single operations where the function is one of the IR's combiners. Otherwise they combine
     neighbours in rounds if it is `associative`, and are loops if it is not. With `widens`, the partial results
     of narrow floats are kept in float32.
     """
@@ -54,20 +57,37 @@ class ufunc:
         nout: int,
         *,
         name: str | None = None,
-        identity: Any = None,
+        identity: ArrayLike | None = None,
         combiner: Op | None = None,
         associative: bool = False,
         widens: bool = False,
     ) -> None:
         functools.update_wrapper(self, func)
-        self.__name__ = name or getattr(func, "__name__", "ufunc")
+        self.__name__: str = name or getattr(func, "__name__", "ufunc")
         self._definition = _Definition(func, nin, nout, identity)
         self._combiner, self._associative, self._widens = combiner, associative, widens
 
     _func = property(operator.attrgetter("_definition.func"))
-    nin = nargs = property(operator.attrgetter("_definition.nin"), doc="The number of arguments.")
-    nout = property(operator.attrgetter("_definition.nout"), doc="The number of results.")
-    identity = property(operator.attrgetter("_definition.identity"), doc="Where a reduction starts, or None.")
+
+    @property
+    def nin(self) -> int:
+        """The number of arguments."""
+        return self._definition.nin
+
+    @property
+    def nargs(self) -> int:
+        """The same as `nin`."""
+        return self._definition.nin
+
+    @property
+    def nout(self) -> int:
+        """The number of results."""
+        return self._definition.nout
+
+    @property
+    def identity(self) -> ArrayLike | None:
+        """The value that a reduction starts from, or None if the function has none."""
+        return self._definition.identity
 
     def __eq__(self, other: object) -> bool:
         """By definition, so that `jit` compiles once for equal static arguments."""
@@ -82,7 +102,7 @@ class ufunc:
     def __reduce__(self) -> str:
         return self.__name__
 
-    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
         if out is not None or where is not None:
             reject_out(self.__name__, out)
             raise NotImplementedError(
@@ -96,7 +116,7 @@ class ufunc:
             hide_frames(error)
             raise
 
-    def _operand(self, method: str, a: ArrayLike, dtype: DTypeLike = None, out: None = None) -> Array:
+    def _operand(self, method: str, a: ArrayLike, dtype: DTypeLike | None = None, out: None = None) -> Array:
         caller = f"{self.__name__}.{method}"
         if (self.nin, self.nout) != (2, 1):
             raise ValueError(f"{caller}: only a function of two arguments and one result has this method.")
@@ -118,13 +138,21 @@ class ufunc:
         self,
         a: ArrayLike,
         axis: Axis = 0,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         out: None = None,
         keepdims: bool = False,
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> Array:
-        """Folds the function over `axis`, from the left."""
+        """Folds the function over `axis`, from the left.
+
+        `axis` is 0 by default, and None is all axes. The other arguments are as for `sum`. If the function has
+        no `identity`, then `where` or an empty axis needs `initial`.
+
+        Examples:
+            >>> fnp.subtract.reduce(fnp.array([10, 1, 2]))
+            Array(7, dtype=int32)
+        """
         a, caller = self._operand("reduce", a, dtype, out), f"{self.__name__}.reduce"
         if self._combiner in (Op.ADD, Op.MUL):
             total = reductions.sum if self._combiner is Op.ADD else reductions.prod
@@ -155,7 +183,7 @@ class ufunc:
             return (folded if wanted is None else apply(build.where, wanted, folded, total)), None
 
         if self._associative:
-            identity = full((), self.identity, xs.dtype)
+            identity = full((), self._definition.identity, xs.dtype)
             xs = xs if mask is None else apply(build.where, mask, xs, identity)
             result = self(first, lax.reduce(xs, identity, self, (0,)))
         else:
@@ -164,8 +192,15 @@ class ufunc:
         return expand_dims(result, axes) if keepdims else result
 
     @hiding_frames
-    def accumulate(self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None) -> Array:
-        """Every partial result of `reduce`."""
+    def accumulate(
+        self, a: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: None = None
+    ) -> Array:
+        """Every partial result of `reduce` along `axis`, in an array of the shape of `a`.
+
+        Examples:
+            >>> fnp.maximum.accumulate(fnp.array([1, 3, 2, 5]))
+            Array([1, 3, 3, 5], dtype=int32)
+        """
         a, caller = self._operand("accumulate", a, dtype, out), f"{self.__name__}.accumulate"
         axis = normalize_axis(axis, a.ndim, caller)
         if self._combiner in (Op.ADD, Op.MUL):
@@ -185,7 +220,12 @@ class ufunc:
 
     @hiding_frames
     def reduceat(
-        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
+        self,
+        a: ArrayLike,
+        indices: ArrayOrList,
+        axis: int = 0,
+        dtype: DTypeLike | None = None,
+        out: None = None,
     ) -> Array:
         """Reduces from each of `indices` up to the next; where the next is not larger, takes one element."""
         a, starts = self._closed(self._operand("reduceat", a, dtype, out)), asarray(indices)
@@ -203,13 +243,20 @@ class ufunc:
 
     @hiding_frames
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
-        """The function of every element of `A` with every element of `B`."""
+        """The function of every element of `A` with every element of `B`.
+
+        The result's shape is `A.shape + B.shape`.
+        """
         A, B = self._operand("outer", A), self._operand("outer", B)
         return self(reshaped(A, A.shape + (1,) * B.ndim), B)
 
     @hiding_frames
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True) -> Array:
-        """`a` after the function is applied at `indices`, once per occurrence. Needs `inplace=False`."""
+        """`a` after the function is applied at `indices`, once per occurrence. Needs `inplace=False`.
+
+        That is because arrays are immutable: the result is a new one. `b` is the second operand, if the
+        function takes two.
+        """
         caller = f"{self.__name__}.at"
         if inplace:
             raise NotImplementedError(
@@ -234,10 +281,25 @@ class ufunc:
         return astype(reshaped(lax.scan(step, ravel(self._carried(a)), updates)[0], a.shape), a.dtype)
 
 
+if TYPE_CHECKING:
+
+    class BinaryUfunc(ufunc):
+        """With this, a type checker counts the arguments."""
+
+        def __call__(self, x: ArrayLike, y: ArrayLike, /) -> Array: ...  # type: ignore[override]
+
+else:
+    BinaryUfunc = ufunc
+
+
+def unary_ufunc(func: Callable[[ArrayLike], Array]) -> ufunc:
+    return ufunc(func, 1, 1)
+
+
 def binary_ufunc(
     identity: Any = None, combiner: Op | None = None, *, associative: bool = False
-) -> Callable[[Callable[..., Array]], ufunc]:
-    return lambda func: ufunc(
+) -> Callable[[Callable[..., Array]], BinaryUfunc]:
+    return lambda func: BinaryUfunc(
         func, 2, 1, identity=identity, combiner=combiner, associative=associative, widens=True
     )
 
@@ -255,6 +317,11 @@ class _OverElements:
         return function(*arrays)
 
 
-def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
-    """A ufunc from a traceable function of `nin` scalars."""
+def frompyfunc(
+    func: Callable[..., Any], /, nin: int, nout: int, *, identity: ArrayLike | None = None
+) -> ufunc:
+    """A ufunc from a traceable function of `nin` scalars.
+
+    `func` returns `nout` scalars, and is mapped with `vmap`. `identity` is the value that `reduce` starts from.
+    """
     return ufunc(_OverElements(func), nin, nout, name=getattr(func, "__name__", None), identity=identity)

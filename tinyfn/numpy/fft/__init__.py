@@ -1,4 +1,7 @@
-"""Discrete Fourier transforms. NumPy computes them on the host; they are differentiable and batchable."""
+"""Discrete Fourier transforms, of any length. They are differentiable and batchable.
+
+A compiled transform is generated code. An eager one is NumPy's, so their last bits may differ.
+"""
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numpy.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike, Placement
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir.sizes import as_size
 from tinyfn.numpy.conversion import asarray
@@ -31,15 +32,30 @@ def _per_unit(caller: str, cycles: Array, n: int, d: ArrayLike, dtype: Any, devi
     return frequencies.astype(result_type(wanted, 1.0))
 
 
-def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
-    """The frequencies of `fft` for `n` samples that lie `d` apart."""
+def fftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Array:
+    """The frequencies of `fft` for `n` samples that lie `d` apart.
+
+    They are in cycles per unit of `d`. Zero and the positive ones come first, and then the negative ones,
+    rising.
+
+    Examples:
+        >>> fnp.fft.fftfreq(4, d=0.125)
+        Array([ 0.,  2., -4., -2.], dtype=float32)
+    """
     n = _count("fftfreq", n)
     k = arange(n)
     return _per_unit("fftfreq", where(k < (n + 1) // 2, k, k - n), n, d, dtype, device)
 
 
-def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
-    """The frequencies of `rfft` for `n` samples that lie `d` apart."""
+def rfftfreq(
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Array:
+    """The frequencies of `rfft` for `n` samples that lie `d` apart.
+
+    They are in cycles per unit of `d`, and there are `n // 2 + 1`, from zero up.
+    """
     return _per_unit("rfftfreq", arange(_count("rfftfreq", n) // 2 + 1), n, d, dtype, device)
 
 
@@ -52,7 +68,7 @@ def _rolled_halfway(caller: str, x: ArrayLike, axes: int | Sequence[int] | None,
 
 
 def fftshift(x: ArrayLike, axes: int | Sequence[int] | None = None) -> Array:
-    """Moves frequency zero to the middle of `axes`."""
+    """Moves frequency zero to the middle of `axes`, or of all axes, so that the frequencies rise."""
     return _rolled_halfway("fftshift", x, axes, 1)
 
 

@@ -81,7 +81,17 @@ def _over_two(
 
 
 def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The Fourier transform along one axis, for a signal of length `n`."""
+    """The discrete Fourier transform along one axis. `fftfreq` gives the frequency of each element.
+
+    Args:
+        n: The signal's length. The axis is cut to it, or padded with zeros.
+        norm: Which direction divides by `n`: "backward" (the default) for the inverse, "forward" for this one,
+            or "ortho" for both to divide by its square root.
+
+    Examples:
+        >>> fnp.fft.fft(fnp.array([1.0, 2.0])).real
+        Array([ 3., -1.], dtype=float32)
+    """
     return _along("fft", FftType.FFT, a, n, axis, norm)
 
 
@@ -91,12 +101,15 @@ def fft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: st
 
 
 def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
-    """The Fourier transform over `axes`, for a signal of sizes `s`."""
+    """The discrete Fourier transform over `axes`: by default all, or the last `len(s)`.
+
+    Each axis is cut or padded with zeros to its size in `s`. `norm` is as for `fft`.
+    """
     return _transform("fftn", FftType.FFT, a, s, axes, norm)
 
 
 def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The inverse Fourier transform along one axis, for a signal of length `n`."""
+    """The inverse of `fft` along one axis, with the same `n` and `norm`. The result is complex."""
     return _along("ifft", FftType.IFFT, a, n, axis, norm)
 
 
@@ -106,12 +119,19 @@ def ifft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: s
 
 
 def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
-    """The inverse Fourier transform over `axes`, for a signal of sizes `s`."""
+    """The inverse of `fftn`, with the same `s`, `axes` and `norm`. The result is complex."""
     return _transform("ifftn", FftType.IFFT, a, s, axes, norm)
 
 
 def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The non-negative half of the real transform along one axis, for a signal of length `n`."""
+    """`fft` of a real signal of length `n`, for the `n // 2 + 1` frequencies from zero up.
+
+    The negative frequencies are left out, as they hold the conjugates of these.
+
+    Examples:
+        >>> fnp.fft.rfft(fnp.ones(8)).shape
+        (5,)
+    """
     return _along("rfft", FftType.RFFT, a, n, axis, norm)
 
 
@@ -121,12 +141,16 @@ def rfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: s
 
 
 def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
-    """The non-negative half of the real transform over `axes`, for a signal of sizes `s`."""
+    """`fftn` of a real signal. The last of `axes` keeps only the frequencies from zero up, as in `rfft`."""
     return _transform("rfftn", FftType.RFFT, a, s, axes, norm)
 
 
 def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The inverse of `rfft` along one axis, for a signal of length `n`."""
+    """The inverse of `rfft` along one axis: a real signal of length `n`.
+
+    For `m` frequencies, `n` is `2 * (m - 1)` by default, so pass it to get back a signal of odd length. `norm`
+    is as for `fft`.
+    """
     return _along("irfft", FftType.IRFFT, a, n, axis, norm)
 
 
@@ -136,15 +160,25 @@ def irfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: 
 
 
 def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None = None) -> Array:
-    """The inverse of `rfftn` over `axes`, for a signal of sizes `s`."""
+    """The inverse of `rfftn` over `axes`: a real signal of sizes `s`.
+
+    Without `s`, the last of those sizes is taken to be even, as in `irfft`.
+    """
     return _transform("irfftn", FftType.IRFFT, a, s, axes, norm)
 
 
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The real spectrum of a Hermitian signal, given its first half."""
+    """The real spectrum of a Hermitian signal, given its first half.
+
+    A Hermitian signal is the conjugate of its own mirror image. `n` is the length of the result, as for
+    `irfft`.
+    """
     return _along("hfft", FftType.IRFFT, conj(a), n, axis, _OPPOSITE_NORMS.get(norm, norm))
 
 
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The first half of the Hermitian signal that has a real spectrum."""
+    """The first half of the Hermitian signal that has a real spectrum.
+
+    It is the inverse of `hfft`. `n` and `norm` are as for `fft`.
+    """
     return _along("ihfft", FftType.RFFT, a, n, axis, _OPPOSITE_NORMS.get(norm, norm)).conj()

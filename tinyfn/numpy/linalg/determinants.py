@@ -56,12 +56,21 @@ _ROW_SPREAD = 30  # Rows within this many powers of two of the largest are elimi
 
 
 class SlogdetResult(NamedTuple):
+    """The result of `slogdet`: the determinant is `sign * exp(logabsdet)`."""
+
     sign: Array
     logabsdet: Array
 
 
 def det(a: ArrayLike) -> Array:
-    """The determinant. Its derivative is right for singular matrices too."""
+    """The determinant. Its derivative is right for singular matrices too.
+
+    That of a large matrix easily leaves the range of floats, where `slogdet` does not.
+
+    Examples:
+        >>> fnp.linalg.det(fnp.array([[1.0, 2.0], [3.0, 4.0]]))
+        Array(-2., dtype=float32)
+    """
     (a,) = as_inexact("det", a, keep_weak=True)
     if a.shape[-2:] in ((2, 2), (3, 3)):
         return convert(_small_det(widened(a)), a._aval.dtype, a.weak_type)
@@ -263,7 +272,16 @@ def _upper_adjugate(u: Array) -> tuple[Array, Array]:
 
 
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its size, by "lu" or by "qr"."""
+    """The sign of the determinant, and the natural logarithm of its magnitude.
+
+    A singular matrix gives 0 and -inf. For a complex one, the sign is a complex number of magnitude 1. `method`
+    is the factorisation to use: "lu" (the default) or "qr".
+
+    Examples:
+        >>> sign, size = fnp.linalg.slogdet(-10 * fnp.eye(101))
+        >>> print(sign, f"{size / fnp.log(10):.1f}")
+        -1.0 101.0
+    """
     a = as_matrices(as_inexact("slogdet", a)[0], "slogdet", square=True)
     if method not in (None, "lu", "qr"):
         raise ValueError(f"slogdet: method must be 'lu' or 'qr', but got {method!r}.")

@@ -36,7 +36,10 @@ def _largest(s: Array) -> Array:
 def matrix_rank(
     M: ArrayLike, rtol: ArrayLike | None = None, *, hermitian: bool = False, tol: ArrayLike | None = None
 ) -> Array:
-    """How many singular values exceed `tol`, or `rtol` times the largest: by default, its rounding error."""
+    """How many singular values exceed `tol`, or `rtol` times the largest: by default, its rounding error.
+
+    In JAX, `rtol` is an absolute bound too. `hermitian` promises that the matrix is, which is faster.
+    """
     (a,) = as_inexact("matrix_rank", M)
     if rtol is not None and tol is not None:
         raise ValueError("matrix_rank takes rtol or tol, but got both.")
@@ -51,7 +54,12 @@ def matrix_rank(
 def pinv(
     a: ArrayLike, rtol: ArrayLike | None = None, hermitian: bool = False, *, rcond: ArrayLike | None = None
 ) -> Array:
-    """The pseudoinverse. Singular values up to `rtol` (or `rcond`) times the largest count as zero."""
+    """The pseudoinverse. Singular values up to `rtol` (or `rcond`) times the largest count as zero.
+
+    By default, `rtol` is the dtype's epsilon times ten times the longer side. `hermitian` promises that the
+    matrix is, which is faster. Unlike in JAX, the derivative is that of the truncated inverse, if any values
+    are dropped.
+    """
     a = as_matrices(as_inexact("pinv", a)[0], "pinv")
     if rtol is not None and rcond is not None:
         raise ValueError("pinv takes rtol or its other name, rcond, but got both.")
@@ -70,6 +78,13 @@ def lstsq(
     """The shortest `x` that minimises `|a @ x - b|`, the squared residuals, the rank and the singular values.
 
     With `numpy_resid`, the residuals are empty unless `a` is tall and of full rank; that cannot be traced.
+
+    `a` is one matrix, and `b` a vector or a matrix with a column for each problem. Singular values below
+    `rcond` times the largest count as zero. By default, that is the dtype's epsilon times the longer side.
+
+    Examples:
+        >>> fnp.linalg.lstsq(fnp.ones((2, 1)), fnp.array([1.0, 3.0]))[0].round(3)
+        Array([2.], dtype=float32)
     """
     a, b = as_inexact("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2):

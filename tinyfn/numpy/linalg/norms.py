@@ -17,7 +17,7 @@ from tinyfn.numpy.linalg.decompositions import svdvals
 from tinyfn.numpy.linalg.solving import inv
 from tinyfn.numpy.logic import isnan
 from tinyfn.numpy.manipulation import expand_dims, moveaxis
-from tinyfn.numpy.operands import as_inexact, to_axes, widened
+from tinyfn.numpy.operands import Axis, as_inexact, to_axes, widened
 from tinyfn.numpy.selection import where
 
 Order = int | float | str
@@ -26,7 +26,17 @@ Order = int | float | str
 def norm(
     x: ArrayLike, ord: Order | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False
 ) -> Array:
-    """A vector norm along one axis, or a matrix norm over two. By default, the flattened array's length."""
+    """A vector norm along one axis, or a matrix norm over two. By default, the flattened array's length.
+
+    `ord` is as for `vector_norm` or `matrix_norm`. With an `ord` and no `axis`, `x` must be a vector or a
+    matrix. Unlike in JAX, the gradient of the Euclidean norm at zero is 0.
+
+    Examples:
+        >>> fnp.linalg.norm(fnp.array([3.0, 4.0])).round(3)
+        Array(5., dtype=float32)
+        >>> fnp.linalg.norm(fnp.array([[1.0, -2.0], [0.0, 5.0]]), ord=1, axis=1)
+        Array([3., 5.], dtype=float32)
+    """
     (x,) = as_inexact("norm", x)
     if ord is None and axis is None:
         return vector_norm(x, keepdims=keepdims)
@@ -40,12 +50,12 @@ def norm(
     return expand_dims(result, axes) if keepdims else result
 
 
-def vector_norm(
-    x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: Order = 2
-) -> Array:
-    """The `ord`-norm of the elements along `axis`, which may be several.
+def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2) -> Array:
+    """The norm `sum(abs(x) ** ord) ** (1 / ord)` of the elements along `axis`, which may be several, or all.
 
-    It is finite and nonzero whenever the exact result is in range. The 2-norm's gradient at zero is zero.
+    An `ord` of `inf` or `-inf` gives the largest or smallest magnitude, and 0 counts the nonzero elements. The
+    result is finite and nonzero whenever the exact one is in range. Unlike in JAX, the 2-norm's gradient at
+    zero is 0.
     """
     (x,) = as_inexact("vector_norm", x)
     if isinstance(ord, str):
@@ -73,7 +83,12 @@ def _norm_of_sizes(size: Array, axes: Axes, ord: float) -> Array:
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
-    """A norm over the last two axes: "fro", "nuc", or plus or minus 1, 2 or infinity."""
+    """A norm of the matrices in the last two axes.
+
+    `ord` is "fro" for the root of the sum of squares, or "nuc" for the sum of the singular values. 2 gives the
+    largest singular value, and 1 and `inf` the largest sum of magnitudes in a column and in a row. -2, -1 and
+    `-inf` give the smallest of each.
+    """
     (x,) = as_inexact("matrix_norm", x)
     if x.ndim < 2:
         raise ValueError(f"matrix_norm needs an array of shape (..., m, n), but got shape {x.shape}.")
@@ -90,7 +105,10 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
 
 def cond(x: ArrayLike, p: Order | None = None) -> Array:
-    """The norm of a matrix times that of its inverse; infinite if it is singular."""
+    """The norm of a matrix times that of its inverse; infinite if it is singular.
+
+    `p` is the `ord` of `matrix_norm`, and by default 2. Any but 2 and -2 needs a square matrix.
+    """
     x = as_matrices(as_inexact("cond", x)[0], "cond", square=p not in (None, 2, -2))
     x = provided(
         x,

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
+from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir.sizes import typical
+from tinyfn.lax.products import PrecisionLike
 from tinyfn.numpy import diagonals, manipulation, products
 
 
@@ -31,12 +33,12 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
-    """A diagonal of the last two axes."""
+    """The elements `[..., i, i + offset]`: a diagonal of the last two axes."""
     return diagonals.diagonal(x, offset, -2, -1)
 
 
-def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
-    """The sum of a diagonal of the last two axes."""
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
+    """The sum of the elements `[..., i, i + offset]`: a diagonal of the last two axes."""
     return diagonals.trace(x, offset, -2, -1, dtype)
 
 
@@ -46,9 +48,14 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
 
 
 def matmul(
-    x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """The matrix product, as `x1 @ x2`."""
+    """The matrix product `x1 @ x2`. See `tinyfn.numpy.matmul`."""
     return products.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
@@ -58,8 +65,8 @@ def vecdot(
     /,
     *,
     axis: int = -1,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Inner products along `axis`, with `x1` conjugated."""
     return products.vecdot(
@@ -72,9 +79,9 @@ def tensordot(
     x2: ArrayLike,
     /,
     *,
-    axes: Any = 2,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    axes: int | Sequence[Any] = 2,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """Sums products over the paired `axes`, or that many trailing axes of `x1` and leading ones of `x2`."""
     return products.tensordot(
@@ -82,8 +89,11 @@ def tensordot(
     )
 
 
-def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
-    """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors."""
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -> Array:
+    """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors.
+
+    `precision` is as for `tinyfn.numpy.matmul`.
+    """
     chain = [as_array(x, "multi_dot") for x in arrays]
     if (
         len(chain) < 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
@@ -28,7 +29,15 @@ def broadcast_system(caller: str, a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
-    """The `x` with `a @ x == b`. Leading axes broadcast, and only a one-dimensional `b` is a vector."""
+    """The `x` with `a @ x == b`. Leading axes broadcast, and only a one-dimensional `b` is a vector.
+
+    `a` is square. A singular one gives infinities or NaN, and does not raise. For a stack of vectors, pass
+    `b[..., None]`.
+
+    Examples:
+        >>> fnp.linalg.solve(fnp.array([[2.0, 1.0], [0.0, 4.0]]), fnp.array([4.0, 8.0]))
+        Array([1., 2.], dtype=float32)
+    """
     a, b = as_inexact("solve", a, b)
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
@@ -40,13 +49,23 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def inv(a: ArrayLike) -> Array:
-    """The inverse of a square matrix. A singular one gives infinities or NaN."""
+    """The inverse of a square matrix. A singular one gives infinities or NaN.
+
+    To multiply by an inverse, `solve` is faster and more accurate.
+
+    Examples:
+        >>> fnp.linalg.inv(fnp.array([[2.0, 0.0], [0.0, 4.0]])).diagonal()
+        Array([0.5 , 0.25], dtype=float32)
+    """
     a = as_matrices(as_inexact("inv", a)[0], "inv", square=True)
     return direct.solve(a, identity_like(a))
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:
-    """A square matrix to an integer power, by repeated squaring."""
+    """A square matrix to an integer power, by repeated squaring.
+
+    `n` must not be traced. 0 gives the identity, and a negative one a power of the inverse.
+    """
     a, n = as_array(a, "matrix_power"), operator.index(n)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise TypeError(f"matrix_power needs an array of shape (..., n, n), but got shape {a.shape}.")
@@ -67,7 +86,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     return inv(a.reshape(math.prod(rows), math.prod(rows))).reshape(columns + rows)
 
 
-def tensorsolve(a: ArrayLike, b: ArrayLike, axes: tuple[int, ...] | None = None) -> Array:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """The `x` with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved last."""
     a, b = as_array(a, "tensorsolve"), as_array(b, "tensorsolve")
     moved = [normalize_axis(axis, a.ndim, "tensorsolve") for axis in axes or ()]
