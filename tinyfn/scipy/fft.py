@@ -72,26 +72,31 @@ def _transform(
 
 
 def dct(x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The cosine transform of type 2 along `axis`, after cutting or padding it to `n`."""
+    """The discrete cosine transform of `x` along `axis`. Only `type=2` is supported.
+
+    Coefficient k is `2 * sum(x[i] * cos(pi * k * (2 * i + 1) / (2 * n)))`, after `x` is cut or padded with zeros to
+    the length `n`. `norm="ortho"` scales the transform so that it keeps lengths, and "forward" divides it by
+    `2 * n`. None and "backward" leave that division to `idct`.
+    """
     return _transform("dct", _forward, x, type, None if n is None else [n], [axis], norm)
 
 
 def idct(x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The inverse of `dct`."""
+    """The inverse of `dct` with the same `norm`, after the coefficients along `axis` are cut or padded to `n`."""
     return _transform("idct", _inverse, x, type, None if n is None else [n], [axis], norm)
 
 
 def dctn(
     x: ArrayLike, type: int = 2, s: _Sizes = None, axes: _Sizes = None, norm: str | None = None
 ) -> Array:
-    """`dct` along each of `axes`, with the lengths `s`."""
+    """`dct` along each of `axes`, with the lengths `s`. By default these are the last `len(s)` axes, or all."""
     return _transform("dctn", _forward, x, type, s, axes, norm)
 
 
 def idctn(
     x: ArrayLike, type: int = 2, s: _Sizes = None, axes: _Sizes = None, norm: str | None = None
 ) -> Array:
-    """The inverse of `dctn`."""
+    """The inverse of `dctn` with the same `axes` and `norm`."""
     return _transform("idctn", _inverse, x, type, s, axes, norm)
 
 

@@ -16,7 +16,7 @@ from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir.sizes import are_equal, is_dynamic, maximum
 from tinyfn.numerics.arguments import floating
-from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.numpy.operands import ArrayOrList, as_inexact, widened
 from tinyfn.tree_util import register_pytree_node_class
 
 __all__ = ["RegularGridInterpolator"]
@@ -58,21 +58,31 @@ def _cell(ticks: Array, x: Array) -> tuple[Array, Array, Array]:
 class RegularGridInterpolator:
     """A function that interpolates `values`, by the `method` "linear" or "nearest". It is a pytree.
 
-    `points` has a rising or falling vector of coordinates for each leading axis of `values`. The spacing need
-    not be even. Outside the grid the result is `fill_value`, or is extrapolated if that is None. With
-    `bounds_error`, such a point raises instead, which is possible only outside `jit` and other transforms.
+    `points` has a rising or falling vector of coordinates for each leading axis of `values`. The spacing need not
+    be even. Outside the grid the result is `fill_value`, or is extrapolated if that is None. With `bounds_error`,
+    such a point raises instead, which is possible only outside `jit` and other transforms.
 
-        RegularGridInterpolator((xs, ys), heights)([[0.5, 2.0], [1.5, 0.0]])
+    Examples:
+        >>> from tinyfn.scipy.interpolate import RegularGridInterpolator
+        >>> height = RegularGridInterpolator(([0.0, 1.0], [0.0, 4.0]), [[0.0, 4.0], [10.0, 14.0]])
+        >>> height([[0.5, 1.0], [2.0, 0.0]])
+        Array([ 6., nan], dtype=float32)
     """
+
+    method: str
+    bounds_error: bool
+    grid: tuple[Array, ...]
+    values: Array
+    fill_value: Array | None
 
     def __init__(
         self,
-        points: Sequence[ArrayLike],
-        values: ArrayLike,
+        points: Sequence[ArrayOrList],
+        values: ArrayOrList,
         method: str = "linear",
         bounds_error: bool = False,
         fill_value: ArrayLike | None = math.nan,
-    ):
+    ) -> None:
         self.method, self.bounds_error = _checked(method), bounds_error
         self.grid = tuple(widened(*floating(_NAME, fnp.asarray(ticks))) for ticks in points)
         (self.values,) = as_inexact(_NAME, fnp.asarray(values))
@@ -120,7 +130,7 @@ class RegularGridInterpolator:
         if fnp.any(outside):
             raise ValueError(f"{_NAME}: {fnp.sum(outside)} of the points lie outside the grid.")
 
-    def __call__(self, xi: ArrayLike | tuple[ArrayLike, ...], method: str | None = None) -> Array:
+    def __call__(self, xi: ArrayOrList, method: str | None = None) -> Array:
         """The values at `xi`: points along its last axis, or a tuple of coordinates that broadcast."""
         method, coordinates = _checked(self.method if method is None else method), self._coordinates(xi)
         outside = unknown = fnp.zeros(coordinates[0].shape, bool)

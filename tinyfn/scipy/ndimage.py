@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
@@ -40,15 +42,26 @@ def _nearby(place: Array, n: int, mode: str) -> Array:
 
 def map_coordinates(
     input: ArrayLike,
-    coordinates: Sequence[ArrayLike] | Array,
+    coordinates: Sequence[ArrayLike | Sequence[float]] | Array | np.ndarray,
     order: int,
     mode: str = "constant",
     cval: ArrayLike = 0.0,
 ) -> Array:
-    """`input` at fractional `coordinates`, an array for each axis: the nearest element, or linear in each.
+    """Reads `input` at fractional indices. The result has the dtype of `input`.
 
-    Beyond its edges `input` is `cval`, or goes on by `mode`: "nearest", "wrap", "mirror" (about the last
-    element) or "reflect" (about the edge). "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
+    Args:
+        input: The array to read.
+        coordinates: An array of indices for each axis of `input`. Together they broadcast to the result's shape.
+        order: 0 takes the nearest element, and 1 interpolates linearly along each axis.
+        mode: What lies beyond the edges: "constant" for `cval`, "nearest", "wrap", "mirror" (about the last
+            element) or "reflect" (about the edge). "constant" and "wrap" are SciPy's "grid-constant" and "grid-
+            wrap".
+        cval: The value beyond the edges for "constant".
+
+    Examples:
+        >>> from tinyfn.scipy import ndimage
+        >>> ndimage.map_coordinates(fnp.array([0.0, 10.0, 30.0]), [fnp.array([0.5, 1.25])], order=1)
+        Array([ 5., 15.], dtype=float32)
     """
     x, places = (
         fnp.asarray(input),

@@ -27,7 +27,12 @@ _CONVERGED, _OUT_OF_STEPS, _NO_STEP_FOUND = 0, 1, 3
 
 
 class OptimizeResults(NamedTuple):
-    """`status` is 0 on convergence, 1 if `maxiter` ran out, and 3 if the line search found no step."""
+    """What `minimize` found.
+
+    `x` is the last point, `fun` and `jac` are the function's value and gradient there, and `hess_inv` estimates the
+    inverse of its Hessian. `success` says whether the search converged. `status` is 0 if so, 1 if `maxiter` ran
+    out, and 3 if the line search found no step. `nit` counts the steps, and `nfev` and `njev` the evaluations.
+    """
 
     x: Array
     success: Array
@@ -150,7 +155,7 @@ def _minimum_jvp(
 
 
 def minimize(
-    fun: Callable[..., Array],
+    fun: Callable[..., ArrayLike],
     x0: ArrayLike,
     args: tuple[Any, ...] = (),
     *,
@@ -158,13 +163,21 @@ def minimize(
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> OptimizeResults:
-    """A local minimum of `fun(x, *args)` over vectors `x`, starting from `x0`. `method` must be "BFGS".
+    """A local minimum of the scalar `fun(x, *args)` over vectors `x`, from `x0`. `method` must be "BFGS".
 
-    It stops when the gradient's `norm` (inf) is below `gtol` (`tol`, or 1e-5), after `maxiter` steps (200
-    for each unknown), or when `line_search_maxiter` (30) tries find no step. These four go in `options`.
+    The search is one loop, so it works under `jit` and `vmap`. A failure does not raise: look at `success`.
 
-    Derivatives are those of the minimum itself, wherever the search began. If `maxiter` cut it short, they are
-    those of the steps that it took.
+    It stops when the gradient's `norm` (inf) is below `gtol` (`tol`, or 1e-5), after `maxiter` steps (200 for each
+    unknown), or when `line_search_maxiter` (30) tries find no step. These four go in `options`.
+
+    Unlike in JAX, the result has derivatives in both modes. They are those of the minimum itself, wherever the
+    search began. If `maxiter` cut it short, they are those of the steps that it took.
+
+    Examples:
+        >>> from tinyfn.scipy.optimize import minimize
+        >>> found = minimize(lambda x: fnp.sum((x - fnp.array([1.0, 2.0])) ** 2), fnp.zeros(2), method="BFGS")
+        >>> print(found.success, found.x.round(3))
+        True [1. 2.]
     """
     x = strong(floating("minimize", x0))
     if method.lower() != "bfgs":

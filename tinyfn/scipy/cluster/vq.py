@@ -5,9 +5,8 @@ from __future__ import annotations
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
 from tinyfn.core.tracebacks import publish as _publish
-from tinyfn.numpy.operands import as_inexact, widened
+from tinyfn.numpy.operands import ArrayOrList, as_inexact, widened
 from tinyfn.transforms.jit.jit import jit
 
 __all__ = ["vq"]
@@ -19,7 +18,7 @@ def _nearest(points: Array, codes: Array) -> Array:
     return fnp.argmin(fnp.linalg.norm(points[:, None] - codes, axis=-1), axis=1)
 
 
-def vq(obs: ArrayLike, code_book: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
+def vq(obs: ArrayOrList, code_book: ArrayOrList, check_finite: bool = True) -> tuple[Array, Array]:
     """For each row of `obs`, the index of the nearest row of `code_book`, and its Euclidean distance.
 
     Two vectors are taken as columns. `check_finite` has no effect: a NaN shows in the distances.

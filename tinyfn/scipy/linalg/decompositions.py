@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
@@ -27,7 +27,18 @@ from tinyfn.numpy.operands import as_inexact
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
-    """The upper or `lower` square root, from that triangle of `a`; NaN unless it is positive definite."""
+    """The Cholesky factor of a Hermitian positive definite matrix, or of each in a stack.
+
+    By default it is the upper triangular `u` with `a == u.conj().T @ u`, unlike in `numpy.linalg`. With `lower` it
+    is the lower triangular `l` with `a == l @ l.conj().T`. Only that triangle of `a` is read, and the gradient lies
+    in it. A matrix that is not positive definite gives NaN.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> print(linalg.cholesky(fnp.array([[4.0, 2.0], [2.0, 10.0]]), lower=True).round(3))
+        [[2. 0.]
+         [1. 3.]]
+    """
     a = as_matrices(as_inexact("cholesky", a)[0], "cholesky", square=True)
     factor = direct.cholesky(a if lower else adjoint(a), symmetrize_input=False)
     return factor if lower else adjoint(factor)
@@ -36,19 +47,26 @@ def cholesky(
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """The Cholesky factor and `lower`, as `cho_solve` takes them."""
+    """The pair `(cholesky(a, lower), lower)`, with which `cho_solve` can solve many systems in `a`."""
     return cholesky(a, lower), lower
 
 
 def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
-    """Both LU factors in one matrix and the row swapped in at each step, as `lu_solve` takes them."""
+    """The LU decomposition of `a`, with which `lu_solve` can solve many systems in it.
+
+    It is a pair. One matrix holds both triangular factors, without the lower one's diagonal of ones. A vector holds
+    the row that was swapped in at each step.
+    """
     return direct.lu(*as_inexact("lu_factor", a))[:2]
 
 
 def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
-    """A permutation and triangular factors with `a == p @ l @ u`; with `permute_l`, `p @ l` and `u`."""
+    """Factors with `a == p @ l @ u`: a permutation matrix, a lower triangle with a unit diagonal, and an upper one.
+
+    With `permute_l` there are two results, `p @ l` and `u`.
+    """
     factors, _, order = direct.lu(*as_inexact("lu", a))
     k = shorter_side(factors.shape)
     left, right = lower_part(factors[..., :k], -1), upper_part(factors[..., :k, :])
@@ -61,12 +79,17 @@ def lu(
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: None = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> tuple[Array, ...]:
-    """`q` and `r`, and with `pivoting` the column order. `mode` is "full", "economic" or "r" (no `q`)."""
+    """`q` with orthonormal columns and upper triangular `r`, with `a == q @ r`.
+
+    With `mode="full"`, `q` is square. With "economic" it has no more columns than `a`, and "r" leaves it out of the
+    tuple. With `pivoting`, a last result is the order `p` of the columns, and `a[:, p] == q @ r`. `lwork` is not
+    supported.
+    """
     unsupported("qr", lwork=lwork)
     if mode not in ("full", "economic", "r"):
         raise ValueError(f"qr: mode must be 'full', 'economic' or 'r', but got {mode!r}.")
@@ -103,6 +126,26 @@ def qr_multiply(
     return product, *(fnp.broadcast_to(x, batch + x.shape[a.ndim - 2 :]) for x in rest)
 
 
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: Literal[True] = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> tuple[Array, Array, Array]: ...
+@overload
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    *,
+    compute_uv: Literal[False],
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array: ...
+@overload
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -110,14 +153,55 @@ def svd(
     overwrite_a: bool = False,
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
-) -> Any:
-    """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
+) -> Array | tuple[Array, Array, Array]: ...
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array | tuple[Array, Array, Array]:
+    """The singular value decomposition `u, s, vh`, or without `compute_uv` only `s`, which descends.
+
+    With `full_matrices`, `u` and `vh` are square. Without, they have a vector for each value, and
+    `a == (u * s) @ vh`. A small matrix's vectors may have the other sign than in JAX. Either `lapack_driver`,
+    "gesdd" or "gesvd", gives the same result.
+    """
     if lapack_driver not in ("gesdd", "gesvd"):  # Both ask for the same factors.
         raise ValueError(f"svd: lapack_driver must be 'gesdd' or 'gesvd', but got {lapack_driver!r}.")
     (a,) = as_inexact("svd", a)
     return singular.svd(a, full_matrices=full_matrices) if compute_uv else singular.svd(a, compute_uv=False)
 
 
+@overload
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: Literal[False] = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> tuple[Array, Array]: ...
+@overload
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    *,
+    eigvals_only: Literal[True],
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Array: ...
+@overload
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -129,8 +213,30 @@ def eigh(
     eigvals: None = None,
     type: int = 1,
     check_finite: bool = True,
-) -> Any:
-    """The ascending eigenvalues of the Hermitian part of `a`, and unless `eigvals_only` its eigenvectors."""
+) -> Array | tuple[Array, Array]: ...
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: None = None,
+    type: int = 1,
+    check_finite: bool = True,
+) -> Array | tuple[Array, Array]:
+    """The ascending eigenvalues of the Hermitian part of `a`, and unless `eigvals_only` its eigenvectors.
+
+    The vectors are the columns of a matrix. A small matrix's may have the other sign than in JAX. `b`, `eigvals`
+    and another `type` are not supported, and `turbo` changes nothing.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> values, vectors = linalg.eigh(fnp.array([[2.0, 1.0], [1.0, 2.0]]))
+        >>> print(values.round(3))
+        [1. 3.]
+    """
     unsupported("eigh", b=b, eigvals=eigvals, type=None if type == 1 else type)
     (a,) = as_inexact("eigh", a)
     return spectral.eigvalsh(a, lower) if eigvals_only else spectral.eigh(a, lower=lower)[::-1]
@@ -146,7 +252,8 @@ def polar(
 ) -> tuple[Array, Array]:
     """An isometry `u` and a positive semidefinite `p` with `a == u @ p`, or `p @ u` for `side="left"`.
 
-    Either `method` gets them from the singular value decomposition.
+    Either `method`, "qdwh" or "svd", gets them from the singular value decomposition. So `eps` and `max_iterations`
+    are not supported.
     """
     unsupported("polar", eps=eps, max_iterations=max_iterations)
     if side not in ("left", "right") or method not in ("qdwh", "svd"):

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -39,14 +39,42 @@ _SINGLE_SQUARINGS = 8  # After this many, a single-precision result has about fo
 
 
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Array:
-    """The matrix exponential. If `max_squarings` is given, it is NaN for a norm that needs more of them."""
+    """The exponential of a square matrix, `I + A + A @ A / 2 + ...`, or of each in a stack.
+
+    The matrix is halved until it is small, and its exponential is squared back as often. If `max_squarings` is
+    given, the result is NaN for a norm that needs more. Unlike in JAX, there is no limit by default.
+    `upper_triangular` promises that `A` is, which saves work.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> print(linalg.expm(fnp.array([[1.0, 1.0], [1.0, 1.0]])).round(2))
+        [[4.19 3.19]
+         [3.19 4.19]]
+    """
     a = as_matrices(as_inexact("expm", A)[0], "expm", square=True)
     one = functools.partial(_exponential, triangular=upper_triangular, max_squarings=max_squarings)
     return fnp.vectorize(one, signature="(n,n)->(n,n)")(a) if not is_empty(a) else a
 
 
-def expm_frechet(A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True) -> Any:
-    """`expm(A)` and its derivative in the direction `E`; only the derivative without `compute_expm`."""
+@overload
+def expm_frechet(
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: Literal[True] = True
+) -> tuple[Array, Array]: ...
+@overload
+def expm_frechet(
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: Literal[False]
+) -> Array: ...
+@overload
+def expm_frechet(
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
+) -> Array | tuple[Array, Array]: ...
+def expm_frechet(
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
+) -> Array | tuple[Array, Array]:
+    """`expm(A)` and its derivative in the direction `E`; only the derivative without `compute_expm`.
+
+    Either `method`, "SPS" or "blockEnlarge", gives `jvp` of `expm`.
+    """
     a, direction = as_inexact("expm_frechet", A, E)
     if method not in (None, "SPS", "blockEnlarge"):  # Both name the same derivative.
         raise ValueError(f"expm_frechet: method must be 'SPS' or 'blockEnlarge', but got {method!r}.")

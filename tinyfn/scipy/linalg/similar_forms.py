@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn.core.array import Array
@@ -20,10 +20,25 @@ def _square(caller: str, a: ArrayLike) -> Array:
     return as_matrices(as_inexact(caller, a)[0], caller, square=True)
 
 
+@overload
+def hessenberg(
+    a: ArrayLike, *, calc_q: Literal[False] = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array: ...
+@overload
+def hessenberg(
+    a: ArrayLike, *, calc_q: Literal[True], overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Array]: ...
+@overload
 def hessenberg(
     a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
-    """`h` with zeros below the first subdiagonal; with `calc_q`, also unitary `q` with `a == q @ h @ adjoint(q)`."""
+) -> Array | tuple[Array, Array]: ...
+def hessenberg(
+    a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array | tuple[Array, Array]:
+    """The Hessenberg form `h` of a square matrix, which has zeros below the first subdiagonal.
+
+    With `calc_q` the result is `(h, q)`, where `q` is unitary and `a == q @ h @ q.conj().T`.
+    """
     packed, taus = reflectors.hessenberg(_square("hessenberg", a))
     h = upper_part(packed, -1)
     if not calc_q:
@@ -49,7 +64,7 @@ def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
 
 
 def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
-    """The complex Schur form and its basis, from the real ones."""
+    """The complex Schur form and its basis, from the real ones `T` and `Z` that `schur` gives."""
     t, z = (_square("rsf2csf", x) for x in as_inexact("rsf2csf", T, Z))
     if t.shape[-1] != z.shape[-1]:
         raise ValueError(f"rsf2csf needs matrices of one size, but got shapes {t.shape} and {z.shape}.")
@@ -78,14 +93,18 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     return upper_part(adjoint(rotated(adjoint(rotated(t))))), rotated(z)
 
 
-def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any:
-    """A function of a matrix, always complex. `func` is applied to the array of its complex eigenvalues.
+@overload
+def funm(A: ArrayLike, func: Callable[[Array], Array], disp: Literal[True] = True) -> Array: ...
+@overload
+def funm(A: ArrayLike, func: Callable[[Array], Array], disp: Literal[False]) -> tuple[Array, Array]: ...
+@overload
+def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Array | tuple[Array, Array]: ...
+def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Array | tuple[Array, Array]:
+    """A function of a matrix, always complex. `func`, such as `fnp.cos`, is applied to its complex eigenvalues.
 
-        funm(a, fnp.cos)
-
-    The values of `func` may not determine the result, if a matrix that is not normal has close eigenvalues. It
-    is then NaN. With `disp=False` it is returned as it is, together with an estimate of its relative error.
-    There is no derivative. `expm` and `sqrtm` have neither limit.
+    The values of `func` may not determine the result, if a matrix that is not normal has close eigenvalues. Unlike
+    in JAX, it is then NaN. With `disp=False` it is returned as it is, together with an estimate of its relative
+    error. There is no derivative. `expm` and `sqrtm` have neither limit.
     """
     t, z = schur_form.complex_schur(schur_form.refusing_derivatives("funm", _square("funm", A)))
     values = fnp.broadcast_to(fnp.asarray(func(diagonal_of(t)), t.dtype), t.shape[:-1])

@@ -45,7 +45,17 @@ def solve_triangular(
     debug: Any = None,
     check_finite: bool = True,
 ) -> Array:
-    """Solves `a @ x = b`, reading one triangle of `a`. `trans` "T" transposes it; "C" also conjugates."""
+    """Solves `a @ x = b` for an upper or `lower` triangular `a`. The other triangle is not read.
+
+    `trans` 1 or "T" solves with the transpose of `a`, and 2 or "C" with its conjugate transpose. `unit_diagonal`
+    takes the diagonal to be ones. `b` is a vector, or a matrix with a right side in each column. Leading axes are
+    batches.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> linalg.solve_triangular(fnp.array([[2.0, 0.0], [1.0, 1.0]]), fnp.array([2.0, 4.0]), lower=True)
+        Array([1., 3.], dtype=float32)
+    """
     unsupported("solve_triangular", debug=debug)
     kind = _transpose_kind(trans, "solve_triangular")
 
@@ -66,7 +76,16 @@ def solve_triangular(
 def cho_solve(
     c_and_lower: tuple[ArrayLike, bool], b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
-    """Solves `a @ x = b`, given `cho_factor(a)`."""
+    """Solves `a @ x = b` for a positive definite `a`, given the pair that `cho_factor(a)` returns.
+
+    `b` is a vector, or a matrix with a right side in each column.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> factor = linalg.cho_factor(fnp.array([[4.0, 2.0], [2.0, 10.0]]))
+        >>> print(linalg.cho_solve(factor, fnp.array([8.0, 22.0])).round(3))
+        [1. 2.]
+    """
     factor, lower = c_and_lower
 
     def solver(factor: Array, b: Array) -> Array:
@@ -107,7 +126,17 @@ def solve(
     check_finite: bool = True,
     assume_a: str = "gen",
 ) -> Array:
-    """Solves `a @ x = b`: by Cholesky of the upper or `lower` triangle for `assume_a="pos"`, else LU."""
+    """Solves `a @ x = b` for a square `a`. `b` is a vector, or a matrix with a right side in each column.
+
+    `assume_a="pos"` promises that `a` is positive definite. Only its upper or `lower` triangle is then read, and a
+    Cholesky decomposition saves work. "gen", "sym" and "her" all read the whole matrix, and use LU. A singular
+    matrix does not raise, but gives values that are not finite.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> print(linalg.solve(fnp.array([[1.0, 2.0], [3.0, 1.0]]), fnp.array([5.0, 5.0])).round(3))
+        [1. 2.]
+    """
     unsupported("solve", debug=debug)
     if assume_a not in ("gen", "sym", "her", "pos"):
         raise ValueError(f"solve: assume_a must be 'gen', 'sym', 'her' or 'pos', but got {assume_a!r}.")
@@ -127,12 +156,12 @@ def solve(
 
 
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    """The inverse of a square matrix."""
+    """The inverse of a square matrix, or of each in a stack. To apply it to a vector, `solve` is more accurate."""
     return fnp.linalg.inv(a)
 
 
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    """The determinant of a square matrix."""
+    """The determinant of a square matrix, or of each in a stack."""
     return fnp.linalg.det(a)
 
 

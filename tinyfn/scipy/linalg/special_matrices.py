@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, promote
 from tinyfn.ir import build
 from tinyfn.ir.eval.numpy_ops import NDArray
 from tinyfn.ir.sizes import as_size, is_dynamic, minimum
-from tinyfn.numpy.operands import as_inexact
+from tinyfn.numpy.operands import ArrayOrList, as_inexact
 
 
 def block_diag(*arrs: ArrayLike) -> Array:
-    """The arrays along the diagonal of a matrix of zeros. A scalar or a vector is one row."""
+    """The arrays along the diagonal of a matrix of zeros. A scalar or a vector is one row.
+
+    Examples:
+        >>> from tinyfn.scipy import linalg
+        >>> linalg.block_diag(fnp.array([[1, 2]]), fnp.array([[3], [4]]))
+        Array([[1, 2, 0],
+               [0, 0, 3],
+               [0, 0, 4]], dtype=int32)
+    """
     if not arrs:
         return fnp.zeros((1, 0))
     blocks = [fnp.atleast_2d(x) for x in promote("block_diag", *arrs)]
@@ -46,13 +54,19 @@ def _antidiagonals(first: Array, rest: Array, width: int) -> Array:
 
 
 def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """The matrix with constant antidiagonals, first column `c` and last row `r` (zeros by default)."""
+    """The matrix with constant antidiagonals, first column `c` and last row `r` (zeros by default).
+
+    The corner that they share comes from `c`. Leading axes are batches.
+    """
     column, row = map(fnp.atleast_1d, promote("hankel", c, fnp.zeros_like(c) if r is None else r))
     return _antidiagonals(column, row[..., 1:], row.shape[-1])
 
 
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """The matrix with constant diagonals, first column `c` and first row `r` (by default, `c` conjugated)."""
+    """The matrix with constant diagonals, first column `c` and first row `r` (by default, `c` conjugated).
+
+    The corner that they share comes from `c`. Leading axes are batches.
+    """
     column, row = map(
         fnp.atleast_1d, promote("toeplitz", c, as_array(c, "toeplitz").conj() if r is None else r)
     )
@@ -75,7 +89,7 @@ def companion(a: ArrayLike) -> Array:
     return fnp.where(fnp.arange(n)[:, None] == 0, top, fnp.eye(n, k=-1, dtype=a.dtype))
 
 
-def hadamard(n: int, dtype: Any = int) -> Array:
+def hadamard(n: int, dtype: DTypeLike = int) -> Array:
     """Sylvester's matrix of 1 and -1 with orthogonal rows. `n` is a power of two."""
     if operator.index(n) < 1 or n & n - 1:
         raise ValueError(f"hadamard: n must be a power of two, but got {n}.")
@@ -128,7 +142,11 @@ def _pascal(caller: str, n: int, kind: str | None, inverse: bool) -> Array:
 
 
 def pascal(n: int, kind: str | None = None) -> Array:
-    """The binomial coefficients: `comb(i + j, i)`, or for the `kind` "lower" `comb(i, j)`, or its "upper" transpose."""
+    """The `n` by `n` matrix of binomial coefficients, as floats.
+
+    By default, or for the `kind` "symmetric", it holds `comb(i + j, i)`. "lower" holds `comb(i, j)`, and "upper" is
+    the transpose of that.
+    """
     return _pascal("pascal", n, kind, inverse=False)
 
 
@@ -145,8 +163,11 @@ def helmert(n: int, full: bool = False) -> Array:
     return fnp.concatenate([fnp.full((1, n), n**-0.5, j.dtype), contrasts]) if full else contrasts
 
 
-def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
-    """The matrix of the discrete Fourier transform. The `scale` "sqrtn" or "n" divides it by that."""
+def dft(n: int, scale: str | None = None, *, dtype: DTypeLike | None = None) -> Array:
+    """The complex `n` by `n` matrix of the discrete Fourier transform.
+
+    `scale="sqrtn"` divides it by `sqrt(n)`, which makes it unitary, and "n" divides it by `n`.
+    """
     powers = {None: 0, "sqrtn": 0.5, "n": 1}
     if scale not in powers:
         raise ValueError(f"dft: scale must be None, 'sqrtn' or 'n', but got {scale!r}.")
@@ -158,7 +179,7 @@ def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
     return fnp.asarray(roots[np.outer(k, k) % n], dtype)
 
 
-def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
+def convolution_matrix(a: ArrayOrList, n: int, mode: str = "full") -> Array:
     """The matrix with `n` columns whose product with `v` is `convolve(a, v, mode)`."""
     a, n = fnp.asarray(a), _order("convolution_matrix", n, 1)
     if not a.ndim or a.shape[-1] < 1:
@@ -171,14 +192,14 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     return apply(build.window, padded, a.ndim - 1, n)[..., ::-1]
 
 
-def fiedler(a: ArrayLike) -> Array:
+def fiedler(a: ArrayOrList) -> Array:
     """The matrix of distances `abs(a[i] - a[j])`."""
     a = fnp.atleast_1d(fnp.asarray(a))
     x, y = a[..., None], a[..., None, :]
     return fnp.maximum(x, y) - fnp.minimum(x, y) if a.dtype.kind == "u" else abs(x - y)
 
 
-def fiedler_companion(a: ArrayLike) -> Array:
+def fiedler_companion(a: ArrayOrList) -> Array:
     """A matrix with five diagonals whose eigenvalues are the roots of the polynomial `a`, highest power first."""
     (a,) = as_inexact("fiedler_companion", fnp.atleast_1d(fnp.asarray(a)))
     if a.shape[-1] < 1:
@@ -192,7 +213,7 @@ def fiedler_companion(a: ArrayLike) -> Array:
     return fnp.where(is_even & (j == fnp.maximum(i - 1, 0)), coefficients[..., None], matrix)
 
 
-def leslie(f: ArrayLike, s: ArrayLike) -> Array:
+def leslie(f: ArrayOrList, s: ArrayOrList) -> Array:
     """A population's matrix: fecundities `f` in the first row, and survival rates `s` below the diagonal."""
     f, s = map(fnp.atleast_1d, promote("leslie", fnp.asarray(f), fnp.asarray(s)))
     n = f.shape[-1]

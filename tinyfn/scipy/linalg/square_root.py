@@ -16,7 +16,10 @@ from tinyfn.transforms.custom.functions import custom_jvp
 
 
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
-    """The principal square root of a matrix, always complex."""
+    """The principal square root of a matrix: the `x` with `x @ x == A` whose eigenvalues have no negative real part.
+
+    It is always complex. `blocksize` must be 1.
+    """
     if blocksize != 1:
         raise NotImplementedError(f"sqrtm does not support blocksize={blocksize}. Leave it out.")
     return _square_root(as_matrices(as_inexact("sqrtm", A)[0], "sqrtm", square=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
@@ -21,6 +21,29 @@ from tinyfn.transforms.custom.functions import custom_jvp
 _DENSE = 256  # Up to this size the whole matrix fits in cache, and LAPACK needs no compiling.
 
 
+@overload
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: Literal[False] = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Array | None = None,
+) -> tuple[Array, Array]: ...
+@overload
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: Literal[True],
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Array | None = None,
+) -> Array: ...
+@overload
 def eigh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,
@@ -30,10 +53,21 @@ def eigh_tridiagonal(
     select_range: tuple[int, int] | None = None,
     tol: float | None = None,
     key: Array | None = None,
-) -> Any:
-    """`eigh` of the matrix with diagonal `d` and subdiagonal `e`. It meets any `tol`, and needs no `key`.
+) -> Array | tuple[Array, Array]: ...
+def eigh_tridiagonal(
+    d: ArrayLike,
+    e: ArrayLike,
+    *,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+    key: Array | None = None,
+) -> Array | tuple[Array, Array]:
+    """The ascending eigenvalues of a Hermitian tridiagonal matrix, and unless `eigvals_only` its eigenvectors.
 
-    `select="i"` keeps the eigenvalues whose ranks lie in `select_range`, both ends included.
+    `d` is the diagonal, and `e` the subdiagonal. `select="a"` keeps all eigenvalues, and "i" those whose ranks lie
+    in `select_range`, from 0 and with both ends included. The result meets any `tol`, and needs no `key`.
     """
     d, e = as_inexact("eigh_tridiagonal", d, e)
     if d.ndim != 1 or e.ndim != 1 or not are_equal(e.size, maximum(d.size - 1, 0)):
@@ -67,7 +101,7 @@ def _by_bisection(ranks: range, d: Array, e: Array) -> Array:
     rows = d.real / unit, fnp.pad((abs(e) / unit) ** 2, (1, 0))
     wanted = fnp.arange(ranks.start, ranks.stop)
 
-    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
         shift = (low + high) / 2
 

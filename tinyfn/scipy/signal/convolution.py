@@ -46,7 +46,11 @@ def _direct(a: Array, b: Array, part: _Part, precision: lax.PrecisionLike) -> Ar
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
 ) -> Array:
-    """`convolve` by Fourier transforms, which is faster for large kernels. Axes not in `axes` are batches."""
+    """`convolve` by Fourier transforms, which is faster for large kernels.
+
+    It convolves along `axes`, or by default along all. The other axes are batches, and broadcast. Each element's
+    rounding error is in proportion to the largest results, so small ones lose digits.
+    """
     a, b = _operands("fftconvolve", in1, in2)
     along, dtype = to_axes("fftconvolve", axes, a.ndim), a.dtype
     a, b = widened(a), widened(b)
@@ -85,9 +89,16 @@ def convolve(
     method: str = "auto",
     precision: lax.PrecisionLike = None,
 ) -> Array:
-    """The convolution over every axis: at each overlap, centred in the shape of `in1`, or at complete ones.
+    """The convolution of two arrays of one rank, over every axis. Integers become floats.
 
-    It is summed directly unless `method` is "fft".
+    `mode` "full" keeps every shift at which they overlap. "same" keeps the middle of that, in the shape of `in1`,
+    and "valid" keeps the shifts at which one lies wholly inside the other. `method="fft"` uses `fftconvolve`, and
+    "auto" and "direct" both sum directly. `precision` changes nothing.
+
+    Examples:
+        >>> from tinyfn.scipy import signal
+        >>> signal.convolve(fnp.array([1.0, 2.0, 3.0]), fnp.array([1.0, 10.0]))
+        Array([ 1., 12., 23., 30.], dtype=float32)
     """
     a, b = _operands("convolve", in1, in2)
     return _convolve("convolve", a, b, mode, method, precision)
@@ -125,7 +136,10 @@ def convolve2d(
     fillvalue: float = 0,
     precision: lax.PrecisionLike = None,
 ) -> Array:
-    """`convolve` of two matrices, with zeros beyond their edges."""
+    """`convolve` of two matrices, with zeros beyond their edges.
+
+    No other `boundary` or `fillvalue` is supported. For those, pad `in1` and use `mode="valid"`.
+    """
     a, b = _matrices("convolve2d", in1, in2, boundary, fillvalue)
     return _convolve("convolve2d", a, b, mode, "direct", precision)
 
@@ -138,6 +152,9 @@ def correlate2d(
     fillvalue: float = 0,
     precision: lax.PrecisionLike = None,
 ) -> Array:
-    """`correlate` of two matrices. As in SciPy, "same" centres an even kernel one place later than there."""
+    """`correlate` of two matrices, with the options of `convolve2d`.
+
+    As in SciPy, `mode="same"` centres a kernel of even size one place later than `correlate` does.
+    """
     a, b = _matrices("correlate2d", in1, in2, boundary, fillvalue)
     return fnp.flip(_convolve("correlate2d", fnp.flip(a), b.conj(), mode, "direct", precision))

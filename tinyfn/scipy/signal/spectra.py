@@ -18,10 +18,10 @@ from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import warn
 from tinyfn.ir.sizes import is_at_most, is_dynamic, maximum, minimum
 from tinyfn.lax.operands import provided
-from tinyfn.numpy.operands import as_inexact, to_axes, widened
+from tinyfn.numpy.operands import ArrayOrList, as_inexact, to_axes, widened
 from tinyfn.scipy.signal.windows import named_window
 
-_Window = str | tuple[Any, ...] | ArrayLike
+_Window = str | tuple[Any, ...] | ArrayOrList
 _Trend = str | Callable[[Array], Array] | Literal[False] | None
 
 _DEFAULT_SEGMENT = 256
@@ -52,7 +52,7 @@ def _without_line(x: Array) -> Array:
 
 
 def detrend(
-    data: ArrayLike,
+    data: ArrayOrList,
     axis: int = -1,
     type: str = "linear",
     bp: int | Sequence[int] | np.ndarray = 0,
@@ -165,7 +165,7 @@ def _pad(x: Array, before: int, after: int, **options: Any) -> Array:
 
 
 def stft(
-    x: ArrayLike,
+    x: ArrayOrList,
     fs: ArrayLike = 1.0,
     window: _Window = "hann",
     nperseg: int | None = 256,
@@ -177,15 +177,29 @@ def stft(
     padded: bool = True,
     axis: int = -1,
 ) -> tuple[Array, Array, Array]:
-    """The frequencies, the times and the short-time Fourier transform of `x`, which is sampled at the rate `fs`.
+    """The frequencies, the times and the short-time Fourier transform of `x`.
 
-    Frequency takes the place of `axis`, and time is a new last axis. A segment has `nperseg` samples, shares
-    `noverlap` (by default half) with the next, and is filled with zeros up to `nfft`. `window` is a name, a
-    tuple such as `("kaiser", 8)`, or an array. `detrend` is a type of trend or a function of the segments.
-    `boundary` extends each end by half a segment, and `padded` completes the last segment with zeros.
-    A complex signal always gets its negative frequencies too.
+    The signal is cut into overlapping segments, and each is tapered by a window and transformed. In the transform,
+    frequency takes the place of `axis`, and time is a new last axis. It is divided by the window's sum.
 
-        frequencies, times, z = stft(audio, fs=16_000, nperseg=400, noverlap=240)
+    Args:
+        x: The signal.
+        fs: The number of samples in a unit of time.
+        window: A name such as "hann", a tuple such as `("kaiser", 8)`, or an array of `nperseg` samples.
+        nperseg: The length of a segment.
+        noverlap: How many samples a segment shares with the next, by default half.
+        nfft: The length to which zeros fill up a segment, by default `nperseg`.
+        detrend: What to take from each segment first: "constant", "linear", or a function that does it.
+        return_onesided: Leaves out the negative frequencies. A complex signal always gets them.
+        boundary: How each end is extended by half a segment: "zeros", "constant", "even", "odd", or None.
+        padded: Completes the last segment with zeros.
+        axis: The axis of time in `x`.
+
+    Examples:
+        >>> from tinyfn.scipy import signal
+        >>> frequencies, times, z = signal.stft(fnp.ones(16), fs=8, nperseg=8)
+        >>> frequencies.tolist(), times.tolist(), z.shape
+        ([0.0, 1.0, 2.0, 3.0, 4.0], [0.0, 0.5, 1.0, 1.5, 2.0], (5, 5))
     """
     if boundary is not None and boundary not in _EXTENSIONS:
         raise ValueError(f"stft: boundary must be None or one of {list(_EXTENSIONS)}, but got {boundary!r}.")
@@ -230,7 +244,9 @@ def istft(
 ) -> tuple[Array, Array]:
     """The times and the signal whose `stft` is nearest to `Zxx` in least squares. Give it the same options.
 
-    `boundary` says whether `stft` extended the ends. The zeros that it `padded` with remain.
+    `input_onesided` says whether `stft` left out the negative frequencies, and `boundary` whether it extended the
+    ends. The zeros that it `padded` with remain. By default `nperseg` follows from the number of frequencies.
+    `time_axis` and `freq_axis` are axes of `Zxx`.
     """
     z = widened(*as_inexact("istft", fnp.asarray(Zxx)))
     time_axis, freq_axis = to_axes("istft", (time_axis, freq_axis), z.ndim)
@@ -269,8 +285,8 @@ def _median_power(products: Array) -> Array:
 
 
 def csd(
-    x: ArrayLike,
-    y: ArrayLike | None,
+    x: ArrayOrList,
+    y: ArrayOrList | None,
     fs: ArrayLike = 1.0,
     window: _Window = "hann",
     nperseg: int | None = None,
@@ -308,7 +324,7 @@ def csd(
 
 
 def welch(
-    x: ArrayLike,
+    x: ArrayOrList,
     fs: ArrayLike = 1.0,
     window: _Window = "hann",
     nperseg: int | None = None,
@@ -320,10 +336,10 @@ def welch(
     axis: int = -1,
     average: str = "mean",
 ) -> tuple[Array, Array]:
-    """The frequencies and the power spectrum of `x`, as the "mean" or "median" over its segments.
+    """The frequencies and the power spectrum of `x`, as the `average`, "mean" or "median", over its segments.
 
-    Segments are as for `stft`, and by default have 256 samples, or as many as an array `window`. With
-    `scaling="density"` the result is power per unit of frequency, and with "spectrum" a sinusoid's peak is
-    its mean square.
+    Segments are as for `stft`, which describes their options. By default they have as many samples as an array
+    `window`, or else 256, as in SciPy and unlike in JAX. With `scaling="density"` the result is power per unit of
+    frequency, and with "spectrum" a sinusoid's peak is its mean square.
     """
     return csd(x, None, fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis, average)

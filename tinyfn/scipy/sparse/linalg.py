@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, overload
 
 import tinyfn.numpy as fnp
 from tinyfn import tree
@@ -22,6 +23,14 @@ from tinyfn.transforms.staging import eval_shape
 __all__ = ["bicgstab", "cg", "gmres"]
 
 _STEPS_PER_UNKNOWN = 10  # The default limit. Exact arithmetic would need one.
+
+
+class _Matrix(Protocol):
+    def __matmul__(self, vector: Any, /) -> Any: ...
+
+
+_Operator = _Matrix | Callable[[Any], Any]
+_Tree = TypeVar("_Tree")
 
 
 def _as_product(matrix: Any, caller: str, name: str) -> Product:
@@ -159,44 +168,129 @@ def _iterate(
     return _like(tree.map(lambda x: fnp.where(failed, math.nan, x), x), given)
 
 
+@overload
 def cg(
-    A: Any,
+    A: _Operator,
+    b: ArrayLike,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+) -> tuple[Array, None]: ...
+@overload
+def cg(
+    A: _Operator,
+    b: _Tree,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+) -> tuple[_Tree, None]: ...
+def cg(
+    A: _Operator,
     b: Any,
     x0: Any = None,
     *,
     tol: ArrayLike = 1e-5,
     atol: ArrayLike = 0.0,
     maxiter: int | None = None,
-    M: Any = None,
+    M: _Operator | None = None,
 ) -> tuple[Any, None]:
     """Solves `A @ x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
 
-    It stops when the residual's norm is at most `max(tol * norm(b), atol)`, or after `maxiter` steps. `M`
-    approximates the inverse of `A`. `x` is the last iterate, converged or not, and NaN if the system is not
-    finite.
+    `x` is the last iterate, converged or not, and unlike in JAX it is NaN if the system is not finite. Derivatives
+    are those of the exact solution. Each is another solve with this `tol` and `maxiter`, on which `x0` and `atol`
+    have no effect.
 
-    Derivatives are those of the exact solution. Each is another solve with this `tol` and `maxiter`, on which
-    `x0` and `atol` have no effect.
+    Args:
+        A: A dense or sparse matrix, or a linear function that multiplies by one.
+        b: A vector. If `A` is a function, it may be any pytree of arrays, and `x` is like it.
+        x0: A first guess, by default zero.
+        tol: The search stops when the residual's norm is at most `tol * norm(b)`.
+        atol: It also stops when that norm is at most `atol`.
+        maxiter: The most steps, by default ten for each unknown.
+        M: A preconditioner: a matrix or a function that approximates the inverse of `A`.
+
+    Examples:
+        >>> from tinyfn.scipy.sparse.linalg import cg
+        >>> x, _ = cg(lambda v: 2 * v + v.sum(), fnp.array([5.0, 7.0]))
+        >>> print(x.round(3))
+        [1. 2.]
     """
     return _solve("cg", krylov.conjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
+@overload
 def bicgstab(
-    A: Any,
+    A: _Operator,
+    b: ArrayLike,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+) -> tuple[Array, None]: ...
+@overload
+def bicgstab(
+    A: _Operator,
+    b: _Tree,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+) -> tuple[_Tree, None]: ...
+def bicgstab(
+    A: _Operator,
     b: Any,
     x0: Any = None,
     *,
     tol: ArrayLike = 1e-5,
     atol: ArrayLike = 0.0,
     maxiter: int | None = None,
-    M: Any = None,
+    M: _Operator | None = None,
 ) -> tuple[Any, None]:
-    """As `cg`, but for any nonsingular `A`, by stabilised biconjugate gradients."""
+    """Solves `A @ x = b` for any nonsingular `A`, by stabilised biconjugate gradients. Returns `(x, None)`.
+
+    The arguments and derivatives are those of `cg`. A step takes two products with `A`.
+    """
     return _solve("bicgstab", krylov.stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M), None
 
 
+@overload
 def gmres(
-    A: Any,
+    A: _Operator,
+    b: ArrayLike,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    restart: int = 20,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+    solve_method: str = "batched",
+) -> tuple[Array, Array]: ...
+@overload
+def gmres(
+    A: _Operator,
+    b: _Tree,
+    x0: Any = None,
+    *,
+    tol: ArrayLike = 1e-05,
+    atol: ArrayLike = 0.0,
+    restart: int = 20,
+    maxiter: int | None = None,
+    M: _Operator | None = None,
+    solve_method: str = "batched",
+) -> tuple[_Tree, Array]: ...
+def gmres(
+    A: _Operator,
     b: Any,
     x0: Any = None,
     *,
@@ -204,13 +298,14 @@ def gmres(
     atol: ArrayLike = 0.0,
     restart: int = 20,
     maxiter: int | None = None,
-    M: Any = None,
+    M: _Operator | None = None,
     solve_method: str = "batched",
 ) -> tuple[Any, Array]:
-    """As `cg`, but for any nonsingular `A`. Returns `x`, and -1 if it holds a NaN or else 0.
+    """Solves `A @ x = b` for any nonsingular `A`, by GMRES. Returns `x`, and -1 if it holds a NaN or else 0.
 
-    Each of up to `maxiter` rounds minimises the residual over `restart` directions. Either `solve_method`
-    completes a round before it tests for convergence.
+    Each of up to `maxiter` rounds minimises the residual over `restart` directions, which are all kept in memory.
+    Either `solve_method`, "batched" or "incremental", completes a round before it tests for convergence. A 0 does
+    not say that it converged. The other arguments and the derivatives are those of `cg`.
     """
     if solve_method not in ("batched", "incremental"):
         raise ValueError(f"gmres: solve_method must be 'batched' or 'incremental', but got {solve_method!r}.")

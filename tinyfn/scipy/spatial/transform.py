@@ -11,12 +11,13 @@ import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import random
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.trace import Tracer
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.numerics.arguments import floating
-from tinyfn.numpy.operands import strong
+from tinyfn.numpy.operands import ArrayOrList, strong
 from tinyfn.scipy.spatial import quaternions
 from tinyfn.tree_util import register_dataclass
 
@@ -46,44 +47,51 @@ def _axes(caller: str, seq: str, fewest: int) -> list[int]:
 class Rotation:
     """One rotation or an array of them, made by one of the `from_` methods. It is a pytree.
 
-    `quat` holds unit quaternions as (x, y, z, w). `p * q` applies `q` first. Arrays of rotations broadcast.
+    `quat` holds unit quaternions as (x, y, z, w). `p * q` applies `q` first. Arrays of rotations broadcast. Angles
+    are in radians, unless a method is given `degrees=True`.
 
-        Rotation.from_euler("z", 90, degrees=True).apply([1, 0, 0])  # [0, 1, 0]
+    Examples:
+        >>> from tinyfn.scipy.spatial.transform import Rotation
+        >>> print(Rotation.from_euler("z", 90, degrees=True).apply([1, 2, 3]).round(3))
+        [-2.  1.  3.]
     """
 
     quat: Array
 
     @classmethod
-    def from_quat(cls, quat: ArrayLike, *, scalar_first: bool = False) -> Rotation:
-        """From quaternions (x, y, z, w), or (w, x, y, z). They are normalized, and a zero gives NaN."""
+    def from_quat(cls, quat: ArrayOrList, *, scalar_first: bool = False) -> Rotation:
+        """From quaternions (x, y, z, w), or with `scalar_first` (w, x, y, z).
+
+        They are normalized, and a zero gives NaN.
+        """
         q = quaternions.normalized(_shaped("Rotation.from_quat", quat, 4))
         return cls(fnp.roll(q, -1, axis=-1) if scalar_first else q)
 
     @classmethod
-    def from_matrix(cls, matrix: ArrayLike) -> Rotation:
+    def from_matrix(cls, matrix: ArrayOrList) -> Rotation:
         """From rotation matrices. One that is only nearly orthogonal gives a rotation near it, not the nearest."""
         return cls(quaternions.from_matrix(_shaped("Rotation.from_matrix", matrix, 3, 3)))
 
     @classmethod
-    def from_rotvec(cls, rotvec: ArrayLike, degrees: bool = False) -> Rotation:
+    def from_rotvec(cls, rotvec: ArrayOrList, degrees: bool = False) -> Rotation:
         """From vectors along the axis, whose length is the angle."""
         vector = _shaped("Rotation.from_rotvec", rotvec, 3)
         return cls(quaternions.from_rotvec(fnp.deg2rad(vector) if degrees else vector))
 
     @classmethod
-    def from_mrp(cls, mrp: ArrayLike) -> Rotation:
+    def from_mrp(cls, mrp: ArrayOrList) -> Rotation:
         """From modified Rodrigues parameters: vectors along the axis, of length tan(angle / 4)."""
         return cls(quaternions.from_mrp(_shaped("Rotation.from_mrp", mrp, 3)))
 
     @classmethod
-    def from_euler(cls, seq: str, angles: ArrayLike, degrees: bool = False) -> Rotation:
+    def from_euler(cls, seq: str, angles: ArrayOrList, degrees: bool = False) -> Rotation:
         """From turns about the axes in `seq`: fixed ones such as "xyz", or the body's own such as "XYZ"."""
         axes = _axes("Rotation.from_euler", seq, 1)
         angles = _shaped("Rotation.from_euler", fnp.atleast_1d(fnp.asarray(angles)), len(axes))
         return cls(quaternions.from_euler(axes, fnp.deg2rad(angles) if degrees else angles, seq.isupper()))
 
     @classmethod
-    def identity(cls, num: int | None = None, dtype: Any = float) -> Rotation:
+    def identity(cls, num: int | None = None, dtype: DTypeLike = float) -> Rotation:
         """The rotation that moves nothing, or `num` of them."""
         return cls(fnp.broadcast_to(fnp.array([0, 0, 0, 1], dtype), (4,) if num is None else (num, 4)))
 
@@ -127,8 +135,8 @@ class Rotation:
         """The rotation that undoes this one."""
         return Rotation(quaternions.conjugate(self.quat))
 
-    def apply(self, vectors: ArrayLike, inverse: bool = False) -> Array:
-        """Rotates the vectors along the last axis."""
+    def apply(self, vectors: ArrayOrList, inverse: bool = False) -> Array:
+        """Rotates the vectors along the last axis, or with `inverse` turns them back."""
         matrix = (self.inv() if inverse else self).as_matrix()
         return fnp.sum(matrix * _shaped("Rotation.apply", vectors, 3)[..., None, :], axis=-1)
 
@@ -136,7 +144,7 @@ class Rotation:
         """The angle, from 0 to pi."""
         return 2 * fnp.arctan2(fnp.linalg.norm(self.quat[..., :3], axis=-1), fnp.abs(self.quat[..., 3]))
 
-    def mean(self, weights: ArrayLike | None = None) -> Rotation:
+    def mean(self, weights: ArrayOrList | None = None) -> Rotation:
         """The rotation whose matrix has the least weighted sum of squared distances to these."""
         q = fnp.atleast_2d(self.quat)
         shares = fnp.ones_like(q[..., 0]) if weights is None else _shaped("Rotation.mean", weights)
@@ -149,7 +157,10 @@ class Rotation:
         return Rotation(quaternions.canonical(fnp.linalg.eigh(scatter)[1][:, -1]))
 
     def as_quat(self, canonical: bool = False, scalar_first: bool = False) -> Array:
-        """The quaternions. Of the two for each rotation, the `canonical` one has a positive w."""
+        """The quaternions, as (x, y, z, w), or with `scalar_first` (w, x, y, z).
+
+        `q` and `-q` are the same rotation. `canonical` picks the one with a positive w.
+        """
         q = quaternions.canonical(self.quat) if canonical else self.quat
         return fnp.roll(q, 1, axis=-1) if scalar_first else q
 
@@ -185,7 +196,7 @@ class Slerp(NamedTuple):
     rotvecs: Array
 
     @classmethod
-    def init(cls, times: ArrayLike, rotations: Rotation) -> Slerp:
+    def init(cls, times: ArrayOrList, rotations: Rotation) -> Slerp:
         """Passes through each of `rotations` at its time. The times must rise."""
         if not isinstance(rotations, Rotation):
             raise TypeError(f"Slerp.init needs a Rotation, but got {type(rotations).__name__}.")
@@ -200,7 +211,7 @@ class Slerp(NamedTuple):
         starts = rotations[:-1]
         return cls(times, fnp.diff(times), starts, (starts.inv() * rotations[1:]).as_rotvec())
 
-    def __call__(self, times: ArrayLike) -> Rotation:
+    def __call__(self, times: ArrayOrList) -> Rotation:
         """The rotation at each of `times`."""
         times = _shaped("Slerp", times)
         k = fnp.clip(fnp.searchsorted(self.times, times) - 1, 0, self.timedelta.size - 1)

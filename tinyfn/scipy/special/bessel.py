@@ -23,12 +23,12 @@ _HANKEL_TERMS = 20
 
 
 def i0e(x: ArrayLike) -> Array:
-    """exp(-|x|) i0(x), which does not overflow."""
+    """The scaled Bessel function `exp(-abs(x)) * i0(x)`, which does not overflow."""
     return lax.bessel_i0e(*floating("i0e", x))
 
 
 def i1e(x: ArrayLike) -> Array:
-    """exp(-|x|) i1(x), which does not overflow."""
+    """The scaled Bessel function `exp(-abs(x)) * i1(x)`, which does not overflow."""
     return lax.bessel_i1e(*floating("i1e", x))
 
 

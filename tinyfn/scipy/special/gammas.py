@@ -66,7 +66,15 @@ def _real_gamma(x: Array) -> Array:
 
 
 def gammaln(x: ArrayLike) -> Array:
-    """log|gamma(x)|."""
+    """The logarithm of `abs(gamma(x))`, for real `x`. It stays in range long after `gamma` overflows.
+
+    For a count `n`, `gammaln(n + 1)` is the logarithm of its factorial. `gammasgn` gives the sign.
+
+    Examples:
+        >>> from tinyfn.scipy import special
+        >>> print(special.gammaln(fnp.array([3.0, 101.0])).round(2))
+        [  0.69 363.74]
+    """
     return lax.lgamma(*floating("gammaln", x))
 
 
@@ -123,7 +131,7 @@ def loggamma(x: ArrayLike) -> Array:
 
 @rounded_once
 def gamma(x: ArrayLike) -> Array:
-    """The gamma function, which is (x - 1)! at positive integers."""
+    """The gamma function of a real or complex `x`, which is `(x - 1)!` at positive integers."""
     (x,) = inexact("gamma", x)
     if x._aval.dtype.is_complex:
         return fnp.exp(_complex_log_gamma(x))
@@ -132,7 +140,7 @@ def gamma(x: ArrayLike) -> Array:
 
 @rounded_once
 def factorial(n: ArrayLike, exact: bool = False) -> Array:
-    """gamma(n + 1) as a float, and 0 for negative `n`."""
+    """`n!` as a float, which is `gamma(n + 1)`, and 0 for negative `n`. `exact=True` is not supported."""
     if exact:
         raise NotImplementedError("factorial: exact=True is not supported. Use math.factorial.")
     (n,) = floating("factorial", n)
@@ -141,7 +149,7 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
 
 @rounded_once
 def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
-    """The number of ways to choose `k` of `N` things, as a float."""
+    """The number of ways to choose `k` of `N` things, as a float. With `repetition`, a thing may be chosen again."""
     n, k = floating("comb", N, k)
     if repetition:
         return fnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
@@ -205,14 +213,14 @@ def _log_beta(small: Array, large: Array) -> Array:
 
 @rounded_once
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
-    """log|beta(a, b)|, accurate also where one argument is much larger than the other."""
+    """The logarithm of `abs(beta(a, b))`, accurate also where one argument is much larger than the other."""
     small, large, _ = _beta_arguments(*floating("betaln", a, b))
     return _log_beta(small, large)
 
 
 @rounded_once
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
-    """gamma(a) gamma(b) / gamma(a + b)."""
+    """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
     a, b, sign = _beta_arguments(*floating("beta", a, b))
     sign = sign * gammasgn(a) * gammasgn(b) * fnp.where(is_pole(a + b), 1, gammasgn(a + b))
     return fnp.where(is_pole(a) | is_pole(b), 1, sign) * fnp.exp(_log_beta(a, b))
@@ -220,24 +228,24 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
 
 @rounded_once
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
-    """The regularized incomplete beta function: the beta distribution's probability below `x`."""
+    """The regularized incomplete beta function: the probability below `x` of a beta variable with `a` and `b`."""
     return lax.betainc(*fnp.broadcast_arrays(*floating("betainc", a, b, x)))
 
 
 @rounded_once
 def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
-    """The regularized lower incomplete gamma function: the gamma distribution's probability below `x`."""
+    """The regularized lower incomplete gamma function: the probability below `x` of a gamma variable of shape `a`."""
     return lax.igamma(*fnp.broadcast_arrays(*floating("gammainc", a, x)))
 
 
 @rounded_once
 def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
-    """1 - gammainc(a, x), accurate for large `x`."""
+    """The regularized upper incomplete gamma function, `1 - gammainc(a, x)`, accurate also for large `x`."""
     return lax.igammac(*fnp.broadcast_arrays(*floating("gammaincc", a, x)))
 
 
 def digamma(x: ArrayLike) -> Array:
-    """The derivative of `gammaln`."""
+    """The derivative of `gammaln`. At 0 it is infinite, as in SciPy, where JAX gives NaN."""
     return lax.digamma(*floating("digamma", x))
 
 
@@ -265,7 +273,10 @@ def _riemann_zeta(x: Array) -> Array:
 
 @rounded_once
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
-    """The sum of (q + n)^-x over n >= 0, for x > 1. Without `q` it is Riemann's function, for any real `x`."""
+    """The zeta function: the sum of `(q + n)**-x` over `n >= 0`, for `x > 1`.
+
+    Without `q` it is Riemann's function, for any real `x`, as in SciPy.
+    """
     if q is None:
         return _riemann_zeta(*floating("zeta", x))
     return lax.zeta(*fnp.broadcast_arrays(*floating("zeta", x, q)))

@@ -22,17 +22,23 @@ _SQRT_HALF = math.sqrt(0.5)
 
 
 def erf(x: ArrayLike) -> Array:
-    """The error function: 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to `x`."""
+    """The error function: `2 / sqrt(pi)` times the integral of `exp(-t**2)` from 0 to a real `x`.
+
+    Examples:
+        >>> from tinyfn.scipy import special
+        >>> print(special.erf(fnp.array([-1.0, 0.5, fnp.inf])).round(3))
+        [-0.843  0.52   1.   ]
+    """
     return lax.erf(*floating("erf", x))
 
 
 def erfc(x: ArrayLike) -> Array:
-    """1 - erf(x), accurate for large `x`."""
+    """The complementary error function, `1 - erf(x)`, accurate also for large `x`."""
     return lax.erfc(*floating("erfc", x))
 
 
 def erfinv(x: ArrayLike) -> Array:
-    """The inverse of `erf`."""
+    """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
     return lax.erf_inv(*floating("erfinv", x))
 
 
@@ -44,7 +50,7 @@ def _scaled_erfc(z: Array) -> Array:
 
 
 def erfcx(x: ArrayLike) -> Array:
-    """exp(x^2) erfc(x), which does not underflow for large `x`."""
+    """The scaled complementary error function, `exp(x**2) * erfc(x)`, which does not underflow for large `x`."""
     (x,) = inexact("erfcx", x)
     return like(_scaled_erfc(widened(x)), x)
 
@@ -97,7 +103,7 @@ def _log_cdf_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[A
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
-    """log(ndtr(x)), accurate in both tails.
+    """The logarithm of the probability that a standard Gaussian is below `x`, accurate in both tails.
 
     `series_order` asks for at least the accuracy of an asymptotic series of that order, which always holds.
     """
@@ -134,7 +140,7 @@ def _quantile_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[
 
 
 def ndtri(p: ArrayLike) -> Array:
-    """The inverse of `ndtr`."""
+    """The value below which a standard Gaussian lies with probability `p`: the inverse of `ndtr`."""
     (p,) = floating("ndtri", p)
     return like(_quantile(widened(p)), p)
 

@@ -66,10 +66,11 @@ def sph_harm_y(
     diff_n: int | None = None,
     n_max: int | None = None,
 ) -> Array:
-    """The orthonormal harmonic of degree `n` and order `m`, at the polar angle `theta` and the azimuth `phi`.
+    """The spherical harmonic of degree `n` and order `m`, at the polar angle `theta` and the azimuth `phi`.
 
-    It has the Condon-Shortley phase, and is 0 where |m| > n. The arguments broadcast. The time grows with the
-    largest `n`, which need not be known in advance, so `n_max` has no effect.
+    It is complex and orthonormal, has the Condon-Shortley phase, and is 0 where `abs(m) > n`. `n` and `m` are
+    integers, and the arguments broadcast. The time grows with the largest `n`, which unlike in JAX need not be
+    known in advance, so `n_max` has no effect. `diff_n` is not supported: use `jacfwd`.
     """
     if diff_n:
         raise NotImplementedError(f"sph_harm_y: diff_n={diff_n} is not supported. Use jacfwd or jvp.")

@@ -67,13 +67,13 @@ def _expn_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arra
 
 @rounded_once
 def expn(n: ArrayLike, x: ArrayLike) -> Array:
-    """The integral of exp(-x t) / t^n over t >= 1, for n >= 0."""
+    """The exponential integral of order `n >= 0`: that of `exp(-x * t) / t**n` over `t >= 1`."""
     n, x = fnp.broadcast_arrays(*floating("expn", n, x))
     return like(fnp.where(n < 0, math.nan, _expn(n, x)), x)
 
 
 def exp1(x: ArrayLike) -> Array:
-    """The integral of exp(-t) / t over t >= x."""
+    """The exponential integral E1: that of `exp(-t) / t` over `t >= x`. It is NaN for negative `x`."""
     return expn(1, *floating("exp1", x))
 
 
@@ -100,7 +100,7 @@ def _expi_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arra
 
 
 def expi(x: ArrayLike) -> Array:
-    """The principal value of the integral of exp(t) / t over t <= x."""
+    """The exponential integral Ei: the principal value of that of `exp(t) / t` over `t <= x`."""
     (x,) = floating("expi", x)
     return like(_expi(widened(x)), x)
 

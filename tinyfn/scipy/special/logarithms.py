@@ -17,7 +17,13 @@ from tinyfn.numerics.polynomials import polynomial
 
 
 def expit(x: ArrayLike) -> Array:
-    """The sigmoid, 1 / (1 + exp(-x))."""
+    """The sigmoid, `1 / (1 + exp(-x))`, which turns log-odds into a probability.
+
+    Examples:
+        >>> from tinyfn.scipy import special
+        >>> print(special.expit(fnp.array([-fnp.inf, 0.0, 2.0])).round(3))
+        [0.    0.5   0.881]
+    """
     return lax.logistic(*inexact("expit", x))
 
 
@@ -31,7 +37,7 @@ _logit = with_slopes("logit", FLOAT, _logit_value, lambda out, x: 1 / (x * (1 - 
 
 @rounded_once
 def logit(x: ArrayLike) -> Array:
-    """log(x / (1 - x)), the inverse of `expit`."""
+    """The log-odds of the probability `x`, `log(x / (1 - x))`: the inverse of `expit`. It is NaN outside [0, 1]."""
     return _logit(*floating("logit", x))
 
 
@@ -52,7 +58,15 @@ _entr = with_slopes("entr", FLOAT, lambda x: -_xlogy(x, x), lambda out, x: -1 - 
 
 @rounded_once
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
-    """x log(y), and 0 wherever `x` is 0 and `y` is not NaN."""
+    """`x * log(y)`, and 0 wherever `x` is 0 and `y` is not NaN.
+
+    Use it in an entropy or a likelihood, where the plain product would give NaN for a probability of 0.
+
+    Examples:
+        >>> from tinyfn.scipy import special
+        >>> print(special.xlogy(fnp.array([0.0, 2.0]), fnp.array([0.0, 10.0])).round(2))
+        [0.   4.61]
+    """
     return _xlogy(*inexact("xlogy", x, y))
 
 
@@ -85,7 +99,10 @@ def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
 
 @rounded_once
 def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
-    """rel_entr(p, q) - p + q, which is never negative."""
+    """`rel_entr(p, q) - p + q`, one term of a Kullback-Leibler divergence that is never negative.
+
+    The two extra terms cancel in the sum over two distributions.
+    """
     p, q = floating("kl_div", p, q)
     return _divergence(p, q, lambda p, q: deviance(p, q, q - p), q - p)
 
@@ -103,7 +120,7 @@ def _power_transform(log_x: Array, power: Array) -> Array:
 
 @rounded_once
 def boxcox(x: ArrayLike, lmbda: ArrayLike) -> Array:
-    """(x^lmbda - 1) / lmbda, and its limit log(x) where `lmbda` is 0."""
+    """The Box-Cox transform, `(x**lmbda - 1) / lmbda`, and its limit `log(x)` where `lmbda` is 0."""
     x, lmbda = floating("boxcox", x, lmbda)
     return _power_transform(fnp.log(x), lmbda)
 

@@ -12,7 +12,7 @@ from tinyfn.scipy.stats.arguments import is_probability, restricted, rising
 
 @rounded_once
 def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`. Between 0 and 1, `k` is a soft label."""
+    """The logarithm of the probability of `k` under the Bernoulli distribution. See `pmf` for the parameters."""
     k, p, loc = floating("stats.bernoulli.logpmf", k, p, loc)
     k = k - loc
     inside = ((k > 0) & (p > 0) | (k == 0)) & ((k < 1) & (p < 1) | (k == 1))
@@ -23,7 +23,11 @@ def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
 
 @rounded_once
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of `k`."""
+    """The probability of `k` under the Bernoulli distribution.
+
+    `k` is 1 with probability `p`, and otherwise 0. A `k` between them is a soft label, with the mass
+    `p**k * (1 - p)**(1 - k)`. `loc` shifts the distribution. The result is NaN if `p` is outside [0, 1].
+    """
     k, p, loc = floating("stats.bernoulli.pmf", k, p, loc)
     one, zero = (k - loc == 1) & (p == 0), (k - loc == 0) & (p == 1)
     return rising(logpmf(k, p, loc), one | zero, fnp.where(one, p, 1 - p))
@@ -31,7 +35,7 @@ def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
 
 @rounded_once
 def cdf(k: ArrayLike, p: ArrayLike) -> Array:
-    """The probability of a value up to `k`."""
+    """The probability of a value up to `k` under the Bernoulli distribution. See `pmf` for the parameters."""
     k, p = floating("stats.bernoulli.cdf", k, p)
     valid = (p >= 0) & (p <= 1) & ~fnp.isnan(k)
     return fnp.where(valid, fnp.where(k < 0, 0, fnp.where(k < 1, 1 - p, 1)), math.nan)
@@ -39,7 +43,7 @@ def cdf(k: ArrayLike, p: ArrayLike) -> Array:
 
 @rounded_once
 def ppf(q: ArrayLike, p: ArrayLike) -> Array:
-    """The smallest value at which `cdf` reaches `q`."""
+    """The quantile: the value at which `cdf` reaches the probability `q`. See `pmf` for the parameters."""
     q, p = floating("stats.bernoulli.ppf", q, p)
     valid = (p >= 0) & (p <= 1) & (q >= 0) & (q <= 1)
     return fnp.where(valid, (q > 1 - p).astype(q.dtype), math.nan)

@@ -11,7 +11,7 @@ from tinyfn.scipy.stats.arguments import positive, restricted, rising, standardi
 
 @rounded_once
 def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the beta distribution at `x`. See `pdf` for the parameters."""
     z, scale, a, b = standardized("stats.beta.logpdf", x, loc, scale, a, b)
     inside = ((z > 0) | (z == 0) & (a <= 1)) & ((z < 1) | (z == 1) & (b <= 1))
     value = log_beta_density(a, b, fnp.where(inside, z, 0.5)) - fnp.log(scale)
@@ -20,7 +20,11 @@ def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: 
 
 @rounded_once
 def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The density at `x`."""
+    """The density of the beta distribution at `x`.
+
+    On [0, 1] it is proportional to `x**(a - 1) * (1 - x)**(b - 1)`. `loc` and `scale` move that interval to
+    `[loc, loc + scale]`. The result is NaN if `a`, `b` or `scale` is not positive.
+    """
     z, width, p, q = standardized("stats.beta.pdf", x, loc, scale, a, b)
     left, right = (z == 0) & (p == 2), (z == 1) & (q == 2)
     distance, other = (
@@ -48,23 +52,23 @@ def _tail(
 
 @rounded_once
 def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value up to `x`."""
+    """The probability of a value up to `x` under the beta distribution. See `pdf` for the parameters."""
     return _tail(x, a, b, loc, scale, upper=False, logarithm=False)
 
 
 @rounded_once
 def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
+    """The logarithm of `cdf`, the probability of a value up to `x`. See `pdf` for the parameters."""
     return _tail(x, a, b, loc, scale, upper=False, logarithm=True)
 
 
 @rounded_once
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
+    """The probability of a value above `x` under the beta distribution. See `pdf` for the parameters."""
     return _tail(x, a, b, loc, scale, upper=True, logarithm=False)
 
 
 @rounded_once
 def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
+    """The logarithm of `sf`, the probability of a value above `x`. See `pdf` for the parameters."""
     return _tail(x, a, b, loc, scale, upper=True, logarithm=True)

@@ -11,7 +11,7 @@ from tinyfn.scipy.stats.arguments import is_count, restricted
 
 @rounded_once
 def logpmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`."""
+    """The logarithm of the probability of `k` under the beta-binomial distribution. See `pmf` for the parameters."""
     k, n, a, b, loc = floating("stats.betabinom.logpmf", k, n, a, b, loc)
     given, valid = k - loc, (n >= 0) & (a > 0) & (b > 0)
     inside = is_count(given) & (given == fnp.floor(given)) & (given <= n)
@@ -28,5 +28,10 @@ def logpmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLik
 
 @rounded_once
 def pmf(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of `k`."""
+    """The probability of `k` under the beta-binomial distribution.
+
+    `k` counts the successes in `n` trials, whose common probability is drawn from a beta distribution with the
+    parameters `a` and `b`. `loc` shifts the distribution. The result is NaN if `n` is negative, or `a` or `b` is
+    not positive.
+    """
     return fnp.exp(logpmf(k, n, a, b, loc))

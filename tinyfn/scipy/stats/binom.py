@@ -11,7 +11,7 @@ from tinyfn.scipy.stats.arguments import is_count, is_probability, restricted, r
 
 @rounded_once
 def logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`."""
+    """The logarithm of the probability of `k` under the binomial distribution. See `pmf` for the parameters."""
     k, n, p, loc = floating("stats.binom.logpmf", k, n, p, loc)
     given, valid = k - loc, (n >= 0) & is_probability(p)
     inside = is_count(given) & (given <= n) & ((p > 0) | (given == 0)) & ((p < 1) | (given == n))
@@ -24,7 +24,11 @@ def logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Arra
 
 @rounded_once
 def pmf(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of `k`."""
+    """The probability of `k` under the binomial distribution.
+
+    `k` counts the successes in `n` trials, each of probability `p`. `loc` shifts the distribution. Between whole
+    numbers, `k` gets the formula's value and not 0. The result is NaN if `n` is negative or `p` is outside [0, 1].
+    """
     k, n, p, loc = floating("stats.binom.pmf", k, n, p, loc)
     first, last = (k - loc == 1) & (p == 0), (k - loc == n - 1) & (p == 1)
     return rising(logpmf(k, n, p, loc), (first | last) & (n >= 1), n * fnp.where(first, p, 1 - p))

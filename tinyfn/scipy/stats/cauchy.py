@@ -15,14 +15,18 @@ from tinyfn.scipy.stats.arguments import (
 
 @rounded_once
 def logpdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the Cauchy distribution at `x`. See `pdf` for the parameters."""
     z, scale = standardized("stats.cauchy.logpdf", x, loc, scale)
     return -log1p_square(z) - (fnp.log(scale) + math.log(math.pi))
 
 
 @rounded_once
 def pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The density at `x`."""
+    """The density of the Cauchy distribution at `x`.
+
+    The peak is at `loc`, and the density is half as high at a distance of `scale`. The result is NaN if `scale` is
+    not positive.
+    """
     return fnp.exp(logpdf(x, loc, scale))
 
 
@@ -35,28 +39,28 @@ def _log_above(z: Array) -> Array:
 
 @rounded_once
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value up to `x`."""
+    """The probability of a value up to `x` under the Cauchy distribution. See `pdf` for the parameters."""
     z, _ = standardized("stats.cauchy.cdf", x, loc, scale)
     return fnp.arctan2(1, -z) / math.pi
 
 
 @rounded_once
 def logcdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
+    """The logarithm of `cdf`, the probability of a value up to `x`. See `pdf` for the parameters."""
     z, _ = standardized("stats.cauchy.logcdf", x, loc, scale)
     return _log_above(-z)
 
 
 @rounded_once
 def sf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
+    """The probability of a value above `x` under the Cauchy distribution. See `pdf` for the parameters."""
     z, _ = standardized("stats.cauchy.sf", x, loc, scale)
     return fnp.arctan2(1, z) / math.pi
 
 
 @rounded_once
 def logsf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
+    """The logarithm of `sf`, the probability of a value above `x`. See `pdf` for the parameters."""
     z, _ = standardized("stats.cauchy.logsf", x, loc, scale)
     return _log_above(z)
 
@@ -72,13 +76,13 @@ def _quantile(q: Array) -> Array:
 
 @rounded_once
 def ppf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The inverse of `cdf`."""
+    """The quantile: the value at which `cdf` reaches the probability `q`. See `pdf` for the parameters."""
     q, loc, scale = located("stats.cauchy.ppf", q, loc, scale)
     return loc + scale * _quantile(q)
 
 
 @rounded_once
 def isf(q: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The inverse of `sf`."""
+    """The value that is exceeded with the probability `q`: the inverse of `sf`. See `pdf` for the parameters."""
     q, loc, scale = located("stats.cauchy.isf", q, loc, scale)
     return loc - scale * _quantile(q)

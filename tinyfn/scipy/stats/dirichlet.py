@@ -34,11 +34,16 @@ def _wide_logpdf(caller: str, x: ArrayLike, alpha: ArrayLike) -> tuple[Array, Ar
 
 
 def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
-    """The logarithm of the density. The first axis of `x` is the vector, whose last entry may be left out."""
+    """The logarithm of the density of the Dirichlet distribution at `x`. See `pdf` for the shapes."""
     return like(*_wide_logpdf("stats.dirichlet.logpdf", x, alpha))
 
 
 def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
-    """The density at `x`."""
+    """The density of the Dirichlet distribution at the probability vectors `x`.
+
+    `alpha` is a vector of `n` positive concentrations. The vectors lie along the **first** axis of `x`. It has size
+    `n`, or `n - 1` if the last entry is left to make the sum 1. The density is 0 for a vector that does not sum to
+    1.
+    """
     value, given = _wide_logpdf("stats.dirichlet.pdf", x, alpha)
     return like(fnp.exp(value), given)

@@ -11,7 +11,7 @@ from tinyfn.scipy.stats.arguments import positive, restricted, rising, standardi
 
 @rounded_once
 def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the gamma distribution at `x`. See `pdf` for the parameters."""
     z, scale, a = standardized("stats.gamma.logpdf", x, loc, scale, a)
     inside = (z > 0) | (z == 0) & (a <= 1)
     value = log_gamma_density(a, fnp.where(inside, z, 1)) - fnp.log(scale)
@@ -20,7 +20,11 @@ def logpdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1)
 
 @rounded_once
 def pdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The density at `x`."""
+    """The density of the gamma distribution at `x`.
+
+    From 0 on it is proportional to `x**(a - 1) * exp(-x / scale)`, so for a rate, pass `scale=1 / rate`. `loc`
+    shifts the distribution. The result is NaN if `a` or `scale` is not positive.
+    """
     z, width, shape = standardized("stats.gamma.pdf", x, loc, scale, a)
     at_root = (z == 0) & (shape == 2)
     return rising(logpdf(x, a, loc, scale), at_root, fnp.where(at_root, z, 0) / width)
@@ -37,23 +41,23 @@ def _tail(
 
 @rounded_once
 def cdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value up to `x`."""
+    """The probability of a value up to `x` under the gamma distribution. See `pdf` for the parameters."""
     return _tail(x, a, loc, scale, upper=False, logarithm=False)
 
 
 @rounded_once
 def logcdf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
+    """The logarithm of `cdf`, the probability of a value up to `x`. See `pdf` for the parameters."""
     return _tail(x, a, loc, scale, upper=False, logarithm=True)
 
 
 @rounded_once
 def sf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
+    """The probability of a value above `x` under the gamma distribution. See `pdf` for the parameters."""
     return _tail(x, a, loc, scale, upper=True, logarithm=False)
 
 
 @rounded_once
 def logsf(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
+    """The logarithm of `sf`, the probability of a value above `x`. See `pdf` for the parameters."""
     return _tail(x, a, loc, scale, upper=True, logarithm=True)

@@ -14,7 +14,7 @@ from tinyfn.scipy.stats.arguments import (
 
 @rounded_once
 def logpdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the generalized normal distribution at `x`. See `pdf` for the parameters."""
     x, beta = floating("stats.gennorm.logpdf", x, beta)
     beta = positive(beta)
     return -math.log(2) - special.gammaln(1 + 1 / beta) - fnp.abs(x) ** beta
@@ -22,7 +22,11 @@ def logpdf(x: ArrayLike, beta: ArrayLike) -> Array:
 
 @rounded_once
 def pdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The density at `x`."""
+    """The density of the generalized normal distribution at `x`.
+
+    It is proportional to `exp(-abs(x)**beta)`. A `beta` of 1 gives the Laplace distribution, and 2 a Gaussian. The
+    result is NaN if `beta` is not positive.
+    """
     x, beta = floating("stats.gennorm.pdf", x, beta)
     far = fnp.abs(x) ** beta == math.inf
     return fnp.where(far & (beta > 0), 0, fnp.exp(logpdf(fnp.where(far, 1, x), beta)))
@@ -30,7 +34,7 @@ def pdf(x: ArrayLike, beta: ArrayLike) -> Array:
 
 @rounded_once
 def cdf(x: ArrayLike, beta: ArrayLike) -> Array:
-    """The probability of a value up to `x`."""
+    """The probability of a value up to `x` under the generalized normal distribution. See `pdf` for the parameters."""
     x, beta = floating("stats.gennorm.cdf", x, beta)
     beta = positive(beta)
     # Near 0 the power may underflow. There the density is flat, and the probability is linear in x.

@@ -10,7 +10,7 @@ from tinyfn.scipy.stats.arguments import is_count, restricted, rising
 
 @rounded_once
 def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`."""
+    """The logarithm of the probability of `k` under the geometric distribution. See `pmf` for the parameters."""
     k, p, loc = floating("stats.geom.logpmf", k, p, loc)
     failures = k - loc - 1
     inside = is_count(k - loc) & (k > loc) & ((p < 1) | (failures == 0))
@@ -20,6 +20,11 @@ def logpmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
 
 @rounded_once
 def pmf(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of `k`."""
+    """The probability of `k` under the geometric distribution.
+
+    `k` counts the trials up to and including the first success, so it starts at 1. Each has the probability `p`.
+    `loc` shifts the distribution. Between whole numbers, `k` gets the formula's value and not 0. The result is NaN
+    if `p` is outside (0, 1].
+    """
     k, p, loc = floating("stats.geom.pmf", k, p, loc)
     return rising(logpmf(k, p, loc), (k - loc == 2) & (p == 1), p * (1 - p))

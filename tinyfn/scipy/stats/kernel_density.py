@@ -13,7 +13,7 @@ from tinyfn.core.convert import ArrayLike
 from tinyfn.lax.operands import provided
 from tinyfn.numerics.arguments import floating
 from tinyfn.numerics.exponentials import logsumexp
-from tinyfn.numpy.operands import strong, to_shape, widened
+from tinyfn.numpy.operands import ArrayOrList, strong, to_shape, widened
 from tinyfn.scipy.special.gaussian import ndtr
 from tinyfn.transforms.jit.jit import jit
 from tinyfn.tree_util import register_pytree_node_class
@@ -46,13 +46,20 @@ def _log_mixture(centres: Array, weights: Array, covariance: Array, points: Arra
 
 @register_pytree_node_class
 class gaussian_kde:
-    """A kernel density estimate. It is a pytree, so it can pass through `jit`, `grad` and `vmap`.
+    """A density that is estimated from samples, with a Gaussian kernel at each. Call it to get the density.
 
-    `dataset` has the shape (d, n), with a sample in each column, or (n,). The kernel's covariance is that of
-    the data times the square of a factor, which `bw_method` gives: "scott" (the default), "silverman", a
-    number, or a function of this object. Data whose covariance is singular gives NaN.
+    `dataset` has the shape (d, n), with a sample in each column, or (n,). `weights` gives each sample its share, by
+    default an equal one. The kernel's covariance is that of the data times the square of a factor, which
+    `bw_method` gives: "scott" (the default), "silverman", a number, or a function of this object. Data whose
+    covariance is singular gives NaN.
 
-        gaussian_kde(samples).logpdf(fnp.linspace(-3, 3, 100))
+    It is a pytree, so it can pass through `jit`, `grad` and `vmap`.
+
+    Examples:
+        >>> from tinyfn.scipy import stats
+        >>> density = stats.gaussian_kde(fnp.array([-1.0, 0.0, 1.0]))
+        >>> print(density(fnp.array([0.0, 2.0])).round(2))
+        [0.32 0.08]
     """
 
     neff: Array
@@ -61,7 +68,9 @@ class gaussian_kde:
     covariance: Array
     inv_cov: Array
 
-    def __init__(self, dataset: ArrayLike, bw_method: _Bandwidth = None, weights: ArrayLike | None = None):
+    def __init__(
+        self, dataset: ArrayOrList, bw_method: _Bandwidth = None, weights: ArrayOrList | None = None
+    ) -> None:
         data = fnp.atleast_2d(_real("gaussian_kde", dataset))
 
         def problem() -> str:
@@ -130,7 +139,7 @@ class gaussian_kde:
         self.covariance = spread * fnp.square(self._factor(bw_method))
         self.inv_cov = fnp.linalg.inv(self.covariance)
 
-    def logpdf(self, x: ArrayLike) -> Array:
+    def logpdf(self, x: ArrayOrList) -> Array:
         """The log-density at each column of `x`, which has the shape (d, m). A vector of d is one point."""
         points = fnp.atleast_2d(_real("gaussian_kde", x))
         if points.shape == (1, self.d):
@@ -139,13 +148,13 @@ class gaussian_kde:
             raise ValueError(f"gaussian_kde: the points must have shape ({self.d}, m), not {points.shape}.")
         return _log_mixture(self.dataset, self.weights, self.covariance, points)
 
-    def evaluate(self, points: ArrayLike) -> Array:
+    def evaluate(self, points: ArrayOrList) -> Array:
         """The density at `points`, which are laid out as for `logpdf`."""
         return fnp.exp(self.logpdf(points))
 
     __call__ = evaluate
 
-    def pdf(self, x: ArrayLike) -> Array:
+    def pdf(self, x: ArrayOrList) -> Array:
         """The same as `evaluate`."""
         return self.evaluate(x)
 
@@ -153,7 +162,7 @@ class gaussian_kde:
         """The density at `points` after a convolution with a Gaussian."""
         return fnp.exp(_log_mixture(self.dataset, self.weights, self.covariance + covariance, points))
 
-    def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
+    def integrate_gaussian(self, mean: ArrayOrList, cov: ArrayOrList) -> Array:
         """The integral of the product of this density and a Gaussian one."""
         caller, d = "gaussian_kde.integrate_gaussian", self.d
         mean, cov = fnp.atleast_1d(fnp.squeeze(_real(caller, mean))), fnp.atleast_2d(_real(caller, cov))
@@ -189,7 +198,7 @@ class gaussian_kde:
         return fnp.sum(self.weights * fnp.where(a > 0, ndtr(-a) - ndtr(-b), ndtr(b) - ndtr(a)))
 
     def integrate_box(
-        self, low_bounds: ArrayLike, high_bounds: ArrayLike, maxpts: int | None = None
+        self, low_bounds: ArrayOrList, high_bounds: ArrayOrList, maxpts: int | None = None
     ) -> Array:
         """The probability of a box, for data of one dimension. It is exact, so `maxpts` has no effect."""
         if self.d != 1:

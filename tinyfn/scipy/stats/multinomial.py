@@ -25,11 +25,15 @@ def _wide_logpmf(caller: str, x: ArrayLike, n: ArrayLike, p: ArrayLike) -> tuple
 
 
 def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
-    """The logarithm of the probability of the counts along the last axis of `x`."""
+    """The logarithm of the probability of the counts `x`. See `pmf` for the parameters."""
     return like(*_wide_logpmf("stats.multinomial.logpmf", x, n, p))
 
 
 def pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
-    """The probability of `x`."""
+    """The probability that `n` trials fall on the categories as the counts `x` say.
+
+    `x` and the probabilities `p` have a category at each position of their last axis. `x` and `n` must be integers.
+    Counts that do not sum to `n` have the probability 0.
+    """
     value, given = _wide_logpmf("stats.multinomial.pmf", x, n, p)
     return like(fnp.exp(value), given)

@@ -11,7 +11,18 @@ from tinyfn.numerics.arguments import floating, rounded_once
 
 @rounded_once
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
-    """The log-density of the vectors along the last axis. A scalar `cov` is a shared variance."""
+    """The logarithm of the Gaussian density of the vectors along the last axis of `x`.
+
+    `mean` has the shape `(..., n)`, and the covariance `cov` has `(..., n, n)`. Leading axes broadcast. A scalar
+    `cov` is a variance that all elements share. A `cov` that is not positive definite gives NaN, and
+    `allow_singular=True` is not supported.
+
+    Examples:
+        >>> from tinyfn.scipy import stats
+        >>> x = fnp.array([[0.0, 0.0], [1.0, 1.0]])
+        >>> print(stats.multivariate_normal.logpdf(x, fnp.zeros(2), fnp.eye(2)).round(2))
+        [-1.84 -2.84]
+    """
     if allow_singular:
         raise NotImplementedError("stats.multivariate_normal.logpdf: allow_singular=True is not supported.")
     x, mean, cov = floating("stats.multivariate_normal.logpdf", x, mean, cov)
@@ -43,5 +54,5 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
 
 @rounded_once
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
-    """The density at `x`."""
+    """The Gaussian density of the vectors along the last axis of `x`. See `logpdf` for the parameters."""
     return fnp.exp(logpdf(x, mean, cov))

@@ -16,7 +16,7 @@ from tinyfn.scipy.stats.arguments import is_count, restricted, rising
 
 @rounded_once
 def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The logarithm of the probability of `k`."""
+    """The logarithm of the probability of `k` under the Poisson distribution. See `pmf` for the parameters."""
     k, mu, loc = floating("stats.poisson.logpmf", k, mu, loc)
     k = k - loc
     inside = is_count(k) & (k == fnp.floor(k)) & ((mu > 0) | (k == 0))
@@ -25,14 +25,18 @@ def logpmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
 
 @rounded_once
 def pmf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of `k`."""
+    """The probability of `k` under the Poisson distribution.
+
+    `k` counts independent events, of which `mu` are expected. `loc` shifts the distribution. The result is NaN if
+    `mu` is negative.
+    """
     k, mu, loc = floating("stats.poisson.pmf", k, mu, loc)
     return rising(logpmf(k, mu, loc), (k - loc == 1) & (mu == 0), mu)
 
 
 @rounded_once
 def cdf(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Array:
-    """The probability of a value up to `k`."""
+    """The probability of a value up to `k` under the Poisson distribution. See `pmf` for the parameters."""
     k, mu, loc = floating("stats.poisson.cdf", k, mu, loc)
     k = k - loc
     below = special.gammaincc(fnp.floor(fnp.where(k < 0, 0, k)) + 1, mu)

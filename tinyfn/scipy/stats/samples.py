@@ -8,20 +8,21 @@ from typing import NamedTuple
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
-from tinyfn.core.convert import ArrayLike
 from tinyfn.core.trace import Tracer
 from tinyfn.ir.sizes import is_at_most, is_dynamic
-from tinyfn.numpy.operands import along, as_inexact, widened
+from tinyfn.numpy.operands import ArrayOrList, along, as_inexact, widened
 
 _RANKINGS = ("average", "min", "max", "dense", "ordinal")
 
 
 class ModeResult(NamedTuple):
+    """The commonest value, and how often it occurs."""
+
     mode: Array
     count: Array  # type: ignore[assignment]
 
 
-def _sample(caller: str, a: ArrayLike, nan_policy: str) -> Array:
+def _sample(caller: str, a: ArrayOrList, nan_policy: str) -> Array:
     a = fnp.asarray(a)
     if nan_policy not in ("propagate", "omit", "raise"):
         raise ValueError(f"{caller}: nan_policy must be 'propagate', 'omit' or 'raise', not {nan_policy!r}.")
@@ -50,11 +51,12 @@ def _runs(ordered: Array) -> tuple[Array, Array, Array]:
 
 
 def mode(
-    a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
+    a: ArrayOrList, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> ModeResult:
     """The commonest value along `axis`, the smallest one if several tie, and how often it occurs.
 
-    NaN counts as a value unless `nan_policy` is "omit". The mode of nothing is NaN, with a count of 0.
+    `axis=None` takes all elements. With `nan_policy="propagate"` NaN counts as a value, and "omit" leaves it out.
+    "raise" refuses it, which is possible only outside `jit`. The mode of nothing is NaN, with a count of 0.
     """
     a = fnp.atleast_1d(_sample("stats.mode", a, nan_policy))
     x, position = along("stats.mode", a, axis)
@@ -77,7 +79,7 @@ def mode(
 
 
 def rankdata(
-    a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
+    a: ArrayOrList, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:
     """The rank of each element, as a float from 1 up. Without an `axis`, `a` is flattened.
 
@@ -105,14 +107,18 @@ def rankdata(
 
 
 def sem(
-    a: ArrayLike,
+    a: ArrayOrList,
     axis: int | None = 0,
     ddof: int = 1,
     nan_policy: str = "propagate",
     *,
     keepdims: bool = False,
 ) -> Array:
-    """The standard error of the mean: the standard deviation over the square root of the count."""
+    """The standard error of the mean: the standard deviation over the square root of the count.
+
+    The variance divides by the count less `ddof`. `axis=None` takes all elements. A NaN gives NaN, unless
+    `nan_policy` is "omit", or outside `jit`, "raise".
+    """
     a = fnp.atleast_1d(_sample("stats.sem", a, nan_policy))
     dtype = as_inexact("stats.sem", a)[0].real.dtype
     present = ~fnp.isnan(a) if nan_policy == "omit" else None

@@ -16,7 +16,7 @@ from tinyfn.scipy.stats.arguments import (
 
 @rounded_once
 def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of Student's t distribution at `x`. See `pdf` for the parameters."""
     z, scale, df = standardized("stats.t.logpdf", x, loc, scale, df)
     is_gaussian = df == math.inf
     df = fnp.where(is_gaussian, 1, positive(df))
@@ -31,5 +31,9 @@ def logpdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
 
 @rounded_once
 def pdf(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The density at `x`."""
+    """The density of Student's t distribution at `x`.
+
+    `df` is the number of degrees of freedom, and an infinite one gives a Gaussian. `loc` shifts the distribution,
+    and `scale` stretches it. The result is NaN if `df` or `scale` is not positive.
+    """
     return fnp.exp(logpdf(x, df, loc, scale))

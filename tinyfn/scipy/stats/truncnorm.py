@@ -65,7 +65,7 @@ def _log_below(z: Array, a: Array, b: Array) -> Array:
 
 @rounded_once
 def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the truncated Gaussian distribution at `x`. See `pdf` for the parameters."""
     z, scale, a, b = standardized("stats.truncnorm.logpdf", x, loc, scale, a, b)
     c, log_mass = _log_mass(a, b)
     inside = (z >= a) & (z <= b) & fnp.isfinite(z)
@@ -75,31 +75,36 @@ def logpdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: 
 
 @rounded_once
 def pdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The density at `x`."""
+    """The density of the truncated Gaussian distribution at `x`.
+
+    A Gaussian with mean `loc` and standard deviation `scale` is cut to the range from `loc + a * scale` to
+    `loc + b * scale`. So `a` and `b` count standard deviations. Either may be infinite. The result is NaN if
+    `a >= b` or `scale` is not positive.
+    """
     return fnp.exp(logpdf(x, a, b, loc, scale))
 
 
 @rounded_once
 def cdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value up to `x`."""
+    """The probability of a value up to `x` under the truncated Gaussian distribution. See `pdf` for the parameters."""
     return fnp.exp(logcdf(x, a, b, loc, scale))
 
 
 @rounded_once
 def logcdf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `cdf`."""
+    """The logarithm of `cdf`, the probability of a value up to `x`. See `pdf` for the parameters."""
     z, _, a, b = standardized("stats.truncnorm.logcdf", x, loc, scale, a, b)
     return _log_below(z, a, b)
 
 
 @rounded_once
 def sf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The probability of a value above `x`."""
+    """The probability of a value above `x` under the truncated Gaussian distribution. See `pdf` for the parameters."""
     return fnp.exp(logsf(x, a, b, loc, scale))
 
 
 @rounded_once
 def logsf(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
-    """The logarithm of `sf`."""
+    """The logarithm of `sf`, the probability of a value above `x`. See `pdf` for the parameters."""
     z, _, a, b = standardized("stats.truncnorm.logsf", x, loc, scale, a, b)
     return _log_below(-z, -b, -a)

@@ -11,7 +11,7 @@ from tinyfn.scipy import special
 
 @rounded_once
 def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the von Mises distribution at `x`. See `pdf` for the parameters."""
     x, kappa = floating("stats.vonmises.logpdf", x, kappa)
     # cos(x) - 1 would cancel at the small angles of a concentrated distribution.
     drop = 2 * fnp.square(fnp.sin(x / 2))
@@ -22,5 +22,9 @@ def logpdf(x: ArrayLike, kappa: ArrayLike) -> Array:
 
 @rounded_once
 def pdf(x: ArrayLike, kappa: ArrayLike) -> Array:
-    """The density at `x`."""
+    """The density of the von Mises distribution at `x`.
+
+    It is proportional to `exp(kappa * cos(x))`, for an angle `x` in radians. A larger `kappa` gathers it closer to
+    0. The result is NaN if `kappa` is negative.
+    """
     return fnp.exp(logpdf(x, kappa))

@@ -13,7 +13,7 @@ from tinyfn.scipy.stats.arguments import (
 
 @rounded_once
 def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
-    """The logarithm of the density at `x`."""
+    """The logarithm of the density of the wrapped Cauchy distribution at `x`. See `pdf` for the parameters."""
     x, c = floating("stats.wrapcauchy.logpdf", x, c)
     inside = (x >= 0) & (x <= 2 * math.pi)
     # 1 + c^2 - 2 c cos(x), as a sum in which nothing cancels when c is close to 1.
@@ -24,5 +24,9 @@ def logpdf(x: ArrayLike, c: ArrayLike) -> Array:
 
 @rounded_once
 def pdf(x: ArrayLike, c: ArrayLike) -> Array:
-    """The density at `x`."""
+    """The density of the wrapped Cauchy distribution at `x`.
+
+    `x` is an angle from 0 to 2 pi. A larger `c` gathers the density closer to those two ends. The result is NaN if
+    `c` is not strictly between 0 and 1.
+    """
     return fnp.exp(logpdf(x, c))
