@@ -13,12 +13,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tinyfn import numpy as jnp
 from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import publish as _publish
-from tinyfn.numpy.operands import widened
+from tinyfn.numpy.operands import ArrayOrList, widened
 from tinyfn.tree_util import register_pytree_node, tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 __all__ = [
@@ -32,7 +32,11 @@ Params = Any
 State = Any
 Updates = Any
 Step = int
-Schedule = Callable[[Any], Any]
+Schedule = Callable[[Any], Array | float]
+"""A function from the index of a step, which starts at 0 and may be traced, to a step size."""
+_StepSize = Array | float | Schedule
+_P = ParamSpec("_P")
+_Tree = TypeVar("_Tree")
 # What `optimizer` takes: `init(x)`, `update(step, gradient, state)` and `get_params(state)`, for one array.
 _ArrayRule = tuple[Callable[[Any], Any], Callable[[Any, Any, Any], Any], Callable[[Any], Any]]
 
@@ -82,11 +86,16 @@ def _array_states(state: OptimizerState) -> list[Any]:
     return [tree_unflatten(*pair) for pair in zip(state.subtree_defs, state.packed_state)]
 
 
-def optimizer(opt_maker: Callable[..., _ArrayRule]) -> Callable[..., Optimizer]:
-    """Decorates a function that gives `init`, `update` and `get_params` for one array, so that they take trees."""
+def optimizer(opt_maker: Callable[_P, _ArrayRule]) -> Callable[_P, Optimizer]:
+    """A decorator that turns an optimiser for one array into an `Optimizer` for any pytree of them.
+
+    `opt_maker` takes the hyperparameters, and returns three functions: `init(x)` gives the array's state,
+    `update(step, gradient, state)` the next one, and `get_params(state)` the array. A state may be any pytree, and
+    `update` must keep its structure.
+    """
 
     @functools.wraps(opt_maker)
-    def make(*args: Any, **kwargs: Any) -> Optimizer:
+    def make(*args: _P.args, **kwargs: _P.kwargs) -> Optimizer:
         init_array, update_array, read_array = opt_maker(*args, **kwargs)
 
         def init(params: Params) -> OptimizerState:
@@ -151,14 +160,14 @@ def _bias(decay: float, step: Any, like: Array) -> Array:
 
 
 @optimizer
-def sgd(step_size: float | Schedule) -> _ArrayRule:
-    """Plain gradient descent."""
+def sgd(step_size: _StepSize) -> _ArrayRule:
+    """Plain gradient descent: each step subtracts `step_size`, a number or a schedule, times the gradient."""
     rate = make_schedule(step_size)
     return lambda x: x, lambda step, g, x: x - rate(step) * g, lambda x: x
 
 
 @optimizer
-def momentum(step_size: float | Schedule, mass: float) -> _ArrayRule:
+def momentum(step_size: _StepSize, mass: float) -> _ArrayRule:
     """Descends along a velocity, which decays by `mass` at each step and gains the gradient."""
     rate = make_schedule(step_size)
 
@@ -170,7 +179,7 @@ def momentum(step_size: float | Schedule, mass: float) -> _ArrayRule:
 
 
 @optimizer
-def nesterov(step_size: float | Schedule, mass: float) -> _ArrayRule:
+def nesterov(step_size: _StepSize, mass: float) -> _ArrayRule:
     """Like `momentum`, but descends along what the velocity would be one step later."""
     rate = make_schedule(step_size)
 
@@ -182,7 +191,7 @@ def nesterov(step_size: float | Schedule, mass: float) -> _ArrayRule:
 
 
 @optimizer
-def adagrad(step_size: float | Schedule, momentum: float = 0.9) -> _ArrayRule:
+def adagrad(step_size: _StepSize, momentum: float = 0.9) -> _ArrayRule:
     """Divides the gradient by the root of the sum of all its squares so far, and averages that by `momentum`."""
     rate = make_schedule(step_size)
 
@@ -195,7 +204,7 @@ def adagrad(step_size: float | Schedule, momentum: float = 0.9) -> _ArrayRule:
 
 
 @optimizer
-def rmsprop(step_size: float | Schedule, gamma: float = 0.9, eps: float = 1e-8) -> _ArrayRule:
+def rmsprop(step_size: _StepSize, gamma: float = 0.9, eps: float = 1e-8) -> _ArrayRule:
     """Divides the gradient by the root of `eps` plus a moving average of its square, which decays by `gamma`."""
     rate = make_schedule(step_size)
 
@@ -208,7 +217,7 @@ def rmsprop(step_size: float | Schedule, gamma: float = 0.9, eps: float = 1e-8) 
 
 @optimizer
 def rmsprop_momentum(
-    step_size: float | Schedule, gamma: float = 0.9, eps: float = 1e-8, momentum: float = 0.9
+    step_size: _StepSize, gamma: float = 0.9, eps: float = 1e-8, momentum: float = 0.9
 ) -> _ArrayRule:
     """Like `rmsprop`, but its steps add to a velocity, which decays by `momentum`."""
     rate = make_schedule(step_size)
@@ -222,8 +231,19 @@ def rmsprop_momentum(
 
 
 @optimizer
-def adam(step_size: float | Schedule, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _ArrayRule:
-    """Adam (Kingma and Ba, 2015). The averages of the gradient and of its square decay by `b1` and `b2`."""
+def adam(step_size: _StepSize, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _ArrayRule:
+    """Adam (Kingma and Ba, 2015): divides a moving average of the gradient by the root of one of its square.
+
+    The averages decay by `b1` and `b2`, and `eps` is added to the root. They are corrected for their start at zero,
+    so count the steps that you give to `update` from 0. Unlike in JAX, they are float32 for 16-bit parameters.
+
+    Examples:
+        >>> from tinyfn.example_libraries import optimizers
+        >>> init, update, get_params = optimizers.adam(0.1)
+        >>> state = update(0, fnp.array([2.0, -30.0]), init(fnp.ones(2)))
+        >>> print(get_params(state).round(3))
+        [0.9 1.1]
+    """
     rate = make_schedule(step_size)
 
     def update(step: Any, g: Array, x: Array, mean: Array, square: Array) -> State:
@@ -235,7 +255,7 @@ def adam(step_size: float | Schedule, b1: float = 0.9, b2: float = 0.999, eps: f
 
 
 @optimizer
-def adamax(step_size: float | Schedule, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _ArrayRule:
+def adamax(step_size: _StepSize, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> _ArrayRule:
     """Like `adam`, but divides by the greatest magnitude of the gradient so far, which decays by `b2`."""
     rate = make_schedule(step_size)
 
@@ -247,7 +267,7 @@ def adamax(step_size: float | Schedule, b1: float = 0.9, b2: float = 0.999, eps:
 
 
 @optimizer
-def sm3(step_size: float | Schedule, momentum: float = 0.9) -> _ArrayRule:
+def sm3(step_size: _StepSize, momentum: float = 0.9) -> _ArrayRule:
     """SM3 (Anil et al., 2019): `adagrad` that keeps a bound on the squares for each row and column, to save memory."""
     rate = make_schedule(step_size)
 
@@ -265,7 +285,7 @@ def sm3(step_size: float | Schedule, momentum: float = 0.9) -> _ArrayRule:
     return _with_state(start, update)
 
 
-def constant(step_size: float) -> Schedule:
+def constant(step_size: Array | float) -> Schedule:
     """The schedule that is `step_size` at every step."""
     return lambda step: step_size
 
@@ -280,7 +300,7 @@ def inverse_time_decay(
 ) -> Schedule:
     """`step_size / (1 + decay_rate * step / decay_steps)`. With `staircase`, the last quotient is rounded down."""
 
-    def schedule(step: Any) -> Any:
+    def schedule(step: Any) -> Array | float:
         periods = step / decay_steps
         return step_size / (1 + decay_rate * (jnp.floor(periods) if staircase else periods))
 
@@ -292,15 +312,18 @@ def polynomial_decay(
 ) -> Schedule:
     """Goes from `step_size` to `final_step_size` in `decay_steps`, as the share of steps left to the `power`."""
 
-    def schedule(step: Any) -> Any:
+    def schedule(step: Any) -> Array | float:
         left = 1 - jnp.minimum(step, decay_steps) / decay_steps
         return final_step_size + (step_size - final_step_size) * left**power
 
     return schedule
 
 
-def piecewise_constant(boundaries: Any, values: Any) -> Schedule:
-    """`values[k]`, where k is the number of `boundaries` that lie below the step."""
+def piecewise_constant(boundaries: ArrayOrList, values: ArrayOrList) -> Schedule:
+    """`values[k]`, where k is the number of `boundaries` that lie below the step.
+
+    `values` is one longer than `boundaries`. At a boundary itself, the earlier value still holds.
+    """
     boundaries, values = jnp.asarray(boundaries), jnp.asarray(values)
     if boundaries.ndim != 1 or values.shape != (boundaries.size + 1,):
         raise ValueError(
@@ -310,7 +333,7 @@ def piecewise_constant(boundaries: Any, values: Any) -> Schedule:
     return lambda step: values[jnp.sum(boundaries < step)]
 
 
-def make_schedule(scalar_or_schedule: float | Schedule) -> Schedule:
+def make_schedule(scalar_or_schedule: _StepSize) -> Schedule:
     """A schedule as it is, and a number as a constant schedule."""
     if callable(scalar_or_schedule):
         return scalar_or_schedule
@@ -324,7 +347,7 @@ def l2_norm(tree: Any) -> Array:
     return jnp.linalg.norm(jnp.asarray([jnp.linalg.norm(_wide(x).ravel()) for x in tree_leaves(tree)]))
 
 
-def clip_grads(grad_tree: Any, max_norm: float) -> Any:
+def clip_grads(grad_tree: _Tree, max_norm: Array | float) -> _Tree:
     """`grad_tree`, scaled down if that is needed to bring its `l2_norm` to `max_norm`."""
     norm = l2_norm(grad_tree)
     within = norm <= max_norm

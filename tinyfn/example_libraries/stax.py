@@ -13,12 +13,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from tinyfn import lax, random
 from tinyfn import numpy as jnp
 from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import publish as _publish
+from tinyfn.lax.windows import Padding
 from tinyfn.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus, standardize
 from tinyfn.nn.initializers import glorot_normal, normal, ones, zeros
 from tinyfn.numpy.operands import as_inexact, widened
@@ -33,10 +34,20 @@ __all__ = [
     "standardize", "zeros",
 ]  # fmt: skip
 
-glorot, randn, logsoftmax = glorot_normal, normal, log_softmax
+glorot = glorot_normal
+randn = normal
+logsoftmax = log_softmax
 
-# `init(rng, input_shape)` gives the output's shape and the parameters, and `apply(params, inputs)` the output.
-Layer = tuple[Callable[..., Any], Callable[..., Any]]
+
+class _Init(Protocol):
+    """Gives the output's shape and the parameters."""
+
+    def __call__(self, rng: Array, input_shape: Any) -> tuple[Any, Any]: ...
+
+
+_Apply = Callable[..., Array | Any]  # The output is an array, or after `FanOut` or `parallel` a list.
+Layer = tuple[_Init, _Apply]
+_AnyLayer = tuple[Callable[..., Any], Callable[..., Any]]  # A user's own may name its parameters otherwise.
 _Shape = tuple[int, ...]
 _Initializer = Callable[..., Array]
 
@@ -60,7 +71,10 @@ def _output_shape(function: Callable[[Array], Array], input_shape: _Shape, batch
 
 
 def Dense(out_dim: int, W_init: _Initializer = _DENSE_WEIGHTS, b_init: _Initializer = _DENSE_BIAS) -> Layer:
-    """`inputs @ W + b`, with `out_dim` features."""
+    """The layer `inputs @ W + b`, whose output has `out_dim` features along its last axis.
+
+    `W_init` and `b_init` make the first parameters, from a key and a shape.
+    """
 
     def init(rng: Array, input_shape: _Shape) -> Any:
         *batch, features = input_shape
@@ -76,7 +90,7 @@ def _convolution(
     channels: int,
     window: Sequence[int],
     strides: Sequence[int] | None,
-    padding: Any,
+    padding: Padding,
     W_init: _Initializer | None,
     b_init: _Initializer,
 ) -> Layer:
@@ -105,11 +119,23 @@ def GeneralConv(
     out_chan: int,
     filter_shape: Sequence[int],
     strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     W_init: _Initializer | None = None,
     b_init: _Initializer = _CONV_BIAS,
 ) -> Layer:
-    """A convolution and a bias. `dimension_numbers` has the layouts, such as `("NHWC", "HWIO", "NHWC")`."""
+    """A layer that convolves its input with a learnt kernel, and adds a bias to each channel.
+
+    Args:
+        dimension_numbers: The layouts of the input, the kernel and the output, such as `("NHWC", "HWIO", "NHWC")`.
+            N is the batch and C the channels. I and O are the kernel's input and output channels.
+        out_chan: The number of channels of the output.
+        filter_shape: The kernel's size along each spatial axis.
+        strides: The step along each spatial axis, by default 1.
+        padding: "VALID" for none, "SAME" to keep the size at a stride of 1, or `(before, after)` for each spatial
+            axis.
+        W_init: Makes the kernel from a key and a shape. The default is `glorot_normal`.
+        b_init: Makes the bias.
+    """
     return _convolution(
         lax.conv_general_dilated, dimension_numbers, out_chan, filter_shape, strides, padding, W_init, b_init
     )
@@ -120,7 +146,7 @@ def GeneralConvTranspose(
     out_chan: int,
     filter_shape: Sequence[int],
     strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     W_init: _Initializer | None = None,
     b_init: _Initializer = _CONV_BIAS,
 ) -> Layer:
@@ -130,9 +156,24 @@ def GeneralConvTranspose(
     )
 
 
-Conv = functools.partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
-ConvTranspose = functools.partial(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
-Conv1DTranspose = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
+class _ConvolutionMaker(Protocol):
+    def __call__(
+        self,
+        out_chan: int,
+        filter_shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        padding: Padding = "VALID",
+        W_init: _Initializer | None = None,
+        b_init: _Initializer = _CONV_BIAS,
+    ) -> Layer: ...
+
+
+Conv: _ConvolutionMaker = functools.partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
+"""`GeneralConv` for images of shape `(batch, height, width, channels)`."""
+ConvTranspose: _ConvolutionMaker = functools.partial(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
+"""`GeneralConvTranspose` for images of shape `(batch, height, width, channels)`."""
+Conv1DTranspose: _ConvolutionMaker = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
+"""`GeneralConvTranspose` for sequences of shape `(batch, length, channels)`."""
 
 
 def BatchNorm(
@@ -143,7 +184,12 @@ def BatchNorm(
     beta_init: _Initializer = zeros,
     gamma_init: _Initializer = ones,
 ) -> Layer:
-    """Standardises over `axis` by the batch at hand, then scales by gamma if `scale`, and adds beta if `center`."""
+    """A layer that brings its input to mean 0 and variance 1 over `axis`, which by default suits NHWC images.
+
+    It always uses the batch at hand, and keeps no running averages. `epsilon` is added to the variance. The result
+    is multiplied by a learnt gamma if `scale`, and a learnt beta is added if `center`. `gamma_init` and `beta_init`
+    make their first values.
+    """
     axes = tuple(axis) if isinstance(axis, Sequence) else (axis,)
 
     def init(rng: Array, input_shape: _Shape) -> Any:
@@ -166,17 +212,24 @@ def elementwise(fun: Callable[..., Array], **fun_kwargs: Any) -> Layer:
     return _without_parameters(lambda inputs: fun(inputs, **fun_kwargs))
 
 
-Tanh, Relu, Exp = elementwise(jnp.tanh), elementwise(relu), elementwise(jnp.exp)
-LogSoftmax, Softmax = elementwise(log_softmax, axis=-1), elementwise(softmax, axis=-1)
-Softplus, Sigmoid, Elu = elementwise(softplus), elementwise(sigmoid), elementwise(elu)
-LeakyRelu, Selu, Gelu = elementwise(leaky_relu), elementwise(selu), elementwise(gelu)
+Tanh: Layer = elementwise(jnp.tanh)
+Relu: Layer = elementwise(relu)
+Exp: Layer = elementwise(jnp.exp)
+LogSoftmax: Layer = elementwise(log_softmax, axis=-1)
+Softmax: Layer = elementwise(softmax, axis=-1)
+Softplus: Layer = elementwise(softplus)
+Sigmoid: Layer = elementwise(sigmoid)
+Elu: Layer = elementwise(elu)
+LeakyRelu: Layer = elementwise(leaky_relu)
+Selu: Layer = elementwise(selu)
+Gelu: Layer = elementwise(gelu)
 
 
 def _pooling(
     reduce: Callable[..., Array],
     window_shape: Sequence[int],
     strides: Sequence[int] | None,
-    padding: Any,
+    padding: Padding,
     spec: str | None,
 ) -> Layer:
     layout = spec or "N" + "*" * len(window_shape) + "C"
@@ -212,17 +265,22 @@ def _window_mean(x: Array, *window: Any) -> Array:
 def MaxPool(
     window_shape: Sequence[int],
     strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     spec: str | None = None,
 ) -> Layer:
-    """The greatest element of each window. `spec` is a layout such as "NCHW": by default, channels come last."""
+    """A layer that keeps the greatest element of each window.
+
+    `window_shape` and `strides` have a size for each spatial axis. The strides are 1 by default, so windows
+    overlap. `padding` is "VALID" or "SAME". `spec` is the input's layout, such as "NCHW". By default the batch
+    comes first and the channels last.
+    """
     return _pooling(_window_max, window_shape, strides, padding, spec)
 
 
 def SumPool(
     window_shape: Sequence[int],
     strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     spec: str | None = None,
 ) -> Layer:
     """The sum of each window, with the arguments of `MaxPool`."""
@@ -232,19 +290,22 @@ def SumPool(
 def AvgPool(
     window_shape: Sequence[int],
     strides: Sequence[int] | None = None,
-    padding: Any = "VALID",
+    padding: Padding = "VALID",
     spec: str | None = None,
 ) -> Layer:
     """The mean of each window, with the arguments of `MaxPool`. Padding does not count."""
     return _pooling(_window_mean, window_shape, strides, padding, spec)
 
 
-Flatten = _without_parameters(
+Flatten: Layer = _without_parameters(
     lambda x: jnp.reshape(x, (x.shape[0], math.prod(x.shape[1:]))),
     lambda shape: (shape[0], math.prod(shape[1:])),
 )
-Identity = _without_parameters(lambda x: x)
-FanInSum = _without_parameters(lambda xs: functools.reduce(operator.add, xs), lambda shapes: shapes[0])
+"""Joins every axis after the first into one."""
+Identity: Layer = _without_parameters(lambda x: x)
+"""Returns its input."""
+FanInSum: Layer = _without_parameters(lambda xs: functools.reduce(operator.add, xs), lambda shapes: shapes[0])
+"""Adds up a list of inputs."""
 
 
 def FanOut(num: int) -> Layer:
@@ -264,7 +325,11 @@ def FanInConcat(axis: int = -1) -> Layer:
 
 
 def Dropout(rate: float, mode: str = "train") -> Layer:
-    """KEEPS each element with probability `rate`, and divides it by `rate`. In any other `mode` it does nothing."""
+    """A layer that zeroes elements at random. `rate` is the probability of **keeping** one.
+
+    Those that are kept are divided by `rate`. It needs a key: `apply(params, inputs, rng=key)`. With a `mode` other
+    than "train" it returns its input.
+    """
 
     def apply(params: Any, inputs: Array, rng: Array | None = None, **kwargs: Any) -> Array:
         if mode != "train":
@@ -280,8 +345,18 @@ def _keys(rng: Array | None, count: int) -> list[Any]:
     return [None] * count if rng is None else list(random.split(rng, count))
 
 
-def serial(*layers: Layer) -> Layer:
-    """Feeds each layer with the output of the one before. The parameters are a list, with an entry for each."""
+def serial(*layers: _AnyLayer) -> Layer:
+    """Feeds each layer with the output of the one before. The parameters are a list, with an entry for each.
+
+    An `rng` that is given to `apply` is split, so that each layer gets its own key.
+
+    Examples:
+        >>> from tinyfn.example_libraries import stax
+        >>> init, apply = stax.serial(stax.Dense(8), stax.Relu, stax.Dense(2))
+        >>> output_shape, params = init(random.key(0), (-1, 3))
+        >>> output_shape, apply(params, fnp.ones((5, 3))).shape
+        ((-1, 2), (5, 2))
+    """
 
     def init(rng: Array, input_shape: Any) -> Any:
         shape, params = input_shape, []
@@ -299,7 +374,7 @@ def serial(*layers: Layer) -> Layer:
     return init, apply
 
 
-def parallel(*layers: Layer) -> Layer:
+def parallel(*layers: _AnyLayer) -> Layer:
     """Feeds each layer with its own entry of a list of inputs, and gives the list of their outputs."""
 
     def init(rng: Array, input_shape: Any) -> Any:
@@ -313,7 +388,7 @@ def parallel(*layers: Layer) -> Layer:
     return init, apply
 
 
-def shape_dependent(make_layer: Callable[[_Shape], Layer]) -> Layer:
+def shape_dependent(make_layer: Callable[[_Shape], _AnyLayer]) -> Layer:
     """The layer that `make_layer` makes once it is given the shape of the input."""
     return (
         lambda rng, input_shape: make_layer(input_shape)[0](rng, input_shape),

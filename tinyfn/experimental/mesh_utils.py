@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,10 +20,11 @@ def create_device_mesh(
     *,
     contiguous_submeshes: bool = False,
     allow_split_physical_axes: bool = False,
-) -> Any:
-    """A NumPy array of all the devices, or of those given, in order.
+) -> np.ndarray:
+    """A NumPy array of devices with the shape `mesh_shape`, to give to `Mesh`.
 
-    The two options concern the wiring of TPUs, so here they change nothing.
+    It holds `devices`, or by default all of them, in order. Their number must fit the shape. The two options
+    concern the wiring of TPUs, so here they change nothing.
     """
     listed = list(all_devices() if devices is None else devices)
     if math.prod(mesh_shape) != len(listed):
@@ -43,11 +43,14 @@ def create_hybrid_device_mesh(
     process_is_granule: bool = False,
     should_sort_granules_by_key: bool = True,
     allow_split_physical_axes: bool = False,
-) -> Any:
+) -> np.ndarray:
     """A grid of `dcn_mesh_shape` tiles, each of which holds one process's devices in `mesh_shape`.
 
     A tile is always a process, whatever `process_is_granule` says. They come in the order of their indices, or with
     `should_sort_granules_by_key=False`, in the order in which `devices` first mentions them.
+
+    The result is a NumPy array of devices, whose shape is the elementwise product of the two shapes.
+    `allow_split_physical_axes` changes nothing.
     """
     by_process: dict[int, list[Device]] = {}
     for device in all_devices() if devices is None else devices:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from tinyfn.core import devices
 from tinyfn.core.array import Array
 from tinyfn.core.assembly import make_array_from_process_local_data, make_array_from_single_device_arrays
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.devices.mesh import Mesh
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import device_get, device_put, placed
@@ -23,6 +23,8 @@ __all__ = [
     "assert_equal", "broadcast_one_to_all", "global_array_to_host_local_array",
     "host_local_array_to_global_array", "process_allgather", "reached_preemption_sync_point", "sync_global_devices",
 ]  # fmt: skip
+
+_Tree = TypeVar("_Tree")
 
 
 def _whole(x: Array) -> Any:
@@ -57,6 +59,10 @@ def _agreed_leaves(caller: str, tree: Any) -> tuple[list[Array], Any]:
     return arrays, structure
 
 
+@overload
+def process_allgather(in_tree: ArrayLike, tiled: bool = False) -> np.ndarray: ...
+@overload
+def process_allgather(in_tree: _Tree, tiled: bool = False) -> _Tree: ...
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
     """Each leaf of every process as one NumPy array: stacked, or with `tiled`, joined along the first axis.
 
@@ -77,8 +83,16 @@ def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
     return structure.unflatten(list(map(gathered, arrays)))
 
 
+@overload
+def broadcast_one_to_all(in_tree: ArrayLike, is_source: bool | None = None) -> np.ndarray: ...
+@overload
+def broadcast_one_to_all(in_tree: _Tree, is_source: bool | None = None) -> _Tree: ...
 def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
-    """The source's `in_tree` as NumPy arrays, in every process. By default the source is process 0."""
+    """One process's `in_tree` as NumPy arrays, in every process.
+
+    The source is the one process in which `is_source` is true, or by default process 0. The others must pass a
+    pytree of the same shapes and dtypes.
+    """
     arrays, structure = _agreed_leaves("broadcast_one_to_all", in_tree)
     claim = devices.process_index() == 0 if is_source is None else bool(is_source)
     sources = np.flatnonzero(_stacked(as_array(claim))).tolist()
@@ -99,7 +113,10 @@ def reached_preemption_sync_point(step_id: int) -> bool:
 
 
 def assert_equal(in_tree: Any, fail_message: str = "") -> None:
-    """Raises an AssertionError in every process unless all of them have the same `in_tree`."""
+    """Raises an AssertionError in every process unless all of them have the same `in_tree`.
+
+    NaNs count as equal. The error's message begins with `fail_message`.
+    """
     try:
         arrays, structure = _agreed_leaves("assert_equal", in_tree)
     except ValueError as error:
@@ -118,8 +135,16 @@ def _with_specs(caller: str, tree: Any, specs: Any) -> tuple[Any, Any]:
     return zip([as_array(x, caller) for x in leaves], wanted), structure
 
 
+@overload
+def host_local_array_to_global_array(local_inputs: ArrayLike, global_mesh: Mesh, pspecs: Any) -> Array: ...
+@overload
+def host_local_array_to_global_array(local_inputs: _Tree, global_mesh: Mesh, pspecs: Any) -> _Tree: ...
 def host_local_array_to_global_array(local_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
-    """Global arrays, from each process's part of them. Along an axis that is not split, all must hold the same."""
+    """Arrays that are spread over `global_mesh`, made from the part of each that this process holds.
+
+    `pspecs` says how they are split: one `PartitionSpec`, or a pytree of them that is a prefix of `local_inputs`.
+    Along a mesh axis that does not split an array, all processes must hold the same values.
+    """
 
     def assembled(x: Array, spec: PartitionSpec) -> Array:
         sharding = NamedSharding(global_mesh, spec)
@@ -131,8 +156,15 @@ def host_local_array_to_global_array(local_inputs: Any, global_mesh: Mesh, pspec
     return structure.unflatten([assembled(*pair) for pair in pairs])
 
 
+@overload
+def global_array_to_host_local_array(global_inputs: ArrayLike, global_mesh: Mesh, pspecs: Any) -> Array: ...
+@overload
+def global_array_to_host_local_array(global_inputs: _Tree, global_mesh: Mesh, pspecs: Any) -> _Tree: ...
 def global_array_to_host_local_array(global_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
-    """This process's part of each global array when it is split by `pspecs`, on `global_mesh.local_mesh`."""
+    """This process's part of each global array when it is split by `pspecs`, on `global_mesh.local_mesh`.
+
+    It undoes `host_local_array_to_global_array`, which describes `pspecs`.
+    """
 
     def own_part(x: Array, spec: PartitionSpec) -> Array:
         if global_mesh.is_multi_process and x.committed and x.is_fully_addressable:

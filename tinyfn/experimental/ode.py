@@ -9,16 +9,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from tinyfn import lax
 from tinyfn import numpy as jnp
 from tinyfn.core.array import Array
+from tinyfn.core.convert import ArrayLike
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.experimental import dormand_prince as solver
 from tinyfn.experimental.dormand_prince import Limits, Piece, Point
 from tinyfn.flatten_util import ravel_pytree
 from tinyfn.ir.flags import merge, omit, pick, unpick
+from tinyfn.numpy.operands import ArrayOrList
 from tinyfn.transforms.autodiff.derivatives import jvp, vjp
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.closures import closure_convert
@@ -30,6 +32,7 @@ from tinyfn.tree_util import tree_map
 
 __all__ = ["odeint"]
 
+_Tree = TypeVar("_Tree")
 _Field = Callable[..., Array]  # `field(y, t, *params)` is the slope of the vector `y`.
 # The backward pass starts afresh at each output, and takes a few steps to find their length again.
 _STEPS_TO_RESTART = 20
@@ -176,10 +179,43 @@ def _odeint(func: Callable[..., Any], limits: Limits, y0: Any, ts: Array, args: 
     return tree_map(lambda x, y: y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.inexact) else y, y0, ys)
 
 
+@overload
+def odeint(
+    func: Callable[..., Any],
+    y0: ArrayLike,
+    t: ArrayOrList,
+    *args: Any,
+    rtol: float = 1.4e-08,
+    atol: float = 1.4e-08,
+    mxstep: float = math.inf,
+    hmax: float = math.inf,
+) -> Array: ...
+@overload
+def odeint(
+    func: Callable[..., Any],
+    y0: Sequence[float],
+    t: ArrayOrList,
+    *args: Any,
+    rtol: float = 1.4e-08,
+    atol: float = 1.4e-08,
+    mxstep: float = math.inf,
+    hmax: float = math.inf,
+) -> Sequence[Array]: ...
+@overload
+def odeint(
+    func: Callable[..., Any],
+    y0: _Tree,
+    t: ArrayOrList,
+    *args: Any,
+    rtol: float = 1.4e-08,
+    atol: float = 1.4e-08,
+    mxstep: float = math.inf,
+    hmax: float = math.inf,
+) -> _Tree: ...
 def odeint(
     func: Callable[..., Any],
     y0: Any,
-    t: Any,
+    t: ArrayOrList,
     *args: Any,
     rtol: float = 1.4e-8,
     atol: float = 1.4e-8,
@@ -188,11 +224,27 @@ def odeint(
 ) -> Any:
     """Solves `dy/dt = func(y, t, *args)` from `y0` at `t[0]`, with Dormand and Prince's adaptive method.
 
-        odeint(lambda y, t, rate: -rate * y, 1.0, jnp.linspace(0, 1, 5), 0.5)
+    The result is a pytree like `y0`, in which each leaf has a new first axis for the times. It is NaN from where
+    the solution ceases to be finite, `mxstep` runs out, or a time is out of order.
 
-    `y0` may be a pytree. The result is like it, with a first axis for the times `t`, which all rise or all fall.
-    A step's error is kept below `atol + rtol * abs(y)`, and its length below `hmax`. The result is NaN from where the
-    solution ceases to be finite, or where more than `mxstep` steps are tried between two of the times.
+    It has derivatives with respect to `y0`, `t`, `args` and what `func` closes over. Unlike in JAX, forward mode
+    works too.
+
+    Args:
+        func: Gives the slope of the state, as a pytree like it.
+        y0: The first state: an array or a pytree of arrays, real or complex.
+        t: A vector of the times at which the state is wanted. They all rise or all fall.
+        *args: More arguments for `func`, which are arrays or pytrees of them.
+        rtol: A step's error is kept below `atol + rtol * abs(y)`. It counts as at least the dtype's epsilon.
+        atol: The error that is allowed where the state is near zero.
+        mxstep: The most steps to try between two of the times.
+        hmax: The longest step. Set it if the solver could step over a short pulse.
+
+    Examples:
+        >>> from tinyfn.experimental.ode import odeint
+        >>> decay = odeint(lambda y, t, rate: -rate * y, 1.0, fnp.array([0.0, 1.0, 2.0]), fnp.log(2.0))
+        >>> print(decay.round(3))
+        [1.   0.5  0.25]
     """
     limits = Limits(float(rtol), float(atol), float(mxstep), float(hmax))
     if not (limits.rtol >= 0 and limits.atol >= 0 and limits.mxstep >= 0 and limits.hmax > 0):

@@ -68,7 +68,8 @@ class AutomaticChecks:
     ) -> None:
         self._categories, self._outside = categories, outside
         own = origins.of_all(body.nodes)
-        lines = self.lines = {x: origins.joined(use, own[x]) if x in own else outside for x in body.nodes}
+        lines = {x: origins.joined(use, own[x]) if x in own else outside for x in body.nodes}
+        self.lines: dict[UOp, Origin | None] = lines
         computed: set[UOp] = set()
         for node in body.nodes:
             origin = lines[node]

@@ -52,7 +52,7 @@ class BatchedError(JaxException):
 
     def __init__(self, error_mapping: dict[tuple[int, ...], JaxException]) -> None:
         super().__init__(error_mapping)
-        self.error_mapping = error_mapping
+        self.error_mapping: dict[tuple[int, ...], JaxException] = error_mapping
 
     def __str__(self) -> str:
         each = self.error_mapping.items()
@@ -62,12 +62,19 @@ class BatchedError(JaxException):
 ErrorCategory = type[JaxException]
 
 user_checks: frozenset[ErrorCategory] = frozenset([FailedCheckError])
+"""Finds a `check` or `debug_check` that fails, and a failure that is given to `check_error`."""
 nan_checks: frozenset[ErrorCategory] = frozenset([NaNError])
+"""Finds a NaN in the result of arithmetic."""
 index_checks: frozenset[ErrorCategory] = frozenset([OOBError])
+"""Finds an index out of bounds, unless a `mode=` says what it should do."""
 div_checks: frozenset[ErrorCategory] = frozenset([DivisionByZeroError])
-float_checks = nan_checks | div_checks
-automatic_checks = float_checks | index_checks
-all_checks = automatic_checks | user_checks
+"""Finds a divisor of zero, integer or float."""
+float_checks: frozenset[ErrorCategory] = nan_checks | div_checks
+"""Finds NaNs and division by zero."""
+automatic_checks: frozenset[ErrorCategory] = float_checks | index_checks
+"""Finds all that needs no `check`: NaNs, division by zero and indices out of bounds."""
+all_checks: frozenset[ErrorCategory] = automatic_checks | user_checks
+"""Finds every kind of failure."""
 
 # A place for one array of a message: its type, and how many of the message's arrays before it have that type.
 # Only one failure is kept, so all checks share the slots, and an error does not grow with the number of checks.
@@ -141,7 +148,8 @@ register_pytree_node(
     lambda error: ((error._code, error._payload), (error._sites, error._slots)),
     lambda static, children: Error(*static, *children),
 )
-init_error = Error()
+init_error: Error = Error()
+"""The error that holds no failure."""
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,11 @@ bcsr_broadcast_in_dim = bcoo_broadcast_in_dim
 bcsr_concatenate = bcoo_concatenate
 bcsr_dot_general = bcoo_dot_general
 bcsr_sum_duplicates = bcoo_sum_duplicates
-bcsr_todense = coo_todense = csr_todense = bcoo_todense
-csr_matmat, csr_matvec = coo_matmat, coo_matvec
+bcsr_todense = bcoo_todense
+coo_todense = bcoo_todense
+csr_todense = bcoo_todense
+csr_matmat = coo_matmat
+csr_matvec = coo_matvec
 
 __all__ = [
     "BCOO", "BCSR", "JAXSparse", "SparseEfficiencyError", "SparseEfficiencyWarning", "empty", "eye",

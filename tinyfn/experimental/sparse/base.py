@@ -6,19 +6,36 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.experimental.sparse import arithmetic, indexing, movement, ordering, products
 from tinyfn.experimental.sparse.entries import Entries, to_dense
 from tinyfn.ir.args import Shape
 
 _DENSE = (Array, np.ndarray, np.generic, int, float, complex)
+_Format = TypeVar("_Format", covariant=True)
+
+
+class _SparseIfBoth(Protocol[_Format]):
+    """An operator whose result is dense if its other operand is."""
+
+    @overload
+    def __call__(self, other: JAXSparse, /) -> _Format: ...
+    @overload
+    def __call__(self, other: ArrayLike, /) -> Array: ...
+
+
+class _Sparse(Protocol[_Format]):
+    """An operator that keeps zeros zero."""
+
+    def __call__(self, other: JAXSparse | ArrayLike, /) -> _Format: ...
 
 
 def as_shape(shape: Any) -> Shape:
@@ -32,7 +49,7 @@ def as_axes(caller: str, axes: Any, ndim: int) -> tuple[int, ...]:
     return found
 
 
-def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     @hiding_frames
     def method(self: JAXSparse, other: Any) -> Any:
         if isinstance(other, list | tuple):
@@ -45,7 +62,7 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
     return method
 
 
-def _with_scalar(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _with_scalar(name: str, function: Callable[[Any, Any], Any]) -> Any:
     def apply(e: Any, other: Any) -> Entries:
         if isinstance(other, Entries) or np.ndim(other):
             raise NotImplementedError(
@@ -59,12 +76,18 @@ def _with_scalar(name: str, function: Callable[[Any, Any], Any]) -> Callable[[An
 class JAXSparse:
     """The base class of every sparse format.
 
-    The batch axes of `shape` are read from the leaves. So `vmap`, `lax.scan` and `tree.map`, which take away or
-    add a leading axis of each leaf, take away or add a batch axis.
+    A sparse array has batch axes, then sparse axes, then dense axes. At each position of the batch axes it stores
+    `nse` entries. An entry has an index along each sparse axis, and its value in `data` spans the dense axes.
+
+    The batch axes of `shape` are read from the leaves. So `vmap`, `lax.scan` and `tree.map`, which take away or add
+    a leading axis of each leaf, take away or add a batch axis.
+
+    `@`, `+` and `-` give a dense array if one operand is dense. `*`, `/`, `**` and comparisons give a sparse one.
+    What would fill in the zeros, such as `A + 1`, raises `NotImplementedError`.
     """
 
     # NumPy's operators defer to ours.
-    __array_ufunc__ = None
+    __array_ufunc__: ClassVar[None] = None
     _LEAVES: ClassVar[tuple[str, ...]]
 
     data: Array
@@ -79,7 +102,7 @@ class JAXSparse:
         raise NotImplementedError
 
     @classmethod
-    def _of(cls, e: Entries) -> JAXSparse:
+    def _of(cls, e: Entries) -> Any:
         raise NotImplementedError
 
     def _index_shapes(self) -> list[Shape]:
@@ -144,6 +167,7 @@ class JAXSparse:
 
     @property
     def shape(self) -> Shape:
+        """The shape of the dense array that this stands for."""
         data, *indices = [x.shape for x in self._leaves()]
         k = len(data) - 1 - self.n_dense
         if k < 0 or data[k] != self.nse or indices != [data[:k] + own for own in self._index_shapes()]:
@@ -154,27 +178,33 @@ class JAXSparse:
         return data[:k] + self._sparse_shape + data[k + 1 :]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
+        """The dtype of the values."""
         return self.data.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes, of all three kinds."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, stored or not. `nse` counts the stored entries."""
         return math.prod(self.shape)
 
     @property
     def n_sparse(self) -> int:
+        """The number of axes along which an entry has an index."""
         return len(self._sparse_shape)
 
     @property
     def n_batch(self) -> int:
+        """The number of leading axes along which each position has its own list of entries."""
         return self.ndim - self.n_sparse - self.n_dense
 
     @property
-    def T(self) -> Any:
+    def T(self) -> JAXSparse:
+        """The array with its axes reversed."""
         return self.transpose()
 
     def __repr__(self) -> str:
@@ -190,7 +220,7 @@ class JAXSparse:
             raise TypeError("a sparse scalar has no length.")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[JAXSparse]:
         return (self[k] for k in range(len(self)))
 
     def __bool__(self) -> bool:
@@ -201,15 +231,23 @@ class JAXSparse:
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self} does not become a dense array by itself. Call .todense() on it.")
 
-    __add__, __radd__ = _operator(arithmetic.add), _operator(arithmetic.add, True)
-    __sub__, __rsub__ = _operator(arithmetic.subtract), _operator(arithmetic.subtract, True)
-    __mul__, __rmul__ = _operator(arithmetic.multiply), _operator(arithmetic.multiply, True)
-    __truediv__, __rtruediv__ = _operator(arithmetic.divide), _operator(arithmetic.divide, True)
-    __matmul__, __rmatmul__ = _operator(products.matmul), _operator(products.matmul, True)
-    __pow__ = _with_scalar("**", operator.pow)
-    __lt__, __le__ = _with_scalar("<", operator.lt), _with_scalar("<=", operator.le)
-    __gt__, __ge__ = _with_scalar(">", operator.gt), _with_scalar(">=", operator.ge)
-    __eq__, __ne__ = _with_scalar("==", operator.eq), _with_scalar("!=", operator.ne)
+    __add__: _SparseIfBoth[Self] = _operator(arithmetic.add)
+    __radd__: _SparseIfBoth[Self] = _operator(arithmetic.add, True)
+    __sub__: _SparseIfBoth[Self] = _operator(arithmetic.subtract)
+    __rsub__: _SparseIfBoth[Self] = _operator(arithmetic.subtract, True)
+    __mul__: _Sparse[Self] = _operator(arithmetic.multiply)
+    __rmul__: _Sparse[Self] = _operator(arithmetic.multiply, True)
+    __truediv__: _Sparse[Self] = _operator(arithmetic.divide)
+    __rtruediv__: _Sparse[Self] = _operator(arithmetic.divide, True)
+    __matmul__: _SparseIfBoth[Self] = _operator(products.matmul)
+    __rmatmul__: _SparseIfBoth[Self] = _operator(products.matmul, True)
+    __pow__: _Sparse[Self] = _with_scalar("**", operator.pow)
+    __lt__: _Sparse[Self] = _with_scalar("<", operator.lt)
+    __le__: _Sparse[Self] = _with_scalar("<=", operator.le)
+    __gt__: _Sparse[Self] = _with_scalar(">", operator.gt)
+    __ge__: _Sparse[Self] = _with_scalar(">=", operator.ge)
+    __eq__: _Sparse[Self] = _with_scalar("==", operator.eq)  # type: ignore[assignment]
+    __ne__: _Sparse[Self] = _with_scalar("!=", operator.ne)  # type: ignore[assignment]
 
     def __pos__(self) -> Self:
         return self
@@ -221,7 +259,7 @@ class JAXSparse:
         return self._apply(lambda e: arithmetic.mapped("abs", abs, e))
 
     @hiding_frames
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> JAXSparse:
         return self._apply(lambda e: indexing.read(e, index))
 
     def block_until_ready(self) -> Self:
@@ -236,12 +274,12 @@ class JAXSparse:
         return to_dense(self._entries())
 
     @hiding_frames
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DTypeLike) -> Self:
         """The array converted to `dtype`."""
         return self._apply(lambda e: products.astype(e, dtype))
 
     @hiding_frames
-    def transpose(self, axes: Sequence[int] | None = None) -> Any:
+    def transpose(self, axes: Sequence[int] | None = None) -> JAXSparse:
         """The axes in another order. By default they are reversed."""
         order = as_axes("transpose", range(self.ndim)[::-1] if axes is None else axes, self.ndim)
         if len(order) != self.ndim:
@@ -249,7 +287,7 @@ class JAXSparse:
         return self._apply(lambda e: movement.transpose(e, order))
 
     @hiding_frames
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
+    def reshape(self, *shape: ShapeLike, order: str = "C") -> JAXSparse:
         """The same elements in another shape, given as a tuple or as separate sizes. One size may be -1."""
         if order not in ("C", "F"):
             raise ValueError(f"reshape: order must be 'C' or 'F', but is {order!r}.")
@@ -262,9 +300,19 @@ class JAXSparse:
             raise TypeError(f"reshape: {self} cannot take the shape {given}.")
         return self._apply(lambda e: movement.reshape(e, sizes))
 
+    @overload
+    def sum(
+        self, axis: None = None, dtype: DTypeLike | None = None, keepdims: Literal[False] = False
+    ) -> Array: ...
+    @overload
+    def sum(
+        self, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> JAXSparse: ...
     @hiding_frames
-    def sum(self, axis: int | Sequence[int] | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
-        """The sum over `axis`, which is sparse unless it is a scalar."""
+    def sum(
+        self, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Array | JAXSparse:
+        """The sum over `axis`, or by default over all axes. It is sparse unless it is a scalar."""
         axes = as_axes("sum", range(self.ndim) if axis is None else axis, self.ndim)
         result = self._apply(lambda e: arithmetic.summed(e, axes, dtype))
         return (

@@ -6,13 +6,14 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn import random
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.experimental.sparse import entries, movement, ordering
-from tinyfn.experimental.sparse.base import as_shape
+from tinyfn.experimental.sparse.base import JAXSparse, as_shape
 from tinyfn.experimental.sparse.entries import (
     Entries,
     check_layout,
@@ -45,34 +46,87 @@ def _in_format(caller: str, e: Entries, sparse_format: str) -> Any:
     return _MATRICES[sparse_format]._of(e)
 
 
+@overload
 def empty(
     shape: Sequence[int],
-    dtype: Any = None,
-    index_dtype: Any = "int32",
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
+    sparse_format: Literal["bcoo"] = "bcoo",
+    *,
+    n_dense: int = 0,
+    n_batch: int = 0,
+    nse: int = 0,
+) -> BCOO: ...
+@overload
+def empty(
+    shape: Sequence[int],
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
     sparse_format: str = "bcoo",
     *,
     n_dense: int = 0,
     n_batch: int = 0,
     nse: int = 0,
-) -> Any:
-    """A sparse array of zeros, with `nse` entries of padding."""
+) -> JAXSparse: ...
+def empty(
+    shape: Sequence[int],
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
+    sparse_format: str = "bcoo",
+    *,
+    n_dense: int = 0,
+    n_batch: int = 0,
+    nse: int = 0,
+) -> JAXSparse:
+    """A sparse array of zeros, with `nse` entries of padding.
+
+    `sparse_format` is "bcoo" or "bcsr", or for a plain matrix also "coo", "csr" or "csc". `n_batch` and `n_dense`
+    are as for `BCOO.fromdense`.
+    """
     return _in_format(
         "empty", entries.empty(as_shape(shape), dtype, index_dtype, n_batch, n_dense, nse), sparse_format
     )
 
 
+@overload
 def eye(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: Any = None,
-    index_dtype: Any = "int32",
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
+    sparse_format: Literal["bcoo"] = "bcoo",
+    *,
+    n_dense: int = 0,
+    n_batch: int = 0,
+) -> BCOO: ...
+@overload
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
     sparse_format: str = "bcoo",
     *,
     n_dense: int = 0,
     n_batch: int = 0,
-) -> Any:
-    """An `N` by `M` sparse matrix with ones on the diagonal that lies `k` above the main one."""
+) -> JAXSparse: ...
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    index_dtype: DTypeLike = "int32",
+    sparse_format: str = "bcoo",
+    *,
+    n_dense: int = 0,
+    n_batch: int = 0,
+) -> JAXSparse:
+    """An `N` by `M` sparse matrix with ones on the diagonal that lies `k` above the main one.
+
+    It is square unless `M` is given. The other options are those of `empty`.
+    """
     shape, k = as_shape((N, N if M is None else M)), operator.index(k)
     check_layout("eye", shape, n_batch, n_dense)
     if n_batch:
@@ -108,8 +162,8 @@ def random_bcoo(
     key: Array,
     shape: Sequence[int],
     *,
-    dtype: Any = float,
-    indices_dtype: Any = None,
+    dtype: DTypeLike = float,
+    indices_dtype: DTypeLike | None = None,
     nse: float = 0.2,
     n_batch: int = 0,
     n_dense: int = 0,
@@ -118,9 +172,13 @@ def random_bcoo(
     generator: Callable[..., Array] = random.uniform,
     **kwds: Any,
 ) -> BCOO:
-    """A sparse array with entries at random places. An `nse` between 0 and 1 is the share of places taken.
+    """A sparse array with entries at random places.
 
-    The values come from `generator(key, shape=..., dtype=dtype, **kwds)`.
+    `nse` is the number of entries, or between 0 and 1 the share of places that they take. A place is drawn at most
+    once if `unique_indices`, and the entries are in row-major order if `sorted_indices`. The values come from
+    `generator(key, shape=..., dtype=dtype, **kwds)`. `n_batch` and `n_dense` are as for `BCOO.fromdense`.
+
+    With batch axes, or over a million places, a key may give other places than in JAX.
     """
     shape = as_shape(shape)
     check_layout("random_bcoo", shape, n_batch, n_dense)

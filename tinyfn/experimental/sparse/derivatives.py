@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.experimental.sparse.base import JAXSparse
 from tinyfn.transforms.autodiff import derivatives, jacobians
 from tinyfn.transforms.staging import AnyFunction, positions, with_replaced, wraps
 from tinyfn.tree_util import tree_flatten
+
+_P = ParamSpec("_P")
+_First = TypeVar("_First")
+_Out = TypeVar("_Out")
+
+
+class _ForwardOptions(TypedDict, total=False):
+    holomorphic: bool
+
+
+class _ReverseOptions(_ForwardOptions, total=False):
+    allow_int: bool
 
 
 def is_sparse(x: Any) -> bool:
@@ -42,8 +54,25 @@ class _ByValues:
         return self._arguments(values)[0] if self._is_single else self._arguments(values)
 
 
+@overload
 def value_and_grad(
-    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
+    fun: Callable[Concatenate[_First, _P], _Out],
+    argnums: Literal[0] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
+) -> Callable[Concatenate[_First, _P], tuple[_Out, _First]]: ...
+@overload
+def value_and_grad(
+    fun: Callable[_P, _Out],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
+) -> Callable[_P, tuple[_Out, Any]]: ...
+def value_and_grad(
+    fun: AnyFunction,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
 ) -> AnyFunction:
     """`tinyfn.value_and_grad`, where the gradient of a sparse array is sparse and has the same indices."""
 
@@ -57,10 +86,37 @@ def value_and_grad(
     return differentiated
 
 
+@overload
 def grad(
-    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
+    fun: Callable[Concatenate[_First, _P], Any],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+    **kwargs: Unpack[_ReverseOptions],
+) -> Callable[Concatenate[_First, _P], _First]: ...
+@overload
+def grad(
+    fun: Callable[_P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
+) -> Callable[_P, Any]: ...
+def grad(
+    fun: AnyFunction,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
 ) -> AnyFunction:
-    """`tinyfn.grad`, where the gradient of a sparse array is sparse and has the same indices."""
+    """`tinyfn.grad`, where the gradient of a sparse array is sparse and has the same indices.
+
+    Only the stored values are varied, so an element that is not stored has no gradient.
+
+    Examples:
+        >>> from tinyfn.experimental import sparse
+        >>> A = sparse.BCOO.fromdense(fnp.eye(2))
+        >>> sparse.grad(lambda A: (A @ fnp.array([3.0, 4.0])).sum())(A).todense()
+        Array([[3., 0.],
+               [0., 4.]], dtype=float32)
+    """
     both = value_and_grad(fun, argnums, has_aux, **kwargs)
 
     @hiding_frames
@@ -77,7 +133,7 @@ def _jacobian(
     fun: AnyFunction,
     argnums: Any,
     has_aux: bool,
-    options: dict[str, Any],
+    options: _ForwardOptions,
 ) -> AnyFunction:
     caller = f"sparse.{transform.__name__}"
 
@@ -104,14 +160,20 @@ def _jacobian(
 
 
 def jacfwd(
-    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
-) -> AnyFunction:
+    fun: Callable[_P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ForwardOptions],
+) -> Callable[_P, Any]:
     """`tinyfn.jacfwd`. For a sparse argument the Jacobian is sparse, with the result's axes as batch axes."""
     return _jacobian(jacobians.jacfwd, fun, argnums, has_aux, kwargs)
 
 
 def jacrev(
-    fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, **kwargs: Any
-) -> AnyFunction:
+    fun: Callable[_P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    **kwargs: Unpack[_ReverseOptions],
+) -> Callable[_P, Any]:
     """`tinyfn.jacrev`. For a sparse argument the Jacobian is sparse, with the result's axes as batch axes."""
     return _jacobian(jacobians.jacrev, fun, argnums, has_aux, kwargs)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import hiding_frames, warn
 from tinyfn.experimental.sparse import movement, ordering
@@ -25,6 +26,7 @@ from tinyfn.experimental.sparse.entries import (
     taken,
 )
 from tinyfn.ir.args import Shape
+from tinyfn.numpy.operands import ArrayOrList
 from tinyfn.transforms.vmap import AXIS_CHECKS
 from tinyfn.tree_util import register_pytree_node_class
 
@@ -52,16 +54,35 @@ def _check_scipy(mat: Any, method: str, n_batch: int, n_dense: int) -> None:
 class BCOO(JAXSparse):
     """A sparse array as values and their coordinates: `BCOO((data, indices), shape=shape)`.
 
-    `indices` has the shape `(*batch, nse, n_sparse)` and `data` has `(*batch, nse, *dense)`. Entries with equal
-    indices add up, and those with an index out of range are padding. The two flags are promises about `indices`.
+    `indices` has the shape `(*batch, nse, n_sparse)` and `data` has `(*batch, nse, *dense)`, where `nse` is the
+    number of stored entries. Entries with equal indices add up, and those with an index out of range are padding.
+    `indices_sorted` and `unique_indices` are promises about `indices`, which save work and are not checked.
+
+    Examples:
+        >>> from tinyfn.experimental import sparse
+        >>> A = sparse.BCOO(([1.0, 2.0], [[0, 2], [1, 0]]), shape=(2, 3))
+        >>> A.todense()
+        Array([[0., 0., 1.],
+               [2., 0., 0.]], dtype=float32)
+        >>> A @ fnp.array([1.0, 10.0, 100.0])
+        Array([100.,   2.], dtype=float32)
     """
 
     _LEAVES = ("data", "indices")
 
+    if TYPE_CHECKING:  # A BCOO can hold any result, so unlike the other formats it always stays one.
+
+        @property
+        def T(self) -> BCOO: ...
+        def transpose(self, axes: Sequence[int] | None = None) -> BCOO: ...
+        def reshape(self, *shape: ShapeLike, order: str = "C") -> BCOO: ...
+        def __getitem__(self, index: Any) -> BCOO: ...
+        def __iter__(self) -> Iterator[BCOO]: ...
+
     @hiding_frames
     def __init__(
         self,
-        args: Sequence[Any],
+        args: Sequence[ArrayOrList],
         *,
         shape: Sequence[int],
         indices_sorted: bool = False,
@@ -71,7 +92,8 @@ class BCOO(JAXSparse):
         self._fill(
             (data, indices), as_shape(shape), indices.ndim - 2, indices.shape[-1] if indices.ndim else 0
         )
-        self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
+        self.indices_sorted: bool = indices_sorted
+        self.unique_indices: bool = unique_indices
 
     def _index_shapes(self) -> list[Shape]:
         return [(self.nse, self.n_sparse)]
@@ -99,22 +121,33 @@ class BCOO(JAXSparse):
     @hiding_frames
     def fromdense(
         cls,
-        mat: Any,
+        mat: ArrayOrList,
         *,
         nse: int | None = None,
-        index_dtype: Any = np.int32,
+        index_dtype: DTypeLike = np.int32,
         n_dense: int = 0,
         n_batch: int = 0,
     ) -> BCOO:
-        """The nonzero elements of `mat`. `jit` and `vmap` need `nse`: any elements beyond that many are lost."""
+        """The nonzero elements of `mat`, as a sparse array.
+
+        `nse` is the number of entries to store, by default as many as there are. `jit` and `vmap` need it, and any
+        elements beyond that many are lost. The first `n_batch` axes become batch axes, which `vmap` can map. The
+        last `n_dense` axes are stored whole in each entry.
+
+        Examples:
+            >>> from tinyfn.experimental import sparse
+            >>> A = sparse.BCOO.fromdense(fnp.array([[0, 5], [7, 0]]))
+            >>> A.data.tolist(), A.indices.tolist()
+            ([5, 7], [[0, 1], [1, 0]])
+        """
         return cls._of(from_dense(fnp.asarray(mat), nse, n_batch, n_dense, index_dtype))
 
     @classmethod
     @hiding_frames
     def from_scipy_sparse(
-        cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0
+        cls, mat: Any, *, index_dtype: DTypeLike | None = None, n_dense: int = 0, n_batch: int = 0
     ) -> BCOO:
-        """The entries of anything that has SciPy's `tocoo` method."""
+        """The entries of anything that has SciPy's `tocoo` method. `n_batch` and `n_dense` must be 0."""
         _check_scipy(mat, "tocoo", n_batch, n_dense)
         coo = mat.tocoo()
         indices = np.stack(coo.coords if hasattr(coo, "coords") else (coo.row, coo.col), -1)
@@ -165,7 +198,7 @@ class BCSR(JAXSparse):
     @hiding_frames
     def __init__(
         self,
-        args: Sequence[Any],
+        args: Sequence[ArrayOrList],
         *,
         shape: Sequence[int],
         indices_sorted: bool = False,
@@ -173,7 +206,8 @@ class BCSR(JAXSparse):
     ) -> None:
         data, indices, indptr = map(fnp.asarray, args)
         self._fill((data, indices, indptr), as_shape(shape), indices.ndim - 1, 2)
-        self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
+        self.indices_sorted: bool = indices_sorted
+        self.unique_indices: bool = unique_indices
 
     def _index_shapes(self) -> list[Shape]:
         return [(self.nse,), (self._sparse_shape[0] + 1,)]
@@ -216,14 +250,14 @@ class BCSR(JAXSparse):
     @hiding_frames
     def fromdense(
         cls,
-        mat: Any,
+        mat: ArrayOrList,
         *,
         nse: int | None = None,
-        index_dtype: Any = np.int32,
+        index_dtype: DTypeLike = np.int32,
         n_dense: int = 0,
         n_batch: int = 0,
     ) -> BCSR:
-        """The nonzero elements of `mat`. `jit` and `vmap` need `nse`: any elements beyond that many are lost."""
+        """The nonzero elements of `mat`, with the options of `BCOO.fromdense`. Two axes must remain sparse."""
         return cls.from_bcoo(
             BCOO.fromdense(mat, nse=nse, index_dtype=index_dtype, n_dense=n_dense, n_batch=n_batch)
         )
@@ -231,9 +265,9 @@ class BCSR(JAXSparse):
     @classmethod
     @hiding_frames
     def from_scipy_sparse(
-        cls, mat: Any, *, index_dtype: Any = None, n_dense: int = 0, n_batch: int = 0
+        cls, mat: Any, *, index_dtype: DTypeLike | None = None, n_dense: int = 0, n_batch: int = 0
     ) -> BCSR:
-        """The entries of any matrix that has SciPy's `tocsr` method."""
+        """The entries of any matrix that has SciPy's `tocsr` method. `n_batch` and `n_dense` must be 0."""
         _check_scipy(mat, "tocsr", n_batch, n_dense)
         csr = mat.tocsr()
         dtype = holding(index_dtype or np.int32, max(csr.shape[-1], len(csr.data)))

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.convert import normalize_axis
+from tinyfn.core.convert import ArrayLike, normalize_axis
 from tinyfn.experimental.sparse import indexing, movement, ordering, products
 from tinyfn.experimental.sparse.base import JAXSparse, as_axes, as_shape
 from tinyfn.experimental.sparse.entries import Entries, elements_at, masked
 from tinyfn.experimental.sparse.formats import BCOO, BCSR
+from tinyfn.lax.products import PrecisionLike
+from tinyfn.numpy.operands import ArrayOrList
+
+_Format = TypeVar("_Format", bound=JAXSparse)
+_DimensionNumbers = Sequence[Sequence[Sequence[int]]]
 
 
-def _sparse(caller: str, mat: Any, sharding: Any = None) -> JAXSparse:
+def _sparse(caller: str, mat: _Format, sharding: Any = None) -> _Format:
     if not isinstance(mat, JAXSparse):
         raise TypeError(f"{caller} needs a sparse array, but got {type(mat).__name__}. Use BCOO.fromdense.")
     if sharding is not None:
@@ -25,26 +31,39 @@ def _sparse(caller: str, mat: Any, sharding: Any = None) -> JAXSparse:
 
 
 def bcoo_todense(mat: JAXSparse) -> Array:
-    """`mat.todense()`."""
+    """The dense array that the sparse `mat` stands for. It may have any format."""
     return _sparse("bcoo_todense", mat).todense()
 
 
 def bcoo_fromdense(
-    mat: Any, *, nse: int | None = None, n_batch: int = 0, n_dense: int = 0, index_dtype: Any = np.int32
+    mat: ArrayOrList,
+    *,
+    nse: int | None = None,
+    n_batch: int = 0,
+    n_dense: int = 0,
+    index_dtype: DTypeLike = np.int32,
 ) -> BCOO:
-    """`BCOO.fromdense`."""
+    """The nonzero elements of `mat`, as a `BCOO`. `BCOO.fromdense` describes the options."""
     return BCOO.fromdense(mat, nse=nse, n_batch=n_batch, n_dense=n_dense, index_dtype=index_dtype)
 
 
 def bcsr_fromdense(
-    mat: Any, *, nse: int | None = None, n_batch: int = 0, n_dense: int = 0, index_dtype: Any = np.int32
+    mat: ArrayOrList,
+    *,
+    nse: int | None = None,
+    n_batch: int = 0,
+    n_dense: int = 0,
+    index_dtype: DTypeLike = np.int32,
 ) -> BCSR:
-    """`BCSR.fromdense`."""
+    """The nonzero elements of `mat`, as a `BCSR`. `BCOO.fromdense` describes the options."""
     return BCSR.fromdense(mat, nse=nse, n_batch=n_batch, n_dense=n_dense, index_dtype=index_dtype)
 
 
-def bcoo_extract(sparr: JAXSparse, arr: Any, *, assume_unique: bool | None = None) -> Any:
-    """The elements of `arr` at the indices of `sparr`. Unless `assume_unique`, a repeated index gets a zero."""
+def bcoo_extract(sparr: _Format, arr: ArrayOrList, *, assume_unique: bool | None = None) -> _Format:
+    """The elements of the dense `arr` at the indices of `sparr`, as a sparse array with those indices.
+
+    A repeated index gets its element once, and zeros after that. `assume_unique=True` skips the search for repeats.
+    """
     e, arr = _sparse("bcoo_extract", sparr)._entries(), fnp.asarray(arr)
     if arr.shape != e.shape:
         raise ValueError(f"bcoo_extract: {sparr} does not have the array's shape, {arr.shape}.")
@@ -53,49 +72,52 @@ def bcoo_extract(sparr: JAXSparse, arr: Any, *, assume_unique: bool | None = Non
     return sparr._with_data(values if is_unique else masked(values, ordering.first_occurrences(e)))
 
 
-def bcsr_extract(indices: Any, indptr: Any, mat: Any) -> Array:
+def bcsr_extract(indices: ArrayOrList, indptr: ArrayOrList, mat: ArrayOrList) -> Array:
     """The elements of `mat` at the places that a BCSR's `indices` and `indptr` name."""
     indices, mat = fnp.asarray(indices), fnp.asarray(mat)
     zeros = fnp.zeros(indices.shape + mat.shape[indices.ndim + 1 :], bool)
     return bcoo_extract(BCSR((zeros, indices, indptr), shape=mat.shape), mat).data
 
 
-def bcoo_sum_duplicates(mat: JAXSparse, nse: int | None = None) -> Any:
-    """`mat.sum_duplicates(nse, remove_zeros=False)`."""
+def bcoo_sum_duplicates(mat: _Format, nse: int | None = None) -> _Format:
+    """The same array with sorted, distinct indices. Entries whose value is zero are kept.
+
+    `nse` is the number of entries to keep. `jit` and `vmap` need it, and any beyond it are lost.
+    """
     return _sparse("bcoo_sum_duplicates", mat).sum_duplicates(nse, remove_zeros=False)
 
 
-def bcoo_sort_indices(mat: JAXSparse) -> Any:
-    """`mat.sort_indices()`."""
+def bcoo_sort_indices(mat: _Format) -> _Format:
+    """The same entries in row-major order, with padding last."""
     return _sparse("bcoo_sort_indices", mat).sort_indices()
 
 
 def bcoo_update_layout(
     mat: BCOO, *, n_batch: int | None = None, n_dense: int | None = None, on_inefficient: str | None = "error"
 ) -> BCOO:
-    """`mat.update_layout`."""
+    """The same array with other numbers of batch and dense axes. See `BCOO.update_layout`."""
     return mat.update_layout(n_batch=n_batch, n_dense=n_dense, on_inefficient=on_inefficient)
 
 
-def bcoo_transpose(mat: JAXSparse, *, permutation: Sequence[int]) -> Any:
-    """`mat.transpose(permutation)`."""
-    return _sparse("bcoo_transpose", mat).transpose(permutation)
+def bcoo_transpose(mat: _Format, *, permutation: Sequence[int]) -> _Format:
+    """The sparse array whose axis `k` is axis `permutation[k]` of `mat`."""
+    return cast(_Format, _sparse("bcoo_transpose", mat).transpose(permutation))
 
 
 def bcoo_reshape(
-    mat: JAXSparse,
+    mat: _Format,
     *,
     new_sizes: Sequence[int],
     dimensions: Sequence[int] | None = None,
     sharding: None = None,
-) -> Any:
-    """`mat.reshape(new_sizes)`, after a transpose by `dimensions`."""
+) -> _Format:
+    """The elements of `mat` in the shape `new_sizes`, after a transpose by `dimensions` if that is given."""
     mat = _sparse("bcoo_reshape", mat, sharding)
-    return (mat if dimensions is None else mat.transpose(dimensions)).reshape(new_sizes)
+    return cast(_Format, (mat if dimensions is None else mat.transpose(dimensions)).reshape(new_sizes))
 
 
-def bcoo_squeeze(arr: JAXSparse, *, dimensions: Sequence[int]) -> Any:
-    """`arr` without some axes of size 1."""
+def bcoo_squeeze(arr: _Format, *, dimensions: Sequence[int]) -> _Format:
+    """`arr` without the axes `dimensions`, which must have size 1."""
     axes = as_axes("bcoo_squeeze", dimensions, _sparse("bcoo_squeeze", arr).ndim)
     if any(arr.shape[axis] != 1 for axis in axes):
         raise ValueError(f"bcoo_squeeze: the axes {dimensions} of {arr} must have size 1.")
@@ -103,8 +125,8 @@ def bcoo_squeeze(arr: JAXSparse, *, dimensions: Sequence[int]) -> Any:
 
 
 def bcoo_broadcast_in_dim(
-    mat: JAXSparse, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], sharding: None = None
-) -> Any:
+    mat: _Format, *, shape: Sequence[int], broadcast_dimensions: Sequence[int], sharding: None = None
+) -> _Format:
     """`mat` repeated to fill `shape`, in which its axis `k` is axis `broadcast_dimensions[k]`."""
     caller, sizes = "bcoo_broadcast_in_dim", as_shape(shape)
     mat, axes = _sparse(caller, mat, sharding), as_axes(caller, broadcast_dimensions, len(sizes))
@@ -113,8 +135,8 @@ def bcoo_broadcast_in_dim(
     return mat._apply(lambda e: movement.broadcast_in_dim(e, sizes, axes))
 
 
-def bcoo_concatenate(operands: Sequence[JAXSparse], *, dimension: int) -> Any:
-    """Sparse arrays joined along an axis."""
+def bcoo_concatenate(operands: Sequence[_Format], *, dimension: int) -> _Format:
+    """Sparse arrays joined along the axis `dimension`, in the format of the first."""
     parts = [_sparse("bcoo_concatenate", x)._entries() for x in operands]
     if not parts:
         raise ValueError("bcoo_concatenate needs at least one array.")
@@ -127,13 +149,13 @@ def bcoo_concatenate(operands: Sequence[JAXSparse], *, dimension: int) -> Any:
 
 
 def bcoo_slice(
-    mat: JAXSparse,
+    mat: _Format,
     *,
     start_indices: Sequence[int],
     limit_indices: Sequence[int],
     strides: Sequence[int] | None = None,
-) -> Any:
-    """The part of `mat` from `start_indices` up to `limit_indices`."""
+) -> _Format:
+    """The part of `mat` from `start_indices` up to `limit_indices`, in steps of `strides`, along each axis."""
     shape = _sparse("bcoo_slice", mat).shape
     bounds = [
         as_shape(x) for x in (start_indices, limit_indices, [1] * len(shape) if strides is None else strides)
@@ -141,10 +163,12 @@ def bcoo_slice(
     fits = all(0 <= start <= limit <= n and step > 0 for start, limit, step, n in zip(*bounds, shape))
     if not fits or any(len(x) != len(shape) for x in bounds):
         raise TypeError(f"bcoo_slice: the starts, limits and strides {bounds} do not fit {mat}.")
-    return mat[tuple(map(slice, *bounds))]
+    return cast(_Format, mat[tuple(map(slice, *bounds))])
 
 
-def bcoo_dynamic_slice(mat: JAXSparse, start_indices: Sequence[Any], slice_sizes: Sequence[int]) -> Any:
+def bcoo_dynamic_slice(
+    mat: _Format, start_indices: Sequence[ArrayLike] | Array, slice_sizes: Sequence[int]
+) -> _Format:
     """A part of `mat` with the shape `slice_sizes`. A start may be traced, and is moved so that the part fits."""
     e, sizes = _sparse("bcoo_dynamic_slice", mat)._entries(), as_shape(slice_sizes)
     if not len(start_indices) == len(sizes) == e.ndim or not all(0 <= k <= n for k, n in zip(sizes, e.shape)):
@@ -156,20 +180,26 @@ def bcoo_dynamic_slice(mat: JAXSparse, start_indices: Sequence[Any], slice_sizes
     return mat._of(e)
 
 
-def bcoo_rev(operand: JAXSparse, dimensions: Sequence[int]) -> Any:
-    """`operand` reversed along some axes."""
+def bcoo_rev(operand: _Format, dimensions: Sequence[int]) -> _Format:
+    """`operand` reversed along the axes `dimensions`."""
     axes = as_axes("bcoo_rev", dimensions, _sparse("bcoo_rev", operand).ndim)
-    return operand[tuple([slice(None, None, -1 if axis in axes else 1) for axis in range(operand.ndim)])]
+    return cast(
+        _Format,
+        operand[tuple([slice(None, None, -1 if axis in axes else 1) for axis in range(operand.ndim)])],
+    )
 
 
-def bcoo_reduce_sum(mat: JAXSparse, *, axes: Sequence[int]) -> Any:
+def bcoo_reduce_sum(mat: _Format, *, axes: Sequence[int]) -> _Format:
     """The sum over `axes`, as a sparse array of the same dtype."""
     summed = as_axes("bcoo_reduce_sum", axes, _sparse("bcoo_reduce_sum", mat).ndim)
     return mat._apply(lambda e: movement.reduce_sum(e, summed))
 
 
 def bcoo_multiply_dense(sp_mat: JAXSparse, v: Any) -> Array:
-    """The values of the elementwise product, which go with the indices of `sp_mat`."""
+    """The values of the elementwise product with the dense `v`, which go with the indices of `sp_mat`.
+
+    `v` must broadcast to the shape of `sp_mat`. For the product as a sparse array, write `sp_mat * v`.
+    """
     e, v = _sparse("bcoo_multiply_dense", sp_mat)._entries(), v if np.isscalar(v) else fnp.asarray(v)
     if fnp.broadcast_shapes(e.shape, fnp.shape(v)) != e.shape:
         raise ValueError(f"bcoo_multiply_dense: the shape {v.shape} does not broadcast to {sp_mat}. Use `*`.")
@@ -177,21 +207,56 @@ def bcoo_multiply_dense(sp_mat: JAXSparse, v: Any) -> Array:
     return values * elements_at(e, fnp.asarray(v, fnp.result_type(values, v)))
 
 
-def bcoo_multiply_sparse(lhs: JAXSparse, rhs: JAXSparse) -> Any:
+def bcoo_multiply_sparse(lhs: _Format, rhs: JAXSparse) -> _Format:
     """The elementwise product of two sparse arrays."""
     return _sparse("bcoo_multiply_sparse", lhs) * _sparse("bcoo_multiply_sparse", rhs)
 
 
+@overload
+def bcoo_dot_general(
+    lhs: _Format,
+    rhs: JAXSparse,
+    *,
+    dimension_numbers: _DimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: None = None,
+) -> _Format: ...
+@overload
+def bcoo_dot_general(
+    lhs: JAXSparse | ArrayOrList,
+    rhs: ArrayOrList,
+    *,
+    dimension_numbers: _DimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: None = None,
+) -> Array: ...
+@overload
+def bcoo_dot_general(
+    lhs: ArrayOrList,
+    rhs: JAXSparse,
+    *,
+    dimension_numbers: _DimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: None = None,
+) -> Array: ...
 def bcoo_dot_general(
     lhs: Any,
     rhs: Any,
     *,
-    dimension_numbers: Any,
-    precision: Any = None,
-    preferred_element_type: Any = None,
+    dimension_numbers: _DimensionNumbers,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
     out_sharding: None = None,
 ) -> Any:
-    """`lax.dot_general` with sparse factors. The result is sparse if both are. It meets any `precision`."""
+    """`lax.dot_general` with one or two sparse factors. The result is sparse if both are.
+
+    `dimension_numbers` is `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`, each a sequence of axes.
+    `preferred_element_type` is the result's dtype. The product has its dtype's full precision, whatever `precision`
+    says. An element that is not stored stays zero, even against infinity or NaN.
+    """
     caller = "bcoo_dot_general"
     if out_sharding is not None:
         raise NotImplementedError(f"{caller}: `out_sharding` is not supported. Use device_put on the result.")
@@ -202,7 +267,9 @@ def bcoo_dot_general(
     return lhs._of(result) if isinstance(result, Entries) else result
 
 
-def bcoo_dot_general_sampled(A: Any, B: Any, indices: Any, *, dimension_numbers: Any) -> Array:
+def bcoo_dot_general_sampled(
+    A: ArrayOrList, B: ArrayOrList, indices: ArrayOrList, *, dimension_numbers: _DimensionNumbers
+) -> Array:
     """The elements of `lax.dot_general(A, B)` at a BCOO's `indices`. No others are computed."""
     caller, indices = "bcoo_dot_general_sampled", fnp.asarray(indices)
     a, b = products.promoted(caller, fnp.asarray(A), fnp.asarray(B))

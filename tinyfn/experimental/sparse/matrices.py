@@ -6,11 +6,12 @@ They only store the entries differently. Their operators and methods are those o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.experimental.sparse import movement
@@ -18,6 +19,7 @@ from tinyfn.experimental.sparse.base import JAXSparse, as_shape
 from tinyfn.experimental.sparse.entries import Entries, from_dense
 from tinyfn.experimental.sparse.formats import BCOO, BCSR, check_mapped_axis
 from tinyfn.ir.args import Shape
+from tinyfn.numpy.operands import ArrayOrList
 from tinyfn.transforms.vmap import AXIS_CHECKS
 from tinyfn.tree_util import register_pytree_node_class
 
@@ -25,10 +27,11 @@ from tinyfn.tree_util import register_pytree_node_class
 class Matrix(JAXSparse):
     """Three vectors that stand for a matrix. An operation whose result is no matrix returns a `BCOO`."""
 
-    indices_sorted = unique_indices = False
+    indices_sorted: bool = False
+    unique_indices: bool = False
 
     @hiding_frames
-    def __init__(self, args: Sequence[Any], *, shape: Sequence[int]) -> None:
+    def __init__(self, args: Sequence[ArrayOrList], *, shape: Sequence[int]) -> None:
         leaves, sizes = [fnp.asarray(x) for x in args], as_shape(shape)
         if len(sizes) != 2 or [x.ndim for x in leaves] != [1, 1, 1]:
             raise ValueError(
@@ -48,7 +51,9 @@ class Matrix(JAXSparse):
 
     @classmethod
     @hiding_frames
-    def fromdense(cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32) -> Any:
+    def fromdense(
+        cls, mat: ArrayOrList, *, nse: int | None = None, index_dtype: DTypeLike = np.int32
+    ) -> Self:
         """The nonzero elements of `mat`. `jit` and `vmap` need `nse`: any elements beyond that many are lost."""
         if (mat := fnp.asarray(mat)).ndim != 2:
             raise ValueError(f"{cls.__name__}.fromdense needs a matrix, but got shape {mat.shape}. Use BCOO.")
@@ -65,7 +70,7 @@ class COO(Matrix):
 
     def __init__(
         self,
-        args: Sequence[Any],
+        args: Sequence[ArrayOrList],
         *,
         shape: Sequence[int],
         rows_sorted: bool = False,
@@ -102,7 +107,7 @@ class CSR(Matrix):
     def _vectors(e: Entries) -> Sequence[Array]:
         return BCSR._of(e)._leaves()
 
-    def transpose(self, axes: Sequence[int] | None = None) -> Any:
+    def transpose(self, axes: Sequence[int] | None = None) -> JAXSparse:
         """By default, the `CSC` with the same leaves."""
         return _mirrored(self, CSC) if axes is None and self.ndim == 2 else super().transpose(axes)
 
@@ -126,7 +131,7 @@ class CSC(Matrix):
     def _vectors(e: Entries) -> Sequence[Array]:
         return CSR._vectors(movement.transpose(e, (1, 0)))
 
-    def transpose(self, axes: Sequence[int] | None = None) -> Any:
+    def transpose(self, axes: Sequence[int] | None = None) -> JAXSparse:
         """By default, the `CSR` with the same leaves."""
         return _mirrored(self, CSR) if axes is None and self.ndim == 2 else super().transpose(axes)
 
@@ -150,21 +155,21 @@ def _product(caller: str, mat: JAXSparse, x: Any, ndim: int, transpose: bool) ->
     return (x.T @ mat).T if transpose else mat @ x
 
 
-def coo_matvec(mat: JAXSparse, v: Any, transpose: bool = False) -> Array:
+def coo_matvec(mat: JAXSparse, v: ArrayOrList, transpose: bool = False) -> Array:
     """`mat @ v` for a vector, or with `transpose`, `mat.T @ v`."""
     return _product("matvec", mat, v, 1, transpose)
 
 
-def coo_matmat(mat: JAXSparse, B: Any, *, transpose: bool = False) -> Array:
+def coo_matmat(mat: JAXSparse, B: ArrayOrList, *, transpose: bool = False) -> Array:
     """`mat @ B` for a dense matrix, or with `transpose`, `mat.T @ B`."""
     return _product("matmat", mat, B, 2, transpose)
 
 
-def coo_fromdense(mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32) -> COO:
-    """`COO.fromdense`."""
+def coo_fromdense(mat: ArrayOrList, *, nse: int | None = None, index_dtype: DTypeLike = np.int32) -> COO:
+    """The nonzero elements of the matrix `mat`, as a `COO`. `jit` and `vmap` need `nse`, the number to keep."""
     return COO.fromdense(mat, nse=nse, index_dtype=index_dtype)
 
 
-def csr_fromdense(mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32) -> CSR:
-    """`CSR.fromdense`."""
+def csr_fromdense(mat: ArrayOrList, *, nse: int | None = None, index_dtype: DTypeLike = np.int32) -> CSR:
+    """The nonzero elements of the matrix `mat`, as a `CSR`. `jit` and `vmap` need `nse`, the number to keep."""
     return CSR.fromdense(mat, nse=nse, index_dtype=index_dtype)

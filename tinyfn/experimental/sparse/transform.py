@@ -23,6 +23,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.ir.ops import ELEMENTWISE, Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.numpy.operands import ArrayOrList
 from tinyfn.transforms.staging import AnyFunction, stage, wraps
 from tinyfn.tree_util import tree_flatten
 
@@ -45,7 +46,7 @@ def _marked(x: UOp) -> UOp:
     return build.barrier(x, [_TO_DENSE])
 
 
-def todense(arr: Any) -> Array:
+def todense(arr: JAXSparse | ArrayOrList) -> Array:
     """A sparse array with all its zeros, inside `sparsify` too. A dense one is returned as it is."""
     if isinstance(arr, JAXSparse):
         return arr.todense()
@@ -211,10 +212,18 @@ class _Run:
 def sparsify(f: AnyFunction, use_tracer: bool = False) -> AnyFunction:
     """Lets a function that is written for dense arrays take sparse ones, which stay sparse throughout.
 
-        sparsify(lambda M, v: fnp.dot(fnp.log1p(M.T), v) + 1)(M, v)
+    It covers products, sums, slices, reshapes and elementwise functions that keep zeros zero. A result is sparse or
+    dense as for the operators: a product with a dense array is dense. Any other use of a sparse array raises
+    `NotImplementedError`. That includes loops, branches, array indices and functions with a custom rule. Call
+    `todense` inside `f` to go on with a dense array. `use_tracer` changes nothing.
 
-    It covers products, sums, slices, reshapes and elementwise functions that keep zeros zero. Any other use of a
-    sparse array raises NotImplementedError. `use_tracer` changes nothing.
+    Examples:
+        >>> from tinyfn.experimental import sparse
+        >>> A = sparse.BCOO.fromdense(fnp.array([[0.0, 2.0], [3.0, 0.0]]))
+        >>> sparse.sparsify(lambda M, v: fnp.dot(fnp.square(M), v))(A, fnp.ones(2))
+        Array([4., 9.], dtype=float32)
+        >>> sparse.sparsify(fnp.square)(A)
+        BCOO(float32[2, 2], nse=2)
     """
 
     @hiding_frames
