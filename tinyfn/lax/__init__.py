@@ -1,4 +1,9 @@
-"""Operations close to the IR: they do not promote dtypes, and take axes in full."""
+"""Control flow, collectives, and array operations close to the compiler's own.
+
+These are stricter than `tinyfn.numpy`. Operands must share a dtype, which only a Python scalar adapts to, and most
+functions take axes as a sequence of numbers that are not negative. Where a function has `out_sharding`, that lays its
+result out over devices: it is a `Sharding`, or a `PartitionSpec` over the current mesh.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
@@ -23,6 +23,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.operands import as_shape
 
 _LOW = 2**32 - 1
@@ -116,15 +117,17 @@ def _advanced(state: UOp, count: int) -> UOp:
 
 def rng_bit_generator(
     key: ArrayLike,
-    shape: Sequence[int],
-    dtype: Any = np.uint32,
+    shape: ShapeLike,
+    dtype: DTypeLike = np.uint32,
     algorithm: RandomAlgorithm = RandomAlgorithm.RNG_DEFAULT,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> tuple[Array, Array]:
     """The next state, and uniform bits of an unsigned `dtype`. The state `key` is four uint32 or two uint64.
 
     Most programs want `tinyfn.random` instead.
+
+    `algorithm` picks the cipher. Pass the returned state as the next call's `key`.
     """
     name = "rng_bit_generator"
     state, sizes, result = as_array(key, name), as_shape(name, shape), to_dtype(dtype)

@@ -117,7 +117,12 @@ def _round_to_format(x: UOp, exponent_bits: int, mantissa_bits: int) -> UOp:
 
 
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
-    """Rounds values, and their derivatives, to a smaller floating format. The dtype stays."""
+    """Rounds values, and their derivatives, to a floating format with fewer bits. The dtype stays.
+
+    `mantissa_bits` does not count the implied leading bit, so `(8, 7)` imitates bfloat16 and `(5, 10)` float16.
+    Ties go to even. Where the exponent is narrower, a value too large becomes infinite, and one too small to be
+    normal becomes zero.
+    """
     x, widths = checked("reduce_precision", FLOAT, operand), integers([exponent_bits, mantissa_bits])
     if widths[0] < 1 or widths[1] < 0:
         raise ValueError(f"reduce_precision needs exponent_bits >= 1 and mantissa_bits >= 0, got {widths}.")

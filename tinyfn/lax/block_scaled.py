@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.operands import REAL, checked
 from tinyfn.lax.products import DotDimensionNumbers, dot_general
 
@@ -41,7 +41,7 @@ def scaled_dot(
     lhs_scale: ArrayLike | None = None,
     rhs_scale: ArrayLike | None = None,
     dimension_numbers: DotDimensionNumbers | None = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`dot_general` of the operands times their scales, by default the product of stacks of matrices.
 

@@ -20,6 +20,7 @@ from tinyfn.ir.collectives import across
 from tinyfn.ir.layouts import MeshAxes, joined, rows_of, ways
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import HostValue, Tree
 from tinyfn.lax.groups import Groups, IndexGroups, own_index, stacked
 from tinyfn.tree_util import tree_map
 
@@ -50,12 +51,17 @@ def _in_turn(x: UOp, kind: Across, axes: MeshAxes) -> UOp:
 
 
 def axis_size(axis_name: AxisName) -> int:
-    """How many members the axis has."""
+    """How many members the axis named `axis_name` has, as a Python int. Several names give the product."""
     return ways(_axes("axis_size", axis_name))
 
 
 def axis_index(axis_name: AxisName) -> Array:
-    """This member's position along the axis."""
+    """This member's position along the axis named `axis_name`, as an int32 scalar.
+
+    Examples:
+        >>> tinyfn.vmap(lambda x: x * lax.axis_index("i"), axis_name="i")(fnp.array([5, 5, 5]))
+        Array([ 0,  5, 10], dtype=int32)
+    """
     return apply(own_index, _axes("axis_index", axis_name))
 
 
@@ -70,8 +76,20 @@ def _reduced_within(groups: Groups, x: Array, combiner: Op) -> Array:
     return apply(Groups.reduced, groups, x, combiner, groups.tables(), weak=x._aval.weak)
 
 
-def psum(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The sum over the members. Booleans are counted, and a Python number stays one."""
+def psum(x: Tree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Tree:
+    """The sum of `x` over the members of a named axis. Every member gets the same result.
+
+    Booleans are counted, and a Python number stays one, so `psum(1, name)` is the size of the axis.
+
+    Args:
+        x: An array or a pytree of them.
+        axis_name: A name that `vmap`, `pmap` or the mesh of a `shard_map` gave to an axis, or a tuple of names.
+        axis_index_groups: Lists of positions, which hold every member once. Each list then has a sum of its own.
+
+    Examples:
+        >>> tinyfn.vmap(lambda x: x / lax.psum(x, "i"), axis_name="i")(fnp.array([1.0, 1.0, 2.0]))
+        Array([0.25, 0.25, 0.5 ], dtype=float32)
+    """
     axes = _axes("psum", axis_name)
     groups = Groups.checked("psum", axes, axis_index_groups)
 
@@ -87,8 +105,15 @@ def psum(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) 
     return tree_map(total, x)
 
 
-def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The mean over the members."""
+def pmean(x: Tree, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Tree:
+    """The mean of `x` over the members of a named axis. The arguments are as for `psum`.
+
+    With `axis_index_groups` of unequal sizes, each group is divided by its own size. JAX uses the first group's.
+
+    Examples:
+        >>> tinyfn.vmap(lambda x: x - lax.pmean(x, "i"), axis_name="i")(fnp.array([1.0, 2.0, 6.0]))
+        Array([-2., -1.,  3.], dtype=float32)
+    """
     axes = _axes("pmean", axis_name)
     count = _count(axes, Groups.checked("pmean", axes, axis_index_groups))
     return tree_map(lambda total: total / count, psum(x, axis_name, axis_index_groups=axis_index_groups))
@@ -107,13 +132,19 @@ def _extremes(caller: str, tree: Any, combiner: Op, axis_name: AxisName, given: 
     return _each(caller, tree, lambda x: apply(_extreme, x, combiner, axes, weak=x._aval.weak))
 
 
-def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The largest of the members' values, element by element."""
+def pmax(x: Tree | HostValue, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Tree:
+    """The largest of the members' values, element by element. The arguments are as for `psum`.
+
+    Its derivative is that of `max`. In JAX it has none.
+    """
     return _extremes("pmax", x, Op.MAX, axis_name, axis_index_groups)
 
 
-def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The smallest of the members' values, element by element."""
+def pmin(x: Tree | HostValue, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Tree:
+    """The smallest of the members' values, element by element. The arguments are as for `psum`.
+
+    Its derivative is that of `min`. In JAX it has none.
+    """
     return _extremes("pmin", x, Op.MIN, axis_name, axis_index_groups)
 
 
@@ -122,15 +153,18 @@ def _as_varying(x: Array, axes: Sequence[NamedAxis]) -> Array:
     return apply(_in_turn, x, Across.VARY, checked, weak=x._aval.weak)
 
 
-def pcast(x: Any, axis_name: AxisName, *, to: str) -> Any:
-    """`x`, which shard_map now treats as differing between members: a gradient with respect to it is not summed."""
+def pcast(x: Tree | HostValue, axis_name: AxisName, *, to: str) -> Tree:
+    """`x`, which `shard_map` now treats as differing between members, so a gradient with respect to it is not summed.
+
+    `to` must be `"varying"`: JAX's other values raise. A loop's carry and a branch's result need no `pcast` here.
+    """
     if to != "varying":
         raise NotImplementedError(f"pcast supports only to='varying', but got {to!r}.")
     axes = _axes("pcast", axis_name)
     return _each("pcast", x, lambda x: _as_varying(x, axes))
 
 
-def pvary(x: Any, axis_name: AxisName) -> Any:
+def pvary(x: Tree | HostValue, axis_name: AxisName) -> Tree:
     """`pcast(x, axis_name, to="varying")`."""
     return pcast(x, axis_name, to="varying")
 
@@ -168,15 +202,24 @@ def _all_gather(
 
 
 def all_gather(
-    x: Any,
+    x: Tree | HostValue,
     axis_name: AxisName,
     *,
     axis_index_groups: IndexGroups = None,
     axis: int = 0,
     tiled: bool = False,
     to: str = "varying",
-) -> Any:
-    """Every member's value, stacked along a new `axis`; or with `tiled`, concatenated along that one."""
+) -> Tree:
+    """Gives each member the values of all, stacked along a new `axis`, or with `tiled` concatenated along that one.
+
+    `axis_name` and `axis_index_groups` are as for `psum`, and the groups must be of one size. With
+    `to="invarying"`, `shard_map` knows that the result is the same for every member.
+
+    Examples:
+        >>> tinyfn.vmap(lambda x: lax.all_gather(x, "i"), axis_name="i")(fnp.array([7, 8]))
+        Array([[7, 8],
+               [7, 8]], dtype=int32)
+    """
     axes = _axes("all_gather", axis_name)
     within = _even_groups("all_gather", axes, axis_index_groups)
     if to not in ("varying", "invarying"):
@@ -198,14 +241,19 @@ def _psum_scatter(
 
 
 def psum_scatter(
-    x: Any,
+    x: Tree | HostValue,
     axis_name: AxisName,
     *,
     scatter_dimension: int = 0,
     axis_index_groups: IndexGroups = None,
     tiled: bool = False,
-) -> Any:
-    """This member's row of the sum along `scatter_dimension`; or with `tiled`, its block."""
+) -> Tree:
+    """Sums `x` over the members, and gives member k only row k of the sum along `scatter_dimension`.
+
+    That axis must have one row for each member, and is dropped. With `tiled` it may have a multiple of that, and
+    each member keeps a block. `axis_name` and `axis_index_groups` are as for `psum`, and the groups must be of one
+    size.
+    """
     axes = _axes("psum_scatter", axis_name)
     within = _even_groups("psum_scatter", axes, axis_index_groups)
 
@@ -228,15 +276,20 @@ def _all_to_all(
 
 
 def all_to_all(
-    x: Any,
+    x: Tree | HostValue,
     axis_name: AxisName,
     split_axis: int,
     concat_axis: int,
     *,
     axis_index_groups: IndexGroups = None,
     tiled: bool = False,
-) -> Any:
-    """Sends part k of `split_axis` to member k, and joins what arrives along `concat_axis`."""
+) -> Tree:
+    """Sends part k of `split_axis` to member k, and joins what arrives along `concat_axis`.
+
+    `split_axis` must have one row for each member. It is dropped, and `concat_axis` is a new axis of the result.
+    With `tiled`, the parts are equal blocks, which are concatenated along an axis that `x` has. `axis_name` and
+    `axis_index_groups` are as for `psum`, and the groups must be of one size.
+    """
     axes = _axes("all_to_all", axis_name)
     within = _even_groups("all_to_all", axes, axis_index_groups)
 
@@ -260,8 +313,16 @@ def _permute(x: UOp, axes: MeshAxes, sources: Axes, silent: Axes) -> UOp:
     return build.where(functools.reduce(UOp.__or__, map(own.eq, silent)), 0, moved) if silent else moved
 
 
-def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Any:
-    """Sends each source's value to its destination, given pairs of those. A member that gets none has zeros."""
+def ppermute(x: Tree | HostValue, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Tree:
+    """Sends `x` from one member to another, for each `(source, destination)` pair in `perm`.
+
+    No two pairs may share a source or a destination. A member to which nothing is sent gets zeros.
+
+    Examples:
+        >>> pass_on = lambda x: lax.ppermute(x, "i", [(0, 1), (1, 2)])
+        >>> tinyfn.vmap(pass_on, axis_name="i")(fnp.array([7, 8, 9]))
+        Array([0, 7, 8], dtype=int32)
+    """
     axes = _axes("ppermute", axis_name)
     count = ways(axes)
     pairs = [(int(source) % count, int(destination) % count) for source, destination in perm]
@@ -274,13 +335,15 @@ def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> An
     return _each("ppermute", x, lambda x: apply(_permute, x, axes, sources, silent, weak=x._aval.weak))
 
 
-def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:
+def pshuffle(x: Tree | HostValue, axis_name: AxisName, perm: Sequence[int]) -> Tree:
     """Gives member k the value of member `perm[k]`."""
     if sorted(perm) != list(range(axis_size(axis_name))):
         raise ValueError(f"pshuffle: {perm} is not a permutation of the {axis_size(axis_name)} members.")
     return ppermute(x, axis_name, [(source, k) for k, source in enumerate(perm)])
 
 
-def pswapaxes(x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: IndexGroups = None) -> Any:
-    """Swaps the named axis with an axis of the array."""
+def pswapaxes(
+    x: Tree | HostValue, axis_name: AxisName, axis: int, *, axis_index_groups: IndexGroups = None
+) -> Tree:
+    """Swaps the named axis with `axis` of the array, which must be as long: member j's row k is member k's row j."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

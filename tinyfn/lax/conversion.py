@@ -17,10 +17,11 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval import numpy_ops
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.formulas import bits_of
 
 
-def dtype(x: Any) -> Any:
+def dtype(x: ArrayLike | DTypeLike) -> np.dtype[Any]:
     """The dtype that `x` has as an array. A dtype or a scalar type stands for its values."""
     if x is None:
         raise ValueError("dtype needs an array, a scalar or a dtype, but got None.")
@@ -37,8 +38,16 @@ def _from_host(data: Any, target: DType) -> Array:
     return from_numpy(data, target)
 
 
-def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
-    """`operand` with another dtype. Floats become integers by truncating, and saturate. Integers wrap."""
+def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """`operand` with its values converted to `new_dtype`. The result is never weakly typed.
+
+    A float becomes an integer by dropping its fraction, and stops at the ends of the range. An integer that does
+    not fit wraps.
+
+    Examples:
+        >>> lax.convert_element_type(fnp.array([-1.9, 2.5, 1000.0]), fnp.int8)
+        Array([ -1,   2, 127], dtype=int8)
+    """
     if new_dtype is None:
         raise ValueError("convert_element_type needs a dtype, but got None.")
     target = to_dtype(new_dtype)
@@ -66,8 +75,16 @@ def _bitcast(x: UOp, dtype: DType) -> UOp:
     return build.bitcast(build.reduce(build.cast(source, target) << shifts, Op.OR, (x.ndim - 1,)), dtype)
 
 
-def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
-    """The same bits, read as `new_dtype`. A narrower type adds a last axis, and a wider one consumes it."""
+def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """The bits of `operand`, read as `new_dtype`. Both dtypes are integers or real floats.
+
+    A narrower type adds a last axis with the pieces of each element, lowest bits first. A wider one consumes such
+    an axis.
+
+    Examples:
+        >>> hex(int(lax.bitcast_convert_type(fnp.float32(1), fnp.uint32)))
+        '0x3f800000'
+    """
     x, target = as_array(operand, "bitcast_convert_type"), to_dtype(new_dtype)
     source = x._aval.dtype
     if source is not target and not all(d.is_integer or d.is_float for d in (source, target)):

@@ -15,6 +15,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.sizes import are_equal, maximum
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.movement import rev, transpose
 from tinyfn.lax.operands import NUMBER_OR_BOOL, as_sizes, distinct_axes, integers, matched
 from tinyfn.lax.products import PrecisionLike, apply_product, dot_general, factors
@@ -22,11 +23,17 @@ from tinyfn.lax.windows import Padding, Slide, dilated, slides, windowed
 
 
 class ConvDimensionNumbers(NamedTuple):
-    """Where each operand of a convolution keeps its axes. The spatial ones follow the two named here."""
+    """Where each operand of a convolution keeps its axes.
 
-    lhs_spec: Sequence[int]  # Batch, feature.
-    rhs_spec: Sequence[int]  # Output feature, input feature.
-    out_spec: Sequence[int]  # Batch, feature.
+    Attributes:
+        lhs_spec: The input's batch axis, its feature axis, and then its spatial axes.
+        rhs_spec: The kernel's axis of output features, that of input features, and then its spatial axes.
+        out_spec: The result's axes, in the order of `lhs_spec`.
+    """
+
+    lhs_spec: Sequence[int]
+    rhs_spec: Sequence[int]
+    out_spec: Sequence[int]
 
 
 ConvGeneralDilatedDimensionNumbers = tuple[str, str, str] | ConvDimensionNumbers | None
@@ -48,7 +55,10 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Axes, A
 def conv_dimension_numbers(
     lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: ConvGeneralDilatedDimensionNumbers
 ) -> ConvDimensionNumbers:
-    """A convolution's layouts as axis numbers. None means `("NC...", "OI...", "NC...")`."""
+    """A convolution's layouts as axis numbers, checked against the shapes of its input and its kernel.
+
+    `dimension_numbers` is as for `conv_general_dilated`. None means `("NC...", "OI...", "NC...")`.
+    """
     ndim = len(lhs_shape)
     specs: Any = dimension_numbers or [range(ndim)] * 3
     if isinstance(specs[0], str):
@@ -135,15 +145,33 @@ def conv_general_dilated(
     feature_group_count: int = 1,
     batch_group_count: int = 1,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Slides the kernel `rhs`, unflipped, over `lhs`, in any layout and any number of dimensions.
+    """Slides the kernel `rhs`, unflipped, over the input `lhs`, in any layout and any number of dimensions.
 
-        conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    For images with their channels last, `nn.conv` is simpler.
 
-    `padding` is "VALID", "SAME", "SAME_LOWER" or a `(low, high)` pair for each spatial axis. With groups,
-    each block of output features sees only its own block of input features, or of the batch.
+    Args:
+        window_strides: The step between windows, for each spatial axis.
+        padding: `"VALID"` for none, `"SAME"` for a window at every stride, or a `(low, high)` count of zeros for
+            each spatial axis. Of an odd total, `"SAME"` puts the extra zero last and `"SAME_LOWER"` first.
+        lhs_dilation: The distance to which the input's elements are spread, with zeros between. It needs `padding`
+            as pairs.
+        rhs_dilation: The same for the kernel, which so reaches further.
+        dimension_numbers: The layouts of the input, the kernel and the result, such as `("NHWC", "HWIO", "NHWC")`.
+            N is the batch, C the features, I and O the kernel's input and output features, and any other letter a
+            spatial axis. The default is `("NC...", "OI...", "NC...")`.
+        feature_group_count: Splits the features into this many blocks. Each block of outputs sees only its own
+            inputs.
+        batch_group_count: Likewise, but each block of outputs sees its own block of the batch.
+        precision: As for `dot_general`.
+        preferred_element_type: As for `dot_general`.
+
+    Examples:
+        >>> signal, kernel = fnp.array([[[1.0, 4.0, 9.0, 16.0]]]), fnp.array([[[-1.0, 1.0]]])
+        >>> lax.conv_general_dilated(signal, kernel, (1,), "VALID")
+        Array([[[3., 5., 7.]]], dtype=float32)
     """
     name = "conv_general_dilated"
     x, kernel = matched(name, NUMBER_OR_BOOL, lhs, rhs)
@@ -183,9 +211,12 @@ def conv(
     window_strides: Sequence[int],
     padding: str,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """`conv_general_dilated` for an input laid out as NC... and a kernel as OI..., without dilation."""
+    """`conv_general_dilated` without dilation, for an input and a kernel in the default layouts.
+
+    `lhs` is `(batch, inputs, *space)` and `rhs` is `(outputs, inputs, *window)`.
+    """
     return conv_with_general_padding(
         lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type
     )
@@ -199,9 +230,9 @@ def conv_with_general_padding(
     lhs_dilation: Sequence[int] | None,
     rhs_dilation: Sequence[int] | None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """`conv_general_dilated` for an input laid out as NC... and a kernel as OI..."""
+    """`conv_general_dilated` for an input `(batch, inputs, *space)` and a kernel `(outputs, inputs, *window)`."""
     geometry = window_strides, padding, lhs_dilation, rhs_dilation
     return conv_general_dilated(
         lhs, rhs, *geometry, precision=precision, preferred_element_type=preferred_element_type
@@ -230,13 +261,24 @@ def conv_transpose(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     transpose_kernel: bool = False,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     use_consistent_padding: bool = False,
 ) -> Array:
-    """Spreads the input out by `strides`, then convolves. The default layouts are N...C and ...IO.
+    """Spreads the input `lhs` out by `strides`, and then convolves it with `rhs`. Networks use it to enlarge images.
 
-    With `transpose_kernel`, this is the transpose of the convolution that has the same kernel. With
-    `use_consistent_padding`, pairs are that convolution's padding, and not that of the spread input.
+    Unlike in `conv_general_dilated`, the default layouts are `(batch, *space, inputs)` and
+    `(*window, inputs, outputs)`. The arguments that are not listed here are as for that function.
+
+    Args:
+        padding: `"SAME"`, which multiplies each size by its stride, `"VALID"`, or a `(low, high)` pair for each
+            spatial axis of the spread input.
+        transpose_kernel: Whether to flip the kernel and swap its inputs and outputs. This is then the transpose of
+            the convolution that has the same kernel.
+        use_consistent_padding: Whether pairs in `padding` are those of that forward convolution instead.
+
+    Examples:
+        >>> lax.conv_transpose(fnp.ones((1, 8, 8, 3)), fnp.ones((3, 3, 3, 5)), (2, 2), "SAME").shape
+        (1, 16, 16, 5)
     """
     x, kernel = as_array(lhs, "conv_transpose"), as_array(rhs, "conv_transpose")
     rank = x.ndim - 2
@@ -277,9 +319,13 @@ def conv_general_dilated_patches(
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
 ) -> Array:
-    """What a kernel of `filter_shape` sees at each place, as features: by input feature, then position."""
+    """The window of `filter_shape` that a convolution would see at each place, flattened into the feature axis.
+
+    That axis is ordered by input feature, and then by position in the window. The other arguments are as for
+    `conv_general_dilated`.
+    """
     name = "conv_general_dilated_patches"
     x, _, dtype = factors(name, lhs, lhs, precision, preferred_element_type)
     numbers = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
@@ -299,7 +345,12 @@ def conv_general_dilated_local(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     precision: PrecisionLike = None,
 ) -> Array:
-    """A convolution with weights for each place: `rhs` has the result's spatial axes, and takes patches."""
+    """A convolution whose weights differ from place to place.
+
+    The spatial axes of `rhs` are those of the result, and its input features are those of
+    `conv_general_dilated_patches` for a window of `filter_shape`. The other arguments are as for
+    `conv_general_dilated`.
+    """
     geometry = filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, dimension_numbers
     patches = conv_general_dilated_patches(lhs, *geometry)
     weights = as_array(rhs, "conv_general_dilated_local")
@@ -318,7 +369,7 @@ def conv_shape_tuple(
     pads: Padding,
     batch_group_count: int = 1,
 ) -> Shape:
-    """The shape of a convolution's result, in the layouts NC... and OI..."""
+    """The shape of the result of `conv`, for operands of these shapes. `pads` is its `padding`."""
     shape = as_sizes(lhs_shape[2:])
     moves = slides("conv_shape_tuple", shape, rhs_shape[2:], strides, pads, None, None)
     return (lhs_shape[0] // batch_group_count, rhs_shape[0], *map(Slide.windows_along, moves, shape))

@@ -148,13 +148,13 @@ _atan = _function("atan", _atan_formula, complex_math.atan, _of_operand(_atan_sl
 
 
 def exp2(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """2 to the power `x`."""
+    """2 to the power `x`. JAX's `accuracy` option must be None."""
     unsupported("exp2", accuracy=accuracy)
     return _exp2(x)
 
 
 def cbrt(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The real cube root."""
+    """The real cube root, which is negative for a negative `x`. JAX's `accuracy` option must be None."""
     unsupported("cbrt", accuracy=accuracy)
     return _cbrt(x)
 

@@ -7,7 +7,6 @@ import enum
 import functools
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tinyfn.ir.build import conjugate
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.formulas import broadcast_together, copysign, real_and_imag, widened
 from tinyfn.lax.operands import (
     ANY,
@@ -85,7 +85,7 @@ def sub(x: ArrayLike, y: ArrayLike) -> Array:
     return binary("sub", Op.SUB, NUMBER, x, y)
 
 
-def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: Any = None) -> Array:
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike | None = None) -> Array:
     """`x * y`, computed in `out_dtype` if that is given."""
     if out_dtype is not None:
         x, y = (convert(as_array(each, "mul"), to_dtype(out_dtype)) for each in (x, y))
@@ -204,7 +204,10 @@ def _sign(x: UOp) -> UOp:
 
 
 def sign(x: ArrayLike) -> Array:
-    """`x / abs(x)`. Zeros and NaN are returned as they are."""
+    """`x / abs(x)`. Zeros and NaN are returned as they are.
+
+    For a complex `x`, the derivative is that of the quotient, unlike in JAX.
+    """
     x = checked("sign", NUMBER, x)
     return apply(_sign, x, weak=x._aval.weak)
 
@@ -235,7 +238,7 @@ def _round_away(x: UOp) -> UOp:
 
 
 def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
-    """The whole number nearest to `x`."""
+    """The whole number nearest to `x`. By default a tie goes away from zero, unlike in `tinyfn.numpy.round`."""
     if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
         return unary("round", Op.ROUND, FLOAT, x)
     x = checked("round", FLOAT, x)
@@ -246,62 +249,62 @@ def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FR
 
 
 def sqrt(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The square root."""
+    """The square root, which is NaN for a negative real `x`. JAX's `accuracy` option must be None."""
     return unary("sqrt", Op.SQRT, INEXACT, x, accuracy)
 
 
 def rsqrt(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """`1 / sqrt(x)`."""
+    """`1 / sqrt(x)`. JAX's `accuracy` option must be None."""
     return unary("rsqrt", Op.RSQRT, INEXACT, x, accuracy)
 
 
 def exp(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """e to the power `x`."""
+    """e to the power `x`. JAX's `accuracy` option must be None."""
     return unary("exp", Op.EXP, INEXACT, x, accuracy)
 
 
 def expm1(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """`exp(x) - 1`, accurate near zero."""
+    """`exp(x) - 1`, accurate near zero. JAX's `accuracy` option must be None."""
     return unary("expm1", Op.EXPM1, INEXACT, x, accuracy)
 
 
 def log(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The natural logarithm."""
+    """The natural logarithm. JAX's `accuracy` option must be None."""
     return unary("log", Op.LOG, INEXACT, x, accuracy)
 
 
 def log1p(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """`log(1 + x)`, accurate near zero."""
+    """`log(1 + x)`, accurate near zero. JAX's `accuracy` option must be None."""
     return unary("log1p", Op.LOG1P, INEXACT, x, accuracy)
 
 
 def sin(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The sine of an angle in radians."""
+    """The sine of an angle in radians. JAX's `accuracy` option must be None."""
     return unary("sin", Op.SIN, INEXACT, x, accuracy)
 
 
 def cos(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The cosine of an angle in radians."""
+    """The cosine of an angle in radians. JAX's `accuracy` option must be None."""
     return unary("cos", Op.COS, INEXACT, x, accuracy)
 
 
 def tan(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The tangent of an angle in radians."""
+    """The tangent of an angle in radians. JAX's `accuracy` option must be None."""
     return unary("tan", Op.TAN, INEXACT, x, accuracy)
 
 
 def tanh(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent. JAX's `accuracy` option must be None."""
     return unary("tanh", Op.TANH, INEXACT, x, accuracy)
 
 
 def logistic(x: ArrayLike, *, accuracy: None = None) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """The sigmoid, `1 / (1 + exp(-x))`. JAX's `accuracy` option must be None."""
     return unary("logistic", Op.LOGISTIC, INEXACT, x, accuracy)
 
 
 def atan2(x: ArrayLike, y: ArrayLike) -> Array:
-    """The angle of the point whose height is `x` and whose abscissa is `y`."""
+    """The angle, from -pi to pi, of the point whose vertical coordinate is `x` and whose horizontal one is `y`."""
     return binary("atan2", Op.ATAN2, INEXACT, x, y)
 
 
@@ -322,7 +325,7 @@ _PARTS = Kinds("float32 or float64", frozenset(dtypes.COMPLEX_OF))
 
 
 def complex(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x + iy`."""
+    """The complex number whose real part is `x` and whose imaginary part is `y`. Both are float32 or float64."""
     return binary("complex", Op.COMPLEX, _PARTS, x, y)
 
 
@@ -400,12 +403,25 @@ def _choose(name: str, which: Array, *choices: ArrayLike) -> Array:
 
 
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
-    """`on_true` where `pred` holds, and `on_false` elsewhere."""
+    """`on_true` where `pred` holds, and `on_false` elsewhere.
+
+    The two have one shape and dtype, and `pred` has that shape or is a scalar. `tinyfn.numpy.where` broadcasts and
+    promotes instead. Both operands are computed, so use `cond` to skip work.
+
+    Examples:
+        >>> x = fnp.array([-2, 0, 3])
+        >>> lax.select(x > 0, 10 * x, -x)
+        Array([ 2,  0, 30], dtype=int32)
+    """
     return _choose("select", checked("select", BITS, pred), on_false, on_true)
 
 
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
-    """`cases[which]`, element by element."""
+    """`cases[which]`, element by element.
+
+    The cases have one shape and dtype. `which` holds integers, or booleans for two cases, and has that shape or is
+    a scalar. A number out of range picks the first or the last case.
+    """
     which = checked("select_n", BITS, which)
     if not cases:
         raise ValueError("select_n needs at least one case.")
@@ -427,6 +443,13 @@ def _clamp(low: UOp, x: UOp, high: UOp) -> UOp:
 
 
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
-    """`x`, raised to `min` where it is below and lowered to `max` where it is above."""
+    """`x`, raised to `min` where it is below and lowered to `max` where it is above. Note that `x` comes second.
+
+    Exactly at a bound, the derivative is zero.
+
+    Examples:
+        >>> lax.clamp(0, fnp.array([-4, 2, 9]), 5)
+        Array([0, 2, 5], dtype=int32)
+    """
     low, x, high = matched("clamp", REAL, min, x, max)
     return apply(_clamp, low, x, high, weak=x._aval.weak)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
+from tinyfn.lax.annotations import HostValue, Tree
 from tinyfn.lax.collectives import AxisName, all_gather, all_to_all, axis_index, axis_size, psum, pvary
 from tinyfn.lax.creation import full_like, iota
 from tinyfn.lax.elementwise import select
@@ -16,8 +17,8 @@ from tinyfn.lax.operands import INTEGER, NUMBER, checked, is_empty
 from tinyfn.tree_util import tree_map
 
 
-def pbroadcast(x: Any, axis_name: AxisName, source: int) -> Any:
-    """Gives every member the value of member `source`."""
+def pbroadcast(x: Tree | HostValue, axis_name: AxisName, source: int) -> Tree:
+    """Gives every member of the named axis the `x` of the member at position `source`."""
     count = axis_size(axis_name)
     if not 0 <= operator.index(source) < count:
         raise ValueError(f"pbroadcast: source={source} is not one of the {count} members of {axis_name!r}.")
@@ -29,7 +30,7 @@ def pbroadcast(x: Any, axis_name: AxisName, source: int) -> Any:
         # A sum takes no more memory than one value, however many members there are.
         return pvary(psum(select(axis_index(axis_name) == source, x, full_like(x, 0)), axis_name), axis_name)
 
-    return tree_map(received, x)
+    return cast(Tree, tree_map(received, x))
 
 
 def ragged_all_to_all(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
-from tinyfn.core.convert import as_array, aval_of, scalar
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, scalar
 from tinyfn.core.placement import placing
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted
 from tinyfn.core.trace import Trace, Tracer
@@ -18,6 +18,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.ops import COMBINERS, Op
 from tinyfn.ir.sizes import is_dynamic, typical
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import ShardingLike, Tree
 from tinyfn.lax.control_flow import associative_scan
 from tinyfn.lax.movement import concatenate, reshape, transpose
 from tinyfn.lax.operands import ANY, distinct_axes, matched
@@ -101,17 +102,38 @@ def _fold(
     return structure.unflatten([reshape(x, shape) for x in rows])
 
 
-@placing
+@overload
+def reduce(
+    operands: ArrayLike,
+    init_values: ArrayLike,
+    computation: Callable[[Array, Array], ArrayLike],
+    dimensions: Sequence[int],
+    out_sharding: ShardingLike | None = None,
+) -> Array: ...
+@overload
+def reduce(
+    operands: Tree,
+    init_values: object,
+    computation: Callable[[Tree, Tree], Tree],
+    dimensions: Sequence[int],
+    out_sharding: ShardingLike | None = None,
+) -> Tree: ...
+@placing  # type: ignore[misc]  # It is typed for functions that return one array.
 def reduce(
     operands: Any,
     init_values: Any,
     computation: _Computation,
     dimensions: Sequence[int],
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Any:
-    """Combines `init_values` and the elements over `dimensions` by `computation`, which must be associative.
+    """Combines `init_values` and the elements over the axes `dimensions` by `computation`, which must be associative.
 
-    `operands` may be a tree of arrays of one shape. `computation` then takes and returns trees of scalars.
+    `computation` takes two scalars and returns one. `operands` may be a pytree of arrays of one shape.
+    `init_values` then has a scalar for each, and `computation` takes and returns such trees.
+
+    Examples:
+        >>> lax.reduce(fnp.array([[12, 18], [10, 25]]), 0, fnp.gcd, (1,))
+        Array([6, 5], dtype=int32)
     """
     arrays, starts, structure = _operands("reduce", operands, init_values)
     axes = tuple(sorted(distinct_axes("reduce", dimensions, arrays[0].ndim)))
@@ -206,6 +228,28 @@ def _fold_by_doubling(
     return structure.unflatten(combined(firsts, runs))
 
 
+@overload
+def reduce_window(
+    operand: ArrayLike,
+    init_value: ArrayLike,
+    computation: Callable[[Array, Array], ArrayLike],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Array: ...
+@overload
+def reduce_window(
+    operand: Tree,
+    init_value: object,
+    computation: Callable[[Tree, Tree], Tree],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Tree: ...
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -216,11 +260,24 @@ def reduce_window(
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
-    """`reduce` over each place of a sliding window.
+    """`reduce` over each place of a sliding window. `nn.max_pool` and `nn.avg_pool` are simpler for images.
 
-        reduce_window(images, -inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1))  # Max pooling.
+    Where the largest or smallest element of a window is tied, only the first has a derivative.
 
-    `init_value` should be the identity of `computation`.
+    Args:
+        operand: An array, or a pytree of arrays of one shape.
+        init_value: The identity of `computation`, such as 0 for `lax.add` or `-inf` for `lax.max`. It also fills
+            the padding.
+        computation: An associative function of two scalars.
+        window_dimensions: The window's size along every axis, which is 1 for batch and channel axes.
+        window_strides: The step between windows along every axis, by default 1.
+        padding: `"VALID"`, `"SAME"`, `"SAME_LOWER"`, or a `(low, high)` pair for every axis.
+        base_dilation: The distance to which the operand's elements are spread first.
+        window_dilation: The distance between the elements of a window.
+
+    Examples:
+        >>> lax.reduce_window(fnp.array([1, 2, 3, 4, 5]), 0, lax.add, (3,))
+        Array([ 6,  9, 12], dtype=int32)
     """
     if type(init_value) is float and math.isinf(init_value) and hasattr(operand, "dtype"):
         dtype = aval_of(operand, "reduce_window").dtype  # Pooling code writes an infinity whatever the dtype.

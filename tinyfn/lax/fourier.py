@@ -26,7 +26,12 @@ class FftType(enum.IntEnum):
 
 
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
-    """A Fourier transform over the last axes, along which the signal has `fft_lengths`."""
+    """A discrete Fourier transform over the last axes, along which the signal has the sizes `fft_lengths`.
+
+    `fft_type` is an `FftType` or its name. `RFFT` takes a real signal and returns the `n // 2 + 1` first
+    frequencies of the last axis, and `IRFFT` undoes it. The inverse transforms divide by the signal's size. Nothing
+    is padded or cut, as it is in `tinyfn.numpy.fft`.
+    """
     x = as_array(x, "fft")
     if isinstance(fft_type, str) and fft_type.upper() not in FftType.__members__:
         raise ValueError(f"fft: unknown fft_type {fft_type!r}. Use one of {', '.join(FftType.__members__)}.")

@@ -177,7 +177,7 @@ def lgamma(x: ArrayLike) -> Array:
 
 
 def digamma(x: ArrayLike) -> Array:
-    """The derivative of `lgamma`."""
+    """The derivative of `lgamma`. At 0 it is infinite, as in SciPy, and at a negative whole number NaN."""
     return _digamma(x)
 
 

@@ -39,12 +39,20 @@ from tinyfn.lax.positions import as_positions, at_least_32_bits
 
 
 class GatherDimensionNumbers(NamedTuple):
-    """How `gather` reads its indices, whose last axis holds one block's start, and lays out its result."""
+    """How `gather` reads its indices, whose last axis holds one block's start, and lays out its result.
 
-    offset_dims: tuple[int, ...]  # The axes of the result that run inside a block.
-    collapsed_slice_dims: tuple[int, ...]  # Axes of the operand where blocks have size 1, and are squeezed.
-    start_index_map: tuple[int, ...]  # The operand's axis for each component of a start.
-    operand_batching_dims: tuple[int, ...] = ()  # These run in step with the next: axes of the indices.
+    Attributes:
+        offset_dims: The axes of the result that run inside a block.
+        collapsed_slice_dims: Axes of the operand along which a block has size 1, and which the result leaves out.
+        start_index_map: The operand's axis for each component of a start.
+        operand_batching_dims: Axes of the operand along which each position has starts of its own.
+        start_indices_batching_dims: The axes of the indices that run in step with those.
+    """
+
+    offset_dims: tuple[int, ...]
+    collapsed_slice_dims: tuple[int, ...]
+    start_index_map: tuple[int, ...]
+    operand_batching_dims: tuple[int, ...] = ()
     start_indices_batching_dims: tuple[int, ...] = ()
 
 
@@ -59,11 +67,17 @@ class ScatterDimensionNumbers(NamedTuple):
 
 
 class GatherScatterMode(enum.Enum):
-    """What becomes of a block that does not fit inside the operand."""
+    """What becomes of a block that does not fit inside the operand.
 
-    CLIP = 1  # It is moved until it fits.
-    FILL_OR_DROP = 2  # A gather returns a fill value, and a scatter skips it.
-    PROMISE_IN_BOUNDS = 3  # The caller says there is none. A gather clips, and a scatter skips.
+    Attributes:
+        CLIP: It is moved until it fits.
+        FILL_OR_DROP: A gather returns a fill value, and a scatter skips it.
+        PROMISE_IN_BOUNDS: The caller says there is none. A gather clips, and a scatter skips.
+    """
+
+    CLIP = 1
+    FILL_OR_DROP = 2
+    PROMISE_IN_BOUNDS = 3
 
     @staticmethod
     def from_any(s: str | GatherScatterMode | None) -> GatherScatterMode:
@@ -156,7 +170,27 @@ def gather(
     mode: Mode = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """One block of `slice_sizes` for each start in `start_indices`. By default, starts are clipped."""
+    """Reads one block of `slice_sizes` from `operand` for each start in `start_indices`.
+
+    This is the general operation behind indexing, and `x[indices]` or `tinyfn.numpy.take` is usually clearer.
+
+    Args:
+        start_indices: Integers. The last axis holds one block's start, and the others arrange the blocks.
+        dimension_numbers: Which axes of `operand` a start refers to, and where a block's axes go in the result.
+        slice_sizes: A block's size along every axis of `operand`.
+        unique_indices: A hint that changes nothing.
+        indices_are_sorted: A hint that changes nothing.
+        mode: What becomes of a block that does not fit. By default it is moved until it does, and with `"fill"` it
+            is replaced by `fill_value`.
+        fill_value: By default NaN for floats, the lowest value for signed integers, and the highest for other
+            dtypes.
+
+    Examples:
+        >>> numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
+        >>> lax.gather(fnp.arange(10, 16), fnp.array([[3], [0]]), numbers, (2,))
+        Array([[13, 14],
+               [10, 11]], dtype=int32)
+    """
     x, indices = as_array(operand, "gather"), as_positions("gather", start_indices)
     layout, sizes = _layout("gather", dimension_numbers, x, indices), as_sizes(slice_sizes)
     kept, dtype = _kept_axes(layout, x.ndim), x._aval.dtype
@@ -259,7 +293,26 @@ def scatter(
     unique_indices: bool = False,
     mode: Mode = None,
 ) -> Array:
-    """`operand` with blocks of `updates` written at `scatter_indices`. Blocks that do not fit are dropped."""
+    """A copy of `operand`, with one block of `updates` written at each start in `scatter_indices`.
+
+    This is the general operation behind `x.at[indices].set(values)`, which is usually clearer. Where blocks
+    overlap, do not rely on which one is kept.
+
+    Args:
+        scatter_indices: Integers. The last axis holds one block's start, and the others arrange the blocks.
+        updates: The blocks, in the dtype of `operand`.
+        dimension_numbers: Which axes of `operand` a start refers to, and which axes of `updates` run inside a
+            block.
+        indices_are_sorted: A hint that changes nothing.
+        unique_indices: A promise that no two blocks overlap.
+        mode: What becomes of a block that does not fit. By default it is dropped, and with `"clip"` it is moved
+            until it fits.
+
+    Examples:
+        >>> numbers = lax.ScatterDimensionNumbers((), inserted_window_dims=(0,), scatter_dims_to_operand_dims=(0,))
+        >>> lax.scatter(fnp.zeros(4, int), fnp.array([[2], [0], [9]]), fnp.array([5, 6, 7]), numbers)
+        Array([6, 0, 5, 0], dtype=int32)
+    """
     return _combine(
         "scatter", None, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
     )
@@ -275,7 +328,7 @@ def scatter_add(
     unique_indices: bool = False,
     mode: Mode = None,
 ) -> Array:
-    """`scatter` that adds each block to what is there."""
+    """`scatter` that adds each block to what is there. Blocks that overlap all count."""
     return _combine(
         "scatter_add", Op.ADD, operand, scatter_indices, updates, dimension_numbers, unique_indices, mode
     )

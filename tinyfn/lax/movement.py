@@ -6,10 +6,10 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
-from tinyfn.core.array import Array
+from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.ir import build
@@ -17,18 +17,22 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.shapes import padded_size
 from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.operands import ANY, as_shape, as_sizes, distinct_axes, integers, matched, provided
 
 
 @placing
 def reshape(
     operand: ArrayLike,
-    new_sizes: Sequence[int],
+    new_sizes: ShapeLike,
     dimensions: Sequence[int] | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The same elements in row-major order, in another shape. `dimensions` transposes them first."""
+    """The elements of `operand` in row-major order, in the shape `new_sizes`, which may not hold -1.
+
+    `dimensions` is a permutation by which `operand` is transposed first.
+    """
     x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
     shape = as_shape("reshape", new_sizes)
     return x if x.shape == shape else apply(build.reshape, x, shape, weak=x._aval.weak)
@@ -91,12 +95,20 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 @placing
 def broadcast_in_dim(
     operand: ArrayLike,
-    shape: Sequence[int],
+    shape: ShapeLike,
     broadcast_dimensions: Sequence[int],
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Repeats `operand` to fill `shape`. Its axis k becomes axis `broadcast_dimensions[k]`."""
+    """Repeats `operand` to fill `shape`. Its axis k becomes axis `broadcast_dimensions[k]`.
+
+    Each axis of `operand` has the size of the axis that it becomes, or size 1.
+
+    Examples:
+        >>> lax.broadcast_in_dim(fnp.array([1, 2]), (2, 3), (0,))
+        Array([[1, 1, 1],
+               [2, 2, 2]], dtype=int32)
+    """
     x, sizes = as_array(operand, "broadcast_in_dim"), as_shape("broadcast_in_dim", shape)
     axes = distinct_axes("broadcast_in_dim", broadcast_dimensions, len(sizes), TypeError)
     if len(axes) != x.ndim or any(size not in (1, sizes[axis]) for size, axis in zip(x.shape, axes)):
@@ -110,13 +122,13 @@ def broadcast_in_dim(
 
 
 @placing
-def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def broadcast(operand: ArrayLike, sizes: ShapeLike, *, out_sharding: ShardingLike | None = None) -> Array:
     """Repeats `operand` along new leading axes of the given `sizes`."""
     x = as_array(operand, "broadcast")
     return apply(build.broadcast, x, as_shape("broadcast", sizes) + x.shape, weak=x._aval.weak)
 
 
-def broadcast_like(arr: ArrayLike, like_arr: Any) -> Array:
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike | ShapeDtypeStruct) -> Array:
     """`arr` broadcast to the shape of `like_arr`."""
     x, shape = as_array(arr, "broadcast_like"), aval_of(like_arr, "broadcast_like").shape
     return broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
@@ -150,7 +162,15 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
 
 
 def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Sequence[int]]) -> Array:
-    """Pads each axis by `(low, high, interior)`: before, after and between elements. Negative ends crop."""
+    """Pads `operand` with the scalar `padding_value`, by one `(low, high, interior)` of `padding_config` for each axis.
+
+    Those are the counts before the first element, after the last, and between neighbours. A negative `low` or
+    `high` removes elements.
+
+    Examples:
+        >>> lax.pad(fnp.array([1, 2, 3]), 0, [(2, 0, 1)])
+        Array([0, 0, 1, 0, 2, 0, 3], dtype=int32)
+    """
     x, value = matched("pad", ANY, operand, padding_value)
     config = tuple(map(as_sizes, padding_config))
     if len(config) != x.ndim or any(len(each) != 3 or operator.index(each[2]) < 0 for each in config):
@@ -165,14 +185,14 @@ def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[S
     return apply(build.pad, x, value, config, weak=x._aval.weak)
 
 
-def _parts(name: str, operands: Sequence[ArrayLike]) -> list[Array]:
+def _parts(name: str, operands: Sequence[ArrayLike] | Array) -> list[Array]:
     if not len(operands):
         raise ValueError(f"{name} needs at least one array.")
     return matched(name, ANY, *operands)
 
 
-def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
-    """Joins arrays along an axis that they all have."""
+def concatenate(operands: Sequence[ArrayLike] | Array, dimension: int) -> Array:
+    """Joins arrays of one dtype along the axis `dimension`, which cannot be negative. Other sizes must agree."""
     parts = _parts("concatenate", operands)
     (axis,) = distinct_axes("concatenate", [dimension], parts[0].ndim, TypeError)
     return apply(build.concat, parts, axis, weak=parts[0]._aval.weak)
@@ -186,7 +206,7 @@ def stacked(parts: Sequence[UOp], axis: int) -> UOp:
     return build.concat([build.reshape(part, shape[:axis] + (1,) + shape[axis:]) for part in parts], axis)
 
 
-def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+def stack(operands: Sequence[ArrayLike] | Array, axis: int = 0) -> Array:
     """Joins arrays of one shape along a new axis."""
     parts = _parts("stack", operands)
     if len({part.shape for part in parts}) > 1:
@@ -195,7 +215,7 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
 
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
-    """Cuts `operand` along `axis` into pieces of the given `sizes`."""
+    """Cuts `operand` along `axis` into pieces of the given `sizes`, which add up to the size of that axis."""
     x, sizes = as_array(operand, "split"), as_sizes(sizes)
     axis = normalize_axis(axis, x.ndim, "split")
 

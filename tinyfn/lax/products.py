@@ -17,13 +17,14 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.operands import NUMBER_OR_BOOL, checked, distinct_axes
 
 DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
 
 
 class Precision(enum.Enum):
-    """How much accuracy a product may give up for speed. HIGH allows TF32 on a GPU; the others give up none."""
+    """How much accuracy a product may give up for speed. `HIGH` allows TF32 on a GPU; the others give up none."""
 
     DEFAULT = 0
     HIGH = 1
@@ -114,13 +115,26 @@ def dot_general(
     rhs: ArrayLike,
     dimension_numbers: DotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Sums products over pairs of axes, given as `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`.
+    """Multiplies `lhs` by `rhs`, and sums over pairs of their axes.
 
     The result has the batch axes, then the other axes of `lhs`, then the other axes of `rhs`.
+
+    Args:
+        dimension_numbers: `((lhs_summed, rhs_summed), (lhs_batch, rhs_batch))`, four sequences of axes. Summed axes
+            are paired in order. Batch axes are paired too, and each of their positions has a product of its own.
+        precision: `"high"` allows TF32 on a GPU that has it. Any other value, the default too, computes at the
+            dtype's full precision, where JAX may use less.
+        preferred_element_type: The dtype of the result. If it is wider than the operands', the sums are made in it.
+        out_sharding: How to lay the result out over devices.
+
+    Examples:
+        >>> a, b = fnp.ones((8, 2, 3)), fnp.ones((8, 3, 5))
+        >>> lax.dot_general(a, b, (((2,), (1,)), ((0,), (0,)))).shape
+        (8, 2, 5)
     """
     a, b, dtype = factors("dot_general", lhs, rhs, precision, preferred_element_type)
     (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
@@ -139,10 +153,17 @@ def dot(
     *,
     dimension_numbers: DotDimensionNumbers | None = None,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
-    out_sharding: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The product of vectors or matrices; or, with `dimension_numbers`, `dot_general`."""
+    """The product of vectors or matrices, over the last axis of `lhs` and the first of `rhs`.
+
+    With `dimension_numbers` it is `dot_general`, which also describes the other arguments.
+
+    Examples:
+        >>> lax.dot(fnp.array([[1, 2], [3, 4]]), fnp.array([10, 1]))
+        Array([12, 34], dtype=int32)
+    """
     a, b = as_array(lhs, "dot"), as_array(rhs, "dot")
     if dimension_numbers is None:
         if a.ndim not in (1, 2) or b.ndim not in (1, 2) or a.shape[-1] != b.shape[0]:

@@ -17,6 +17,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import MOST_DYNAMIC, is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.movement import broadcast, transpose
 from tinyfn.lax.operands import INTEGER, checked, distinct_axes, integers, unsupported
@@ -105,13 +106,20 @@ def ragged_dot(
     rhs: ArrayLike,
     group_sizes: ArrayLike,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     group_offset: None = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
     """Multiplies the first `group_sizes[0]` rows of `lhs` by `rhs[0]`, the next by `rhs[1]`, and so on.
 
-    Rows beyond the last group give zeros.
+    `lhs` is `(m, k)`, `rhs` is `(groups, k, n)`, and the result is `(m, n)`. The sizes may be traced, as when
+    tokens are routed to experts. Rows beyond the last group give zeros. Unlike in JAX, a NaN reaches only the
+    results that it is a term of, and `group_offset` must be None. The other arguments are as for `dot_general`.
+
+    Examples:
+        >>> experts = fnp.array([[[10]], [[-1]]])
+        >>> lax.ragged_dot(fnp.array([[1], [2], [3]]), experts, fnp.array([2, 1])).ravel()
+        Array([10, 20, -3], dtype=int32)
     """
     unsupported("ragged_dot", group_offset=group_offset)
     a, b, dtype = factors("ragged_dot", lhs, rhs, precision, preferred_element_type)
@@ -170,9 +178,9 @@ def ragged_dot_general(
     group_sizes: ArrayLike,
     ragged_dot_dimension_numbers: RaggedDotDimensionNumbers,
     precision: PrecisionLike = None,
-    preferred_element_type: Any = None,
+    preferred_element_type: DTypeLike | None = None,
     group_offset: None = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
     """`dot_general`, with one axis of `lhs` split into consecutive groups. What they do depends on that axis.
 

@@ -16,6 +16,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.requirements import chosen
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes
 
@@ -34,7 +35,7 @@ def _reduce(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axes: Ite
 
 
 @placing
-def reduce_sum(operand: ArrayLike, axes: Iterable[int], *, out_sharding: Any = None) -> Array:
+def reduce_sum(operand: ArrayLike, axes: Iterable[int], *, out_sharding: ShardingLike | None = None) -> Array:
     """The sum over `axes`, in the operand's own dtype."""
     return _reduce("reduce_sum", Op.ADD, NUMBER, operand, axes)
 
@@ -100,13 +101,13 @@ def _position(name: str, combiner: Op, operand: ArrayLike, axis: int, index_dtyp
     return apply(_extreme_position, x, combiner, axis, dtype)
 
 
-def argmax(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
-    """The first position of the largest element along `axis`. NaN counts as largest."""
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The first position of the largest element along `axis`, in the integer `index_dtype`. NaN counts as largest."""
     return _position("argmax", Op.MAX, operand, axis, index_dtype)
 
 
-def argmin(operand: ArrayLike, axis: int, index_dtype: Any) -> Array:
-    """The first position of the smallest element along `axis`. NaN counts as smallest."""
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The first position of the smallest element along `axis`, in the integer `index_dtype`. NaN counts as smallest."""
     return _position("argmin", Op.MIN, operand, axis, index_dtype)
 
 
@@ -124,7 +125,12 @@ def _cumulate(name: str, combiner: Op, kinds: Kinds, operand: ArrayLike, axis: i
 
 
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running sum along `axis`; with `reverse`, from its end."""
+    """The running sum along `axis`, which cannot be negative. With `reverse`, it runs from the end.
+
+    Examples:
+        >>> lax.cumsum(fnp.array([1, 2, 3]), reverse=True)
+        Array([6, 5, 3], dtype=int32)
+    """
     return _cumulate("cumsum", Op.ADD, NUMBER, operand, axis, reverse)
 
 

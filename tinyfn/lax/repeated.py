@@ -28,7 +28,7 @@ def _log_add_exp(a: UOp, b: UOp) -> UOp:
 
 
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """`log(cumsum(exp(operand)))` along `axis`, without overflow or underflow."""
+    """`log(cumsum(exp(operand)))` along `axis`, without overflow or underflow. With `reverse`, it runs from the end."""
     x = checked("cumlogsumexp", FLOAT, operand)
     (axis,) = distinct_axes("cumlogsumexp", [axis], x.ndim)
     _, dtype, weak = x._aval
@@ -48,7 +48,10 @@ def scatter_apply(
     unique_indices: bool = False,
     mode: Mode = None,
 ) -> Array:
-    """Applies the scalar function `func` to each element, once for every block that covers it."""
+    """Applies the scalar function `func` to each element, once for every block that covers it.
+
+    `update_shape` is the shape that `updates` would have in `scatter`, which describes the other arguments.
+    """
     x = as_array(operand, "scatter_apply")
     none, once = full(x.shape, 0, dtypes.int32), full(update_shape, 1, dtypes.int32)
     counts = reshape(scatter_add(none, scatter_indices, once, dimension_numbers, mode=mode), (x.size,))

@@ -8,6 +8,7 @@ binomial and Dirichlet distributions and their relatives are all products of gam
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def _slope_in_x(out: Array, a: Array, x: Array, excess: Array) -> Array:
 # digits than a subtraction would leave. The slopes of the first two account for it.
 
 # log(x / y), given x - y. The quotient may overflow.
-log_ratio = smooth(
+log_ratio: Callable[..., Array] = smooth(
     "log_ratio",
     FLOAT,
     _log_ratio_formula,
@@ -103,7 +104,7 @@ log_ratio = smooth(
     None,
 )
 # k log(k / mean) + mean - k, given mean - k. It is never negative.
-deviance = smooth(
+deviance: Callable[..., Array] = smooth(
     "deviance",
     FLOAT,
     _deviance_formula,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tinyfn.core import call_sites
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
@@ -17,7 +19,7 @@ from tinyfn.lax.movement import expand_dims, squeeze, unstack
 from tinyfn.lax.operands import ANY, as_sizes, integers, matched, provided
 from tinyfn.lax.positions import as_positions, saturated
 
-Starts = Sequence[ArrayLike] | Array
+Starts = Sequence[ArrayLike] | Array | np.ndarray
 _Negative = bool | Sequence[bool]
 
 
@@ -27,7 +29,15 @@ def slice(
     limit_indices: Sequence[int],
     strides: Sequence[int] | None = None,
 ) -> Array:
-    """`operand[start:limit:stride]` along every axis. The bounds must lie inside the array."""
+    """`operand[start:limit:stride]` along every axis, given one start, limit and stride for each.
+
+    The bounds cannot be traced or negative, and must lie inside the array. For a traced start, use `dynamic_slice`.
+
+    Examples:
+        >>> lax.slice(fnp.arange(12).reshape(3, 4), (1, 0), (3, 4), (1, 3))
+        Array([[ 4,  7],
+               [ 8, 11]], dtype=int32)
+    """
     x, starts, limits = as_array(operand, "slice"), as_sizes(start_indices), as_sizes(limit_indices)
     steps = (1,) * x.ndim if strides is None else integers(strides)
     bounds = list(zip(starts, limits, steps))
@@ -52,7 +62,13 @@ def _replaced(values: Sequence[Any], axis: int, value: Any) -> list[Any]:
 def slice_in_dim(
     operand: ArrayLike, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
 ) -> Array:
-    """`slice` along one axis. A bound may be None, or count from the end."""
+    """`slice` along one axis. A bound may be None, or negative to count from the end.
+
+    Examples:
+        >>> lax.slice_in_dim(fnp.arange(6).reshape(2, 3), -2, None, axis=1)
+        Array([[1, 2],
+               [4, 5]], dtype=int32)
+    """
     x = as_array(operand, "slice_in_dim")
     axis = normalize_axis(axis, x.ndim, "slice_in_dim")
     extent = x.shape[axis]
@@ -65,7 +81,7 @@ def slice_in_dim(
 
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
-    """The slice at a fixed `index` along `axis`."""
+    """The slice at `index` along `axis`, which stays with size 1 if `keepdims`. The index cannot be traced."""
     x, index = as_array(operand, "index_in_dim"), as_size(index)
     extent = x.shape[normalize_axis(axis, x.ndim, "index_in_dim")]
     at = index + extent if has_negative([index]) else index
@@ -140,7 +156,18 @@ def dynamic_slice(
     *,
     allow_negative_indices: _Negative = True,
 ) -> Array:
-    """The block of `slice_sizes` at `start_indices`, which may be traced. They are moved so that it fits."""
+    """The block of shape `slice_sizes` whose first corner is at `start_indices`, one scalar for each axis.
+
+    The starts may be traced, and the sizes may not. A negative start counts from the end, unless
+    `allow_negative_indices` is false, for all axes or for its own. A block that would stick out is then moved until
+    it fits.
+
+    Examples:
+        >>> lax.dynamic_slice(fnp.arange(6), (fnp.array(1),), (3,))
+        Array([1, 2, 3], dtype=int32)
+        >>> lax.dynamic_slice(fnp.arange(6), (5,), (3,))
+        Array([3, 4, 5], dtype=int32)
+    """
     x, sizes = as_array(operand, "dynamic_slice"), as_sizes(slice_sizes)
     x = _holding("dynamic_slice", x, sizes)
     place = _locate("dynamic_slice", x.shape, sizes, start_indices, allow_negative_indices)
@@ -168,7 +195,15 @@ def _write(
 def dynamic_update_slice(
     operand: ArrayLike, update: ArrayLike, start_indices: Starts, *, allow_negative_indices: _Negative = True
 ) -> Array:
-    """`operand` with `update` written at `start_indices`, which are moved so that it fits."""
+    """A copy of `operand`, with the block `update` written at `start_indices`, one scalar for each axis.
+
+    The starts may be traced, and are treated as in `dynamic_slice`, so a block that would stick out is moved until
+    it fits. `update` has the dtype and the number of axes of `operand`.
+
+    Examples:
+        >>> lax.dynamic_update_slice(fnp.zeros(5, int), fnp.array([7, 8]), (2,))
+        Array([0, 0, 7, 8, 0], dtype=int32)
+    """
     x, block = matched("dynamic_update_slice", ANY, operand, update)
     x = _holding("dynamic_update_slice", x, block.shape)
     place = _locate("dynamic_update_slice", x.shape, block.shape, start_indices, allow_negative_indices)
@@ -183,7 +218,13 @@ def dynamic_slice_in_dim(
     *,
     allow_negative_indices: bool = True,
 ) -> Array:
-    """`dynamic_slice` along one axis."""
+    """`dynamic_slice` along one axis: `slice_size` entries from `start_index` on, which may be traced.
+
+    Examples:
+        >>> lax.dynamic_slice_in_dim(fnp.arange(8).reshape(2, 4), fnp.array(1), 2, axis=1)
+        Array([[1, 2],
+               [5, 6]], dtype=int32)
+    """
     x = as_array(operand, "dynamic_slice_in_dim")
     axis = normalize_axis(axis, x.ndim, "dynamic_slice_in_dim")
     starts, sizes = _replaced([0] * x.ndim, axis, start_index), _replaced(x.shape, axis, slice_size)
@@ -198,7 +239,10 @@ def dynamic_index_in_dim(
     *,
     allow_negative_indices: bool = True,
 ) -> Array:
-    """The slice at `index` along `axis`. The index may be traced, and is clamped."""
+    """The slice at `index` along `axis`, which stays with size 1 if `keepdims`.
+
+    The index may be traced. It is treated as a start of `dynamic_slice`, so one out of range is clamped.
+    """
     piece = dynamic_slice_in_dim(operand, index, 1, axis, allow_negative_indices=allow_negative_indices)
     return piece if keepdims else squeeze(piece, (axis,))
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import zeros
 from tinyfn.core.pytree import TreeDef, flatten
 from tinyfn.core.trace import TOKEN
+from tinyfn.lax.annotations import Tree
 from tinyfn.transforms.autodiff.derivatives import jvp, linear_transpose, linearize
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.functions import custom_jvp, linear_call
@@ -17,6 +18,7 @@ from tinyfn.transforms.staging import Staged, flatten_arrays, stage
 
 Leaves = list[Array]
 Solver = Callable[[Callable[[Any], Any], Any], Any]
+_Solver = Callable[[Callable[[Any], Any], Any], Tree]  # What it returns, with any `aux`, is the result.
 
 
 class _Closed:
@@ -93,12 +95,32 @@ class _Equation(NamedTuple):
 
 
 def custom_root(
-    f: Callable[[Any], Any], initial_guess: Any, solve: Solver, tangent_solve: Solver, has_aux: bool = False
-) -> Any:
-    """`solve(f, initial_guess)`, an `x` with `f(x) == 0`, differentiated in whatever `f` closes over.
+    f: Callable[[Any], Any],
+    initial_guess: object,
+    solve: _Solver[Tree],
+    tangent_solve: Solver,
+    has_aux: bool = False,
+) -> Tree:
+    """Finds an `x` with `f(x) == 0` by your own solver, and differentiates it through that equation.
 
-    `tangent_solve(g, y)` returns the `x` with `g(x) == y` for a linear `g`: for scalars, `y / g(1.0)`.
-    With `has_aux`, `solve` returns `(x, aux)`, and so does this; `aux` has no derivative.
+    The derivative is in whatever `f` closes over. The solver's steps are never differentiated, so they cost no
+    memory and need have no derivative.
+
+    Args:
+        f: The function whose root is wanted. It returns the structure and the shapes that it takes.
+        initial_guess: An array or a pytree, from which the solver starts.
+        solve: `solve(f, initial_guess)` returns the root.
+        tangent_solve: `tangent_solve(g, y)` returns the `x` with `g(x) == y`, for a linear `g`. For scalars, that
+            is `y / g(1.0)`.
+        has_aux: Whether `solve` returns `(x, aux)`. Then so does this function, and `aux` has no derivative.
+
+    Examples:
+        >>> def cube_root(a):
+        ...     def relax(f, x):
+        ...         return lax.fori_loop(0, 50, lambda _, x: x - f(x) / 16, x)
+        ...     return lax.custom_root(lambda x: x**3 - a, 1.0, relax, lambda g, y: y / g(1.0))
+        >>> round(float(cube_root(8.0)), 3), round(1 / float(tinyfn.grad(cube_root)(8.0)), 3)
+        (2.0, 12.0)
     """
     guess, structure = _as_arrays(initial_guess, "custom_root", "initial_guess")
     solver = _Closed("custom_root", lambda x: solve(f, x), guess).check("custom_root: solve", guess, has_aux)
@@ -112,7 +134,7 @@ def custom_root(
     ).check("custom_root: tangent_solve", root)
     parts = _Equation(residual, solver, linearized)
     results = _root(parts, _Equation(*[part.captured for part in parts]), flatten(guess)[0])
-    return solver.staged.structure.unflatten(results)
+    return cast(Tree, solver.staged.structure.unflatten(results))
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
@@ -152,16 +174,32 @@ class _System(NamedTuple):
 
 def custom_linear_solve(
     matvec: Callable[[Any], Any],
-    b: Any,
-    solve: Solver,
+    b: object,
+    solve: _Solver[Tree],
     transpose_solve: Solver | None = None,
     symmetric: bool = False,
     has_aux: bool = False,
-) -> Any:
-    """`solve(matvec, b)`, the `x` with `matvec(x) == b`, differentiated in `b` and `matvec`'s closure.
+) -> Tree:
+    """Finds the `x` with `matvec(x) == b` by your own solver, and differentiates it through that equation.
 
-    Reverse mode needs `transpose_solve`, a solver for the transpose of `matvec`, unless it is `symmetric`.
-    With `has_aux`, the solvers return `(x, aux)`, and so does this; `aux` has no derivative.
+    The derivative is in `b` and in whatever `matvec` closes over. It takes one more solve, and the solver's steps
+    are never differentiated.
+
+    Args:
+        matvec: A linear function, which returns the structure and the shapes that it takes.
+        b: The right side, an array or a pytree.
+        solve: `solve(matvec, b)` returns the solution.
+        transpose_solve: The same for the transpose of `matvec`, which it gets as its first argument. Reverse mode
+            needs it, unless `symmetric` is true.
+        symmetric: Whether `matvec` is its own transpose.
+        has_aux: Whether the solvers return `(x, aux)`. Then so does this function, and `aux` has no derivative.
+
+    Examples:
+        >>> def divide(b, diagonal):
+        ...     solve = lambda matvec, b: b / matvec(fnp.ones_like(b))
+        ...     return lax.custom_linear_solve(lambda x: diagonal * x, b, solve, symmetric=True)
+        >>> divide(fnp.array([6.0, 2.0]), fnp.array([2.0, 4.0]))
+        Array([3. , 0.5], dtype=float32)
     """
     return linear_solve(matvec, b, solve, solve, transpose_solve, symmetric, has_aux)
 

@@ -109,9 +109,15 @@ def sort(
     operand: Sequence[ArrayLike], dimension: int = -1, is_stable: bool = True, num_keys: int = 1
 ) -> tuple[Array, ...]: ...
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
-    """Sorts along `dimension`, rising, with NaN last. It is always stable.
+    """Sorts along the axis `dimension`, rising, with NaN last. It is always stable, whatever `is_stable` says.
 
-    Given a sequence of arrays, it moves them together, in the lexicographic order of the first `num_keys`.
+    Given a sequence of arrays of one shape, it moves their elements together and returns a tuple. The first array
+    decides the order, and ties go to the next, up to `num_keys` of them.
+
+    Examples:
+        >>> ages, ids = lax.sort([fnp.array([40, 25, 31]), fnp.array([0, 1, 2])])
+        >>> ages.tolist(), ids.tolist()
+        ([25, 31, 40], [1, 2, 0])
     """
     if not isinstance(operand, Sequence):
         return sort([operand], dimension, is_stable, num_keys)[0]
@@ -136,7 +142,7 @@ def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: in
 def sort_key_val(
     keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Array, Array]:
-    """`keys` sorted along `dimension`, and `values` moved with them."""
+    """`keys` sorted along the axis `dimension`, as by `sort`, and `values` of the same shape moved with them."""
     sorted_keys, moved = sort([keys, values], dimension, is_stable)
     return sorted_keys, moved
 
@@ -168,9 +174,14 @@ def _extremes(name: str, x: Array, k: int, axis: int, largest: bool) -> tuple[Ar
 
 
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
-    """The `k` largest elements along `axis`, falling, and their positions.
+    """The `k` largest elements along `axis`, falling, and their int32 positions. `k` cannot be traced.
 
-    NaN is largest, and 0.0 is above -0.0. Among equals the earlier wins.
+    Among equals the earlier wins, and 0.0 is above -0.0. Unlike in JAX, a NaN is largest whatever its sign.
+
+    Examples:
+        >>> values, positions = lax.top_k(fnp.array([3, 9, 4, 9, 1]), 3)
+        >>> values.tolist(), positions.tolist()
+        ([9, 9, 4], [1, 3, 2])
     """
     return _extremes("top_k", checked("top_k", ORDERED, operand), k, axis, largest=True)
 
@@ -183,7 +194,11 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
-    """`top_k`. It is exact, which meets any `recall_target`, and always returns just `k` elements."""
+    """`top_k` of floats along the axis `reduction_dimension`: the `k` largest, and their positions.
+
+    Unlike JAX's it is exact on every device, and always returns just `k` elements. So `recall_target`,
+    `reduction_input_size_override` and `aggregate_to_topk` change nothing.
+    """
     return top_k(checked("approx_max_k", FLOAT, operand), k, axis=reduction_dimension)
 
 

@@ -49,7 +49,11 @@ def _same_padding(extent: int, size: int, stride: int) -> int:
 def padtype_to_pads(
     in_shape: Sequence[int], window_shape: Sequence[int], window_strides: Sequence[int], padding: str
 ) -> list[tuple[int, int]]:
-    """The `(low, high)` padding of each axis that "VALID", "SAME" or "SAME_LOWER" stands for."""
+    """The `(low, high)` padding of each axis that `"VALID"`, `"SAME"` or `"SAME_LOWER"` stands for.
+
+    `"VALID"` is none. The others give a window for every stride, and put the extra element of an odd total last or
+    first.
+    """
     kind = padding.upper()
     if kind not in ("VALID", "SAME", "SAME_LOWER"):
         raise ValueError(

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.convert import normalize_axis
+from tinyfn.core.convert import ArrayLike, normalize_axis
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.sizes import is_dynamic, maximum
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import Tree
 from tinyfn.lax.control_flow.loops import scan
 from tinyfn.lax.movement import expand_dims, squeeze
 from tinyfn.transforms.staging import flatten_arrays
@@ -38,8 +39,26 @@ def _interleave(even: UOp, odd: UOp, axis: int, length: int) -> UOp:
     )
 
 
+@overload
+def associative_scan(
+    fn: Callable[[Array, Array], Array], elems: ArrayLike, reverse: bool = False, axis: int = 0
+) -> Array: ...
+@overload
+def associative_scan(
+    fn: Callable[[Tree, Tree], Tree], elems: Tree, reverse: bool = False, axis: int = 0
+) -> Tree: ...
 def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """The running combination of `elems` along `axis`. `fn` is associative and works on many pairs."""
+    """The running combination of `elems` along `axis`: entry k combines the entries from 0 to k by `fn`.
+
+    Where `scan` takes one step for each entry, this combines many pairs at once, in a number of rounds that is the
+    logarithm of the length. So `fn(earlier, later)` must be associative, and gets arrays that still have `axis`. It
+    need not be commutative. `elems` may be a pytree, whose structure `fn` then takes and returns. With `reverse`,
+    the combination runs from the last entry to the first.
+
+    Examples:
+        >>> lax.associative_scan(fnp.maximum, fnp.array([2, 1, 5, 3, 8]))
+        Array([2, 2, 5, 5, 8], dtype=int32)
+    """
     leaves, structure = flatten_arrays(elems, "associative_scan", "elems")
     if not leaves:
         return elems

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVarTuple, overload
 
 from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array
 from tinyfn.core.config import settings
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.pytree import TreeDef, leaf_names
 from tinyfn.core.trace import TOKEN, Trace, known
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.body import Body
 from tinyfn.ir.nested import Cond
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import Container, HostValue, Tree
 from tinyfn.lax.control_flow.forwarding import around_branches
 from tinyfn.lax.operands import ORDERED, checked
 from tinyfn.transforms.staging import flatten_arrays, wraps
 
 Branch = Callable[..., Any]
+_Operands = TypeVarTuple("_Operands")
 _NOT_GIVEN: Any = object()
 
 
@@ -82,10 +84,56 @@ def _of_operand(function: Branch, number: int) -> Branch:
     return wraps(function)(lambda *operands: function(operands[number]))
 
 
-def cond(pred: Any, true_fun: Any, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
-    """`true_fun(*operands)` if `pred`, otherwise `false_fun(*operands)`. Only that one runs.
+# The second and third forms admit operands that hold Python or NumPy values, which a branch gets as arrays.
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fun: Callable[[*_Operands], Tree | HostValue],
+    false_fun: Callable[[*_Operands], Tree | HostValue],
+    *operands: *_Operands,
+) -> Tree: ...
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fun: Callable[[Any], Tree | HostValue],
+    false_fun: Callable[[Any], Tree | HostValue],
+    x: HostValue | Container,
+    /,
+) -> Tree: ...
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fun: Callable[..., Tree | HostValue],
+    false_fun: Callable[..., Tree | HostValue],
+    x: object,
+    y: object,
+    /,
+    *operands: object,
+) -> Tree: ...
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fun: Callable[[Any], Tree | HostValue],
+    false_fun: Callable[[Any], Tree | HostValue],
+    *,
+    operand: object,
+) -> Tree: ...
+def cond(pred: Any, true_fun: Any, false_fun: Branch, *operands: Any, operand: Any = _NOT_GIVEN) -> Any:  # type: ignore[misc]
+    """Returns `true_fun(*operands)` if the scalar `pred` is true or not zero, and otherwise `false_fun(*operands)`.
 
-    Each branch may instead have an operand of its own: `cond(pred, x, true_fun, y, false_fun)`.
+    This is an `if` whose condition may be traced. Both functions are traced, and must return the same structure,
+    shapes and dtypes, but only the chosen one runs. They may also close over arrays. Under `vmap`, a branch that a
+    member does not take has no effect on that member, whereas JAX runs both.
+
+    Two older forms work too: `operand=x` for one operand, and `cond(pred, x, true_fun, y, false_fun)`, where each
+    branch has its own.
+
+    Examples:
+        >>> @tinyfn.jit
+        ... def collatz(n):
+        ...     return lax.cond(n % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, n)
+        >>> int(collatz(10)), int(collatz(5))
+        (5, 16)
     """
     if not callable(true_fun) and callable(false_fun) and len(operands) == 2 and callable(operands[1]):
         branches = _of_operand(false_fun, 0), _of_operand(operands[1], 1)
@@ -98,8 +146,41 @@ def cond(pred: Any, true_fun: Any, false_fun: Branch, *operands: Any, operand: A
     return _branch("cond", apply(_truth, pred), {"false_fun": false_fun, "true_fun": true_fun}, operands)
 
 
-def switch(index: Any, branches: Sequence[Branch], *operands: Any, operand: Any = _NOT_GIVEN) -> Any:
-    """`branches[index](*operands)`, with the index clamped into range. Only that one runs."""
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[[*_Operands], Tree | HostValue]], *operands: *_Operands
+) -> Tree: ...
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[[Any], Tree | HostValue]], x: HostValue | Container, /
+) -> Tree: ...
+@overload
+def switch(
+    index: ArrayLike,
+    branches: Sequence[Callable[..., Tree | HostValue]],
+    x: object,
+    y: object,
+    /,
+    *operands: object,
+) -> Tree: ...
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[[Any], Tree | HostValue]], *, operand: object
+) -> Tree: ...
+def switch(index: Any, branches: Sequence[Branch], *operands: Any, operand: Any = _NOT_GIVEN) -> Any:  # type: ignore[misc]
+    """Returns `branches[index](*operands)`, for an integer scalar `index` that may be traced.
+
+    An index out of range is clamped, so a negative one picks the first branch. Every branch is traced, and all must
+    return the same structure, shapes and dtypes, but only the chosen one runs. `operand=x` is an older way to pass
+    one operand.
+
+    Examples:
+        >>> branches = [fnp.min, fnp.sum, fnp.max]
+        >>> lax.switch(1, branches, fnp.array([2, 3, 4]))
+        Array(9, dtype=int32)
+        >>> lax.switch(99, branches, fnp.array([2, 3, 4]))
+        Array(4, dtype=int32)
+    """
     index, named = as_array(index, "switch"), {f"branch {k}": branch for k, branch in enumerate(branches)}
     if index.shape or not index._aval.dtype.is_integer:
         raise TypeError(f"switch: the index must be an integer scalar, but is {index._aval}.")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array, Aval, Literal
 from tinyfn.core.config import settings
-from tinyfn.core.convert import as_array, aval_of, convert, promote
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
 from tinyfn.core.promotion import default_dtype, join
 from tinyfn.core.pytree import TreeDef, flatten, leaf_names
 from tinyfn.core.trace import TOKEN, Tracer, known
@@ -17,6 +17,7 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.nested import Role, Scan, While
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import as_size, is_valid_shape, maximum
+from tinyfn.lax.annotations import Carry, Container, HostValue, Row, Tree
 from tinyfn.lax.control_flow.forwarding import around_loop
 from tinyfn.lax.movement import stacked
 from tinyfn.transforms.staging import Staged, flatten_arrays, stage, wraps
@@ -137,6 +138,36 @@ def _scan_in_python(
     return state, tree_map(stack, *(ys[k] for k in sorted(ys)))
 
 
+@overload
+def scan(
+    f: Callable[[Array, Row], tuple[Array | HostValue, Tree]],
+    init: ArrayLike,
+    xs: Row | HostValue | Container | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Array, Tree]: ...
+@overload
+def scan(
+    f: Callable[[Carry, Row], tuple[Carry, Tree]],
+    init: Carry,
+    xs: Row | HostValue | Container | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Carry, Tree]: ...
+@overload
+def scan(
+    f: Callable[[Any, Row], tuple[Carry, Tree]],
+    init: Container,
+    xs: Row | HostValue | Container | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Carry, Tree]: ...
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -146,10 +177,29 @@ def scan(
     unroll: int | bool = 1,
     _split_transpose: bool = False,
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = f(carry, x)` for each row `x` of `xs`. Returns the last carry and the stacked `y`.
+    """Runs `carry, y = f(carry, x)` for each row `x` of `xs`, and returns the last carry and the stacked `y`.
 
-    `unroll` changes nothing: a step of a native loop has no overhead to spread. Nor does `_split_transpose`,
-    as the compiler decides which parts of the backward pass leave the loop.
+    `f` is traced into one native loop, so compiling takes as long for a million steps as for two. The carry, `xs`
+    and `y` may each be an array, a pytree of arrays, or None.
+
+    Args:
+        f: The step. It must return a carry with the structure, shapes and dtypes of the one that it gets.
+        init: The first carry. A Python scalar in it takes the dtype that `f` gives it.
+        xs: What to step through, along the first axis of each array. With None, `f` gets None and `length` is
+            needed.
+        length: The number of steps, which cannot be traced. If there are `xs`, it must agree with them.
+        reverse: Whether to visit the rows from last to first. Each `y` is still stored at the row of its `x`.
+        unroll: Changes nothing, unlike in JAX: a step of a native loop has no overhead to spread.
+        _split_transpose: Changes nothing, as the compiler decides which parts of the backward pass leave the loop.
+
+    Examples:
+        >>> def deposit(balance, amount):
+        ...     return 2 * balance + amount, balance
+        >>> final, history = lax.scan(deposit, fnp.zeros(()), fnp.array([1.0, 0.0, 3.0]))
+        >>> final
+        Array(7., dtype=float32)
+        >>> history
+        Array([0., 1., 2.], dtype=float32)
     """
     _count("scan: unroll", unroll)
     carry, wrapped = _Carry("scan", init), wraps(f)
@@ -177,8 +227,35 @@ def _predicate(value: Any) -> Array:
     return leaves[0]
 
 
+@overload
+def while_loop(
+    cond_fun: Callable[[Array], ArrayLike], body_fun: Callable[[Array], ArrayLike], init_val: ArrayLike
+) -> Array: ...
+@overload
+def while_loop(
+    cond_fun: Callable[[Carry], ArrayLike], body_fun: Callable[[Carry], Carry], init_val: Carry
+) -> Carry: ...
+@overload
+def while_loop(
+    cond_fun: Callable[[Any], ArrayLike], body_fun: Callable[[Any], Carry], init_val: Container
+) -> Carry: ...
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
-    """Repeats `val = body_fun(val)` while `cond_fun(val)`. It can be differentiated in both modes."""
+    """Starts from `init_val`, repeats `val = body_fun(val)` while `cond_fun(val)` is true, and returns `val`.
+
+    Use it when the number of steps depends on traced values. `val` is an array or a pytree, whose structure, shapes
+    and dtypes `body_fun` must keep. `cond_fun` returns a boolean scalar. Under `vmap`, each member stops at its own
+    step.
+
+    Unlike JAX's, this loop has a derivative in reverse mode too, in bounded memory.
+
+    Examples:
+        >>> def double_up_to_100(x):
+        ...     return lax.while_loop(lambda v: v < 100, lambda v: 2 * v, x)
+        >>> float(double_up_to_100(3.0))
+        192.0
+        >>> float(tinyfn.grad(double_up_to_100)(3.0))
+        64.0
+    """
     carry, first = _Carry("while_loop", init_val), None
     if settings.disable_jit:
         state = carry.structure.unflatten(carry.leaves)
@@ -210,6 +287,34 @@ def _bounds(lower: Any, upper: Any) -> list[Array]:
     return bounds
 
 
+# The index is an `Array`. It is `Any` here because programs written for JAX often declare it an `int`.
+@overload
+def fori_loop(
+    lower: ArrayLike,
+    upper: ArrayLike,
+    body_fun: Callable[[Any, Array], ArrayLike],
+    init_val: ArrayLike,
+    *,
+    unroll: int | bool | None = None,
+) -> Array: ...
+@overload
+def fori_loop(
+    lower: ArrayLike,
+    upper: ArrayLike,
+    body_fun: Callable[[Any, Carry], Carry],
+    init_val: Carry,
+    *,
+    unroll: int | bool | None = None,
+) -> Carry: ...
+@overload
+def fori_loop(
+    lower: ArrayLike,
+    upper: ArrayLike,
+    body_fun: Callable[[Any, Any], Carry],
+    init_val: Container,
+    *,
+    unroll: int | bool | None = None,
+) -> Carry: ...
 def fori_loop(
     lower: Any,
     upper: Any,
@@ -218,7 +323,18 @@ def fori_loop(
     *,
     unroll: int | bool | None = None,
 ) -> Any:
-    """Repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`. The bounds may be traced."""
+    """Starts from `init_val`, repeats `val = body_fun(i, val)` for `i` in `range(lower, upper)`, and returns `val`.
+
+    `i` is a traced scalar. `val` is an array or a pytree, whose structure, shapes and dtypes `body_fun` must keep.
+    With bounds that are known this is a `scan`, and with traced ones a `while_loop`.
+
+    Unlike in JAX, reverse mode works with traced bounds too, two float bounds visit every `lower + k` below
+    `upper`, and `unroll` changes nothing.
+
+    Examples:
+        >>> int(lax.fori_loop(1, 5, lambda i, product: product * i, 1))
+        24
+    """
     start, stop = _bounds(lower, upper)
     _count("fori_loop: unroll", 0 if unroll is None else unroll)
     if all(not x.shape and x.dtype.is_float for x in (aval_of(lower), aval_of(upper))):
@@ -273,8 +389,22 @@ def _over_floats(start: Array, stop: Array, body_fun: Callable[[Any, Any], Any],
     return fori_loop(0, steps, step, init_val)
 
 
+@overload
+def map(f: Callable[[Row], Tree | HostValue], xs: Row, *, batch_size: int | None = None) -> Tree: ...
+@overload
+def map(
+    f: Callable[[Any], Tree | HostValue], xs: HostValue | Container, *, batch_size: int | None = None
+) -> Tree: ...
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
-    """`f` of each row of `xs`, stacked. It takes one row at a time, or `batch_size` (0 for all) together."""
+    """Applies `f` to each row of `xs`, one after another, and stacks the results.
+
+    It gives what `vmap(f)(xs)` gives, in the memory of one row. `xs` and the result of `f` may be pytrees. With
+    `batch_size`, that many rows are computed together, and 0 means all of them.
+
+    Examples:
+        >>> lax.map(lambda row: row.max() - row.min(), fnp.array([[1, 5], [7, 4], [2, 2]]))
+        Array([4, 3, 0], dtype=int32)
+    """
     if batch_size is not None:
         return vmap(f, batch_size=batch_size or None)(xs)
     return scan(wraps(f)(lambda _, x: (None, f(x))), None, xs)[1]

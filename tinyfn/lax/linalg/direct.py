@@ -42,7 +42,21 @@ def triangular_solve(
     conjugate_a: bool = False,
     unit_diagonal: bool = False,
 ) -> Array:
-    """Solves `x @ a = b`, or `a @ x = b` with `left_side`, reading one triangle of `a`."""
+    """Solves `x @ a = b` for `x`, where `a` is triangular. With `left_side`, it solves `a @ x = b`.
+
+    `a` and `b` have one dtype and equal leading axes, and `b` may be a vector.
+
+    Args:
+        lower: Whether to read the lower triangle of `a`, and not the upper. The other is ignored.
+        transpose_a: Whether to solve with the transpose of `a`.
+        conjugate_a: Whether to solve with the complex conjugate of `a`.
+        unit_diagonal: Whether to take the diagonal as ones, without reading it.
+
+    Examples:
+        >>> a, b = fnp.array([[2.0, 0.0], [1.0, 1.0]]), fnp.array([4.0, 5.0])
+        >>> lax.linalg.triangular_solve(a, b, left_side=True, lower=True)
+        Array([2., 3.], dtype=float32)
+    """
     a, b = as_matrices(a, "triangular_solve", square=True, narrow=True), as_array(b, "triangular_solve")
     is_vector = b.ndim == a.ndim - 1
     given = b.shape
@@ -91,7 +105,16 @@ def _solve_triangle_jvp(lower: bool, unit: bool, primals: Any, tangents: Any) ->
 
 
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
-    """The lower triangular `l` with `l @ l.conj().mT == x`; NaN where `x` is not positive definite."""
+    """The lower triangular `l` with `l @ l.conj().mT == x`. It holds NaN if `x` is not positive definite.
+
+    With `symmetrize_input`, `x` is first averaged with its conjugate transpose. Without, only its lower triangle is
+    read, and unlike in JAX the gradient lies in that triangle.
+
+    Examples:
+        >>> lax.linalg.cholesky(fnp.array([[4.0, 2.0], [2.0, 10.0]]))
+        Array([[2., 0.],
+               [1., 3.]], dtype=float32)
+    """
     x = as_matrices(x, "cholesky", square=True)
     return _cholesky(bool(symmetrize_input), hermitian_part(x) if symmetrize_input else x) if x.size else x
 
@@ -114,7 +137,11 @@ def _cholesky_jvp(hermitian: bool, primals: Any, tangents: Any) -> tuple[Array, 
 
 
 def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
-    """Pivoted LU: both factors in one matrix, the row swapped in at each step, and the final row order."""
+    """The LU decomposition with row pivoting, as `(factors, pivots, order)`, such that `x[order] == l @ u`.
+
+    `factors` holds `u` on and above its diagonal, and below it `l`, whose own diagonal is ones. Step i swapped row
+    i with row `pivots[i]`, and `order` is the permutation that all the swaps come to.
+    """
     x = as_matrices(x, "lu")
     if not x.size:
         order = broadcasted_iota("int32", x.shape[:-1], x.ndim - 2)
@@ -149,7 +176,7 @@ def _factors_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
-    """The order of rows that results from swapping row i with row `pivots[..., i]`, for each i in turn."""
+    """The order of `permutation_size` rows after row i is swapped with row `pivots[..., i]`, for each i in turn."""
     pivots = as_array(pivots, "lu_pivots_to_permutation")
     if pivots.ndim < 1 or pivots.dtype != "int32" or pivots.shape[-1] > permutation_size:
         raise ValueError(
@@ -201,14 +228,16 @@ def _solve_factored(transposed: bool, a: Array, factors: Array, order: Array, b:
     """Derivatives of every order reuse one factorisation, and never differentiate it."""
     return linear_call(
         lambda known, b: lu_solve(known[1], known[2], b, transposed),
-        lambda known, cotangent: _solve_factored(not transposed, *known, cotangent),
+        lambda known, cotangent: _solve_factored(not transposed, known[0], known[1], known[2], cotangent),
         (a, factors, order),
         b,
     )
 
 
 @functools.partial(_solve_factored.defjvp, symbolic_zeros=True)
-def _solve_factored_jvp(transposed: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _solve_factored_jvp(
+    transposed: bool, primals: tuple[Array, Array, Array, Array], tangents: Any
+) -> tuple[Array, Array]:
     x, da = _solve_factored(transposed, *primals), tangents[0]
     da = da.mT if transposed and not isinstance(da, SymbolicZero) else da
     return x, _solve_factored(transposed, *primals[:3], _residual_change(da, x, tangents[3]))

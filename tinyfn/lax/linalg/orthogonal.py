@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Literal, overload
 
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -28,10 +28,31 @@ from tinyfn.lax.operands import unsupported
 from tinyfn.transforms.custom.functions import custom_jvp
 
 
+@overload
+def qr(
+    x: ArrayLike,
+    *,
+    pivoting: Literal[False] = False,
+    full_matrices: bool = True,
+    use_magma: bool | None = None,
+) -> tuple[Array, Array]: ...
+@overload
+def qr(
+    x: ArrayLike, *, pivoting: Literal[True], full_matrices: bool = True, use_magma: bool | None = None
+) -> tuple[Array, Array, Array]: ...
+@overload
+def qr(
+    x: ArrayLike, *, pivoting: bool, full_matrices: bool = True, use_magma: bool | None = None
+) -> tuple[Array, ...]: ...
 def qr(
     x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
 ) -> tuple[Array, ...]:
-    """Orthonormal `q` and upper triangular `r`; with `pivoting`, also the order of their columns."""
+    """`q` with orthonormal columns and an upper triangular `r`, such that `x == q @ r`.
+
+    With `full_matrices`, `q` is square. Without, it has only as many columns as the shorter side of `x`. With
+    `pivoting` there is a third result, an `order` of the columns such that `x[:, order] == q @ r` and the diagonal
+    of `r` falls in magnitude. JAX's `use_magma` is not supported.
+    """
     x = as_matrices(x, "qr")
     unsupported("qr", use_magma=use_magma)
     full = bool(full_matrices) and x.shape[-2] != shorter_side(x.shape)

@@ -42,7 +42,11 @@ def _reflected(a: Array, taus: Array, c: Array, inverse: bool = False) -> Array:
 
 
 def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
-    """The leading columns of the product of the reflectors that lie below the diagonal of `a`."""
+    """The leading columns of the product of the reflectors that lie below the diagonal of `a`.
+
+    `a` is `(..., m, n)`, and `taus` holds the scale of each reflector, at most n of them. From the packed form of a
+    QR decomposition, this gives `q`.
+    """
     a, taus = as_matrices(a, "householder_product"), as_array(taus, "householder_product")
     if taus.shape[:-1] != a.shape[:-2] or not taus.ndim or not taus.shape[-1] <= a.shape[-1] <= a.shape[-2]:
         raise ValueError(
@@ -57,10 +61,14 @@ def ormqr(
 ) -> Array:
     """`q @ c`, or without `left` `c @ q`, for the square `q` of a QR decomposition, which is never formed.
 
-        packed, taus = fnp.linalg.qr(x, mode="raw")
-        rotated = ormqr(packed.mT, taus, c, transpose=True)
+    `a` and `taus` are the reflectors, as for `householder_product`. With `transpose`, the conjugate transpose of
+    `q` takes its place.
 
-    With `transpose`, the conjugate transpose of `q` takes its place.
+    Examples:
+        >>> x = fnp.array([[3.0], [4.0]])
+        >>> packed, taus = fnp.linalg.qr(x, mode="raw")
+        >>> abs(lax.linalg.ormqr(packed.mT, taus, x, transpose=True)).round(3).ravel()
+        Array([5., 0.], dtype=float32)
     """
     a, taus, c = as_matrices(a, "ormqr"), as_array(taus, "ormqr"), as_matrices(c, "ormqr")
     if not a.dtype == taus.dtype == c.dtype:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from tinyfn.core.array import Array
@@ -20,12 +19,13 @@ def schur(
     *,
     compute_schur_vectors: bool = True,
     sort_eig_vals: bool = False,
-    select_callable: Callable[..., Any] | None = None,
+    select_callable: None = None,
 ) -> list[Array]:
-    """Upper triangular `t`, and if asked for unitary `z`, with `x == z @ t @ adjoint(z)`.
+    """The list of an upper triangular `t` and a unitary `z`, such that `x == z @ t @ z.conj().mT`.
 
-    For a real `x` both are real, and each pair of complex eigenvalues is a 2 by 2 block on the diagonal of `t`.
-    The eigenvalues are in no set order, and there is no derivative.
+    Without `compute_schur_vectors`, the list holds only `t`. For a real `x` both are real, and each pair of complex
+    eigenvalues is a 2 by 2 block on the diagonal of `t`. The eigenvalues are in no set order: `sort_eig_vals` and
+    `select_callable` are not supported. There is no derivative.
     """
     x = as_matrices(x, "schur", square=True)
     unsupported("schur", sort_eig_vals=sort_eig_vals, select_callable=select_callable)

@@ -37,10 +37,33 @@ class SvdAlgorithm(enum.Enum):
 
 
 @overload
-def svd(x: ArrayLike, *, compute_uv: Literal[False], **options: Any) -> Array: ...
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: Literal[True] = True,
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> tuple[Array, Array, Array]: ...
 @overload
-def svd(x: ArrayLike, *, compute_uv: Literal[True] = True, **options: Any) -> tuple[Array, Array, Array]: ...
-def svd(  # type: ignore[misc]
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: Literal[False],
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> Array: ...
+@overload
+def svd(
+    x: ArrayLike,
+    *,
+    full_matrices: bool = True,
+    compute_uv: bool,
+    subset_by_index: tuple[int, int] | None = None,
+    algorithm: SvdAlgorithm | None = None,
+) -> Array | tuple[Array, Array, Array]: ...
+def svd(
     x: ArrayLike,
     *,
     full_matrices: bool = True,
@@ -48,7 +71,20 @@ def svd(  # type: ignore[misc]
     subset_by_index: tuple[int, int] | None = None,
     algorithm: SvdAlgorithm | None = None,
 ) -> Array | tuple[Array, Array, Array]:
-    """`u`, the descending singular values `s`, and `vh`; or only `s`, without `compute_uv`."""
+    """The singular value decomposition `(u, s, vh)`, where `s` falls and is never negative.
+
+    Args:
+        full_matrices: Whether `u` and `vh` are square. If not, they have one vector for each singular value, and
+            `x == (u * s) @ vh`. Only that form has a derivative when `x` is not square.
+        compute_uv: Whether to compute the vectors. If not, the result is `s` alone.
+        subset_by_index: Must be None, or cover every value.
+        algorithm: For a small matrix, a vector may have the other sign than in JAX.
+            `SvdAlgorithm.DIVIDE_AND_CONQUER` gives JAX's.
+
+    Examples:
+        >>> lax.linalg.svd(fnp.array([[0.0, -2.0], [5.0, 0.0]]), compute_uv=False).round(3)
+        Array([5., 2.], dtype=float32)
+    """
     x = as_matrices(x, "svd")
     unsupported("svd", algorithm=None if isinstance(algorithm, SvdAlgorithm) else algorithm)
     whole_range(subset_by_index, shorter_side(x.shape), "svd")

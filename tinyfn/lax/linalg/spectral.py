@@ -47,7 +47,23 @@ def eigh(
     subset_by_index: tuple[int, int] | None = None,
     implementation: EighImplementation | None = None,
 ) -> tuple[Array, Array]:
-    """The eigenvectors of a Hermitian matrix, as columns, and then its eigenvalues, which always ascend."""
+    """The eigenvectors of a Hermitian matrix, as columns, and then its eigenvalues, which rise.
+
+    Note that `tinyfn.numpy.linalg.eigh` returns them the other way round.
+
+    Args:
+        lower: Without `symmetrize_input`, whether to read the lower triangle of `x`, and not the upper.
+        symmetrize_input: Whether to average `x` with its conjugate transpose first.
+        sort_eigenvalues: Changes nothing, as they are always sorted.
+        subset_by_index: Must be None, or cover every value.
+        implementation: For a small matrix, a vector may have the other sign than in JAX. `EighImplementation.QR`
+            gives JAX's.
+
+    Examples:
+        >>> vectors, values = lax.linalg.eigh(fnp.array([[2.0, 1.0], [1.0, 2.0]]))
+        >>> values.round(3)
+        Array([1., 3.], dtype=float32)
+    """
     x = as_matrices(x, "eigh", square=True)
     lapack = implementation is EighImplementation.QR
     unsupported("eigh", implementation=None if lapack else implementation)
@@ -100,10 +116,11 @@ def eig(
     implementation: None = None,
     use_magma: bool | None = None,
 ) -> list[Array]:
-    """The complex eigenvalues, then the left and the right eigenvectors that were asked for.
+    """A list of the complex eigenvalues of a square matrix, then the left and right eigenvectors that were asked for.
 
-    Each vector has unit length and a real largest entry. Only the vector of a simple eigenvalue has a
-    derivative, and as in JAX that needs `enable_eigvec_derivs`.
+    The vectors are columns, each of unit length and with a real largest entry. Only the vector of a simple
+    eigenvalue has a derivative, and as in JAX that needs `enable_eigvec_derivs`. JAX's `implementation` and
+    `use_magma` are not supported.
     """
     x = as_matrices(x, "eig", square=True)
     unsupported("eig", implementation=implementation, use_magma=use_magma)

@@ -22,8 +22,11 @@ def tridiagonal_solve(
 ) -> Array:
     """Solves `a @ x = b` with partial pivoting, where row i of `a` holds `dl[i]`, `d[i]` and `du[i]`.
 
-    With `perturb_singular`, a pivot too small to divide by is raised to the size of the rounding errors. So
-    a singular system gives a large but finite solution, as inverse iteration needs.
+    Those are the entries left of the diagonal, on it and right of it. Each has the shape `(..., n)`, so `dl[0]` and
+    `du[-1]` lie outside the matrix. `b` is `(..., n, k)`.
+
+    With `perturb_singular`, a pivot too small to divide by is raised to the size of the rounding errors. So a
+    singular system gives a large but finite solution, as inverse iteration needs.
     """
     b = as_matrices(b, "tridiagonal_solve")
     bands = [as_array(x, "tridiagonal_solve") for x in (dl, d, du)]
@@ -75,7 +78,10 @@ def _raised(pivot: Array, dividend: Array, largest: Array) -> Array:
 
 
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
-    """The upper Cholesky factor of `r.T @ r + outer(w, w)`, in time quadratic in the size."""
+    """The upper Cholesky factor of `r.T @ r + outer(w, w)`, in time quadratic in the size.
+
+    `r_matrix` is the real upper triangular factor `r`, and `w_vector` is `w`.
+    """
     r, w = as_matrices(r_matrix, "cholesky_update", square=True), as_array(w_vector, "cholesky_update")
     if r.shape[:-1] != w.shape or r.dtype != w.dtype or r._aval.dtype.is_complex:
         raise ValueError(
