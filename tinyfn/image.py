@@ -136,12 +136,22 @@ def resize(
     antialias: bool = True,
     precision: lax.PrecisionLike = lax.Precision.HIGHEST,
 ) -> Array:
-    """`image` resampled to `shape`, which lists every axis, batch and channels too.
+    """`image`, an array of any rank, resampled to `shape`.
 
-        resize(images, (images.shape[0], 64, 64, 3), "bilinear")
+    Args:
+        shape: The new size of every axis, batch and channels too. An axis whose size stays is left alone.
+        method: `"nearest"`, `"linear"`, `"cubic"`, `"cubic-pytorch"`, `"lanczos3"`, `"lanczos5"` or `"area"`, or a
+            `ResizeMethod`. Names such as `"bilinear"` and `"bicubic"` work too. Only `"nearest"` keeps an integer
+            dtype.
+        antialias: Whether shrinking widens the kernel, so that every old pixel counts.
+        precision: As for `lax.dot_general`.
 
-    With `antialias`, shrinking widens the kernel so that every old pixel counts. Only "nearest" keeps an
-    integer dtype.
+    Examples:
+        >>> from tinyfn.image import resize
+        >>> resize(fnp.array([0.0, 4.0]), (4,), "linear")
+        Array([0., 1., 3., 4.], dtype=float32)
+        >>> resize(fnp.zeros((8, 32, 32, 3)), (8, 64, 64, 3), "bicubic").shape
+        (8, 64, 64, 3)
     """
     check_precision(precision)
     method = method if isinstance(method, ResizeMethod) else ResizeMethod.from_string(method)
@@ -214,19 +224,23 @@ def scale_and_translate(
     image: ArrayLike,
     shape: Sequence[int],
     spatial_dims: Sequence[int],
-    scale: ArrayLike,
-    translation: ArrayLike,
+    scale: ArrayLike | Sequence[float],
+    translation: ArrayLike | Sequence[float],
     method: str | ResizeMethod,
     antialias: bool = True,
     precision: lax.PrecisionLike = lax.Precision.HIGHEST,
 ) -> Array:
     """An array of `shape`, in which the point `x` of `image` has moved to `x * scale + translation`.
 
-        scale_and_translate(picture, (64, 64, 3), (0, 1), fnp.array([2.0, 2.0]), fnp.array([-8.0, 0.0]), "cubic")
-
     `scale` and `translation` have an entry for each axis in `spatial_dims`, and may be traced and differentiated.
     Pixel k covers k to k + 1. A new pixel whose centre comes from outside the image is zero, except that
-    "cubic-pytorch" without `antialias` repeats the edge for a few pixels.
+    `"cubic-pytorch"` without `antialias` repeats the edge for a few pixels. The other arguments are as for
+    `resize`, but there is no method `"nearest"`.
+
+    Examples:
+        >>> from tinyfn.image import scale_and_translate
+        >>> scale_and_translate(fnp.array([1.0, 2.0, 3.0]), (4,), (0,), [1.0], [1.0], "linear")
+        Array([0., 1., 2., 3.], dtype=float32)
     """
     name = "scale_and_translate"
     check_precision(precision)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tinyfn import lax
 from tinyfn.core.apply import apply
@@ -15,6 +14,7 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import as_size, is_valid_shape
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.indexed import ON_BOOLEANS, Mode
 from tinyfn.lax.positions import as_positions, at_least_32_bits
 
@@ -87,9 +87,27 @@ def segment_sum(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Row k of the result is the sum of the rows of `data` whose id is k. Ids out of range are dropped."""
+    """Sums the rows of `data` that share an id: row k of the result is the sum of those whose id is k.
+
+    Args:
+        segment_ids: An integer for each row, in any order. Its shape is that of the leading axes of `data`.
+        num_segments: How many rows the result has, by default the largest id plus one. Under `jit` it must be
+            given, and cannot be traced.
+        indices_are_sorted: A hint that changes nothing.
+        unique_indices: A promise that no id occurs twice.
+        bucket_size: If given, each run of this many rows is summed by itself first, which lessens the rounding
+            error.
+        mode: What becomes of an id that is negative or too large. By default its row is dropped, and with `"clip"`
+            it goes to the nearest segment.
+        out_sharding: How to lay the result out over devices.
+
+    Examples:
+        >>> from tinyfn.ops import segment_sum
+        >>> segment_sum(fnp.array([1, 20, 300, 4000]), fnp.array([2, 0, 2, -1]), num_segments=3)
+        Array([ 20,   0, 301], dtype=int32)
+    """
     return _segments("segment_sum", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
 
 
@@ -102,7 +120,7 @@ def segment_prod(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
     """`segment_sum` for products. An empty segment gives 1."""
     return _segments("segment_prod", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
@@ -117,7 +135,7 @@ def segment_max(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
     """`segment_sum` for the largest element. An empty segment gives the dtype's lowest value."""
     return _segments("segment_max", data, segment_ids, num_segments, unique_indices, bucket_size, mode)
@@ -132,7 +150,7 @@ def segment_min(
     unique_indices: bool = False,
     bucket_size: int | None = None,
     mode: Mode = None,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
     """`segment_sum` for the smallest element. An empty segment gives the dtype's highest value."""
     return _segments("segment_min", data, segment_ids, num_segments, unique_indices, bucket_size, mode)

@@ -96,7 +96,12 @@ def _relu(x: UOp) -> UOp:
 
 
 def relu(x: ArrayLike) -> Array:
-    """max(x, 0). Its derivative at 0 is 0."""
+    """`max(x, 0)`, element by element. Its derivative at 0 is 0.
+
+    Examples:
+        >>> nn.relu(fnp.array([-1.5, 0.0, 2.0]))
+        Array([0., 0., 2.], dtype=float32)
+    """
     return _numeric(_relu, x)
 
 
@@ -105,13 +110,18 @@ def _relu6(x: UOp) -> UOp:
 
 
 def relu6(x: ArrayLike) -> Array:
-    """`x` clipped to [0, 6]. Its derivative at both corners is 0."""
+    """`x` clipped to between 0 and 6. Its derivative at both corners is 0."""
     x, _ = promote("nn.relu6", x, 6.0)
     return apply(_relu6, x, weak=x.weak_type)
 
 
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
-    """`x` where it is not negative, and `negative_slope * x` elsewhere."""
+    """`x` where it is not negative, and `negative_slope * x` elsewhere.
+
+    Examples:
+        >>> nn.leaky_relu(fnp.array([-4.0, 3.0]), negative_slope=0.25)
+        Array([-1.,  3.], dtype=float32)
+    """
     x = as_array(x, "nn.leaky_relu")
     return fnp.where(x >= 0, x, x * negative_slope)
 
@@ -121,7 +131,7 @@ def _hard_tanh(x: UOp) -> UOp:
 
 
 def hard_tanh(x: ArrayLike) -> Array:
-    """`x` clipped to [-1, 1]."""
+    """`x` clipped to between -1 and 1."""
     return _numeric(_hard_tanh, x)
 
 
@@ -139,7 +149,7 @@ def _hard_silu(x: UOp) -> UOp:
 
 
 def hard_silu(x: ArrayLike) -> Array:
-    """x * hard_sigmoid(x). Also called `hard_swish`."""
+    """`x * hard_sigmoid(x)`. Also called `hard_swish`."""
     return _floating(_hard_silu, x)
 
 
@@ -148,7 +158,12 @@ def _sigmoid(x: UOp) -> UOp:
 
 
 def sigmoid(x: ArrayLike) -> Array:
-    """1 / (1 + exp(-x))."""
+    """`1 / (1 + exp(-x))`, which rises from 0 to 1, and so turns a logit into a probability.
+
+    Examples:
+        >>> nn.sigmoid(fnp.array([-fnp.inf, 0.0, 2.0])).round(2)
+        Array([0.  , 0.5 , 0.88], dtype=float32)
+    """
     return _floating(_sigmoid, x)
 
 
@@ -156,7 +171,12 @@ _silu = _sigmoid_gated("nn.silu", lambda x: x, lambda x: 1)
 
 
 def silu(x: ArrayLike) -> Array:
-    """x * sigmoid(x). Also called `swish`."""
+    """`x * sigmoid(x)`. Also called `swish`. Unlike JAX's, it gives its limit of 0 at `-inf`.
+
+    Examples:
+        >>> nn.silu(fnp.array([-1.0, 0.0, 10.0])).round(2)
+        Array([-0.27,  0.  , 10.  ], dtype=float32)
+    """
     return _silu(x)
 
 
@@ -166,7 +186,12 @@ def _softplus(x: UOp) -> UOp:
 
 
 def softplus(x: ArrayLike) -> Array:
-    """log(1 + exp(x)), without overflow."""
+    """`log(1 + exp(x))`, without overflow: a smooth `relu`, often used to keep a parameter positive.
+
+    Examples:
+        >>> nn.softplus(fnp.array([-500.0, 500.0]))
+        Array([  0., 500.], dtype=float32)
+    """
     return _floating(_softplus, x)
 
 
@@ -175,7 +200,12 @@ def _log_sigmoid(x: UOp) -> UOp:
 
 
 def log_sigmoid(x: ArrayLike) -> Array:
-    """log(sigmoid(x)), accurate in both tails."""
+    """`log(sigmoid(x))`, accurate in both tails.
+
+    Examples:
+        >>> nn.log_sigmoid(fnp.array([-500.0, 0.0])).round(2)
+        Array([-500.  ,   -0.69], dtype=float32)
+    """
     return _floating(_log_sigmoid, x)
 
 
@@ -184,7 +214,7 @@ def _mish(x: UOp) -> UOp:
 
 
 def mish(x: ArrayLike) -> Array:
-    """x * tanh(softplus(x))."""
+    """`x * tanh(softplus(x))`. Unlike JAX's, it gives its limit of 0 at `-inf`."""
     return _floating(_mish, x)
 
 
@@ -197,7 +227,7 @@ def _soft_sign(x: UOp) -> UOp:
 
 
 def soft_sign(x: ArrayLike) -> Array:
-    """x / (1 + |x|)."""
+    """`x / (1 + abs(x))`, which rises from -1 to 1. Unlike JAX's, it gives those limits at the infinities."""
     return _floating(_soft_sign, x)
 
 
@@ -222,7 +252,7 @@ def sparse_sigmoid(x: ArrayLike) -> Array:
 
 @rounded_once
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
-    """(x + sqrt(x^2 + b)) / 2, a smooth `relu` that needs no exponential."""
+    """`(x + sqrt(x**2 + b)) / 2`, a smooth `relu` that needs no exponential. A larger `b` makes it smoother."""
     x, b = inexact("nn.squareplus", x, b)
     # The results at x and -x multiply to b / 4, which gives the small one without cancellation.
     negative = x < 0
@@ -235,7 +265,12 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
 
 @rounded_once
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
-    """`x` where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere, which levels off at `-alpha`.
+
+    Examples:
+        >>> nn.elu(fnp.array([-50.0, 0.0, 3.0])).round(2)
+        Array([-1.,  0.,  3.], dtype=float32)
+    """
     x, alpha = inexact("nn.elu", x, alpha)
     positive = x > 0
     # The inner `where` keeps an overflow in the unused piece out of the derivative.
@@ -244,7 +279,7 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 
 @rounded_once
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
-    """`x` where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere, so the slope is continuous."""
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere, so the slope is continuous."""
     x, alpha = inexact("nn.celu", x, alpha)
     positive = x > 0
     return fnp.where(positive, x, alpha * fnp.expm1(fnp.where(positive, 0, x) / alpha))
@@ -271,7 +306,15 @@ def _exact_gelu(x: Array) -> Array:
 
 
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
-    """`x` times the Gaussian distribution function, for which `approximate` uses the usual tanh formula."""
+    """`x` times the probability that a standard Gaussian is below `x`.
+
+    With `approximate`, the default, that probability is `(1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`.
+    Without, it comes from the error function. Unlike JAX's, both give their limit of 0 at `-inf`.
+
+    Examples:
+        >>> nn.gelu(fnp.array([-1.0, 0.0, 1.0])).round(2)
+        Array([-0.16,  0.  ,  0.84], dtype=float32)
+    """
     (x,) = inexact("nn.gelu", x)
     if not approximate:
         return _exact_gelu(x)
@@ -280,7 +323,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 
 @rounded_once
 def glu(x: ArrayLike, axis: int = -1) -> Array:
-    """The first half of `x` along `axis`, gated by the sigmoid of the second half."""
+    """The first half of `x` along `axis`, times the sigmoid of the second half. The size of that axis must be even."""
     x = as_array(x, "nn.glu")
     size = x.shape[normalize_axis(axis, x.ndim, "nn.glu")]
     x = provided(
@@ -301,5 +344,5 @@ def _log1mexp(x: UOp) -> UOp:
 
 
 def log1mexp(x: ArrayLike) -> Array:
-    """log(1 - exp(-x)) for x >= 0, accurate for small and for large `x`."""
+    """`log(1 - exp(-x))` for `x >= 0`, accurate for small and for large `x`."""
     return _floating(_log1mexp, x)

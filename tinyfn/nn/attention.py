@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import Any
+from typing import Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
@@ -63,6 +63,54 @@ def _lengths(lengths: ArrayLike, name: str, batch: int) -> Array:
     return lengths.reshape(batch, 1, 1, 1, 1)
 
 
+@overload
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: Literal[False] = False,
+) -> Array: ...
+@overload
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: Literal[True],
+) -> tuple[Array, Array]: ...
+@overload
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool,
+) -> Array | tuple[Array, Array]: ...
 def dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,
@@ -77,14 +125,34 @@ def dot_product_attention(
     local_window_size: int | tuple[int, int] | None = None,
     implementation: str | None = None,
     return_residual: bool = False,
-) -> Any:
-    """softmax(query @ key.T * scale + bias) @ value for each head. `scale` defaults to 1 / sqrt(H).
+) -> Array | tuple[Array, Array]:
+    """`softmax(query @ key.T * scale + bias) @ value` for each head. The result has the shape of `query`.
 
-    `query` is (B, T, N, H), and `key` and `value` are (B, S, K, H); B may be left out. With K < N, groups
-    of query heads share a key head. `bias` and `mask` broadcast to (B, N, T, S). A query sees a key only
-    if `mask`, `is_causal`, the lengths and the (left, right) `local_window_size` all allow it, and its
-    bias is not -inf. A query that sees no key gives zeros.
-    `return_residual` adds the logsumexp of the scores, (B, T, N), which has no derivative.
+    Below, B is the batch, which may be left out, T and S count the queries and the keys, N and K count their heads,
+    and H is the width of a head. A query sees a key only if every option allows it, and its bias is not `-inf`.
+    Unlike in JAX, a query that sees no key gives zeros.
+
+    Args:
+        query: Of shape `(B, T, N, H)`.
+        key: Of shape `(B, S, K, H)`, where K divides N. Each run of `N // K` query heads shares one key head.
+        value: Of the shape and dtype of `key`.
+        bias: Is added to the scores, and broadcasts to `(B, N, T, S)`.
+        mask: Booleans that broadcast to `(B, N, T, S)`, and are true where a query may see a key.
+        scale: By default `1 / sqrt(H)`.
+        is_causal: Whether query t sees only the keys up to t.
+        query_seq_lengths: For each of the B sequences, how many queries are not padding.
+        key_value_seq_lengths: The same for the keys.
+        local_window_size: `(left, right)`, or one number for both. Query t sees the keys from `t - left` to
+            `t + right`.
+        implementation: None or `"xla"`, which are the same. JAX's `"cudnn"` raises.
+        return_residual: Whether to also return the `logsumexp` of each query's scores, of shape `(B, T, N)`. It has
+            no derivative.
+
+    Examples:
+        >>> alike = fnp.zeros((3, 1, 1))  # Equal scores, so each query averages what it sees.
+        >>> value = fnp.array([2.0, 4.0, 9.0]).reshape(3, 1, 1)
+        >>> nn.dot_product_attention(alike, alike, value, is_causal=True).ravel().round(3)
+        Array([2., 3., 5.], dtype=float32)
     """
     if implementation not in (None, "xla"):
         raise ValueError(f"{_CALLER}: implementation={implementation!r} is not supported. Leave it out.")

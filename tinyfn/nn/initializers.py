@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import tinyfn.numpy as fnp
 from tinyfn import random
@@ -15,6 +15,7 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.numpy.operands import to_axes, widened
 from tinyfn.random.arguments import float_dtype, to_shape
 from tinyfn.random.uniforms import unit
@@ -47,13 +48,13 @@ _Sampler = Callable[[Array, Shape, DType], Array]
 
 
 class Initializer(Protocol):
-    """The type of an initializer."""
+    """A function that draws an array of `shape` from `key`. Its `dtype` overrides the one that it was made with."""
 
-    def __call__(self, key: Array, shape: Sequence[int], dtype: Any = None) -> Array: ...
+    def __call__(self, key: Array, shape: Sequence[int], dtype: DTypeLike | None = None) -> Array: ...
 
 
-def _initializer(sample: _Sampler, default: Any) -> Initializer:
-    def init(key: Array, shape: Sequence[int], dtype: Any = default) -> Array:
+def _initializer(sample: _Sampler, default: DTypeLike | None) -> Initializer:
+    def init(key: Array, shape: Sequence[int], dtype: DTypeLike | None = default) -> Array:
         result = default_dtype(float) if dtype is None else to_dtype(dtype)
         return convert(sample(key, to_shape(shape, "an initializer"), result), result)
 
@@ -66,35 +67,44 @@ def _scaled(x: Array, factor: ArrayLike) -> Array:
     return x * convert(as_array(factor, "an initializer"), x._aval.dtype)
 
 
-def zeros(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+def zeros(key: Array, shape: Sequence[int], dtype: DTypeLike | None = None) -> Array:
     """An initializer that gives zeros, whatever the key."""
     return fnp.zeros(shape, dtype)
 
 
-def ones(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+def ones(key: Array, shape: Sequence[int], dtype: DTypeLike | None = None) -> Array:
     """An initializer that gives ones, whatever the key."""
     return fnp.ones(shape, dtype)
 
 
-def constant(value: ArrayLike, dtype: Any = None) -> Initializer:
-    """Makes an initializer that broadcasts `value`."""
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Initializer:
+    """Makes an initializer that broadcasts `value` to the shape, whatever the key."""
     return _initializer(lambda key, shape, dtype: fnp.full(shape, value, dtype), dtype)
 
 
-def uniform(scale: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
-    """Makes an initializer that is uniform on [0, scale)."""
+def uniform(scale: ArrayLike = 0.01, dtype: DTypeLike | None = None) -> Initializer:
+    """Makes an initializer that is uniform from 0 up to, but not including, `scale`."""
     return _initializer(lambda key, shape, dtype: _scaled(random.uniform(key, shape, dtype), scale), dtype)
 
 
-def normal(stddev: ArrayLike = 0.01, dtype: Any = None) -> Initializer:
-    """Makes an initializer that is Gaussian around 0."""
+def normal(stddev: ArrayLike = 0.01, dtype: DTypeLike | None = None) -> Initializer:
+    """Makes an initializer that is Gaussian around 0, with standard deviation `stddev`.
+
+    Examples:
+        >>> init = nn.initializers.normal(stddev=0.02)
+        >>> round(float(init(random.key(0), (100, 100)).std()), 2)
+        0.02
+    """
     return _initializer(lambda key, shape, dtype: _scaled(random.normal(key, shape, dtype), stddev), dtype)
 
 
 def truncated_normal(
-    stddev: ArrayLike = 0.01, dtype: Any = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
+    stddev: ArrayLike = 0.01, dtype: DTypeLike | None = None, lower: ArrayLike = -2.0, upper: ArrayLike = 2.0
 ) -> Initializer:
-    """Makes an initializer that cuts a standard Gaussian at `lower` and `upper`, times `stddev`."""
+    """Makes an initializer that draws a standard Gaussian between `lower` and `upper`, and multiplies it by `stddev`.
+
+    The cut is not made up for, so the weights' standard deviation is less than `stddev`.
+    """
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         return _scaled(random.truncated_normal(key, lower, upper, shape, dtype), stddev)
@@ -143,12 +153,26 @@ def variance_scaling(
     in_axis: _Axes = -2,
     out_axis: _Axes = -1,
     batch_axis: _Axes = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Initializer:
-    """Makes an initializer of variance `scale / fan`, where the fan counts one unit's connections.
+    """Makes an initializer of mean 0 and variance `scale / fan`, where the fan counts one unit's connections.
 
-    `mode` is 'fan_in', 'fan_out', or their mean: 'fan_avg' or 'fan_geo_avg'. `distribution` is
-    'truncated_normal', 'normal' or 'uniform'. Axes that no argument names form a convolution's window.
+    Axes that no argument names form a convolution's window, whose size multiplies both fans.
+
+    Args:
+        mode: `"fan_in"` to count a unit's inputs, `"fan_out"` its outputs, or `"fan_avg"` or `"fan_geo_avg"` for
+            the arithmetic or geometric mean of the two.
+        distribution: `"normal"`, `"uniform"`, or `"truncated_normal"`, which is cut at two standard deviations and
+            then stretched to the variance.
+        in_axis: The axis or axes of the weights that run over inputs.
+        out_axis: Those that run over outputs.
+        batch_axis: Those that run over separate layers, and count toward neither fan.
+        dtype: The dtype of the weights, unless the initializer is called with another.
+
+    Examples:
+        >>> init = nn.initializers.variance_scaling(4.0, "fan_in", "uniform")
+        >>> round(float(init(random.key(0), (100, 200)).var()), 2)
+        0.04
     """
     for name, value, known in ("mode", mode, _FANS), ("distribution", distribution, _UNIT_VARIANCE):
         if value not in known:
@@ -169,53 +193,86 @@ def variance_scaling(
 
 
 def glorot_normal(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a truncated Gaussian initializer of variance 2 / (fan_in + fan_out)."""
+    """Makes a truncated Gaussian initializer of variance 2 / (fan_in + fan_out).
+
+    Also called `xavier_normal`. The arguments are as for `variance_scaling`.
+    """
     return variance_scaling(1.0, "fan_avg", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
 
 
 def glorot_uniform(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a uniform initializer of variance 2 / (fan_in + fan_out)."""
+    """Makes a uniform initializer of variance 2 / (fan_in + fan_out).
+
+    Also called `xavier_uniform`. The arguments are as for `variance_scaling`.
+
+    Examples:
+        >>> nn.initializers.glorot_uniform()(random.key(0), (784, 10)).shape
+        (784, 10)
+    """
     return variance_scaling(1.0, "fan_avg", "uniform", in_axis, out_axis, batch_axis, dtype)
 
 
 def he_normal(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a truncated Gaussian initializer of variance 2 / fan_in, which suits `relu`."""
+    """Makes a truncated Gaussian initializer of variance 2 / fan_in, which suits `relu`.
+
+    Also called `kaiming_normal`. The arguments are as for `variance_scaling`.
+
+    Examples:
+        >>> weights = nn.initializers.he_normal()(random.key(0), (50, 400))
+        >>> round(float(weights.var()), 2)
+        0.04
+    """
     return variance_scaling(2.0, "fan_in", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
 
 
 def he_uniform(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a uniform initializer of variance 2 / fan_in, which suits `relu`."""
+    """Makes a uniform initializer of variance 2 / fan_in, which suits `relu`.
+
+    Also called `kaiming_uniform`. The arguments are as for `variance_scaling`.
+    """
     return variance_scaling(2.0, "fan_in", "uniform", in_axis, out_axis, batch_axis, dtype)
 
 
 def lecun_normal(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a truncated Gaussian initializer of variance 1 / fan_in."""
+    """Makes a truncated Gaussian initializer of variance 1 / fan_in.
+
+    The arguments are as for `variance_scaling`.
+    """
     return variance_scaling(1.0, "fan_in", "truncated_normal", in_axis, out_axis, batch_axis, dtype)
 
 
 def lecun_uniform(
-    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: Any = None
+    in_axis: _Axes = -2, out_axis: _Axes = -1, batch_axis: _Axes = (), dtype: DTypeLike | None = None
 ) -> Initializer:
-    """Makes a uniform initializer of variance 1 / fan_in."""
+    """Makes a uniform initializer of variance 1 / fan_in.
+
+    The arguments are as for `variance_scaling`.
+    """
     return variance_scaling(1.0, "fan_in", "uniform", in_axis, out_axis, batch_axis, dtype)
 
 
-xavier_normal, xavier_uniform = glorot_normal, glorot_uniform
-kaiming_normal, kaiming_uniform = he_normal, he_uniform
+xavier_normal = glorot_normal
+xavier_uniform = glorot_uniform
+kaiming_normal = he_normal
+kaiming_uniform = he_uniform
 
 
-def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
-    """Makes an initializer of orthogonal matrices, times `scale`. Axes but `column_axis` form the rows."""
+def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: DTypeLike | None = None) -> Initializer:
+    """Makes an initializer of random orthogonal matrices, times `scale`.
+
+    `column_axis` runs over the columns, and all other axes together over the rows. Whichever are fewer are
+    orthonormal.
+    """
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         if len(shape) < 2:
@@ -230,8 +287,14 @@ def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None)
     return _initializer(sample, dtype)
 
 
-def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
-    """Makes an initializer of convolution kernels that are orthogonal at the centre and zero elsewhere."""
+def delta_orthogonal(
+    scale: ArrayLike = 1.0, column_axis: int = -1, dtype: DTypeLike | None = None
+) -> Initializer:
+    """Makes an initializer of convolution kernels that are orthogonal at the centre and zero elsewhere.
+
+    The shape is `(*window, inputs, outputs)`, with one to three window axes and at least as many outputs as inputs.
+    `scale` and `column_axis` are as for `orthogonal`.
+    """
 
     def sample(key: Array, shape: Shape, dtype: DType) -> Array:
         if not 3 <= len(shape) <= 5 or shape[-2] > shape[-1]:

@@ -26,7 +26,17 @@ def _masked(x: Array, where: ArrayLike, axis: Axis) -> Array:
 
 
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
-    """exp(x), scaled to sum to 1 over `axis`. Elements that `where` leaves out become 0."""
+    """`exp(x)`, scaled to sum to 1 over `axis`, without overflow. It turns logits into probabilities.
+
+    `axis` may be several axes, or None for all. Elements at which the boolean `where` is false take no part, and
+    become 0.
+
+    Examples:
+        >>> nn.softmax(fnp.array([1000.0, 1000.0, 1000.0, 1000.0]))
+        Array([0.25, 0.25, 0.25, 0.25], dtype=float32)
+        >>> nn.softmax(fnp.array([1.0, 7.0, 1.0]), where=fnp.array([True, False, True]))
+        Array([0.5, 0. , 0.5], dtype=float32)
+    """
     (x,) = inexact("nn.softmax", x)
     if x._aval.dtype.is_complex:
         largest = fnp.max(x.real, axis, keepdims=True, where=where, initial=-math.inf)
@@ -40,7 +50,15 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
 
 
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
-    """The logarithm of `softmax`, accurate also where that underflows. Elements left out become -inf."""
+    """The logarithm of `softmax`, accurate also where that underflows. Use it for a cross-entropy loss.
+
+    `axis` may be several axes, or None for all. Elements at which the boolean `where` is false take no part, and
+    become `-inf`.
+
+    Examples:
+        >>> nn.log_softmax(fnp.array([0.0, 200.0]))
+        Array([-200.,    0.], dtype=float32)
+    """
     (x,) = floating("nn.log_softmax", x)
     if where is not None:
         return fnp.where(where, log_softmax(_masked(x, where, axis), axis), -math.inf)
@@ -51,7 +69,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
 def logmeanexp(
     x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
-    """log(mean(exp(x))) over the elements that `where` selects, without overflow."""
+    """`log(mean(exp(x)))` over `axis`, without overflow. The arguments are as for `logsumexp`."""
     (x,) = inexact("nn.logmeanexp", x)
     count = fnp.sum(fnp.ones_like(x), axis, keepdims=keepdims, where=where)
     return logsumexp(x, axis, keepdims=keepdims, where=where) - fnp.log(count)
@@ -102,11 +120,19 @@ def standardize(
     *,
     algorithm: str = "fast",
 ) -> Array:
-    """(x - mean) / sqrt(variance + epsilon), with the statistics of `axis` unless they are given.
+    """`(x - mean) / sqrt(variance + epsilon)`, with the mean and variance of `x` over `axis` unless they are given.
 
-    The statistics are those of the elements that `where` selects. The mean is subtracted before anything is
-    squared, so `algorithm` matters only when `mean` is given without `variance`: 'fast' then takes the
-    variance as mean(x^2) - mean^2, and 'stable' as mean((x - mean)^2).
+    This is layer normalization without its learned scale and shift. The statistics are those of the elements that
+    the boolean `where` selects.
+
+    Unlike in JAX, the mean is subtracted before anything is squared. So `algorithm` matters only when `mean` is
+    given without `variance`: `"fast"` then takes the variance as the mean of `x**2` less `mean**2`, and `"stable"`
+    as the mean of `(x - mean)**2`.
+
+    Examples:
+        >>> nn.standardize(fnp.array([[10.0, 30.0], [5.0, 1.0]])).round(3)
+        Array([[-1.,  1.],
+               [ 1., -1.]], dtype=float32)
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"nn.standardize: algorithm={algorithm!r} is unknown. Use 'fast' or 'stable'.")

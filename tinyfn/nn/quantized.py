@@ -19,6 +19,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.block_scaled import rescaled
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.operands import FLOAT, checked, distinct_axes
@@ -33,8 +34,8 @@ class BlockScaleConfig:
 
     mode: str
     block_size: int
-    data_type: Any
-    scale_type: Any
+    data_type: DTypeLike
+    scale_type: DTypeLike
     global_scale: Array | None  # In NVFP4, this multiplies every block's scale.
     infer_only: bool = False
 
@@ -54,11 +55,13 @@ def scaled_matmul(
     rhs: ArrayLike,
     lhs_scales: ArrayLike,
     rhs_scales: ArrayLike,
-    preferred_element_type: Any = np.float32,
+    preferred_element_type: DTypeLike = np.float32,
 ) -> Array:
-    """The (b, m, n) products of the rows of `lhs`, (b, m, k), with those of `rhs`, (b, n, k).
+    """The products of the rows of `lhs`, `(b, m, k)`, with those of `rhs`, `(b, n, k)`, as `(b, m, n)`.
 
     Each row is first multiplied by its scales, of which there is one for each equal block of the last axis.
+    `preferred_element_type` is the dtype of the result. Unlike JAX's, the product is emulated in float32, so it
+    runs on any device and is no faster than a plain one.
     """
     a, b = rescaled("scaled_matmul", lhs, lhs_scales, (2,)), rescaled("scaled_matmul", rhs, rhs_scales, (2,))
     if a.ndim != 3 or b.ndim != 3 or a.shape[::2] != b.shape[::2]:
@@ -139,16 +142,21 @@ def scaled_dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
     dimension_numbers: lax.DotDimensionNumbers,
-    preferred_element_type: Any = np.float32,
+    preferred_element_type: DTypeLike = np.float32,
     configs: Sequence[BlockScaleConfig] | None = None,
     implementation: str | None = None,
 ) -> Array:
     """`lax.dot_general` of the operands, after they are quantised in blocks along the summed axes.
 
-        scaled_dot_general(x, w, (((1,), (0,)), ((), ())), configs=[get_scaled_dot_general_config("mxfp8")] * 3)
-
     `configs` holds the formats of `lhs`, of `rhs` and of the result's cotangent. With None, nothing is quantised.
-    As in JAX, `implementation` has no effect.
+    The gradient passes straight through the rounding. As in JAX, `implementation` has no effect. Unlike JAX's, the
+    product is emulated in float32, so it runs on any device and is no faster than a plain one.
+
+    Examples:
+        >>> x, w = fnp.full((1, 32), 1.01), fnp.ones((32, 1))
+        >>> configs = [nn.get_scaled_dot_general_config("mxfp8")] * 3
+        >>> nn.scaled_dot_general(x, w, (((1,), (0,)), ((), ())), configs=configs)
+        Array([[32.]], dtype=float32)
     """
     name = "scaled_dot_general"
     if configs is None:

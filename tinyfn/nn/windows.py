@@ -62,10 +62,21 @@ def conv(
 ) -> Array:
     """The convolution of neural networks, which does not flip the kernel, in any number of dimensions.
 
-        conv(images, kernel)  # (8, 32, 32, 3) and (5, 5, 3, 16) give (8, 32, 32, 16)
+    JAX has no such function. For other layouts, use `lax.conv_general_dilated`.
 
-    `x` is (*batch, *space, inputs) and `kernel` is (*window, inputs // groups, outputs). `padding` is
-    'SAME', 'VALID', a number of zeros for every side, or a number or a (low, high) pair for each axis.
+    Args:
+        x: Of shape `(*batch, *space, inputs)`, with any number of batch axes.
+        kernel: Of shape `(*window, inputs // groups, outputs)`.
+        strides: The step between windows: one number, or one for each spatial axis.
+        padding: `"SAME"`, which keeps the size at a stride of 1, `"VALID"` for none, a number of zeros for every
+            side, or a number or a `(low, high)` pair for each spatial axis.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the channels into this many blocks. Each block of outputs sees only its own inputs.
+
+    Examples:
+        >>> images, kernel = fnp.ones((8, 32, 32, 3)), fnp.ones((5, 5, 3, 16))
+        >>> nn.conv(images, kernel, strides=2).shape
+        (8, 16, 16, 16)
     """
     x, kernel = promote("nn.conv", x, kernel)
     rank = kernel.ndim - 2
@@ -113,11 +124,14 @@ def _windows(
 def max_pool(
     x: ArrayLike, window_shape: Sequence[int], strides: PerAxis | None = None, padding: Padding = "VALID"
 ) -> Array:
-    """The largest value in each window. By default the windows lie side by side.
+    """The largest value in each window of `x`, whose shape is `(*batch, *space, channels)`.
 
-        max_pool(images, (2, 2))  # (8, 32, 32, 3) gives (8, 16, 16, 3)
+    `window_shape` has a size for each spatial axis. By default the windows lie side by side. `strides` and
+    `padding` are as for `conv`, but padding is never the largest value. JAX has no such function.
 
-    `x` is (*batch, *space, channels), and `padding` is as for `conv`.
+    Examples:
+        >>> nn.max_pool(fnp.array([1, 5, 4, 2, 0, 3])[:, None], (2,)).ravel()
+        Array([5, 4, 3], dtype=int32)
     """
     x = as_array(x, "nn.max_pool")
     windows = _windows(x, window_shape, strides, padding, "nn.max_pool")
@@ -132,7 +146,15 @@ def avg_pool(
     *,
     count_include_pad: bool = True,
 ) -> Array:
-    """The mean of each window, laid out as for `max_pool`. Padding counts as zeros, or is left out."""
+    """The mean of each window of `x`. The layout and the windows are as for `max_pool`.
+
+    With `count_include_pad`, padding counts as zeros. Without, each mean is over the elements of `x` alone. JAX has
+    no such function.
+
+    Examples:
+        >>> nn.avg_pool(fnp.array([1.0, 5.0, 4.0, 0.0])[:, None], (2,)).ravel()
+        Array([3., 2.], dtype=float32)
+    """
     (x,) = inexact("nn.avg_pool", x)
 
     def window_sums(values: Array) -> Array:

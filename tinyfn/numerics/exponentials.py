@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, overload
 
 import tinyfn.numpy as fnp
 from tinyfn.core.apply import apply
@@ -59,7 +59,7 @@ def _apply_softmax(axes: Axes, x: Array) -> Array:
     return apply(_softmax, x, axes)
 
 
-softmax_over = custom_jvp(_apply_softmax, nondiff_argnums=(0,))
+softmax_over: custom_jvp[[Axes, Array], Array] = custom_jvp(_apply_softmax, nondiff_argnums=(0,))
 
 
 @softmax_over.defjvp
@@ -74,13 +74,13 @@ def log_softmax_over(axes: Axes, x: Array) -> Array:
 
 
 def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
-    """exp(x), scaled to sum to 1 over `axis`, which is every axis by default."""
+    """`exp(x)`, scaled to sum to 1 over `axis`, without overflow. Unlike in `nn.softmax`, the default is every axis."""
     (x,) = floating("softmax", x)
     return softmax_over(sorted_axes("softmax", axis, x.ndim), x)
 
 
 def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
-    """The logarithm of `softmax`, accurate also where that underflows."""
+    """The logarithm of `softmax` over `axis`, accurate also where that underflows. The default is every axis."""
     (x,) = floating("log_softmax", x)
     return log_softmax_over(sorted_axes("log_softmax", axis, x.ndim), x)
 
@@ -145,6 +145,34 @@ def _log_sum_jvp(axes: Axes, primals: Sequence[Array], tangents: Sequence[Array]
     return _real_log_sum(axes, *primals), apply(_log_sum_tangent, *primals, *tangents, axes)
 
 
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: Literal[False] = False,
+    where: ArrayLike | None = None,
+) -> Array: ...
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    *,
+    return_sign: Literal[True],
+    where: ArrayLike | None = None,
+) -> tuple[Array, Array]: ...
+@overload
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Array | tuple[Array, Array]: ...
 @hiding_frames
 def logsumexp(
     a: ArrayLike,
@@ -153,10 +181,23 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
     where: ArrayLike | None = None,
-) -> Any:
-    """log(sum(b * exp(a))) over the elements that `where` selects, without overflow.
+) -> Array | tuple[Array, Array]:
+    """`log(sum(b * exp(a)))` over `axis`, without overflow.
 
-    With `return_sign`, the result is the logarithm of the sum's magnitude, and the sum's sign.
+    Unlike JAX's, its gradient is 0 if every term is `-inf`, is shared among terms of `+inf`, and is the true slope
+    in a weight of 0.
+
+    Args:
+        axis: One axis or several. None is all of them.
+        b: Weights that broadcast against `a`, by default ones. They may be negative.
+        keepdims: Whether the summed axes stay, with size 1.
+        return_sign: Whether to return the logarithm of the sum's magnitude, and the sum's sign. If not, a negative
+            sum gives NaN.
+        where: Booleans that are true at the terms to include.
+
+    Examples:
+        >>> round(float(nn.logsumexp(fnp.array([1000.0, 1000.0]))), 2)
+        1000.69
     """
     given = inexact("logsumexp", a) if b is None else inexact("logsumexp", a, b)
     x, *weights = map(widened, given)

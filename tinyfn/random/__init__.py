@@ -1,4 +1,12 @@
-"""Random numbers from explicit keys. A key gives the same bits as it does in JAX."""
+"""Random numbers from explicit keys. A key gives the same bits as it does in JAX.
+
+There is no global state. Make a key with `key`, derive more with `split` or `fold_in`, and use each one once.
+Every sampler takes a single key first, so use `vmap` for several. Most also take these:
+
+- `shape` is the shape of the result, and cannot be traced.
+- `dtype` is by default float32 or int32, or their 64-bit forms under `enable_x64`.
+- `out_sharding` lays the result out over devices, and does not change its values.
+"""
 
 from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.random.continuous import (

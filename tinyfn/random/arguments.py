@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import as_array, convert
 from tinyfn.core.errors import ConcretizationTypeError
@@ -14,8 +15,6 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.sizes import as_size, is_valid_shape
-
-ShapeLike = int | Sequence[int]
 
 
 def to_shape(shape: Any, caller: str) -> Shape:

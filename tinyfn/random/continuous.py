@@ -12,6 +12,7 @@ import ml_dtypes
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
@@ -19,7 +20,8 @@ from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, to_shape, working_dtype
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.random.arguments import float_dtype, float_parameters, to_shape, working_dtype
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.uniforms import RARE, bits, positive_unit, spare_digits, uniform, unit
 
@@ -55,8 +57,21 @@ def waiting_time(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
 
 
 @placing
-def normal(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
-    """Gaussian samples of mean 0 and variance 1. A complex dtype has half the variance in each part."""
+def normal(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
+    """Gaussian samples of mean 0 and variance 1. For others, multiply by a standard deviation and add a mean.
+
+    A complex dtype has half the variance in each part.
+
+    Examples:
+        >>> random.normal(random.key(0), (3,)).round(2)
+        Array([ 1.62,  2.03, -0.43], dtype=float32)
+    """
     key = single_key(key, "random.normal")
     if dtype is not None and (dtype := to_dtype(dtype)).is_complex:
         real, imag = (normal(each, shape, dtypes.REAL_PART[dtype]) / _SQRT_2 for each in split(key))
@@ -70,20 +85,32 @@ def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = 1.0,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples whose logarithm is Gaussian with mean 0 and standard deviation `sigma`."""
+    """Samples whose logarithm is Gaussian with mean 0 and standard deviation `sigma`.
+
+    The parameters must broadcast to `shape`, which by default is theirs.
+    """
     shape, dtype, (sigma,) = float_parameters("random.lognormal", shape, dtype, sigma)
     return convert(fnp.exp(sigma * _normal(key, shape, dtype)), dtype)
 
 
 @placing
 def exponential(
-    key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples with density exp(-x) on x >= 0."""
+    """Samples with density `exp(-x)` on `x >= 0`, and so of mean 1. Divide by a rate to set one.
+
+    Examples:
+        >>> random.exponential(random.key(0), (3,)).round(2)
+        Array([2.95, 3.84, 0.4 ], dtype=float32)
+    """
     key, shape, dtype = _standard("random.exponential", key, shape, dtype)
     return convert(_exponential(key, shape, dtype), dtype)
 
@@ -105,12 +132,16 @@ def _fraction(words: Array) -> Array:
 def gumbel(
     key: ArrayLike,
     shape: ShapeLike = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     mode: str | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples with density exp(-x - exp(-x)). The modes 'high' and 'highest' draw twice the bits."""
+    """Samples with density `exp(-x - exp(-x))`. Added to logits, they make the largest a draw from the softmax.
+
+    `mode` is `"low"`, the default, or `"high"` or `"highest"`, which draw twice the bits to reach further into the
+    tail.
+    """
     key, shape, dtype = _standard("random.gumbel", key, shape, dtype)
     limits = _limits(dtype)
     if mode == "highest" and dtype is dtypes.float32:
@@ -141,15 +172,27 @@ def gumbel_for(logits: Array, key: ArrayLike, shape: Shape, mode: str | None) ->
 
 
 @placing
-def laplace(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
-    """Samples with density exp(-|x|) / 2."""
+def laplace(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
+    """Samples with density `exp(-abs(x)) / 2`."""
     key, shape, dtype = _standard("random.laplace", key, shape, dtype)
     u = _symmetric(key, shape, dtype)
     return convert(fnp.sign(u) * fnp.log1p(-fnp.abs(u)), dtype)
 
 
 @placing
-def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def logistic(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
     """Samples whose distribution function is the sigmoid."""
     key, shape, dtype = _standard("random.logistic", key, shape, dtype)
     u = positive_unit(key, shape, dtype)
@@ -157,8 +200,14 @@ def logistic(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sh
 
 
 @placing
-def cauchy(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
-    """Samples with density 1 / (pi (1 + x^2))."""
+def cauchy(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
+    """Samples with density `1 / (pi * (1 + x**2))`."""
     key, shape, dtype = _standard("random.cauchy", key, shape, dtype)
     low = float(_limits(dtype).eps)
     return convert(fnp.tan(math.pi * (unit(key, shape, dtype) * (1 - low) + low - 0.5)), dtype)
@@ -169,11 +218,14 @@ def pareto(
     key: ArrayLike,
     b: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples with density b / x^(b + 1) on x >= 1."""
+    """Samples with density `b / x**(b + 1)` on `x >= 1`.
+
+    The parameters must broadcast to `shape`, which by default is theirs.
+    """
     shape, dtype, (b,) = float_parameters("random.pareto", shape, dtype, b)
     return convert(fnp.exp(_exponential(key, shape, dtype) / b), dtype)
 
@@ -183,11 +235,14 @@ def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The length of a Gaussian vector in the plane, whose coordinates have standard deviation `scale`."""
+    """The length of a Gaussian vector in the plane, whose coordinates have standard deviation `scale`.
+
+    The parameters must broadcast to `shape`, which by default is theirs.
+    """
     shape, dtype, (scale,) = float_parameters("random.rayleigh", shape, dtype, scale)
     return convert(scale * fnp.sqrt(-2 * fnp.log(positive_unit(key, shape, dtype))), dtype)
 
@@ -198,16 +253,22 @@ def _maxwell(key: ArrayLike, shape: Shape, dtype: DType) -> Array:
 
 
 @placing
-def maxwell(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
+def maxwell(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
     """The length of a standard Gaussian vector in three dimensions."""
     key, shape, dtype = _standard("random.maxwell", key, shape, dtype)
     return convert(_maxwell(key, shape, dtype), dtype)
 
 
 def double_sided_maxwell(
-    key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: ShapeLike = (), dtype: Any = None
+    key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike | None = None
 ) -> Array:
-    """`maxwell` with a random sign, scaled and shifted. The parameters' axes come after those of `shape`."""
+    """`maxwell` with a random sign, times `scale`, plus `loc`. The parameters' axes come after those of `shape`."""
     caller = "random.double_sided_maxwell"
     inner, dtype, (loc, scale) = float_parameters(caller, None, dtype, loc, scale)
     shape = (to_shape(shape, caller) or inner) + inner
@@ -217,9 +278,13 @@ def double_sided_maxwell(
 
 
 def weibull_min(
-    key: ArrayLike, scale: ArrayLike, concentration: ArrayLike, shape: ShapeLike = (), dtype: Any = None
+    key: ArrayLike,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """Samples for which (x / scale)^concentration is exponential."""
+    """Weibull samples: those for which `(x / scale) ** concentration` is exponential."""
     _, dtype, (scale, concentration) = float_parameters(
         "random.weibull_min", None, dtype, scale, concentration
     )
@@ -234,11 +299,14 @@ def triangular(
     mode: ArrayLike,
     right: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples whose density rises linearly from `left` to `mode`, and falls to `right`."""
+    """Samples whose density rises linearly from `left` to `mode`, and falls to `right`.
+
+    The parameters must broadcast to `shape`, which by default is theirs.
+    """
     shape, dtype, (left, mode, right) = float_parameters("random.triangular", shape, dtype, left, mode, right)
     u, width = positive_unit(key, shape, dtype), right - left
     rising = u < (mode - left) / width
@@ -253,11 +321,15 @@ def wald(
     key: ArrayLike,
     mean: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Inverse Gaussian samples of shape parameter 1, by the method of Michael, Schucany and Haas (1976)."""
+    """Inverse Gaussian samples with the given `mean`, and a shape parameter of 1.
+
+    The method is that of Michael, Schucany and Haas (1976). The parameters must broadcast to `shape`, which by
+    default is theirs.
+    """
     shape, dtype, (mean,) = float_parameters("random.wald", shape, dtype, mean)
     root_key, choice_key = split(key)
     y = mean * fnp.square(_normal(root_key, shape, dtype)) / 2

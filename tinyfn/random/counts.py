@@ -8,17 +8,18 @@ which keeps its digits however large the mean is.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype
 from tinyfn.ir.dtypes import DType
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.saddle_point import log_poisson
-from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, integer_dtype, sample_shape
+from tinyfn.random.arguments import float_dtype, float_parameters, integer_dtype, sample_shape
 from tinyfn.random.continuous import waiting_time
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.rejection import count_arrivals, first_accepted
@@ -68,13 +69,18 @@ def poisson(
     key: ArrayLike,
     lam: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Counts of independent events whose expected number is `lam`. A negative or NaN `lam` gives -1.
+    """Counts of independent events whose expected number is `lam`, as integers.
 
-    A count that `dtype` cannot hold becomes its largest value.
+    A negative or NaN `lam` gives -1, and a count that `dtype` cannot hold becomes its largest value. The parameters
+    must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives other values.
+
+    Examples:
+        >>> round(float(random.poisson(random.key(0), 4.0, (10_000,)).mean()))
+        4
     """
     shape, _, (lam,) = float_parameters("random.poisson", shape, None, lam)
     base, offset = _poisson(
@@ -124,9 +130,13 @@ def _binomial(key: Array, n: Array, p: Array) -> Array:
 
 
 def binomial(
-    key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+    key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
 ) -> Array:
-    """Successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
+    """The number of successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN.
+
+    The parameters must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives
+    other values.
+    """
     shape, _, parameters = float_parameters("random.binomial", shape, None, n, p)
     n, p = (fnp.broadcast_to(lax.stop_gradient(x), shape) for x in parameters)
     return convert(_binomial(single_key(key, "random.binomial"), n, p), float_dtype(dtype, "random.binomial"))
@@ -138,10 +148,14 @@ def multinomial(
     p: ArrayLike,
     *,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     unroll: int | bool = 1,
 ) -> Array:
-    """How `n` trials fall on the categories along the last axis of `p`, as floats. `shape` includes it."""
+    """How `n` trials fall on the categories whose probabilities lie along the last axis of `p`, as floats.
+
+    `shape` includes that axis, and by default is what `n` and `p` broadcast to. `unroll` changes nothing. The
+    distribution is JAX's, but a key gives other values.
+    """
     caller = "random.multinomial"
     n, p = (convert(as_array(x, caller), default_dtype(float)) for x in (n, p))
     if not p.ndim:

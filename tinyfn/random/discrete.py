@@ -9,6 +9,7 @@ import ml_dtypes
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
@@ -17,9 +18,9 @@ from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.sizes import Dim, is_at_most, is_dynamic, minimum, surely_less
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.operands import provided
 from tinyfn.random.arguments import (
-    ShapeLike,
     integer_dtype,
     sample_shape,
     static_size,
@@ -44,9 +45,17 @@ def bernoulli(
     shape: ShapeLike | None = None,
     mode: str = "low",
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Booleans that are true with probability `p`. `mode` only picks which of JAX's two streams is drawn."""
+    """Booleans that are true with probability `p`.
+
+    The parameters must broadcast to `shape`, which by default is theirs. `mode`, `"low"` or `"high"`, only picks
+    which of JAX's two streams is drawn: unlike in JAX, a `p` of 1e-7 or below has its true rate in both.
+
+    Examples:
+        >>> random.bernoulli(random.key(0), 0.5, (4,))
+        Array([False, False,  True,  True], dtype=bool)
+    """
     p = as_array(p, "random.bernoulli")
     if not p._aval.dtype.is_float:
         raise TypeError(f"random.bernoulli needs a floating-point probability, but p is {p._aval}.")
@@ -61,9 +70,13 @@ def bernoulli(
 
 @placing
 def rademacher(
-    key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """-1 or 1, with equal probability."""
+    """-1 or 1, with equal probability, by default as integers."""
     result = default_dtype(int) if dtype is None else to_dtype(dtype)
     return 2 * convert(bernoulli(key, 0.5, shape), result) - 1
 
@@ -73,11 +86,14 @@ def geometric(
     key: ArrayLike,
     p: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The number of trials up to and including the first success, if each succeeds with probability `p`."""
+    """The number of trials up to and including the first success, if each succeeds with probability `p`.
+
+    The parameters must broadcast to `shape`, which by default is theirs.
+    """
     p = _working(as_array(p, "random.geometric"))
     u = positive_unit(key, sample_shape("random.geometric", shape, p.shape), p._aval.dtype)
     trials = fnp.floor(fnp.log(u) / fnp.where(p == 0, -0.0, fnp.log1p(-p))) + 1
@@ -113,9 +129,22 @@ def _is_scalar(x: Any) -> bool:
 
 @placing
 def permutation(
-    key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False, *, out_sharding: Any = None
+    key: ArrayLike,
+    x: ArrayLike,
+    axis: int = 0,
+    independent: bool = False,
+    *,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """`x` shuffled along `axis`; an integer stands for its range. `independent` shuffles each line apart."""
+    """A copy of `x`, shuffled along `axis`. An integer `x` stands for `arange(x)`, and cannot be traced.
+
+    Whole slices move together, such as the rows of a matrix. With `independent`, each line along `axis` is shuffled
+    by itself.
+
+    Examples:
+        >>> random.permutation(random.key(0), 5)
+        Array([0, 1, 4, 3, 2], dtype=int32)
+    """
     caller = "random.permutation"
     key = single_key(key, caller)
     x = fnp.arange(_count(x, caller)) if _is_scalar(x) else as_array(x, caller)
@@ -134,7 +163,19 @@ def choice(
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
-    """Draws from `a` along `axis`, or from the range up to an integer `a`, with the weights `p`."""
+    """Draws items from `a`.
+
+    Args:
+        a: An array whose slices along `axis` are the items, or an integer that stands for `arange(a)`.
+        shape: How the draws are arranged. In the result, these axes take the place of `axis`.
+        replace: Whether an item may be drawn more than once.
+        p: A weight for each item, by default equal. They need not sum to 1.
+        mode: As for `categorical`. It matters only with `p`, and without `replace`.
+
+    Examples:
+        >>> random.choice(random.key(0), fnp.array([10, 20, 30]), (6,), p=fnp.array([1.0, 0.0, 3.0]))
+        Array([10, 10, 30, 30, 30, 30], dtype=int32)
+    """
     caller = "random.choice"
     shape = to_shape(shape, caller)
     pool = None if _is_scalar(a) else as_array(a, caller)
@@ -186,9 +227,21 @@ def categorical(
     replace: bool = True,
     mode: str | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Positions along `axis`, drawn with probabilities `softmax(logits)`. `shape` ends in the other axes."""
+    """Class numbers, drawn with the probabilities `softmax(logits, axis)`.
+
+    Args:
+        logits: The logarithms of the classes' weights, along `axis`. A class with `-inf` is never drawn.
+        shape: The shape of the result. It must end in the other axes of `logits`, which are the default. Axes
+            before those hold further draws.
+        replace: Whether those further draws may repeat a class.
+        mode: As for `gumbel`. Unlike in JAX, a probability of 1e-7 or below has its true rate in every mode.
+
+    Examples:
+        >>> random.categorical(random.key(0), fnp.array([0.0, -fnp.inf, 1.0]), shape=(6,))
+        Array([0, 2, 2, 2, 2, 0], dtype=int32)
+    """
     caller = "random.categorical"
     logits = _working(lax.stop_gradient(as_array(logits, caller)))
     axis = normalize_axis(axis, logits.ndim, caller)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.ir.args import Shape
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.numerics.exponentials import softmax
-from tinyfn.random.arguments import ShapeLike, float_dtype, float_parameters, sample_shape, working_dtype
+from tinyfn.random.arguments import float_dtype, float_parameters, sample_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
 from tinyfn.random.keys import single_key, split
@@ -89,11 +90,19 @@ def gamma(
     key: ArrayLike,
     a: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples with density proportional to x^(a - 1) exp(-x). Divide by a rate to set one."""
+    """Samples with density proportional to `x**(a - 1) * exp(-x)`. Divide by a rate to set one.
+
+    They are differentiable in `a`. The parameters must broadcast to `shape`, which by default is theirs. The
+    distribution is JAX's, but a key gives other values.
+
+    Examples:
+        >>> round(float(random.gamma(random.key(0), 3.0, (10_000,)).mean()))
+        3
+    """
     shape, dtype, (a,) = float_parameters("random.gamma", shape, dtype, a)
     return convert(_gamma(single_key(key, "random.gamma"), fnp.broadcast_to(a, shape)), dtype)
 
@@ -103,11 +112,15 @@ def loggamma(
     key: ArrayLike,
     a: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
+    """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows.
+
+    The parameters must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives
+    other values.
+    """
     shape, dtype, (a,) = float_parameters("random.loggamma", shape, dtype, a)
     return convert(_log_gamma(single_key(key, "random.loggamma"), fnp.broadcast_to(a, shape)), dtype)
 
@@ -118,11 +131,19 @@ def beta(
     a: ArrayLike,
     b: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples in [0, 1] with density proportional to x^(a - 1) (1 - x)^(b - 1)."""
+    """Samples between 0 and 1, with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`.
+
+    They are differentiable in `a` and `b`. The parameters must broadcast to `shape`, which by default is theirs.
+    The distribution is JAX's, but a key gives other values.
+
+    Examples:
+        >>> round(float(random.beta(random.key(0), 1.0, 4.0, (10_000,)).mean()), 1)
+        0.2
+    """
     shape, dtype, (a, b) = float_parameters("random.beta", shape, dtype, a, b)
     first, second = (_log_gamma(k, fnp.broadcast_to(x, shape)) for k, x in zip(split(key), (a, b)))
     return convert(lax.logistic(first - second), dtype)
@@ -133,11 +154,15 @@ def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Probability vectors along a last axis, with concentrations `alpha`. `shape` leaves that axis out."""
+    """Probability vectors along a last axis, with the concentrations along the last axis of `alpha`.
+
+    `shape` leaves that axis out, and by default is the other axes of `alpha`. The distribution is JAX's, but a key
+    gives other values.
+    """
     alpha = as_array(alpha, "random.dirichlet")
     if not alpha.ndim:
         raise ValueError("random.dirichlet needs a concentration for each category, but alpha is a scalar.")
@@ -151,11 +176,15 @@ def chisquare(
     key: ArrayLike,
     df: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The sum of the squares of `df` standard Gaussians. `df` need not be whole."""
+    """The sum of the squares of `df` standard Gaussians. `df` need not be whole.
+
+    The parameters must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives
+    other values.
+    """
     shape, dtype, (df,) = float_parameters("random.chisquare", shape, dtype, df)
     return convert(2 * gamma(key, df / 2, shape, df.dtype), dtype)
 
@@ -166,11 +195,15 @@ def f(
     dfnum: ArrayLike,
     dfden: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
+    """The ratio of two chi-squared samples, each divided by its degrees of freedom: `dfnum` above and `dfden` below.
+
+    The parameters must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives
+    other values.
+    """
     shape, dtype, (dfnum, dfden) = float_parameters("random.f", shape, dtype, dfnum, dfden)
     above, below = (_log_mean_square(k, df, shape) for k, df in zip(split(key), (dfnum, dfden)))
     return convert(fnp.exp(above - below), dtype)
@@ -181,11 +214,15 @@ def t(
     key: ArrayLike,
     df: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples of Student's t with `df` degrees of freedom."""
+    """Samples of Student's t with `df` degrees of freedom.
+
+    The parameters must broadcast to `shape`, which by default is theirs. The distribution is JAX's, but a key gives
+    other values.
+    """
     shape, dtype, (df,) = float_parameters("random.t", shape, dtype, df)
     normal_key, scale_key = split(key)
     scale = fnp.exp(-0.5 * _log_mean_square(scale_key, df, shape))
@@ -194,9 +231,17 @@ def t(
 
 @placing
 def generalized_normal(
-    key: ArrayLike, p: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None
+    key: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Samples with density proportional to exp(-|x|^p)."""
+    """Samples with density proportional to `exp(-abs(x)**p)`. `p` must broadcast to `shape`.
+
+    The distribution is JAX's, but a key gives other values.
+    """
     shape, dtype, (p,) = float_parameters("random.generalized_normal", shape, dtype, p)
     size_key, sign_key = split(key)
     p = finite_exponent(p)

@@ -7,9 +7,9 @@ the cipher applied to the counter i. Splitting, folding in and drawing bits all 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -19,6 +19,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
+from tinyfn.lax.annotations import DTypeLike
 from tinyfn.random.arguments import to_shape
 
 GENERATOR = "threefry2x32"
@@ -119,25 +120,56 @@ def _from_seed(seed: Any, dtype: DType, caller: str) -> Array:
     return apply(_seeded, seed, dtype)
 
 
-def key(seed: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
-    """A typed key made from an integer. Without `enable_x64`, only the seed's low 32 bits count."""
+def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None) -> Array:
+    """A typed key made from the integer `seed`: a scalar array, from which samplers draw.
+
+    A sampler is a pure function, so one key always gives the same numbers, and they are JAX's. For fresh ones,
+    derive new keys with `split` or `fold_in`. Without `enable_x64`, only the seed's low 32 bits count. `impl` and
+    `dtype` name the generator, and unlike in JAX the only one is `"threefry2x32"`.
+
+    Examples:
+        >>> key = random.key(42)
+        >>> bool(random.normal(key) == random.normal(key))
+        True
+    """
     _check_generator("random.key", impl, dtype)
     return _from_seed(seed, dtypes.key, "random.key")
 
 
 def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
-    """Like `key`, but the result is a raw key: two uint32 words."""
+    """Like `key`, but the result is a raw key: two uint32 words. Every function here takes either kind.
+
+    Examples:
+        >>> random.PRNGKey(42)
+        Array([ 0, 42], dtype=uint32)
+    """
     _check_generator("random.PRNGKey", impl)
     return _from_seed(seed, dtypes.uint32, "random.PRNGKey")
 
 
-def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
-    """Independent new keys, typed or raw as `key` is. `num` is how many, or their shape."""
+def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
+    """Independent new keys, typed or raw as `key` is. `num` is how many, or their shape.
+
+    Use each key once: after splitting `key`, draw from the new keys and not from it.
+
+    Examples:
+        >>> key, subkey = random.split(random.key(0))
+        >>> bool(random.uniform(key) == random.uniform(subkey))
+        False
+        >>> random.split(key, 5).shape
+        (5,)
+    """
     return apply(_split, single_key(key, "random.split"), to_shape(num, "random.split"))
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key that depends on `key` and on the 32-bit integer `data`, such as a step number."""
+    """A new key that depends on `key` and on the 32-bit integer `data`, such as a step number, which may be traced.
+
+    Examples:
+        >>> key = random.key(0)
+        >>> [int(random.randint(random.fold_in(key, step), (), 0, 100)) for step in range(3)]
+        [91, 22, 59]
+    """
     key = single_key(key, "random.fold_in")
     if isinstance(data, int):
         if not 0 <= data < 2**32:
@@ -150,13 +182,20 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
 
 
 def key_data(keys: ArrayLike) -> Array:
-    """The two uint32 words of each key, along a new last axis. Raw keys are returned as they are."""
+    """The two uint32 words of each key, along a new last axis. Raw keys are returned as they are.
+
+    Examples:
+        >>> random.key_data(random.key(7))
+        Array([0, 7], dtype=uint32)
+    """
     keys = _keys(keys, "random.key_data")
     return apply(_recoded, keys, dtypes.uint32) if keys._aval.dtype is dtypes.key else keys
 
 
-def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
-    """Typed keys from their words: the inverse of `key_data`."""
+def wrap_key_data(
+    key_bits_array: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None
+) -> Array:
+    """Typed keys from uint32 words with a last axis of 2: the inverse of `key_data`. The options are as for `key`."""
     _check_generator("random.wrap_key_data", impl, dtype)
     words = _keys(key_bits_array, "random.wrap_key_data")
     if words._aval.dtype is dtypes.key:
@@ -173,12 +212,12 @@ def clone(key: ArrayLike) -> Array:
 
 
 def key_impl(keys: ArrayLike) -> str:
-    """The name of the generator behind `keys`."""
+    """The name of the generator behind `keys`, which is always `"threefry2x32"`."""
     _keys(keys, "random.key_impl")
     return GENERATOR
 
 
-def key_dtype(impl_spec: str | None = None) -> Any:
-    """The dtype of typed keys."""
+def key_dtype(impl_spec: str | None = None) -> DType:
+    """The dtype of typed keys. `impl_spec` names the generator, and the only one is `"threefry2x32"`."""
     _check_generator("random.key_dtype", impl_spec)
     return dtypes.key

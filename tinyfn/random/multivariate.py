@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.sizes import as_size
 from tinyfn.lax import linalg
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.numerics.arguments import inexact
 from tinyfn.numerics.exponentials import log_softmax
 from tinyfn.numpy.operands import widened
-from tinyfn.random.arguments import ShapeLike, float_dtype, sample_shape, to_shape, working_dtype
+from tinyfn.random.arguments import float_dtype, sample_shape, to_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal
 from tinyfn.random.discrete import rademacher
 from tinyfn.random.gammas import finite_exponent, loggamma
@@ -44,12 +44,22 @@ def multivariate_normal(
     mean: ArrayLike,
     cov: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     method: str = "cholesky",
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Gaussian vectors along a last axis, which `shape` leaves out. A singular `cov` needs 'svd' or 'eigh'."""
+    """Gaussian vectors along a last axis, with a `mean` of shape `(..., n)` and a covariance `cov` of `(..., n, n)`.
+
+    `shape` leaves that axis out, and by default is what the leading axes of the two broadcast to. `method` says how
+    `cov` is factored: `"cholesky"` is the fastest, and a singular `cov` needs `"svd"` or `"eigh"`.
+
+    Examples:
+        >>> cov = fnp.array([[1.0, 0.9], [0.9, 1.0]])
+        >>> x = random.multivariate_normal(random.key(0), fnp.zeros(2), cov, (10_000,))
+        >>> x.shape, round(float(fnp.corrcoef(x.T)[0, 1]), 1)
+        ((10000, 2), 0.9)
+    """
     caller = "random.multivariate_normal"
     mean, cov = inexact(caller, mean, cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
@@ -68,12 +78,15 @@ def orthogonal(
     key: ArrayLike,
     n: int,
     shape: ShapeLike = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     m: int | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
+    """Uniformly random `n` by `m` matrices with orthonormal rows or columns, whichever are fewer.
+
+    `m` is `n` by default, and the result has the shape `(*shape, n, m)`. A complex dtype gives unitary matrices.
+    """
     n, m = as_size(n), as_size(n if m is None else m)
     dtype = float_dtype(None, "random.orthogonal") if dtype is None else to_dtype(dtype)
     shape = (*to_shape(shape, "random.orthogonal"), max(n, m), min(n, m))
@@ -89,11 +102,14 @@ def ball(
     d: int,
     p: ArrayLike = 2,
     shape: ShapeLike = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Points spread evenly in the unit ball of the `p`-norm in `d` dimensions (Barthe et al., 2005)."""
+    """Points spread evenly in the unit ball of the `p`-norm in `d` dimensions (Barthe et al., 2005).
+
+    The result has the shape `(*shape, d)`. The distribution is JAX's, but a key gives other values.
+    """
     shape, dtype = to_shape(shape, "random.ball"), float_dtype(dtype, "random.ball")
     p = finite_exponent(convert(inexact("random.ball", p)[0], working_dtype(dtype)))
     direction_key, slack_key = split(key)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.numerics.arguments import is_double
 from tinyfn.numerics.gaussian_tail import mills_ratio
-from tinyfn.random.arguments import ShapeLike, float_parameters
+from tinyfn.random.arguments import float_parameters
 from tinyfn.random.uniforms import positive_unit
 
 _TAIL_FROM = 1.5  # For an interval that starts further out, `erf` is too close to 1 to tell samples apart.
@@ -64,11 +65,20 @@ def truncated_normal(
     lower: ArrayLike,
     upper: ArrayLike,
     shape: ShapeLike | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Standard Gaussian samples that lie strictly between `lower` and `upper`, however far out those are."""
+    """Standard Gaussian samples that lie strictly between `lower` and `upper`.
+
+    The parameters must broadcast to `shape`, which by default is theirs. Unlike JAX's, the samples have the right
+    distribution however far from 0 the bounds are.
+
+    Examples:
+        >>> x = random.truncated_normal(random.key(0), 8.0, 9.0, (1000,))
+        >>> bool(((8 < x) & (x < 9)).all())
+        True
+    """
     shape, dtype, (low, high) = float_parameters("random.truncated_normal", shape, dtype, lower, upper)
     # Initializers pass Python numbers around 0, and need not pay for the tails.
     is_central = isinstance(lower, int | float) and isinstance(upper, int | float) and lower <= 0 <= upper

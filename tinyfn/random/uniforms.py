@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tinyfn.core.annotations import ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert, on_current_device
@@ -18,9 +19,9 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
+from tinyfn.lax.annotations import DTypeLike, ShardingLike
 from tinyfn.lax.formulas import bits_of, broadcast_together
 from tinyfn.random.arguments import (
-    ShapeLike,
     float_parameters,
     integer_dtype,
     sample_shape,
@@ -33,8 +34,14 @@ RARE = 2.0**-14  # Below this, the step of a uniform float32 is over a thousandt
 
 
 @placing
-def bits(key: ArrayLike, shape: ShapeLike = (), dtype: Any = None, *, out_sharding: Any = None) -> Array:
-    """Unsigned integers whose bits are all random."""
+def bits(
+    key: ArrayLike,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    *,
+    out_sharding: ShardingLike | None = None,
+) -> Array:
+    """Unsigned integers whose bits are all random. The default dtype is uint32, or uint64 under `enable_x64`."""
     result = canonical(dtypes.uint64) if dtype is None else to_dtype(dtype)
     if not result.is_unsigned:
         raise ValueError(f"random.bits draws unsigned integers, but got dtype={result}.")
@@ -142,13 +149,20 @@ def _between(key: UOp, shape: Shape, low: UOp, high: UOp, dtype: DType) -> UOp:
 def uniform(
     key: ArrayLike,
     shape: ShapeLike = (),
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Floats spread evenly from `minval` up to, but not including, `maxval`."""
+    """Floats spread evenly from `minval` up to, but not including, `maxval`.
+
+    The bounds may be arrays that broadcast to `shape`. Unlike in JAX, rounding never takes a sample up to `maxval`.
+
+    Examples:
+        >>> random.uniform(random.key(0), (3,), minval=10, maxval=20).round(1)
+        Array([19.5, 19.8, 13.3], dtype=float32)
+    """
     key = single_key(key, "random.uniform")
     shape, dtype, (low, high) = float_parameters("random.uniform", shape, dtype, minval, maxval)
     if type(low) is Literal and type(high) is Literal and (low._value, high._value) == (0, 1):
@@ -210,11 +224,19 @@ def randint(
     shape: ShapeLike,
     minval: ArrayLike,
     maxval: ArrayLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
-    out_sharding: Any = None,
+    out_sharding: ShardingLike | None = None,
 ) -> Array:
-    """Integers from `minval` up to, but not including, `maxval`. An empty range gives `minval`."""
+    """Integers spread evenly from `minval` up to, but not including, `maxval`. An empty range gives `minval`.
+
+    The bounds may be traced, and may be arrays that broadcast to `shape`. Over more than `2**27` values JAX's draws
+    are biased, so some of these differ from them.
+
+    Examples:
+        >>> random.randint(random.key(0), (5,), 1, 7)
+        Array([2, 1, 3, 2, 6], dtype=int32)
+    """
     key, low, high = single_key(key, "random.randint"), _bound(minval), _bound(maxval)
     shape = sample_shape("random.randint", shape, low.shape, high.shape)
     return apply(_integers, key, shape, low, high, integer_dtype(dtype, "random.randint"))
