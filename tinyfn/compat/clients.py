@@ -19,7 +19,7 @@ class Client:
     _backend: str
 
     runtime_type = "tinyfn"
-    platform_version = f"tinyfn {tinyfn.__version__}"
+    platform_version: str = f"tinyfn {tinyfn.__version__}"
 
     @property
     def platform(self) -> str:
@@ -64,4 +64,4 @@ class _Job:
         return devices.process_count()
 
 
-global_state = _Job()
+global_state: _Job = _Job()

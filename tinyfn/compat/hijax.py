@@ -39,4 +39,4 @@ class _EffectTypes:
         """Control flow does not check the types of effects, so there is nothing to allow."""
 
 
-control_flow_allowed_effects = _EffectTypes()
+control_flow_allowed_effects: _EffectTypes = _EffectTypes()

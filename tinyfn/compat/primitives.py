@@ -39,7 +39,7 @@ class _DerivativeRules(dict[Any, Rule]):
         super().__setitem__(primitive, rule)
 
 
-primitive_jvps = _DerivativeRules()
+primitive_jvps: _DerivativeRules = _DerivativeRules()
 primitive_transposes: dict[Any, Rule] = {}
 # The three forms of a batching rule, which differ in what they are told about the axis.
 primitive_batchers: dict[Any, Rule] = {}

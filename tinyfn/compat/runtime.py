@@ -10,7 +10,7 @@ from typing import Any
 from tinyfn.core import call_sites
 from tinyfn.tree_util import is_tree_node
 
-__version_info__ = (0, 10, 2)  # The release whose API tinyfn follows.
+__version_info__: tuple[int, int, int] = (0, 10, 2)  # The release whose API tinyfn follows.
 __version__ = ".".join(map(str, __version_info__))
 
 
@@ -51,7 +51,7 @@ class _TreeTypes:
         return is_tree_node(kind)
 
 
-registered_tree_types = _TreeTypes()
+registered_tree_types: _TreeTypes = _TreeTypes()
 
 
 # The folders whose frames libraries have asked to hide in tracebacks. tinyfn hides only its own, so theirs stay.

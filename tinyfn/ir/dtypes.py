@@ -18,16 +18,16 @@ class DType:
     def __init__(self, name: str, kind: str, storage: Any) -> None:
         self.name = name
         self.storage: np.dtype[Any] = np.dtype(storage)
-        self.itemsize = self.storage.itemsize
-        self.bits = 8 * self.itemsize
-        self.is_bool = kind == "bool"
-        self.is_signed = kind == "signed"
-        self.is_unsigned = kind == "unsigned"
-        self.is_integer = self.is_signed or self.is_unsigned
-        self.is_float = kind == "float"
-        self.is_complex = kind == "complex"
-        self.is_inexact = self.is_float or self.is_complex
-        self.is_narrow_float = self.is_float and self.itemsize < 4
+        self.itemsize: int = self.storage.itemsize
+        self.bits: int = 8 * self.itemsize
+        self.is_bool: bool = kind == "bool"
+        self.is_signed: bool = kind == "signed"
+        self.is_unsigned: bool = kind == "unsigned"
+        self.is_integer: bool = self.is_signed or self.is_unsigned
+        self.is_float: bool = kind == "float"
+        self.is_complex: bool = kind == "complex"
+        self.is_inexact: bool = self.is_float or self.is_complex
+        self.is_narrow_float: bool = self.is_float and self.itemsize < 4
         BY_NAME[name] = self
 
     def __repr__(self) -> str:
@@ -96,31 +96,31 @@ def counting(count: int) -> DType:
     return int32 if typical(count) < 2**31 else int64
 
 
-bool_ = DType("bool", "bool", np.bool_)
-int8 = DType("int8", "signed", np.int8)
-int16 = DType("int16", "signed", np.int16)
-int32 = DType("int32", "signed", np.int32)
-int64 = DType("int64", "signed", np.int64)
-uint8 = DType("uint8", "unsigned", np.uint8)
-uint16 = DType("uint16", "unsigned", np.uint16)
-uint32 = DType("uint32", "unsigned", np.uint32)
-uint64 = DType("uint64", "unsigned", np.uint64)
-float8_e4m3fn = DType("float8_e4m3fn", "float", ml_dtypes.float8_e4m3fn)
-float8_e5m2 = DType("float8_e5m2", "float", ml_dtypes.float8_e5m2)
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
-float16 = DType("float16", "float", np.float16)
-float32 = DType("float32", "float", np.float32)
-float64 = DType("float64", "float", np.float64)
-complex64 = DType("complex64", "complex", np.complex64)
-complex128 = DType("complex128", "complex", np.complex128)
+bool_: DType = DType("bool", "bool", np.bool_)
+int8: DType = DType("int8", "signed", np.int8)
+int16: DType = DType("int16", "signed", np.int16)
+int32: DType = DType("int32", "signed", np.int32)
+int64: DType = DType("int64", "signed", np.int64)
+uint8: DType = DType("uint8", "unsigned", np.uint8)
+uint16: DType = DType("uint16", "unsigned", np.uint16)
+uint32: DType = DType("uint32", "unsigned", np.uint32)
+uint64: DType = DType("uint64", "unsigned", np.uint64)
+float8_e4m3fn: DType = DType("float8_e4m3fn", "float", ml_dtypes.float8_e4m3fn)
+float8_e5m2: DType = DType("float8_e5m2", "float", ml_dtypes.float8_e5m2)
+bfloat16: DType = DType("bfloat16", "float", ml_dtypes.bfloat16)
+float16: DType = DType("float16", "float", np.float16)
+float32: DType = DType("float32", "float", np.float32)
+float64: DType = DType("float64", "float", np.float64)
+complex64: DType = DType("complex64", "complex", np.complex64)
+complex128: DType = DType("complex128", "complex", np.complex128)
 
 NUMERIC = tuple(BY_NAME.values())
 FROM_NUMPY = {dtype.storage: dtype for dtype in NUMERIC}
 
-key = KeyDType("key<fry>", "opaque", np.uint64)  # A threefry key: its first word is the high half.
-token = DType("token", "opaque", np.uint8)  # Orders effects. Its value means nothing.
-index = DType("index", "signed", np.int64)  # Address arithmetic inside kernels. It never wraps.
-void = DType("void", "opaque", np.uint8)  # Statements, and nodes with several results.
+key: DType = KeyDType("key<fry>", "opaque", np.uint64)  # A threefry key: its first word is the high half.
+token: DType = DType("token", "opaque", np.uint8)  # Orders effects. Its value means nothing.
+index: DType = DType("index", "signed", np.int64)  # Address arithmetic inside kernels. It never wraps.
+void: DType = DType("void", "opaque", np.uint8)  # Statements, and nodes with several results.
 
 UNSIGNED = {1: uint8, 2: uint16, 4: uint32, 8: uint64}  # By size in bytes.
 SIGNED = {1: int8, 2: int16, 4: int32, 8: int64}

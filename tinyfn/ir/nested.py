@@ -27,7 +27,8 @@ class Role(Enum):
     SLICE = "slice"  # An input with one row per step, or an output stacked from the steps.
     CARRY = "carry"  # The k-th carried output is the next step's k-th carried input.
 
-    __hash__ = object.__hash__  # Enum's own is written in Python, and a node may have thousands of roles.
+    # Enum's own is written in Python, and a node may have thousands of roles.
+    __hash__: Any = object.__hash__
 
 
 class Batched(NamedTuple):
@@ -122,7 +123,7 @@ class Nested:
 
 @dataclass(frozen=True)
 class Function(Nested):
-    op = Op.FUNCTION
+    op: ClassVar[Op] = Op.FUNCTION
     # A custom derivative or a checkpoint, from `transforms/rules.py`. Rules are stripped before lowering.
     rule: Any = None
 
@@ -135,7 +136,7 @@ class Function(Nested):
 class Map(Nested):
     """Its steps, called *members*, are independent of each other."""
 
-    op = Op.MAP
+    op: ClassVar[Op] = Op.MAP
     length: int = field()  # A bare `field()` makes it required, in spite of the default in Nested.
     # OUTER for a vmap, DEVICE for a shard_map, and THREAD if threads share the members.
     kind: RangeKind = field()
@@ -145,7 +146,7 @@ class Map(Nested):
 
 @dataclass(frozen=True)
 class Scan(Nested):
-    op = Op.SCAN
+    op: ClassVar[Op] = Op.SCAN
     length: int = field()
     reverse: bool = False  # From the last row to the first.
     kind: RangeKind = RangeKind.SERIAL  # THREAD if one thread of a GPU runs the whole loop.
@@ -153,7 +154,7 @@ class Scan(Nested):
 
 @dataclass(frozen=True)
 class While(Nested):
-    op = Op.WHILE
+    op: ClassVar[Op] = Op.WHILE
     kind: RangeKind = RangeKind.SERIAL  # As for a Scan.
 
 
@@ -161,7 +162,7 @@ class While(Nested):
 class Cond(Nested):
     """Its first input is the number of the body to apply, which is in range."""
 
-    op = Op.COND
+    op: ClassVar[Op] = Op.COND
 
     @staticmethod
     def of(*bodies: Body) -> Cond:
@@ -172,7 +173,7 @@ class Cond(Nested):
 class Sized(Nested):
     """The scope of some dynamic sizes. Seen from outside, its inputs and outputs are padded to the `bounds`."""
 
-    op = Op.SIZED
+    op: ClassVar[Op] = Op.SIZED
     sizes: tuple[Symbol, ...] = field()
     bounds: tuple[Size, ...] = field()
 

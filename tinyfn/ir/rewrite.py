@@ -21,6 +21,12 @@ class Pat:
     name, and a name that appears twice must match one node. `value` matches a constant's value.
     """
 
+    ops: frozenset[Op]
+    src: tuple[Pat | str, ...]
+    name: str | None
+    value: Scalar | None
+    guard: tuple[int, frozenset[Op] | None]
+
     def __init__(
         self, ops: Op | Iterable[Op], *src: Pat | str, name: str | None = None, value: Scalar | None = None
     ) -> None:

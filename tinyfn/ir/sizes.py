@@ -70,11 +70,14 @@ class Symbol:
     """A size that has a name in a `scope`, or else one that is counted at run time, and is at most `bound`."""
 
     function = ""  # It is no Applied.
+    name: str
+    scope: Scope | None
+    bound: Size
 
     def __init__(self, name: str, scope: Scope | None = None, bound: Size = None) -> None:
         self.name, self.scope, self.bound = name, scope, bound
-        self.key = next(_SERIALS)
-        self.interval = (scope.least, math.inf) if scope else (0, interval(bound)[1])
+        self.key: int = next(_SERIALS)
+        self.interval: tuple[float, float] = (scope.least, math.inf) if scope else (0, interval(bound)[1])
         # What is known of the sizes in which this is the newest symbol, by their keys.
         self.array_sizes: set[Any] = set()  # See `proofs.note_array_sizes`.
         self.applied: dict[Any, Applied] = {}  # See `_factor`.
@@ -97,6 +100,12 @@ class Applied:
 
     Each may hold an earlier one several times. So all that is asked of it often is worked out once.
     """
+
+    function: str
+    a: Size
+    b: Size
+    key: int
+    symbols: frozenset[Symbol]
 
     def __init__(self, function: str, a: Size, b: Size) -> None:
         """`function` is "floordiv", "mod" or "min". A maximum is a sum less a minimum."""
@@ -230,8 +239,10 @@ class Dim:
     __array_priority__ = 1000  # NumPy's operators defer to ours.
 
     def __init__(self, terms: Mapping[Term, int]) -> None:
-        self.terms = terms
-        self.key = tuple(sorted([(tuple([x.key for x in term]), k) for term, k in terms.items()]))
+        self.terms: Mapping[Term, int] = terms
+        self.key: tuple[Any, ...] = tuple(
+            sorted([(tuple([x.key for x in term]), k) for term, k in terms.items()])
+        )
         self._hash = hash(self.key)
         self.symbols: frozenset[Symbol] = frozenset().union(*[x.symbols for term in terms for x in term])
 

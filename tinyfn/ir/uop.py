@@ -6,7 +6,7 @@ import heapq
 import math
 import struct
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Const, Shape, Type
@@ -20,6 +20,7 @@ from tinyfn.ir.sizes import Dim, is_dynamic
 _TABLE = InternTable()
 _MOST_ELEMENTS = 1 << 56  # More than any machine can address, and no offset in bytes overflows 64 bits.
 _float_bits = struct.Struct("dd").pack
+_Operator = Callable[["UOp", "UOp | Scalar"], "UOp"]
 
 
 def _check_unusual(shape: Shape) -> None:
@@ -29,7 +30,7 @@ def _check_unusual(shape: Shape) -> None:
     note_array_sizes(*shape, math.prod(shape))
 
 
-def _operator(op: Op) -> Callable[[UOp, UOp | Scalar], UOp]:
+def _operator(op: Op) -> _Operator:
     compares = op in COMPARISONS
     return lambda x, y: UOp(op, dtypes.bool_ if compares else x.dtype, (x, x.like(y)))
 
@@ -96,13 +97,20 @@ class UOp:
     def compare(self, op: Op, other: UOp | Scalar) -> UOp:
         return UOp(op, dtypes.bool_, (self, self.like(other)))
 
-    eq, ne = _operator(Op.EQ), _operator(Op.NE)  # `==` compares the nodes themselves.
-    __lt__, __le__ = _operator(Op.LT), _operator(Op.LE)
-    __add__ = __radd__ = _operator(Op.ADD)
-    __mul__ = __rmul__ = _operator(Op.MUL)
-    __sub__, __truediv__ = _operator(Op.SUB), _operator(Op.DIV)
-    __and__, __xor__ = _operator(Op.AND), _operator(Op.XOR)
-    __lshift__, __rshift__ = _operator(Op.SHL), _operator(Op.SHR)
+    eq: ClassVar[_Operator] = _operator(Op.EQ)  # `==` compares the nodes themselves.
+    ne: ClassVar[_Operator] = _operator(Op.NE)
+    __lt__: ClassVar[_Operator] = _operator(Op.LT)
+    __le__: ClassVar[_Operator] = _operator(Op.LE)
+    __add__: ClassVar[_Operator] = _operator(Op.ADD)
+    __radd__: ClassVar[_Operator] = _operator(Op.ADD)
+    __mul__: ClassVar[_Operator] = _operator(Op.MUL)
+    __rmul__: ClassVar[_Operator] = _operator(Op.MUL)
+    __sub__: ClassVar[_Operator] = _operator(Op.SUB)
+    __truediv__: ClassVar[_Operator] = _operator(Op.DIV)
+    __and__: ClassVar[_Operator] = _operator(Op.AND)
+    __xor__: ClassVar[_Operator] = _operator(Op.XOR)
+    __lshift__: ClassVar[_Operator] = _operator(Op.SHL)
+    __rshift__: ClassVar[_Operator] = _operator(Op.SHR)
 
     def __or__(self, other: UOp | Scalar) -> UOp:  # Were it assigned, mypy would take it for `type.__or__`.
         return self.apply(Op.OR, other)

@@ -90,8 +90,10 @@ class Compiled(NamedTuple):
 class Compilation:
     """A body on its way through the stages. Each runs when its result is first asked for."""
 
+    backend: Backend
     target: Target
     options: Options
+    origins: Origins | None
     numbering: Numbering  # The "number" stage leaves the callbacks here.
     layouts: list[Layout]  # The "partition" stage decides these two.
     outputs: Outputs

@@ -61,6 +61,8 @@ def commitments(operands: Sequence[Array]) -> Commitments:
 class OnHost:
     """Compiled code for the usual case: plain NumPy buffers, on one CPU device."""
 
+    native: executable.Executable
+
     def __init__(self, body: Body, options: Options) -> None:
         (self.native,) = executable.executables(body, [cpu(process.threads, 0)], options)
         self._donated = options.donated

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from tinyfn.backends.interface import Buffer, Exchanger, Processor
+from tinyfn.backends.interface import Buffer, Exchanger, Launcher, Processor
 from tinyfn.core.compile.cache import built
-from tinyfn.ir.args import HostFunction
+from tinyfn.ir.args import HostFunction, Layout
 from tinyfn.ir.body import Body
 from tinyfn.ir.interning import InternTable
 from tinyfn.lower.pipeline import Compilation, Compiled, Options, compile
@@ -18,6 +18,13 @@ Reserved = tuple[list[Buffer], Buffer]  # All that one call uses: its arguments 
 
 class Executable:
     """A function from a list of buffers to another, in two steps: `reserve`, and then the call."""
+
+    key: Hashable
+    layouts: list[Layout]
+    has_collectives: bool
+    places: Sequence[int]
+    allocators: list[Callable[[], Buffer]]
+    launch: Launcher
 
     def __init__(
         self, key: Hashable, compiled: Compiled, functions: Sequence[HostFunction], processor: Processor

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from tinyfn.backends import timeline
 from tinyfn.core.config import settings
 
-logger = logging.getLogger("tinyfn")
+logger: logging.Logger = logging.getLogger("tinyfn")
 
 
 @contextmanager

@@ -36,6 +36,9 @@ Placement = tuple[Commitments, Device] | None
 class MeshMismatch(ValueError):
     """Each of `places` is an operand's number and its mesh. None stands for a mesh that the function itself names."""
 
+    body: Body
+    places: Sequence[tuple[int | None, Mesh]]
+
     def __init__(
         self, body: Body, places: Sequence[tuple[int | None, Mesh]], names: Sequence[str] = ()
     ) -> None:
@@ -143,6 +146,8 @@ def _releasing(storage: Storage, blocks: Sequence[Buffer]) -> Storage:
 
 
 class OnDevices:
+    committed: bool
+
     def __init__(self, body: Body, place: Located) -> None:
         mesh, self.committed, commitments, processors, options = place
         local, self._donated = mesh.local_devices, options.donated
@@ -219,6 +224,10 @@ class OnDevices:
 
 class OnOneDevice(OnDevices):
     """The usual case on a GPU, in far less Python: no mesh, and no profiler. Its operands are mostly there already."""
+
+    native: Executable
+    sharding: Sharding
+    commitments: list[bool]
 
     def __init__(self, body: Body, place: Located) -> None:
         super().__init__(body, place)

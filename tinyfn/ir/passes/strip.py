@@ -39,7 +39,7 @@ class Numbering:
     def __init__(self, mesh_axes: Iterable[NamedAxis] = ()) -> None:
         self.functions: dict[HostFunction, int] = {}
         self.axes: dict[NamedAxis, NamedAxis] = {}
-        self.mesh_axes = tuple(map(self.axis, mesh_axes))
+        self.mesh_axes: tuple[NamedAxis, ...] = tuple(map(self.axis, mesh_axes))
 
     def __call__(self, body: Body) -> Body:
         return rewrite_everywhere(body, {Op.CALL, Op.COLLECTIVE, Op.SHARD, Op.MAP}, self._node)

@@ -101,6 +101,9 @@ class Merging:
 class Group(Merging):
     """The nodes of one kernel. `loops` is what they need of its loops: see `_loops_needed`."""
 
+    level: int
+    loops: Hashable
+
     def __init__(self, level: int, loops: Hashable = None) -> None:
         self.level, self.loops = level, loops
         self.members: list[UOp] = []

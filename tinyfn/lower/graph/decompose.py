@@ -15,7 +15,7 @@ from tinyfn.ir.passes.windows import size_under_windows
 from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.uop import UOp, const
 
-rules = Rules()
+rules: Rules = Rules()
 
 # A reduction this short becomes elementwise operations on slices, which fuse with anything.
 UNROLLED_REDUCTION = 4

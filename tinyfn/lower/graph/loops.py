@@ -18,7 +18,7 @@ from tinyfn.ir.uop import UOp, dependents
 from tinyfn.lower.costs import SLOW
 from tinyfn.lower.views import is_widening
 
-rules = Rules()
+rules: Rules = Rules()
 _STEPPED = (Op.SCAN, Op.MAP)
 # If a loop's output is such a view, the loop stacks the view's operand, and the view is applied afterwards.
 _TAKEN_OUTSIDE = (Op.RESHAPE, Op.PERMUTE, Op.EXPAND)

@@ -14,7 +14,7 @@ from tinyfn.ir.rewrite import Pat, Rules
 from tinyfn.ir.uop import UOp, const
 from tinyfn.lower.views import long_axes
 
-rules = Rules()
+rules: Rules = Rules()
 _ACROSS = (Op.REDUCE, Op.CONTRACT, Op.PAD, Op.CONCAT, Op.SCATTER)
 
 

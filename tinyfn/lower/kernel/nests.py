@@ -32,7 +32,7 @@ class Ranges:
     """Numbers the ranges of one nest."""
 
     def __init__(self, first: int = 0) -> None:
-        self.count = first
+        self.count: int = first
 
     def new(self, extent: int) -> list[UOp]:
         self.count += 1

@@ -70,7 +70,7 @@ class Arena:
         self.sizes: dict[Step | Procedure, int] = {}  # Of one copy of a frame.
         self.on_stack: set[Buffer] = set()
         self._touched: dict[Step, dict[Buffer, None]] = {}
-        self.nbytes = self._pack(program.steps, None, set(program.external), in_loop=False)
+        self.nbytes: int = self._pack(program.steps, None, set(program.external), in_loop=False)
 
     def _buffers_of(self, step: Step) -> Iterable[Buffer]:
         """The buffers with memory of their own that a step reads or writes."""

@@ -21,6 +21,9 @@ _OPS = {"floordiv": Op.DIV, "mod": Op.REM, "min": Op.MIN}
 class Extents:
     """The dynamic sizes that are in scope in one body. Their `values` are int64 scalars."""
 
+    bounds: Mapping[Symbol, int]
+    values: Mapping[Symbol, UOp]
+
     def __init__(self, bounds: Mapping[Symbol, int], values: Mapping[Symbol, UOp]) -> None:
         self.bounds, self.values = bounds, values
         self._factors: dict[Symbol | Applied, UOp] = {x: value for x, value in values.items()}

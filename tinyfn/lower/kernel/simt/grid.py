@@ -51,7 +51,7 @@ class Grid(Ranges):
     def __init__(self) -> None:
         super().__init__(first=100)
         self._threads = self.new(GROUP_SIZE)
-        self.thread = position_in(self._threads)
+        self.thread: Index = position_in(self._threads)
 
     def scratch(self, dtype: DType, size: int, shared: bool = False) -> UOp:
         self.count += 1

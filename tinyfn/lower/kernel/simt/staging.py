@@ -74,28 +74,35 @@ class Operand:
     Between them the values are in registers, or else on their way by a copy that runs in the background.
     """
 
+    grid: Grid
+    buffer: UOp
+    tile: Tile
+    side: int
+    width: int
+    count: int
+
     def __init__(
         self, grid: Grid, buffer: UOp, arg: GridProduct, side: int, tile: Tile, can_copy: bool = False
     ) -> None:
         self.grid, self.buffer, self.tile, self.side = grid, buffer, tile, side
         (dtype, lines, depth, depth_major), field = tile.layout, 1 + side
-        self.loops = [list((arg.rows, arg.columns)[side]), list(arg.depth)]
-        self.along_depth = is_along_depth(arg, side)
+        self.loops: list[list[Strided]] = [list((arg.rows, arg.columns)[side]), list(arg.depth)]
+        self.along_depth: bool = is_along_depth(arg, side)
         fast, slow = reversed(self.loops) if self.along_depth else self.loops
         *outer, last = fast
         others = [each[field] for each in (*outer, *slow, *arg.batch)]
         assert lines * depth >= GROUP_SIZE
         width = min(ACCESS_BYTES // dtype.itemsize, lines * depth // GROUP_SIZE) if last[field] == 1 else 1
-        self.start = (arg.lhs_offset, arg.rhs_offset)[side]
+        self.start: int = (arg.lhs_offset, arg.rhs_offset)[side]
         while any(n % width for n in (last.extent, buffer.size, self.start, *others)):
             width //= 2
         self.width, self.count = width, lines * depth // (GROUP_SIZE * width)
         fast[-1] = Strided(last.extent // width, *(n * width for n in last[1:]))
-        self.transposes = self.along_depth == depth_major
-        self.copies = can_copy and not self.transposes and width * dtype.itemsize >= _SHORTEST_COPY
-        self.held = grid.scratch(dtype, width * (1 if self.copies else self.count))
+        self.transposes: bool = self.along_depth == depth_major
+        self.copies: bool = can_copy and not self.transposes and width * dtype.itemsize >= _SHORTEST_COPY
+        self.held: UOp = grid.scratch(dtype, width * (1 if self.copies else self.count))
         # The tile's extents, with the contiguous axis counted in accesses.
-        self.sides = (lines, depth // width) if self.along_depth else (lines // width, depth)
+        self.sides: tuple[int, int] = (lines, depth // width) if self.along_depth else (lines // width, depth)
 
     def _each(self, copy: Index, make: Callable[[Index, Index, Index, Index], Statements]) -> Statements:
         """Calls `make(place in the registers, place in the tile, line, step)` for each of a thread's accesses."""

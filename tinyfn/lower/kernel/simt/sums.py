@@ -43,11 +43,18 @@ def rows_per_pass(unit: MatrixUnit | None) -> int:
 class Sums(ABC):
     """Of the product of two tiles. They can leave all at once, or in *passes* of a few rows, by a smaller slab."""
 
+    grid: Grid
+    a: Tile
+    b: Tile
+    dtype: DType
+    rows: int
+    columns: int
+
     def __init__(self, grid: Grid, a: Tile, b: Tile, dtype: DType, unit: MatrixUnit | None) -> None:
         self.grid, self.a, self.b, self.dtype = grid, a, b, dtype
         self.rows, self.columns = a.layout.lines, b.layout.lines
-        self.passes = self.rows // rows_per_pass(unit)
-        self.pass_size = rows_per_pass(unit) * self.columns
+        self.passes: int = self.rows // rows_per_pass(unit)
+        self.pass_size: int = rows_per_pass(unit) * self.columns
 
     @staticmethod
     def of(grid: Grid, a: Tile, b: Tile, result: DType, unit: MatrixUnit | None, simt: Simt) -> Sums:
