@@ -66,22 +66,74 @@ with _collecting_rarely():
     from tinyfn.transforms.staging import eval_shape
     from tinyfn.transforms.vmap import vmap
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These are imported when they are first used, by `__getattr__`.
+    from tinyfn import (
+        ad_checkpoint,
+        checkpoint_policies,
+        custom_batching,
+        custom_derivatives,
+        debug,
+        distributed,
+        dtypes,
+        errors,
+        example_libraries,
+        experimental,
+        export,
+        flatten_util,
+        image,
+        kernels,
+        onnx,
+        ops,
+        optim,
+        profiler,
+        scipy,
+        sharding,
+        stages,
+        test_util,
+        typing,
+    )
     from tinyfn.checkpoints import load, save
+    from tinyfn.core.config_blocks import (
+        allow_f16_reductions,
+        array_garbage_collection_guard,
+        auto_pcast,
+        check_tracer_leaks,
+        checking_leaks,
+        debug_infs,
+        debug_key_reuse,
+        default_matmul_precision,
+        default_prng_impl,
+        enable_checks,
+        enable_custom_prng,
+        legacy_prng_key,
+        make_user_context,
+        no_execution,
+        no_tracing,
+        remove_size_one_mesh_axis_from_type,
+        softmax_custom_jvp,
+        thread_guard,
+        threefry_partitionable,
+        transfer_guard,
+        transfer_guard_device_to_device,
+        transfer_guard_device_to_host,
+        transfer_guard_host_to_device,
+    )
+    from tinyfn.core.residency import copy_to_host_async, live_arrays
+    from tinyfn.numpy.dynamic_slices import ds
+    from tinyfn.tools.environment import print_environment_info
+    from tinyfn.tools.viewer import viz
     from tinyfn.transforms.shard.pmap import pmap
+    from tinyfn.transforms.shard.smap import smap
+    from tinyfn.transforms.two_passes import fwd_and_bwd
 
 __version__ = "0.1.0"
 remat = checkpoint
-host_id, host_ids, host_count = process_index, process_indices, process_count
+host_id = process_index
+host_ids = process_indices
+host_count = process_count
 
-# Imported when they are first used. Those that most programs use are not among them, to keep first calls short.
-_SUBMODULES = [
-    "ad_checkpoint", "checkpoint_policies", "custom_batching", "custom_derivatives", "debug", "distributed",
-    "dtypes", "errors", "example_libraries", "experimental", "export",
-    "flatten_util", "image", "kernels", "ops", "optim", "profiler", "scipy", "sharding", "stages",
-    "test_util", "typing",
-]  # fmt: skip
-# Functions that are imported when they are first used, by the module that has them.
+# Functions that are imported when they are first used, by the module that has them. So is any other name in `__all__`
+# that is not defined yet, which is a submodule. What most programs use is imported above, to keep first calls short.
 _LATE = {
     "checkpoints": ["load", "save"],
     "core.config_blocks": [
@@ -115,12 +167,21 @@ __all__ = [
     "checked", "debug_nans", "explain_cache_misses", "named_call", "named_scope", "make_ir", "make_jaxpr",
     "numpy_dtype_promotion", "numpy_rank_promotion", "Shard", "process_indices", "host_id", "host_ids", "host_count",
     "core", "lax", "nn", "numpy", "random", "tree", "tree_util",
+    "ad_checkpoint", "checkpoint_policies", "custom_batching", "custom_derivatives", "debug", "distributed",
+    "dtypes", "errors", "example_libraries", "experimental", "export", "flatten_util", "image", "kernels", "onnx",
+    "ops", "optim", "profiler", "scipy", "sharding", "stages", "test_util", "typing",
+    "allow_f16_reductions", "array_garbage_collection_guard", "auto_pcast", "check_tracer_leaks", "checking_leaks",
+    "debug_infs", "debug_key_reuse", "default_matmul_precision", "default_prng_impl", "enable_checks",
+    "enable_custom_prng", "legacy_prng_key", "make_user_context", "no_execution", "no_tracing",
+    "remove_size_one_mesh_axis_from_type", "softmax_custom_jvp", "thread_guard", "threefry_partitionable",
+    "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device", "copy_to_host_async", "live_arrays", "ds", "print_environment_info", "viz",
+    "fwd_and_bwd", "smap",
 ]  # fmt: skip
-__all__ += [name for name in (*_SUBMODULES, *_HOMES) if name not in __all__]
 _publish(globals())
 
 
-def __getattr__(name: str) -> Any:
+def _import_late(name: str) -> Any:
     if name in _HOMES:
         found = {
             "__name__": __name__,
@@ -129,9 +190,13 @@ def __getattr__(name: str) -> Any:
         }
         _publish(found)
         return globals().setdefault(name, found[name])
-    if name not in _SUBMODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'tinyfn' has no attribute {name!r}")
     return importlib.import_module(f"tinyfn.{name}")
+
+
+if not TYPE_CHECKING:  # A type checker that saw it would accept any name, however it is spelt.
+    __getattr__ = _import_late
 
 
 def __dir__() -> list[str]:

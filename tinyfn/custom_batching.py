@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -20,8 +19,9 @@ from tinyfn.ir.rewrite import substitute
 from tinyfn.transforms.autodiff.derivatives import jvp, linear_transpose
 from tinyfn.transforms.custom.calls import SymbolicZero
 from tinyfn.transforms.custom.primitives import Arrays, Rules, call_with_rules
+from tinyfn.transforms.function_types import P, R, Transformed
 from tinyfn.transforms.snapshots import as_of_now
-from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, wraps
+from tinyfn.transforms.staging import AnyFunction, F, flatten_arrays, stage, wraps
 from tinyfn.transforms.vmap import vmap
 
 __all__ = ["custom_vmap", "sequential_vmap"]
@@ -30,27 +30,28 @@ __all__ = ["custom_vmap", "sequential_vmap"]
 _Rule = Callable[[int, Arrays, Flags], tuple[Arrays, Sequence[bool]]]
 
 
-class custom_vmap:
-    """Gives `fun` its own rule for `vmap`, set with `def_vmap`. Derivatives under `vmap` are those of the rule.
+class custom_vmap(Transformed[P, R]):
+    """Gives `fun` its own rule for `vmap`, which `def_vmap` sets. The rule may read across members.
 
-    @custom_vmap
-    def project(x):
-        return w @ x
+    Derivatives under `vmap` are those of the rule. Unlike in JAX, reverse mode works inside `vmap` too.
 
-    @project.def_vmap
-    def rule(axis_size, in_batched, xs):
-        return xs @ w.T, True
+    Examples:
+        >>> @tinyfn.custom_batching.custom_vmap
+        ... def centred(x):
+        ...     return x
+        >>> @centred.def_vmap
+        ... def rule(axis_size, in_batched, xs):
+        ...     return xs - xs.mean(0), True
+        >>> tinyfn.vmap(centred)(fnp.array([1.0, 3.0]))
+        Array([-1.,  1.], dtype=float32)
     """
 
-    def __init__(self, fun: AnyFunction) -> None:
+    def __init__(self, fun: Callable[P, R]) -> None:
         wraps(fun)(self)
-        self.fun = fun
+        self.fun: AnyFunction = fun
         self.vmap_rule: AnyFunction | None = None
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def def_vmap(self, vmap_rule: AnyFunction) -> AnyFunction:
+    def def_vmap(self, vmap_rule: F) -> F:
         """Sets the rule: `vmap_rule(axis_size, in_batched, *args)` gives the result and `out_batched`.
 
         A batched leaf has its members along axis 0. `in_batched` is a list with a tree of booleans for each
@@ -60,7 +61,10 @@ class custom_vmap:
         return vmap_rule
 
     @hiding_frames
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._apply(args, kwargs)
+
+    def _apply(self, args: Any, kwargs: dict[str, Any]) -> Any:
         name = f"custom_vmap function {getattr(self.fun, '__name__', '')}".strip()
         if self.vmap_rule is None:
             raise AttributeError(f"{name} has no rule yet. Give it one with def_vmap.")
@@ -90,8 +94,14 @@ class custom_vmap:
         return staged.structure.unflatten(_call(name, lambda *xs: flatten(staged.apply(xs))[0], rule, leaves))
 
 
-def sequential_vmap(f: AnyFunction) -> custom_vmap:
-    """`f`, which `vmap` applies to one member after another in a loop."""
+def sequential_vmap(f: Callable[P, R]) -> custom_vmap[P, R]:
+    """`f`, which `vmap` applies to one member after another in a loop.
+
+    Examples:
+        >>> total = tinyfn.custom_batching.sequential_vmap(fnp.sum)
+        >>> tinyfn.vmap(total)(fnp.arange(4).reshape(2, 2))
+        Array([1, 5], dtype=int32)
+    """
     function = custom_vmap(f)
 
     @function.def_vmap
@@ -99,7 +109,7 @@ def sequential_vmap(f: AnyFunction) -> custom_vmap:
         (leaves, structure), mapped = flatten(args), flatten(in_batched)[0]
 
         def member(rows: Arrays) -> Any:
-            return function(*structure.unflatten(merge(mapped, rows, omit(leaves, mapped))))
+            return function._apply(structure.unflatten(merge(mapped, rows, omit(leaves, mapped))), {})
 
         return lax.map(member, list(pick(leaves, mapped))), True
 

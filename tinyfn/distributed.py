@@ -25,4 +25,5 @@ def initialize() -> None:
 
 
 def is_initialized() -> bool:
+    """Whether `initialize` has joined this process to an MPI job."""
     return devices.process.job is not None

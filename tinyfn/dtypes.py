@@ -1,10 +1,11 @@
 """Questions about dtypes, including those that NumPy does not have."""
 
-from ml_dtypes import bfloat16, finfo, iinfo
+from ml_dtypes import bfloat16
 
 from tinyfn.core.errors import TypePromotionError
 from tinyfn.core.promotion import float0
 from tinyfn.ir.dtypes import extended, prng_key
+from tinyfn.numpy import finfo, iinfo
 from tinyfn.numpy.datatypes import (
     canonicalize_dtype,
     issubdtype,

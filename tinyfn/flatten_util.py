@@ -11,7 +11,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import join
-from tinyfn.core.pytree import TreeDef, flatten_sorted
+from tinyfn.core.pytree import Tree, TreeDef, flatten_sorted
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.dtypes import DType
@@ -41,12 +41,22 @@ class _Unravel:
         return self.structure.unflatten(leaves)
 
 
-def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
-    """All the leaves as one vector of their common dtype, and the function from such a vector to a tree."""
+def ravel_pytree(pytree: Tree) -> tuple[Array, Callable[[ArrayLike], Tree]]:
+    """Joins all the leaves into one vector of their common dtype, as an optimiser or a solver may need.
+
+    It returns the vector, and the function that turns any such vector back into a tree.
+
+    Examples:
+        >>> vector, unravel = tinyfn.flatten_util.ravel_pytree({"b": 1.0, "w": fnp.array([2.0, 3.0])})
+        >>> vector
+        Array([1., 2., 3.], dtype=float32)
+        >>> unravel(2 * vector)["w"]
+        Array([4., 6.], dtype=float32)
+    """
     leaves, structure = flatten_sorted(pytree)
     arrays = [as_array(leaf, "ravel_pytree") for leaf in leaves]
     types = tuple([Type(x.shape, x._aval.dtype) for x in arrays])
     common = join((dtype, False) for _, dtype in types)[0] if types else dtypes.float32
     pieces = [lax.reshape(convert(x, common), (x.size,)) for x in arrays]
-    vector = lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common)
+    vector = lax.concatenate(pieces, 0) if pieces else lax.empty((0,), common.storage)
     return vector, _Unravel(structure, types, common)

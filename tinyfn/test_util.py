@@ -85,10 +85,13 @@ def check_jvp(
     args: Any,
     atol: Tolerance = None,
     rtol: Tolerance = None,
-    eps: Any = None,
+    eps: float | None = None,
     err_msg: str = "",
 ) -> None:
-    """Raises AssertionError unless `f_jvp(args, tangents)` gives the result and the derivative of `f`."""
+    """Raises AssertionError unless `f_jvp(args, tangents)` gives the result and the derivative of `f`.
+
+    The tolerances and `eps` are as in `check_grads`, and `err_msg` begins the message of a failure.
+    """
     direction = _random_like(args, np.random.default_rng(0))
     result, tangent = f_jvp(args, direction)
     tolerances = atol, rtol, _coarsest(args, result)
@@ -102,10 +105,13 @@ def check_vjp(
     args: Any,
     atol: Tolerance = None,
     rtol: Tolerance = None,
-    eps: Any = None,
+    eps: float | None = None,
     err_msg: str = "",
 ) -> None:
-    """Raises AssertionError unless `f_vjp(*args)` gives the result and the transposed derivative of `f`."""
+    """Raises AssertionError unless `f_vjp(*args)` gives the result and the transposed derivative of `f`.
+
+    The tolerances and `eps` are as in `check_grads`, and `err_msg` begins the message of a failure.
+    """
     generator = np.random.default_rng(0)
     result, pull = f_vjp(*args)
     direction, cotangent = _random_like(args, generator), _random_like(result, generator)
@@ -128,10 +134,20 @@ def check_grads(
     rtol: Tolerance = None,
     eps: float | None = None,
 ) -> None:
-    """Raises AssertionError unless `f`'s derivatives up to `order`, in any mix of `modes`, are right.
+    """Compares the derivatives of `f` at `args` with finite differences, and raises an `AssertionError` if they differ.
 
-    `atol` and `rtol` are numbers, or dicts from dtypes to numbers. The coarsest dtype among the arguments and the
-    results picks the entry, and sets the default. `eps` is the step of the finite differences.
+    Args:
+        f: The function, such as one with a custom rule.
+        args: Its positional arguments.
+        order: The highest order of derivative to check.
+        modes: "fwd" for forward mode and "rev" for reverse mode. Higher orders are checked in every mix of them.
+        atol: The absolute tolerance: a number, or a dict from dtypes to numbers. The coarsest dtype among the arguments
+            and the results picks the entry, and sets the default.
+        rtol: The relative tolerance, likewise.
+        eps: The step of the finite differences. The default suits the dtype.
+
+    Examples:
+        >>> tinyfn.test_util.check_grads(fnp.tanh, (0.3,), order=2)
     """
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= {"fwd", "rev"}:

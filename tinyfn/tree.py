@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack
 
 from tinyfn.tree_arithmetic import add, dot, norm, scale
 from tinyfn.tree_util import tree_all as all
@@ -42,6 +43,18 @@ __all__ = [
 ]
 
 
-def static(**kwargs: Any) -> Any:
+class _FieldOptions(TypedDict, total=False):
+    default: Any
+    default_factory: Callable[[], Any]
+    init: bool
+    repr: bool
+    hash: bool | None
+    compare: bool
+    metadata: Mapping[Any, Any] | None
+    kw_only: bool
+
+
+def static(**kwargs: Unpack[_FieldOptions]) -> Any:
     """`dataclasses.field(**kwargs)`, marked so that `register_dataclass` keeps it out of the leaves."""
-    return dataclasses.field(**{**kwargs, "metadata": {"static": True, **(kwargs.get("metadata") or {})}})
+    options: dict[str, Any] = {**kwargs, "metadata": {"static": True, **(kwargs.get("metadata") or {})}}
+    return dataclasses.field(**options)

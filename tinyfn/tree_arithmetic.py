@@ -10,13 +10,19 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.promotion import inexact_dtype
+from tinyfn.core.pytree import Tree
 from tinyfn.ir import dtypes
 from tinyfn.lax.linalg.lengths import length
 from tinyfn.tree_util import tree_leaves, tree_map
 
 
-def add(tree: Any, *others: Any) -> Any:
-    """The sum of trees of one structure, leaf by leaf."""
+def add(tree: Tree, *others: Any) -> Tree:
+    """The sum of trees of one structure, leaf by leaf. JAX has no such function.
+
+    Examples:
+        >>> tinyfn.tree.add({"w": fnp.ones(2)}, {"w": fnp.arange(2.0)})
+        {'w': Array([1., 2.], dtype=float32)}
+    """
     return tree_map(_leaf_sum, tree, *others)
 
 
@@ -29,8 +35,8 @@ def _leaf_sum(*terms: ArrayLike) -> Array:
     return functools.reduce(operator.add, leaves)
 
 
-def scale(scalar: ArrayLike, tree: Any) -> Any:
-    """`scalar` times each leaf."""
+def scale(scalar: ArrayLike, tree: Tree) -> Tree:
+    """`scalar` times each leaf. JAX has no such function."""
     return tree_map(lambda x: _leaf_product(as_array(x, "tree.scale"), scalar), tree)
 
 
@@ -52,13 +58,21 @@ def _leaf_dot(x: ArrayLike, y: ArrayLike) -> Array:
 
 
 def dot(a: Any, b: Any) -> Array:
-    """The inner product of two trees, with `a` conjugated. 16-bit floats give a float32."""
+    """The inner product of two trees, as if each were one long vector. JAX has no such function.
+
+    `a` is conjugated, and 16-bit floats give a float32.
+    """
     terms = tree_leaves(tree_map(_leaf_dot, a, b))
     return functools.reduce(operator.add, terms) if terms else as_array(0.0)
 
 
 def norm(tree: Any) -> Array:
-    """The Euclidean length of all the leaves together. 16-bit floats give a float32."""
+    """The Euclidean length of all the leaves together. 16-bit floats give a float32. JAX has no such function.
+
+    Examples:
+        >>> round(float(tinyfn.tree.norm({"w": fnp.array([3.0]), "b": 4.0})))
+        5
+    """
     leaves = [as_array(x, "tree.norm") for x in tree_leaves(tree)]
     leaves = [convert(x, inexact_dtype(x._aval.dtype), x.weak_type) for x in leaves]
     return length(leaves) if leaves else as_array(0.0)

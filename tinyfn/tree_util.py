@@ -7,11 +7,11 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import optree
 
-from tinyfn.core.pytree import NAMESPACE, Partial, TreeDef, flatten, flatten_sorted
+from tinyfn.core.pytree import NAMESPACE, Partial, Tree, TreeDef, flatten, flatten_sorted
 from tinyfn.core.treedef import PyTreeDef, node_metadata, spec_of
 
 __all__ = [
@@ -56,6 +56,9 @@ __all__ = [
 KeyEntry = TypeVar("KeyEntry")
 KeyPath = tuple[KeyEntry, ...]
 _Class = TypeVar("_Class", bound=type)
+_Key = TypeVar("_Key")
+_T = TypeVar("_T")
+_AnyFunction = Callable[..., Any]
 _IsLeaf = Callable[..., bool] | None
 _Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 _Unflatten = Callable[[Any, Any], Any]
@@ -65,23 +68,51 @@ _MISSING: Any = object()
 
 
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
-    """The leaves of `tree` from left to right, and the structure that puts them back."""
+    """Takes a pytree apart, into a list of its leaves and the structure that `unflatten` needs to put them back.
+
+    A pytree is any nesting of tuples, lists, dicts, named tuples and registered classes. Anything else is a leaf,
+    except None, which is a container with nothing in it. A dict is read in the order of its sorted keys. Unlike in JAX,
+    a `deque` is a container too.
+
+    Args:
+        tree: The pytree.
+        is_leaf: It is asked of each node. Where it returns true, that node is a leaf, even if it is a container.
+
+    Examples:
+        >>> tinyfn.tree.flatten({"b": (2, 3), "a": 1})
+        ([1, 2, 3], PyTreeDef({'a': *, 'b': (*, *)}))
+    """
     leaves, structure = flatten_sorted(tree, is_leaf)
     return leaves, PyTreeDef(structure)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
-    """The tree with structure `treedef` that holds `leaves`."""
+    """Builds the tree with the structure `treedef` that holds `leaves`. It undoes `flatten`.
+
+    Examples:
+        >>> tinyfn.tree.unflatten(tinyfn.tree.structure({"a": 0, "b": [0]}), [1, 2])
+        {'a': 1, 'b': [2]}
+    """
     return treedef.unflatten(leaves)
 
 
 def tree_leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:
-    """The leaves of `tree`, from left to right. Dicts go by sorted key."""
+    """The leaves of `tree`, from left to right. Dicts go by sorted key, and `is_leaf` is as in `flatten`.
+
+    Examples:
+        >>> tinyfn.tree.leaves({"b": (2, None), "a": 1})
+        [1, 2]
+    """
     return flatten(tree, is_leaf)[0]
 
 
 def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> PyTreeDef:
-    """The containers of `tree`, without its leaves."""
+    """The containers of `tree`, without its leaves. Structures can be compared and hashed.
+
+    Examples:
+        >>> tinyfn.tree.structure([1, (2, None)])
+        PyTreeDef([*, (*, None)])
+    """
     return tree_flatten(tree, is_leaf)[1]
 
 
@@ -95,25 +126,55 @@ def _leaves_like(caller: str, structure: TreeDef, tree: Any) -> list[Any]:
         ) from None
 
 
-def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
-    """A tree like `tree`, holding `f` of each leaf and of what each of `rest` has in the same place."""
+# The leaves may change type. A class's fields cannot say so, and keep the types that they are declared with.
+@overload
+def tree_map(f: _AnyFunction, tree: dict[_Key, Any], *rest: Any, is_leaf: None = None) -> dict[_Key, Any]: ...
+@overload
+def tree_map(f: _AnyFunction, tree: list[Any], *rest: Any, is_leaf: None = None) -> list[Any]: ...
+@overload
+def tree_map(f: _AnyFunction, tree: Tree, *rest: Any, is_leaf: None = None) -> Tree: ...
+@overload
+def tree_map(f: _AnyFunction, tree: Any, *rest: Any, is_leaf: _IsLeaf) -> Any: ...
+def tree_map(f: _AnyFunction, tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
+    """Applies `f` to each leaf of `tree`, and returns the results in the same containers.
+
+    Unlike in JAX, dicts of different classes are matched by their keys.
+
+    Args:
+        f: It gets a leaf of `tree`, and then what each of `rest` has in the same place.
+        tree: The pytree that gives the structure.
+        *rest: More pytrees with that structure. Where `tree` has a leaf, they may have a whole subtree.
+        is_leaf: Where it returns true for a container, that is passed to `f` whole.
+
+    Examples:
+        >>> tinyfn.tree.map(lambda x, y: x - y, {"w": 5, "b": [3]}, {"w": 1, "b": [2]})
+        {'b': [1], 'w': 4}
+    """
     leaves, structure = flatten_sorted(tree, is_leaf)
     others = [_leaves_like("tree.map", structure, other) for other in rest]
     return structure.unflatten([f(*xs) for xs in zip(leaves, *others)])
 
 
 def tree_reduce(
-    function: Callable[[Any, Any], Any], tree: Any, initializer: Any = _MISSING, is_leaf: _IsLeaf = None
-) -> Any:
-    """Folds `function` over the leaves, from the left."""
+    function: Callable[[Any, Any], _T], tree: Any, initializer: Any = _MISSING, is_leaf: _IsLeaf = None
+) -> _T:
+    """Folds `function(total, leaf)` over the leaves from the left, starting from `initializer` or the first leaf.
+
+    Examples:
+        >>> tinyfn.tree.reduce(lambda total, x: total + x.size, [fnp.ones(3), fnp.eye(2)], 0)
+        7
+    """
     start = [] if initializer is _MISSING else [initializer]
     return functools.reduce(function, tree_leaves(tree, is_leaf), *start)
 
 
 def tree_reduce_associative(
-    operation: Callable[[Any, Any], Any], tree: Any, *, identity: Any = _MISSING, is_leaf: _IsLeaf = None
-) -> Any:
-    """Combines the leaves by halves. `identity` is the result for a tree that has none."""
+    operation: Callable[[Any, Any], _T], tree: Any, *, identity: Any = _MISSING, is_leaf: _IsLeaf = None
+) -> _T:
+    """Like `reduce`, but combines the leaves by halves, so `operation` must be associative.
+
+    `identity` is the result for a tree that has no leaves.
+    """
 
     def combined(xs: list[Any]) -> Any:
         middle = len(xs) // 2
@@ -131,7 +192,12 @@ def tree_all(tree: Any, *, is_leaf: _IsLeaf = None) -> bool:
 
 
 def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: _IsLeaf = None) -> Any:
-    """A tree like `full_tree`, in which each leaf of `prefix_tree` fills the subtree in its place."""
+    """A tree like `full_tree`, in which each leaf of `prefix_tree` fills the subtree in its place.
+
+    Examples:
+        >>> tinyfn.tree.broadcast((0, 1), ("x", ["y", "z"]))
+        (0, [1, 1])
+    """
     leaves, outline = flatten(prefix_tree, is_leaf)
     subtrees = _leaves_like("tree.broadcast", outline, full_tree)
     filled = [leaf for leaf, subtree in zip(leaves, subtrees) for _ in tree_leaves(subtree, is_leaf)]
@@ -141,7 +207,15 @@ def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: _IsLeaf = None) ->
 def tree_transpose(
     outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
 ) -> Any:
-    """Turns a tree of trees inside out. With None, the inner structure is that of the first inner tree."""
+    """Turns a tree of trees inside out, such as a list of dicts into a dict of lists.
+
+    `outer_treedef` and `inner_treedef` are the two structures as they are now. With None for the inner one, it is that
+    of the first inner tree.
+
+    Examples:
+        >>> tinyfn.tree.transpose(tinyfn.tree.structure([0, 0]), None, [{"a": 1}, {"a": 2}])
+        {'a': [1, 2]}
+    """
     if inner_treedef is None:
         inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
     leaves, treedef = tree_flatten(pytree_to_transpose)
@@ -235,7 +309,15 @@ _FLATTEN_WITH_KEYS: dict[type, _Flatten] = {}
 
 
 def keystr(keys: Iterable[Any], *, simple: bool = False, separator: str = "") -> str:
-    """A key path as text, such as `['w'][0].scale`. With `simple`, brackets, quotes and dots are left out."""
+    """A key path as text, such as `['w'][0].scale`, with `separator` between the keys.
+
+    With `simple`, brackets, quotes and dots are left out.
+
+    Examples:
+        >>> [(path, leaf)] = tinyfn.tree.leaves_with_path({"layers": [1.0]})
+        >>> tinyfn.tree_util.keystr(path, simple=True, separator="/")
+        'layers/0'
+    """
     bare = (next(iter(vars(k).values())) if simple and isinstance(k, _KEY_TYPES) else k for k in keys)
     return separator.join(map(str, bare))
 
@@ -259,7 +341,10 @@ def flatten_one_level_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], Hasha
 def tree_flatten_with_path(
     tree: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> tuple[list[tuple[KeyPath[Any], Any]], PyTreeDef]:
-    """`tree_flatten`, with each leaf paired with the keys that lead to it."""
+    """Like `flatten`, with each leaf paired with its path: the tuple of keys that lead to it.
+
+    `keystr` turns a path into text. With `is_leaf_takes_path`, `is_leaf` gets the path and then the node.
+    """
     found: list[tuple[KeyPath[Any], Any]] = []
     stops: list[bool] = []  # What `is_leaf` said of each node, in the order that `flatten` asks.
     pending: list[tuple[KeyPath[Any], Any]] = [((), tree)]
@@ -280,14 +365,21 @@ def tree_flatten_with_path(
 def tree_leaves_with_path(
     tree: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> list[tuple[KeyPath[Any], Any]]:
-    """Each leaf, paired with the keys that lead to it."""
+    """A `(path, leaf)` pair for each leaf. The options are as in `flatten_with_path`."""
     return tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)[0]
 
 
 def tree_map_with_path(
     f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> Any:
-    """`tree_map`, where `f` gets the leaf's key path as its first argument."""
+    """Like `map`, but `f` first gets the leaf's path: the tuple of keys that lead to it.
+
+    With `is_leaf_takes_path`, `is_leaf` gets the path and then the node.
+
+    Examples:
+        >>> tinyfn.tree.map_with_path(lambda path, x: path[-1].key == "w", {"w": 1.0, "b": 2.0})
+        {'b': False, 'w': True}
+    """
     pairs, treedef = tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)
     others = [_leaves_like("tree.map_with_path", treedef._spec, other) for other in rest]
     return treedef.unflatten([f(*pair, *xs) for pair, *xs in zip(pairs, *others)])
@@ -296,12 +388,12 @@ def tree_map_with_path(
 class _Registry:
     """The registered containers, as the object that JAX passes around."""
 
-    flatten = staticmethod(tree_flatten)
-    flatten_one_level = staticmethod(flatten_one_level)
-    flatten_one_level_with_keys = staticmethod(flatten_one_level_with_keys)
+    flatten: Any = staticmethod(tree_flatten)
+    flatten_one_level: Any = staticmethod(flatten_one_level)
+    flatten_one_level_with_keys: Any = staticmethod(flatten_one_level_with_keys)
 
 
-default_registry = _Registry()
+default_registry: _Registry = _Registry()
 
 # New containers
 
@@ -322,16 +414,32 @@ def register_pytree_node(
     unflatten_func: _Unflatten,
     flatten_with_keys_func: _Flatten | None = None,
 ) -> None:
-    """Makes `nodetype` a container.
+    """Makes `nodetype` a container, so that transforms and `tinyfn.tree` look inside its instances.
 
-    `flatten_func(x)` returns `(children, data)` with hashable data, and `unflatten_func(data, children)`
-    undoes it.
+    Args:
+        nodetype: The class. Its subclasses are not affected.
+        flatten_func: From an instance to `(children, data)`. The data is part of the structure, and must be hashable.
+        unflatten_func: From `data` and `children` to an instance. It must not check the children, which need not be
+            arrays.
+        flatten_with_keys_func: Like `flatten_func`, with `(key, child)` pairs for children. It gives paths their keys.
+
+    Examples:
+        >>> class Box:
+        ...     def __init__(self, value):
+        ...         self.value = value
+        >>> tinyfn.tree_util.register_pytree_node(Box, lambda x: ([x.value], None), lambda _, xs: Box(*xs))
+        >>> tinyfn.tree.map(abs, Box(-2)).value
+        2
     """
     _register(nodetype, flatten_func, unflatten_func, optree.FlattenedEntry, flatten_with_keys_func)
 
 
 def register_pytree_node_class(cls: _Class) -> _Class:
-    """Registers a class that has a method `tree_flatten` and a class method `tree_unflatten`."""
+    """A class decorator for `register_pytree_node`.
+
+    The class has a method `tree_flatten()`, which returns `(children, data)`, and a class method
+    `tree_unflatten(data, children)`.
+    """
     methods: Any = cls
     register_pytree_node(cls, methods.tree_flatten, methods.tree_unflatten)
     return cls
@@ -366,9 +474,24 @@ def register_dataclass(
     meta_fields: Sequence[str] | None = None,
     drop_fields: Sequence[str] = (),
 ) -> _Class:
-    """Makes a dataclass a container, whose `data_fields` are children and `meta_fields` structure.
+    """Makes a dataclass a container, and returns it, so that this can be a decorator.
 
-    Without those lists, the fields marked `metadata={"static": True}` are structure.
+    Args:
+        nodetype: The class.
+        data_fields: The fields that are children. By default, all that `tree.static` has not marked.
+        meta_fields: The fields that are part of the structure. They must be hashable, and under `jit` each new value
+            compiles again. Give both lists or neither.
+        drop_fields: Fields to leave out. They get their defaults when an instance is rebuilt.
+
+    Examples:
+        >>> from dataclasses import dataclass
+        >>> @tinyfn.tree_util.register_dataclass
+        ... @dataclass
+        ... class Layer:
+        ...     weight: float
+        ...     name: str = tinyfn.tree.static()
+        >>> tinyfn.tree.map(lambda x: 2 * x, Layer(1.5, "first"))
+        Layer(weight=3.0, name='first')
     """
     is_dataclass = dataclasses.is_dataclass(nodetype)
     declared: Any = nodetype

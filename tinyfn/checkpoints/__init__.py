@@ -19,9 +19,13 @@ __all__ = ["load", "save"]
 def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Writes a pytree to a safetensors file. If that fails or is interrupted, the previous file stays whole.
 
-        save("run.safetensors", {"params": params, "key": key, "step": 100})
+    If an array in the tree spans processes, every process calls this, and the first one writes. JAX has no such
+    function.
 
-    If an array in the tree spans processes, every process calls this, and the first one writes.
+    Examples:
+        >>> tinyfn.save("run.safetensors", {"params": fnp.ones(2), "step": 100})
+        >>> tinyfn.load("run.safetensors")["step"]
+        100
     """
     path = Path(path).expanduser()
     outline, named = structure.describe(tree)
@@ -45,15 +49,18 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
-    """The pytree in a safetensors file. One from another tool gives a flat dict. No code in it is run.
+    """Reads the pytree in a safetensors file. One from another tool gives a flat dict. No code in it is run.
 
-        weights = load("model.safetensors")
-        state = load("run.safetensors", like=state)
-
-    `like` is a tree of arrays or ShapeDtypeStructs. The result has its containers and shardings, and the
+    `like` is a tree of arrays or `ShapeDtypeStruct`s. The result has its containers and shardings, and the
     file must have the same leaves, with the same shapes and dtypes. A 16-bit float may widen to float32.
 
-    A file that is damaged, or does not match `like`, raises a ValueError.
+    A file that is damaged, or does not match `like`, raises a `ValueError`. JAX has no such function.
+
+    Examples:
+        >>> state = {"params": fnp.ones(2)}
+        >>> tinyfn.save("run.safetensors", state)
+        >>> tinyfn.load("run.safetensors", like=state)
+        {'params': Array([1., 1.], dtype=float32)}
     """
     path = Path(path).expanduser()
     try:

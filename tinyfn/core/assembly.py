@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.devices import processor_of
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding, to_sharding
 from tinyfn.core.devices.storage import Placed, moved, to_host
@@ -18,7 +19,7 @@ from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 
 
 def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Any], *, dtype: Any = None
+    shape: Sequence[int], sharding: Sharding, arrays: Sequence[ArrayLike], *, dtype: DTypeLike | None = None
 ) -> Array:
     """An array from its block on each of this process's devices. A `dtype` must be that of the blocks."""
     sharding = to_sharding(sharding, "make_array_from_single_device_arrays: sharding")
@@ -48,18 +49,37 @@ def make_array_from_single_device_arrays(
 def make_array_from_callback(
     shape: Sequence[int],
     sharding: Sharding,
-    data_callback: Callable[[tuple[slice, ...]], Any],
-    dtype: Any = None,
+    data_callback: Callable[[tuple[slice, ...]], ArrayLike],
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """An array whose block at each index is `data_callback(index)`. A process asks only for its own."""
+    """Builds an array of `shape` with this `sharding`, from one block at a time.
+
+    `data_callback(index)` gets a tuple of slices, and returns that part of the whole array. A process asks only for the
+    blocks of its own devices. A `dtype` must be that of the blocks.
+    """
     sharding = to_sharding(sharding, "make_array_from_callback: sharding")
     indices = sharding.addressable_devices_indices_map(tuple(shape))
     blocks = [placed(as_array(data_callback(index)), device, "a block") for device, index in indices.items()]
     return make_array_from_single_device_arrays(shape, sharding, blocks, dtype=dtype)
 
 
+@overload
+def make_array_from_process_local_data(
+    sharding: Any, local_data: ArrayLike, global_shape: Sequence[int] | None = None
+) -> Array: ...
+@overload
+def make_array_from_process_local_data(
+    sharding: Any, local_data: object, global_shape: Any = None
+) -> Any: ...
 def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
-    """Global arrays, from the parts that this process's devices hold, joined in order."""
+    """Builds arrays that span processes, from the part that each process has loaded. Every process calls it.
+
+    Args:
+        sharding: The layout of the result, or a pytree with one for each part of `local_data`.
+        local_data: A pytree of arrays. Along each axis, one holds the blocks of this process's devices in order, or
+            else the whole axis.
+        global_shape: The shape of the result. By default, `local_data` is taken to hold only this process's blocks.
+    """
     caller = "make_array_from_process_local_data"
     leaves, structure = flatten_sorted(local_data)
     shapes = broadcast_prefix(global_shape, structure, f"{caller}: global_shape", _is_shape)

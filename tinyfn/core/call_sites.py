@@ -164,7 +164,12 @@ def call_in_scope(function: Any, args: Sequence[Any], kwargs: dict[str, Any], na
 
 
 def named_scope(name: str) -> Override:
-    """Labels the operations in a block or a decorated function, in the viewer, the profiler and checked mode."""
+    """Labels the operations in a block or a decorated function, in the viewer, the profiler and checked mode.
+
+    Examples:
+        >>> with tinyfn.named_scope("encoder"):
+        ...     hidden = nn.relu(fnp.ones(2))
+    """
     if not isinstance(name, str):
         raise TypeError(f"named_scope needs a string, but got {name!r}.")
     return Override(lambda: (_current, "scopes", (*_current.scopes, name)))

@@ -43,7 +43,7 @@ class Settings(threading.local):
     # Each context from `make_user_context` that is not at its default, with its value.
     user_contexts: frozenset[tuple[Any, Any]] = frozenset()
 
-    for_tracing = property(operator.attrgetter(*TRACED))
+    for_tracing: Any = property(operator.attrgetter(*TRACED))
 
     @property
     def for_running(self) -> tuple[Any, ...]:
@@ -51,7 +51,7 @@ class Settings(threading.local):
         return self.enable_x64, self.disable_jit, self.default_device, Tools.used and self.for_tracing
 
 
-settings = Settings()
+settings: Settings = Settings()
 # For a setting that acts outside this module, what to call with a new value. It may refuse the value by raising.
 on_update: dict[str, Callable[[Any], None]] = {
     "compilation_cache_dir": lambda path: setattr(cache.Chosen, "folder", path),
@@ -77,12 +77,26 @@ def overriding(name: str, value: Any) -> Override:
 
 
 def enable_x64(new_val: bool = True) -> Override:
-    """Inside the block, 64-bit dtypes are kept and are the default."""
+    """Inside the `with` block, 64-bit dtypes are kept and are the default. Otherwise they become 32-bit ones.
+
+    For the whole process, call `config.update("enable_x64", True)`.
+
+    Examples:
+        >>> with tinyfn.enable_x64():
+        ...     print(fnp.ones(2).dtype)
+        float64
+    """
     return overriding("enable_x64", new_val)
 
 
 def disable_jit(disable: bool = True) -> Override:
-    """Inside the block, jitted functions, loops and branches run as plain Python."""
+    """Inside the `with` block, jitted functions, loops and branches run as plain Python, for `print` and `pdb`.
+
+    Examples:
+        >>> with tinyfn.disable_jit():
+        ...     tinyfn.jit(print)(fnp.arange(3))
+        [0 1 2]
+    """
     return overriding("disable_jit", disable)
 
 
@@ -97,17 +111,29 @@ def explain_cache_misses(new_val: bool = True) -> Override:
 
 
 def checked(new_val: bool = True) -> Override:
-    """Inside the block, a new NaN, an index out of bounds or an integer division by zero raises."""
+    """Inside the `with` block, a new NaN, an index out of bounds or an integer division by zero raises an error.
+
+    The error names the line that is at fault, under `jit` too. JAX has no such block.
+
+    Examples:
+        >>> with tinyfn.checked():
+        ...     fnp.log(fnp.array([-1.0]))
+        Traceback (most recent call last):
+        FloatingPointError: ...
+    """
     return overriding("checked", new_val)
 
 
 def debug_nans(new_val: bool = True) -> Override:
-    """Like `checked`, for NaNs alone."""
+    """Inside the `with` block, an operation that makes a NaN raises a `FloatingPointError`. `checked` finds more."""
     return overriding("debug_nans", new_val)
 
 
 def default_device(new_val: Any) -> Override:
-    """Inside the block, new arrays and operations with no committed operand go to this device."""
+    """Inside the block, new arrays and operations with no committed operand go to this device.
+
+    `new_val` is one of `devices()`, a backend's name such as "cpu", or None for the usual default.
+    """
     return overriding("default_device", new_val)
 
 
@@ -174,7 +200,7 @@ class Config:
         return short
 
 
-config = Config()
+config: Config = Config()
 
 
 def _start() -> None:

@@ -3,18 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol
 
 from tinyfn.core.config import Tools, overriding, settings
 from tinyfn.core.config_table import OPTIONS, Option
 from tinyfn.ir.assigning import Assignment, Override
 
 
+class _Switch(Protocol):
+    def __call__(self, new_val: bool = True) -> Override: ...
+
+
+class _Choice(Protocol):
+    def __call__(self, new_val: str | None) -> Override: ...
+
+
+# Those that `tinyfn` exports. `__getattr__` makes each when it is first used.
+allow_f16_reductions: _Switch
+array_garbage_collection_guard: _Choice
+auto_pcast: _Switch
+check_tracer_leaks: _Switch
+debug_infs: _Switch
+debug_key_reuse: _Switch
+default_matmul_precision: _Choice
+default_prng_impl: _Choice
+enable_checks: _Switch
+enable_custom_prng: _Switch
+legacy_prng_key: _Choice
+no_execution: _Switch
+no_tracing: _Switch
+remove_size_one_mesh_axis_from_type: _Switch
+softmax_custom_jvp: _Switch
+thread_guard: _Switch
+threefry_partitionable: _Switch
+transfer_guard: _Choice
+transfer_guard_device_to_device: _Choice
+transfer_guard_device_to_host: _Choice
+transfer_guard_host_to_device: _Choice
+
+
 def _block(name: str, option: Option) -> Callable[..., Override]:
     def switch(new_val: bool = True) -> Override:
         return overriding(name, new_val)
 
-    def choice(new_val: Any) -> Override:
+    def choice(new_val: str | None) -> Override:
         return overriding(name, new_val)
 
     function: Any = switch if option.kind is bool else choice

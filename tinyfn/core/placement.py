@@ -7,13 +7,13 @@ import functools
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, overload
 
 import numpy as np
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapedArray
-from tinyfn.core.convert import as_array, aval_of
+from tinyfn.core.convert import ArrayLike, as_array, aval_of
 from tinyfn.core.devices import current_device, process
 from tinyfn.core.devices.mesh import get_mesh
 from tinyfn.core.devices.shardings import (
@@ -25,7 +25,7 @@ from tinyfn.core.devices.shardings import (
     to_sharding,
 )
 from tinyfn.core.devices.storage import Placed, moved, wait_for
-from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted, leaf_names
+from tinyfn.core.pytree import Tree, broadcast_prefix, flatten, flatten_sorted, leaf_names, map_leaves
 from tinyfn.core.sharding import PartitionSpec
 from tinyfn.core.trace import Tracer
 from tinyfn.ir import collectives, dtypes
@@ -68,20 +68,41 @@ def _put(x: Array, place: Any, what: str) -> Array:
     return Array(x._aval, moved(x._stored(), SingleDeviceSharding(current_device()), committed=False))
 
 
+@overload
+def device_put(
+    x: ArrayLike, device: Any = None, *, src: Any = None, donate: bool = False, may_alias: bool | None = None
+) -> Array: ...
+@overload
+def device_put(
+    x: object, device: Any = None, *, src: Any = None, donate: bool = False, may_alias: bool | None = None
+) -> Any: ...
 def device_put(
     x: Any, device: Any = None, *, src: Any = None, donate: bool = False, may_alias: bool | None = None
 ) -> Any:
-    """The leaves of `x` as arrays committed to `device`: a device or a sharding, or a prefix of the tree of them.
+    """Puts the leaves of `x` on a device, or lays them out over several.
 
-    With `may_alias=False`, deleting or donating the result leaves `x` alone, even if nothing had to move.
-    `donate` only permits freeing `x`, which stays usable. `src` says where `x` is, which an array knows itself.
+    Args:
+        x: A pytree of arrays, NumPy arrays and scalars.
+        device: A `Device` or a `Sharding`, or a pytree with one for each part of `x`. The result is committed to it:
+            operations on the result run there. With None, a committed array stays where it is, and any other goes to
+            the default device.
+        src: Where `x` is. It has no effect, as an array knows that itself.
+        donate: Permits freeing `x`. Unlike in JAX, `x` always stays usable.
+        may_alias: If False, deleting or donating the result leaves `x` alone, even if nothing had to move.
+
+    Examples:
+        >>> tinyfn.device_put(np.arange(3), tinyfn.devices()[0])
+        Array([0, 1, 2], dtype=int32)
     """
     put = _put if may_alias is not False else lambda *arguments: copy.copy(_put(*arguments))
     return _each_leaf("device_put", x, device, put)
 
 
-def reshard(xs: Any, out_shardings: Any) -> Any:
-    """The leaves of `xs`, laid out by shardings or by PartitionSpecs over the current mesh."""
+def reshard(xs: Tree, out_shardings: Any) -> Tree:
+    """The leaves of `xs`, moved into another layout.
+
+    `out_shardings` is a `Sharding`, a `PartitionSpec` over the current mesh, or a pytree with one for each part.
+    """
     return _each_leaf("reshard", xs, out_shardings, placed)
 
 
@@ -98,7 +119,7 @@ def _where_divisible(x: Array, place: Any, what: str) -> Array:
     return placed(x, sharding, what)
 
 
-def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+def with_sharding_constraint(x: Tree, shardings: Any) -> Tree:
     """Constrains the layout of `x` at this point, and that of its cotangent. None leaves a subtree to the compiler.
 
     While tracing, an axis that does not divide evenly between its devices is left to the compiler too.
@@ -131,18 +152,29 @@ def placing(function: Callable[P, Array]) -> Callable[P, Array]:
     return wrapper
 
 
+@overload
+def device_get(x: Array) -> np.ndarray[Any, Any]: ...
+@overload
+def device_get(x: object) -> Any: ...
 def device_get(x: Any) -> Any:
-    """`x` with its arrays as NumPy arrays. Traced values, random keys and other leaves stay as they are."""
-    leaves, structure = flatten_sorted(x)
+    """The pytree `x`, with its arrays as NumPy arrays. Traced values, random keys and other leaves stay as they are.
+
+    Examples:
+        >>> tinyfn.device_get({"x": fnp.arange(3), "name": "run"})
+        {'name': 'run', 'x': array([0, 1, 2], dtype=int32)}
+    """
 
     def is_fetched(leaf: Any) -> bool:
         return isinstance(leaf, Array) and not isinstance(leaf, Tracer) and leaf._aval.dtype is not dtypes.key
 
-    return structure.unflatten([np.asarray(leaf) if is_fetched(leaf) else leaf for leaf in leaves])
+    return map_leaves(lambda leaf: np.asarray(leaf) if is_fetched(leaf) else leaf, x)
 
 
-def block_until_ready(x: Any) -> Any:
-    """Waits until every array in `x` is computed, and returns `x`. On the CPU they always are."""
+def block_until_ready(x: Tree) -> Tree:
+    """Waits until every array in the pytree `x` is computed, and returns `x`. Use it to time work on a GPU.
+
+    Unlike in JAX, a call on the CPU returns only when its result is ready, so there is nothing to wait for.
+    """
     for leaf in flatten(x)[0] if process.has_gpus else ():
         if isinstance(leaf, Array) and type(leaf._buffer) is Placed:
             wait_for(leaf._buffer)

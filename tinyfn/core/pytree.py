@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import optree
 
@@ -12,6 +12,7 @@ from tinyfn.core.tracebacks import hiding_frames
 
 NAMESPACE = "tinyfn"
 TreeDef = optree.PyTreeSpec
+Tree = TypeVar("Tree")  # In a signature, it says that the result has the containers of an argument.
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
@@ -67,6 +68,11 @@ def flatten_sorted(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> t
     return leaves, with_sorted_keys(structure)
 
 
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten_sorted(tree)
+    return structure.unflatten([function(leaf) for leaf in leaves])
+
+
 def leaf_names(structure: TreeDef, root: str = "") -> list[str]:
     """How to reach each leaf from a variable called `root`, for error messages."""
     return [accessor.codify(root) for accessor in structure.accessors()]
@@ -85,7 +91,15 @@ def broadcast_prefix(
 
 
 class Partial(functools.partial[Any]):
-    """A `functools.partial` that is a pytree, whose leaves are those of the bound arguments."""
+    """A `functools.partial` that is a pytree, whose leaves are those of the bound arguments.
+
+    So a function can be an argument or a result of `jit`, and new values of its bound arrays do not compile again.
+
+    Examples:
+        >>> add_one = tinyfn.tree_util.Partial(fnp.add, 1)
+        >>> tinyfn.jit(lambda f, x: f(x))(add_one, fnp.arange(2))
+        Array([1, 2], dtype=int32)
+    """
 
     def __new__(cls, /, *args: Any, **keywords: Any) -> Self:
         # The base class would merge with a `func` that is itself a partial, whose arguments must not become leaves.

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-from typing import Any
 
 from tinyfn.core.array import Array
 from tinyfn.core.devices import devices
-from tinyfn.core.pytree import flatten
+from tinyfn.core.pytree import Tree, flatten
 from tinyfn.core.trace import Tracer
 
 
@@ -18,7 +17,7 @@ def live_arrays(platform: str | None = None) -> list[Array]:
     return [x for x in arrays if not x.is_deleted() and x.devices() & wanted]
 
 
-def copy_to_host_async(x: Any) -> Any:
+def copy_to_host_async(x: Tree) -> Tree:
     """Hints that the host will read the arrays in the tree `x`, and returns `x`."""
     for leaf in flatten(x)[0]:
         if isinstance(leaf, Array) and not isinstance(leaf, Tracer):

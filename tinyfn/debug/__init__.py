@@ -6,7 +6,7 @@ import functools
 import logging
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from tinyfn.core.call_sites import users_frame
 from tinyfn.core.devices import device_count
@@ -65,6 +65,12 @@ def _now_or_later(run: Callable[..., None], first: Any, args: tuple[Any, ...], k
     return run
 
 
+@overload
+def callback(
+    callback: Callable[..., Any], *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
+) -> None: ...
+@overload
+def callback(*, ordered: bool = False, partitioned: bool = False) -> Callable[..., None]: ...
 def callback(
     callback: Callable[..., Any] | None = None,
     *args: Any,
@@ -77,10 +83,29 @@ def callback(
     Effects always keep their order, so `ordered` changes nothing. `partitioned` asks for a device's own block,
     which is what a callback gets inside `shard_map` and `pmap`. With only options, it returns a function that
     takes the rest: `callback(ordered=True)(f, x)`.
+
+    Examples:
+        >>> seen = []
+        >>> tinyfn.jit(lambda x: tinyfn.debug.callback(seen.append, 2 * x))(fnp.arange(2))
+        >>> seen
+        [Array([0, 2], dtype=int32)]
     """
     return _now_or_later(functools.partial(_call_back, partitioned), callback, args, kwargs)
 
 
+@overload
+def print(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None: ...
+@overload
+def print(
+    *, ordered: bool = False, partitioned: bool = False, skip_format_check: bool = False
+) -> Callable[..., None]: ...
 def print(
     fmt: str | None = None,
     *args: Any,
@@ -91,12 +116,32 @@ def print(
 ) -> Any:
     """Prints `fmt.format(*args, **kwargs)` with real values each time the program gets here.
 
-    The options change nothing: effects keep their order, a sharded array is printed whole, and `fmt` is first
-    read when it is printed. With only options, it returns a function that takes the rest.
+    Python's own `print` runs only while `jit` traces, when there are no values. `fmt` must not be an f-string, for the
+    same reason. Unlike in JAX, lines always come in the program's order, and `checkpoint` does not repeat them.
+
+    The options change nothing: a sharded array is printed whole, and `fmt` is first read when it is printed. With only
+    options, it returns a function that takes the rest.
+
+    Examples:
+        >>> tinyfn.jit(lambda x: tinyfn.debug.print("total: {}", x.sum()))(fnp.arange(4))
+        total: 6
     """
     return _now_or_later(_print, fmt, args, kwargs)
 
 
+@overload
+def log(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None: ...
+@overload
+def log(
+    *, ordered: bool = False, partitioned: bool = False, skip_format_check: bool = False
+) -> Callable[..., None]: ...
 def log(
     fmt: str | None = None,
     *args: Any,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.devices import Device, current_device, device_count
 from tinyfn.core.devices.shardings import Sharding, SingleDeviceSharding
 from tinyfn.core.pytree import flatten
@@ -104,7 +104,15 @@ def visualize_sharding(
     sys.stdout.write(rule("┌", "┬", "┐") + rule("├", "┼", "┤").join(bands) + rule("└", "┴", "┘"))
 
 
-def visualize_array_sharding(arr: Any, **kwargs: Any) -> None:
+class _PictureOptions(TypedDict, total=False):
+    use_color: bool
+    scale: float
+    min_width: int
+    max_width: int
+    color_map: ColorMap | None
+
+
+def visualize_array_sharding(arr: ArrayLike, **kwargs: Unpack[_PictureOptions]) -> None:
     """`visualize_sharding` for an array, with the same options."""
     x = as_array(arr, "debug.visualize_array_sharding")
     visualize_sharding(x.shape, _sharding_of(x), **kwargs)

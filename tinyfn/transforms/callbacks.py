@@ -79,11 +79,25 @@ def pure_callback(
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, run in Python. It has no effects, so an unused call is dropped.
+    """Calls `callback(*args, **kwargs)` in plain Python from traced code, as for a function of NumPy's or SciPy's.
 
-    Its result has the shapes and dtypes of `result_shape_dtypes`. Under `vmap` it is called for each member, or once
-    on whole stacks. Then an argument that the members share is repeated for each if `vmap_method` is "broadcast_all",
-    and gets a first axis of length 1 if it is "expand_dims".
+    The callback must have no effects, since a call whose result is unused is dropped. It has no derivative, unless
+    `custom_jvp` or `custom_vjp` gives it one. Unlike in JAX, an exception that it raises reaches the caller as it is.
+
+    Args:
+        callback: It gets arrays with real values, and returns a pytree of arrays.
+        result_shape_dtypes: That pytree, with an array or a `ShapeDtypeStruct` for the type of each leaf.
+        *args: Pytrees of arrays, as are the keyword arguments.
+        vmap_method: What `vmap` does. By default it calls once for each member, where JAX raises. With "broadcast_all"
+            or "expand_dims" it calls once, on whole stacks. An argument that the members share is repeated by the
+            first, and gets a first axis of length 1 from the second.
+
+    Examples:
+        >>> @tinyfn.jit
+        ... def median(x):
+        ...     return tinyfn.pure_callback(np.median, tinyfn.ShapeDtypeStruct((), x.dtype), x)
+        >>> median(fnp.array([5.0, 1.0, 2.0]))
+        Array(2., dtype=float32)
     """
     if vmap_method not in (methods := [*_PER_MEMBER, *_ON_STACKS]):
         raise ValueError(f"pure_callback: vmap_method must be one of {methods}, got {vmap_method!r}.")

@@ -7,9 +7,10 @@ interpreter can run each with `eqn.primitive.bind(*values, **eqn.params)`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
+from typing import Literal as Exactly
 
 from tinyfn.core.array import Array, Aval, ShapedArray, ShapeDtypeStruct
 from tinyfn.core.convert import as_array
@@ -68,7 +69,9 @@ class Operation:
         return 0
 
 
-jit_p = Operation("jit", True)  # A call of a function with no rules. Its equation's jaxpr is that function's.
+jit_p: Operation = Operation(
+    "jit", True
+)  # A call of a function with no rules. Its equation's jaxpr is that function's.
 
 
 class JaxprEqn(NamedTuple):
@@ -219,15 +222,40 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Array]:
     )
 
 
+@overload
 def make_jaxpr(
     fun: Callable[..., Any],
     static_argnums: int | Sequence[int] = (),
-    axis_env: Any = None,
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
+    return_shape: Exactly[False] = False,
+) -> Callable[..., ClosedJaxpr]: ...
+@overload
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
+    return_shape: bool = ...,
+) -> Callable[..., Any]: ...
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
     return_shape: bool = False,
 ) -> Callable[..., Any]:
-    """From the arguments of `fun` to its ClosedJaxpr; and with `return_shape`, its result's type.
+    """Makes a function that traces `fun` on its arguments, and returns the operations as a `ClosedJaxpr`.
 
-    `axis_env` lists the `(name, size)` of each axis that the collectives in `fun` are over.
+    This is for code that walks over JAX's jaxprs. Unlike there, the `eqns` are the ops of tinyfn's own IR. To read a
+    function's graph, use `make_ir`.
+
+    Args:
+        fun: The function. Its arguments may be given as `ShapeDtypeStruct`s.
+        static_argnums: The positions of arguments that stay Python values.
+        axis_env: The `(name, size)` of each axis that the collectives in `fun` are over.
+        return_shape: Returns a pair, whose second item has the shapes and dtypes of the result.
+
+    Examples:
+        >>> len(tinyfn.make_jaxpr(lambda x: fnp.exp(x) * x)(1.0).eqns)
+        2
     """
 
     @hiding_frames

@@ -159,7 +159,15 @@ def abstract(leaf: Any, caller: str) -> Aval:
 
 
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The shapes and dtypes that `fun(*args, **kwargs)` would return, found without computing anything."""
+    """Finds the shapes and dtypes that `fun(*args, **kwargs)` would return, without computing anything.
+
+    An argument's leaf may be a `ShapeDtypeStruct` in place of an array, and each leaf of the result is one.
+
+    Examples:
+        >>> x = tinyfn.ShapeDtypeStruct((10**6, 3), "float32")
+        >>> tinyfn.eval_shape(lambda x: x @ x.T, x).shape
+        (1000000, 1000000)
+    """
     leaves, structure = flatten((args, kwargs))
 
     avals = [abstract(x, "eval_shape") for x in leaves]

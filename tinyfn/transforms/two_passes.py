@@ -7,6 +7,7 @@ from typing import Any
 
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.transforms.autodiff.derivatives import vjp
+from tinyfn.transforms.function_types import P
 from tinyfn.transforms.jit.jit import jit
 
 AnyFunction = Callable[..., Any]
@@ -14,15 +15,24 @@ AnyFunction = Callable[..., Any]
 
 @hiding_frames
 def fwd_and_bwd(
-    fun: AnyFunction, argnums: int | Sequence[int], has_aux: bool = False, jitted: bool = True
-) -> tuple[AnyFunction, AnyFunction]:
-    """The forward and the backward pass of `fun`, with respect to the arguments at `argnums`.
+    fun: Callable[P, Any], argnums: int | Sequence[int], has_aux: bool = False, jitted: bool = True
+) -> tuple[Callable[P, tuple[Any, ...]], Callable[[Any, Any], Any]]:
+    """Splits reverse mode into two functions, `forward` and `backward`, which can be called at different times.
 
-        forward, backward = fwd_and_bwd(predict, argnums=0)
-        y, residuals = forward(params, x)
-        gradient = backward(residuals, dy)
+    `forward` takes the arguments of `fun`, and returns its result and the residuals: what the backward pass needs.
+    `backward` takes those and a cotangent of the result, and returns the gradient.
 
-    With `has_aux`, `fun` returns a pair, and the forward pass returns its second item after the residuals.
+    Args:
+        fun: The function to differentiate.
+        argnums: Which positional argument to differentiate by. A sequence of positions gives a tuple of gradients.
+        has_aux: Says that `fun` returns `(result, aux)`. `forward` then returns `aux` after the residuals.
+        jitted: Whether to compile both functions.
+
+    Examples:
+        >>> forward, backward = tinyfn.fwd_and_bwd(lambda x: x * x, argnums=0)
+        >>> y, residuals = forward(fnp.array([1.0, 2.0]))
+        >>> backward(residuals, fnp.ones(2))
+        Array([2., 4.], dtype=float32)
     """
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
+from typing import Any, SupportsIndex, cast
 
 from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array
@@ -28,7 +28,7 @@ from tinyfn.ir.passes.externals import with_externals_last
 from tinyfn.ir.sizes import as_size, is_dynamic
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.rules import Checkpoint
-from tinyfn.transforms.staging import argument_names, wraps
+from tinyfn.transforms.staging import F, argument_names, wraps
 
 _HOW_TO_SHARE = "To share an argument, give it in_axes=None."
 
@@ -38,21 +38,39 @@ AXIS_CHECKS: dict[type, Callable[[Any, int], None]] = {}
 
 
 def vmap(
-    fun: Callable[..., Any],
-    in_axes: Any = 0,
+    fun: F,
+    in_axes: SupportsIndex | Sequence[Any] | None = 0,
     out_axes: Any = 0,
     axis_name: Hashable | None = None,
     axis_size: int | None = None,
     spmd_axis_name: Hashable | None = None,
     *,
     batch_size: int | None = None,
-) -> Callable[..., Any]:
-    """Maps `fun` over an axis of its arguments. The result is that of a Python loop, stacked.
+) -> F:
+    """Turns a function of one example into a function of a batch of them.
 
-    `in_axes` and `out_axes` are prefixes of the positional arguments and of the result. None marks a
-    value that all members share. Keyword arguments are mapped over axis 0. With `batch_size`, only that
-    many members' intermediate values are in memory at once, under `grad` too. If `fun` lays anything out on a mesh,
-    `spmd_axis_name` names the mesh axis, or a tuple of them, over which the members are split.
+    The result is that of a Python loop over an axis of the arguments, stacked, but it is computed on whole arrays.
+    Each entry along that axis is called a member. Unlike in JAX, a branch of `lax.cond` that a member does not take
+    has no effect on that member.
+
+    Args:
+        fun: The function of one member.
+        in_axes: The axis to map over, or None for a value that all members share. A tuple has an entry for each
+            positional argument, and an entry may be a pytree with one for each part of its argument. Keyword
+            arguments are mapped over axis 0.
+        out_axes: Where the members' axis goes in the result, or in each part of it. None is for a result that all
+            members share.
+        axis_name: A name for the axis, which collectives such as `lax.psum` can use.
+        axis_size: The number of members. It is needed only if no argument is mapped.
+        spmd_axis_name: If `fun` lays anything out on a mesh: the mesh axis, or a tuple of them, over which the members
+            are split.
+        batch_size: Keeps only this many members' intermediate values in memory at once, under `grad` too. JAX's `vmap`
+            has no such option.
+
+    Examples:
+        >>> rows, weights = fnp.arange(6).reshape(3, 2), fnp.array([10, 1])
+        >>> tinyfn.vmap(fnp.dot, in_axes=(0, None))(rows, weights)
+        Array([ 1, 23, 45], dtype=int32)
     """
     in_axes = check_mapped_axes("vmap", in_axes, out_axes)
     if batch_size is not None and batch_size < 1:
@@ -96,7 +114,7 @@ def vmap(
         _check_containers(result := out_structure.unflatten(placed), places)
         return result
 
-    return mapped
+    return cast(F, mapped)
 
 
 def _applied(arg: Map, operands: Sequence[Array], weak: Sequence[bool]) -> list[Array]:

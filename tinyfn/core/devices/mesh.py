@@ -7,7 +7,7 @@ import math
 import operator
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,14 +29,16 @@ class AxisType(enum.Enum):
 class _NamedAxes:
     """What a mesh has with or without devices: a name and a size for each axis."""
 
-    explicit_axes, are_all_axes_explicit = (), False
-    manual_axes, are_all_axes_manual = (), False
+    explicit_axes: tuple[Hashable, ...] = ()
+    manual_axes: tuple[Hashable, ...] = ()
+    are_all_axes_explicit = False
+    are_all_axes_manual = False
 
     def _name_axes(self, sizes: Sequence[int], names: Any, types: Any) -> None:
         kind = type(self).__name__
-        self.axis_names = (names,) if isinstance(names, str) else tuple(names)
+        self.axis_names: tuple[Any, ...] = (names,) if isinstance(names, str) else tuple(names)
         self.axis_sizes: tuple[int, ...] = tuple(map(operator.index, sizes))
-        self.axis_types = (AxisType.Auto,) * len(self.axis_names)
+        self.axis_types: tuple[AxisType, ...] = (AxisType.Auto,) * len(self.axis_names)
         if not len({*self.axis_names} - {None}) == len(self.axis_names) == len(sizes):
             raise ValueError(
                 f"{kind}: devices of shape {self.axis_sizes} need {len(sizes)} different axis names, "
@@ -72,7 +74,7 @@ class Mesh(_NamedAxes, Assigning):
     """An array of devices with a name for each axis. In a `with` block, it is the current mesh."""
 
     def __init__(self, devices: Any, axis_names: Any, axis_types: Any = None) -> None:
-        self.devices = np.array(devices, dtype=object)
+        self.devices: np.ndarray[Any, Any] = np.array(devices, dtype=object)
         self.devices.flags.writeable = False
         self._name_axes(self.devices.shape, axis_names, axis_types)
         self._flat: tuple[Device, ...] = tuple(self.devices.flat) if devices is not None else ()
@@ -95,7 +97,7 @@ class Mesh(_NamedAxes, Assigning):
         return found
 
     @property
-    def device_ids(self) -> Any:
+    def device_ids(self) -> np.ndarray[Any, Any]:
         return np.array([device.id for device in self._flat]).reshape(self.axis_sizes)
 
     @property
@@ -174,7 +176,8 @@ class AbstractMesh(_NamedAxes):
     def _flat(self) -> tuple[Device, ...]:
         raise ValueError(f"{self} has no devices. Use a Mesh, such as one from make_mesh.")
 
-    devices = local_devices = _flat
+    devices: Any = _flat
+    local_devices: Any = _flat
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AbstractMesh) and self.shape_tuple == other.shape_tuple
@@ -201,9 +204,26 @@ def with_devices(mesh: Any) -> Any:
 
 
 def make_mesh(
-    axis_shapes: Sequence[int], axis_names: Sequence[Hashable], axis_types: Any = None, *, devices: Any = None
+    axis_shapes: Sequence[int],
+    axis_names: Sequence[Hashable],
+    axis_types: Sequence[AxisType] | None = None,
+    *,
+    devices: Iterable[Device] | None = None,
 ) -> Mesh:
-    """A mesh of the first devices, in order, so that those of one process are neighbours along the last axes."""
+    """Arranges devices in a grid with named axes, over which arrays can be split.
+
+    Args:
+        axis_shapes: The number of devices along each axis.
+        axis_names: The name of each axis.
+        axis_types: Has no effect. Unlike in JAX, every axis behaves as `AxisType.Auto`.
+        devices: Those to choose from; by default, all. The first ones are taken in order, so those of one process are
+            neighbours along the last axes.
+
+    Examples:
+        >>> mesh = tinyfn.make_mesh((tinyfn.device_count(), 1), ("data", "model"))
+        >>> mesh.shape["model"]
+        1
+    """
     available, size = list(all_devices() if devices is None else devices), math.prod(axis_shapes)
     if not 0 < size <= len(available):
         raise ValueError(
@@ -236,7 +256,7 @@ class _Current(threading.local):
         self.mesh_blocks: UndoLog = []
 
 
-scope = _Current()
+scope: _Current = _Current()
 
 
 def current_scope() -> Scope:
@@ -287,7 +307,7 @@ def get_abstract_mesh() -> AbstractMesh:
     return get_mesh().abstract_mesh
 
 
-def use_abstract_mesh(mesh: AbstractMesh) -> Any:
+def use_abstract_mesh(mesh: AbstractMesh) -> Assigned[Scope | None]:
     """Inside the `with` block, a bare PartitionSpec refers to the axes of `mesh`."""
     if not isinstance(mesh, AbstractMesh):
         raise ValueError(

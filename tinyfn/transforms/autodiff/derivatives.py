@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, overload
+from typing import Literal as Exactly
 
 import numpy as np
 
 from tinyfn.core.array import Array, Aval, Literal
-from tinyfn.core.convert import as_array, convert, zeros
+from tinyfn.core.convert import ArrayLike, as_array, convert, zeros
 from tinyfn.core.promotion import float0
 from tinyfn.core.pytree import Partial, TreeDef, flatten, flatten_sorted, leaf_names
 from tinyfn.core.trace import Tracer, only_differentiating, stack
@@ -22,7 +23,10 @@ from tinyfn.transforms import staging
 from tinyfn.transforms.autodiff.linearization import DerivativeTrace, EagerJvpTrace, LinearMap, MaybeArrays
 from tinyfn.transforms.autodiff.replication import with_shared_cotangents
 from tinyfn.transforms.autodiff.separate import Separator
+from tinyfn.transforms.function_types import Aux, Function, P, T, Untyped
 from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, with_replaced, wraps
+
+Pullback = Callable[[Any], tuple[Any, ...]]  # From the cotangent of a result to that of each argument.
 
 
 def zero_tangent(aval: Aval) -> Any:
@@ -82,8 +86,35 @@ class _Traced:
         return self.structure.unflatten(values[:count]), self._aux_structure.unflatten(aux), values[end:]
 
 
-def jvp(fun: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and its derivative in the direction `tangents`. With `has_aux`, the aux is third."""
+@overload
+def jvp(
+    fun: Callable[..., T], primals: Sequence[Any], tangents: Sequence[Any], has_aux: Exactly[False] = False
+) -> tuple[T, T]: ...
+@overload
+def jvp(
+    fun: Callable[..., tuple[T, Aux]], primals: Sequence[Any], tangents: Sequence[Any], has_aux: Exactly[True]
+) -> tuple[T, T, Aux]: ...
+@overload
+def jvp(
+    fun: AnyFunction, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool
+) -> tuple[Any, ...]: ...
+def jvp(
+    fun: AnyFunction, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Computes `fun(*primals)` and its derivative in the direction `tangents`, in forward mode.
+
+    Args:
+        fun: A function of pytrees of arrays.
+        primals: A tuple or a list with the arguments.
+        tangents: The rate at which each argument changes, with the same structure, shapes and dtypes. That of an
+            integer has the dtype `float0`.
+        has_aux: Says that `fun` returns `(result, aux)`. `aux` is not differentiated, and is returned third.
+
+    Examples:
+        >>> x = fnp.array([1.0, 2.0])
+        >>> tinyfn.jvp(lambda x: x**2, (x,), (fnp.ones(2),))
+        (Array([1., 4.], dtype=float32), Array([2., 4.], dtype=float32))
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
             "jvp: primals and tangents must be tuples with one entry per argument, "
@@ -128,18 +159,66 @@ def _linearized(name: str, fun: AnyFunction, primals: Any, has_aux: bool, use: A
     return (result, function, aux) if has_aux else (result, function)
 
 
+@overload
+def linearize(
+    fun: Callable[..., T], *primals: Any, has_aux: Exactly[False] = False
+) -> tuple[T, Callable[..., T]]: ...
+@overload
+def linearize(
+    fun: Callable[..., tuple[T, Aux]], *primals: Any, has_aux: Exactly[True]
+) -> tuple[T, Callable[..., T], Aux]: ...
+@overload
+def linearize(fun: AnyFunction, *primals: Any, has_aux: bool) -> tuple[Any, ...]: ...
 def linearize(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and its derivative there as a function of tangents, which does not run `fun` again."""
+    """Computes `fun(*primals)`, and a function that gives its derivative there in any direction.
+
+    That function takes a tangent for each argument, and returns the result's. It keeps the intermediate values that it
+    needs, so for several directions it does less work than `jvp`, in more memory. With `has_aux`, `fun` returns
+    `(result, aux)`, and `aux` is returned third.
+
+    Examples:
+        >>> y, push = tinyfn.linearize(lambda x: x**2, fnp.array([1.0, 2.0]))
+        >>> push(fnp.array([0.0, 1.0]))
+        Array([0., 4.], dtype=float32)
+    """
     return _linearized("linearize", fun, primals, has_aux, _push)
 
 
+@overload
+def vjp(fun: Callable[..., T], *primals: Any, has_aux: Exactly[False] = False) -> tuple[T, Pullback]: ...
+@overload
+def vjp(
+    fun: Callable[..., tuple[T, Aux]], *primals: Any, has_aux: Exactly[True]
+) -> tuple[T, Pullback, Aux]: ...
+@overload
+def vjp(fun: AnyFunction, *primals: Any, has_aux: bool) -> tuple[Any, ...]: ...
 def vjp(fun: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that result to one for each of `primals`."""
+    """Computes `fun(*primals)`, and a function that carries a gradient back through it, in reverse mode.
+
+    That function takes a cotangent: the gradient of some scalar with respect to the result, with the result's
+    structure, shapes and dtypes. It returns a tuple with the gradient with respect to each of `primals`. It is a
+    pytree, so it can pass in and out of `jit`. With `has_aux`, `fun` returns `(result, aux)`, and `aux` is returned
+    third.
+
+    Examples:
+        >>> y, pull = tinyfn.vjp(fnp.multiply, fnp.array([1.0, 2.0]), fnp.array([3.0, 4.0]))
+        >>> pull(fnp.ones(2))
+        (Array([3., 4.], dtype=float32), Array([1., 2.], dtype=float32))
+    """
     return _linearized("vjp", fun, primals, has_aux, _pull)
 
 
-def linear_transpose(fun: AnyFunction, *primals: Any) -> AnyFunction:
-    """The transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
+def linear_transpose(fun: AnyFunction, *primals: Any) -> Pullback:
+    """Makes the transpose of the linear function `fun`, without computing `fun` itself.
+
+    `primals` are examples of its arguments, of which only the shapes and dtypes matter. The transpose takes a value
+    like `fun`'s result, and returns a tuple with one like each argument.
+
+    Examples:
+        >>> spread = tinyfn.linear_transpose(fnp.sum, fnp.zeros(3))
+        >>> spread(2.0)
+        (Array([2., 2., 2.], dtype=float32),)
+    """
     leaves, structure = flatten_sorted(primals)
     avals = [staging.abstract(x, "linear_transpose") for x in leaves]
     staged = stage("linear_transpose", fun, structure, avals)
@@ -197,6 +276,47 @@ def select_arguments(
     return with_replaced(fun, args, kwargs, numbers), [args[n] for n in numbers]
 
 
+@overload
+def value_and_grad(
+    fun: Untyped[P],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[Any, P], tuple[Any, Any]]: ...
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[Array, P], Any],
+    argnums: Exactly[0] = 0,
+    has_aux: Exactly[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[ArrayLike, P], tuple[Array, Array]]: ...
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[T, P], Any],
+    argnums: Exactly[0] = 0,
+    has_aux: Exactly[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[T, P], tuple[Array, T]]: ...
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[T, P], tuple[Any, Aux]],
+    argnums: Exactly[0] = 0,
+    *,
+    has_aux: Exactly[True],
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[T, P], tuple[tuple[Array, Aux], T]]: ...
+@overload
+def value_and_grad(
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function[P, tuple[Any, Any]]: ...
 def value_and_grad(
     fun: AnyFunction,
     argnums: int | Sequence[int] = 0,
@@ -204,7 +324,14 @@ def value_and_grad(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> AnyFunction:
-    """A function for `fun`'s scalar result and its gradient. With `has_aux`, `((value, aux), gradient)`."""
+    """Like `grad`, but the new function returns `(value, gradient)`, from one run of `fun`.
+
+    With `has_aux`, `fun` returns `(value, aux)`, and the new function returns `((value, aux), gradient)`.
+
+    Examples:
+        >>> tinyfn.value_and_grad(lambda x: fnp.sum(x**2))(fnp.array([1.0, 2.0]))
+        (Array(5., dtype=float32), Array([2., 4.], dtype=float32))
+    """
 
     @hiding_frames
     @wraps(fun)
@@ -226,6 +353,47 @@ def value_and_grad(
     return differentiated
 
 
+@overload
+def grad(
+    fun: Untyped[P],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[Any, P], Any]: ...
+@overload
+def grad(
+    fun: Callable[Concatenate[Array, P], Any],
+    argnums: Exactly[0] = 0,
+    has_aux: Exactly[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[ArrayLike, P], Array]: ...
+@overload
+def grad(
+    fun: Callable[Concatenate[T, P], Any],
+    argnums: Exactly[0] = 0,
+    has_aux: Exactly[False] = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[T, P], T]: ...
+@overload
+def grad(
+    fun: Callable[Concatenate[T, P], tuple[Any, Aux]],
+    argnums: Exactly[0] = 0,
+    *,
+    has_aux: Exactly[True],
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[T, P], tuple[T, Aux]]: ...
+@overload
+def grad(
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function[P, Any]: ...
 def grad(
     fun: AnyFunction,
     argnums: int | Sequence[int] = 0,
@@ -233,9 +401,26 @@ def grad(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> AnyFunction:
-    """A function that returns the gradient of `fun`'s scalar result with respect to the arguments `argnums`.
+    """Makes a function that takes the arguments of `fun`, and returns the gradient of its scalar result.
 
-    With `has_aux`, `fun` returns `(scalar, aux)` and the new function returns `(gradient, aux)`.
+    The gradient has the structure, shapes and dtypes of the argument, which may be any pytree of floats. Unlike in JAX,
+    `fun` may use `while_loop`, or `fori_loop` with traced bounds, and the gradient of a 16-bit value is summed in
+    float32.
+
+    Args:
+        fun: A function that returns a real scalar. Outside `jit`, it may branch on values in plain Python.
+        argnums: Which positional argument to differentiate by. A sequence of positions gives a tuple of gradients.
+        has_aux: Says that `fun` returns `(scalar, aux)`. The new function then returns `(gradient, aux)`.
+        holomorphic: Promises that `fun` is holomorphic, and gives its complex derivative. The argument and the
+            result must then be complex.
+        allow_int: Accepts integers and booleans in the argument. Their gradients have the dtype `float0`, which holds
+            nothing.
+
+    Examples:
+        >>> def loss(params, x):
+        ...     return fnp.sum(params["w"] * x) ** 2
+        >>> tinyfn.grad(loss)({"w": fnp.ones(2)}, fnp.array([1.0, 2.0]))
+        {'w': Array([ 6., 12.], dtype=float32)}
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 

@@ -36,6 +36,9 @@ _ZERO = bundle([])
 class Differentiator:
     """Differentiates more of one graph at each call. `reverse` says that the tangents will be transposed."""
 
+    reverse: bool
+    peek: Peek | None
+
     def __init__(self, tangents: Mapping[UOp, UOp], reverse: bool, peek: Peek | None = None) -> None:
         self.reverse, self.peek = reverse, peek
         self._primals: dict[UOp, UOp] = {}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, overload
 
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.convert import as_array, aval_of, convert
+from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert
 from tinyfn.core.promotion import FLOAT0
 from tinyfn.core.pytree import flatten_sorted
 from tinyfn.core.tracebacks import hiding_frames
@@ -18,6 +18,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.uop import UOp
 from tinyfn.transforms.autodiff.derivatives import check_differentiable, jvp, select_arguments, vjp
+from tinyfn.transforms.function_types import Function, P, Untyped
 from tinyfn.transforms.staging import AnyFunction, wraps
 from tinyfn.transforms.vmap import vmap
 
@@ -58,10 +59,29 @@ def _without_float0(derivatives: Any, values: Any) -> Any:
     return structure.unflatten(blocks)
 
 
+@overload
+def jacfwd(
+    fun: Untyped[P], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[Concatenate[Any, P], Any]: ...
+@overload
+def jacfwd(fun: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[ArrayLike, P], Array]: ...
+@overload
+def jacfwd(
+    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function[P, Any]: ...
 def jacfwd(
     fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> AnyFunction:
-    """The Jacobian of `fun` in forward mode, which suits few inputs. The result's axes come first."""
+    """Makes a function that returns the Jacobian of `fun`, in forward mode, which suits few inputs.
+
+    Its shape is that of the result followed by that of the argument. For pytrees, it has the result's structure, with
+    the argument's in place of each leaf. `argnums`, `has_aux` and `holomorphic` are as in `grad`.
+
+    Examples:
+        >>> tinyfn.jacfwd(fnp.cumsum)(fnp.zeros(2))
+        Array([[1., 0.],
+               [1., 1.]], dtype=float32)
+    """
 
     @hiding_frames
     @wraps(fun)
@@ -85,6 +105,24 @@ def jacfwd(
     return jacobian
 
 
+@overload
+def jacrev(
+    fun: Untyped[P],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[Concatenate[Any, P], Any]: ...
+@overload
+def jacrev(fun: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[ArrayLike, P], Array]: ...
+@overload
+def jacrev(
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function[P, Any]: ...
 def jacrev(
     fun: AnyFunction,
     argnums: int | Sequence[int] = 0,
@@ -92,9 +130,16 @@ def jacrev(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> AnyFunction:
-    """The Jacobian of `fun` in reverse mode, which suits few results. The result's axes come first.
+    """Makes a function that returns the Jacobian of `fun`, in reverse mode, which suits few results.
 
-    With `allow_int`, an argument may hold integers. Its blocks are integer zeros.
+    It is laid out as that of `jacfwd`: the result's axes come first. `argnums`, `has_aux` and `holomorphic` are as in
+    `grad`. With `allow_int`, an argument may hold integers, whose blocks are integer zeros. `jacobian` is another name
+    for this function.
+
+    Examples:
+        >>> tinyfn.jacrev(lambda x: x[:2] * x[2])(fnp.array([1.0, 2.0, 3.0]))
+        Array([[3., 0., 1.],
+               [0., 3., 2.]], dtype=float32)
     """
 
     @hiding_frames
@@ -118,8 +163,27 @@ def jacrev(
 jacobian = jacrev
 
 
+@overload
+def hessian(
+    fun: Untyped[P], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[Concatenate[Any, P], Any]: ...
+@overload
+def hessian(fun: Callable[Concatenate[Array, P], Array]) -> Callable[Concatenate[ArrayLike, P], Array]: ...
+@overload
+def hessian(
+    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function[P, Any]: ...
 def hessian(
     fun: AnyFunction, argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> AnyFunction:
-    """The second derivatives of `fun`, forward over reverse."""
+    """Makes a function that returns the second derivatives of `fun`, as `jacfwd(jacrev(fun))` does.
+
+    Their shape is that of the result, followed twice by that of the argument. The options are as in `grad`. For the
+    Hessian's product with one vector, `jvp` of `grad` is far cheaper.
+
+    Examples:
+        >>> tinyfn.hessian(lambda x: x[0] ** 2 * x[1])(fnp.array([1.0, 3.0]))
+        Array([[6., 2.],
+               [2., 0.]], dtype=float32)
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -41,10 +41,14 @@ class DerivativeTrace(Trace):
     ) -> None:
         super().__init__(name, fun, staging=False)
         self.derivatives += (reverse,)
-        self.arguments = [self.argument(x._aval) for x in primals]
+        self.arguments: list[Tracer] = [self.argument(x._aval) for x in primals]
         self.values.update({tracer._node: x for tracer, x in zip(self.arguments, primals)})
-        self.seeds = [self._param(x._aval) if x._aval.dtype.is_inexact else None for x in primals]
-        self.seeded = {tracer._node: seed for tracer, seed in zip(self.arguments, self.seeds) if seed}
+        self.seeds: list[UOp | None] = [
+            self._param(x._aval) if x._aval.dtype.is_inexact else None for x in primals
+        ]
+        self.seeded: dict[UOp, UOp] = {
+            tracer._node: seed for tracer, seed in zip(self.arguments, self.seeds) if seed
+        }
         self.values.update({seed: d for seed, d in zip(self.seeds, tangents or ()) if seed and d is not None})
         self._differentiate = Differentiator(self.seeded, reverse, self._value_of_differentiated)
         self._separate = Separator(self.seeded.values() if tangents is None else ())

@@ -29,7 +29,7 @@ class Separator:
     """Separates more of one graph at each call."""
 
     def __init__(self, tangents: Iterable[UOp]) -> None:
-        self.linear = set(tangents)
+        self.linear: set[UOp] = set(tangents)
         self._new: dict[UOp, UOp] = {}
 
     def __call__(self, roots: Sequence[UOp]) -> list[UOp]:

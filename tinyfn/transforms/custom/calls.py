@@ -28,6 +28,12 @@ from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays
 class SymbolicZero:
     """What a rule defined with `symbolic_zeros=True` gets for a tangent or a cotangent that is zero."""
 
+    shape: tuple[int, ...]
+    dtype: Any
+    ndim: int
+    size: int
+    weak_type: bool
+
     def __init__(self, aval: ShapedArray) -> None:
         self.aval = aval
         self.shape, self.dtype, self.ndim, self.size = aval.shape, aval.dtype, aval.ndim, aval.size

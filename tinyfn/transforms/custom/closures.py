@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tinyfn.core.array import Array
@@ -10,11 +11,24 @@ from tinyfn.core.trace import Tracer
 from tinyfn.ir.flags import merge, omit, pick
 from tinyfn.transforms.autodiff.derivatives import zero_tangent
 from tinyfn.transforms.custom.functions import custom_vjp
+from tinyfn.transforms.function_types import P, T
 from tinyfn.transforms.staging import AnyFunction, flatten_arrays, stage, wraps
 
 
-def closure_convert(fun: AnyFunction, *example_args: Any) -> tuple[AnyFunction, list[Array]]:
-    """`(closed, values)`, where `closed(*args, *values)` is `fun(*args)` and closes over nothing traced."""
+def closure_convert(fun: Callable[..., T], *example_args: Any) -> tuple[Callable[..., T], list[Array]]:
+    """Turns the traced values that `fun` closes over into arguments, so that a custom rule can differentiate by them.
+
+    It returns `(closed, values)`, where `closed(*args, *values)` is `fun(*args)`. The arguments must have the shapes
+    and dtypes of `example_args`.
+
+    Examples:
+        >>> @tinyfn.jit
+        ... def scaled(a, x):
+        ...     closed, values = tinyfn.closure_convert(lambda x: a * x, x)
+        ...     return closed(x, *values), len(values)
+        >>> print(*scaled(2.0, 3.0))
+        6.0 1
+    """
     leaves, structure = flatten_arrays(example_args, "closure_convert", "arguments")
     staged = stage("closure_convert", fun, structure, [x._aval for x in leaves])
     traced = [isinstance(x, Tracer) for x in staged.captured]
@@ -34,16 +48,28 @@ def closure_convert(fun: AnyFunction, *example_args: Any) -> tuple[AnyFunction, 
     return converted, list(pick(staged.captured, traced))
 
 
-def custom_gradient(fun: AnyFunction) -> AnyFunction:
-    """`fun` returns its result and a function from the result's cotangent to the arguments' cotangents."""
+def custom_gradient(fun: Callable[P, tuple[T, AnyFunction]]) -> Callable[P, T]:
+    """Like `custom_vjp`, with the function and its rule written in one piece.
 
-    @custom_vjp
+    `fun` returns its result, and a function from the result's cotangent to the cotangent of each argument. The new
+    function returns only the result.
+
+    Examples:
+        >>> @tinyfn.custom_gradient
+        ... def reverse_gradient(x):
+        ...     return x, lambda cotangent: -cotangent
+        >>> print(tinyfn.grad(reverse_gradient)(3.0))
+        -1.0
+    """
+
+    given: AnyFunction = fun
+
     @wraps(fun)
-    def function(*args: Any) -> Any:
-        return fun(*args)[0]
+    def primal(*args: Any) -> Any:
+        return given(*args)[0]
 
     def forward(*args: Any) -> tuple[Any, Any]:
-        result, rule = fun(*args)
+        result, rule = given(*args)
 
         def cotangents(cotangent: Any) -> tuple[Any, ...]:
             found = rule(cotangent)
@@ -56,5 +82,6 @@ def custom_gradient(fun: AnyFunction) -> AnyFunction:
         converted, values = closure_convert(cotangents, structure.unflatten(example))
         return result, Partial(lambda values, cotangent: converted(cotangent, *values), values)
 
+    function: custom_vjp[..., T] = custom_vjp(primal)
     function.defvjp(forward, lambda pull, cotangent: pull(cotangent))
     return function

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tinyfn.core.array import Array
@@ -27,9 +26,10 @@ from tinyfn.transforms.autodiff.forward import instantiate
 from tinyfn.transforms.autodiff.replication import scope_for_rules, with_whole_cotangents
 from tinyfn.transforms.custom.calls import Call, ForwardRule, ReverseRule
 from tinyfn.transforms.custom.traced_rules import Early, Late, RuleTracer, TracedRule, attempt
+from tinyfn.transforms.function_types import P, R, T, Transformed
 from tinyfn.transforms.rules import Custom, Linear, Peek, Tangents
 from tinyfn.transforms.snapshots import as_of_now
-from tinyfn.transforms.staging import AnyFunction, Staged, flatten_arrays, stage, with_replaced, wraps
+from tinyfn.transforms.staging import AnyFunction, F, Staged, flatten_arrays, stage, with_replaced, wraps
 
 _MOST_RECENT = 16  # How many signatures of one library function keep their traces.
 
@@ -53,27 +53,29 @@ def _signature_of(
     return structure, avals, repr(constants), settings.for_tracing, top.derivatives, top.rules
 
 
-class _CustomFunction:
+class _CustomFunction(Transformed[P, R]):
     def __init__(
-        self, fun: AnyFunction, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+        self, fun: Callable[P, R], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
         wraps(fun)(self)
-        self.fun = fun
+        self.fun: AnyFunction = fun
         named = [staging.positional_names(fun).index(name) for name in nondiff_argnames]
-        self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
+        self.nondiff_argnums: tuple[int, ...] = tuple(sorted({*nondiff_argnums, *named}))
         self._jvp: AnyFunction | None = None
         self._vjp: tuple[AnyFunction, AnyFunction] | None = None
         self._recent: dict[Hashable, tuple[Staged, Custom]] = {}  # Traces that equal calls can share.
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.fun)
 
-    def defjvp(self, jvp: AnyFunction, symbolic_zeros: bool = False) -> AnyFunction:
-        """Sets the forward rule: `jvp(*nondiff_args, primals, tangents)` gives the result and its tangent."""
+    def defjvp(self, jvp: F, symbolic_zeros: bool = False) -> F:
+        """Sets the forward rule, and returns it, so that this can be a decorator.
+
+        `jvp(*nondiff_args, primals, tangents)` gets two tuples with an entry for each other argument, and returns the
+        result and its tangent, which must be linear in `tangents`. With `symbolic_zeros`, it gets a `SymbolicZero` for
+        each tangent that is zero.
+        """
         self._jvp, self._symbolic_zeros = jvp, symbolic_zeros
         return jvp
 
@@ -83,7 +85,7 @@ class _CustomFunction:
             raise TypeError("defjvps cannot be used with nondiff_argnums. Use defjvp.")
 
         def total(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-            result = self(*primals)
+            result = self._call(primals, {})
             pairs = zip(jvps, tangents, strict=True)
             terms = [flatten(jvp(d, result, *primals))[0] for jvp, d in pairs if jvp]
             sums = [sum(each[1:], each[0]) for each in zip(*terms)]
@@ -94,8 +96,11 @@ class _CustomFunction:
     def defvjp(
         self, fwd: AnyFunction, bwd: AnyFunction, symbolic_zeros: bool = False, optimize_remat: bool = False
     ) -> None:
-        """Sets the reverse rule. `fwd` returns the result and residuals. `bwd(*nondiff_args, residuals,
-        cotangent)` returns a tuple with the cotangent of each other argument, or None for zero.
+        """Sets the reverse rule, in two parts.
+
+        `fwd` takes the function's arguments, and returns the result and the residuals: a pytree to keep for `bwd`.
+        `bwd(*nondiff_args, residuals, cotangent)` returns a tuple with the cotangent of each other argument, or None
+        for zero.
 
         With `symbolic_zeros`, `fwd` gets a `CustomVJPPrimal` for each leaf, and `bwd` gets a `SymbolicZero`
         for each cotangent that is zero. `optimize_remat` changes nothing: residuals that no derivative reads
@@ -104,7 +109,10 @@ class _CustomFunction:
         self._vjp, self._symbolic_cotangents = (fwd, bwd), symbolic_zeros
 
     @hiding_frames
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._call(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = f"{type(self).__name__} function {getattr(self.fun, '__name__', '')}".strip()
         if self._jvp is None and self._vjp is None:
             raise AttributeError(f"{name} has no rule yet. Give it one with defjvp or defvjp.")
@@ -165,17 +173,59 @@ class _CustomFunction:
         return is_ready
 
 
-class custom_jvp(_CustomFunction):
-    """Gives `fun` its own forward derivative, set with `defjvp`. Reverse mode transposes it, unless
-    `defvjp` adds a rule for that too."""
+class custom_jvp(_CustomFunction[P, R]):
+    """Gives `fun` a derivative of your own, which `defjvp` sets, as for one that is more stable or cheaper.
+
+    The rule is for forward mode, and reverse mode transposes it. Unlike in JAX, `defvjp` can add a separate rule for
+    reverse mode.
+
+    Args:
+        fun: The function.
+        nondiff_argnums: The positions of arguments that are not arrays, such as functions. The rule gets them first.
+        nondiff_argnames: Such arguments by name.
+
+    Examples:
+        >>> @tinyfn.custom_jvp
+        ... def rounded(x):
+        ...     return fnp.round(x)
+        >>> @rounded.defjvp
+        ... def straight_through(primals, tangents):
+        ...     return rounded(*primals), tangents[0]
+        >>> print(tinyfn.grad(rounded)(0.3))
+        1.0
+    """
 
 
-class custom_vjp(_CustomFunction):
-    """Gives `fun` its own reverse derivative, set with `defvjp`. `defjvp` adds a forward rule."""
+class custom_vjp(_CustomFunction[P, R]):
+    """Gives `fun` a reverse-mode derivative of your own, which `defvjp` sets.
+
+    Unlike in JAX, `defjvp` can add a rule for forward mode, and inside `vmap` the rule applies to each member's
+    cotangent even for a value that the members share.
+
+    Args:
+        fun: The function.
+        nondiff_argnums: The positions of arguments that are not arrays, such as functions. The second part of the rule
+            gets them first.
+        nondiff_argnames: Such arguments by name.
+
+    Examples:
+        >>> @tinyfn.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, ct: (fnp.clip(ct, -1, 1),))
+        >>> print(tinyfn.grad(lambda x: 100 * clip_gradient(x))(3.0))
+        1.0
+    """
 
 
-def linear_call(fun: AnyFunction, transpose: AnyFunction, residuals: Any, linear_args: Any) -> Any:
-    """`fun(residuals, linear_args)`, transposed in `linear_args` by `transpose(residuals, cotangent)`."""
+def linear_call(
+    fun: Callable[[Any, Any], T], transpose: Callable[[Any, Any], Any], residuals: Any, linear_args: Any
+) -> T:
+    """Computes `fun(residuals, linear_args)`, which must be linear in `linear_args`, with a transpose of your own.
+
+    Reverse mode and `linear_transpose` call `transpose(residuals, cotangent)`, which returns a pytree like
+    `linear_args`.
+    """
     leaves, structure = flatten_arrays((linear_args, residuals), "linear_call", "arguments")
     if owner(leaves) is None:
         return fun(*reversed(structure.unflatten(leaves)))

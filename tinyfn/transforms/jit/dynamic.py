@@ -67,6 +67,9 @@ class Plan(NamedTuple):
 class Symbolic:
     """A function that was traced in named sizes. It serves every call whose sizes pass the guards of `scope`."""
 
+    entry: Entry
+    scope: Scope
+
     def __init__(self, entry: Entry, scope: Scope) -> None:
         self.entry, self.scope = entry, scope
         if stack.top is None:

@@ -20,14 +20,16 @@ class Entry:
 
     def __init__(self, staged: Staged) -> None:
         # An entry that closed over traced values is good only while their traces are open.
-        self.tracers = [x for x in staged.captured if type(x) is Tracer]
+        self.tracers: list[Tracer] = [x for x in staged.captured if type(x) is Tracer]
         # The entry has its own handles, so that deleting or donating a captured array does not break later calls.
-        self.staged = staged._replace(captured=[x if x is TOKEN else x.__copy__() for x in staged.captured])
+        self.staged: Staged = staged._replace(
+            captured=[x if x is TOKEN else x.__copy__() for x in staged.captured]
+        )
         self.compiled: dict[Variant, driver.Compiled] = {}
         self.calls = 0
         # The user's custom rules were traced for the derivatives that were open then. Under other derivatives the
         # function is traced again, and those entries are kept in `under_others`.
-        self.derivatives = stack.top.derivatives if stack.top else ()
+        self.derivatives: tuple[bool, ...] = stack.top.derivatives if stack.top else ()
         self.under_others: dict[tuple[bool, ...], Entry] = {}
         self.shortcuts: dict[driver.Compiled, Shortcut] = {}
 

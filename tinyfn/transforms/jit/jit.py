@@ -7,7 +7,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 from tinyfn.backends import timeline
 from tinyfn.core import call_sites
@@ -30,6 +30,7 @@ from tinyfn.ir.nested import has_user_code
 from tinyfn.ir.ops import Op
 from tinyfn.ir.origins import Origins
 from tinyfn.ir.sizes import Dim, Scope, symbols_in
+from tinyfn.transforms.function_types import P, R, Transformed
 from tinyfn.transforms.jit.calls import Call
 from tinyfn.transforms.jit.dynamic import Plan, Symbolic
 from tinyfn.transforms.jit.entries import Entry, Variant
@@ -55,11 +56,11 @@ _CALLS_BEFORE_SHORTCUT = 3
 _MOST_REGIONS = 64  # Of a function's traces in the same named sizes, which differ in their guards.
 _HAVE_SHORTCUTS = (driver.OnHost, driver.OnOneDevice)
 # Not `weakref`'s containers: their finalisers are Python code, in which a KeyboardInterrupt would be dropped.
-_ALL: set[weakref.ref[Jitted]] = set()
+_ALL: set[weakref.ref[Jitted[..., Any]]] = set()
 
 
-class Jitted:
-    """What `jit` returns."""
+class Jitted(Transformed[P, R]):
+    """What `jit` returns. Call it as the function itself, or use `trace` and `lower` to compile ahead of a call."""
 
     def __init__(
         self,
@@ -81,9 +82,6 @@ class Jitted:
         self._recent: _Recent = (None, None, missing)
         _ALL.add(weakref.ref(self, _ALL.discard))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     @property
     def __signature__(self) -> inspect.Signature:
         """`inspect.getfullargspec` does not follow `__wrapped__`, and would take this for a builtin."""
@@ -96,7 +94,7 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({self._fun!r})"
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
             context, (recent_context, recent_scope, recent) = settings.for_running, self._recent
             if context == recent_context and stack.top is None and scope.now is recent_scope:
@@ -345,6 +343,28 @@ def _chosen_device(device: Any, backend: str | None, has_shardings: bool) -> Dev
     return device
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `jit`, for its overloads."""
+
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: Numbers
+    static_argnames: Names
+    donate_argnums: Numbers
+    donate_argnames: Names
+    keep_unused: bool
+    device: Device | None
+    backend: str | None
+    inline: bool
+    compiler_options: dict[str, Any] | None
+    autotune: bool | float
+    dynamic_shapes: Any
+
+
+@overload
+def jit(fun: Callable[P, R], /, **options: Unpack[_Options]) -> Jitted[P, R]: ...
+@overload
+def jit(fun: None = None, /, **options: Unpack[_Options]) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
@@ -363,26 +383,51 @@ def jit(
     autotune: bool | float = False,
     dynamic_shapes: Any = None,
 ) -> Any:
-    """Compiles `fun` on its first call with each signature. With no function, returns a decorator.
+    """Compiles `fun` to native code. With no function, returns a decorator.
 
-    Static arguments stay Python values, and each new one traces again. A donated argument's memory may
-    be reused for a result, and the argument is deleted. `in_shardings` and `out_shardings` lay out the
-    positional arguments and the result, and None leaves one to the compiler. `keep_unused` and `inline` cannot change
-    anything: every argument is kept, and the compiler decides which inner `jit`s to inline.
-    `autotune` times other schedules for each kernel, for 30 seconds at most or for as many as it gives.
+    The first call runs `fun` on stand-ins that have a shape and a dtype but no value, and compiles the operations that
+    it performs. Later calls with the same containers, shapes, dtypes and static arguments run that code, and none of
+    `fun`'s Python. So use `lax.cond` to branch on a value, and `debug.print` to print one.
 
-    `dynamic_shapes` names the axes whose sizes vary from call to call, as in `("batch, time, _", None)`. It is a
-    prefix of the positional arguments. One trace then serves every size, and a few compiled programs do.
+    Unlike in JAX, float arithmetic is never rewritten, apart from the order of long sums and products. `autotune` and
+    `dynamic_shapes` are tinyfn's own.
 
-    `device`, or the first device of `backend`, is where the function runs, and its arguments are moved there.
-    Inside another transform, it runs where that one does. `compiler_options` are XLA's, so they must be empty.
+    Args:
+        fun: A pure function, whose arguments and result are pytrees of arrays and scalars.
+        in_shardings: The layout of the positional arguments on a mesh, as a prefix of their tree. None leaves one to
+            the compiler.
+        out_shardings: Likewise for the result.
+        static_argnums: The positions of arguments that stay Python values, such as a size or a flag. They must be
+            hashable, and each new value compiles again.
+        static_argnames: Such arguments by name.
+        donate_argnums: The positions of arguments whose memory may be reused for the result. The call deletes them.
+        donate_argnames: Such arguments by name.
+        keep_unused: Has no effect, as every argument is kept.
+        device: Where the function runs. Its arguments are moved there. Inside another transform, it runs where that
+            one does.
+        backend: Stands for the first device of this backend.
+        inline: Has no effect, as the compiler decides which inner `jit`s to inline.
+        compiler_options: XLA's options, so it must be empty.
+        autotune: Times other schedules for each kernel and keeps the fastest. It takes at most 30 seconds, or as many
+            as it gives.
+        dynamic_shapes: Names the axes whose sizes vary from call to call, as in `("batch, time, _", None)`. It is a
+            prefix of the positional arguments. One trace and a few compiled programs then serve every size.
+
+    Examples:
+        >>> @tinyfn.jit(static_argnames="times")
+        ... def double(x, times):
+        ...     for _ in range(times):
+        ...         x = x + x
+        ...     return x
+        >>> double(fnp.arange(3), times=2)
+        Array([0, 4, 8], dtype=int32)
     """
     reject_compiler_options("jit", compiler_options)
     device = _chosen_device(device, backend, in_shardings is not None or out_shardings is not None)
     if not (isinstance(autotune, int | float) and autotune >= 0):
         raise ValueError(f"jit: autotune must be True, False or a number of seconds, but is {autotune!r}.")
 
-    def decorate(fun: AnyFunction) -> Jitted:
+    def decorate(fun: AnyFunction) -> Jitted[..., Any]:
         static = Selection("static", fun, static_argnums, static_argnames)
         donated = Selection("donate", fun, donate_argnums, donate_argnames)
         if both := static.numbers & donated.numbers or static.names & donated.names:
@@ -397,7 +442,10 @@ def jit(
 
 
 def clear_caches() -> None:
-    """Forgets every trace and all loaded code. The cache on disk stays."""
+    """Forgets every trace and all loaded code. The cache on disk stays.
+
+    A trace holds the values that its function closed over, so this frees them, and the next call reads them anew.
+    """
     for reference in _ALL.copy():  # A copy, as other threads may be adding to it.
         if (jitted := reference()) is not None:
             jitted.clear_cache()

@@ -123,6 +123,9 @@ class MemoryAnalysis(NamedTuple):
 class Traced(Stage):
     """A jitted function, traced for arguments of certain types."""
 
+    jaxpr: ClosedJaxpr
+    fun_name: str
+
     def __init__(self, graph: Graph, call: Call) -> None:
         super().__init__(call, graph.structure, graph.jaxpr.jaxpr._in_avals, graph.staged)
         self._graph, self.jaxpr, self.fun_name = graph, graph.jaxpr, call.function_name
@@ -227,6 +230,8 @@ def _absent_backend(name: str) -> Backend:
 class Compiled(Stage):
     """Call it with arguments of the types that it was lowered for, leaving out the static ones."""
 
+    cost_analysis: Callable[[], dict[str, float]]
+
     def __init__(self, lowered: Lowered) -> None:
         super().__init__(lowered._call, lowered._structure, lowered._avals, lowered._staged)
         self._lowered, self.cost_analysis = lowered, lowered.cost_analysis
@@ -270,6 +275,7 @@ class Compiled(Stage):
         return self._compilation.after("source").text
 
     def memory_analysis(self) -> MemoryAnalysis:
+        """The bytes that a call needs for its arguments, its results and its intermediate values."""
         body, reused = self._compilation.after("partition"), self._compilation.outputs.reused
         arguments = body.params[: len(self._lowered._traced.commitments)]
         groups = arguments, body.results, [body.results[o] for o in reused]

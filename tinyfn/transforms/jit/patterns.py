@@ -40,6 +40,10 @@ class Match(NamedTuple):
 class DynamicShapes:
     """The option as the user gave it."""
 
+    function: Callable[..., Any]
+    prefix: Any
+    match: Callable[..., Match]
+
     def __init__(self, function: Callable[..., Any], prefix: Any) -> None:
         self.function, self.prefix = function, tuple(prefix) if isinstance(prefix, list) else prefix
         texts = flatten(prefix)[0]

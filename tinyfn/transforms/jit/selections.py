@@ -20,11 +20,11 @@ class Selection:
 
     def __init__(self, option: str, function: Callable[..., Any], numbers: Numbers, names: Names) -> None:
         given: Any = () if numbers is None else numbers
-        self.numbers = set(map(operator.index, given if isinstance(given, Iterable) else [given]))
-        self.names = {names} if isinstance(names, str) else set(names or ())
+        self.numbers: set[int] = set(map(operator.index, given if isinstance(given, Iterable) else [given]))
+        self.names: set[str] = {names} if isinstance(names, str) else set(names or ())
         if not all(isinstance(name, str) for name in self.names):
             raise TypeError(f"jit: {option}_argnames must hold strings, but is {names!r}.")
-        self.is_empty = not self.numbers and not self.names
+        self.is_empty: bool = not self.numbers and not self.names
         if self.is_empty:
             return
         try:

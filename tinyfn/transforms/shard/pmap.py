@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-import types
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tinyfn.core.apply import apply
@@ -18,11 +17,12 @@ from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, in_s
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.devices.storage import Placed
 from tinyfn.core.placement import placed
-from tinyfn.core.pytree import TreeDef, broadcast_prefix, flatten_sorted
+from tinyfn.core.pytree import TreeDef, broadcast_prefix, flatten_sorted, map_leaves
 from tinyfn.core.sharding import PartitionSpec
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.ir import build
 from tinyfn.ir.flags import omit, pick
+from tinyfn.transforms.function_types import P, R, Transformed
 from tinyfn.transforms.jit.jit import jit
 from tinyfn.transforms.jit.lowered import Lowered
 from tinyfn.transforms.jit.signatures import typed
@@ -52,7 +52,7 @@ def _local_part(x: Array, mesh: Mesh) -> Array:
     return Array(x._aval._replace(shape=shape), Placed(sharding, shape, storage.blocks))
 
 
-class _Pmap:
+class _Pmap(Transformed[P, R]):
     def __init__(
         self,
         fun: AnyFunction,
@@ -70,9 +70,6 @@ class _Pmap:
         self._static, self._donated, self._devices, self._backend = static, donated, devices, backend
         self._size = size
         self._jitted: dict[Any, AnyFunction] = {}
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle holds the function and the options. Traces and native code stay behind."""
@@ -171,7 +168,7 @@ class _Pmap:
         return traced.lower()
 
     @hiding_frames
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         fixed = self._static_arguments(args)
         traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
         leaves, structure = flatten_sorted((traced, kwargs))
@@ -199,13 +196,13 @@ class _Pmap:
         shardings = [NamedSharding(mesh, _along(at)) for at in axes]
         if len(mesh.local_devices) < mesh.size:
             # Each process passes and gets back only its own devices' entries.
-            leaves, results = flatten_sorted(jitted(*make_array_from_process_local_data(shardings, arrays)))
-            return results.unflatten([_local_part(x, mesh) for x in leaves])
+            results = jitted(*make_array_from_process_local_data(shardings, arrays))
+            return map_leaves(lambda x: _local_part(x, mesh), results)
         return jitted(*(x if x.sharding == s else placed(x, s, "pmap") for x, s in zip(arrays, shardings)))
 
 
 def pmap(
-    fun: AnyFunction,
+    fun: Callable[P, R],
     axis_name: Hashable | None = None,
     *,
     in_axes: Any = 0,
@@ -215,8 +212,29 @@ def pmap(
     backend: str | None = None,
     axis_size: int | None = None,
     donate_argnums: int | Iterable[int] = (),
-) -> AnyFunction:
-    """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device."""
+) -> _Pmap[P, R]:
+    """Like `vmap`, but compiled, and each entry of the mapped axis is on its own device.
+
+    `jit` of sharded arrays, and `shard_map`, do this and more. Unlike in JAX, a `pmap` inside another is a `vmap` on
+    each device.
+
+    Args:
+        fun: The function that each device runs.
+        axis_name: A name for the axis, which collectives such as `lax.psum` can use.
+        in_axes: As in `vmap`. The axis may have no more entries than this process has devices.
+        out_axes: As in `vmap`.
+        static_broadcasted_argnums: The positions of arguments that stay Python values, which all devices share.
+        devices: The devices to use, with one for each entry. By default, the first ones.
+        backend: The backend whose devices to use, if `devices` is not given.
+        axis_size: The number of entries. It is needed only if no argument is mapped.
+        donate_argnums: As in `jit`.
+
+    Examples:
+        >>> x = fnp.ones(tinyfn.local_device_count())
+        >>> shares = tinyfn.pmap(lambda x: x / lax.psum(x, "i"), axis_name="i")(x)
+        >>> round(float(shares.sum()))
+        1
+    """
     in_axes = check_mapped_axes("pmap", in_axes, out_axes)
     if devices is not None and not len(devices):
         raise ValueError("pmap: devices is empty. Leave it out to use all of them.")

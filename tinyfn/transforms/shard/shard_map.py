@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, overload
 
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
@@ -39,7 +39,7 @@ from tinyfn.ir.passes.batching import varying
 from tinyfn.ir.rewrite import substitute
 from tinyfn.ir.uop import UOp, toposort
 from tinyfn.transforms.autodiff.replication import decided
-from tinyfn.transforms.staging import AnyFunction, argument_names, flatten_arrays, wraps
+from tinyfn.transforms.staging import AnyFunction, F, argument_names, flatten_arrays, wraps
 
 
 def _cut(layout: Layout, axis: NamedAxis) -> tuple[int, int] | None:
@@ -215,6 +215,28 @@ def _axes_to_map(mesh: Mesh, names: set[Hashable]) -> list[NamedAxis]:
     return [axis for axis in mesh._axes.values() if (axis.name in names if names else axis not in taken)]
 
 
+@overload
+def shard_map(
+    f: F,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = ...,
+    mesh: Mesh | AbstractMesh | None = None,
+    axis_names: Iterable[Hashable] = ...,
+    check_vma: bool = True,
+) -> F: ...
+@overload
+def shard_map(
+    f: None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = ...,
+    mesh: Mesh | AbstractMesh | None = None,
+    axis_names: Iterable[Hashable] = ...,
+    check_vma: bool = True,
+) -> Callable[[F], F]: ...
 def shard_map(
     f: AnyFunction | None = None,
     /,
@@ -225,13 +247,29 @@ def shard_map(
     axis_names: Iterable[Hashable] = frozenset(),
     check_vma: bool = True,
 ) -> Any:
-    """Applies `f` to each device's blocks of the arguments, and joins its results. With no `f`, a decorator.
+    """Applies `f` to each device's blocks of the arguments, and joins its results. With no `f`, returns a decorator.
 
-    The specs are prefixes of the arguments and of the result. An argument with None is passed as it is, and
-    without `in_specs` each keeps its own layout. It maps over `axis_names`, or by default over every mesh axis
-    that no `shard_map` around it has taken. The other axes stay with the compiler. `check_vma` checks that results
-    are equal along the axes that their specs leave out, and makes the derivative with respect to such a value a
-    sum over the devices.
+    Devices exchange values only where `f` calls a collective, such as `lax.psum`. Unlike in JAX, whether a loop's carry
+    varies between devices is inferred, and devices that reach different collectives raise an error.
+
+    Args:
+        f: A function of one device's blocks, which takes its arguments by position.
+        out_specs: A `PartitionSpec` for the result, or for each part of it: along which axes the blocks are joined.
+        in_specs: Likewise, how the arguments are split. One with None is passed as it is. By default each keeps its
+            own layout, which a traced argument does not have.
+        mesh: The devices. By default, the mesh of `set_mesh`.
+        axis_names: The mesh axes to map over. By default, all that no `shard_map` around this one has taken. The other
+            axes stay with the compiler.
+        check_vma: Checks that results are equal along the axes that their specs leave out, and makes the derivative
+            with respect to such a value a sum over the devices.
+
+    Examples:
+        >>> mesh = tinyfn.make_mesh((1,), ("data",))  # With more devices, 2, 4 or 8 gives the same result.
+        >>> @tinyfn.shard_map(mesh=mesh, in_specs=tinyfn.P("data"), out_specs=tinyfn.P())
+        ... def total(block):
+        ...     return lax.psum(block.sum(), "data")
+        >>> print(total(fnp.arange(8)))
+        28
     """
     if f is None:
         options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from tinyfn.core.convert import aval_of, normalize_axis
 from tinyfn.core.pytree import broadcast_prefix, flatten, flatten_sorted
 from tinyfn.core.sharding import PartitionSpec
 from tinyfn.core.tracebacks import hiding_frames
 from tinyfn.transforms.shard.shard_map import shard_map
-from tinyfn.transforms.staging import wraps
+from tinyfn.transforms.staging import F, wraps
 
 
 def _spec(axis_name: str, axis: int | None) -> PartitionSpec:
@@ -20,11 +20,23 @@ def _spec(axis_name: str, axis: int | None) -> PartitionSpec:
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, axis_name)
 
 
+@overload
+def smap(f: F, /, *, in_axes: Any = ..., out_axes: Any, axis_name: str) -> F: ...
+@overload
+def smap(f: None = None, /, *, in_axes: Any = ..., out_axes: Any, axis_name: str) -> Callable[[F], F]: ...
 def smap(f: Callable[..., Any] | None = None, /, *, in_axes: Any = ..., out_axes: Any, axis_name: str) -> Any:
     """Applies `f` to each device's blocks along the mesh axis `axis_name`. With no `f`, a decorator.
 
     `in_axes` says which axis of each argument is split, and `out_axes` along which the results are joined. None is
     for a value that is the same on every device. Without `in_axes`, each argument keeps its own layout.
+
+    Examples:
+        >>> @tinyfn.smap(in_axes=0, out_axes=None, axis_name="data")
+        ... def total(block):
+        ...     return lax.psum(block.sum(), "data")
+        >>> with tinyfn.set_mesh(tinyfn.make_mesh((1,), ("data",))):
+        ...     print(total(fnp.arange(8)))
+        28
     """
     if f is None:
         return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
