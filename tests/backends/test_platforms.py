@@ -36,7 +36,7 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_with_a_warning(monkeypatch, tm
     program = f"""
 import warnings
 warnings.showwarning = lambda message, *_: print(message)
-fn.core.devices._SIGNS = {{"nv": ["/nowhere", {str(tmp_path)!r}], "opencl": ["/"]}}
+fn.system.GPU_SIGNS = {{"nv": ["/nowhere", {str(tmp_path)!r}], "opencl": ["/"]}}
 """
     said = " ".join(fresh_python(NO_EXTRAS + program + FIRST_USE))
     assert said.startswith("using the CPU") and "tinyfn[nv]" in said and said.endswith("3.0")

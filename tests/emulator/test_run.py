@@ -64,7 +64,7 @@ def test_a_gpu_that_is_too_old_is_passed_over_with_a_warning():
     program = """
 import os, tinyfn as fn
 del os.environ["TINYFN_PLATFORMS"]
-fn.core.devices._SIGNS["nv"] = ["/"]
+fn.system.GPU_SIGNS["nv"] = ["/"]
 print(fn.default_backend(), fn.numpy.ones(3).sum())"""
     result = emulated("nv", "-c", program, options=["--architecture", "sm_70"])
     assert result.stdout == "cpu 3.0\n" and "is sm_70" in result.stderr

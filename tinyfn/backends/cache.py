@@ -10,11 +10,11 @@ import contextlib
 import hashlib
 import os
 import re
-import stat
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from tinyfn import system
 from tinyfn.backends.workers import uninterrupted
 
 _DEFAULT_MEGABYTES = 512
@@ -32,11 +32,10 @@ class Chosen:
     is_on = True
 
 
-def _folder() -> Path:
+def folder() -> Path:
     if Chosen.folder and "://" not in Chosen.folder:  # Code is never loaded from a remote store.
         return Path(os.path.expanduser(Chosen.folder))
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tinyfn"
-    return Path(os.path.expanduser(os.environ.get("TINYFN_CACHE_DIR") or default))
+    return Path(os.path.expanduser(os.environ.get("TINYFN_CACHE_DIR") or system.cache_home() / "tinyfn"))
 
 
 def _most_bytes() -> int:
@@ -56,18 +55,13 @@ def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
 
 
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-
-
 def _read(path: Path) -> bytes | None:
-    with contextlib.suppress(OSError), open(path, "rb", opener=_open_privately) as file:
-        status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+    with contextlib.suppress(OSError), open(path, "rb", opener=system.open_file) as file:
+        if system.is_private(file.fileno()):
             checksum, code = file.read(_CHECKSUM_BYTES), file.read()
             if checksum == _checksum(path, code):
                 with contextlib.suppress(OSError):
-                    os.utime(file.fileno())
+                    os.utime(path)
                 return code
     return None
 
@@ -76,29 +70,29 @@ def _write(path: Path, code: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
     try:
-        with open(partial, "xb", opener=_open_privately) as file:
+        with open(partial, "xb", opener=system.open_file) as file:
             file.write(_checksum(path, code) + code)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _trim(folder: Path, room: int) -> None:
+def _trim(where: Path, room: int) -> None:
     """Deletes the least recently used entries, until the rest fit in `room` bytes."""
     entries = []
-    for name in filter(_OWN_NAME.fullmatch, os.listdir(folder)):
+    for name in filter(_OWN_NAME.fullmatch, os.listdir(where)):
         with contextlib.suppress(OSError):
-            status = (folder / name).lstat()
+            status = (where / name).lstat()
             entries.append((status.st_mtime_ns, status.st_size, name))
     for _, nbytes, name in sorted(entries, reverse=True):
         room -= _on_disk(nbytes)
         if room < 0:
             with contextlib.suppress(OSError):
-                (folder / name).unlink()
+                (where / name).unlink()
 
 
 def _path(key: str) -> Path:
-    return _folder() / hashlib.sha256(key.encode()).hexdigest()
+    return folder() / hashlib.sha256(key.encode()).hexdigest()
 
 
 # Disk errors are ignored, as they cost only a compilation. So reads and writes run `uninterrupted`: otherwise a

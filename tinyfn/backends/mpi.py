@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from mpi4py import MPI
 
+from tinyfn import system
 from tinyfn.backends.bulletins import Board, Counts, Failed, Left, Route, Stuck
 from tinyfn.backends.mail import ENDED, Mail, OutOfStep
 from tinyfn.backends.team import Seat, Transfers
@@ -123,7 +124,7 @@ class Job:
         self._board.post(Left(self._sent()))
         while not self._board.is_delivered:
             self._board.read()
-            os.sched_yield()
+            system.give_way()
 
     def _sent(self) -> Counts:
         return {channel.outward: channel.sent for channel in list(self._channels.values())}
@@ -198,7 +199,7 @@ class Job:
                 if awaited and now - began > _STUCK_SECONDS:
                     mail.remote_waits[position] = awaited
                     self._look_for_deadlock(mail, number)
-            os.sched_yield()  # MPI's own wait spins too, but it keeps the core and cannot be cancelled.
+            system.give_way()  # MPI's own wait spins too, but it keeps the core and cannot be cancelled.
 
     def _read_bulletins(self, runs: Sequence[int], channels: Iterable[_Channel], awaited: Counts) -> None:
         """Raises if a peer has given up this run, or has left without sending a header that is awaited."""

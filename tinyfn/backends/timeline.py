@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.eval.numpy_ops import NDArray
+from tinyfn.system import now as now
 
 MOST_EVENTS = 200_000  # Beyond these, steps still count in the totals.
 
@@ -64,11 +64,6 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 recording: list[Timeline] = []  # Holds the timeline while the profiler is on, and is empty otherwise.
-
-
-def now() -> int:
-    """The time in nanoseconds, on the clock that native code reads."""
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
 def on_device(name: str) -> Assigned[str]:

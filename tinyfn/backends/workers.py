@@ -12,14 +12,13 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-import errno
-import mmap
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from tinyfn import system
 
 T = TypeVar("T")
 # Only the main thread runs signal handlers, and a signal that goes to another does not wake it. So it wakes this often.
@@ -51,7 +50,7 @@ class Task(Generic[T]):
 
 Inbox = SimpleQueue[Task[Any]]
 _idle: list[Inbox] = []
-os.register_at_fork(after_in_child=_idle.clear)
+system.at_fork(after_in_child=_idle.clear)
 
 
 def _serve(inbox: Inbox) -> None:
@@ -95,19 +94,9 @@ def start_all(tasks: Sequence[Task[Any]]) -> None:
         _idle.extend(inboxes)
 
 
-def _has_room() -> bool:
-    try:
-        mmap.mmap(-1, _THREAD_BYTES, flags=mmap.MAP_PRIVATE, prot=0).close()
-    except OSError as error:
-        if error.errno != errno.ENOMEM:  # A signal handler's TimeoutError is an OSError too.
-            raise
-        return False
-    return True
-
-
 def try_start(task: Task[Any]) -> bool:
     """Starts a task, unless there is no room for a thread or the interpreter is exiting."""
-    if not sys.is_finalizing() and _has_room():
+    if not sys.is_finalizing() and system.has_room(_THREAD_BYTES, to_write=False):
         with contextlib.suppress(MemoryError):
             start_all([task])
     return task.is_started

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import re
@@ -16,6 +15,8 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+from tinyfn import system
 
 _ATTEMPTS = 100
 _LOCK, _DRAFT = "lock", "draft"
@@ -32,10 +33,10 @@ def _claim(folder: Path, without_locks: bool) -> Iterator[bool]:
     """Whether the folder is the caller's alone. If the file system cannot lock, `without_locks` is the answer."""
     with contextlib.ExitStack() as stack:
         try:
-            lock = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            lock = system.open_file(folder / _LOCK, os.O_RDWR | os.O_CREAT, private=False)
             stack.callback(os.close, lock)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                system.lock(lock)
                 is_free = True
             except OSError as error:
                 is_free = without_locks and not isinstance(error, BlockingIOError)
@@ -79,7 +80,7 @@ def replacing(target: Path) -> Iterator[Path]:
                     yield folder / _DRAFT
                     # safetensors makes private files, whatever the umask. The lock has a new file's mode.
                     shutil.copymode(target if target.is_file() else folder / _LOCK, folder / _DRAFT)
-                    (folder / _DRAFT).replace(target)
+                    system.replace(folder / _DRAFT, target)
                     return
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -114,7 +114,7 @@ class _Stack(threading.local):
             self.top.token = token
 
 
-stack = _Stack()
+stack: _Stack = _Stack()
 
 
 class Deferred:
@@ -137,12 +137,12 @@ class Trace(Assigning):
 
     differentiates = False
     tracers: list[weakref.ref[Tracer]] | None = None  # Only for a trace that must know which are alive.
-    is_behind = False  # `catch_up` should be called before the next operation.
+    is_behind: bool = False  # `catch_up` should be called before the next operation.
 
     def __init__(self, transform: str, function: Any, *, staging: bool = True) -> None:
         super().__init__()
-        self.name = f"{transform} of {getattr(function, '__name__', type(function).__name__)}"
-        self.parent = stack.top
+        self.name: str = f"{transform} of {getattr(function, '__name__', type(function).__name__)}"
+        self.parent: Trace | None = stack.top
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.staging = staging
         # The innermost staging trace. A staging trace names itself here only while it is open, because that
@@ -170,7 +170,8 @@ class Trace(Assigning):
         self._lifted: dict[Hashable, UOp] = {}
 
     def __enter__(self) -> Self:
-        self.origins = origins.active.table or Origins(call_sites.needs_lines())
+        self.origins: Origins = origins.active.table or Origins(call_sites.needs_lines())
+        self.origins.name = self.origins.name or self.name
         self._start = call_sites.position() if self.origins.complete else call_sites.Position()
         self.assign(
             (origins.active, "table", self.origins),
@@ -248,7 +249,10 @@ class Trace(Assigning):
     def record(self, node: UOp, weak: bool) -> Tracer:
         table, inner = self.origins, origins.active.table  # The table of the call that made the node.
         if node not in table.lines:
-            table.credit(node, call_sites.caller(self._start), None if inner is table else inner)
+            origin, inner = call_sites.caller(self._start), None if inner is table else inner
+            if inner and inner.name and not origin.operation:
+                origin = origin._replace(callee=inner.name)
+            table.credit(node, origin, inner)
         return Tracer(self, node, weak)
 
     def suspended(self) -> Assigned[Trace | None]:
@@ -328,6 +332,15 @@ def ensure_compile_time_eval() -> Iterator[None]:
     """Inside the block, an operation with no traced operand is computed at once, even under `jit`.
 
     Its result can then serve as a shape or a Python condition. Functions that are traced inside are not affected.
+
+    Examples:
+        >>> @tinyfn.jit
+        ... def head(x):
+        ...     with tinyfn.ensure_compile_time_eval():
+        ...         count = int(fnp.sqrt(4.0))
+        ...     return x[:count]
+        >>> head(fnp.arange(4))
+        Array([0, 1], dtype=int32)
     """
     with contextlib.nullcontext() if stack.top is None else Assigned(stack.top, "evaluates", True):
         yield

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Hashable
 from typing import Any
+
+from tinyfn import system
 
 _FEWEST_TO_SWEEP = 1 << 15  # Dead entries are swept out when the table has doubled, and grown by this many.
 
@@ -23,7 +24,7 @@ class InternTable:
         self.by_hash: dict[int, tuple[weakref.ref[Any], ...]] = {}  # Dead references stay until a sweep.
         self._sweep_at = _FEWEST_TO_SWEEP
         self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
+        system.at_fork(after_in_child=self._new_lock)
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()

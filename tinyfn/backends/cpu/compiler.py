@@ -14,8 +14,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import mmap
-import os
 import threading
 import weakref
 from collections import deque
@@ -26,6 +24,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from tinyfn import system
 from tinyfn.backends.cpu.host import THREADS, Machine
 from tinyfn.backends.workers import Task, try_start, uninterrupted
 
@@ -42,7 +41,7 @@ _SLOTS = [threading.RLock() for _ in range(min(THREADS, _MOST_THREADS))]
 _LOCKS = [*_SLOTS, _LLVMLITE_LOCK]  # In the order in which a thread may take them.
 # A fork waits for them all, since no thread in the child would ever release one. The last handler runs first.
 for _lock in reversed(_LOCKS):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _AfterExitHandlers:
@@ -78,8 +77,10 @@ def _target_machine(machine: Machine, optimised: bool, slot: int) -> tuple[Any, 
     """LLVM's code generator for one slot, and the text that tells its parser about the machine."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # The older linker may put an object's sections any distance apart, so its code has whole addresses in it.
+    reloc, model = ("static", "large") if machine.triple.endswith("-elf") else ("pic", "small")
     generator = llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=int(optimised), reloc="pic", codemodel="small"
+        machine.cpu, machine.features, opt=int(optimised), reloc=reloc, codemodel=model
     )
     return generator, f'target triple = "{machine.triple}" target datalayout = "{generator.target_data}" '
 
@@ -93,18 +94,16 @@ def _unlocked(name: str, prototype: Any = ctypes.PYFUNCTYPE) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    """JITLink keeps an object's sections together. The default may map them too far apart for their relocations."""
+    """JITLink keeps an object's sections together, so that its code can use short relative addresses."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=system.HAS_JITLINK, suppress_errors=True)
 
 
 def _check_room(nbytes: int) -> None:
     """LLVM ends the process when an allocation fails, so a cap on memory has to be met before it starts."""
-    try:
-        mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE).close()
-    except OSError:
-        raise MemoryError(f"cannot allocate {nbytes:,} bytes to compile and load a program.") from None
+    if not system.has_room(nbytes, to_write=True):
+        raise MemoryError(f"cannot allocate {nbytes:,} bytes to compile and load a program.")
 
 
 def _parsed(context: Any, text: str) -> Any:

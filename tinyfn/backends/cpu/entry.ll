@@ -17,11 +17,22 @@ declare ptr @PyErr_Occurred()
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
-declare ptr @pthread_self()
-declare i32 @clock_gettime(i32, ptr)
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare ptr @PyErr_NoMemory()
+
+; All calls share one pool of threads.
+@pool = internal global %Pool zeroinitializer, align 128
+
+define internal ptr @pool.of(ptr %call) {
+  ret ptr @pool
+}
+
+; Forgets the workers. The next job starts new ones.
+define void @tinyfn_reset() {
+  call void @pool.prepare(ptr @pool)
+  ret void
+}
 
 define internal ptr @data(ptr %arrays, i64 %k) {
   %array = call ptr @PyList_GetItem(ptr %arrays, i64 %k)
@@ -56,7 +67,7 @@ run:
   %program = extractvalue { ptr, ptr, ptr } %header, 0
   %callback = extractvalue { ptr, ptr, ptr } %header, 1
   %log = extractvalue { ptr, ptr, ptr } %header, 2
-  %thread = call ptr @pthread_self()
+  %thread = call ptr @system.thread()
   %python = call ptr @PyEval_SaveThread()
   %call.1 = insertvalue %Call zeroinitializer, ptr %callback, 1
   %call.2 = insertvalue %Call %call.1, ptr %log, 2
@@ -74,17 +85,6 @@ raise:
 return:
   call void @Py_IncRef(ptr @_Py_NoneStruct)
   ret ptr @_Py_NoneStruct
-}
-
-define internal i64 @now() {
-  %time = alloca { i64, i64 }
-  call i32 @clock_gettime(i32 $clock, ptr %time)
-  %both = load { i64, i64 }, ptr %time
-  %seconds = extractvalue { i64, i64 } %both, 0
-  %rest = extractvalue { i64, i64 } %both, 1
-  %scaled = mul i64 %seconds, 1000000000
-  %now = add i64 %scaled, %rest
-  ret i64 %now
 }
 
 ; Makes host call `number`, on the calling thread. Returns whether the program has to stop: it goes on only if the
@@ -122,11 +122,11 @@ entry:
 who:
   %state = load %Call, ptr %call
   %caller = extractvalue %Call %state, 3
-  %thread = call ptr @pthread_self()
+  %thread = call ptr @system.thread()
   %ours = icmp eq ptr %thread, %caller
   br i1 %ours, label %when, label %go
 when:
-  %now = call i64 @now()
+  %now = call i64 @system.now()
   %last = extractvalue %Call %state, 5
   %since = sub i64 %now, %last
   %due = icmp ugt i64 %since, $poll_nanoseconds
@@ -164,7 +164,7 @@ define void @tinyfn_mark(ptr %call, i64 %number) {
 entry:
   %field = getelementptr %Call, ptr %call, i64 0, i32 2
   %log = load ptr, ptr %field
-  %now = call i64 @now()
+  %now = call i64 @system.now()
   %head = load [3 x i64], ptr %log
   %start = extractvalue [3 x i64] %head, 0
   %free = extractvalue [3 x i64] %head, 1

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from tinyfn import system
 from tinyfn.lower.target import Target
 
 _USUAL_CACHE = 512 << 10
@@ -22,6 +23,10 @@ class Machine(NamedTuple):
     cpu: str
     features: str
     cache_bytes: int = _USUAL_CACHE  # The second level, or one core's share of it.
+
+    @property
+    def system(self) -> str:
+        return "windows" if "-windows" in self.triple else "macos" if "-apple" in self.triple else "linux"
 
     def target(self, threads: int) -> Target:
         features = self.features.split(",")
@@ -71,6 +76,8 @@ def second_level_cache(folder: Path = Path("/sys/devices/system/cpu/cpu0")) -> i
 def _machines() -> dict[str, Machine]:
     own = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     own = own._replace(cache_bytes=second_level_cache())
+    if not system.HAS_JITLINK:  # The older linker is reliable only with ELF objects.
+        own = own._replace(triple=own.triple + "-elf")
     machines = {"host": own}
     if "+avx2" in own.features.split(","):
         machines["avx2"] = own._replace(cpu="haswell", features="+avx,+avx2,+fma")

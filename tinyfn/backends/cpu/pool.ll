@@ -9,49 +9,60 @@
 ; once its call has stopped, so the program has to poll after it too.
 
 %Job = type { ptr, ptr, i64, ptr }  ; function, pointers, parts, call
+; A thread's share of the job's parts, as the next part plus the end << 32. Then come the pool, the thread's number,
+; its handle, and whether it should end.
+%Share = type { i64, ptr, i64, ptr, i64, [11 x i64] }
+; What different threads write lies 128 bytes apart, so that no two of them contend for a cache line.
+%Line = type [16 x i64]
+; The job; how many of its parts are unfinished; whether the pool is busy, and how many workers it has started; how many
+; of them sleep; the gate at which they do; and the shares. The code around this file has the pool, and `@pool.of`.
+%Pool = type { %Line, %Line, %Line, %Line, [2 x %Line], [$threads x %Share] }
 
-@job = internal global %Job zeroinitializer, align 128
-@unfinished = internal global i64 0, align 128
-@shares = internal global [$threads x [16 x i64]] zeroinitializer, align 128  ; The next part, and the end << 32.
-@busy = internal global i64 0, align 128
-@started = internal global i64 0
-@sleepers = internal global i64 0, align 128
-@mutex = internal global [16 x i64] zeroinitializer, align 128
-@wake = internal global [16 x i64] zeroinitializer, align 128
-@attributes = internal global [16 x i64] zeroinitializer, align 128
-
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
-declare i32 @sched_yield()
-
-; Forgets the workers. The next job starts new ones.
-define void @tinyfn_reset() {
-  call void @llvm.memset(ptr @shares, i8 0, i64 $share_bytes, i1 false)
-  store i64 0, ptr @busy
-  store i64 0, ptr @started
-  store i64 0, ptr @sleepers
-  call i32 @pthread_attr_init(ptr @attributes)
-  call i32 @pthread_attr_setstacksize(ptr @attributes, i64 $stack_bytes)
-  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @wake, ptr null)
+; Makes a pool with no workers. Its first job starts them.
+define internal void @pool.prepare(ptr %pool) {
+  %gate = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %end = getelementptr %Pool, ptr null, i64 1
+  %bytes = ptrtoint ptr %end to i64
+  call void @llvm.memset(ptr %pool, i8 0, i64 %bytes, i1 false)
+  call void @system.prepare(ptr %gate)
   ret void
 }
 
-define internal i1 @has_parts(i64 %word) {
+; Ends the workers of a pool that has no job, and waits for them.
+define internal void @pool.end(ptr %pool) {
+entry:
+  %gate = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  br label %visit
+visit:
+  %k = phi i64 [0, %entry], [%k.next, %leave]
+  %handle = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 %k, i32 3
+  %thread = load ptr, ptr %handle
+  %absent = icmp eq ptr %thread, null
+  br i1 %absent, label %leave, label %end
+end:
+  %ending = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 %k, i32 4
+  call void @system.lock(ptr %gate)
+  store atomic i64 1, ptr %ending monotonic, align 8
+  call void @system.unlock(ptr %gate)
+  call void @system.wake_all(ptr %gate)
+  call void @system.join(ptr %thread)
+  br label %leave
+leave:
+  %k.next = add i64 %k, 1
+  %more = icmp ult i64 %k.next, $threads
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
+define internal i1 @pool.has_parts(i64 %word) {
   %next = and i64 %word, 4294967295
   %end = lshr i64 %word, 32
   %any = icmp ult i64 %next, %end
   ret i1 %any
 }
 
-define internal void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call) {
+define internal void @pool.run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call) {
 entry:
   %long = icmp ugt i64 %parts, $threads
   br i1 %long, label %poll, label %run
@@ -66,18 +77,19 @@ done:
 }
 
 ; Runs parts until none is left: first from the worker's own share, then from each of the others.
-define internal void @work(i64 %worker) {
+define internal void @pool.work(ptr %pool, i64 %worker) {
 entry:
+  %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 1
   br label %visit
 visit:
   %k = phi i64 [0, %entry], [%k.next, %leave]
   %sum = add i64 %worker, %k
   %owner = urem i64 %sum, $threads
-  %share = getelementptr [16 x i64], ptr @shares, i64 %owner
+  %share = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 %owner
   br label %look
 look:
   %word = load atomic i64, ptr %share monotonic, align 8
-  %any = call i1 @has_parts(i64 %word)
+  %any = call i1 @pool.has_parts(i64 %word)
   br i1 %any, label %claim, label %leave
 claim:
   %claimed = add i64 %word, 1
@@ -85,14 +97,14 @@ claim:
   %won = extractvalue { i64, i1 } %exchange, 1
   br i1 %won, label %run, label %look
 run:
-  %job = load %Job, ptr @job
+  %job = load %Job, ptr %pool
   %function = extractvalue %Job %job, 0
   %pointers = extractvalue %Job %job, 1
   %parts = extractvalue %Job %job, 2
   %call = extractvalue %Job %job, 3
   %part = and i64 %word, 4294967295
-  call void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call)
-  atomicrmw sub ptr @unfinished, i64 1 release
+  call void @pool.run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 %worker, ptr %call)
+  atomicrmw sub ptr %unfinished, i64 1 release
   br label %look
 leave:
   %k.next = add i64 %k, 1
@@ -103,69 +115,94 @@ done:
 }
 
 ; A worker watches its share for a while after each job, and then sleeps.
-define internal ptr @worker(ptr %argument) {
+define internal ptr @pool.worker(ptr %share) {
 entry:
-  %worker = ptrtoint ptr %argument to i64
-  %share = getelementptr [16 x i64], ptr @shares, i64 %worker
+  %pool.field = getelementptr %Share, ptr %share, i64 0, i32 1
+  %pool = load ptr, ptr %pool.field
+  %worker.field = getelementptr %Share, ptr %share, i64 0, i32 2
+  %worker = load i64, ptr %worker.field
+  %ending = getelementptr %Share, ptr %share, i64 0, i32 4
+  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %gate = getelementptr %Pool, ptr %pool, i64 0, i32 4
   br label %watch
 watch:
-  %spins = phi i64 [0, %entry], [%spins.next, %idle], [0, %work], [0, %woken]
+  %spins = phi i64 [0, %entry], [%spins.next, %wait], [0, %work], [0, %woken]
   %word = load atomic i64, ptr %share monotonic, align 8
-  %any = call i1 @has_parts(i64 %word)
+  %any = call i1 @pool.has_parts(i64 %word)
   br i1 %any, label %work, label %idle
 work:
-  call void @work(i64 %worker)
+  call void @pool.work(ptr %pool, i64 %worker)
   br label %watch
 idle:
+  %told = load atomic i64, ptr %ending monotonic, align 8
+  %stays = icmp eq i64 %told, 0
+  br i1 %stays, label %wait, label %end
+wait:
   $pause
   %spins.next = add i64 %spins, 1
   %patient = icmp ult i64 %spins.next, $spins
   br i1 %patient, label %watch, label %tired
 tired:
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  call void @system.lock(ptr %gate)
+  atomicrmw add ptr %sleepers, i64 1 seq_cst
   %last = load atomic i64, ptr %share seq_cst, align 8
-  %late = call i1 @has_parts(i64 %last)
-  br i1 %late, label %woken, label %sleep
+  %late = call i1 @pool.has_parts(i64 %last)
+  %told.late = load atomic i64, ptr %ending monotonic, align 8
+  %ends = icmp ne i64 %told.late, 0
+  %needed = or i1 %late, %ends
+  br i1 %needed, label %woken, label %sleep
 sleep:
-  call i32 @pthread_cond_wait(ptr @wake, ptr @mutex)
+  call void @system.sleep(ptr %gate)
   br label %woken
 woken:
-  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call void @system.unlock(ptr %gate)
   br label %watch
+end:
+  ret ptr null
 }
 
 ; Calls `function(pointers, part, worker, call)` for every part. While the pool has another job, the caller
 ; does all of them itself.
 define void @tinyfn_parallel(ptr %function, ptr %pointers, i64 %parts, ptr %call) {
 entry:
-  %thread = alloca ptr
-  %was.busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %pool = call ptr @pool.of(ptr %call)
+  %unfinished = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %busy = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %workers = getelementptr %Pool, ptr %pool, i64 0, i32 2, i64 1
+  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %gate = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %was.busy = atomicrmw xchg ptr %busy, i64 1 acquire
   %free = icmp eq i64 %was.busy, 0
   br i1 %free, label %recruit, label %alone
 alone:
   %part = phi i64 [0, %entry], [%part.next, %alone]
-  call void @run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 0, ptr %call)
+  call void @pool.run_part(ptr %function, ptr %pointers, i64 %part, i64 %parts, i64 0, ptr %call)
   %part.next = add i64 %part, 1
   %more.parts = icmp ult i64 %part.next, %parts
   br i1 %more.parts, label %alone, label %return
 recruit:
-  %started = load i64, ptr @started
+  %started = load i64, ptr %workers
   %number = add i64 %started, 1
   %short = icmp ult i64 %number, $threads
   br i1 %short, label %start, label %post
 start:
-  %argument = inttoptr i64 %number to ptr
-  call i32 @pthread_create(ptr %thread, ptr @attributes, ptr @worker, ptr %argument)
-  store i64 %number, ptr @started
+  %own = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 %number
+  %own.pool = getelementptr %Share, ptr %own, i64 0, i32 1
+  %own.number = getelementptr %Share, ptr %own, i64 0, i32 2
+  %own.handle = getelementptr %Share, ptr %own, i64 0, i32 3
+  store ptr %pool, ptr %own.pool
+  store i64 %number, ptr %own.number
+  %thread = call ptr @system.start(ptr @pool.worker, ptr %own, i64 $stack_bytes)
+  store ptr %thread, ptr %own.handle
+  store i64 %number, ptr %workers
   br label %recruit
 post:
   %job.0 = insertvalue %Job poison, ptr %function, 0
   %job.1 = insertvalue %Job %job.0, ptr %pointers, 1
   %job.2 = insertvalue %Job %job.1, i64 %parts, 2
   %job.3 = insertvalue %Job %job.2, ptr %call, 3
-  store %Job %job.3, ptr @job
-  store atomic i64 %parts, ptr @unfinished monotonic, align 8
+  store %Job %job.3, ptr %pool
+  store atomic i64 %parts, ptr %unfinished monotonic, align 8
   %sharing = call i64 @llvm.umin(i64 %parts, i64 $threads)
   br label %deal
 deal:
@@ -176,28 +213,28 @@ deal:
   %end = udiv i64 %scaled, %sharing
   %high = shl i64 %end, 32
   %word = or i64 %high, %first
-  %share = getelementptr [16 x i64], ptr @shares, i64 %k
+  %share = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 %k
   store atomic i64 %word, ptr %share release, align 8
   %more.shares = icmp ult i64 %k.next, %sharing
   br i1 %more.shares, label %deal, label %dealt
 dealt:
   fence seq_cst
-  %sleepers = load atomic i64, ptr @sleepers monotonic, align 8
-  %awake = icmp eq i64 %sleepers, 0
+  %asleep = load atomic i64, ptr %sleepers monotonic, align 8
+  %awake = icmp eq i64 %asleep, 0
   br i1 %awake, label %work, label %rouse
 rouse:
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  store atomic i64 0, ptr @sleepers monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr @mutex)
-  call i32 @pthread_cond_broadcast(ptr @wake)
+  call void @system.lock(ptr %gate)
+  store atomic i64 0, ptr %sleepers monotonic, align 8
+  call void @system.unlock(ptr %gate)
+  call void @system.wake_all(ptr %gate)
   br label %work
 work:
-  call void @work(i64 0)
+  call void @pool.work(ptr %pool, i64 0)
   br label %wait
 wait:
   %spins = phi i64 [0, %work], [%spins.next, %idle], [%spins.next, %yield]
-  %unfinished = load atomic i64, ptr @unfinished acquire, align 8
-  %finished = icmp eq i64 %unfinished, 0
+  %left = load atomic i64, ptr %unfinished acquire, align 8
+  %finished = icmp eq i64 %left, 0
   br i1 %finished, label %release, label %idle
 idle:
   $pause
@@ -205,66 +242,12 @@ idle:
   %patient = icmp ult i64 %spins.next, $spins
   br i1 %patient, label %wait, label %yield
 yield:
-  call i32 @sched_yield()
+  call void @system.yield()
   call i1 @tinyfn_poll(ptr %call)  ; A worker may be in a loop that only an interrupt ends.
   br label %wait
 release:
-  store atomic i64 0, ptr @busy release, align 8
+  store atomic i64 0, ptr %busy release, align 8
   br label %return
 return:
   ret void
-}
-
-; Runs a list of tasks in order, and returns whether the program has to stop. Each is a row of words: its function,
-; its number of parts, whether to poll after it, its number of buffers, and two words for each buffer, which are a
-; position in `bases` and an offset from the address there. A zero ends the list. `pointers` is room to work in.
-define i1 @tinyfn_run_tasks(ptr %tasks, ptr %bases, ptr %pointers, ptr %call) {
-entry:
-  br label %next
-next:
-  %row = phi ptr [%tasks, %entry], [%place, %check], [%place, %poll]
-  %function = load ptr, ptr %row
-  %ended = icmp eq ptr %function, null
-  br i1 %ended, label %done, label %read
-read:
-  %head = load [4 x i64], ptr %row
-  %parts = extractvalue [4 x i64] %head, 1
-  %polls = extractvalue [4 x i64] %head, 2
-  %count = extractvalue [4 x i64] %head, 3
-  %places = getelementptr [4 x i64], ptr %row, i64 1
-  br label %buffers
-buffers:
-  %k = phi i64 [0, %read], [%k.next, %buffer]
-  %place = getelementptr [2 x i64], ptr %places, i64 %k
-  %more = icmp ult i64 %k, %count
-  br i1 %more, label %buffer, label %launch
-buffer:
-  %pair = load [2 x i64], ptr %place
-  %position = extractvalue [2 x i64] %pair, 0
-  %offset = extractvalue [2 x i64] %pair, 1
-  %from = getelementptr ptr, ptr %bases, i64 %position
-  %base = load ptr, ptr %from
-  %address = getelementptr i8, ptr %base, i64 %offset
-  %to = getelementptr ptr, ptr %pointers, i64 %k
-  store ptr %address, ptr %to
-  %k.next = add i64 %k, 1
-  br label %buffers
-launch:
-  %whole = icmp eq i64 %parts, 1
-  br i1 %whole, label %alone, label %shared
-alone:
-  call void %function(ptr %pointers, i64 0, i64 0, ptr %call)
-  br label %check
-shared:
-  call void @tinyfn_parallel(ptr %function, ptr %pointers, i64 %parts, ptr %call)
-  br label %check
-check:
-  %short = icmp eq i64 %polls, 0
-  br i1 %short, label %next, label %poll
-poll:
-  %stopped = call i1 @tinyfn_poll(ptr %call)
-  br i1 %stopped, label %done, label %next
-done:
-  %result = phi i1 [false, %next], [true, %poll]
-  ret i1 %result
 }

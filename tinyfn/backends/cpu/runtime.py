@@ -1,15 +1,14 @@
-"""Loads entry.ll and pool.ll: once for each pool of threads, for the life of the process."""
+"""The LLVM IR that is written by hand. It is loaded once for each pool of threads, for the life of the process."""
 
 from __future__ import annotations
 
 import ctypes
-import os
 import string
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tinyfn import system
 from tinyfn.backends.cache import cached
 from tinyfn.backends.cpu.compiler import compile_text, keep_forever, load, toolchain
 from tinyfn.backends.cpu.host import HOST, Machine
@@ -19,6 +18,7 @@ _SPINS = 8192  # A pause takes 15 to 40 ns. Waking a thread that sleeps takes ab
 _POLL_NANOSECONDS = 100_000_000  # Taking the GIL may wait 5 ms for another thread.
 _STACK_BYTES = 4 << 20  # Of a worker. The default is as little as 128 KiB on some systems.
 _FOR_PROGRAMS = ["tinyfn_parallel", "tinyfn_run_tasks", "tinyfn_host", "tinyfn_poll", "tinyfn_mark"]
+_CLOCKS = {"linux": 1, "macos": 8}  # The numbers of CLOCK_MONOTONIC and CLOCK_UPTIME_RAW.
 _ONE_ARGUMENT = 8  # CPython's METH_O.
 
 
@@ -45,17 +45,21 @@ def _builtin(address: int) -> Callable[[list[NDArray]], None]:
     return signature(("PyCFunction_NewEx", ctypes.pythonapi))(method, None, None)
 
 
-def source(machine: Machine, threads: int) -> str:
+def source(machine: Machine, threads: int, files: Sequence[str] = ("pool.ll", "tasks.ll", "entry.ll")) -> str:
+    """The IR in some files of this folder, with the blanks filled in. The system's own comes with the pool."""
     pauses = {"x86": "call void @llvm.x86.sse2.pause()", "aar": "call void @llvm.aarch64.hint(i32 1)"}
-    text = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("entry.ll", "pool.ll"))
-    return string.Template(text).substitute(
+    paths = [Path(__file__).with_name(name) for name in files]
+    if "pool.ll" in files:
+        paths.insert(
+            0, Path(system.__file__).with_name("posix.ll" if machine.system in _CLOCKS else "windows.ll")
+        )
+    return string.Template("\n".join(path.read_text("utf-8") for path in paths)).substitute(
         threads=threads,
-        share_bytes=128 * threads,
         spins=_SPINS,
         stack_bytes=_STACK_BYTES,
         pause=pauses.get(machine.triple.replace("arm64", "aarch64")[:3], ""),
         data_offset=object.__basicsize__,  # An ndarray's first field, in every version of NumPy's ABI.
-        clock=time.CLOCK_MONOTONIC,
+        clock=_CLOCKS.get(machine.system),
         poll_nanoseconds=_POLL_NANOSECONDS,
     )
 
@@ -75,5 +79,5 @@ def _load(threads: int) -> Runtime:
     library = keep_forever(load([code], names, {}))
     forget_workers = ctypes.PYFUNCTYPE(None)(library["tinyfn_reset"])
     forget_workers()
-    os.register_at_fork(after_in_child=forget_workers)
+    system.at_fork(after_in_child=forget_workers)
     return Runtime(_builtin(library["tinyfn_run"]), {name: library[name] for name in _FOR_PROGRAMS})

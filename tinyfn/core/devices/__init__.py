@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import platform
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tinyfn import system
 from tinyfn.backends.cpu import host
 from tinyfn.backends.cpu.processor import cpu
 from tinyfn.backends.interface import Processor
@@ -19,13 +21,6 @@ from tinyfn.core.tracebacks import warn
 if TYPE_CHECKING:
     from tinyfn.backends.mpi import Job
 
-# For each GPU backend, files of which one exists where such a GPU does. WSL has no device file for NVIDIA's.
-_SIGNS = {
-    "nv": ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"],
-    "amd": ["/dev/kfd"],
-    "metal": ["/System/Library/Frameworks/Metal.framework"],
-    "opencl": ["/etc/OpenCL/vendors"],
-}
 # The backends that are used without being named. An OpenCL device may be a CPU, or a small GPU that is slower than one.
 _USUAL_GPUS = ("nv", "amd", "metal")
 _ALIASES = {"cuda": "nv", "rocm": "amd"}
@@ -96,13 +91,13 @@ class _Process:
 
     job: Job | None = None
     has_gpus = False  # Whether it has opened any GPU.
-    threads = host.THREADS
-    gpu_share = slice(None)  # Which of the machine's GPUs are its own.
+    threads: int = host.THREADS
+    gpu_share: slice = slice(None)  # Which of the machine's GPUs are its own.
     # Asked for the number of CPU devices if neither the setting nor tinyfn's variable gives it.
     cpu_devices_otherwise: Callable[[], int | None] | None = None
 
 
-process = _Process()
+process: _Process = _Process()
 _found: dict[str, list[Device]] = {}
 
 
@@ -123,9 +118,9 @@ def _gpus(backend: str) -> Sequence[Processor]:
 
 def _named(backend: str, where: str) -> str:
     name = _ALIASES.get(backend, backend)
-    if name != "cpu" and name not in _SIGNS:
+    if name != "cpu" and name not in system.GPU_SIGNS:
         raise RuntimeError(
-            f"Unknown backend: {where} is {backend!r}, but there are only cpu, {', '.join(_SIGNS)}."
+            f"Unknown backend: {where} is {backend!r}, but there are only cpu, {', '.join(system.GPU_SIGNS)}."
         )
     return name
 
@@ -137,7 +132,7 @@ def _backends_in(platforms: str) -> list[str]:
 
 
 def _is_present(backend: str) -> bool:
-    return backend == "cpu" or any(map(os.path.exists, _SIGNS.get(backend, ())))
+    return backend == "cpu" or any(map(os.path.exists, system.GPU_SIGNS.get(backend, ())))
 
 
 def _first_of(platforms: str, where: str) -> str:
@@ -209,7 +204,7 @@ def join(job: Job) -> None:
     """Lists the devices of every process. Processes on one machine share out its cores and its GPUs."""
     if _found:
         raise RuntimeError("distributed.initialize() must come before anything that lists or uses devices.")
-    places = job.everyones((os.uname().nodename, host.cores()))
+    places = job.everyones((platform.node(), host.cores()))
     own = places[job.index]
     here = [index for index, place in enumerate(places) if place[0] == own[0]]
     process.job, process.gpu_share = job, slice(here.index(job.index), None, len(here))
@@ -254,7 +249,14 @@ def is_on_host() -> bool:
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of every process: those of `backend`, which may be "gpu", or of the default one."""
+    """The devices of every process: those of `backend`, or of the default one.
+
+    A backend is "cpu", "nv" (or "cuda"), "amd" (or "rocm"), "metal" or "opencl", and "gpu" is the one in use.
+
+    Examples:
+        >>> tinyfn.devices("cpu")[0]
+        CpuDevice(id=0)
+    """
     if backend == "gpu" and _default_backend() == "cpu":
         raise RuntimeError(
             "Unknown backend: there is no GPU in use. To learn why, set TINYFN_PLATFORMS to nv, amd, metal or opencl."
@@ -263,16 +265,18 @@ def devices(backend: str | None = None) -> list[Device]:
 
 
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The devices of one process; by default, this one."""
+    """Those of `devices(backend)` that belong to one process; by default, this one."""
     index = _own_index() if process_index is None else process_index
     return [device for device in devices(backend) if device.process_index == index]
 
 
 def device_count(backend: str | None = None) -> int:
+    """How many devices `backend`, or the default one, has in all processes together."""
     return len(devices(backend))
 
 
 def local_device_count(backend: str | None = None) -> int:
+    """How many devices `backend`, or the default one, has in this process."""
     return len(local_devices(backend=backend))
 
 
@@ -287,6 +291,7 @@ def process_index(backend: Any = None) -> int:
 
 
 def process_count(backend: Any = None) -> int:
+    """How many processes the job has. It is 1 until `distributed.initialize` joins others."""
     return process.job.count if process.job else 1
 
 
