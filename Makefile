@@ -50,7 +50,7 @@ check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal, opencl, or emulated-nv and so on.
-# KIND is decisions, dynamic, growth, interruptions or routines, for programs of that kind alone.
+# KIND is decisions, dynamic, exports, growth, interruptions or routines, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
 fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)
@@ -63,6 +63,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_types.py
 
 # About half an hour, with nothing else running. It installs PyTorch, and downloads two language models.
 bench: $(VENV)/installed-dev $(VENV)/installed-reference

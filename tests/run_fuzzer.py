@@ -14,7 +14,7 @@ import traceback
 from typing import NamedTuple
 
 import conftest  # noqa: F401  (It has every stage verified.)
-from fuzz import decisions, dynamic, growth, interruptions, routines
+from fuzz import decisions, dynamic, exports, growth, interruptions, routines
 from fuzz.cases import Case, shrunk
 from native import ON_GPU
 
@@ -29,6 +29,7 @@ KINDS = {
     "interruptions": interruptions,
     "routines": routines,
     "dynamic": dynamic,
+    "exports": exports,
 }
 ONE_OF_EACH_IN = 20
 

@@ -61,3 +61,9 @@ def test_the_adaptive_solver_and_its_gradient_match_the_matrix_exponential(examp
     close(solution(1.0)[0], exact, atol=5e-3)
     close(fn.jacrev(solution, has_aux=True)(1.0)[0], 2 * matrix @ exact, atol=2e-2)
     assert solution(5.0)[1] > 2 * solution(1.0)[1]
+
+
+def test_the_controller_balances_the_pendulum_from_c(run):
+    lines = run("controller").stdout.splitlines()
+    degrees = [int(line.split()[2]) for line in lines if "degrees from the top" in line]
+    assert degrees[0] > 170 and abs(degrees[-1]) < 9 and lines[-1] == "The pendulum is balanced."

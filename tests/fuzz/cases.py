@@ -85,11 +85,15 @@ class Case(NamedTuple):
         signed_zeros = kind is Edges and not body.ops & {Op.MAX, Op.MIN}
         return Case(seed, body, arguments, 1e-8 * (kind is Smooth), signed_zeros, tuple(chosen), schedule)
 
-    def check(self):
-        body, arguments, schedule = self.body, self.arguments, self.schedule
+    def transformed(self):
+        body, arguments = self.body, self.arguments
         with np.errstate(all="ignore"):
             for transform in self.transforms if arguments else ():
                 body, arguments = transform(body, arguments, np.random.default_rng(self.seed), self.tolerance)
+        return body, arguments
+
+    def check(self):
+        (body, arguments), schedule = self.transformed(), self.schedule
         with (
             mock.patch.object(costs, "WORTH_THREADS", schedule.worth_threads),
             mock.patch.object(side_by_side, "_WORTH_SHARING", 0.01 if self.seed % 2 else 1e4),

@@ -132,7 +132,7 @@ DECLINED = {
     "jax.experimental.rnn": "Write the recurrence with lax.scan.",
     "jax._src.cudnn": "Use nn.dot_product_attention.",
     "jax.experimental.jax2tf": "To hand over the weights, use tinyfn.save, which writes safetensors.",
-    "jax.export.*": "Call the function from Python, and store its arrays with tinyfn.save.",
+    "jax.export.*": "To run a function without Python, use tinyfn.export.to_c.",
     "jax.ffi": "To call foreign code, use pure_callback.",
     "jax.extend.ifrt_programs": _XLA,
     "jax.extend.mlir": _XLA,

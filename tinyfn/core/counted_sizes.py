@@ -112,3 +112,8 @@ def in_static_shapes(trace: Trace, leaves: Sequence[Array], structure: TreeDef) 
     axes = tuple([tuple([sizes.index(n) if n in bounds else None for n in x.shape]) for x in leaves])
     counts = [scalar(size, dtypes.counting(bounds[size])) for size in sizes]
     return _Padded([*padded, *counts], _Layout(structure, axes))
+
+
+def has_counted_sizes(structure: TreeDef) -> bool:
+    """Whether a traced function's result, which has this structure, came from `in_static_shapes`."""
+    return structure.type is _Padded

@@ -31,6 +31,7 @@ class CpuSource:
     def __init__(self, program: Program, steps: Steps, batch: Batch) -> None:
         self._program, self._steps, self._batch = program, steps, batch
         self.modules, self.arena_bytes = batch.modules, steps.arena.nbytes
+        self.functions = steps.functions.defined  # The last is `main`.
 
     @property
     def text(self) -> str:

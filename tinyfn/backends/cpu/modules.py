@@ -50,7 +50,7 @@ def _split(functions: Sequence[Function], most: int) -> list[list[Function]]:
     return sorted(groups.values(), key=_size, reverse=True)
 
 
-def _runs(functions: Sequence[Function]) -> dict[Function, float]:
+def runs_of(functions: Sequence[Function]) -> dict[Function, float]:
     """How often each function runs, at most, in one call of the last."""
     runs = {functions[-1]: 1.0}
     for function in reversed(functions):
@@ -90,7 +90,7 @@ class Modules:
 
     def finish(self, functions: Sequence[Function]) -> list[Module]:
         """The rest of what the last function needs. Those with the least work for their size are cold."""
-        runs, total = _runs(functions), functions[-1].least_work + _DISPATCH_WORK
+        runs, total = runs_of(functions), functions[-1].least_work + _DISPATCH_WORK
         left = [f for f in functions if f in runs and not f.is_inlined and f not in self._placed]
         # A function's share of the program's time is at most its share of the time of its own calls.
         shares = {f: f.own_work * min(runs[f] / total, 1 / f.least_work) for f in left}

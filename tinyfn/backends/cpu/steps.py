@@ -77,7 +77,7 @@ class Steps:
         self.host_calls: list[tuple[Callback | Exchange, Sequence[Type]]] = []
         self.routines = Routines()
         self.timed: list[Step] = []  # By the number that the log gives them.
-        self.kernels: dict[Step, Function] = {}  # What each launch runs.
+        self.kernels: dict[Step, Function] = {}  # What each launch, and each loop that threads share, runs.
         main = _Renderer(self, None, [*program.external, None], program.timed)
         main.run(program.steps)
         main.finish("main")
@@ -183,7 +183,8 @@ class _Renderer:
             inner.rows[step] = row
             inner.poll_at_times(step)
             inner.run(step.steps, step)
-        return _Task(inner.finish("loop"), list(inner.positions), parts, True)
+        self.program.kernels[step] = inner.finish("loop")
+        return _Task(self.program.kernels[step], list(inner.positions), parts, True)
 
     def shares(self, step: SideBySide) -> _Task:
         """Each part of the task is one share."""
@@ -354,5 +355,6 @@ class _Renderer:
         self.out.allocate(8 * self.table_size, "%table")
         function = self.out.finish(stem, TASK_PARAMETERS)
         if self.is_long and function.own_work < math.inf:
+            function.is_too_long_to_optimise = True
             function.own_work = 0  # That makes it cold.
         return function

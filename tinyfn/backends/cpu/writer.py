@@ -97,6 +97,7 @@ class Function:
     declaration: str
     definition: str = ""  # Empty if the runtime or the C library has it.
     is_inlined: bool = False
+    is_too_long_to_optimise: bool = False
     own_work: float = 0  # At most, with the functions that it inlines.
     least_work: float = 0  # At least, with all that it calls.
     calls: dict[Function, float] = field(default_factory=dict)  # How often it calls each, at most.

@@ -9,11 +9,8 @@ from typing import Any
 from tinyfn.core.array import ShapeDtypeStruct
 from tinyfn.core.pytree import broadcast_prefix, flatten_sorted
 from tinyfn.core.shape_specs import parsed, size_of, syntax_of
-from tinyfn.core.tracebacks import publish
 from tinyfn.ir.sizes import Scope, is_dynamic
 from tinyfn.transforms.staging import abstract
-
-__all__ = ["SymbolicScope", "is_symbolic_dim", "symbolic_args_specs", "symbolic_shape"]
 
 
 class SymbolicScope(Scope):
@@ -91,6 +88,3 @@ def symbolic_args_specs(
 def is_symbolic_dim(p: Any) -> bool:
     """Whether a size is not a number, but one that has a name or is counted at run time."""
     return is_dynamic(p)
-
-
-publish(globals())
