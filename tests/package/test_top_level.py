@@ -31,7 +31,7 @@ def test_every_exported_name_resolves_and_few_are_not_jaxs():
         getattr(fn, name)
     missing = [name for name in fn.__all__ if not hasattr(jax, name)]
     ours = {name for name in missing if not importlib.util.find_spec(f"jax.{name}")}
-    assert ours == {"checked", "kernels", "load", "make_ir", "optim", "save", "viz"}
+    assert ours == {"checked", "kernels", "load", "make_ir", "onnx", "optim", "save", "viz"}
 
 
 def test_an_unknown_name_is_an_attribute_error():

@@ -5,6 +5,8 @@ from typing import Any, Protocol, SupportsIndex, runtime_checkable
 
 import numpy as np
 
+from tinyfn.ir.dtypes import DType
+
 
 @runtime_checkable
 class HasDType(Protocol):
@@ -13,6 +15,6 @@ class HasDType(Protocol):
 
 
 # Run-time type checkers such as beartype read these, and refuse `np.dtype[Any]`.
-DTypeLike = str | type[Any] | np.dtype | HasDType
+DTypeLike = str | type[Any] | np.dtype | HasDType | DType  # The last is for a random key.
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]  # One size stands for a shape of one axis.
 Axes = SupportsIndex | Sequence[SupportsIndex] | None  # None is all of them.

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, SupportsIndex
 import numpy as np
 
 from tinyfn.core import errors
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.annotations import DTypeLike
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.devices import Device, first_device
 from tinyfn.core.devices.shardings import (
     ElementOrder,

@@ -3,14 +3,10 @@
 import enum
 from typing import TypedDict
 
-from tinyfn.core.annotations import DTypeLike as NumpyDTypeLike
 from tinyfn.core.devices import Device
 from tinyfn.core.devices.shardings import Format, Sharding
 from tinyfn.core.sharding import PartitionSpec
-from tinyfn.ir.dtypes import DType
 
-# A random key's dtype is one of the IR's, and the library passes the others to itself.
-DTypeLike = NumpyDTypeLike | DType
 Placement = Device | Sharding | Format | PartitionSpec
 IndexMode = str | enum.Enum | None  # The enum is `lax.GatherScatterMode`, which is defined above core.
 

@@ -15,8 +15,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 
 import numpy as np
 
-from tinyfn.core.annotations import Axes, ShapeLike
-from tinyfn.core.array_annotations import DTypeLike, IndexMode, Placement, UpdateOptions
+from tinyfn.core.annotations import Axes, DTypeLike, ShapeLike
+from tinyfn.core.array_annotations import IndexMode, Placement, UpdateOptions
 
 A = TypeVar("A")
 Operand: TypeAlias = "ArrayMethods[Any] | np.ndarray[Any, Any] | np.generic | int | float | complex"

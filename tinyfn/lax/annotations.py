@@ -10,16 +10,11 @@ from typing import Any
 import numpy as np
 from typing_extensions import TypeVar
 
-from tinyfn.core import annotations
 from tinyfn.core.array import Array
 from tinyfn.core.devices import Device
 from tinyfn.core.devices.shardings import Sharding
 from tinyfn.core.sharding import PartitionSpec
-from tinyfn.ir.dtypes import DType
 
-DTypeLike = (
-    annotations.DTypeLike | DType
-)  # A key's dtype is the IR's, and the library passes those to itself.
 HostValue = np.ndarray | np.generic | bool | int | float | complex
 Container = tuple[Any, ...] | list[Any] | dict[Any, Any]
 ShardingLike = Sharding | PartitionSpec | Device

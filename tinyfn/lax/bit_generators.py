@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
@@ -23,7 +23,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import are_equal
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.operands import as_shape
 
 _LOW = 2**32 - 1

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.operands import REAL, checked
 from tinyfn.lax.products import DotDimensionNumbers, dot_general
 

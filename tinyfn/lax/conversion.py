@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy
@@ -17,7 +18,6 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.eval import numpy_ops
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.formulas import bits_of
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array
@@ -15,7 +16,7 @@ from tinyfn.ir.args import Axes, Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.sizes import are_equal, maximum
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.movement import rev, transpose
 from tinyfn.lax.operands import NUMBER_OR_BOOL, as_sizes, distinct_axes, integers, matched
 from tinyfn.lax.products import PrecisionLike, apply_product, dot_general, factors

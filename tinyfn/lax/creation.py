@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis, scalar
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype, to_dtype
 from tinyfn.ir import build
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.movement import stack
 from tinyfn.lax.operands import as_shape

@@ -10,6 +10,7 @@ import operator
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -19,7 +20,6 @@ from tinyfn.ir.build import conjugate
 from tinyfn.ir.math import complex_math
 from tinyfn.ir.ops import COMPARISONS, Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.formulas import broadcast_together, copysign, real_and_imag, widened
 from tinyfn.lax.operands import (
     ANY,

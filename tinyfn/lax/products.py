@@ -6,6 +6,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, promote
@@ -17,7 +18,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.rewrite import rebuild
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.operands import NUMBER_OR_BOOL, checked, distinct_axes
 
 DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
 from tinyfn.core.placement import placing
@@ -17,7 +18,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.sizes import MOST_DYNAMIC, is_dynamic, typical
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.conversion import convert_element_type
 from tinyfn.lax.movement import broadcast, transpose
 from tinyfn.lax.operands import INTEGER, checked, distinct_axes, integers, unsupported

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
@@ -16,7 +17,7 @@ from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.requirements import chosen
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.formulas import widened
 from tinyfn.lax.operands import BITS, NUMBER, ORDERED, Kinds, checked, distinct_axes
 

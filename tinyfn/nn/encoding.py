@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tinyfn.numpy as fnp
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, normalize_axis
@@ -14,7 +15,6 @@ from tinyfn.ir import build, dtypes
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.sizes import is_valid_shape
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.positions import saturated
 from tinyfn.random.arguments import static_size
 

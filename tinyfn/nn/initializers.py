@@ -8,6 +8,7 @@ from typing import Protocol
 
 import tinyfn.numpy as fnp
 from tinyfn import random
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
 from tinyfn.core.promotion import default_dtype, to_dtype
@@ -15,7 +16,6 @@ from tinyfn.core.tracebacks import publish as _publish
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.numpy.operands import to_axes, widened
 from tinyfn.random.arguments import float_dtype, to_shape
 from tinyfn.random.uniforms import unit

@@ -17,9 +17,9 @@ import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.lax.block_scaled import rescaled
 from tinyfn.lax.linalg.lengths import power_below
 from tinyfn.lax.operands import FLOAT, checked, distinct_axes

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core import devices
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.annotations import DTypeLike
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.devices import Device
 from tinyfn.core.devices.shardings import to_sharding
 from tinyfn.core.promotion import canonical, default_dtype

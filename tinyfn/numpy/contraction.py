@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, convert, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype

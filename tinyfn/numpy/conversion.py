@@ -11,9 +11,10 @@ import optree
 
 from tinyfn import lax
 from tinyfn.backends.dlpack import host_view
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Aval, Literal
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy, on_current_device, scalar
 from tinyfn.core.devices.storage import copied
 from tinyfn.core.placement import placing

@@ -9,10 +9,10 @@ from typing import Any, Protocol, overload
 
 import numpy as np
 
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ArrayType, Aval, Literal, ShapeDtypeStruct
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, from_numpy
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.placement import placed_like, placing

@@ -7,8 +7,8 @@ from typing import Any, Literal, overload
 import ml_dtypes
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array, ArrayType
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.config import enable_x64
 from tinyfn.core.convert import ArrayLike, aval_of
 from tinyfn.core.promotion import canonical, default_dtype, exact_dtype, join, public_dtype

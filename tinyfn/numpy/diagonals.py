@@ -6,9 +6,9 @@ import functools
 import math
 import operator
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.args import Shape

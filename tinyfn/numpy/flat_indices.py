@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.errors import ConcretizationTypeError
 from tinyfn.core.trace import known

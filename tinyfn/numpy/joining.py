@@ -9,9 +9,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis, promote
 from tinyfn.ir import build
 from tinyfn.ir.sizes import is_dynamic

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.array_methods import ArrayMethods
 from tinyfn.core.call_sites import call_in_scope, promotion_checks
 from tinyfn.core.config import Tools

@@ -7,9 +7,9 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, convert, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike
 from tinyfn.ir import build
 from tinyfn.ir.dtypes import Scalar

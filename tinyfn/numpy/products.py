@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, aval_of, convert, normalize_axis
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from tinyfn import lax
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, scalar
 from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes

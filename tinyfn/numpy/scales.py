@@ -6,9 +6,10 @@ import math
 import typing
 from typing import Any, overload
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
-from tinyfn.core.array_annotations import DTypeLike, Placement
+from tinyfn.core.array_annotations import Placement
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import inexact_dtype, to_dtype

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyfn import lax
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis, promote
 from tinyfn.core.promotion import inexact_dtype
 from tinyfn.core.resizing import trimmed

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.dtypes import DType

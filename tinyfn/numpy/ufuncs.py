@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tinyfn import lax
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.call_sites import call_in_scope
 from tinyfn.core.config import Tools
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis

@@ -12,7 +12,7 @@ import ml_dtypes
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
@@ -20,7 +20,7 @@ from tinyfn.core.promotion import to_dtype
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.random.arguments import float_dtype, float_parameters, to_shape, working_dtype
 from tinyfn.random.keys import single_key, split
 from tinyfn.random.uniforms import RARE, bits, positive_unit, spare_digits, uniform, unit

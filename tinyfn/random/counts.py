@@ -11,13 +11,13 @@ import math
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import default_dtype
 from tinyfn.ir.dtypes import DType
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.saddle_point import log_poisson
 from tinyfn.random.arguments import float_dtype, float_parameters, integer_dtype, sample_shape
 from tinyfn.random.continuous import waiting_time

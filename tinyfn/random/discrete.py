@@ -9,7 +9,7 @@ import ml_dtypes
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert, normalize_axis
@@ -18,7 +18,7 @@ from tinyfn.core.promotion import default_dtype, inexact_dtype, to_dtype
 from tinyfn.ir import build, dtypes
 from tinyfn.ir.sizes import Dim, is_at_most, is_dynamic, minimum, surely_less
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.operands import provided
 from tinyfn.random.arguments import (
     integer_dtype,

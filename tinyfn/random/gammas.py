@@ -8,12 +8,12 @@ import numpy as np
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.placement import placing
 from tinyfn.ir.args import Shape
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.numerics.exponentials import softmax
 from tinyfn.random.arguments import float_dtype, float_parameters, sample_shape, working_dtype
 from tinyfn.random.continuous import exponential, normal

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert
@@ -19,7 +19,6 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
-from tinyfn.lax.annotations import DTypeLike
 from tinyfn.random.arguments import to_shape
 
 GENERATOR = "threefry2x32"

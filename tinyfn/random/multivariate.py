@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import tinyfn.numpy as fnp
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
 from tinyfn.core.promotion import to_dtype
 from tinyfn.ir.sizes import as_size
 from tinyfn.lax import linalg
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.numerics.arguments import inexact
 from tinyfn.numerics.exponentials import log_softmax
 from tinyfn.numpy.operands import widened

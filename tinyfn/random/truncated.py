@@ -6,11 +6,11 @@ import math
 
 import tinyfn.numpy as fnp
 from tinyfn import lax
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.array import Array
 from tinyfn.core.convert import ArrayLike, convert
 from tinyfn.core.placement import placing
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.numerics.arguments import is_double
 from tinyfn.numerics.gaussian_tail import mills_ratio
 from tinyfn.random.arguments import float_parameters

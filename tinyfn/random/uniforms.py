@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tinyfn.core.annotations import ShapeLike
+from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
 from tinyfn.core.convert import ArrayLike, as_array, convert, on_current_device
@@ -19,7 +19,7 @@ from tinyfn.ir.args import Shape
 from tinyfn.ir.dtypes import DType
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp, const
-from tinyfn.lax.annotations import DTypeLike, ShardingLike
+from tinyfn.lax.annotations import ShardingLike
 from tinyfn.lax.formulas import bits_of, broadcast_together
 from tinyfn.random.arguments import (
     float_parameters,

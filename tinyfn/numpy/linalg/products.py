@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from tinyfn.core.annotations import DTypeLike
 from tinyfn.core.array import Array
-from tinyfn.core.array_annotations import DTypeLike
 from tinyfn.core.convert import ArrayLike, as_array, normalize_axis
 from tinyfn.ir.sizes import typical
 from tinyfn.lax.products import PrecisionLike
