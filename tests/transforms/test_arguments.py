@@ -257,3 +257,19 @@ def test_a_64_bit_value_is_converted_without_passing_through_32_bits(value, dtyp
 
     for result in (converted(), jit(converted)()):
         assert_array_equal(result, np.array(expected, dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", ">i8"])
+def test_integers_that_need_64_bits_do_not_wrap_on_their_way_in(dtype):
+    large, small = np.array([2**40 + 1, 2**32, 5], dtype), np.array([7, 5], dtype)
+    halved = lambda x: x // 2
+    for f in (
+        tinyfn.jit(halved),
+        tinyfn.vmap(halved),
+        tinyfn.checkpoint(halved),
+        lambda x: tinyfn.lax.map(halved, x),
+    ):
+        assert f(large).tolist() == (large // 2).tolist()
+        assert f(small).tolist() == [3, 2] and f(small).dtype.itemsize == 4
+    assert tinyfn.jit(halved)(large[0]).item() == 2**39
+    assert tinyfn.vmap(tinyfn.random.PRNGKey)(large).tolist() == [[0, 1], [0, 0], [0, 5]]  # As in JAX.

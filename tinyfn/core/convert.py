@@ -44,6 +44,19 @@ def as_array(x: Any, caller: str = "tinyfn") -> Array:
     raise TypeError(f"{caller} needs an array or a scalar, but got {type(x).__name__}: {x!r:.60}.{advice}")
 
 
+def as_operand(x: Any, caller: str = "tinyfn") -> Array:
+    """As `as_array`, for a value that enters a transformed function.
+
+    NumPy's 64-bit integers keep their width if one of them needs it. The function never saw them as they were, so it
+    could not tell that they had wrapped.
+    """
+    if type(x) is not Array and isinstance(x, np.ndarray | np.integer) and x.dtype.kind in "iu":
+        exact = exact_dtype(x.dtype)
+        if (narrow := canonical(exact)) is not exact and (x.astype(narrow.storage) != x).any():
+            return from_numpy(x, exact)
+    return as_array(x, caller)
+
+
 def from_numpy(x: Any, dtype: DType | None = None) -> Array:
     """A copy of a NumPy array or scalar, of any layout, in `dtype` or its own canonical one."""
     if isinstance(x, np.ma.MaskedArray):

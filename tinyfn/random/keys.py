@@ -12,6 +12,7 @@ from typing import Any
 from tinyfn.core.annotations import DTypeLike, ShapeLike
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, Literal
+from tinyfn.core.config import settings
 from tinyfn.core.convert import ArrayLike, as_array, convert
 from tinyfn.core.promotion import default_dtype
 from tinyfn.ir import build, dtypes
@@ -116,7 +117,7 @@ def _from_seed(seed: Any, dtype: DType, caller: str) -> Array:
         raise TypeError(
             f"{caller} needs one integer as its seed, but got {seed._aval}. For several, apply vmap."
         )
-    return apply(_seeded, seed, dtype)
+    return apply(_seeded, seed if settings.enable_x64 else convert(seed, dtypes.uint32), dtype)
 
 
 def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike | None = None) -> Array:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, ArrayType, Aval, Placeholder, ShapeDtypeStruct
 from tinyfn.core.compile import driver
-from tinyfn.core.convert import as_array, aval_of
+from tinyfn.core.convert import as_operand, aval_of
 from tinyfn.core.counted_sizes import in_static_shapes
 from tinyfn.core.pytree import TreeDef, flatten, flatten_sorted, leaf_names, with_sorted_keys
 from tinyfn.core.trace import Trace
@@ -55,7 +55,7 @@ def flatten_arrays(tree: Any, caller: str, root: str) -> tuple[list[Array], Tree
     arrays = []
     for number, leaf in enumerate(leaves):
         try:
-            arrays.append(as_array(leaf))
+            arrays.append(as_operand(leaf))
         except TypeError:
             raise TypeError(
                 f"{caller}: {leaf_names(structure, root)[number]} must be an array or a scalar, but is "

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, cast
 
 from tinyfn.core.apply import apply, apply_multi_result
 from tinyfn.core.array import Array
-from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.convert import as_array, as_operand, normalize_axis
 from tinyfn.core.devices.mesh import Binding, binding
 from tinyfn.core.devices.shardings import NamedSharding
 from tinyfn.core.placement import constrained
@@ -181,7 +181,7 @@ def _stacks(
     for number, (leaf, axis) in enumerate(zip(leaves, axes)):
         if axis is None:
             continue
-        x = as_array(leaf, "vmap")
+        x = as_operand(leaf, "vmap")
         if not -x.ndim <= axis < x.ndim:
             name = f"{names()[number]}, which has shape {x.shape}"
             raise ValueError(f"vmap: cannot map over axis {axis} of {name}. {_HOW_TO_SHARE}")

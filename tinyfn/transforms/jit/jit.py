@@ -16,7 +16,7 @@ from tinyfn.core.compile import autotuning, driver
 from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import MeshMismatch
 from tinyfn.core.config import Tools, settings
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import as_operand
 from tinyfn.core.devices import Device, local_devices
 from tinyfn.core.devices.mesh import scope
 from tinyfn.core.devices.shardings import SingleDeviceSharding
@@ -324,7 +324,7 @@ def _as_argument(leaf: Any, name: str = "") -> Array:
             "Convert it with tinyfn.numpy.array, or register its class as a pytree."
         )
     try:
-        return as_array(leaf, f"jit's argument {name}")
+        return as_operand(leaf, f"jit's argument {name}")
     except TypeError as error:
         raise TypeError(f"{error} Other values can be made static, with static_argnums.") from None
 

@@ -13,7 +13,7 @@ from tinyfn.core.compile.autotuning import Tuner
 from tinyfn.core.compile.log import logged_compilation
 from tinyfn.core.compile.on_devices import Commitments, MeshMismatch, OnDevices, Placement, located
 from tinyfn.core.config import Tools, settings
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import as_operand
 from tinyfn.core.devices import current_device, local_devices, processor_of
 from tinyfn.core.devices.shardings import Sharding
 from tinyfn.core.placement import placed
@@ -284,7 +284,7 @@ class Compiled(Stage):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         traced = self._lowered._traced
-        arrays = list(map(as_array, flatten((args, kwargs))[0]))
+        arrays = list(map(as_operand, flatten((args, kwargs))[0]))
         if any(isinstance(x, Tracer) for x in arrays):
             advice = "Use the jitted function that it came from."
             raise TypeError(f"a compiled function cannot be transformed. {advice}")

@@ -10,7 +10,7 @@ from typing import Any
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ShapeDtypeStruct
 from tinyfn.core.assembly import make_array_from_process_local_data
-from tinyfn.core.convert import as_array, normalize_axis
+from tinyfn.core.convert import as_array, as_operand, normalize_axis
 from tinyfn.core.devices import Device
 from tinyfn.core.devices import devices as all_devices
 from tinyfn.core.devices.mesh import Binding, Mesh, binding, current_scope, in_scope, mapped_axes
@@ -172,7 +172,7 @@ class _Pmap(Transformed[P, R]):
         fixed = self._static_arguments(args)
         traced = tuple([None if n in fixed else x for n, x in enumerate(args)])
         leaves, structure = flatten_sorted((traced, kwargs))
-        arrays = [as_array(x, "pmap") for x in leaves]
+        arrays = [as_operand(x, "pmap") for x in leaves]
         axes, size = self._mapped(fixed, structure, arrays)
 
         def call(members: Sequence[Array]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
-from tinyfn.core.convert import as_array
+from tinyfn.core.convert import as_operand
 from tinyfn.core.devices.mesh import (
     AbstractMesh,
     Binding,
@@ -292,7 +292,7 @@ def shard_map(
         is_split = [spec is not None for spec in specs]
         arrays, inputs, is_whole_mesh = [], [], len(axes) == len(grid.axis_names)
         for leaf, spec, name in pick(zip(leaves, specs, names), is_split):
-            x, sharding = as_array(leaf, "shard_map"), _sharding(grid, spec, axes, name)
+            x, sharding = as_operand(leaf, "shard_map"), _sharding(grid, spec, axes, name)
             sharding._constraint(x.shape, f"shard_map: {name}")
             arrays.append(constrained(x, sharding, name) if isinstance(x, Tracer) and is_whole_mesh else x)
             inputs.append(sharding._layout(x.shape))
