@@ -131,14 +131,15 @@ def _backends_in(platforms: str) -> list[str]:
     return [x for name in names for x in (_USUAL_GPUS if name == "gpu" else [_ALIASES.get(name, name)])]
 
 
-def _is_present(backend: str) -> bool:
+def is_present(backend: str) -> bool:
+    """Whether the machine shows signs of such a device. No driver is loaded."""
     return backend == "cpu" or any(map(os.path.exists, system.GPU_SIGNS.get(backend, ())))
 
 
 def _first_of(platforms: str, where: str) -> str:
     """The first of these backends that the machine has. Failing that the first of all, which will say what it lacks."""
     backends = _backends_in(platforms) or [platforms]
-    present = [x for x in backends if _is_present(x)]
+    present = [x for x in backends if is_present(x)]
     return _named((present or backends)[0], where)
 
 
@@ -151,7 +152,7 @@ def _default_backend() -> str:
         )
     if chosen := os.environ.get("TINYFN_PLATFORMS", "").strip():
         return _first_of(chosen, "TINYFN_PLATFORMS")
-    for backend in filter(_is_present, _USUAL_GPUS):
+    for backend in filter(is_present, _USUAL_GPUS):
         try:
             _gpus(backend)
             return backend
