@@ -6,19 +6,21 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from tinyfn import lax, tree
 from tinyfn.core.apply import apply_multi_result
 from tinyfn.core.array import Array, Aval
+from tinyfn.core.call_sites import needs_lines
 from tinyfn.core.convert import ArrayLike, as_array
 from tinyfn.core.pytree import flatten
-from tinyfn.ir import dtypes
+from tinyfn.ir import dtypes, origins
 from tinyfn.ir.args import RangeKind
 from tinyfn.ir.nested import Map, Role
 from tinyfn.transforms.custom.functions import custom_vjp
+from tinyfn.transforms.function_types import R
 from tinyfn.transforms.staging import stage, wraps
 
 __all__ = ["Kernel", "kernel", "load", "loop"]
@@ -27,10 +29,10 @@ Grid = int | Sequence[int] | Callable[..., int | Sequence[int]]
 Carry = TypeVar("Carry")
 
 
-class Kernel:
+class Kernel(Generic[R]):
     """What `kernel` makes. Without a rule of its own, it is differentiated as it is written."""
 
-    def __init__(self, body: Callable[..., Any], grid: Grid) -> None:
+    def __init__(self, body: Callable[..., R], grid: Grid) -> None:
         if not callable(body):
             raise TypeError("kernel takes a grid, and then decorates a function: write @kernel(grid).")
         wraps(body)(self)
@@ -39,10 +41,12 @@ class Kernel:
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """Sets the gradient rule, as on a `custom_vjp` function. Either half may call kernels."""
-        self._call = rule = custom_vjp(lambda *operands: self._launch(*operands))
+        launch = functools.partial(self._launch)  # Unlike a method, it can take the kernel's name.
+        vars(launch)["__name__"] = getattr(self._body, "__name__", "kernel")
+        self._call = rule = custom_vjp(launch)
         rule.defvjp(fwd, bwd)
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: Any) -> R:
         return self._call(*operands)
 
     def _launch(self, *operands: Any) -> Any:
@@ -61,19 +65,30 @@ class Kernel:
             ]
             return self._body(tuple(point), *operands)
 
-        staged, count = stage("kernel", at, flatten((0,))[1], [Aval((), dtypes.int32)]), math.prod(grid)
+        with origins.recording(origins.Origins(complete=True) if needs_lines() else origins.active.table):
+            staged, count = stage("kernel", at, flatten((0,))[1], [Aval((), dtypes.int32)]), math.prod(grid)
         inputs = (Role.SLICE,) + (Role.WHOLE,) * len(staged.captured)
         outputs = tuple([Role.WHOLE if x.dtype is dtypes.token else Role.SLICE for x in staged.body.results])
         arg = Map((staged.body,), inputs, outputs, count, kind=RangeKind.THREAD, block=1)
-        stacked = apply_multi_result(arg, [lax.iota("int32", count), *staged.captured])
+        numbers = lax.iota("int32", count)
+        with origins.of_new_use(staged.origins):
+            stacked = apply_multi_result(arg, [numbers, *staged.captured])
         return staged.structure.unflatten([x.reshape(grid + x.shape[1:]) for x in stacked])
 
 
-def kernel(grid: Grid) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(grid: Grid) -> Callable[[Callable[..., R]], Kernel[R]]:
     """Decorates `body(point, *operands)`, which returns the tiles for one point of the grid.
 
     `grid` gives the extent of each range, or is a function of the operands that does. Calling the kernel on the
     operands gives arrays of shape `(*grid, *tile)`. Each point runs on one thread, from start to end.
+
+    Examples:
+        >>> from tinyfn import kernels
+        >>> @kernels.kernel(lambda x: len(x) // 2)
+        ... def pair_sums(point, x):
+        ...     return kernels.load(x, (2 * point[0], 2)).sum()
+        >>> pair_sums(fnp.arange(6))
+        Array([1, 5, 9], dtype=int32)
     """
     return functools.partial(Kernel, grid=grid)
 
@@ -98,6 +113,6 @@ def load(x: ArrayLike, *parts: Any) -> Array:
     return lax.squeeze(block, [axis for axis, part in enumerate(parts) if not isinstance(part, tuple)])
 
 
-def loop(count: Any, step: Callable[[Array, Carry], Carry], initial: Carry) -> Carry:
+def loop(count: ArrayLike, step: Callable[[Array, Carry], Carry], initial: Carry) -> Carry:
     """A serial range: `carry = step(i, carry)` for each `i` below `count`, which may depend on the point."""
     return lax.fori_loop(0, count, step, initial)

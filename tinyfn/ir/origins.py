@@ -29,6 +29,9 @@ class Origin(NamedTuple):
     operation: str = ""  # The library function that the user called.
     mode: str = ""  # Its `mode=` argument.
     given_nan: bool = False  # The user wrote a NaN among its arguments.
+    # For the viewer and the profiler:
+    callee: str = ""  # The user's function that a nested node applies, as in "jit of block".
+    merged: tuple[Origin, ...] = ()  # Other lines, if a pass has made one node do the work of several.
 
     def __str__(self) -> str:
         where = f"{self.function}, in {self.scope}" if self.scope else self.function
@@ -44,9 +47,11 @@ def joined(use: Origin | None, own: Origin | None) -> Origin:
         return use or own or Origin()
     scope = "/".join(filter(None, [use.scope, own.scope]))
     if own.file:
-        return own._replace(scope=scope)
+        return own._replace(scope=scope, merged=tuple([joined(use, x) for x in own.merged]))
     call = use if use.operation else own
-    return use._replace(scope=scope, operation=call.operation, mode=call.mode, given_nan=call.given_nan)
+    return use._replace(
+        scope=scope, operation=call.operation, mode=call.mode, given_nan=call.given_nan, callee=call.callee
+    )
 
 
 class Use(NamedTuple):
@@ -65,6 +70,7 @@ class Origins:
 
     def __init__(self, complete: bool = False) -> None:
         self.complete = complete
+        self.name = ""  # Of the first trace that recorded here. It becomes a `callee`.
         self.lines: dict[UOp, Origin] = {}
         self.inner: dict[UOp, Use] = {}  # For the nested nodes.
         # A memoised pass would credit nothing to the second use of a body. So each use has a memo of its own.
@@ -74,7 +80,7 @@ class Origins:
         """An independent table with the same entries, for another use of the same body."""
         other = Origins(self.complete)
         tables = {table: table.copy() for table in {use.table for use in self.inner.values()}}
-        other.lines = self.lines.copy()
+        other.name, other.lines = self.name, self.lines.copy()
         other.inner = {node: Use(use.origin, tables[use.table]) for node, use in self.inner.items()}
         return other
 
@@ -97,7 +103,7 @@ class _Active(threading.local):
     table: Origins | None = None
 
 
-active = _Active()
+active: _Active = _Active()
 
 
 def recording(table: Origins | None) -> Assigned[Any]:
@@ -143,6 +149,12 @@ def inherit(new: UOp, old: UOp) -> None:
     table = active.table
     if table is not None and old in table.lines and new not in table.lines:
         table.credit(new, *table.inner.get(old) or (table.lines[old], None))
+
+
+def merge(new: UOp, olds: Iterable[UOp]) -> None:
+    """Gives `new`, which does the work of all of `olds`, the origins of them all."""
+    if active.table and (found := [*dict.fromkeys(filter(None, map(of, olds)))]):
+        active.table.credit(new, found[0]._replace(merged=tuple(found[1:])))
 
 
 def derived(old: UOp, make: Callable[..., Any], *arguments: Any) -> Any:

@@ -23,7 +23,7 @@ class Source(Protocol):
         """The memory that one call needs for its temporaries."""
 
     def text_of(self, step: Step) -> str:
-        """The part of `text` that a launch runs."""
+        """The part of `text` that a launch runs, or a loop that threads share. That may call other parts."""
 
     def build(self) -> Code:
         """Compiles the text, or waits for a compilation that has begun."""

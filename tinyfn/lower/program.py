@@ -98,6 +98,7 @@ class Loop:
     handed_over: dict[Buffer, Buffer] = field(default_factory=dict)
     # Runs once at the end, while the memory is still handed over. It copies out the carries.
     after: list[Step] = field(default_factory=list)
+    origins: Sequence[Origin] = ()  # The loop's own line, if it has one.
 
 
 @dataclass(eq=False)

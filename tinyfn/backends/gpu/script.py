@@ -236,7 +236,7 @@ class Script:
                     self._copy(actions, buffer, self._place(buffer), Place(self._arena_slot, offset))
             elif isinstance(step, Loop) and step.threads > 1:
                 function, buffers, nbytes = self.source.parallel_loop(step, self._arena)
-                self._functions.update(dict.fromkeys(all_steps(step.steps), function))
+                self._functions.update(dict.fromkeys(all_steps([step]), function))
                 workspace = [Place(self._arena_slot, self._more_room(nbytes))] if nbytes else []
                 self._launch(actions, function, [*map(self._place, buffers), *workspace] or [Place(0)])
             else:

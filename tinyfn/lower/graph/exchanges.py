@@ -83,6 +83,7 @@ def _merge_small_sums(body: Body) -> Body:
     for group in sorted(groups.values(), key=lambda group: depths[group[0]]):
         terms = rebuild([node.src[0] for node in group], UOp.with_src, done)
         total = across(build.concat([build.reshape(x, (x.size,)) for x in terms], 0), *group[0].arg)
+        origins.merge(total, group)
         for node, end in zip(group, accumulate(x.size for x in terms)):
             done[node] = build.reshape(build.shrink_axis(total, 0, end - node.size, node.size), node.shape)
             origins.inherit(done[node], node)

@@ -216,8 +216,8 @@ class _Planner:
         """Each iteration reads a carry from a buffer, and leaves the next iteration's in the same one."""
         arg: Nested = node.arg
         loop = Loop(arg.length, arg.reverse, threads=self.target.threads if node.op is Op.MAP else 1)
-
         loop.by_groups = arg.kind is RangeKind.GROUP
+        loop.origins = context.lines if task.origins else ()
 
         def row(buffer: Buffer) -> Buffer:
             return Buffer(buffer.dtype, buffer.size // arg.length, buffer, loop)

@@ -150,7 +150,11 @@ class _Propagation:
             block = Block(build.cast(self.get(node.src[0], layout), node.dtype), layout)
         elif node in self.replicated:
             block = Block(self.recomputed(node, layout), layout)
-        return relaid(block, layout, partial).local
+        local = relaid(block, layout, partial).local
+        # The collective that completes a sum belongs to the sum's line, and not to its reader's.
+        if block.partial:
+            origins.inherit(local, node)
+        return local
 
     def recomputed(self, root: UOp, layout: Layout) -> UOp:
         """Computes the replicated elementwise expression `root` again, on blocks of its inputs in `layout`."""
