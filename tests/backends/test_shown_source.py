@@ -74,4 +74,5 @@ def test_what_is_shown_is_what_is_compiled(name, checked, monkeypatch):
         assert text == "".join(sorted(texts, key=text.find))
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', page.html)[1])
     nodes = [node for graph in data["graphs"] for node in graph["nodes"] if "texts" in node]
-    assert nodes and all(data["texts"][node["texts"]["Source"]] in printed[0] for node in nodes)
+    parts = [part for node in nodes for part in data["texts"][node["texts"]["Source"]].split("\n\n")]
+    assert parts and all(part in printed[0] for part in parts)

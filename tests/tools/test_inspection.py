@@ -160,7 +160,7 @@ def test_a_library_functions_derivative_has_the_line_and_scope_of_its_call(tmp_p
     with fn.profiler.trace(tmp_path) as profile:
         fn.jit(fn.grad(model))(W)
     lines = {line for row in profile.rows for line in row.lines[:1]}
-    assert lines and all(line.endswith("(model, in block/inner)") for line in lines)
+    assert lines and all("(model, in block/inner)" in line for line in lines)
 
 
 def test_the_profiler_shows_annotations_and_copies_between_host_and_gpu(tmp_path):

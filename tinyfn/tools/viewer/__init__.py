@@ -15,11 +15,27 @@ from tinyfn.tools.viewer.document import document
 from tinyfn.transforms.jit.jit import Jitted, jit
 from tinyfn.transforms.staging import argument_names
 
-_SCRIPTS = ("dagre/dagre.min.js.LEGAL.txt", "dagre/dagre.min.js", "layout.js", "panel.js", "page.js")
+_DAGRE = ("dagre/dagre.min.js.LEGAL.txt", "dagre/dagre.min.js")
+_SCRIPTS = (
+    *_DAGRE,
+    "cells.js",
+    "layout.js",
+    "search.js",
+    "panel.js",
+    "draw.js",
+    "view.js",
+    "page.js",
+    "input.js",
+)
 
 
 class Page(NamedTuple):
-    """What `viz` returns. A notebook shows it inline."""
+    """What `viz` returns. A notebook shows it inline.
+
+    Attributes:
+        html: The whole page.
+        path: Where it was saved, or None.
+    """
 
     html: str
     path: Path | None
@@ -48,10 +64,27 @@ def viz(
     backend: str | None = None,
     **kwargs: Any,
 ) -> Page:
-    """Shows what the compiler makes of `fun(*args, **kwargs)`, on a page that needs no network. Nothing is run.
+    """Shows what the compiler makes of `fun(*args, **kwargs)`, from its trace to its kernels. Nothing is run.
 
-    The page is written to `path`, if there is one. `backend` is a name such as "cpu" or "nv", whose GPU need not
-    be here. Arguments may be ShapeDtypeStructs. For static or donated ones, pass a jitted function.
+    The page is one HTML file that needs no network. It quotes the lines of your code that it names. JAX has no
+    such function.
+
+    Args:
+        fun: The function. For static or donated arguments, pass a jitted one.
+        *args: Its arguments. Any array may be a `ShapeDtypeStruct`.
+        path: A file to write the page to.
+        backend: Whose kernels to show: `"cpu"`, `"nv"`, `"amd"`, `"metal"` or `"opencl"`. Its GPU need not be
+            present. By default, that of the arguments' device.
+        **kwargs: The function's keyword arguments.
+
+    Returns:
+        The page, which a notebook shows inline.
+
+    Examples:
+        >>> x = tinyfn.ShapeDtypeStruct((64, 64), "float32")
+        >>> page = tinyfn.viz(lambda x: fnp.tanh(x @ x), x)  # Add path="graph.html" to save it.
+        >>> "tanh" in page.html
+        True
     """
     jitted = fun if isinstance(fun, Jitted) else jit(fun)
     lowered = jitted.lower(*args, **kwargs)

@@ -5,23 +5,22 @@ from __future__ import annotations
 import linecache
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tinyfn.core.pytree import leaf_names
 from tinyfn.ir import origins
-from tinyfn.ir.args import Callback
 from tinyfn.ir.assigning import Assigned
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.printer import format_kernel
 from tinyfn.ir.nested import Role
-from tinyfn.ir.ops import ELEMENTWISE, NESTED, VIEWS, Op
+from tinyfn.ir.ops import NESTED, Op
 from tinyfn.ir.origins import Origin
-from tinyfn.ir.printer import format_body, format_constant, format_details
+from tinyfn.ir.printer import format_body, format_constant
 from tinyfn.ir.uop import UOp
-from tinyfn.lower import analysis
+from tinyfn.lower.analysis import launches
 from tinyfn.lower.backend import Source
 from tinyfn.lower.pipeline import Compilation
+from tinyfn.lower.printer import format_program
 from tinyfn.lower.program import (
     Branch,
     Buffer,
@@ -36,33 +35,12 @@ from tinyfn.lower.program import (
     SideBySide,
     Step,
 )
-from tinyfn.tools.steps import name_of, origins_of
+from tinyfn.tools.steps import function_called, origins_of, with_merged
 from tinyfn.tools.viewer.folding import folded
+from tinyfn.tools.viewer.nodes import Node, costs_of, of_operation, of_step
 from tinyfn.transforms.jit.lowered import Lowered
 
 K = TypeVar("K", bound=Hashable)
-_KINDS = {
-    **dict.fromkeys(ELEMENTWISE, "elementwise"),
-    **dict.fromkeys(VIEWS | {Op.PAD, Op.CONCAT, Op.BARRIER, Op.SHARD}, "movement"),
-    **dict.fromkeys((Op.CONTRACT, Op.PRODUCT), "product"),
-    **dict.fromkeys((Op.CALL, Op.COLLECTIVE), "call"),
-    **dict.fromkeys(NESTED, "nested"),
-    Op.IOTA: "elementwise",
-}
-
-
-@dataclass
-class Node:
-    """Its numbers index its own graph's nodes, and the document's lines, graphs and texts."""
-
-    kind: str
-    label: str
-    detail: str
-    sources: list[int] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
-    facts: dict[str, str] = field(default_factory=dict)
-    bodies: list[tuple[str, int]] = field(default_factory=list)  # What it unfolds to, each with a caption.
-    texts: dict[str, int] = field(default_factory=dict)
 
 
 def _number(table: dict[K, int], key: K) -> int:
@@ -113,10 +91,10 @@ class _Writer:
         self._kernels: dict[tuple[Kernel, str], dict[str, int]] = {}
         self._procedures: dict[Procedure, int] = {}
 
-    def _lines(self, found: Sequence[Origin]) -> list[int]:
-        return list(
-            dict.fromkeys(_number(self.lines, Origin(*origin[:4])) for origin in found if origin.file)
-        )
+    def _credit(self, node: Node, found: Sequence[Origin]) -> None:
+        found = with_merged(found)
+        node.lines = list(dict.fromkeys(_number(self.lines, Origin(*x[:4])) for x in found if x.file))
+        node.calls = list(dict.fromkeys(filter(None, map(function_called, found))))
 
     def _graph(self, nodes: Sequence[Node]) -> int:
         lines = list(self.lines)
@@ -127,9 +105,15 @@ class _Writer:
             if not node.lines:
                 return []
             file, line, function, scope = lines[node.lines[0]][:4]
-            return [*([scope] if scope else []), function, f"{os.path.basename(file)}:{line}"]
+            names = [*scope.split("/"), "" if function == "<lambda>" else function]
+            return [*filter(None, names), f"{os.path.basename(file)}:{line}"]
 
-        items = folded(_predecessors(nodes), list(map(place, nodes)))
+        places = list(map(place, nodes))
+        # A node with no line, such as a copy, goes with one that reads it. Left alone, it would cut a group in two.
+        for node, own in zip(reversed(nodes), reversed(places)):
+            for source in node.sources if node.kind != "result" else ():
+                places[source] = places[source] or own
+        items = folded(_predecessors(nodes), places)
         sparse = [{name: x for name, x in vars(node).items() if x} for node in nodes]
         self.graphs.append({"nodes": sparse, "items": items})
         return len(self.graphs) - 1
@@ -155,30 +139,20 @@ class _Writer:
                 numbers[x] = numbers[x.src[0]]
             elif x.op not in (Op.PARAM, Op.CONST):
                 numbers[x] = len(nodes)
-                nodes.append(node := self._operation(x))
+                found = [origins.joined(self.use, lines[x])] if x in lines else []
+                nodes.append(node := of_operation(x, found))
                 node.sources = [numbers[source] for source in x.src if source in numbers]
-                node.lines = self._lines([origins.joined(self.use, lines[x])] if x in lines else [])
+                node.bodies = self._bodies_of(x) if x.op in NESTED else []
+                self._credit(node, found)
         names = dict(enumerate(results))
         return nodes + [
-            Node("result", names.get(n, f"result {n}"), str(x.type), [numbers[x]])
+            Node("result", names.get(n, f"result {n}"), str(x.type), sources=[numbers[x]])
             if x in numbers
             else Node("result", f"{names.get(n, f'result {n}')} = {format_constant(x)}", str(x.type))
             for n, x in enumerate(body.results)
         ]
 
-    def _operation(self, x: UOp) -> Node:
-        label = x.op.name.lower()
-        if x.op in NESTED:
-            return self._nested(x)
-        if x.op is Op.CALL:
-            return Node("call", f"call {format_details(x)[0]}", ", ".join(map(str, x.arg.results)))
-        if x.op in ELEMENTWISE and any(source.op is Op.CONST for source in x.src):
-            label += f"({', '.join(format_constant(s) if s.op is Op.CONST else '·' for s in x.src)})"
-        details = ", ".join(format_details(x))
-        facts = {"Operands": ", ".join(str(source.type) for source in x.src), "With": details}
-        return Node(_KINDS.get(x.op, "reduction"), label, str(x.type), facts=facts)
-
-    def _nested(self, x: UOp) -> Node:
+    def _bodies_of(self, x: UOp) -> list[tuple[str, int]]:
         def named(stem: str, roles: Sequence[Role]) -> list[str]:
             return [
                 f"{stem}{n}" + f" ({role.value})" * (role is not Role.WHOLE) for n, role in enumerate(roles)
@@ -186,71 +160,59 @@ class _Writer:
 
         names = named("p", x.arg.inputs), named("result ", x.arg.outputs)
         with Assigned(self, "use", origins.joined(self.use, origins.use_of(x))), origins.inside(x):
-            bodies = [
+            return [
                 (f"branch {n}" * (x.op is Op.COND), self.body(body, *names))
                 for n, body in enumerate(x.arg.bodies)
             ]
-        label = x.op.name.lower() + f" of {x.arg.length}" * (x.op in (Op.MAP, Op.SCAN))
-        facts = {
-            "Rule": type(x.arg.rule).__name__ if x.arg.rule else "",
-            "Order": "from the last row" * x.arg.reverse,
-        }
-        return Node("nested", label, ", ".join(map(str, x.arg.results)), facts=facts, bodies=bodies)
 
     def steps(self, steps: Sequence[Step]) -> int:
         """An edge joins a step to the last one that wrote a buffer of its."""
         nodes: list[Node] = []
         writers: dict[Buffer, int] = {}
         for number, step in enumerate(steps):
-            nodes.append(node := self._step(step))
+            nodes.append(node := of_step(step))
             accesses = list(_accesses([step]))
             node.sources = list(dict.fromkeys(writers[x] for x, _ in accesses if x in writers))
             writers |= {buffer: number for buffer, is_written in accesses if is_written}
-            node.lines = self._lines(origins_of(step))
-            cost = zip(("Flops", "Transcendentals", "Bytes"), analysis.cost_of([step]))
-            node.facts = {
-                "Step": f"{number + 1} of {len(steps)}",
-                **{name: f"{n:,}" for name, n in cost if n},
-            }
+            node.bodies, node.texts = self._inside(step), self._texts(step)
+            node.facts = {"Step": f"{number + 1} of {len(steps)}", **costs_of(step)}
+            self._credit(node, step.origins if isinstance(step, Loop) and step.origins else origins_of(step))
         return self._graph(nodes)
 
-    def _step(self, step: Step) -> Node:
+    def _inside(self, step: Step) -> list[tuple[str, int]]:
         if isinstance(step, Branch):
-            bodies = [(f"branch {n}", self.steps(x)) for n, x in enumerate(step.branches)]
-            return Node("nested", "cond", f"{len(bodies)} branches", bodies=bodies)
+            return [(f"branch {n}", self.steps(x)) for n, x in enumerate(step.branches)]
         if isinstance(step, SideBySide):
-            bodies = [(f"thread {n}", self.steps(x)) for n, x in enumerate(step.shares)]
-            return Node("nested", "side by side", f"on {len(bodies)} threads", bodies=bodies)
+            return [(f"thread {n}", self.steps(x)) for n, x in enumerate(step.shares)]
         if isinstance(step, Call):
             if step.procedure not in self._procedures:
                 self._procedures[step.procedure] = self.steps(step.procedure.steps)
-            return Node(
-                "nested", "call", "of a shared function", bodies=[("", self._procedures[step.procedure])]
-            )
+            return [("", self._procedures[step.procedure])]
         if isinstance(step, Loop):
-            bodies = [("", self.steps(step.steps))]
-            bodies += [("afterwards", self.steps(step.after))] if step.after else []
-            label = "while" if step.condition else f"loop of {step.length}"
-            where = "a group of threads for each" if step.by_groups else "on all threads"
-            return Node("nested", label, where if step.threads > 1 else "in order", bodies=bodies)
-        label, _, detail = name_of(step).rpartition(" ")
-        if isinstance(step, HostCall) and isinstance(step.host, Callback):
-            return Node("call", "call", "into Python")
+            return [
+                ("", self.steps(step.steps)),
+                *([("afterwards", self.steps(step.after))] if step.after else []),
+            ]
+        return [("", self.body(step.kernel.body, has_lines=False))] if isinstance(step, Launch) else []
+
+    def _texts(self, step: Step) -> dict[str, int]:
+        """The code of a step that is launched as a whole: a kernel, or a loop that the threads share."""
+
+        def numbered(**texts: str) -> dict[str, int]:
+            return {name: _number(self.texts, text.strip()) for name, text in texts.items()}
+
+        if isinstance(step, Loop) and step.threads > 1:
+            launched: list[Step] = [step, *launches([step])]
+            parts = dict.fromkeys(self.source.text_of(x).strip() for x in launched)
+            return numbered(Schedule=format_program(Program((), [step])), Source="\n\n".join(parts))
         if not isinstance(step, Launch):
-            return Node("movement" if isinstance(step, Copy) else "call", label, detail)
+            return {}
         kernel, source = step.kernel, self.source.text_of(step)
         if (kernel, source) not in self._kernels:
-            texts = {
-                "Schedule": format_kernel(kernel.root),
-                "Source": source,
-                "Graph": format_body(kernel.body),
-            }
-            self._kernels[kernel, source] = {
-                name: _number(self.texts, text.strip()) for name, text in texts.items()
-            }
-        bodies = [("", self.body(kernel.body, has_lines=False))]
-        kind = "product" if Op.PRODUCT in kernel.body.ops else "kernel"
-        return Node(kind, label, detail, bodies=bodies, texts=self._kernels[kernel, source])
+            self._kernels[kernel, source] = numbered(
+                Schedule=format_kernel(kernel.root), Source=source, Graph=format_body(kernel.body)
+            )
+        return self._kernels[kernel, source]
 
 
 def document(lowered: Lowered, title: str, arguments: Sequence[str], backend: str | None) -> dict[str, Any]:

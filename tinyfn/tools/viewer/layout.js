@@ -1,45 +1,16 @@
-// The tree of boxes for one stage, and where each box goes.
-// A cell is a node or a group of nodes. An open cell holds panes of cells, and dagre lays out each pane alone.
-
-const data = JSON.parse(document.getElementById("data").textContent);
+// Where each cell and edge goes. Each pane is laid out alone: dagre places each connected part of it, and the parts
+// are then set in rows.
 
 const HEAD = 40, PAD = 12, CAPTION = 18, TOGGLE = 24, CORNER = 18, CHARACTER = 7.3, MOST_CHARACTERS = 34;
+const GAP_ACROSS = 16, GAP_DOWN = 26;
+const WIDEST_ROW = 1000; // About what a laptop's window shows at the smallest scale that can be read.
 // dagre adds a node for each rank that an edge crosses. So in a large pane, longer edges are plain arcs.
 const FEW_CELLS = 20, LONGEST_ROUTED = 3;
 
-const clipped = (text) => (text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS - 1)}…` : text);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const numbersIn = (item) => (Array.isArray(item) ? item[1].flatMap(numbersIn) : [item]);
-const canOpen = (cell) => Boolean(cell.items || cell.bodies);
-
-// `scope` is one appearance of a graph: its nodes, and the cell of each.
-function makePane(scope, items, parent, caption = "") {
-  const cells = items.map((item) => {
-    const shared = { scope, parent, numbers: numbersIn(item), open: false };
-    if (!Array.isArray(item)) return (scope.cells[item] = { detail: "", ...scope.nodes[item], ...shared });
-    const lines = [...new Set(shared.numbers.flatMap((n) => scope.nodes[n].lines ?? []))];
-    const detail = counted(shared.numbers.length, "node");
-    const group = { kind: "group", label: item[0], detail, lines, items: item[1], ...shared };
-    group.panes = [makePane(scope, group.items, group)];
-    return group;
-  });
-  return { cells, caption };
-}
-
-function paneOfGraph(number, parent, caption) {
-  const { nodes, items } = data.graphs[number];
-  return makePane({ nodes, cells: [] }, items, parent, caption);
-}
-
-function panesOf(cell) {
-  return (cell.panes ??= (cell.bodies ?? []).map(([caption, graph]) => paneOfGraph(graph, cell, caption)));
-}
-
-function* cellsBelow(pane, isEntered) {
-  for (const cell of pane.cells) {
-    yield cell;
-    if (isEntered(cell)) for (const inner of panesOf(cell)) yield* cellsBelow(inner, isEntered);
-  }
+// A long text loses its end, apart from the last `kept` characters.
+function clipped(text, kept = 0) {
+  if (text.length <= MOST_CHARACTERS) return text;
+  return `${text.slice(0, MOST_CHARACTERS - kept - 1)}…${text.slice(text.length - kept)}`;
 }
 
 // Cells are in topological order, so one pass gives each its rank.
@@ -51,8 +22,8 @@ function edgesOf({ cells }) {
     const others = [...new Set(sources)].filter((from) => from !== undefined && from !== to);
     ranks[to] = Math.max(0, ...others.map((from) => ranks[from] + 1));
     for (const from of others) {
-      edges.push({ from, to, span: ranks[to] - ranks[from] });
-      nearest.set(from, Math.min(nearest.get(from) ?? Infinity, ranks[to] - ranks[from]));
+      edges.push({ from: cells[from], to: cell, span: ranks[to] - ranks[from] });
+      nearest.set(cells[from], Math.min(nearest.get(cells[from]) ?? Infinity, ranks[to] - ranks[from]));
     }
   });
   for (const edge of edges) {
@@ -61,10 +32,13 @@ function edgesOf({ cells }) {
   return edges;
 }
 
-function measure(cell) {
+function headingWidth(cell) {
   const characters = Math.max(clipped(cell.label).length, clipped(cell.detail).length * (11 / 12));
-  cell.width = characters * CHARACTER + 2 * PAD + (canOpen(cell) ? TOGGLE : 0);
-  cell.height = HEAD;
+  return characters * CHARACTER + 2 * PAD + (canOpen(cell) ? TOGGLE : 0);
+}
+
+function measure(cell) {
+  [cell.width, cell.height] = [headingWidth(cell), HEAD];
   if (!cell.open) return;
   let x = PAD;
   for (const pane of panesOf(cell)) {
@@ -77,29 +51,82 @@ function measure(cell) {
 }
 
 function layOut(pane) {
-  const { cells } = pane;
-  cells.forEach(measure);
-  const sizes = cells.map((cell) => [cell.width, cell.height]).join();
+  pane.cells.forEach(measure);
+  const sizes = pane.cells.map((cell) => [cell.width, cell.height]).join();
   if (pane.sizes === sizes) return;
-  Object.assign(pane, { sizes, edges: edgesOf(pane), width: 0, height: 0 });
-  if (!cells.length) return;
-  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 16, edgesep: 12, ranksep: 26 });
-  cells.forEach(({ width, height }, place) => graph.setNode(`${place}`, { width, height }));
-  for (const edge of pane.edges) if (!edge.far) graph.setEdge(`${edge.from}`, `${edge.to}`, {});
-  dagre.layout(graph);
-  cells.forEach((cell, place) => {
-    const { x, y } = graph.node(`${place}`);
-    [cell.x, cell.y] = [x - cell.width / 2, y - cell.height / 2];
-  });
-  for (const edge of pane.edges) {
-    const between = edge.far ? [] : graph.edge(`${edge.from}`, `${edge.to}`).points.slice(1, -1);
-    edge.path = (edge.far ? arc : route)(cells[edge.from], cells[edge.to], between);
+  const edges = edgesOf(pane), parts = connectedParts(pane.cells, edges);
+  parts.forEach(placePart);
+  Object.assign(pane, { sizes, edges }, setInRows(rowsOf(parts), 0));
+  for (const part of parts) {
+    for (const point of [...part.cells, ...part.edges.flatMap((edge) => edge.bends)]) {
+      [point.x, point.y] = [point.x + part.x, point.y + part.y];
+    }
   }
-  [pane.width, pane.height] = [graph.graph().width, graph.graph().height];
+  for (const edge of edges) edge.path = edge.far ? arc(edge) : edge.bends.length ? route(edge) : curve(edge);
+}
+
+function connectedParts(cells, edges) {
+  const leaders = new Map(), leader = (cell) => (leaders.has(cell) ? leader(leaders.get(cell)) : cell);
+  for (const { from, to } of edges) if (leader(from) !== leader(to)) leaders.set(leader(to), leader(from));
+  return [...new Set(cells.map(leader))].map((first) => ({
+    cells: cells.filter((cell) => leader(cell) === first), edges: edges.filter(({ to }) => leader(to) === first),
+  }));
+}
+
+// Places a part's cells as dagre does, unless that makes a row too wide. Each such row is then broken into several.
+function placePart(part) {
+  const { cells, edges } = part, name = (cell) => `${cells.indexOf(cell)}`;
+  if (cells.length === 1) return Object.assign(part, setInRows([cells], 0));
+  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: GAP_ACROSS, edgesep: 12, ranksep: GAP_DOWN });
+  for (const cell of cells) graph.setNode(name(cell), { width: cell.width, height: cell.height });
+  for (const { from, to, far } of edges) if (!far) graph.setEdge(name(from), name(to), {});
+  dagre.layout(graph);
+  const ranks = new Map(), middle = (cell) => graph.node(name(cell));
+  for (const cell of [...cells].sort((a, b) => middle(a).y - middle(b).y || middle(a).x - middle(b).x)) {
+    const { x, y } = middle(cell);
+    [cell.x, cell.y] = [x - cell.width / 2, y - cell.height / 2];
+    ranks.set(y, [...(ranks.get(y) ?? []), cell]);
+  }
+  const { width, height } = graph.graph(), widest = Math.max(...cells.map((cell) => cell.width));
+  const fits = width <= widest + 1.5 * WIDEST_ROW;
+  for (const edge of edges) {
+    edge.bends = fits && !edge.far ? graph.edge(name(edge.from), name(edge.to)).points.slice(1, -1) : [];
+  }
+  if (fits) return Object.assign(part, { width, height });
+  const rows = [...ranks.values()].flatMap(rowsOf), row = (cell) => rows.findIndex((each) => each.includes(cell));
+  for (const edge of edges) edge.crosses = row(edge.to) !== row(edge.from) + 1;
+  Object.assign(part, setInRows(rows, 0.5));
+}
+
+function rowsOf(boxes) {
+  const rows = [];
+  let x = Infinity;
+  for (const box of boxes) {
+    if (x + box.width > WIDEST_ROW) {
+      rows.push([]);
+      x = 0;
+    }
+    rows.at(-1).push(box);
+    x += box.width + GAP_ACROSS;
+  }
+  return rows;
+}
+
+// Places the boxes, and returns the size of the whole. A row has `indent` of its spare width on its left.
+function setInRows(rows, indent) {
+  const widthOf = (row) => row.reduce((sum, box) => sum + GAP_ACROSS + box.width, -GAP_ACROSS);
+  const width = Math.max(0, ...rows.map(widthOf));
+  let y = 0;
+  for (const row of rows) {
+    let x = (width - widthOf(row)) * indent;
+    for (const box of row) [box.x, box.y, x] = [x, y, x + box.width + GAP_ACROSS];
+    y += Math.max(...row.map((box) => box.height)) + GAP_DOWN;
+  }
+  return { width, height: Math.max(0, y - GAP_DOWN) };
 }
 
 // From the bottom of one cell to the top of another, along dagre's points, with the corners rounded.
-function route(from, to, between) {
+function route({ from, to, bends: between }) {
   const towards = (cell, { x }) => {
     const middle = cell.x + cell.width / 2, reach = cell.width / 2 - PAD;
     return middle + Math.max(-reach, Math.min(reach, (x - middle) * 0.6));
@@ -115,7 +142,12 @@ function route(from, to, between) {
   return `M${start.x} ${start.y}${bends.join("")}L${points.at(-1).x} ${to.y}`;
 }
 
-function arc(from, to) {
+function curve({ from, to }) {
+  const [x0, y0, x1, y1] = [from.x + from.width / 2, from.y + from.height, to.x + to.width / 2, to.y];
+  return `M${x0} ${y0}C${x0} ${y0 + GAP_DOWN} ${x1} ${y1 - GAP_DOWN} ${x1} ${y1}`;
+}
+
+function arc({ from, to }) {
   const [x0, y0] = [from.x + from.width, from.y + from.height - HEAD / 2];
   const [x1, y1] = [to.x + to.width, to.y + HEAD / 2];
   const bulge = Math.max(x0, x1) + 4 * Math.sqrt(Math.abs(y1 - y0));
