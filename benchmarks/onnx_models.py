@@ -95,11 +95,22 @@ def difference(outputs, session, inputs):
     return float(np.abs(np.asarray(found) - expected).max())
 
 
+def scale_between(original, exported):
+    """1 if they are one weight, the factor of each filter if a normalisation was merged into it, and otherwise None."""
+    if original.shape != exported.shape:
+        return None
+    if original.ndim < 4:
+        return 1 if original.flat[0] == exported.flat[0] and (original == exported).all() else None
+    a, b = original.astype(np.float64), exported.astype(np.float64)
+    scale = (a * b).sum((1, 2, 3), keepdims=True) / np.maximum((a * a).sum((1, 2, 3), keepdims=True), 1e-300)
+    return scale if np.linalg.norm(a * scale - b) < 1e-5 * np.linalg.norm(b) else None
+
+
 def gradient_error(name, apply, params):
     """The worst relative error against PyTorch, and how many gradients were compared.
 
-    Exporters rename, transpose and copy weights, so they are matched by value. Those that the exporter has merged
-    with a normalisation have no match.
+    Exporters rename, transpose and copy weights, so they are matched by value. A normalisation that the exporter has
+    merged into a convolution has no match.
     """
     import torch
 
@@ -121,9 +132,7 @@ def gradient_error(name, apply, params):
     held += [(weight.T, gradient.T) for weight, gradient in held if weight.ndim == 2]
     for parameter in model.parameters():
         value = parameter.detach().numpy()
-        found = [
-            g for w, g in held if w.shape == value.shape and w.flat[0] == value.flat[0] and (w == value).all()
-        ]
+        found = [g * scale for w, g in held if (scale := scale_between(value, w)) is not None]
         if found and parameter.grad is not None:
             pairs.append((sum(found), parameter.grad.numpy()))
     # Some gradients, such as that of a key's bias, are zero but for rounding.

@@ -47,7 +47,7 @@ class Closure:
 
 
 def _results(node: Node, values: Mapping[Variable, Value]) -> Sequence[Value]:
-    operands = [x and values[x] for x in node.inputs]
+    operands = [values[x] if x else None for x in node.inputs]
     _check_types(node, operands)
     if node.subgraphs:
         return _applied(node, operands, {name: Closure(x, values) for name, x in node.subgraphs.items()})

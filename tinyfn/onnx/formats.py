@@ -107,7 +107,7 @@ def _power_of_two(x: Array, saturate: bool, rounding: Rounding) -> Array:
     """The type float8_e8m0, which has an exponent and nothing else."""
     x = abs(lax.stop_gradient(x))
     fraction, exponent = fnp.frexp(x)
-    goes_up = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[rounding]
+    goes_up: Any = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[rounding]
     exponent = fnp.where(x == 0, -128, fnp.where(fnp.isinf(x), 128, exponent - 1 + goes_up))
     power = fnp.ldexp(fnp.ones_like(x), fnp.clip(exponent, -127, 127))
     return fnp.where(fnp.isnan(x) | ((abs(exponent) > 127) & (not saturate)), np.nan, power)

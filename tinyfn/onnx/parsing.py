@@ -270,7 +270,7 @@ def _without(nodes: Sequence[onnx.NodeProto], absent: set[str]) -> Sequence[onnx
 
 def _follow_narrow_types(node: Node) -> None:
     """An array does not say whether it holds a narrow type, so that is followed here, from variable to variable."""
-    narrow, result = [x and x.narrow for x in node.inputs], None
+    narrow, result = [x.narrow if x else None for x in node.inputs], None
     if node.op in (
         "CastLike",
         "QuantizeLinear",

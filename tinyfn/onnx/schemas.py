@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -37,7 +38,7 @@ def schema_of(op: str, opset: int) -> OpSchema:
 
 def with_defaults(schema: OpSchema, given: Attributes) -> dict[str, onnx.AttributeProto]:
     """The attributes of a node, checked, and those that it leaves to their defaults."""
-    declared = schema.attributes
+    declared: Mapping[str, Any] = schema.attributes
     for name, attribute in given.items():
         if name not in declared:
             raise ValueError(f"the operator has no attribute {name!r} at this opset.")
@@ -78,7 +79,10 @@ def body_of(
 ) -> onnx.FunctionProto:
     """The operator's definition in terms of others. It may depend on the node, and on the types of its inputs."""
     if schema.has_function:  # type: ignore[attr-defined]
-        return schema.function_body
+        function = onnx.FunctionProto.FromString(schema.function_body.SerializeToString())
+        for imported in function.opset_import:  # An operator that is older than opset 11 holds there too.
+            imported.version = max(imported.version, OLDEST_OPSET)
+        return function
     protos = [onnx.helper.make_tensor_type_proto(CODES[x[0]], x[1]) if x else onnx.TypeProto() for x in types]
     version = max(schema.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
     body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]

@@ -72,10 +72,10 @@ def _carried(new: Sequence[Value], old: Sequence[Array]) -> list[Array]:
 
 
 class _Loop(NamedTuple):
-    """The body takes the step's number, the condition and the carried values. It gives those two, and then rows."""
+    """The body takes the step's number, the condition and the carried values. It gives the last two, and rows."""
 
     body: Closure
-    count: Value | None
+    trips: Value | None
     condition: Value | None
     first: Sequence[Value]
 
@@ -101,7 +101,7 @@ class _Loop(NamedTuple):
         return self.condition is None or (is_kept and _known(self.condition) is True)
 
     def as_one_loop(self) -> list[Array]:
-        count = None if self.count is None else _known(self.count)
+        count = None if self.trips is None else _known(self.trips)
         first, go_on = _arrays(self.first), _scalar(self.true if self.condition is None else self.condition)
         has_rows = len(self.body.graph.outputs) > 1 + len(first)
         if count is not None and (is_dynamic(count) or count <= _MOST_STACKED_STEPS):
@@ -117,7 +117,7 @@ class _Loop(NamedTuple):
             )
 
         def continues(state: Any) -> Array:
-            return state[1] if self.count is None else state[1] & (state[0] < _scalar(self.count))
+            return state[1] if self.trips is None else state[1] & (state[0] < _scalar(self.trips))
 
         start = constant(np.int64(0)), go_on, first
         return lax.while_loop(
@@ -145,7 +145,7 @@ class _Loop(NamedTuple):
 
     def unrolled(self, reason: ShapeDependsOnData) -> list[Value]:
         """Runs the steps one by one in Python, where each may have shapes of its own."""
-        count = math.inf if self.count is None else _known(self.count)
+        count = math.inf if self.trips is None else _known(self.trips)
         go_on = True if self.condition is None else _known(self.condition)
         carried, rows = list(self.first), []
         for number in itertools.count():

@@ -16,7 +16,7 @@ from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.core.convert import normalize_axis
 from tinyfn.core.trace import ensure_compile_time_eval
-from tinyfn.ir.sizes import is_dynamic
+from tinyfn.ir.sizes import is_at_most
 from tinyfn.onnx.formats import is_float, widened
 from tinyfn.onnx.rules import Data, Flag, rule
 from tinyfn.onnx.values import (
@@ -26,10 +26,18 @@ from tinyfn.onnx.values import (
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
-def _checked(indices: Array, size: int) -> Array:
-    contents = None if is_dynamic(size) else on_host(indices)
-    if contents is not None and (outside := contents[(contents < -size) | (contents >= size)]).size:
-        raise IndexError(f"the index {outside[0]} is out of range for an axis of {size}.")
+def _is_inside(index: int, size: int) -> bool | None:
+    """None if the size is counted at run time."""
+    return is_at_most(index + 1 if index >= 0 else -index, size)
+
+
+def in_range(indices: Array, size: int) -> Array:
+    """`indices`, which are checked if they are known."""
+    contents = on_host(indices)
+    if contents is not None and contents.size:
+        for index in (int(contents.min()), int(contents.max())):
+            if _is_inside(index, size) is False:
+                raise IndexError(f"the index {index} is out of range for an axis of {size}.")
     return indices
 
 
@@ -46,7 +54,7 @@ def _elements(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     ):
         raise ValueError(f"indices of the shape {indices.shape} do not fit data of the shape {x.shape}.")
     return tuple(
-        _checked(indices, x.shape[k]) if k == axis else _places(indices.shape, k) for k in range(x.ndim)
+        in_range(indices, x.shape[k]) if k == axis else _places(indices.shape, k) for k in range(x.ndim)
     )
 
 
@@ -57,7 +65,7 @@ def _coordinates(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, 
     if not indices.shape[-1]:
         raise NotImplementedError("tinyfn does not support indices with no coordinates.")
     with ensure_compile_time_eval():  # So that known indices can still be checked.
-        columns = [_checked(indices[..., k], x.shape[batch_dims + k]) for k in range(indices.shape[-1])]
+        columns = [in_range(indices[..., k], x.shape[batch_dims + k]) for k in range(indices.shape[-1])]
     return (*[_places(indices.shape[:-1], k) for k in range(batch_dims)], *columns)
 
 
@@ -82,9 +90,10 @@ def _averaged(x: Array, index: tuple[Any, ...], updates: Array) -> Array:
 @rule("Gather")
 def gather(x: Data, indices: Array, *, axis: int) -> Array:
     axis = normalize_axis(axis, x.ndim)
-    if not indices.ndim and (position := on_host(_checked(indices, x.shape[axis]))) is not None:
-        return x[(slice(None),) * axis + (int(position),)]
-    return fnp.take(x, _checked(indices, x.shape[axis]), axis)
+    position = None if indices.ndim else on_host(indices)
+    if position is not None and _is_inside(int(position), x.shape[axis]):
+        return x[(slice(None),) * axis + (int(position),)]  # A slice, which costs less than a lookup.
+    return fnp.take(x, in_range(indices, x.shape[axis]), axis)
 
 
 @rule("GatherElements")
@@ -120,7 +129,7 @@ def write_to_cache(
 ) -> Array:
     cache, update = fnp.moveaxis(cache, axis, 1), fnp.moveaxis(update, axis, 1)
     places = fnp.arange(update.shape[1]) + (0 if starts is None else starts[:, None])
-    places = places % cache.shape[1] if mode == "circular" else _checked(places, cache.shape[1])
+    places = places % cache.shape[1] if mode == "circular" else in_range(places, cache.shape[1])
     return fnp.moveaxis(_updated(cache, (fnp.arange(cache.shape[0])[:, None], places), update), 1, axis)
 
 
@@ -129,4 +138,4 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: Flag, time_axis: F
     times = _places(x.shape, time_axis)
     lengths = lengths.reshape([n if axis == batch_axis else 1 for axis, n in enumerate(x.shape)])
     sources = fnp.where(times < lengths, lengths - 1 - times, times)
-    return fnp.take_along_axis(x, _checked(sources, x.shape[time_axis]), time_axis)
+    return fnp.take_along_axis(x, in_range(sources, x.shape[time_axis]), time_axis)

@@ -16,6 +16,7 @@ from tinyfn.onnx.formats import (
     lowest,
     widened,
 )
+from tinyfn.onnx.operators.indexing import in_range
 from tinyfn.onnx.operators.reductions import norm, root
 from tinyfn.onnx.operators.windows import AutoPad, Ints, Window, flat_places, window_over
 from tinyfn.onnx.rules import Flag, Static, rule, rules
@@ -139,4 +140,9 @@ def unpool(
         window = window_over(x.shape[2:], kernel_shape, strides, None, pads, "NOTSET")
         axes = zip(x.shape[2:], window.strides, window.sizes, window.pads)
         shape = [*x.shape[:2], *[(n - 1) * stride + size - sum(ends) for n, stride, size, ends in axes]]
-    return fnp.zeros(math.prod(shape), x.dtype).at[indices.ravel()].set(x.ravel(), mode="drop").reshape(shape)
+    return (
+        fnp.zeros(math.prod(shape), x.dtype)
+        .at[in_range(indices, math.prod(shape)).ravel()]
+        .set(x.ravel(), mode="drop")
+        .reshape(shape)
+    )
