@@ -14,7 +14,7 @@ ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py r
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) test-opencl check-device fuzz lint bench cliffs
+.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) test-opencl test-windows check-device fuzz lint docs bench cliffs
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
@@ -46,11 +46,15 @@ test-opencl: export TINYFN_PLATFORMS = opencl
 test-opencl: $(VENV)/installed-dev $(VENV)/installed-opencl
 	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/emulator $(filter-out tests/fuzz/%,$(ON_EVERY_BACKEND))
 
+# The wheel in Windows's Python, under Wine. COUNT random programs from SEED follow the tests.
+test-windows: | $(BIN)/python
+	VENV=$(VENV) tools/test_on_wine.sh
+
 check-device: $(VENV)/installed-dev $(VENV)/installed-$(GPU)
 	$(BIN)/python tools/check_device.py $(GPU)
 
 # Random programs, for SECONDS or up to COUNT, from SEED on. BACKEND is cpu, nv, amd, metal, opencl, or emulated-nv and so on.
-# KIND is decisions, dynamic, exports, growth, interruptions or routines, for programs of that kind alone.
+# KIND is graphs, decisions, dynamic, exports, growth, interruptions or routines, for programs of that kind alone.
 BACKEND ?= cpu
 EMULATED_GPU = $(patsubst emulated-%,%,$(filter emulated-%,$(BACKEND)))
 fuzz: $(VENV)/installed-$(if $(EMULATED_GPU),vendors,dev)
@@ -64,6 +68,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/check_types.py
+
+# The manual as a site, in build/site. A dead link or anchor fails the build.
+docs: $(VENV)/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # About half an hour, with nothing else running. It installs PyTorch, and downloads two language models.
 bench: $(VENV)/installed-dev $(VENV)/installed-reference

@@ -5,6 +5,7 @@ import copy
 import ctypes
 import mmap
 import os
+import sys
 from dataclasses import replace
 from unittest import mock
 
@@ -27,9 +28,14 @@ HAS_FLOAT64 = PROCESSOR.backend.target.has_float64
 MACHINES = {"host": HOST} | ({} if ON_GPU else {k: x for k, x in host.MACHINES.items() if k != "host"})
 DEFAULT_KNOBS = Knobs()
 _FILLER = 0xA5
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("mprotect", ctypes.CDLL(None))
-)
+
+
+def _forbid(page):
+    address, nbytes = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(page.nbytes)
+    if sys.platform == "win32":  # 1 is PAGE_NOACCESS.
+        assert ctypes.windll.kernel32.VirtualProtect(address, nbytes, 1, ctypes.byref(ctypes.c_uint()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, nbytes, 0) == 0
 
 
 class _Guarded:
@@ -38,8 +44,8 @@ class _Guarded:
     def __init__(self, x, at_start):
         page = mmap.PAGESIZE
         block = np.frombuffer(mmap.mmap(-1, x.nbytes + -x.nbytes % page + 2 * page), np.uint8)
-        for guard in (block, block[-page:]):
-            assert _protect(guard.ctypes.data, page, 0) == 0
+        _forbid(block[:page])
+        _forbid(block[-page:])
         usable = block[page:-page]
         usable[:] = _FILLER
         parts = np.split(usable, [x.nbytes if at_start else usable.size - x.nbytes])

@@ -46,6 +46,8 @@ class Seeded(NamedTuple):
 
 
 def case_of(seed, kind):
+    if kind == "graphs":
+        return Case.of(seed)
     if kind or seed % ONE_OF_EACH_IN < len(KINDS):
         return Seeded(kind or list(KINDS)[seed % ONE_OF_EACH_IN], seed)
     if (seed + 1) % ONE_WITH_JAX_IN:
@@ -57,7 +59,7 @@ def work(current, stop, step, deadline, kind):
     """Ends at the first failure, which leaves its seed in `current`."""
     faulthandler.enable()
     while current.value < stop and time.time() < deadline:
-        signal.alarm(PATIENCE)
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
         case_of(current.value, kind).check()
         current.value += step
 
@@ -80,7 +82,8 @@ def fails_in_a_fork(case):
 def report(seed, kind):
     """Neither a GPU's driver nor JAX survives a fork, so with those a crash is not shrunk."""
     case = case_of(seed, kind)
-    case = shrunk(case, fails_in_a_fork if isinstance(case, Case) and not ON_GPU else raises)
+    can_fork = hasattr(os, "fork") and isinstance(case, Case) and not ON_GPU
+    case = shrunk(case, fails_in_a_fork if can_fork else raises)
     print(f"Seed {seed} shrinks to\n{case}", flush=True)
     try:
         case.check()
@@ -121,7 +124,7 @@ def main():
     parser.add_argument("--count", type=int, help="how many programs to run")
     parser.add_argument("--seconds", type=float, help="how long to run; with no count, 60 by default")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--kind", choices=KINDS, help="run programs of this kind alone")
+    parser.add_argument("--kind", choices=["graphs", *KINDS], help="run programs of this kind alone")
     options, start = parser.parse_args(), time.time()
     seconds = options.seconds or (float("inf") if options.count else 60)
     with tempfile.TemporaryDirectory(prefix="tinyfn-fuzz-") as os.environ["TINYFN_CACHE_DIR"]:

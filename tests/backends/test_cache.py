@@ -1,12 +1,13 @@
 """The cache on disk: whatever is wrong with it costs a recompile, and nothing else."""
 
+import contextlib
 import os
 import stat
 import subprocess
 import sys
 
 import pytest
-from checks import fresh_python
+from checks import fresh_python, on_unix
 
 from tinyfn.backends.cache import cached
 
@@ -27,12 +28,19 @@ DAMAGE = {
     "truncated": lambda path, _: path.write_bytes(path.read_bytes()[:-1]),
     "altered": lambda path, _: path.write_bytes(path.read_bytes().replace(b"first", b"fist!")),
     "another entry": another_entry,
-    "writable by others": lambda path, _: path.chmod(0o666),
-    "another user's": lambda path, patch: patch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1),
-    "a link": lambda path, _: path.symlink_to(path.rename(path.with_name("elsewhere"))),
-    "a pipe": lambda path, _: path.unlink() or os.mkfifo(path),
     "a folder": lambda path, _: path.unlink() or path.mkdir(),
 }
+if sys.platform == "win32":
+    DAMAGE["another user's"] = lambda _, patch: patch.setattr(
+        "tinyfn.system.windows._user", lambda: "S-1-5-18"
+    )
+else:
+    DAMAGE |= {
+        "writable by others": lambda path, _: path.chmod(0o666),
+        "another user's": lambda path, patch: patch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1),
+        "a link": lambda path, _: path.symlink_to(path.rename(path.with_name("elsewhere"))),
+        "a pipe": lambda path, _: path.unlink() or os.mkfifo(path),
+    }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -42,6 +50,7 @@ def test_an_entry_that_cannot_be_trusted_is_made_again(damage, folder, monkeypat
     assert cached("source", lambda: b"second") == b"second"
 
 
+@on_unix
 def test_only_the_user_can_read_or_write_it(folder):
     previous = os.umask(0)
     try:
@@ -57,6 +66,7 @@ def test_a_folder_that_cannot_be_made_is_passed_over(folder, monkeypatch):
     assert cached("source", lambda: b"code") == b"code"
 
 
+@on_unix
 def test_a_write_that_fails_halfway_leaves_nothing(folder):
     printed = fresh_python("""
         import resource
@@ -91,13 +101,21 @@ def test_a_bound_of_zero_turns_it_off_and_a_bad_one_is_named(folder, monkeypatch
 def test_processes_may_write_read_and_trim_at_once(folder, monkeypatch):
     monkeypatch.setenv("TINYFN_CACHE_MEGABYTES", "1")
     script = """if True:
-        import os
+        import sys
         from tinyfn.backends.cache import cached
-        first, second = os.fork(), os.fork()
+        print(flush=True)
+        sys.stdin.read()
         for k in range(300):
             code = bytes([k % 40]) * 50_000
             assert cached(str(k % 40), lambda: code) == code
         print("done", flush=True)
     """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
-    assert done.stdout.count("done") == 4, done.stderr
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", script], **pipes)) for _ in range(3)
+        ]
+        assert [x.stdout.readline() for x in processes] == ["\n"] * 3
+        for process in processes:
+            process.stdin.close()
+        assert [x.stdout.read() for x in processes] == ["done\n"] * 3

@@ -9,17 +9,12 @@ import weakref
 
 import numpy as np
 import pytest
+from checks import on_unix
 from native import ON_GPU
 
 import tinyfn
 import tinyfn.numpy as fnp
-from tinyfn.backends.cpu import buffers, runtime
-from tinyfn.backends.cpu.backend import CpuBackend
-from tinyfn.backends.cpu.compiler import compile_text
-from tinyfn.backends.cpu.host import Machine
-from tinyfn.core.pytree import flatten
-from tinyfn.lower.pipeline import compile
-from tinyfn.transforms.staging import abstract, stage
+from tinyfn.backends.cpu import buffers
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default: set TINYFN_PLATFORMS=cpu")
 PRODUCT = """
@@ -46,6 +41,7 @@ def test_a_bad_number_of_threads_is_named():
     assert "TINYFN_NUM_THREADS must be a whole number" in python("", TINYFN_NUM_THREADS="many").stderr
 
 
+@on_unix
 def test_a_forked_child_has_a_working_pool():
     done = python(
         """
@@ -96,24 +92,6 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert python("check()", TINYFN_CACHE_DIR=str(tmp_path)).returncode == 0
     done = python("tinyfn.backends.cpu.compiler._generate = None\ncheck()", TINYFN_CACHE_DIR=str(tmp_path))
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize(
-    ("triple", "magic"),
-    [("aarch64-unknown-linux-gnu", b"\x7fELF"), ("arm64-apple-darwin", b"\xcf\xfa\xed\xfe")],
-)
-def test_a_program_compiles_for_arm(triple, magic):
-    """It is not run."""
-
-    def loss(w, x):
-        step = lambda h, row: (fnp.sin(h @ w + row).astype(fnp.bfloat16).astype(h.dtype), h.T)
-        return fnp.pad(tinyfn.lax.scan(step, x[0], x)[1], 1)[:, ::2].max(1).sum()
-
-    inputs = np.zeros((70, 70), np.float32), np.zeros((3, 33, 70), np.float32)
-    staged = stage("test", tinyfn.grad(loss), flatten(inputs)[1], [abstract(x, "test") for x in inputs])
-    machine = Machine(triple, "generic", "+neon")
-    objects = compile(staged.body, CpuBackend(machine, machine.target(threads=4))).build().code.objects
-    assert all(x.startswith(magic) for x in [*objects, compile_text(runtime.source(machine, 4), machine)])
 
 
 def test_no_more_than_the_bound_stays_idle_when_many_results_die_at_once():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from checks import close, fresh_python
+from checks import close, fresh_python, on_unix
 from native import ON_GPU
 
 import tinyfn as fn
@@ -60,6 +60,7 @@ def test_threads_trace_compile_call_and_clear_caches_at_once():
 
 
 @on_cpu
+@on_unix
 def test_a_fork_may_come_while_another_thread_compiles():
     script = """
 in_background(compile_for_ever)
@@ -73,7 +74,7 @@ for k in range(4):
 
 
 @on_cpu
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=on_unix), "spawn"])
 def test_a_process_pool_takes_and_returns_arrays(method):
     printed = fresh_python(f"""
         import multiprocessing

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import fresh_python
+from checks import fresh_python, on_unix
 from native import ON_GPU
 
 import tinyfn as fn
@@ -25,7 +25,7 @@ def test_an_interrupt_stops_an_endless_loop(name):
         from tinyfn.backends.cpu.executable import Native
         run, timers = Native.__call__, []
         def interrupted_soon(*args):
-            timers.append(threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)))
+            timers.append(threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]))
             if len(timers) == 1:
                 timers[0].start()
             return run(*args)
@@ -59,6 +59,7 @@ def stopped(seconds, function, *arguments):
 
 
 @pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default")
+@on_unix
 def test_a_signal_that_waits_for_a_host_call_is_raised_and_the_call_is_not_skipped():
     script = """
 def step(x):
@@ -72,6 +73,7 @@ print(round(float(f(fnp.zeros(256), 30)[0])))
 
 
 @pytest.mark.skipif(ON_GPU, reason="the CPU has to be the default")
+@on_unix
 def test_a_long_kernel_stops_between_its_parts(monkeypatch):
     """The result overwrites the argument, whose memory then shows how far the kernel got."""
     monkeypatch.setenv("TINYFN_NUM_THREADS", "2")
@@ -104,7 +106,7 @@ def test_the_exit_waits_for_an_interrupted_compilation():
         def interrupted(*arguments):
             if not first.acquire(blocking=False):
                 return emit(*arguments)
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             is_exiting.wait()
             code = emit(*arguments)
             print("emitted", flush=True)

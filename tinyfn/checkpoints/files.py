@@ -11,6 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tinyfn import system
 from tinyfn.backends.cpu.buffers import allocator
 from tinyfn.checkpoints import drafts
 from tinyfn.checkpoints.metadata import checksum
@@ -59,7 +60,7 @@ def _unpacked(dtype: str, shape: list[int], data: bytearray) -> NDArray:
 def _sync(path: Path, mode: int) -> None:
     descriptor = os.open(path, mode)
     try:
-        os.fsync(descriptor)
+        system.sync(descriptor)
     finally:
         os.close(descriptor)
 

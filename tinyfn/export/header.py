@@ -24,7 +24,7 @@ _KEYWORDS = """
 _TAKEN = r"main|std|linux|unix|NULL|_[_A-Z]\w*|u?int\w*_t|U?INT\w*_(MIN|MAX|C|WIDTH)|SIZE_MAX"
 # What generated code may call. An export with such a name would take its place, in every part of the program.
 _CALLED = (
-    r"mem(cpy|move|set)|bzero|(sin|cos|sincos|tan|pow|atan2|fmod|sqrt|fabs|floor|ceil|roundeven|fma)f?"
+    r"mem(cpy|move|set)|bzero|(sin|cos|sincos|tan|pow|atan2|fmod|sqrt|fabs|floor|ceil|nearbyint|fma)f?"
     r"|pthread_\w+|sched_yield|clock_gettime"
 )
 _WIDTH = 100

@@ -22,3 +22,4 @@ lock = _own.lock
 now = _own.now
 open_file = _own.open_file
 replace = _own.replace
+sync = _own.sync

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -75,6 +76,16 @@ def is_private(descriptor: int) -> bool:
 def lock(descriptor: int) -> None:
     """Locks a file until it is closed or the process ends. If another holds the lock, it raises BlockingIOError."""
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def sync(descriptor: int) -> None:
+    """Returns when the file's data is on the disk."""
+    os.fsync(descriptor)
+    if (
+        sys.platform == "darwin"
+    ):  # There it is now only in the drive's cache. Not every file system can do more.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def replace(source: Path, target: Path) -> None:

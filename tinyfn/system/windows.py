@@ -143,6 +143,10 @@ def lock(descriptor: int) -> None:
         raise BlockingIOError(errno.EAGAIN, "the file is locked") from None
 
 
+def sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+
+
 def replace(source: Path, target: Path) -> None:
     """Windows refuses while another program, such as a virus scanner, has either file open. So this waits a little."""
     for seconds in _REPLACING_WAITS:

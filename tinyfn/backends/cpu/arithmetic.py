@@ -30,7 +30,8 @@ _FLOAT_INTRINSICS = {
     Op.ABS: "fabs",
     Op.FLOOR: "floor",
     Op.CEIL: "ceil",
-    Op.ROUND: "roundeven",
+    # Without SSE4.1 this calls the C library, and only glibc has `roundeven`. Both round a half to even.
+    Op.ROUND: "nearbyint",
     Op.SQRT: "sqrt",
     Op.FMA: "fmuladd",
 }
