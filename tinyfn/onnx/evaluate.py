@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinyfn.core.array import Array
+from tinyfn.core.call_sites import named_scope
 from tinyfn.core.trace import Tracer, ensure_compile_time_eval, stack
 from tinyfn.ir.sizes import is_dynamic
 from tinyfn.onnx.graph import Graph, Node, Variable
@@ -37,10 +38,12 @@ class Closure:
         values.update(zip(graph.inputs, inputs))
         for node, last_read in graph.steps:
             try:
-                values.update((x, result) for x, result in zip(node.outputs, _results(node, values)) if x)
+                with named_scope(node.scope):
+                    results = _results(node, values)
             except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError) as error:
                 error.args = (f"{node.label}: {error}",)
                 raise
+            values.update((x, result) for x, result in zip(node.outputs, results) if x)
             for x in last_read:
                 del values[x]
         return [values[x] for x in graph.outputs]

@@ -26,6 +26,7 @@ class Variable:
 class Node:
     op: str
     label: str  # For errors.
+    scope: str  # For the viewer, the profiler and checked mode: its name, in which exporters give a layer's path.
     rule: Rule
     inputs: Sequence[Variable | None]
     outputs: Sequence[Variable | None]

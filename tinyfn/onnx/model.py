@@ -45,7 +45,7 @@ class Model:
     def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The inputs, checked, as arrays of their declared types.
 
-        With `enable_x64` off, `jit` and the other transforms narrow a 64-bit NumPy argument to 32 bits before the model
+        With `enable_x64` off, `jit` and the other transforms narrow a float64 NumPy argument before the model
         sees it. These arrays keep their width.
         """
         with config.enable_x64():
@@ -95,15 +95,16 @@ def load(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Array]]:
     It raises NotImplementedError, naming all that the model uses and tinyfn does not support, or ValueError if the
     file is damaged. Nothing in the file is run.
 
-    >>> import onnx.parser, tempfile, tinyfn
-    >>> text = '<opset_import: ["": 18]> scale (float[n] x) => (float[n] y) <float[1] w = {3}> { y = Mul(x, w) }'
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     onnx.save(onnx.parser.parse_model(text), f"{folder}/scale.onnx")
-    ...     apply, params = tinyfn.onnx.load(f"{folder}/scale.onnx")
-    >>> apply(params, {"x": [1.0, 2.0]})
-    {'y': Array([3., 6.], dtype=float32)}
-    >>> tinyfn.grad(lambda params: apply(params, {"x": [1.0, 2.0]})["y"].sum())(params)
-    {'w': Array([3.], dtype=float32)}
+    Examples:
+        >>> import onnx.parser, tempfile, tinyfn
+        >>> text = '<opset_import: ["": 18]> scale (float[n] x) => (float[n] y) <float[1] w = {3}> { y = Mul(x, w) }'
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     onnx.save(onnx.parser.parse_model(text), f"{folder}/scale.onnx")
+        ...     apply, params = tinyfn.onnx.load(f"{folder}/scale.onnx")
+        >>> apply(params, {"x": [1.0, 2.0]})
+        {'y': Array([3., 6.], dtype=float32)}
+        >>> tinyfn.grad(lambda params: apply(params, {"x": [1.0, 2.0]})["y"].sum())(params)
+        {'w': Array([3.], dtype=float32)}
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError(

@@ -157,7 +157,8 @@ class Parser:
         else:
             rule, attributes = self.rule_from_body(schema, proto, given, scope.opset), {}
         outputs = [Variable(name) if name else None for name in proto.output]
-        nodes.append(Node(op, label_of(proto), rule, inputs, outputs, attributes, same_types))
+        names = label_of(proto), proto.name.strip("/") or op
+        nodes.append(Node(op, *names, rule, inputs, outputs, attributes, same_types))
         _follow_narrow_types(nodes[-1])
         return outputs
 
