@@ -1,12 +1,21 @@
-"""Runs the Python examples of the README and the docs. Those of one page run in sequence, as one script."""
+"""Runs the Python examples of the README and the docs. Those of one page run in sequence, as one script.
 
+It also checks the Markdown of the reference. `make docs` checks the links and anchors of the whole site.
+"""
+
+import importlib
+import inspect
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from package.test_docstrings import MODULES, exported
+
+import tinyfn
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -38,3 +47,52 @@ def test_the_examples_run(name, tmp_path):
 def test_links_to_files_resolve(name):
     targets = re.findall(r"\]\((?!\w+:)([\w./-]+)[#)]", EXAMPLE.sub("", PAGES[name].read_text("utf-8")))
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+@pytest.fixture(scope="module")
+def reference():
+    """Each public module's page."""
+    writer = runpy.run_path(os.fspath(ROOT / "tools" / "docs_reference.py"))
+    return {name: writer["page"](name) for name in writer["public_modules"]()}
+
+
+@pytest.fixture(scope="module")
+def described(reference):
+    return {*reference, *re.findall(r"^#+ .* \{#(\S+)", "".join(reference.values()), re.MULTILINE)}
+
+
+def test_the_reference_has_every_exported_name(described):
+    assert {
+        f"{module.__name__}.{name}" for module in MODULES for name in exported(module)
+    } - described == set()
+
+
+def test_the_reference_has_every_function_that_jax_has_too(reference, described):
+    missing = []
+    for name in reference:
+        try:
+            theirs = importlib.import_module(name.replace("tinyfn", "jax"))
+        except ImportError:
+            continue
+        for key, x in vars(theirs).items():
+            ours = getattr(sys.modules[name], key, None)
+            is_shared = key[0] != "_" and inspect.isroutine(ours) and ours is not x
+            if is_shared and f"{name}.{key}" not in described:
+                missing.append(f"{name}.{key}")
+    # Both libraries import these two there, for their own use.
+    assert set(missing) <= {"tinyfn.experimental.ode.ravel_pytree", "tinyfn.experimental.ode.tree_map"}
+
+
+def test_the_reference_has_the_methods_of_arrays_and_of_at(described):
+    names = [name for name in dir(tinyfn.Array) if name[0] != "_"]
+    methods = inspect.getmembers(tinyfn.numpy.zeros(1).at[0], callable)
+    names += [f"at.{name}" for name, _ in methods if name[0] != "_"]
+    assert {f"tinyfn.Array.{name}" for name in names} - described == set()
+
+
+def test_the_reference_is_spelt_as_a_user_writes(reference):
+    assert "sin(x: ArrayLike, /) -> Array" in reference["tinyfn.numpy"]
+    assert "jit(\n    fun: Callable[..., Any] | None = None,\n    /,\n    *,\n" in reference["tinyfn"]
+    assert "Another name for [`tinyfn.checkpoint`]" in reference["tinyfn"]
+    unreadable = r" at 0x\w+|<class |<function |^(?:Args|Examples):"
+    assert re.findall(unreadable, "".join(reference.values()), re.MULTILINE) == []
