@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import docs_reference as reference
+from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, InclusionLevel
 
 ROOT = Path(__file__).parents[1]
@@ -74,3 +75,10 @@ def on_files(files, config):
         files.append(File.generated(config, f"reference/{name}.md", content=reference.page(name)))
         table += f"| [{name}](reference/{name}.md) | {reference.summary(module)} |\n"
     files.get_file_from_path("reference.md").content_string += table
+
+
+def on_page_content(html, page, config, files):
+    """Fails the build if a public name did not reach its page, as when a docstring leaves a block of code open."""
+    for name in reference.public_objects():
+        if page.file.src_uri == f"reference/{name.rpartition('.')[0]}.md" and f'id="{name}"' not in html:
+            raise PluginError(f"{name} has no entry in {page.file.src_uri}.")

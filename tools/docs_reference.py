@@ -156,7 +156,9 @@ def signature(name: str, function: Any, *, is_method: bool = False) -> str:
 
 
 def heading(level: int, title: str, anchor: str) -> str:
-    return f"{'#' * level} `{title}` {{#{anchor} data-toc-label='{title.rpartition('.')[2]}'}}"
+    attributes = f"#{anchor} data-toc-label='{title.rpartition('.')[2]}'"
+    attributes = attributes.replace("__", r"\_\_")  # Markdown would make `__name__` bold.
+    return f"{'#' * level} `{title}` {{{attributes}}}"
 
 
 def members(cls: type) -> dict[str, Any]:

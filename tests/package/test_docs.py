@@ -58,7 +58,8 @@ def reference():
 
 @pytest.fixture(scope="module")
 def described(reference):
-    return {*reference, *re.findall(r"^#+ .* \{#(\S+)", "".join(reference.values()), re.MULTILINE)}
+    text = "".join(reference.values()).replace("\\_", "_")
+    return {*reference, *re.findall(r"^#+ .* \{#(\S+)", text, re.MULTILINE)}
 
 
 def test_the_reference_has_every_exported_name(described):
