@@ -156,9 +156,10 @@ def signature(name: str, function: Any, *, is_method: bool = False) -> str:
 
 
 def heading(level: int, title: str, anchor: str) -> str:
-    attributes = f"#{anchor} data-toc-label='{title.rpartition('.')[2]}'"
-    attributes = attributes.replace("__", r"\_\_")  # Markdown would make `__name__` bold.
-    return f"{'#' * level} `{title}` {{{attributes}}}"
+    line, label = f"{'#' * level} `{title}`", title.rpartition(".")[2]
+    if "__" in anchor:  # In a list of attributes, Markdown would make `__name__` bold.
+        return f'<a id="{anchor}"></a>\n\n{line}'
+    return f"{line} {{#{anchor} data-toc-label='{label}'}}"
 
 
 def members(cls: type) -> dict[str, Any]:

@@ -58,8 +58,7 @@ def reference():
 
 @pytest.fixture(scope="module")
 def described(reference):
-    text = "".join(reference.values()).replace("\\_", "_")
-    return {*reference, *re.findall(r"^#+ .* \{#(\S+)", text, re.MULTILINE)}
+    return {*reference, *re.findall(r'(?:\{#|<a id=")([\w.]+)', "".join(reference.values()))}
 
 
 def test_the_reference_has_every_exported_name(described):
