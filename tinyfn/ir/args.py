@@ -240,6 +240,13 @@ class Strided(NamedTuple):
     out: int
 
 
+class Runs(NamedTuple):
+    """Rows that are not evenly spaced in the first operand, like the pixels of an image that has a border."""
+
+    length: int  # After each run of so many rows,
+    gap: int  # the next row is this much further on.
+
+
 class Product(NamedTuple):
     """For PRODUCT on a CPU: `out[rows, columns] = lhs[rows, depth] @ rhs[depth, columns]`.
 
@@ -257,6 +264,9 @@ class Product(NamedTuple):
     columns: int
     strip: int  # How many columns a strip has,
     strip_stride: int  # and how far apart strips are.
+    runs: Runs | None = None
+    # If set, the columns of `rhs` are this far apart, and the kernel packs them itself: see `kernel/simd/panels.py`.
+    column_stride: int | None = None
 
 
 class GridProduct(NamedTuple):

@@ -233,12 +233,15 @@ class _Renderer:
         ]
 
     def tile(self, node: UOp) -> None:
-        pointers, (rows, depth, adds, *is_safe) = self.pointers(node, 3), map(self.value, node.src[6:])
-        out, (height, columns, *strides, taps) = self.out, node.arg
-        form = tiles.Form(node.src[0].dtype, node.src[4].dtype, height, columns, len(taps))
+        pointers, (first, rows, depth, adds, *is_safe) = self.pointers(node, 3), map(self.value, node.src[6:])
+        out, (height, columns, *strides, taps, unrolled, rhs_term, runs) = self.out, node.arg
+        form = tiles.Form(
+            node.src[0].dtype, node.src[4].dtype, height, columns, len(taps), unrolled, rhs_term, bool(runs)
+        )
         numbers = [*strides, *(number for tap in taps for number in tap[:3])]
-        arguments = listed([*pointers, adds, rows, depth, *map(integer, numbers)])
-        steps = -(-_highest(node.src[6]) // height) * _highest(node.src[7]) * size(taps)
+        in_runs = [first, *map(integer, runs)] if runs else []
+        arguments = listed([*pointers, adds, rows, depth, *map(integer, numbers), *in_runs])
+        steps = -(-_highest(node.src[7]) // height) * _highest(node.src[8]) * size(taps) * unrolled
 
         def call(step: tiles.Step) -> None:
             routine = tiles.multiply(out.functions, form, step, self.target.vector_bytes)
@@ -255,6 +258,10 @@ class _Renderer:
         arguments = [*self.pointers(node, 2), *map(integer, node.arg[1:])]
         name = self.out.callee(tiles.transpose(self.out.functions, node.arg.side, node.src[0].dtype.itemsize))
         self.out.line(f"call void {name}({listed(arguments)})")
+
+    def prefetch(self, node: UOp) -> None:
+        """The arguments say: for reading, into the second level of the cache, and as data."""
+        self.out.line(f"call void @llvm.prefetch({self.pointers(node, 1)[0]}, i32 0, i32 2, i32 1)")
 
     @contextmanager
     def between(self, start: Value, end: Value, step: int, trips: float) -> Iterator[Offset]:

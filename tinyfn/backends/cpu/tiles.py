@@ -33,6 +33,9 @@ class Form(NamedTuple):
     height: int
     columns: int
     taps: int  # How many loops there are around the depth.
+    unrolled: int  # These are as in `Tile`.
+    rhs_term: int
+    has_runs: bool
 
 
 # One step of a sum, from a factor, a vector of factors and the vector of sums.
@@ -67,18 +70,28 @@ def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: 
 
     Where the rows run out, the last tile repeats the last row: it computes and stores the same values again.
     """
-    dtype, rhs_dtype, height, columns, _ = form
+    dtype, rhs_dtype, height, columns, *_ = form
     element, rhs_element, align = element_type(dtype), element_type(rhs_dtype), f"align {dtype.itemsize}"
     lanes = min(vector_bytes, max(dtype.itemsize << (columns - 1).bit_length(), 16)) // dtype.itemsize
     type, starts = vector(element, lanes), range(0, columns, lanes)
     last = constants([int(starts[-1] + lane < columns) for lane in range(lanes)], "i1")
 
     def write(out: Writer) -> Function:
-        types = ["ptr"] * 3 + ["i1"] + ["i64"] * (6 + 3 * form.taps)
+        types = ["ptr"] * 3 + ["i1"] + ["i64"] * (6 + 3 * form.taps + 3 * form.has_runs)
         arguments = [Value(out.name(), each) for each in types]
         result, lhs, rhs, adds, rows, depth, result_row, lhs_row, lhs_depth, rhs_depth = arguments[:10]
         # For each loop of the sum: its number of steps, and its strides in the two operands.
-        summed = [*(arguments[k : k + 3] for k in range(10, len(types), 3)), [depth, lhs_depth, rhs_depth]]
+        summed = [*(arguments[10 + 3 * k :][:3] for k in range(form.taps)), [depth, lhs_depth, rhs_depth]]
+
+        def start_of(row: Value) -> Value:
+            offset = out.binary("mul", row, lhs_row)
+            if form.has_runs:
+                place, length, gap = arguments[-3:]
+                runs = out.binary(
+                    "udiv", *(out.convert("trunc", x, "i32") for x in (out.binary("add", row, place), length))
+                )
+                offset = out.binary("add", offset, out.binary("mul", out.convert("zext", runs, "i64"), gap))
+            return out.offset(lhs, element, offset)
 
         def load(row: Value, start: int) -> Value:
             pointer = out.offset(row, element, integer(start))
@@ -104,7 +117,7 @@ def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: 
             numbers = [first] + [
                 out.call("@llvm.umin", out.binary("add", first, integer(k)), final) for k in range(1, height)
             ]
-            lefts = [out.offset(lhs, element, out.binary("mul", row, lhs_row)) for row in numbers]
+            lefts = list(map(start_of, numbers))
             sums = {
                 (k, start): Value("zeroinitializer", element, lanes)
                 for k in range(height)
@@ -116,11 +129,15 @@ def multiply(functions: Functions, form: Form, add_product: Step, vector_bytes: 
                     step = loops.enter_context(out.loop(integer(0), count, 1, carried=sums))
                     right = out.offset(right, rhs_element, out.binary("mul", step, rhs_stride))
                     lefts = [out.offset(x, element, out.binary("mul", step, lhs_stride)) for x in lefts]
-                factors = {at: (load if rhs_dtype is dtype else load_narrow)(right, at) for at in starts}
-                for k, left in enumerate(lefts):
-                    factor = out.here(f"load {element}, {left}, {align}", element)
-                    for start in starts:
-                        sums[k, start] = add_product(out, factor, factors[start], sums[k, start])
+                for ahead in range(form.unrolled):
+                    row = out.offset(right, rhs_element, integer(ahead * form.rhs_term))
+                    factors = {at: (load if rhs_dtype is dtype else load_narrow)(row, at) for at in starts}
+                    for k, left in enumerate(lefts):
+                        factor = out.here(
+                            f"load {element}, {out.offset(left, element, integer(ahead))}, {align}", element
+                        )
+                        for start in starts:
+                            sums[k, start] = add_product(out, factor, factors[start], sums[k, start])
             targets = [out.offset(result, element, out.binary("mul", row, result_row)) for row in numbers]
             before = out.block
             with out.when(adds):

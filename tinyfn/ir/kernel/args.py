@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tinyfn.ir.args import RangeKind, Strided
+from tinyfn.ir.args import RangeKind, Runs, Strided
 from tinyfn.ir.ops import Op
 
 
@@ -45,6 +45,10 @@ class Tile(NamedTuple):
     lhs_depth: int
     rhs_depth: int
     taps: tuple[Strided, ...] = ()  # Loops around the depth, through which the sums stay in registers.
+    # The innermost loop, which is unrolled: each step of the depth has so many terms. They are adjacent in `lhs`.
+    unrolled: int = 1
+    rhs_term: int = 0  # How far apart they are in `rhs`.
+    runs: Runs | None = None
 
 
 class Stage(NamedTuple):

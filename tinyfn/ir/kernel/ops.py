@@ -36,9 +36,11 @@ class KernelOp(Opcode):
 
     # For CPUs. Each of `out`, `in`, `lhs` and `rhs` is two sources: a buffer and an offset.
     NEST: KernelOp  # *statements: runs them. No load among them may be hoisted above it.
-    # out, lhs, rhs, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. A product of pairs adds its flag.
+    # out, lhs, rhs, first, rows, depth, adds: out = lhs @ rhs, or += if `adds` is true. `first` is the first row's
+    # place in its run, if rows come in runs. A product of pairs adds its flag.
     TILE: KernelOp  # (Tile)
     STAGE: KernelOp  # out, in: copies a square of elements, transposed. (Stage)
+    PREFETCH: KernelOp  # in: starts to bring that place into the cache. It may be outside its buffer.
 
     # For GPUs, with the same pairs of sources. `lane` is the thread's number in its warp.
     LET: KernelOp  # range, index, *statements: runs them with range = index, if that is below its extent.

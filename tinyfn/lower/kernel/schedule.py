@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tinyfn.ir import build, dtypes
+from tinyfn.ir.args import Product
 from tinyfn.ir.body import Body, params, per_body
 from tinyfn.ir.kernel.args import Accumulator
 from tinyfn.ir.kernel.index import clamped, combine, restrided, row_major
@@ -17,6 +18,7 @@ from tinyfn.ir.uop import UOp, toposort
 from tinyfn.lower.graph.simt.streaming import StreamedSum
 from tinyfn.lower.kernel.nests import Nest, Outputs, points
 from tinyfn.lower.kernel.rangeify import Elements, all_of, over_ranges, position_in, store
+from tinyfn.lower.kernel.simd import panels
 from tinyfn.lower.kernel.simd import schedule as simd_schedule
 from tinyfn.lower.kernel.simd import tiling as simd_tiling
 from tinyfn.lower.kernel.simt import schedule as simt_schedule
@@ -119,7 +121,7 @@ def _in_place(
     for node in toposort([root]):
         if node.op is KernelOp.LOAD or node.op is KernelOp.STORE:
             offsets[node.src[0]].add(node.src[1])
-        elif node.op is KernelOp.TILE or node.op is KernelOp.STAGE:
+        elif node.op in (KernelOp.TILE, KernelOp.STAGE, KernelOp.PREFETCH):
             for buffer in node.src:
                 offsets[buffer].add(None)
     if updated is not None:
@@ -147,6 +149,8 @@ def kernel_of(body: Body, target: Target) -> Kernel:
     if anchors and isinstance(anchors[0].arg, StreamedSum):
         statements, parts = streamed_sum(anchors[0], outputs, target)
         largest = max(largest, anchors[0].arg.terms.results[0].size)
+    elif anchors and isinstance(anchors[0].arg, Product) and anchors[0].arg.column_stride is not None:
+        statements, parts = panels.product(anchors[0], outputs, target)
     elif anchors and anchors[0].op is Op.PRODUCT:
         statements, parts = tiling.product(anchors[0], outputs, target)
     elif len(outputs) == 1 and is_plain_copy(body) and (side := transposed_side(first, target.lanes)):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tinyfn.ir import build
-from tinyfn.ir.args import Product, Strided
+from tinyfn.ir.args import Product, Runs, Strided
 from tinyfn.ir.kernel.index import row_major
 from tinyfn.ir.ops import Op
 from tinyfn.ir.uop import UOp
@@ -14,11 +14,19 @@ from tinyfn.lower.graph.contractions import extents_of, in_runs, spelt_out
 from tinyfn.lower.graph.decompose import UNROLLED_REDUCTION
 from tinyfn.lower.graph.simd.pairs import in_pairs
 from tinyfn.lower.target import Target
-from tinyfn.lower.views import before_widening, dense, merged, viewed
+from tinyfn.lower.views import before_widening, dense, merged, size, viewed
 
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4
 _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
+_MANY_ROWS = (
+    256  # With more, a block of them would not stay in the cache while the other operand's panels pass.
+)
+_SHORT_RUN = (
+    128  # Of rows. Shorter ones are joined, so that they fill register tiles and share the other operand.
+)
+_FIRST_LEVEL = 32 << 10  # Of the cache.
+_MOST_TAPS = 64  # In one panel.
 _FAR = 8  # In caches.
 _MOST_PACKED = 8  # A packed operand is at most this many times the size of the operands and the result.
 _ROWS_BOUND_BY_MEMORY = 16  # Up to here, the time goes on reading the other operand.
@@ -65,6 +73,13 @@ def _cycles(node: UOp, column: int, target: Target, reused: Sequence[bool]) -> f
     return arithmetic + moved * _CYCLES_TO_MOVE
 
 
+def _copies_windows(node: UOp, column: int) -> bool:
+    """Whether packing would gather overlapping windows element by element, which costs more than a plain copy."""
+    side = int(column in node.arg.rhs)
+    x, labels = node.src[side], node.arg[side]
+    return x.size > viewed(x).base.size and viewed(x).strides[labels.index(column)] != 1
+
+
 def _column(node: UOp, target: Target, reused: Sequence[bool]) -> int | None:
     """The label for the columns of the tiles, which are loaded as vectors. None if the product is better untiled."""
     (lhs, rhs, out, _), extents = node.arg, extents_of(node)
@@ -79,7 +94,8 @@ def _column(node: UOp, target: Target, reused: Sequence[bool]) -> int | None:
     if not costs or (per_batch < _FEWEST_PRODUCTS * target.lanes and long[-1] in lhs and long[-1] in rhs):
         return None  # Many small products vectorise across the batch.
     last, best = list(costs)[-1], min(costs, key=costs.__getitem__)
-    return best if costs[best] + _CYCLES_OF_KERNEL < _WORTH_REORDERING * costs[last] else last
+    margin = 1 if _copies_windows(node, last) else _WORTH_REORDERING
+    return best if costs[best] + _CYCLES_OF_KERNEL < margin * costs[last] else last
 
 
 def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
@@ -98,22 +114,48 @@ def lower_contraction(node: UOp, target: Target, reused: Sequence[bool]) -> UOp:
     if column in lhs:
         a, b, lhs, rhs, reused = b, a, rhs, lhs, reused[::-1]
     ordered = build.contract(a, b, lhs, rhs, order)
-    if (
-        target.multiplies_pairs
-        and (pairs := in_pairs(ordered))
-        and (product := _tiled(pairs[0], target, reused[1]))
-    ):
+    pairs = in_pairs(ordered) if target.multiplies_pairs else None
+    if pairs and (product := _tiled(pairs[0], target, reused[1], may_use_panels=False)):
         product = UOp(Op.PRODUCT, node.dtype, (*product.src, pairs[1]), product.arg)
     else:
-        product = _tiled(ordered, target, reused[1])
+        product = _tiled(ordered, target, reused[1], may_use_panels=not reused[1])
     return build.permute(product, tuple(map(order.index, out))) if product else spelt_out(node)
 
 
-def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
+def _rows(kept: list[Strided]) -> tuple[Strided, Runs | None, tuple[Strided, ...]]:
+    """The loop or the two that make the rows of the tiles, and the result's other loops."""
+    free = [loop for loop in kept if not loop.rhs]
+    row, _ = _longest(free)
+    if len(free) > 1 and row.extent < _SHORT_RUN:
+        outer, inner = free[-2:]
+        if outer.out == inner.extent * inner.out and size(free[-2:]) > row.extent:
+            runs = Runs(inner.extent, outer.lhs - inner.extent * inner.lhs)
+            others = [loop for loop in kept if loop is not outer and loop is not inner]
+            return inner._replace(extent=size(free[-2:])), runs, tuple(others)
+    return row, None, tuple([loop for loop in kept if loop is not row])
+
+
+def _suits_panels(arg: Product, itemsize: int, target: Target) -> bool:
+    """Whether the kernel had better do the packing: the operand is large, and it would pack each panel only once."""
+    # The depth, and the summed loops inside its range of memory, have to make one even sequence of terms.
+    taps = [loop for loop in arg.summed if abs(loop.rhs) < arg.depth.extent * abs(arg.depth.rhs)]
+    terms, *more = merged([loop._replace(lhs=0) for loop in (arg.depth, *taps)])
+    if more or terms.rhs < 1 or 1 not in (arg.column_stride, terms.rhs) or size(taps) > _MOST_TAPS:
+        return False
+    if arg.rows.extent > _MANY_ROWS or not all(loop.rhs for loop in arg.batch):
+        return False
+    strips = size(arg.batch) * (arg.columns // arg.strip)
+    return (
+        strips >= 4 * target.threads
+        and size([arg.depth, *arg.summed]) * arg.columns * itemsize > target.cache_bytes // 2
+    )
+
+
+def _tiled(node: UOp, target: Target, is_reused: bool, may_use_panels: bool) -> UOp | None:
     """The PRODUCT for a CONTRACT whose last long axis is its second operand's. None if that would not repay a copy."""
     (a, b), (lhs, rhs, out, _), extents = node.src, node.arg, extents_of(node)
 
-    def size(labels: Sequence[int]) -> int:
+    def count(labels: Sequence[int]) -> int:
         return math.prod(extents[label] for label in labels)
 
     long = [label for label in out if extents[label] > 1]
@@ -123,7 +165,7 @@ def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
     columns: list[int] = []
     while long and long[-1] not in lhs:
         columns.insert(0, long.pop())
-    rows = size([label for label in long if label not in rhs])
+    rows = count([label for label in long if label not in rhs])
     if rows <= _ROWS_BOUND_BY_MEMORY and not (narrow := before_widening(b)).dtype.is_bool:
         # The tiles widen it in registers, unless it has to be copied at every use anyway.
         b = narrow if is_reused or viewed(narrow).strides[rhs.index(column)] == 1 else b
@@ -135,30 +177,18 @@ def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
     if in_place:
         while tuple([right_strides[x] for x in columns]) != row_major(extents[x] for x in columns):
             long.append(columns.pop(0))
-    width = size(columns)
+    width = count(columns)
     strip = min(target.tile_vectors * target.vector_bytes // node.dtype.itemsize, width)
     strip_stride = strip
     # Rows of a strip that lie far apart share few cache sets, and defeat the prefetcher.
     reach = sum((extents[label] - 1) * abs(right_strides[label]) for label in summed)
     span = (
-        reach if in_place else size(summed) * width
+        reach if in_place else count(summed) * width
     ) * node.dtype.itemsize  # Or that of a plain transpose.
     repays = is_reused or (span > target.cache_bytes // 2 and rows >= _ROWS_WORTH_PACKING)
+    # A strip that straddles cache lines takes twice its room in the first level.
+    repays |= bool(width % strip) and span > _FIRST_LEVEL and rows >= _MANY_ROWS
     crowded = width > strip and repays and _can_pack(node, b)
-    if crowded or not in_place:  # Packing: a copy in which each strip of columns is contiguous.
-        outer = [label for label in rhs if label not in summed and label not in columns]
-        ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))
-        strips = -(-width // strip) if crowded or not width % strip else 1
-        each = strip if strips > 1 else width
-        flat = build.reshape(ordered, (size(outer), size(summed), width))
-        flat = build.pad_axis(flat, 0, 2, 0, strips * each - width)
-        packed = build.permute(build.reshape(flat, (size(outer), size(summed), strips, each)), (0, 2, 1, 3))
-        strides = row_major(
-            [*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each]
-        )
-        right, right_strides = dense(packed), dict(zip([*outer, -1, *summed], strides))
-        strip_stride = right_strides[-1] if strips > 1 else strip
-
     left_strides, out_strides = dict(zip(lhs, left.strides)), dict(zip(out, row_major(node.shape)))
 
     def loops(labels: Sequence[int]) -> list[Strided]:
@@ -167,10 +197,29 @@ def _tiled(node: UOp, target: Target, is_reused: bool) -> UOp | None:
             [Strided(extents[label], *(each.get(label, 0) for each in strides)) for label in labels]
         )
 
-    kept = loops(long)
-    row, _ = _longest([loop for loop in kept if not loop.rhs])
-    depth, more_depth = _longest(loops(summed))
-    batch = tuple([loop for loop in kept if loop is not row])
-    offsets = left.offset, right.offset
-    arg = Product(node.shape, *offsets, batch, tuple(more_depth), row, depth, width, strip, strip_stride)
-    return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg)
+    def described() -> Product:
+        row, runs, batch = _rows(loops(long))
+        depth, more_depth = _longest(loops(summed))
+        offsets = left.offset, right.offset
+        return Product(
+            node.shape, *offsets, batch, tuple(more_depth), row, depth, width, strip, strip_stride, runs
+        )
+
+    if crowded or not in_place:  # Packing: a copy in which each strip of columns is contiguous.
+        if may_use_panels and b.dtype is node.dtype and len(across := loops(columns)) == 1:
+            arg = described()._replace(strip_stride=strip * across[0].rhs, column_stride=across[0].rhs)
+            if _suits_panels(arg, node.dtype.itemsize, target):
+                return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), arg)
+        outer = [label for label in rhs if label not in summed and label not in columns]
+        ordered = build.permute(b, tuple(map(rhs.index, [*outer, *summed, *columns])))
+        strips = -(-width // strip) if crowded or not width % strip else 1
+        each = strip if strips > 1 else width
+        flat = build.reshape(ordered, (count(outer), count(summed), width))
+        flat = build.pad_axis(flat, 0, 2, 0, strips * each - width)
+        packed = build.permute(build.reshape(flat, (count(outer), count(summed), strips, each)), (0, 2, 1, 3))
+        strides = row_major(
+            [*(extents[label] for label in outer), strips, *(extents[label] for label in summed), each]
+        )
+        right, right_strides = dense(packed), dict(zip([*outer, -1, *summed], strides))
+        strip_stride = right_strides[-1] if strips > 1 else strip
+    return UOp(Op.PRODUCT, node.dtype, (left.base, right.base), described())

@@ -8,11 +8,11 @@ from tinyfn.ir import dtypes
 from tinyfn.ir.args import Product, RangeKind, Strided
 from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.args import Scratch, Stage, Tile
-from tinyfn.ir.kernel.index import Index, clamped, combine, less
+from tinyfn.ir.kernel.index import Index, clamped, combine, divide, less
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.uop import UOp
 from tinyfn.lower.costs import SLOW, parts_for
-from tinyfn.lower.kernel.nests import Nest, Outputs, Ranges, loop
+from tinyfn.lower.kernel.nests import Nest, Outputs, Ranges, loop, points
 from tinyfn.lower.kernel.rangeify import Elements, load, over_ranges, position_in, store
 from tinyfn.lower.kernel.simd import schedule
 from tinyfn.lower.kernel.simd.schedule import in_loops
@@ -25,14 +25,28 @@ _DEPTH_PER_REGISTER = 16
 _STRIPS_IN_CACHE, _BLOCKS_IN_CACHE = 8, 4
 _BLOCK_COLUMNS = 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
+_UNROLLED, _MOST_UNROLLED, _PRODUCTS_WORTH_UNROLLING = 4, 7, 1 << 22
 _FEW_ROWS, _MOST_ROWS = 16, 128
 # The cache holds so many blocks of products that wait for the operations after them.
-_SCRATCHES_IN_CACHE = 16
+SCRATCHES_IN_CACHE = 16
 
 
 def _left(total: int, block: Index, size: int) -> Index:
     """How many of `total` fall in a block, when all but the last have `size`."""
     return Index((), size) if not total % size else clamped(block.times(-size).plus(total).node, size + 1)
+
+
+def _row_block(blocks: list[UOp], rows: int, height: int) -> tuple[Index, Index, int]:
+    """A block's first row, how many it has, and the most that any has.
+
+    Register tiles are dealt out evenly. If all blocks but the last were equal, the last thread could be left idle.
+    """
+    count, tiles, block = points(blocks), -(-rows // height), position_in(blocks)
+    tall = min(-(-tiles // count) * height, rows)
+    if tall * count - rows < 2 * height and tall * (count - 1) < rows:
+        return block.times(tall), _left(rows, block, tall), tall
+    top, bottom = (divide(x.times(tiles), count)[0].times(height) for x in (block, block.plus(1)))
+    return top, clamped(combine([(clamped(bottom.node, rows + 1), 1), (top, -1)]).node, tall + 1), tall
 
 
 def _usual_height(rows: int, vectors: int, target: Target) -> int:
@@ -46,13 +60,40 @@ def _usual_height(rows: int, vectors: int, target: Target) -> int:
     return even if rows > tallest and -rows % usual - -rows % even > rows // 16 else usual
 
 
-def _height(rows: int, columns: int, node: UOp, target: Target) -> int:
+def tile_height(rows: int, columns: int, node: UOp, target: Target) -> int:
     """The rows of a register tile. A product with few rows gets a lower one."""
     vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
     return min(target.knobs.height or _usual_height(rows, vectors, target), 1 << (rows - 1).bit_length())
 
 
-def _block_sides(target: Target) -> tuple[int, int]:
+def unrolled(node: UOp) -> tuple[Strided, list[Strided], int]:
+    """A product's depth and its other summed loops, without the steps that a tile unrolls, and how many those are.
+
+    A tile's loop spends a tenth of its instructions on counting, which shows when two threads share a core. Unrolled,
+    it takes longer to compile, so that is only for large products. The steps are a filter's row, or some of the depth.
+    """
+    arg: Product = node.arg
+    depth, summed = arg.depth, list(arg.summed)
+    is_large = node.size * size([depth, *summed]) >= _PRODUCTS_WORTH_UNROLLING and arg.rows.extent > _FEW_ROWS
+    # The second operand's stride between neighbouring terms, once it is packed.
+    step = arg.strip if arg.column_stride is None else min(x.rhs for x in (depth, *summed) if x.rhs > 0)
+    if is_large and len(node.src) == 2:
+        if summed and summed[-1][1:3] == (1, step) and summed[-1].extent <= _MOST_UNROLLED:
+            return depth, summed[:-1], summed[-1].extent
+        if depth[1:3] == (1, step) and not depth.extent % _UNROLLED:
+            return Strided(depth.extent // _UNROLLED, _UNROLLED, _UNROLLED * step, 0), summed, _UNROLLED
+    return depth, summed, 1
+
+
+def first_row(arg: Product, row: Index) -> tuple[Index, Index]:
+    """Where a row starts in the first operand, and its place in its run."""
+    if arg.runs is None:
+        return row.times(arg.rows.lhs), Index()
+    before, place = divide(row, arg.runs.length)
+    return combine([(row, arg.rows.lhs), (before, arg.runs.gap)]), place
+
+
+def block_sides(target: Target) -> tuple[int, int]:
     """The depth and the rows of a block of the first operand."""
     strip_bytes = target.tile_vectors * target.vector_bytes
     depth = min(
@@ -69,19 +110,43 @@ def _is_far(node: UOp, target: Target) -> bool:
     return arg.strip_stride == arg.strip < arg.columns and row_bytes * arg.depth.extent > target.cache_bytes
 
 
+def epilogue(
+    node: UOp,
+    outputs: Outputs,
+    sums: UOp,
+    width: int,
+    out: Index,
+    rows: Index,
+    ranges: Ranges,
+    target: Target,
+) -> UOp:
+    """Computes and stores the outputs for a block of a product. `sums` has the block, which belongs at `out`."""
+    each_row = ranges.new(sums.arg.size // width)
+
+    def stores(elements: Elements, axes: list[list[UOp]]) -> Nest:
+        row, column = position_in(each_row), position_in(axes[0])
+        position = combine([(out, 1), (row, node.arg.rows.out), (column, 1)])
+        elements.define(node, position, load(sums, combine([(row, width), (column, 1)])))
+        return Nest(axes[0], (), [store(buffer, position, elements.at(x, position)) for x, buffer in outputs])
+
+    nest = over_ranges([width], stores, ranges.count)
+    finish = loop(each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=rows)
+    return UOp(KernelOp.NEST, dtypes.void, (finish,))
+
+
 def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
     """Computes `count` columns from strip number `first` on, and each output's elements there."""
     arg: Product = node.arg
-    rows, depth, strip = arg.rows, arg.depth, arg.strip
+    rows, strip, (depth, outer, terms) = arg.rows, arg.strip, unrolled(node)
     direct = [x for x, _ in outputs] == [node]
-    height = _height(rows.extent, min(strip, count), node, target)
+    height = tile_height(rows.extent, min(strip, count), node, target)
     batches = math.prod(x.extent for x in arg.batch)
 
     # Threads take separate rows, like the kernels around them, unless there are too few.
     threads = min(parts, target.threads)
     ways = threads // math.gcd(threads, batches) if batches < 4 * threads else 1
     by_rows = rows.extent >= 4 * height * ways or count <= strip
-    usual_depth, usual_rows = _block_sides(target)
+    usual_depth, usual_rows = block_sides(target)
     most_rows, most_columns = target.knobs.rows or usual_rows, target.knobs.columns or _BLOCK_COLUMNS
     # With few rows, the time goes on reading the other operand. If that is not packed, it is read in order.
     streams = rows.extent <= _FEW_ROWS and _is_far(node, target)
@@ -92,27 +157,27 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         width = next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
     tallest = most_rows
     if not direct:
-        fitting = target.cache_bytes // (_SCRATCHES_IN_CACHE * width * node.dtype.itemsize)
+        fitting = target.cache_bytes // (SCRATCHES_IN_CACHE * width * node.dtype.itemsize)
         tallest = min(most_rows, max(fitting, height))
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
-    tall = min(-(-rows.extent // (down * height)) * height, rows.extent)
+    down = min(down, -(-rows.extent // height))
 
     ranges = Ranges()
     batch, (lhs, rhs, out) = ranges.strided(arg.batch)
-    row_blocks, column_blocks = ranges.new(-(-rows.extent // tall)), ranges.new(count // width)
-    row_block, column_block = position_in(row_blocks), position_in(column_blocks)
-    here = _left(rows.extent, row_block, tall)
-    wanted_depth = target.knobs.depth or (_STREAMED_ROWS if streams else usual_depth)
-    outer, taps = list(arg.summed), list[Strided]()
+    row_blocks, column_blocks = ranges.new(down), ranges.new(count // width)
+    (top, here, tall), column_block = _row_block(row_blocks, rows.extent, height), position_in(column_blocks)
+    wanted_depth = max((target.knobs.depth or (_STREAMED_ROWS if streams else usual_depth)) // terms, 1)
+    taps = list[Strided]()
     while outer and depth.extent * size([outer[-1], *taps]) <= 1.5 * wanted_depth:
         taps.insert(0, outer.pop())
     summed, (lhs_summed, rhs_summed, _) = ranges.strided(outer)
     deep = -(-depth.extent // max(round(depth.extent / wanted_depth), 1))
     depth_blocks = ranges.new(-(-depth.extent // deep))
     depth_block = position_in(depth_blocks)
+    start, place = first_row(arg, top)
     lhs = combine(
-        [(lhs, 1), (row_block, tall * rows.lhs), (lhs_summed, 1), (depth_block, deep * depth.lhs)],
+        [(lhs, 1), (start, 1), (lhs_summed, 1), (depth_block, deep * depth.lhs)],
         arg.lhs_offset,
     )
     rhs = combine(
@@ -124,7 +189,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         ],
         arg.rhs_offset + first * arg.strip_stride,
     )
-    out = combine([(out, 1), (row_block, tall * rows.out), (column_block, width)], first * strip)
+    out = combine([(out, 1), (top, rows.out), (column_block, width)], first * strip)
     sums = outputs[0][1] if direct else UOp(KernelOp.SCRATCH, node.dtype, (), Scratch(0, tall * width))
     adds = less(Index(), position_in(summed + depth_blocks))
 
@@ -133,16 +198,19 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         read = combine([(rhs, 1), (number, arg.strip_stride)])
         a, b, *flags = map(stored_as, node.src)
         steps = _left(depth.extent, depth_block, deep)
-        sources = (sums, written.node, a, lhs.node, b, read.node, here.node, steps.node, adds)
+        sources = (sums, written.node, a, lhs.node, b, read.node, place.node, here.node, steps.node, adds)
         is_safe = [load(flag, Index()) for flag in flags]
         tile = Tile(
-            height if columns == min(strip, count) else _height(tall, columns, node, target),
+            height if columns == min(strip, count) else tile_height(tall, columns, node, target),
             columns,
             rows.out if direct else width,
             rows.lhs,
             depth.lhs,
             depth.rhs,
             tuple(taps),
+            terms,
+            strip if terms > 1 else 0,
+            arg.runs,
         )
         return in_loops(
             [] if streams else summed + depth_blocks,
@@ -153,30 +221,23 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     statements = in_loops(strips, tiles(position_in(strips), strip)) if width >= strip else []
     statements += tiles(Index((), width // strip), width % strip) if width % strip else []
     statements = in_loops(summed + depth_blocks, statements) if streams else statements
-    each_row = ranges.new(tall)
-
-    def epilogue(elements: Elements, axes: list[list[UOp]]) -> Nest:
-        row, column = position_in(each_row), position_in(axes[0])
-        position = combine([(out, 1), (row, rows.out), (column, 1)])
-        elements.define(node, position, load(sums, combine([(row, width), (column, 1)])))
-        return Nest(axes[0], (), [store(buffer, position, elements.at(x, position)) for x, buffer in outputs])
-
     if not direct:
-        nest = over_ranges([width], epilogue, ranges.count)
-        finish = loop(
-            each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=here
-        )
-        statements.append(UOp(KernelOp.NEST, dtypes.void, (finish,)))
+        statements.append(epilogue(node, outputs, sums, width, out, here, ranges, target))
     blocks = batch + (row_blocks + column_blocks if by_rows else column_blocks + row_blocks)
     return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
+
+
+def parts_of(node: UOp, outputs: Outputs, target: Target) -> int:
+    arg: Product = node.arg
+    vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
+    after = sum(SLOW.get(x.op, 1) for x in Body((), [x for x, _ in outputs]).nodes)
+    return parts_for(vectors * (math.prod(x.extent for x in (arg.depth, *arg.summed)) + after), target)
 
 
 def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int]:
     """The statements for a PRODUCT and the elementwise operations after it, and their number of parts."""
     arg: Product = node.arg
-    vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
-    after = sum(SLOW.get(x.op, 1) for x in Body((), [x for x, _ in outputs]).nodes)
-    parts = parts_for(vectors * (math.prod(x.extent for x in (arg.depth, *arg.summed)) + after), target)
+    parts = parts_of(node, outputs, target)
     strips, rest = divmod(arg.columns, arg.strip)
     if not rest or (arg.columns <= _BLOCK_COLUMNS and (parts == 1 or arg.rows.extent >= 32)):
         return _blocks(node, outputs, 0, arg.columns, parts, target), parts
