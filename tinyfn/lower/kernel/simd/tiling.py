@@ -25,7 +25,7 @@ _DEPTH_PER_REGISTER = 16
 _STRIPS_IN_CACHE, _BLOCKS_IN_CACHE = 8, 4
 _BLOCK_COLUMNS = 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
-_UNROLLED, _MOST_UNROLLED, _PRODUCTS_WORTH_UNROLLING = 4, 7, 1 << 22
+_UNROLLED, _MOST_UNROLLED, _PRODUCTS_WORTH_UNROLLING = 4, 7, 1 << 24
 _FEW_ROWS, _MOST_ROWS = 16, 128
 # The cache holds so many blocks of products that wait for the operations after them.
 SCRATCHES_IN_CACHE = 16
