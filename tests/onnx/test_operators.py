@@ -166,6 +166,23 @@ def test_integers_are_exact(check_node):
     check_node("CumSum", 17, x, 0, exclusive=1, reverse=1)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_zeros_of_both_signs_tie(check_node, largest):
+    check_node("TopK", 17, np.float32([0, -0.0, 1, 0, -0.0, -1]), [4], largest=largest, outputs=2, jit=True)
+
+
+def test_float16_does_not_overflow_inside_an_operator(check_node):
+    x, large = np.full((2, 2), 256, np.float16), np.float16([40000, -40000])
+    check_node("Gemm", 17, x, x, alpha=1 / 64, jit=True)
+    check_node("Gemm", 17, x, x, -x, beta=512.0)
+    check_node("Mean", 17, large, large)
+    check_node("Sum", 17, large, large, -large)
+
+
+def test_hardmax_of_nothing(check_node):
+    check_node("Hardmax", 17, np.zeros((0, 3), np.float32), axis=0)
+
+
 def test_quantised_operators_with_a_scale_for_each_channel(check_node, rng):
     x, w = rng.integers(0, 256, (1, 2, 5, 5), np.uint8), rng.integers(0, 256, (3, 2, 2, 2), np.uint8)
     scales, zeros, one = (

@@ -28,6 +28,8 @@ LOOPS = {
     "count": {"count": "four"},
     "count and a constant condition": {"count": "four", "condition": "yes"},
     "early exit with rows": {"count": "four", "condition": "yes", "go_on": "Less(i, n)"},
+    "early exit with no first condition": {"count": "four", "go_on": "Less(i, n)"},
+    "while with no first condition": {"count": "", "go_on": "Less(i, n)", "rows": False},
     "while": {"count": "endless", "condition": "yes", "go_on": "Less(i, n)", "rows": False},
     "traced count": {"count": "n", "rows": False},
 }
@@ -88,6 +90,16 @@ def test_a_loop_that_stacks_an_unknown_number_of_rows_runs_only_eagerly(model):
     apply, params = built.load()
     with pytest.raises(ShapeDependsOnData, match=r"Loop.*trip count"):
         tinyfn.jit(apply)(params, inputs)
+
+
+@pytest.mark.parametrize("names", [("None", "lambda"), ("批", "长"), ("2*in + 1", "a.b")])
+def test_any_name_serves_for_a_dynamic_size(model, names):
+    built, inputs = model("g (float[a, b] x) => (float[?, ?] y) { y = Neg(x) }"), {"x": normal(3, 2)}
+    for size, name in zip(built.proto.graph.input[0].type.tensor_type.shape.dim, names):
+        size.dim_param = name
+    built.path.write_bytes(built.proto.SerializeToString())
+    apply, params = built.load()
+    built.assert_gives(tinyfn.jit(apply, dynamic_shapes=(None, apply.dynamic_shapes))(params, inputs), inputs)
 
 
 def test_scan_with_axes_and_directions(model):

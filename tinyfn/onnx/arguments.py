@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -39,16 +40,21 @@ class Declared(NamedTuple):
         return f"{self.name}: {'?' if self.dtype is None else self.dtype}[{sizes}]"
 
 
+def _identifier(name: str) -> str:
+    """A size's name as one that Python's syntax allows."""
+    name = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in name)
+    return name if name[0].isalpha() and not keyword.iskeyword(name) else f"size_{name}"
+
+
 def shape_text(declared: Declared) -> str | None:
     """Its shape as `jit`'s `dynamic_shapes` takes it, or None if no size has a name."""
 
     def text(size: int | str | None) -> str:
         if not isinstance(size, str):
             return "_"
-        if re.fullmatch(r"\w+( *[+*] *\w+| +- +\w+)+", size, re.ASCII):
-            return size
-        name = re.sub(r"\W", "_", size, flags=re.ASCII)
-        return name if name[0].isalpha() else f"size_{name}"
+        if re.fullmatch(r"\w+( *[+*] *\w+| +- +\w+)+", size):
+            return re.sub(r"\w+", lambda word: word[0] if word[0].isdecimal() else _identifier(word[0]), size)
+        return _identifier(size)
 
     shape = declared.shape or ()
     return ", ".join(map(text, shape)) if any(isinstance(n, str) for n in shape) else None

@@ -76,33 +76,29 @@ class _Loop(NamedTuple):
 
     body: Closure
     trips: Value | None
-    condition: Value | None
+    condition: Value
     first: Sequence[Value]
 
     def step(self, number: Array, carried: Sequence[Array]) -> tuple[Array, list[Array], list[Array]]:
         """The condition for the next step, the carried values, and a row of each stacked output."""
         go_on, *results = self.body(number, self.true, *carried)
-        return (
-            _scalar(go_on) | (self.condition is None),
-            _carried(results, carried),
-            _arrays(results[len(carried) :]),
-        )
+        return _scalar(go_on), _carried(results, carried), _arrays(results[len(carried) :])
 
     @property
     def true(self) -> Array:
         """The condition as the body sees it."""
-        return constant(np.ones(() if self.condition is None else self.condition.shape, bool))
+        return constant(np.ones(self.condition.shape, bool))
 
     @property
     def never_stops_early(self) -> bool:
         graph = self.body.graph
         result = graph.outputs[0]
         is_kept = result is graph.inputs[1] or (result.value is not None and bool(result.value.all()))
-        return self.condition is None or (is_kept and _known(self.condition) is True)
+        return is_kept and _known(self.condition) is True
 
     def as_one_loop(self) -> list[Array]:
         count = None if self.trips is None else _known(self.trips)
-        first, go_on = _arrays(self.first), _scalar(self.true if self.condition is None else self.condition)
+        first, go_on = _arrays(self.first), _scalar(self.condition)
         has_rows = len(self.body.graph.outputs) > 1 + len(first)
         if count is not None and (is_dynamic(count) or count <= _MOST_STACKED_STEPS):
             numbers = fnp.arange(maximum(count, 0))
@@ -146,7 +142,7 @@ class _Loop(NamedTuple):
     def unrolled(self, reason: ShapeDependsOnData) -> list[Value]:
         """Runs the steps one by one in Python, where each may have shapes of its own."""
         count = math.inf if self.trips is None else _known(self.trips)
-        go_on = True if self.condition is None else _known(self.condition)
+        go_on = _known(self.condition)
         carried, rows = list(self.first), []
         for number in itertools.count():
             if count is None or is_dynamic(count) or (go_on is None and number < count):
@@ -154,7 +150,7 @@ class _Loop(NamedTuple):
             if number >= count or not go_on:
                 break
             condition, *results = self.body(constant(np.int64(number)), self.true, *carried)
-            go_on = True if self.condition is None else _known(condition)
+            go_on = _known(condition)
             carried = results[: len(carried)]
             rows.append(_arrays(results[len(carried) :]))
         if not rows and len(self.body.graph.outputs) > 1 + len(carried):
@@ -166,11 +162,12 @@ class _Loop(NamedTuple):
 def loop(
     count: Control | None = None, condition: Control | None = None, *first: Raw, body: Closure
 ) -> Sequence[Value]:
+    """Without a first condition, the body's still counts. ONNX ignores it, but ONNX Script's `break` needs it."""
     if len(body.graph.inputs) != 2 + len(first) or len(body.graph.outputs) < 1 + len(first):
         raise ValueError(f"its body does not take and give the {len(first)} values that it carries.")
-    if count is None and condition is None:
-        raise ValueError("it has neither a trip count nor a condition, so it would never end.")
-    whole = _Loop(body, count, condition, first)
+    whole = _Loop(body, count, constant(True) if condition is None else condition, first)
+    if count is None and whole.never_stops_early:
+        raise ValueError("it has neither a trip count nor a condition that can fail, so it would never end.")
     try:
         return whole.as_one_loop()
     except ShapeDependsOnData as error:

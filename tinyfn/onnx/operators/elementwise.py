@@ -65,8 +65,8 @@ rules(
     Div=lambda a, b: lax.div(*fnp.broadcast_arrays(a, b)) if is_integer(a.dtype) else a / b,
     Max=lambda *xs: functools.reduce(fnp.maximum, xs),
     Min=lambda *xs: functools.reduce(fnp.minimum, xs),
-    Sum=lambda *xs: functools.reduce(fnp.add, xs),
-    Mean=lambda *xs: functools.reduce(fnp.add, xs) / len(xs),
+    Sum=lambda *xs: functools.reduce(fnp.add, map(widened, xs)).astype(xs[0].dtype),
+    Mean=lambda *xs: (functools.reduce(fnp.add, map(widened, xs)) / len(xs)).astype(xs[0].dtype),
 )
 
 rules(

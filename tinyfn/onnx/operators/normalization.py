@@ -43,10 +43,14 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return (shifted - fnp.log1p(others + ties)).astype(x.dtype)
 
 
+def _hardmax(x: Array, axis: int) -> Array:
+    return x if x.shape[axis] == 0 else nn.one_hot(x.argmax(axis), x.shape[axis], dtype=x.dtype, axis=axis)
+
+
 rules(
     Softmax=_along_axis(nn.softmax),
     LogSoftmax=_along_axis(_log_softmax),
-    Hardmax=_along_axis(lambda x, axis: nn.one_hot(x.argmax(axis), x.shape[axis], dtype=x.dtype, axis=axis)),
+    Hardmax=_along_axis(_hardmax),
 )
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.core.array import Array
 from tinyfn.onnx.formats import (
+    is_float,
     is_integer,
     widened,
 )
@@ -26,8 +29,11 @@ def gemm(
     if not a.ndim or b.ndim != 2:
         raise ValueError(f"it cannot multiply the shapes {a.shape} and {b.shape}.")
     summed = (max(a.ndim - 1 - transA, 0),), (transB,)
-    y = _scaled(lax.dot_general(a, b, (summed, ((), ()))), alpha)
-    return (y if c is None or not beta else y + fnp.broadcast_to(_scaled(c, beta), y.shape)).astype(a.dtype)
+    wide = np.float32 if is_float(a.dtype) and a.itemsize < 4 else None  # The product alone may overflow.
+    y = _scaled(lax.dot_general(a, b, (summed, ((), ())), preferred_element_type=wide), alpha)
+    return (
+        y if c is None or not beta else y + fnp.broadcast_to(_scaled(c.astype(y.dtype), beta), y.shape)
+    ).astype(a.dtype)
 
 
 def _scaled(x: Array, factor: float) -> Array:

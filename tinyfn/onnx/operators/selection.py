@@ -19,6 +19,8 @@ from tinyfn.transforms.vmap import vmap
 def top_k(x: Array, k: Number, *, axis: int, largest: Flag, sorted: Flag) -> tuple[Array, Array]:
     """The results are always sorted. Of equal elements, the first comes first."""
     lines = fnp.moveaxis(x, axis, -1)
+    if is_float(x.dtype):
+        lines = fnp.where(lines == 0, 0, lines)  # `top_k` puts 0.0 above -0.0.
     _, indices = lax.top_k(lines if largest else -lines if is_float(x.dtype) else ~lines, k)
     indices = fnp.moveaxis(indices, -1, axis)
     return fnp.take_along_axis(x, indices, axis), indices.astype(np.int64)
