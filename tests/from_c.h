@@ -11,7 +11,7 @@ typedef struct { unsigned char *pages, *data; size_t room, size; } Guarded;
 static Guarded guarded(size_t size, int guard_start) {
   size_t page = sysconf(_SC_PAGESIZE), room = (size + page - 1) / page * page;
   unsigned char *block = mmap(NULL, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (block == MAP_FAILED || mprotect(block + page, room, PROT_READ | PROT_WRITE)) exit(2);
+  if (block == MAP_FAILED || (room && mprotect(block + page, room, PROT_READ | PROT_WRITE))) exit(2);
   memset(block + page, FILLER, room);
   return (Guarded){block + page, block + page + (guard_start ? 0 : room - size), room, size};
 }
@@ -19,7 +19,7 @@ static Guarded guarded(size_t size, int guard_start) {
 // Read from the standard input. It cannot be written.
 static Guarded input(size_t size, int guard_start) {
   Guarded x = guarded(size, guard_start);
-  if (fread(x.data, 1, size, stdin) != size || mprotect(x.pages, x.room, PROT_READ)) exit(3);
+  if (fread(x.data, 1, size, stdin) != size || (size && mprotect(x.pages, x.room, PROT_READ))) exit(3);
   return x;
 }
 

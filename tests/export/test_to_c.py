@@ -75,7 +75,7 @@ def test_random_programs(seed):
 def test_results_that_take_no_computing_and_empty_arrays():
     def f(x, unused, empty):
         y = x + 1
-        return x, y, y, fnp.asarray(W), 3, empty * 2, None
+        return x, y, y, fnp.asarray(W), fnp.asarray(W[0, :2]), 3, empty * 2, None
 
     assert_as_eager(f, rand(1, 5), 1.0, np.zeros((0, 3), np.float32))
     assert_as_eager(lambda: fnp.arange(4))

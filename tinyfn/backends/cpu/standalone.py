@@ -25,6 +25,7 @@ from tinyfn.lower.pipeline import Compilation
 MOST_CONSTANT_BYTES = 2_000_000_000  # Code reaches them by 32-bit offsets.
 _ALIGNMENT = 64
 # LLVM would take long to parse the constants as text. So it emits this mark and zeros, which are then overwritten.
+# They are declared `externally_initialized`, or it would take the zeros for the values.
 _MARK = b"The constant arrays of a tinyfn export follow.".ljust(_ALIGNMENT)
 _FRAME_BYTES = 2048  # A guess at what a function's saved and spilled registers take.
 
@@ -162,7 +163,8 @@ def standalone(compilation: Compilation, name: str, constants: Sequence[NDArray]
         name, len(body.params) - len(constants), offsets, compilation.outputs, sizes, spare, has_pool
     )
     program = _hidden("\n\n".join([*around, *_program(source.functions)]))
-    text = f"{program}\n\n@tinyfn.constants = internal constant {data}, align {_ALIGNMENT}\n\n{entry}\n"
+    stored = f"@tinyfn.constants = internal externally_initialized constant {data}, align {_ALIGNMENT}"
+    text = "\n\n".join([program, stored, entry])
 
     code = bytearray(compile_text(text, backend.machine))
     start = code.index(_MARK)
