@@ -102,6 +102,17 @@ def test_any_name_serves_for_a_dynamic_size(model, names):
     built.assert_gives(tinyfn.jit(apply, dynamic_shapes=(None, apply.dynamic_shapes))(params, inputs), inputs)
 
 
+@pytest.mark.parametrize("shift", [-2, 2])
+def test_a_remainder_by_a_dynamic_size_is_a_size(model, shift):
+    text = "g (float[n] x) => (float[?] y) { n = Shape(x)  cut = Mod(shift, n)  y = Slice(x, cut, n) }"
+    built = model(text, shift=np.array([shift]))
+    apply, params = built.load()
+    compiled = tinyfn.jit(apply, dynamic_shapes=(None, apply.dynamic_shapes))
+    for n in (5, 1, 2, 3):
+        inputs = {"x": normal(n)}
+        built.assert_gives(compiled(params, inputs), inputs)
+
+
 def test_scan_with_axes_and_directions(model):
     model("""g (float[2] x, float[2, 5] xs) => (float[2] y, float[2, 5] ys) {
         y, ys = Scan(x, xs) <num_scan_inputs = 1, scan_input_axes = [-1], scan_input_directions = [1],

@@ -30,6 +30,11 @@ def _quotient(a: Any, b: Any) -> Any:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+def _remainder(a: Any, b: Any) -> Any:
+    """A dynamic size divides only what is not negative, but PyTorch's `roll` takes `-shift % size`."""
+    return b - 1 - (-a - 1) % b if a < 0 else a % b
+
+
 # These give whole numbers from whole numbers, so they also serve for sizes that were cast to floats.
 _WHOLE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
@@ -94,7 +99,7 @@ def _computed(node: Node, operands: Sequence[Any]) -> Value | None:
     if op == "Div" and is_integer(x.dtype) and all(type(n) is Dim or n for n in operands[1].items):
         return _elementwise(_quotient, operands, x.dtype)
     if op == "Mod" and not node.attributes["fmod"] and all(type(n) is Dim or n for n in operands[1].items):
-        return _elementwise(operator.mod, operands, x.dtype)
+        return _elementwise(_remainder, operands, x.dtype)
     if op in ("Cast", "CastLike"):
         dtype = (
             dtype_of(node.attributes["to"]) if op == "Cast" else node.attributes["like"] or operands[1].dtype
