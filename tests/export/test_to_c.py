@@ -205,7 +205,10 @@ def test_an_unused_callback_and_a_sum_over_a_vmap_are_no_obstacle():
     ("options", "message"),
     [
         *(({"name": x}, "not a C identifier") for x in ["", "1f", "a-b", "../f", "f\n", "\xe9", None]),
-        *(({"name": x}, "reserves") for x in ["int", "class", "main", "sinf", "memcpy", "__f", "uint8_t"]),
+        *(
+            ({"name": x}, "reserves")
+            for x in ["int", "class", "main", "sinf", "exp", "free", "memcpy", "__f", "uint8_t"]
+        ),
         ({"target": "riscv"}, "x86-64-v3"),
         *(({"threads": x}, "threads must") for x in [0, 1.5, True, 10**6]),
     ],
@@ -222,6 +225,8 @@ def test_sizes_must_be_fixed_and_closed_over_arrays_known(tmp_path):
         export(lambda x: x[x > 0], W)
     with pytest.raises(ValueError, match="symbolic size"):
         export(fnp.sin, fn.ShapeDtypeStruct(fn.export.symbolic_shape("n"), "float32"))
+    with pytest.raises(TypeError, match=r"to_c's example x\['mode'\] needs an array"):
+        export(lambda x: 1, {"w": W, "mode": "fast"})
     with pytest.raises(ValueError, match="traced value"):
         fn.jit(lambda w: export(lambda x: x * w, 1.0))(W)
     assert not list(tmp_path.iterdir())

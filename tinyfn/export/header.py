@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tinyfn import system
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Type
 from tinyfn.ir.dtypes import DType
@@ -22,11 +23,6 @@ _KEYWORDS = """
 """
 # Names that compilers, the header's own includes or the linker take for themselves.
 _TAKEN = r"main|std|linux|unix|NULL|_[_A-Z]\w*|u?int\w*_t|U?INT\w*_(MIN|MAX|C|WIDTH)|SIZE_MAX"
-# What generated code may call. An export with such a name would take its place, in every part of the program.
-_CALLED = (
-    r"mem(cpy|move|set)|bzero|(sin|cos|sincos|tan|pow|atan2|fmod|sqrt|fabs|floor|ceil|nearbyint|fma)f?"
-    r"|pthread_\w+|sched_yield|clock_gettime"
-)
 _WIDTH = 100
 
 
@@ -43,8 +39,11 @@ def check_name(name: str) -> None:
             f"to_c: the name {name!r} is not a C identifier, which has only ASCII letters, digits and underscores, "
             "and does not start with a digit."
         )
-    if name in _KEYWORDS.split() or re.fullmatch(f"{_TAKEN}|{_CALLED}", name):
-        raise ValueError(f"to_c: the name {name!r} is an identifier that C, C++ or their library reserves.")
+    # An export called `exp` would take the place of that function, in every part of the program.
+    if name in _KEYWORDS.split() or re.fullmatch(_TAKEN, name) or system.c_library_has(name):
+        raise ValueError(
+            f"to_c: the name {name!r} is an identifier that C, C++ or their library reserves. Choose another."
+        )
 
 
 def _element(dtype: DType) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from tinyfn.backends.cpu.standalone import MOST_CONSTANT_BYTES, standalone
 from tinyfn.core import call_sites
 from tinyfn.core.counted_sizes import has_counted_sizes
 from tinyfn.core.devices.storage import to_host
-from tinyfn.core.pytree import leaf_names
+from tinyfn.core.pytree import flatten, leaf_names
 from tinyfn.core.trace import Tracer
 from tinyfn.export.header import Argument, check_name, header
 from tinyfn.export.refusals import refuse_host_calls, refuse_meshes
@@ -21,7 +21,7 @@ from tinyfn.ir import origins
 from tinyfn.ir.sizes import is_dynamic
 from tinyfn.lower.pipeline import Options, compile
 from tinyfn.transforms.jit.lowered import Graph, trace_completely
-from tinyfn.transforms.staging import argument_names
+from tinyfn.transforms.staging import abstract, argument_names
 
 _MOST_THREADS = 1024  # Each takes 128 bytes of the caller's stack.
 
@@ -99,6 +99,9 @@ def to_c(
             f"to_c: threads must be a whole number from 1 to {_MOST_THREADS}, but is {threads!r}."
         )
 
+    names = argument_names(f, examples, {})
+    for leaf, label in zip(flatten(examples)[0], names):
+        abstract(leaf, f"to_c's example {label}")
     graph = trace_completely(f, examples, {})
     _check_static(graph)
     staged, body = graph.staged, graph.staged.body
@@ -107,7 +110,7 @@ def to_c(
     compilation = compile(body, CpuBackend(machine, machine.target(int(threads))), Options(origins=lines))
     refuse_host_calls(compilation.program)
 
-    inputs = list(map(Argument, argument_names(f, examples, {}), [x.type for x in body.params]))
+    inputs = list(map(Argument, names, [x.type for x in body.params]))
     outputs = list(map(Argument, leaf_names(staged.structure, "result"), [x.type for x in staged.avals]))
     constants = [to_host(x._stored()) for x in staged.captured]
     built = standalone(compilation, name, constants, len(outputs))

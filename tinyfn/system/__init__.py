@@ -14,6 +14,7 @@ else:
 GPU_SIGNS = _own.GPU_SIGNS
 HAS_JITLINK = _own.HAS_JITLINK
 at_fork = _own.at_fork
+c_library_has = _own.c_library_has
 cache_home = _own.cache_home
 give_way = _own.give_way
 has_room = _own.has_room

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -55,6 +56,11 @@ def has_room(nbytes: int, *, to_write: bool) -> bool:
             raise
         return False
     return True
+
+
+def c_library_has(name: str) -> bool:
+    """Whether the C library, or libm, defines a symbol."""
+    return hasattr(ctypes.CDLL(None), name)
 
 
 def cache_home() -> Path:

@@ -70,6 +70,10 @@ def has_room(nbytes: int, *, to_write: bool) -> bool:
     return True
 
 
+def c_library_has(name: str) -> bool:
+    return hasattr(ctypes.cdll.ucrtbase, name)
+
+
 def cache_home() -> Path:
     return Path(os.environ.get("LOCALAPPDATA") or "~/AppData/Local")
 
