@@ -186,3 +186,14 @@ def test_a_function_that_the_library_calls_keeps_its_own_line(run):
     for caller in (root, lambda x: fn.scipy.sparse.linalg.cg(product, x, x)):
         message = fault(FloatingPointError, run, caller, f32(1, 2))
         assert "NaN in log" in message and line_of(product, 1) in message
+
+
+def test_a_nan_that_only_the_derivative_has_is_said_to_be_there():
+    length = lambda x: fnp.sqrt(x * x)
+    in_loop = lambda x: lax.scan(lambda c, _: (length(c), None), x, length=2)[0]
+    for f in (fn.grad(length), fn.jit(fn.grad(in_loop)), fn.jacfwd(length)):
+        with fn.checked(), pytest.raises(FloatingPointError, match="in its derivative"):
+            f(0.0)
+    with fn.checked(), pytest.raises(FloatingPointError) as raised:
+        fn.jit(fn.value_and_grad(lambda x: fnp.log(x) * x))(-1.0)
+    assert "derivative" not in str(raised.value)

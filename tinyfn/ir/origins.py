@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     operation: str = ""  # The library function that the user called.
     mode: str = ""  # Its `mode=` argument.
     given_nan: bool = False  # The user wrote a NaN among its arguments.
+    is_derivative: bool = False  # Differentiation made the node, from one of that call's.
     # For the viewer and the profiler:
     callee: str = ""  # The user's function that a nested node applies, as in "jit of block".
     merged: tuple[Origin, ...] = ()  # Other lines, if a pass has made one node do the work of several.
@@ -46,6 +47,8 @@ def joined(use: Origin | None, own: Origin | None) -> Origin:
     if use is None or own is None:
         return use or own or Origin()
     scope = "/".join(filter(None, [use.scope, own.scope]))
+    if use.is_derivative != own.is_derivative:
+        use, own = use._replace(is_derivative=True), own._replace(is_derivative=True)
     if own.file:
         return own._replace(scope=scope, merged=tuple([joined(use, x) for x in own.merged]))
     call = use if use.operation else own
@@ -149,6 +152,12 @@ def inherit(new: UOp, old: UOp) -> None:
     table = active.table
     if table is not None and old in table.lines and new not in table.lines:
         table.credit(new, *table.inner.get(old) or (table.lines[old], None))
+
+
+def inherit_as_derivative(new: UOp, old: UOp) -> None:
+    """As `inherit`, where `new` is the tangent of the plain operation `old`."""
+    if active.table and (origin := of(old)) and new not in active.table.lines:
+        active.table.credit(new, origin._replace(is_derivative=True))
 
 
 def merge(new: UOp, olds: Iterable[UOp]) -> None:

@@ -40,8 +40,14 @@ def _raise(fault: str, origin: Origin, counters: Sequence[str], *values: Any) ->
     # Names such as `max` are also those of functions, but a bad index can only come from the method.
     if name in ("get", "set") or (fault == BOUNDS and name in _AT_UPDATES):
         name = f".at[].{name}"
-    where = "".join(f", {counter} {int(value)}" for counter, value in zip(counters, values))
+    where = ", in its derivative" * (fault == NAN and origin.is_derivative)
+    where += "".join(f", {counter} {int(value)}" for counter, value in zip(counters, values))
     raise _ERRORS[fault](f"{fault} in {name} at {origin}{where}.")
+
+
+def _call(origin: Origin | None) -> Origin | None:
+    """What the nodes of one of the user's calls have in common, with those of its derivative."""
+    return origin and origin._replace(is_derivative=False)
 
 
 def anywhere(flags: UOp) -> UOp:
@@ -112,6 +118,7 @@ class _Checker:
         body, users, results = self.body, users_of(self.body.nodes), set(self.body.results)
         own = origins.of_all(body.nodes)
         lines = {x: origins.joined(self.use, own[x]) if x in own else self.outside for x in body.nodes}
+        calls = {x: _call(origin) for x, origin in lines.items()}
         new: dict[UOp, UOp] = {}
         given: dict[UOp, UOp | None] = {}  # Whether the call that made a node was given a NaN.
         for node in body.nodes:
@@ -119,7 +126,7 @@ class _Checker:
             new[node] = self.nested(node, src, origin) if node.op in NESTED else node.with_src(src)
             origins.inherit(new[node], node)
             # A library function's own loops and branches are checked only by what the function returns.
-            if origin is None or origin == self.outside or node.op is Op.PARAM:
+            if origin is None or calls[node] == _call(self.outside) or node.op is Op.PARAM:
                 continue
             if node.op in (Op.GATHER, Op.SCATTER):
                 self.check(
@@ -128,9 +135,9 @@ class _Checker:
             elif node.op in (Op.DIV, Op.REM) and node.dtype.is_integer:
                 self.check(DIVISION, origin, by_zero(new[node], origin))
             operands = [x for x in node.src if x.op is not Op.CONST or _is_users_nan(x)]
-            nans = [given[x] if x in given and lines[x] == origin else has_nan(new[x]) for x in operands]
+            nans = [given[x] if x in given and calls[x] == calls[node] else has_nan(new[x]) for x in operands]
             given[node] = was_given = _either(nans)
-            leaves_call = node in results or any(lines[user] != origin for user in users[node])
+            leaves_call = node in results or any(calls[user] != calls[node] for user in users[node])
             if leaves_call and node.src and not origin.given_nan and (nan := has_nan(new[node])):
                 self.check(NAN, origin, nan if was_given is None else nan & ~was_given)
         return Body([*body.params, *self.counts], [self.after_checks(new[x]) for x in body.results])

@@ -68,7 +68,8 @@ class Differentiator:
             origins.inherit(out, node)
             if tangent is not None and tangent is not _ZERO:
                 tangents[node] = tangent
-                origins.inherit(tangent, node)
+                is_plain = node.dtype.is_inexact and node.op is not Op.GET
+                (origins.inherit_as_derivative if is_plain else origins.inherit)(tangent, node)
         return [primals[root] for root in roots], [tangents.get(root) for root in roots]
 
     def _multi_result(self, node: UOp, tangents: Tangents) -> Differentiated:
