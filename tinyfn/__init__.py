@@ -1,4 +1,9 @@
-"""tinyfn: JAX's programming model on a compiler small enough to read."""
+"""tinyfn: JAX's programming model on a compiler small enough to read.
+
+Write pure functions on the arrays of `tinyfn.numpy`, and transform them: `jit` compiles, `grad` differentiates, and
+`vmap` maps over a batch. `tinyfn.lax` has loops and branches, `tinyfn.random` random numbers, and `tinyfn.optim`
+optimisers. The manual starts at docs/tutorial.md, and `python -m tinyfn` describes this installation.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

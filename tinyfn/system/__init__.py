@@ -1,4 +1,4 @@
-"""All that differs between operating systems: forks, clocks, memory, private files, locks and loading code.
+"""What differs between operating systems: forks, clocks, memory, private files, locks and loading code.
 
 posix.py serves Linux and macOS, and windows.py has the same names. What compiled code needs of the system, which is
 threads and a clock, is in posix.ll and windows.ll.
