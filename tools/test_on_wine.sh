@@ -16,7 +16,7 @@ install() {
   $pip install --upgrade --target "$packages" --platform win_amd64 --python-version 3.12 --only-binary=:all: "$@"
 }
 
-# Python needs its standard streams to be pipes. -P keeps the checkout off its path, so that the wheel is what runs.
+# Python needs its standard streams to be pipes. The safe path leaves out the checkout, so that the wheel runs.
 python() {
   true | PYTHONSAFEPATH=1 PYTHONPATH="Z:$PWD/tests" wine "$root/python/python.exe" "$@" 2>&1 | cat
 }

@@ -164,6 +164,7 @@ def test_another_process_hits_and_another_compiler_source_misses(tmp_path, monke
     shutil.copytree(Path(fn.__file__).parent, tmp_path / "tinyfn")
     monkeypatch.setenv("TINYFN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
     program = """
         from tinyfn.lower import pipeline
         stages = []

@@ -11,7 +11,7 @@ import tinyfn.numpy as fnp
 from tinyfn import lax
 from tinyfn.ir.args import Product
 from tinyfn.lower import pipeline
-from tinyfn.lower.kernel.simd import tiling
+from tinyfn.lower.kernel.simd import tiles
 from tinyfn.transforms.jit.lowered import trace_completely
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="these are the CPU's kernels")
@@ -67,7 +67,7 @@ def test_small_whole_numbers_give_exact_products(kind, monkeypatch):
     for seed in range(150 if EVERYTHING else 10):
         rng, draw = random.Random(seed), np.random.default_rng(seed).integers
         dtype = rng.choice([np.float32, np.float32, np.float64])
-        monkeypatch.setattr(tiling, "_PRODUCTS_WORTH_UNROLLING", rng.choice([0, 0, 1 << 40]))
+        monkeypatch.setattr(tiles, "_PRODUCTS_WORTH_UNROLLING", rng.choice([0, 0, 1 << 40]))
         f, plain, arguments = kind(rng, lambda *shape: draw(-3, 4, shape).astype(dtype))
         with fn.enable_x64():
             body = trace_completely(f, list(map(fnp.asarray, arguments)), {}).staged.body

@@ -236,7 +236,14 @@ class _Renderer:
         pointers, (first, rows, depth, adds, *is_safe) = self.pointers(node, 3), map(self.value, node.src[6:])
         out, (height, columns, *strides, taps, unrolled, rhs_term, runs) = self.out, node.arg
         form = tiles.Form(
-            node.src[0].dtype, node.src[4].dtype, height, columns, len(taps), unrolled, rhs_term, bool(runs)
+            node.src[0].dtype,
+            node.src[4].dtype,
+            height,
+            columns,
+            len(taps),
+            unrolled,
+            rhs_term * (unrolled > 1),
+            bool(runs),
         )
         numbers = [*strides, *(number for tap in taps for number in tap[:3])]
         in_runs = [first, *map(integer, runs)] if runs else []

@@ -19,12 +19,10 @@ from tinyfn.lower.views import before_widening, dense, merged, size, viewed
 _FEWEST_PRODUCTS = 256  # Below this, a call of a tile routine costs more than the arithmetic.
 _FEWEST_COLUMNS = 4
 _ROWS_WORTH_PACKING = 48  # Fewer rows do not repay a copy of the other operand.
-_MANY_ROWS = (
-    256  # With more, a block of them would not stay in the cache while the other operand's panels pass.
-)
-_SHORT_RUN = (
-    128  # Of rows. Shorter ones are joined, so that they fill register tiles and share the other operand.
-)
+# With more rows, a block of them would not stay in the cache while the other operand's panels pass.
+_MANY_ROWS = 256
+# Shorter runs of rows are joined, so that they fill register tiles and share the other operand.
+_SHORT_RUN = 128
 _FIRST_LEVEL = 32 << 10  # Of the cache.
 _MOST_TAPS = 64  # In one panel.
 _FAR = 8  # In caches.

@@ -18,7 +18,7 @@ from tinyfn.ir.uop import UOp
 from tinyfn.lower.kernel.nests import Outputs, Ranges, loop, points
 from tinyfn.lower.kernel.rangeify import load, position_in, store
 from tinyfn.lower.kernel.simd.schedule import in_loops
-from tinyfn.lower.kernel.simd.tiling import (
+from tinyfn.lower.kernel.simd.tiles import (
     SCRATCHES_IN_CACHE,
     block_sides,
     epilogue,
@@ -51,17 +51,12 @@ def _packing(panel: _Panel, start: Index, scratch: UOp, ranges: Ranges, target: 
     side, strip = target.vector_bytes // source.dtype.itemsize, scratch.arg.size // terms
     if term_stride == 1 and _SMALLEST_SQUARE <= side <= terms and not columns % side:
         across, down = ranges.new(columns // side), ranges.new(-(-terms // side))
-        column, term = (
-            position_in(across).times(side),
-            clamped(position_in(down).times(side).node, terms - side + 1),
-        )
+        column = position_in(across).times(side)
+        term = clamped(position_in(down).times(side).node, terms - side + 1)
         written = combine([(term, strip), (column, 1)])
         read = combine([(start, 1), (term, 1), (column, column_stride)])
-        square = Stage(side, strip, column_stride)
-        return in_loops(
-            across + down,
-            [UOp(KernelOp.STAGE, dtypes.void, (scratch, written.node, source, read.node), square)],
-        )
+        sources, square = (scratch, written.node, source, read.node), Stage(side, strip, column_stride)
+        return in_loops(across + down, [UOp(KernelOp.STAGE, dtypes.void, sources, square)])
     down, across = ranges.new(terms), ranges.new(columns)
     term, column = position_in(down), position_in(across)
     element = load(source, combine([(start, 1), (term, term_stride), (column, column_stride)]))
@@ -111,14 +106,10 @@ def _blocks(
     rows, strip, together = arg.rows, arg.strip, _strips_together(node, strips, target)
     # A panel has `deep` steps of the depth, and for each, all the terms that lie before the next step in memory.
     depth, summed, terms = unrolled(node)
-    taps, outer = (
-        [x for x in summed if abs(x.rhs) < depth.rhs],
-        [x for x in summed if abs(x.rhs) >= depth.rhs],
-    )
-    per_step = terms * size(taps)
-    most_terms = min(
-        target.knobs.depth or block_sides(target)[0], _PANEL_BYTES // (strip * node.dtype.itemsize)
-    )
+    taps = [x for x in summed if abs(x.rhs) < depth.rhs]
+    outer = [x for x in summed if abs(x.rhs) >= depth.rhs]
+    per_step, fitting = terms * size(taps), _PANEL_BYTES // (strip * node.dtype.itemsize)
+    most_terms = min(target.knobs.depth or block_sides(target)[0], fitting)
     count = -(-depth.extent // max(most_terms // per_step, 1))
     deep, width = -(-depth.extent // count), together * columns
     panel = _Panel(
@@ -146,27 +137,13 @@ def _blocks(
         row_start, place = first_row(arg, row)
         written = combine([(row, width), (position_in(across), columns)])
         read = combine([(lhs, 1), (lhs_above, 1), (row_start, 1), (step, depth.lhs)], arg.lhs_offset)
-        operands = (
-            sums,
-            written.node,
-            stored_as(node.src[0]),
-            read.node,
-            packed,
-            skipped.times(per_step * strip).node,
-        )
+        first_term = skipped.times(per_step * strip)
+        operands = sums, written.node, stored_as(node.src[0]), read.node, packed, first_term.node
         counts = place.node, Index((), tall).node, skipped.times(-1).plus(deep).node
         adds = less(Index(), position_in(above + down))
         inside = tuple([x._replace(rhs=x.rhs // panel.term_stride * strip) for x in taps])
-        strides = width, rows.lhs, depth.lhs, per_step * strip
-        tile = Tile(
-            tile_height(tall, columns, node, target),
-            columns,
-            *strides,
-            inside,
-            terms,
-            strip if terms > 1 else 0,
-            arg.runs,
-        )
+        sides = tile_height(tall, columns, node, target), columns
+        tile = Tile(*sides, width, rows.lhs, depth.lhs, per_step * strip, inside, terms, strip, arg.runs)
         return UOp(KernelOp.TILE, dtypes.void, (*operands, *counts, adds), tile)
 
     # A last tile with few rows would be slow, so it shares with the one before.

@@ -6,29 +6,29 @@ import math
 
 from tinyfn.ir import dtypes
 from tinyfn.ir.args import Product, RangeKind, Strided
-from tinyfn.ir.body import Body
 from tinyfn.ir.kernel.args import Scratch, Stage, Tile
 from tinyfn.ir.kernel.index import Index, clamped, combine, divide, less
 from tinyfn.ir.kernel.ops import KernelOp
 from tinyfn.ir.uop import UOp
-from tinyfn.lower.costs import SLOW, parts_for
-from tinyfn.lower.kernel.nests import Nest, Outputs, Ranges, loop, points
-from tinyfn.lower.kernel.rangeify import Elements, load, over_ranges, position_in, store
-from tinyfn.lower.kernel.simd import schedule
+from tinyfn.lower.costs import parts_for
+from tinyfn.lower.kernel.nests import Outputs, Ranges, loop, points
+from tinyfn.lower.kernel.rangeify import load, position_in
 from tinyfn.lower.kernel.simd.schedule import in_loops
+from tinyfn.lower.kernel.simd.tiles import (
+    FEW_ROWS,
+    SCRATCHES_IN_CACHE,
+    block_sides,
+    epilogue,
+    first_row,
+    parts_of,
+    tile_height,
+    unrolled,
+)
 from tinyfn.lower.target import Target
 from tinyfn.lower.views import size, stored_as, transposed_loops, viewed
 
-# Sets the depth of a block that is summed in registers. That keeps a strip in cache, and bounds rounding errors.
-_DEPTH_PER_REGISTER = 16
-# The cache holds so many strips of the second operand, and so many blocks of the first, each of that depth.
-_STRIPS_IN_CACHE, _BLOCKS_IN_CACHE = 8, 4
 _BLOCK_COLUMNS = 512
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
-_UNROLLED, _MOST_UNROLLED, _PRODUCTS_WORTH_UNROLLING = 4, 7, 1 << 24
-_FEW_ROWS, _MOST_ROWS = 16, 128
-# The cache holds so many blocks of products that wait for the operations after them.
-SCRATCHES_IN_CACHE = 16
 
 
 def _left(total: int, block: Index, size: int) -> Index:
@@ -49,89 +49,11 @@ def _row_block(blocks: list[UOp], rows: int, height: int) -> tuple[Index, Index,
     return top, clamped(combine([(clamped(bottom.node, rows + 1), 1), (top, -1)]).node, tall + 1), tall
 
 
-def _usual_height(rows: int, vectors: int, target: Target) -> int:
-    """How many rows of `vectors` sums each a register tile holds. Many sums at once hide each other's latency."""
-    # Eight rows leave half of the registers for the operands.
-    tallest = 8 if 8 * vectors <= target.registers // 2 else 6
-    # Six rows load less for each multiply-add than four, if the last tile wastes little.
-    usual = 4 if tallest == 6 and -rows % 6 > rows // 32 else tallest
-    # Each new height is a routine to compile, so it has to save a good part of the work.
-    even = -(-rows // -(-rows // tallest))
-    return even if rows > tallest and -rows % usual - -rows % even > rows // 16 else usual
-
-
-def tile_height(rows: int, columns: int, node: UOp, target: Target) -> int:
-    """The rows of a register tile. A product with few rows gets a lower one."""
-    vectors = -(-columns * node.dtype.itemsize // target.vector_bytes)
-    return min(target.knobs.height or _usual_height(rows, vectors, target), 1 << (rows - 1).bit_length())
-
-
-def unrolled(node: UOp) -> tuple[Strided, list[Strided], int]:
-    """A product's depth and its other summed loops, without the steps that a tile unrolls, and how many those are.
-
-    A tile's loop spends a tenth of its instructions on counting, which shows when two threads share a core. Unrolled,
-    it takes longer to compile, so that is only for large products. The steps are a filter's row, or some of the depth.
-    """
-    arg: Product = node.arg
-    depth, summed = arg.depth, list(arg.summed)
-    is_large = node.size * size([depth, *summed]) >= _PRODUCTS_WORTH_UNROLLING and arg.rows.extent > _FEW_ROWS
-    # The second operand's stride between neighbouring terms, once it is packed.
-    step = arg.strip if arg.column_stride is None else min(x.rhs for x in (depth, *summed) if x.rhs > 0)
-    if is_large and len(node.src) == 2:
-        if summed and summed[-1][1:3] == (1, step) and summed[-1].extent <= _MOST_UNROLLED:
-            return depth, summed[:-1], summed[-1].extent
-        if depth[1:3] == (1, step) and not depth.extent % _UNROLLED:
-            return Strided(depth.extent // _UNROLLED, _UNROLLED, _UNROLLED * step, 0), summed, _UNROLLED
-    return depth, summed, 1
-
-
-def first_row(arg: Product, row: Index) -> tuple[Index, Index]:
-    """Where a row starts in the first operand, and its place in its run."""
-    if arg.runs is None:
-        return row.times(arg.rows.lhs), Index()
-    before, place = divide(row, arg.runs.length)
-    return combine([(row, arg.rows.lhs), (before, arg.runs.gap)]), place
-
-
-def block_sides(target: Target) -> tuple[int, int]:
-    """The depth and the rows of a block of the first operand."""
-    strip_bytes = target.tile_vectors * target.vector_bytes
-    depth = min(
-        _DEPTH_PER_REGISTER * target.registers, target.cache_bytes // (_STRIPS_IN_CACHE * strip_bytes)
-    )
-    depth = max(depth, _STREAMED_ROWS)
-    return depth, min(max(target.cache_bytes // (_BLOCKS_IN_CACHE * depth * 4), _FEW_ROWS), _MOST_ROWS)
-
-
 def _is_far(node: UOp, target: Target) -> bool:
     """Whether the second operand has long rows, and is too large for the cache."""
     arg: Product = node.arg
     row_bytes = arg.columns * node.dtype.itemsize
     return arg.strip_stride == arg.strip < arg.columns and row_bytes * arg.depth.extent > target.cache_bytes
-
-
-def epilogue(
-    node: UOp,
-    outputs: Outputs,
-    sums: UOp,
-    width: int,
-    out: Index,
-    rows: Index,
-    ranges: Ranges,
-    target: Target,
-) -> UOp:
-    """Computes and stores the outputs for a block of a product. `sums` has the block, which belongs at `out`."""
-    each_row = ranges.new(sums.arg.size // width)
-
-    def stores(elements: Elements, axes: list[list[UOp]]) -> Nest:
-        row, column = position_in(each_row), position_in(axes[0])
-        position = combine([(out, 1), (row, node.arg.rows.out), (column, 1)])
-        elements.define(node, position, load(sums, combine([(row, width), (column, 1)])))
-        return Nest(axes[0], (), [store(buffer, position, elements.at(x, position)) for x, buffer in outputs])
-
-    nest = over_ranges([width], stores, ranges.count)
-    finish = loop(each_row, schedule.apply(nest, schedule.choose(nest, target)), RangeKind.SERIAL, count=rows)
-    return UOp(KernelOp.NEST, dtypes.void, (finish,))
 
 
 def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, target: Target) -> list[UOp]:
@@ -149,7 +71,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
     usual_depth, usual_rows = block_sides(target)
     most_rows, most_columns = target.knobs.rows or usual_rows, target.knobs.columns or _BLOCK_COLUMNS
     # With few rows, the time goes on reading the other operand. If that is not packed, it is read in order.
-    streams = rows.extent <= _FEW_ROWS and _is_far(node, target)
+    streams = rows.extent <= FEW_ROWS and _is_far(node, target)
     most_columns = target.knobs.columns or _STREAMED_COLUMNS if streams else most_columns
     widest = most_columns if by_rows else min(most_columns, max(count // ways, strip))
     width = count
@@ -209,7 +131,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
             depth.rhs,
             tuple(taps),
             terms,
-            strip if terms > 1 else 0,
+            strip,
             arg.runs,
         )
         return in_loops(
@@ -225,13 +147,6 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         statements.append(epilogue(node, outputs, sums, width, out, here, ranges, target))
     blocks = batch + (row_blocks + column_blocks if by_rows else column_blocks + row_blocks)
     return [loop(blocks, statements, RangeKind.THREAD)] if parts > 1 else in_loops(blocks, statements)
-
-
-def parts_of(node: UOp, outputs: Outputs, target: Target) -> int:
-    arg: Product = node.arg
-    vectors = node.size // arg.columns * -(-arg.columns * node.dtype.itemsize // target.vector_bytes)
-    after = sum(SLOW.get(x.op, 1) for x in Body((), [x for x, _ in outputs]).nodes)
-    return parts_for(vectors * (math.prod(x.extent for x in (arg.depth, *arg.summed)) + after), target)
 
 
 def product(node: UOp, outputs: Outputs, target: Target) -> tuple[list[UOp], int]:
