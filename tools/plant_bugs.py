@@ -38,10 +38,10 @@ BUGS = [
     Bug("derivative: the sign of a divisor's part", "transforms/autodiff/jvp_rules.py",
         "-(d * out) / y", "(d * out) / y", SLOPES),
     Bug("schedule: a short last block of rows is dropped", "lower/kernel/simd/tiling.py",
-        "ranges.new(-(-rows.extent // tall))", "ranges.new(rows.extent // tall)"),
+        "points(blocks), -(-rows // height)", "points(blocks), max(rows // height, 1)"),
     Bug("schedule: an ordered loop is vectorised", "lower/kernel/simd/schedule.py", " if x not in nest.in_order", ""),
     Bug("schedule: blocks always add their partial results", "lower/fusion/blocking.py",
-        "build.reduce(y, x.arg.combiner, [0])", "build.reduce(y, Op.ADD, [0])"),
+        "build.reduce(y, _combiner(x), [0])", "build.reduce(y, Op.ADD, [0])"),
 ]  # fmt: skip
 
 

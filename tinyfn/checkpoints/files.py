@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tinyfn import system
-from tinyfn.backends.cpu.buffers import allocator
+from tinyfn.backends.cpu.buffers import aligned_copy
 from tinyfn.checkpoints import drafts
 from tinyfn.checkpoints.metadata import checksum
 from tinyfn.ir.eval.numpy_ops import NDArray
@@ -89,12 +89,6 @@ def write(path: Path, tensors: dict[str, NDArray], metadata: dict[str, str]) -> 
         _sync(target.parent, os.O_RDONLY)
 
 
-def _aligned(x: NDArray) -> NDArray:
-    copy = allocator(x.shape, x.dtype)()
-    np.copyto(copy, x)
-    return copy
-
-
 def _damage(path: Path, error: Exception) -> str:
     """The library says that a file is wrong, but not which tensor is cut off."""
     size = path.stat().st_size
@@ -129,7 +123,7 @@ def _from_bytes(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
     entries = dict(safetensors.deserialize(data))
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__")
     del data
-    return {name: _aligned(_unpacked(**entries.pop(name))) for name in sorted(entries)}, metadata or {}
+    return {name: aligned_copy(_unpacked(**entries.pop(name))) for name in sorted(entries)}, metadata or {}
 
 
 def read(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
@@ -144,7 +138,7 @@ def read(path: Path) -> tuple[dict[str, NDArray], dict[str, str]]:
             for name, code in codes.items():
                 _check_tensor(name, code, file.get_slice(name).get_shape())
             if _NOT_IN_NUMPY.keys().isdisjoint(codes.values()):
-                return {name: _aligned(file.get_tensor(name)) for name in codes}, file.metadata() or {}
+                return {name: aligned_copy(file.get_tensor(name)) for name in codes}, file.metadata() or {}
         return _from_bytes(path)
     except safetensors.SafetensorError as error:
         raise ValueError(_damage(path, error)) from None

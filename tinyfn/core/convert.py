@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinyfn.backends.cpu.buffers import aligned_copy
 from tinyfn.core.apply import apply
 from tinyfn.core.array import Array, ArrayType, Aval, Literal
 from tinyfn.core.config import settings
@@ -65,7 +66,7 @@ def from_numpy(x: Any, dtype: DType | None = None) -> Array:
     if dtype is FLOAT0:
         return on_current_device(np.zeros(x.shape, dtype.storage), dtype)
     with np.errstate(all="ignore"):
-        buffer = np.array(x, dtype.storage, order="C")
+        buffer = aligned_copy(x, dtype.storage)
     if isinstance(x, np.generic) and buffer == buffer:  # A constant would lose a NaN's payload.
         return Literal(buffer.item(), dtype, False)
     return on_current_device(buffer, dtype)

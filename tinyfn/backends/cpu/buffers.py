@@ -95,6 +95,15 @@ def allocator(shape: Shape, dtype: np.dtype[Any]) -> Callable[[], NDArray]:
     return functools.partial(POOL.array, shape, dtype, nbytes + -nbytes % (1 << nbytes.bit_length() - 4))
 
 
+def aligned_copy(x: Any, dtype: np.dtype[Any] | None = None) -> NDArray:
+    """A NumPy array or scalar, in row-major order. A large one starts a cache line, so that no vector straddles two."""
+    if x.nbytes < _POOLED_BYTES:
+        return np.array(x, dtype, order="C")
+    copy = allocator(x.shape, x.dtype if dtype is None else dtype)()
+    copy[...] = x
+    return copy
+
+
 def owns_memory(array: NDArray) -> bool:
     """Whether only references to `array` itself lead to its memory."""
     return array.flags.writeable and (array.base is None or isinstance(array.base, ctypes.Array))

@@ -19,7 +19,6 @@ from tinyfn.lower.kernel.nests import Outputs, Ranges, loop, points
 from tinyfn.lower.kernel.rangeify import load, position_in, store
 from tinyfn.lower.kernel.simd.schedule import in_loops
 from tinyfn.lower.kernel.simd.tiles import (
-    SCRATCHES_IN_CACHE,
     block_sides,
     epilogue,
     first_row,
@@ -31,6 +30,7 @@ from tinyfn.lower.target import Target
 from tinyfn.lower.views import size, stored_as
 
 _PANEL_BYTES = 32 << 10  # No first-level cache is smaller.
+_SUMS_BYTES = 64 << 10  # They are on the stack.
 _LINE_BYTES = 64
 _SMALLEST_SQUARE = 4
 
@@ -83,7 +83,7 @@ def _prefetching(panel: _Panel, start: Index, tiles: list[UOp], ranges: Ranges) 
 def _strips_together(node: UOp, strips: int, target: Target) -> int:
     """How many strips' sums are finished together. They share each block of the first operand while it is in cache."""
     arg: Product = node.arg
-    fitting = target.cache_bytes // (SCRATCHES_IN_CACHE * arg.rows.extent * arg.strip * node.dtype.itemsize)
+    fitting = _SUMS_BYTES // (arg.rows.extent * arg.strip * node.dtype.itemsize)
     batches = size(arg.batch)
 
     def is_even(blocks: int) -> bool:

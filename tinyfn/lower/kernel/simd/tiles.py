@@ -21,8 +21,6 @@ from tinyfn.lower.views import size
 _DEPTH_PER_REGISTER, _LEAST_DEPTH = 16, 8
 # The cache holds so many strips of the second operand, and so many blocks of the first, each of that depth.
 _STRIPS_IN_CACHE, _BLOCKS_IN_CACHE = 8, 4
-# The cache holds so many blocks of products that wait for the operations after them.
-SCRATCHES_IN_CACHE = 16
 FEW_ROWS, _MOST_ROWS = 16, 128
 _UNROLLED, _MOST_UNROLLED, _PRODUCTS_WORTH_UNROLLING = 4, 7, 1 << 24
 

@@ -16,7 +16,6 @@ from tinyfn.lower.kernel.rangeify import load, position_in
 from tinyfn.lower.kernel.simd.schedule import in_loops
 from tinyfn.lower.kernel.simd.tiles import (
     FEW_ROWS,
-    SCRATCHES_IN_CACHE,
     block_sides,
     epilogue,
     first_row,
@@ -28,6 +27,8 @@ from tinyfn.lower.target import Target
 from tinyfn.lower.views import size, stored_as, transposed_loops, viewed
 
 _BLOCK_COLUMNS = 512
+# The cache holds so many blocks of products that wait for the operations after them.
+_SCRATCHES_IN_CACHE = 16
 _STREAMED_ROWS, _STREAMED_COLUMNS = 8, 2048  # The prefetcher follows only so many rows at once.
 
 
@@ -79,7 +80,7 @@ def _blocks(node: UOp, outputs: Outputs, first: int, count: int, parts: int, tar
         width = next(n for n in range(widest // strip * strip, 0, -strip) if not count % n)
     tallest = most_rows
     if not direct:
-        fitting = target.cache_bytes // (SCRATCHES_IN_CACHE * width * node.dtype.itemsize)
+        fitting = target.cache_bytes // (_SCRATCHES_IN_CACHE * width * node.dtype.itemsize)
         tallest = min(most_rows, max(fitting, height))
     down = -(-rows.extent // tallest)
     down += -down % ways if by_rows else 0
