@@ -79,7 +79,7 @@ bench: $(VENV)/installed-dev $(VENV)/installed-reference
 	$(BIN)/python benchmarks/limits.py
 	TINYFN_CPU=avx2 $(BIN)/python benchmarks/limits.py
 	for name in peers eager host_cost resources compile_scaling memory leaks startup sharding tools decoding \
-			dynamic_shapes; do \
+			dynamic_shapes onnx_models; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 # Random operations beside JAX, with the worst ratios first. COUNT draws from SEED take about a second each.

@@ -14,7 +14,7 @@ import numpy as np
 
 EXPORTS = Path(__file__).parents[1] / "build" / "onnx"
 TOLERANCE = 1e-3
-ROUNDS, SECONDS_A_ROUND = 7, 0.5
+ROUNDS, SECONDS_A_ROUND = 41, 0.1
 # For each model: its repository, its class in transformers, and the output that is compared.
 MODELS = {
     "encoder": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", "last_hidden_state"),
@@ -158,17 +158,20 @@ def dynamic_difference(name, apply, params, session):
     return max(difference(model(params, x), session, x) for x in examples), len(traces)
 
 
-def times(*calls):
-    """The median seconds of each call. They take turns, so that a change in the machine's speed meets all alike."""
-    samples = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, samples):
-            call()
-            end = time.perf_counter() + SECONDS_A_ROUND
-            while (start := time.perf_counter()) < end:
-                call()
-                own.append(time.perf_counter() - start)
-    return map(statistics.median, samples)
+def seconds(call):
+    """The median of one round. Its first call refills the caches, and does not count."""
+    call()
+    samples, end = [], time.perf_counter() + SECONDS_A_ROUND
+    while (start := time.perf_counter()) < end:
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def compared(ours, theirs):
+    """The median of each call's seconds, and of their ratios. Rounds are short, as a shared machine's speed drifts."""
+    rounds = np.array([(seconds(ours), seconds(theirs)) for _ in range(ROUNDS)])
+    return *np.median(rounds, 0), np.median(rounds[:, 1] / rounds[:, 0])
 
 
 def measure(name, options):
@@ -192,10 +195,9 @@ def measure(name, options):
         errors.append(error)
         print(f"  with dynamic_shapes, three shapes in {traces} trace(s) differ by {error:.1e}", flush=True)
     if "timing" not in options.skip:
-        ours, theirs = times(
+        ours, theirs, ratio = compared(
             lambda: tinyfn.block_until_ready(model(params, arrays)), lambda: session.run(None, inputs)
         )
-        ratio = theirs / ours
         print(f"  tinyfn {1e3 * ours:.1f} ms, ONNX Runtime {1e3 * theirs:.1f} ms: {ratio:.2f}x", end="")
         print(f"; first call {first_call:.1f} s", flush=True)
     # In the quantised model, rounding moves activations by whole steps, so no tolerance of this size applies.
