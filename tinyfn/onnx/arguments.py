@@ -27,8 +27,9 @@ class Declared(NamedTuple):
     A size is a number, a name, or None if it varies and has no name. The dtype or the whole shape is None if the model
     does not give it.
 
-    >>> print(Declared("tokens", np.dtype("int64"), ("batch", 128, None)))
-    tokens: int64[batch, 128, ?]
+    Examples:
+        >>> print(tinyfn.onnx.Declared("tokens", np.dtype("int64"), ("batch", 128, None)))
+        tokens: int64[batch, 128, ?]
     """
 
     name: str
