@@ -4,8 +4,10 @@ import re
 
 import matplotlib.image
 import numpy as np
+import pytest
 import scipy.linalg
 from checks import close
+from native import EVERYTHING
 
 import tinyfn as fn
 import tinyfn.numpy as fnp
@@ -26,6 +28,7 @@ def test_digits_shows_progress_and_classifies_held_out_images(run):
     assert float(last_line[1]) >= 97
 
 
+@pytest.mark.skipif(not EVERYTHING, reason="slow: `make test-all` runs it")
 def test_the_residual_network_reaches_its_target_on_both_libraries(run):
     lines = run("resnet", "--epochs", 1, "--batches", 25, "--target", 0.5).stdout.splitlines()
     found = [re.fullmatch(r"(\w+): (\d+\.\d)% in \d+\.\d s, at epoch 1", line) for line in lines]
