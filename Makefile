@@ -9,19 +9,20 @@ EMULATED := $(addprefix test-emulated-,nv amd metal)
 ON_EVERY_BACKEND := tests/backends tests/fuzz/test_random_programs.py tests/lower/test_random_graphs.py \
 	tests/fuzz/test_seeded_programs.py \
 	$(addprefix tests/acceptance/test_,core.py autodiff.py control_flow.py)
+VENDORS_COMPILERS := tests/backends/test_vendor_compilers.py
 ON_MESHES := $(addprefix tests/transforms/shard/test_,collectives.py errors.py random_layouts.py shard_map.py sharded_jit.py)
 # Four GPUs, each so small that a test can fill it.
 EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-libraries test-emulated $(EMULATED) test-opencl test-windows check-device fuzz lint docs bench cliffs
+.PHONY: demo test test-all test-libraries test-vendors test-emulated $(EMULATED) test-opencl test-windows check-device fuzz lint docs bench cliffs
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
 test: export TINYFN_PLATFORMS ?= cpu
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(if $(TINYFN_TEST_ALL),,--ignore $(VENDORS_COMPILERS))
 
 # Every row of the tables that compare the library with JAX, where `test` takes a sample.
 test-all: export TINYFN_TEST_ALL = 1
@@ -33,6 +34,11 @@ test-libraries: export TINYFN_PLATFORMS ?= cpu
 test-libraries:
 	$(MAKE) VENV=build/libraries/venv build/libraries/venv/installed-libraries
 	build/libraries/venv/bin/python -m pytest -q -n auto tests/libraries/test_programs.py
+
+# NVIDIA's and AMD's real compilers, which need no GPU, on what the backends render.
+test-vendors: export TINYFN_PLATFORMS = cpu
+test-vendors: $(VENV)/installed-vendors
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(VENDORS_COMPILERS)
 
 # The tests that every backend must pass, on emulated GPUs. They need Linux and g++.
 test-emulated: $(EMULATED)

@@ -161,7 +161,7 @@ PROGRAMS = structured(structured(EXPRESSIONS) | EXPRESSIONS)
 
 
 @settings(
-    max_examples=150 if EVERYTHING else 5 if ON_GPU else 20,
+    max_examples=150 if EVERYTHING else 5 if ON_GPU else 8,
     derandomize=True,
     database=None,
     deadline=None,

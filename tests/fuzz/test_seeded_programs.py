@@ -1,11 +1,11 @@
 """The first seeds of the fuzzers that write programs on the public API. `make fuzz` runs more."""
 
 import pytest
-from native import ON_GPU
+from native import EVERYTHING, ON_GPU
 
 from fuzz import decisions, dynamic, growth, routines
 
-SEEDS = range(6 if ON_GPU else 60)  # An emulated GPU compiles each kernel with g++.
+SEEDS = range(6 if ON_GPU else 60 if EVERYTHING else 20)  # An emulated GPU compiles each kernel with g++.
 
 
 @pytest.mark.parametrize("seed", SEEDS)
