@@ -10,7 +10,7 @@ import zlib
 from library.harness import check
 from library.rows import all_rows
 
-SAMPLE_SIZE = 200  # About two minutes on one core.
+SAMPLE_SIZE = 200  # About a minute on one core.
 
 
 def pytest_generate_tests(metafunc):
