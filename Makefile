@@ -20,8 +20,10 @@ EMULATE = $(BIN)/python tests/emulator/run --devices 4 --memory 134217728 $* \
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
+# Hundreds of tests start a Python. Where it may not write bytecode, each would compile the package's source again.
 test: export TINYFN_PLATFORMS ?= cpu
 test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q tinyfn
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(if $(TINYFN_TEST_ALL),,--ignore $(VENDORS_COMPILERS))
 
 # Every row of the tables that compare the library with JAX, where `test` takes a sample.
